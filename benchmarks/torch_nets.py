@@ -1,0 +1,65 @@
+"""The zoo's networks as a PyTorch user would write them, with parameters in the same order."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+
+from torch import Tensor, nn
+
+Maker = Callable[..., nn.Module]
+
+
+def conv_bn(before: int, after: int, kernel: int = 3, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(before, after, kernel, stride, kernel // 2, groups=groups, bias=False), nn.BatchNorm2d(after)]
+
+
+class Block(nn.Module):
+    def __init__(self, before: int, after: int, act: Maker) -> None:
+        super().__init__()
+        stride = after // before
+        self.body = nn.Sequential(*conv_bn(before, after, stride=stride), act(), *conv_bn(after, after))
+        self.shortcut = nn.Sequential(*conv_bn(before, after, 1, stride)) if stride > 1 else nn.Identity()
+        self.act = act()
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.body(x)
+        y += self.shortcut(x)
+        return self.act(y)
+
+
+def build(name: str, act: Maker = partial(nn.ReLU, inplace=True), pool: Maker = nn.MaxPool2d) -> nn.Module:  # noqa: B008
+    """`name` with ten classes, for the input shape that the benchmark gives it."""
+
+    def dense(*sizes: int) -> list[nn.Module]:
+        hidden = [layer for pair in itertools.pairwise(sizes) for layer in (nn.Linear(*pair), act())]
+        return [nn.Flatten(), *hidden, nn.Linear(sizes[-1], 10)]
+
+    def residual(*widths: int) -> list[nn.Module]:
+        blocks = [Block(before, after, act) for before, after in itertools.pairwise(widths)]
+        return [*blocks, nn.AdaptiveAvgPool2d(1), *dense(widths[-1])]
+
+    if name == "mlp":
+        layers = dense(784, 256, 128)
+    elif name == "lenet5":
+        layers = [nn.Conv2d(1, 6, 5, padding=2), act(), pool(2), nn.Conv2d(6, 16, 5), act(), pool(2)]
+        layers += dense(400, 120, 84)
+    elif name == "mnist_cnn":
+        layers = [nn.Conv2d(1, 32, 3), act(), nn.Conv2d(32, 64, 3), act(), pool(2), *dense(9216, 128)]
+    elif name == "vgg7":
+        layers = []
+        for before, after in itertools.pairwise([3, 32, 64, 128]):
+            layers += [*conv_bn(before, after), act(), *conv_bn(after, after), act(), pool(2)]
+        layers += dense(2048)
+    elif name == "resnet20":
+        layers = [*conv_bn(3, 16), act(), *residual(*[16] * 4, *[32] * 3, *[64] * 3)]
+    elif name == "resnet18":
+        layers = [*conv_bn(3, 64, 7, 2), act(), pool(3, 2, 1), *residual(64, 64, 64, 128, 128, 256, 256, 512, 512)]
+    elif name == "mobilenet":
+        layers = [*conv_bn(3, 32), act()]
+        widths = itertools.pairwise([32, 64, 128, 128, 256, 256, *[512] * 6, 1024, 1024])
+        for (before, after), stride in zip(widths, [1, 2, 1, 2, 1, 2, 1, 1, 1, 1, 1, 2, 1], strict=True):
+            layers += [*conv_bn(before, before, 3, stride, before), act(), *conv_bn(before, after, 1), act()]
+        layers += [nn.AdaptiveAvgPool2d(1), *dense(1024)]
+    else:
+        raise ValueError(f"no PyTorch twin of {name}")
+    return nn.Sequential(*layers)

@@ -1,0 +1,99 @@
+"""One framework on one network, in a process of its own. Each line on standard input asks for a round."""
+
+import itertools
+import json
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# name: (input shape, batch size)
+NETS = {
+    "mlp": ((1, 28, 28), 64),
+    "lenet5": ((1, 28, 28), 64),
+    "mnist_cnn": ((1, 28, 28), 64),
+    "vgg7": ((3, 32, 32), 64),
+    "resnet20": ((3, 32, 32), 64),
+    "mobilenet": ((3, 32, 32), 64),
+    "resnet18": ((3, 128, 128), 32),
+}
+Step = Callable[[Any, Any], Any]
+
+
+def torch_step(net: str, framework: str) -> tuple[Step, Callable[[np.ndarray], Any]]:
+    import torch
+
+    from benchmarks import torch_nets
+
+    torch.set_flush_denormal(True)
+    model = torch_nets.build(net).to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+
+    def loss_of(images: Any, labels: Any) -> Any:
+        images = images if net == "mlp" else images.contiguous(memory_format=torch.channels_last)
+        return torch.nn.functional.cross_entropy(model(images), labels)
+
+    if framework == "torch.compile":
+        loss_of = torch.compile(loss_of)
+    if framework == "torch-bf16":
+        loss_of = torch.autocast("cpu", torch.bfloat16)(loss_of)
+
+    def step(images: Any, labels: Any) -> float:
+        optimizer.zero_grad()
+        loss = loss_of(images, labels)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step, torch.from_numpy
+
+
+def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]]:
+    """The function to time, and what preloads an array for it."""
+    if framework.startswith("torch"):
+        return torch_step(net, framework)
+    import tipe
+
+    model = tipe.zoo.build(net, NETS[net][0])
+    if framework == "jax":
+        import jax
+
+        from benchmarks import jax_nets
+
+        return jax_nets.stepper(model._graph), jax.device_put
+    if framework == "onnxruntime":
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = tipe.get_num_threads()
+        with tempfile.TemporaryDirectory() as folder:
+            tipe.save(model, f"{folder}/model.onnx")
+            session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
+        return lambda images, _: session.run(None, {"input": images}), np.asarray
+    if framework == "tipe-predict":
+        return lambda images, _: model.predict(images), np.asarray
+    return tipe.Trainer(model).step, np.asarray
+
+
+def main(framework: str, net: str, batch: str) -> None:
+    step, preload = prepare(framework, net)
+    random, size = np.random.default_rng(0), int(batch)
+    arrays = [(random.random((size, *NETS[net][0]), np.float32), random.integers(0, 10, size)) for _ in range(4)]
+    batches = itertools.cycle([tuple(map(preload, pair)) for pair in arrays])
+    for line in sys.stdin:
+        step(*next(batches))
+        times, end = [], time.perf_counter() + float(line)
+        while not times or time.perf_counter() < end:
+            images, labels = next(batches)
+            start = time.perf_counter()
+            step(images, labels)
+            times.append(time.perf_counter() - start)
+        print(json.dumps({"times": times, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

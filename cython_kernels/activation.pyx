@@ -1,0 +1,177 @@
+# Functions of one element, and dropout. `p` and `q` are a function's settings, such as a slope.
+
+cdef enum Function:
+    RELU, LEAKY_RELU, CLIP, ELU, TANH, SIGMOID, SILU, GELU, GELU_TANH, HARD_SIGMOID, HARD_SWISH
+    SOFTPLUS, NEG, ABS, EXP, LOG, SQRT, RECIPROCAL, ROUND, ERF
+
+FUNCTIONS = (
+    "Relu LeakyRelu Clip Elu Tanh Sigmoid Silu Gelu GeluTanh HardSigmoid HardSwish "
+    "Softplus Neg Abs Exp Log Sqrt Reciprocal Round Erf"
+).split()
+
+
+cdef inline vec unit_ramp(vec x) noexcept nogil:
+    return at_most(at_least(x, splat(0)), splat(1))
+
+
+cdef inline bits between(vec x, vec low, vec high) noexcept nogil:
+    return greater(x, low) & greater(high, x)
+
+
+cdef inline vec gelu_gate(vec x) noexcept nogil:
+    """The tanh form's approximation of the normal distribution function."""
+    return sigmoid(x * (splat(1.5957691216) + splat(0.0713548163) * x * x))
+
+
+cdef inline vec evaluate(Function f, vec x, vec p, vec q) noexcept nogil:
+    if f == RELU:
+        return at_least(x, splat(0))
+    elif f == LEAKY_RELU:
+        return choose(greater(x, splat(0)), x, p * x)
+    elif f == CLIP:
+        return at_most(at_least(x, p), q)
+    elif f == ELU:
+        return choose(greater(x, splat(0)), x, p * expm1(x))
+    elif f == TANH:
+        return tanh(x)
+    elif f == SIGMOID:
+        return sigmoid(x)
+    elif f == SILU:
+        return x * sigmoid(x)
+    elif f == GELU:
+        return splat(0.5) * x * (splat(1) + erf(x * splat(math.M_SQRT1_2)))
+    elif f == GELU_TANH:
+        return x * gelu_gate(x)
+    elif f == HARD_SIGMOID:
+        return unit_ramp(p * x + q)
+    elif f == HARD_SWISH:
+        return x * unit_ramp(x * splat(1.0 / 6) + splat(0.5))
+    elif f == SOFTPLUS:
+        return softplus(x)
+    elif f == NEG:
+        return -x
+    elif f == ABS:
+        return magnitude(x)
+    elif f == EXP:
+        return exp(x)
+    elif f == LOG:
+        return log(x)
+    elif f == SQRT:
+        return root(x)
+    elif f == RECIPROCAL:
+        return splat(1) / x
+    elif f == ROUND:
+        return each_lane(math.rintf, x)
+    else:
+        return erf(x)
+
+
+cdef inline vec derivative(Function f, vec x, vec p, vec q) noexcept nogil:
+    cdef vec y, one = splat(1), zero = splat(0)
+    if f == RELU:
+        return keep(greater(x, zero), one)
+    elif f == LEAKY_RELU:
+        return choose(greater(x, zero), one, p)
+    elif f == CLIP:
+        return keep(between(x, p, q), one)
+    elif f == ELU:
+        return choose(greater(x, zero), one, p * exp(x))
+    elif f == TANH:
+        y = tanh(x)
+        return one - y * y
+    elif f == SIGMOID:
+        y = sigmoid(x)
+        return y * (one - y)
+    elif f == SILU:
+        y = sigmoid(x)
+        return y * (one + x * (one - y))
+    elif f == GELU:
+        y = x * splat(math.M_SQRT1_2)
+        return splat(0.5) * (one + erf(y) + y * splat(math.M_2_SQRTPI) * exp(-y * y))
+    elif f == GELU_TANH:
+        y = gelu_gate(x)
+        return y + x * y * (one - y) * (splat(1.5957691216) + splat(3 * 0.0713548163) * x * x)
+    elif f == HARD_SIGMOID:
+        return keep(between(p * x + q, zero, one), p)
+    elif f == HARD_SWISH:
+        return choose(greater(splat(3), x), keep(greater(x, splat(-3)), x * splat(1.0 / 3) + splat(0.5)), one)
+    elif f == SOFTPLUS:
+        return sigmoid(x)
+    elif f == NEG:
+        return -one
+    elif f == ABS:
+        return keep(greater(magnitude(x), zero), with_sign(one, x))
+    elif f == EXP:
+        return exp(x)
+    elif f == LOG:
+        return one / x
+    elif f == SQRT:
+        return splat(0.5) / root(x)
+    elif f == RECIPROCAL:
+        return -one / (x * x)
+    elif f == ROUND:
+        return one
+    else:
+        return splat(math.M_2_SQRTPI) * exp(-x * x)
+
+
+cdef class Activation(Kernel):
+    """y = f(x) or, given `dy`, y = dy * f'(x)."""
+
+    cdef const vec* x
+    cdef const vec* dy
+    cdef vec* y
+    cdef Function function
+    cdef float p, q
+
+    def __init__(self, str function, x, y, index count, float p=0, float q=0, dy=None):
+        self.function, self.p, self.q = FUNCTIONS.index(function), p, q
+        self.x, self.y, self.dy = vectors(x), vectors(y), vectors(dy)
+        self.items, self.grain = count, STREAM
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef const vec* x = self.x
+        cdef const vec* dy = self.dy
+        cdef vec* y = self.y
+        cdef vec p = splat(self.p), q = splat(self.q)
+        cdef Function f = self.function
+        cdef index i
+        if dy:
+            for i in range(first, last):
+                # A zero gradient, as in an idle lane, stays zero even where the slope is infinite.
+                y[i] = keep(~equal(dy[i], splat(0)), dy[i] * derivative(f, x[i], p, q))
+        else:
+            for i in range(first, last):
+                y[i] = evaluate(f, x[i], p, q)
+
+
+cdef class Dropout(Kernel):
+    """Zero elements at `rate` and scale up the rest. The backward pass is this again, on dy."""
+
+    cdef const vec* x
+    cdef vec* y
+    cdef const Clock* clock
+    cdef uint64_t stream
+    cdef index samples, size
+    cdef float rate, gain
+
+    def __init__(self, x, y, clock, uint64_t stream, index samples, index size, double rate):
+        self.x, self.y, self.clock = vectors(x), vectors(y), <const Clock*>address(clock)
+        self.stream, self.samples, self.size, self.rate, self.gain = stream, samples, size, rate, 1 / (1 - rate)
+        self.items, self.grain = blocks(samples, LANES) * size, STREAM
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef bits noise, low = as_bits(splat(0)), high = low
+        cdef vec threshold = splat(1 + self.rate), gain = splat(self.gain)
+        cdef uint64_t key
+        cdef index group, lane, i
+        for group in range(first // self.size, blocks(last, self.size)):
+            for lane in range(LANES):
+                key = random_key(self.clock, self.stream, min(group * LANES + lane, self.samples - 1))
+                (<uint32_t*>&low)[lane], (<uint32_t*>&high)[lane] = <uint32_t>key, <uint32_t>(key >> 32)
+            for i in range(max(first, group * self.size), min(last, (group + 1) * self.size)):
+                # MurmurHash3's finaliser of (key, element), read as a float in [1, 2).
+                noise = low + <uint32_t>(i - group * self.size) * 0x9e3779b9U
+                noise = (noise ^ (noise >> 16)) * 0x85ebca6bU + high
+                noise = (noise ^ (noise >> 13)) * 0xc2b2ae35U
+                self.y[i] = keep(~greater(threshold, as_vec(noise >> 9 | 0x3f800000U)), self.x[i] * gain)

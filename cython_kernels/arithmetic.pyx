@@ -1,0 +1,91 @@
+# Functions of two elements, with broadcasting.
+
+cdef enum Operator:
+    PLUS, MINUS, TIMES, OVER, LARGER, SMALLER, POWER, PRELU
+
+OPERATORS = "Add Sub Mul Div Max Min Pow PRelu".split()
+
+cdef struct Operand:  # element i of row r of a group is data[group * size + rows[r] + i * step]
+    const vec* data
+    const index* rows
+    index step, size
+
+
+cdef inline vec combine(Operator f, vec a, vec b) noexcept nogil:
+    if f == PLUS:
+        return a + b
+    elif f == MINUS:
+        return a - b
+    elif f == TIMES:
+        return a * b
+    elif f == OVER:
+        return a / b
+    elif f == LARGER:
+        return choose(equal(b, b), at_least(a, b), b)
+    elif f == SMALLER:
+        return choose(equal(b, b), at_most(a, b), b)
+    elif f == POWER:
+        return power(a, b)
+    else:
+        return choose(greater(a, splat(0)), a, a * b)
+
+
+cdef inline vec partial(Operator f, vec a, vec b, bint by_b) noexcept nogil:
+    """The derivative by `a`, or by `b`. In a tie, max and min give each side half."""
+    cdef vec one = splat(1)
+    if f == PLUS:
+        return one
+    elif f == MINUS:
+        return -one if by_b else one
+    elif f == TIMES:
+        return a if by_b else b
+    elif f == OVER:
+        return -a / (b * b) if by_b else one / b
+    elif f == LARGER or f == SMALLER:
+        return choose(equal(a, b), splat(0.5), keep(greater(b, a) if by_b == (f == LARGER) else greater(a, b), one))
+    elif f == POWER:
+        return keep(~equal(a, splat(0)), power(a, b) * log(a)) if by_b else b * power(a, b - one)
+    else:
+        return at_most(a, splat(0)) if by_b else choose(greater(a, splat(0)), one, b)
+
+
+cdef class Arithmetic(Kernel):
+    """y = f(a, b) or, given `dy`, y = dy * df/da or df/db, at the full broadcast size.
+
+    An operand's layout is (start of each row, 0 or 1 along a row, elements in a sample).
+    """
+
+    cdef Operand a, b
+    cdef const vec* dy
+    cdef vec* y
+    cdef Operator function
+    cdef index rows, length
+    cdef bint relu, by_b
+
+    def __init__(self, str function, a, a_layout, b, b_layout, y, index groups, index length,
+                 bint relu=False, dy=None, bint by_b=False):
+        self.a = Operand(vectors(a), table(self, a_layout[0]), a_layout[1], a_layout[2])
+        self.b = Operand(vectors(b), table(self, b_layout[0]), b_layout[1], b_layout[2])
+        self.function, self.y, self.dy = OPERATORS.index(function), vectors(y), vectors(dy)
+        self.rows, self.length, self.relu, self.by_b = len(a_layout[0]), length, relu, by_b
+        self.items, self.grain = groups * self.rows * length, STREAM
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index line, group, row, i, start, a_step = self.a.step, b_step = self.b.step
+        cdef const vec* a
+        cdef const vec* b
+        cdef vec* y
+        cdef vec slope, floor = floor_of(self.relu)
+        cdef Operator f = self.function
+        for line in range(first // self.length, blocks(last, self.length)):
+            group, row, start = line // self.rows, line % self.rows, line * self.length
+            a = self.a.data + group * self.a.size + self.a.rows[row]
+            b = self.b.data + group * self.b.size + self.b.rows[row]
+            y = self.y + start
+            if self.dy:
+                for i in range(max(0, first - start), min(self.length, last - start)):
+                    slope = self.dy[start + i]
+                    y[i] = keep(~equal(slope, splat(0)), slope * partial(f, a[i * a_step], b[i * b_step], self.by_b))
+            else:
+                for i in range(max(0, first - start), min(self.length, last - start)):
+                    y[i] = at_least(combine(f, a[i * a_step], b[i * b_step]), floor)

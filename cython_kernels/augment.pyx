@@ -1,0 +1,106 @@
+# Augmentation works on the caller's layout, before packing, since every sample moves its own way.
+
+cdef struct Picture:
+    index channels, height, width
+    index channel_step, row_step, column_step
+
+cdef struct Distortion:
+    index shift
+    bint flip
+    float rotate, scale, erase
+
+
+cdef inline float uniform(uint64_t* key, float low, float high) noexcept nogil:
+    key[0] = scramble(key[0])
+    return low + (high - low) * (key[0] >> 40) / <float>(1 << 24)
+
+
+cdef class Augment(Kernel):
+    """Shift, flip, rotate, scale and erase each image. What comes in from outside is zero."""
+
+    cdef const void* source
+    cdef bint is_bytes
+    cdef float* y
+    cdef const Clock* clock
+    cdef Picture picture
+    cdef Distortion most
+
+    def __init__(self, y, clock, index samples, Picture picture, Distortion most):
+        self.y, self.clock = floats(y), <const Clock*>address(clock)
+        self.picture, self.most = picture, most
+        self.items = samples
+        self.scratch = picture.channels * (picture.height + 2) * (picture.width + 2) * sizeof(float)
+
+    def read(self, batch):
+        """Name the batch for the next run."""
+        self.source, self.is_bytes = address(batch), batch.itemsize == 1
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index sample, size = self.picture.channels * self.picture.height * self.picture.width
+        cdef uint64_t key
+        memset(scratch, 0, self.scratch)
+        for sample in range(first, last):
+            key = random_key(self.clock, 0, sample)
+            self.frame(sample * size, <float*>scratch)
+            self.warp(<float*>scratch, self.y + sample * size, &key)
+            if uniform(&key, 0, 1) < self.most.erase:
+                self.erase(self.y + sample * size, &key)
+
+    cdef void frame(self, index start, float* framed) noexcept nogil:
+        """Copy an image into a border of zeros, so that interpolation needs no cases."""
+        cdef Picture p = self.picture
+        cdef index c, row, column, source
+        cdef float* line
+        for c in range(p.channels):
+            for row in range(p.height):
+                line = framed + (c * (p.height + 2) + row + 1) * (p.width + 2) + 1
+                source = start + c * p.channel_step + row * p.row_step
+                if self.is_bytes:
+                    for column in range(p.width):
+                        line[column] = (<const uint8_t*>self.source)[source + column * p.column_step] / <float>255
+                else:
+                    for column in range(p.width):
+                        line[column] = (<const float*>self.source)[source + column * p.column_step]
+
+    cdef void warp(self, const float* framed, float* y, uint64_t* key) noexcept nogil:
+        cdef Picture p = self.picture
+        cdef index shift = self.most.shift, pitch = p.width + 2
+        cdef float down = math.floorf(uniform(key, -shift, shift + 1))
+        cdef float right = math.floorf(uniform(key, -shift, shift + 1))
+        cdef float mirror = -1 if uniform(key, 0, 1) < 0.5 and self.most.flip else 1
+        cdef float angle = uniform(key, -self.most.rotate, self.most.rotate) * math.M_PI / 180
+        cdef float zoom = uniform(key, 1 - self.most.scale, 1 + self.most.scale)
+        cdef float cosine = math.cosf(angle) / zoom, sine = math.sinf(angle) / zoom
+        cdef float middle_row = (p.height - 1) / <float>2, middle_column = (p.width - 1) / <float>2
+        cdef float u, v, top, left, upper, lower
+        cdef index c, row, column
+        cdef const float* near
+        cdef float* pixel
+        for row in range(p.height):
+            for column in range(p.width):
+                v, u = row - middle_row - down, (column - middle_column - right) * mirror
+                top = cosine * v + sine * u + middle_row + 1
+                left = cosine * u - sine * v + middle_column + 1
+                pixel = y + row * p.row_step + column * p.column_step
+                if not (0 < top < p.height + 1 and 0 < left < p.width + 1):
+                    top = left = 0
+                near = framed + <index>top * pitch + <index>left
+                v, u = top - <index>top, left - <index>left
+                for c in range(p.channels):
+                    upper = near[0] + u * (near[1] - near[0])
+                    lower = near[pitch] + u * (near[pitch + 1] - near[pitch])
+                    pixel[c * p.channel_step] = upper + v * (lower - upper)
+                    near += (p.height + 2) * pitch
+
+    cdef void erase(self, float* y, uint64_t* key) noexcept nogil:
+        """Zero a rectangle whose sides are 15% to 50% of the image's."""
+        cdef Picture p = self.picture
+        cdef index height = <index>(p.height * uniform(key, 0.15, 0.5) + 0.5)
+        cdef index width = <index>(p.width * uniform(key, 0.15, 0.5) + 0.5)
+        cdef index top = <index>(uniform(key, 0, p.height - height) + 0.5)
+        cdef index left = <index>(uniform(key, 0, p.width - width) + 0.5)
+        cdef index c, row, column
+        for c in range(p.channels):
+            for row in range(top, min(top + height, p.height)):
+                for column in range(left, min(left + width, p.width)):
+                    y[c * p.channel_step + row * p.row_step + column * p.column_step] = 0

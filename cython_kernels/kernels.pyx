@@ -1,0 +1,21 @@
+# Every kernel family in one module, which is compiled once for each instruction set.
+#
+# An activation is stored as [group][element] of `vec`, a group being LANES samples, one in each
+# lane. Buffers are 64-byte aligned and sizes are checked in Python; the kernels trust both.
+
+include "common.pyx"
+include "maths.pyx"
+include "batch.pyx"
+include "augment.pyx"
+include "product.pyx"
+include "weight_gradient.pyx"
+include "winograd.pyx"
+include "depthwise.pyx"
+include "pooling.pyx"
+include "normalization.pyx"
+include "activation.pyx"
+include "arithmetic.pyx"
+include "movement.pyx"
+include "weights.pyx"
+include "loss.pyx"
+include "optimizer.pyx"

@@ -1,0 +1,75 @@
+# Transcendental functions of a `vec`, good to a few units in the last place of a float32.
+
+
+cdef inline vec magnitude(vec x) noexcept nogil:
+    return as_vec(as_bits(x) & 0x7fffffffU)
+
+
+cdef inline vec with_sign(vec size, vec sign) noexcept nogil:
+    return as_vec(as_bits(size) | (as_bits(sign) & 0x80000000U))
+
+
+cdef inline vec expm1_near_zero(vec x) noexcept nogil:
+    """exp(x) - 1 by its Taylor series, for |x| <= log(2) / 2."""
+    cdef vec tail = splat(1.0 / 120) + x * (splat(1.0 / 720) + x * splat(1.0 / 5040))
+    return x + x * x * (splat(0.5) + x * (splat(1.0 / 6) + x * (splat(1.0 / 24) + x * tail)))
+
+
+cdef inline vec exp(vec x) noexcept nogil:
+    """2**n * exp(r), for x = n * log(2) + r."""
+    cdef vec bounded = at_most(at_least(x, splat(-88)), splat(89))
+    # Adding 1.5 * 2**23 rounds to a whole number and leaves it in the low bits.
+    cdef vec shifted = bounded * splat(math.M_LOG2E) + splat(12582912)
+    cdef vec n = shifted - splat(12582912)
+    cdef vec r = bounded - n * splat(0.693359375) + n * splat(2.12194440e-4)
+    # Half of 2**n, since 2**128 itself has no float32.
+    cdef vec half_power = keep(greater(n, splat(-126)), as_vec((as_bits(shifted) + 126U) << 23))
+    return (splat(2) + splat(2) * expm1_near_zero(r)) * half_power
+
+
+cdef inline vec expm1(vec x) noexcept nogil:
+    return choose(greater(splat(0.34), magnitude(x)), expm1_near_zero(x), exp(x) - splat(1))
+
+
+cdef inline vec sigmoid(vec x) noexcept nogil:
+    return splat(1) / (splat(1) + exp(-x))
+
+
+cdef inline vec tanh(vec x) noexcept nogil:
+    cdef vec e = expm1(splat(-2) * magnitude(x))
+    return with_sign(magnitude(e / (e + splat(2))), x)
+
+
+cdef inline vec erf(vec x) noexcept nogil:
+    """Abramowitz and Stegun's 7.1.26, and the Taylor series where that would cancel."""
+    cdef vec s = x * x
+    cdef vec t = splat(1) / (splat(1) + splat(0.3275911) * magnitude(x))
+    cdef vec far = splat(1.421413741) + t * (splat(-1.453152027) + t * splat(1.061405429))
+    far = splat(1) - exp(-s) * t * (splat(0.254829592) + t * (splat(-0.284496736) + t * far))
+    cdef vec near = splat(0.1) + s * (splat(-1.0 / 42) + s * (splat(1.0 / 216) + s * splat(-1.0 / 1320)))
+    near = x * splat(math.M_2_SQRTPI) * (splat(1) + s * (splat(-1.0 / 3) + s * near))
+    return choose(greater(splat(0.25), s), near, with_sign(far, x))
+
+
+# These are rare in a network, so libm does them a lane at a time.
+
+cdef vec each_lane(float (*function)(float) noexcept nogil, vec x) noexcept nogil:
+    cdef int lane
+    for lane in range(LANES):
+        (<float*>&x)[lane] = function((<float*>&x)[lane])
+    return x
+
+
+cdef inline vec log(vec x) noexcept nogil:
+    return each_lane(math.logf, x)
+
+
+cdef inline vec softplus(vec x) noexcept nogil:
+    return at_least(x, splat(0)) + each_lane(math.log1pf, exp(-magnitude(x)))
+
+
+cdef vec power(vec x, vec exponent) noexcept nogil:
+    cdef int lane
+    for lane in range(LANES):
+        (<float*>&x)[lane] = math.powf((<float*>&x)[lane], (<float*>&exponent)[lane])
+    return x

@@ -1,0 +1,105 @@
+# Updates, each one pass over a stretch of the flat buffers. Stretches are whole 64-byte lines.
+
+cdef struct Pace:  # what changes from step to step
+    double rate, gradient_scale, step
+
+
+cdef class Update(Kernel):
+    cdef vec* w
+    cdef const vec* g
+    cdef const Pace* pace
+
+    def __init__(self, w, g, pace):
+        self.w, self.g, self.pace = vectors(w), vectors(g), <const Pace*>address(pace)
+        self.items, self.grain = len(w) // LANES, STREAM // 2
+
+
+cdef class Adam(Update):
+    """`decay` is added to the gradient or, if `decoupled`, shrinks the weights as in AdamW."""
+
+    cdef vec* m
+    cdef vec* v
+    cdef double beta1, beta2, epsilon, decay
+    cdef bint decoupled
+
+    def __init__(self, m, v, double beta1, double beta2, double epsilon, double decay, bint decoupled, **common):
+        super().__init__(**common)
+        self.m, self.v, self.beta1, self.beta2 = vectors(m), vectors(v), beta1, beta2
+        self.epsilon, self.decay, self.decoupled = epsilon, decay, decoupled
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef Pace pace = self.pace[0]
+        cdef double unbias = math.sqrt(1 - math.pow(self.beta2, pace.step))
+        cdef vec rate = splat(pace.rate * unbias / (1 - math.pow(self.beta1, pace.step)))
+        cdef vec epsilon = splat(self.epsilon * unbias), scale = splat(pace.gradient_scale)
+        cdef vec shrink = splat(1 - pace.rate * self.decay if self.decoupled else 1)
+        cdef vec pull = splat(0 if self.decoupled else self.decay)
+        cdef vec new1 = splat(1 - self.beta1), new2 = splat(1 - self.beta2), slope
+        cdef const vec* g = self.g
+        cdef vec* w = self.w
+        cdef vec* m = self.m
+        cdef vec* v = self.v
+        cdef index i
+        for i in range(first, last):
+            slope = g[i] * scale + w[i] * pull
+            m[i] += new1 * (slope - m[i])
+            v[i] += new2 * (slope * slope - v[i])
+            w[i] = w[i] * shrink - rate * m[i] / (root(v[i]) + epsilon)
+
+
+cdef class SGD(Update):
+    """`velocity` is None without momentum."""
+
+    cdef vec* velocity
+    cdef float momentum, decay
+    cdef bint nesterov
+
+    def __init__(self, velocity, float momentum, float decay, bint nesterov, **common):
+        super().__init__(**common)
+        self.velocity, self.momentum, self.decay, self.nesterov = vectors(velocity), momentum, decay, nesterov
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec rate = splat(self.pace.rate), scale = splat(self.pace.gradient_scale)
+        cdef vec momentum = splat(self.momentum), decay = splat(self.decay), slope
+        cdef index i
+        for i in range(first, last):
+            slope = self.g[i] * scale + self.w[i] * decay
+            if self.velocity:
+                self.velocity[i] = self.velocity[i] * momentum + slope
+                slope = slope + self.velocity[i] * momentum if self.nesterov else self.velocity[i]
+            self.w[i] -= rate * slope
+
+
+cdef class RunningAverage(Update):
+    """Move running statistics `w` towards the batch's, `g`."""
+
+    cdef float momentum
+
+    def __init__(self, float momentum, w, g):
+        super().__init__(w, g, None)
+        self.momentum = momentum
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index i
+        for i in range(first, last):
+            self.w[i] += splat(self.momentum) * (self.g[i] - self.w[i])
+
+
+cdef class SumSquares(Kernel):
+    """sums[i] = the sum of squares of the ith of `len(sums)` equal parts of `g`."""
+
+    cdef const vec* g
+    cdef double* sums
+    cdef index count
+
+    def __init__(self, g, sums):
+        self.g, self.sums, self.count, self.items = vectors(g), <double*>address(sums), len(g) // LANES, len(sums)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec total, other
+        cdef index part, i
+        for part in range(first, last):
+            total = other = splat(0)
+            for i in range(self.count * part // self.items, self.count * (part + 1) // self.items):
+                total, other = other, total + self.g[i] * self.g[i]
+            self.sums[part] = lane_sum(total + other)

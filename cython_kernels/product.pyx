@@ -1,0 +1,228 @@
+# The matrix product behind dense layers and convolutions: c[i][j] = sum over k of a[i][k] * b[k][j].
+#
+# `a` holds weights, which are broadcast; `b` and `c` hold vectors and are addressed through offset
+# tables. A convolution is the case in which b's rows are kernel taps and its columns pixels. Its
+# input gradient swaps the roles of `b` and `c`, and adds where taps overlap.
+
+cdef enum:
+    DEPTH = 16384 // (TILE_COLUMNS * LANES * 4)  # rows of a `b` tile that fill half of L1
+    PANELS = DEPTH * TILE_COLUMNS                # that half, in vectors
+    WIDEST = 64                                  # columns in it, at most
+
+cdef struct Scalars:  # element (i, k) is data[i * row + k * step]
+    const float* data
+    index row, step
+
+cdef struct Matrix:  # element (i, j) is at(data, rows[i] + columns[j])
+    vec* data
+    const index* rows
+    const index* columns
+
+cdef struct Finish:  # what becomes of a sum: c = max((c if add else 0) + bias + sum, floor)
+    const float* bias
+    bint add
+    float floor
+
+cdef Finish SET = Finish(NULL, False, -math.INFINITY)
+cdef Finish ADD = Finish(NULL, True, -math.INFINITY)
+cdef index[DEPTH] PANEL_ROWS = [k * TILE_COLUMNS * sizeof(vec) for k in range(DEPTH)]
+
+
+cdef Matrix matrix(Kernel owner, data, layout) except *:
+    """A Matrix from an array and its (rows, columns, step between channel groups)."""
+    return Matrix(vectors(data), offsets(owner, layout[0]), offsets(owner, layout[1]))
+
+
+cdef inline Matrix corner(Matrix m, index row, index column) noexcept nogil:
+    return Matrix(m.data, m.rows + row, m.columns + column)
+
+
+cdef inline index take(index left, index most) noexcept nogil:
+    """The size of the next tile. The last two are evened out, since a thin tile waits on latency."""
+    return left if left <= most else most if left >= 2 * most else (left + 1) // 2
+
+
+cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
+                      const int rows, const int columns) noexcept nogil:
+    """A block of `c` small enough to be summed in registers."""
+    cdef vec[TILE_ROWS][TILE_COLUMNS] sums
+    cdef vec[TILE_COLUMNS] x
+    cdef vec* source[TILE_COLUMNS]
+    cdef index[TILE_COLUMNS] target
+    cdef vec* row
+    cdef vec w
+    cdef index i, j, k
+    for j in range(columns):
+        source[j] = at(b.data, b.columns[j])
+    for i in range(rows):
+        for j in range(columns):
+            sums[i][j] = splat(finish.bias[i] if finish.bias else 0)
+    for k in range(depth):
+        for j in range(columns):
+            x[j] = at(source[j], b.rows[k])[0]
+        for i in range(rows):
+            w = splat(a.data[i * a.row + k * a.step])
+            for j in range(columns):
+                sums[i][j] += w * x[j]
+    for j in range(columns):
+        target[j] = c.columns[j]
+    for i in range(rows):
+        row = at(c.data, c.rows[i])
+        for j in range(columns):
+            if finish.add:
+                sums[i][j] += at(row, target[j])[0]
+            at(row, target[j])[0] = at_least(sums[i][j], splat(finish.floor))
+
+
+cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish finish,
+                       const int rows) noexcept nogil:
+    cdef index j = 0
+    while j + TILE_COLUMNS <= columns:
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, finish, rows, TILE_COLUMNS)
+        j += TILE_COLUMNS
+    if TILE_COLUMNS > 2 and j + 2 <= columns:
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, finish, rows, 2)
+        j += 2
+    if j < columns:
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, finish, rows, 1)
+
+
+cdef void strips(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
+                 Finish finish) noexcept nogil:
+    """The product for a `b` that fits in L1. Each branch compiles a tile of its own height."""
+    cdef index height
+    while rows:
+        height = take(rows, TILE_ROWS)
+        if height == 6:
+            strip(a, b, c, columns, depth, finish, 6)
+        elif height == 5:
+            strip(a, b, c, columns, depth, finish, 5)
+        elif height == 4:
+            strip(a, b, c, columns, depth, finish, 4)
+        elif height == 3:
+            strip(a, b, c, columns, depth, finish, 3)
+        elif height == 2:
+            strip(a, b, c, columns, depth, finish, 2)
+        else:
+            strip(a, b, c, columns, depth, finish, 1)
+        rows -= height
+        a.data += height * a.row
+        c.rows += height
+        if finish.bias:
+            finish.bias += height
+
+
+cdef inline Matrix panels(vec* data, index* columns, index count, index depth) noexcept nogil:
+    """A matrix laid out in the order in which tiles read it. Fills in `columns`."""
+    cdef index j
+    for j in range(count):
+        columns[j] = (j // TILE_COLUMNS * TILE_COLUMNS * depth + j % TILE_COLUMNS) * sizeof(vec)
+    return Matrix(data, &PANEL_ROWS[0], columns)
+
+
+cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
+                   Finish finish, bint scattered) noexcept nogil:
+    """The product at any size. A `scattered` b is copied, as planes would collide in the cache."""
+    cdef vec[PANELS] copy
+    cdef index[WIDEST] copy_columns
+    cdef index i, j, k, steps, width, count, done = 0
+    cdef Matrix part, packed
+    cdef Finish stage = finish
+    cdef vec* row
+    while done < depth:
+        steps = take(depth - done, DEPTH)
+        width = min(DEPTH // steps * TILE_COLUMNS, <index>WIDEST)
+        stage.floor = finish.floor if done + steps == depth else -math.INFINITY
+        j = 0
+        while j < columns:
+            count = min(width, columns - j)
+            part = corner(b, done, j)
+            if scattered:
+                packed = panels(copy, copy_columns, count, steps)
+                for k in range(steps):
+                    row = at(part.data, part.rows[k])
+                    for i in range(count):
+                        at(copy + k * TILE_COLUMNS, copy_columns[i])[0] = at(row, part.columns[i])[0]
+                part = packed
+            strips(a, part, corner(c, 0, j), rows, count, steps, stage)
+            j += count
+        stage.bias, stage.add = NULL, True
+        a.data += steps * a.step
+        done += steps
+
+
+cdef class Product(Kernel):
+    """c = a @ b + bias for each channel group, with `a` as [channel group][row][depth].
+
+    An item is a `block` of rows by columns. With `add`, blocks must not share elements of `c`.
+    """
+
+    cdef const float* a
+    cdef Matrix b, c
+    cdef Finish finish
+    cdef index rows, columns, depth, b_group, c_group, block_rows, block_columns, channel_groups
+
+    def __init__(self, a, b, b_layout, c, c_layout, index channel_groups, block, bias=None,
+                 bint relu=False, bint add=False):
+        self.a, self.b, self.c = floats(a), matrix(self, b, b_layout), matrix(self, c, c_layout)
+        self.finish = Finish(floats(bias), add, 0 if relu else -math.INFINITY)
+        self.rows, self.columns, self.depth = len(c_layout[0]), len(c_layout[1]), len(b_layout[0])
+        self.b_group, self.c_group, self.channel_groups = b_layout[2], c_layout[2], channel_groups
+        self.block_rows, self.block_columns = block
+        self.items = channel_groups * blocks(self.rows, self.block_rows) * blocks(self.columns, self.block_columns)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index item, group, row, rows, column, down = blocks(self.rows, self.block_rows)
+        cdef Matrix b, c
+        cdef Finish finish = self.finish
+        for item in range(first, last):
+            row, group = item % down * self.block_rows, item // down % self.channel_groups
+            column = item // down // self.channel_groups * self.block_columns
+            rows = min(self.block_rows, self.rows - row)
+            b, c = corner(self.b, 0, column), corner(self.c, row, column)
+            b.data += group * self.b_group
+            c.data += group * self.c_group
+            if self.finish.bias:
+                finish.bias = self.finish.bias + group * self.rows + row
+            multiply(
+                Scalars(self.a + (group * self.rows + row) * self.depth, self.depth, 1), b, c,
+                rows, min(self.block_columns, self.columns - column), self.depth, finish,
+                rows > 4 * TILE_ROWS and self.depth > 32 and self.b.rows[self.depth - 1] > 8 * self.depth * LANES,
+            )
+
+
+cdef class LaneProduct(Kernel):
+    """c[m] = a[m] @ b[m] where all three are activations, so each lane has matrices of its own.
+
+    `a` and `b` come with (start of each matrix, row stride, column stride).
+    """
+
+    cdef const vec* a
+    cdef const vec* b
+    cdef vec* c
+    cdef const index* a_starts
+    cdef const index* b_starts
+    cdef index a_row, a_step, b_step, b_column, rows, columns, depth
+
+    def __init__(self, a, a_layout, b, b_layout, c, index rows, index columns, index depth):
+        self.a, self.b, self.c = vectors(a), vectors(b), vectors(c)
+        self.a_starts, self.b_starts = table(self, a_layout[0]), table(self, b_layout[0])
+        self.a_row, self.a_step = a_layout[1:]
+        self.b_step, self.b_column = b_layout[1:]
+        self.rows, self.columns, self.depth = rows, columns, depth
+        self.items = len(a_layout[0]) * rows
+        self.grain = blocks(STREAM, columns * depth)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index item, j, k
+        cdef const vec* a
+        cdef const vec* b
+        cdef vec* c
+        for item in range(first, last):
+            a = self.a + self.a_starts[item // self.rows] + item % self.rows * self.a_row
+            b = self.b + self.b_starts[item // self.rows]
+            c = self.c + item * self.columns
+            clear(c, self.columns)
+            for k in range(self.depth):
+                for j in range(self.columns):
+                    c[j] += a[k * self.a_step] * b[k * self.b_step + j * self.b_column]

@@ -1,0 +1,111 @@
+/* The vector type that the kernels are written in, and what C operators cannot say about it.
+ * This is the only file that knows the instruction set. */
+#include <stdint.h>
+#include <string.h>
+
+/* Tiles rely on being inlined with constant sizes, which keeps their accumulators in registers. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+#define INLINE static CYTHON_INLINE
+
+/* Defining LANES on the command line builds that width from portable code, for testing. */
+#ifndef LANES
+#if defined(__AVX512F__)
+#define LANES 16
+#define X86(name) _mm512_##name##_ps
+#elif defined(__AVX2__)
+#define LANES 8
+#define X86(name) _mm256_##name##_ps
+#elif defined(__SSE2__)
+#define LANES 4
+#define X86(name) _mm_##name##_ps
+#else
+#define LANES 4
+#endif
+#endif
+
+/* Tile sizes: 24 accumulators where there are 32 vector registers, 12 where there are 16. */
+#if LANES == 16 || defined(__aarch64__)
+enum { TILE_ROWS = 6, TILE_COLUMNS = 4, DOT_ROWS = 6, DOT_COLUMNS = 4 };
+#else
+enum { TILE_ROWS = 6, TILE_COLUMNS = 2, DOT_ROWS = 3, DOT_COLUMNS = 4 };
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+
+#define FOUR(f, i) f(i), f(i + 1), f(i + 2), f(i + 3)
+#if LANES == 16
+#define EACH_LANE(f) FOUR(f, 0), FOUR(f, 4), FOUR(f, 8), FOUR(f, 12)
+#elif LANES == 8
+#define EACH_LANE(f) FOUR(f, 0), FOUR(f, 4)
+#else
+#define EACH_LANE(f) FOUR(f, 0)
+#endif
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec lane_numbers(void) { return (vec){EACH_LANE()}; }
+INLINE vec load(const float *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+INLINE void store(float *p, vec v) { memcpy(p, &v, sizeof v); }
+#define BYTE(i) p[i]
+INLINE vec load_bytes(const uint8_t *p) { return __builtin_convertvector((ints){EACH_LANE(BYTE)}, vec); }
+
+INLINE bits as_bits(vec x) { return (bits)x; }
+INLINE vec as_vec(bits x) { return (vec)x; }
+INLINE bits greater(vec a, vec b) { return (bits)(a > b); }
+INLINE bits equal(vec a, vec b) { return (bits)(a == b); }
+INLINE vec keep(bits mask, vec x) { return (vec)(mask & (bits)x); }
+INLINE vec choose(bits mask, vec a, vec b) { return (vec)((mask & (bits)a) | (~mask & (bits)b)); }
+
+/* at_least and at_most pass a NaN in x through, so a diverged run cannot hide behind a ReLU. */
+#ifdef X86
+#include <immintrin.h>
+INLINE vec at_least(vec x, vec low) { return X86(max)(low, x); }
+INLINE vec at_most(vec x, vec high) { return X86(min)(high, x); }
+INLINE vec root(vec x) { return X86(sqrt)(x); }
+#else
+#define ROOT(i) __builtin_sqrtf(x[i])
+INLINE vec at_least(vec x, vec low) { return choose(greater(low, x), low, x); }
+INLINE vec at_most(vec x, vec high) { return choose(greater(x, high), high, x); }
+INLINE vec root(vec x) { return (vec){EACH_LANE(ROOT)}; }
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(a, b, f) __builtin_shufflevector(a, b, EACH_LANE(f))
+#else
+#define SHUFFLE(a, b, f) __builtin_shuffle(a, b, (ints){EACH_LANE(f)})
+#endif
+
+#define ACROSS_1(i) ((i) ^ 1)
+#define ACROSS_2(i) ((i) ^ 2)
+#define ACROSS_4(i) (((i) ^ 4) % LANES)
+#define ACROSS_8(i) (((i) ^ 8) % LANES)
+INLINE float lane_sum(vec x) {
+    if (LANES > 8) x += SHUFFLE(x, x, ACROSS_8);
+    if (LANES > 4) x += SHUFFLE(x, x, ACROSS_4);
+    x += SHUFFLE(x, x, ACROSS_2);
+    x += SHUFFLE(x, x, ACROSS_1);
+    return x[0];
+}
+
+/* Transpose LANES vectors in place: 4x4 blocks by two interleavings, then the blocks themselves. */
+#define ZIP_LOW(i) ((i) / 4 * 4 + (i) % 4 / 2 + (i) % 2 * LANES)
+#define ZIP_HIGH(i) (ZIP_LOW(i) + 2)
+#define EVEN_4(i) ((i) & 4 ? (i) - 4 + LANES : (i))
+#define ODD_4(i) ((EVEN_4(i) + 4) % (2 * LANES))
+#define EVEN_8(i) ((i) & 8 ? (i) - 8 + LANES : (i))
+#define ODD_8(i) ((EVEN_8(i) + 8) % (2 * LANES))
+#define EXCHANGE(distance, low, high)                      \
+    _Pragma("GCC unroll 16") for (int i = 0; i + distance < LANES; i++) \
+        if (!(i & distance)) {                             \
+            vec a = v[i], b = v[i + distance];             \
+            v[i] = SHUFFLE(a, b, low);                     \
+            v[i + distance] = SHUFFLE(a, b, high);         \
+        }
+INLINE void transpose(vec *v) {
+    EXCHANGE(2, ZIP_LOW, ZIP_HIGH)
+    EXCHANGE(1, ZIP_LOW, ZIP_HIGH)
+    EXCHANGE(4, EVEN_4, ODD_4)
+    EXCHANGE(8, EVEN_8, ODD_8)
+}

@@ -1,0 +1,35 @@
+# Cython has no vector types, so it is told that `vec` is a double and `bits` an integer.
+# It then writes ordinary C operators, which the C compiler applies to every lane.
+from libc.stdint cimport uint8_t
+
+
+cdef extern from "vec.h" nogil:
+    ctypedef double vec
+    ctypedef unsigned int bits
+
+    enum:
+        LANES
+        TILE_ROWS
+        TILE_COLUMNS
+        DOT_ROWS
+        DOT_COLUMNS
+
+    vec splat(float x)
+    vec lane_numbers()
+    vec load(const float* p)
+    vec load_bytes(const uint8_t* p)
+    void store(float* p, vec v)
+
+    bits as_bits(vec x)
+    vec as_vec(bits x)
+    bits greater(vec a, vec b)
+    bits equal(vec a, vec b)
+    vec keep(bits mask, vec x)
+    vec choose(bits mask, vec a, vec b)
+
+    vec at_least(vec x, vec low)
+    vec at_most(vec x, vec high)
+    vec root(vec x)
+    float lane_sum(vec x)
+    void transpose(vec* v)
+    void prefetch "__builtin_prefetch"(const void* p)

@@ -1,0 +1,75 @@
+# Kernels on weights, which are plain floats rather than lanes.
+
+
+cdef class Spread(Kernel):
+    """Make a weight an activation, the same in every sample."""
+
+    cdef const float* w
+    cdef vec* y
+    cdef index size
+
+    def __init__(self, w, y, index groups, index size):
+        self.w, self.y, self.size, self.items, self.grain = floats(w), vectors(y), size, groups * size, STREAM
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index group, i
+        for group in range(first // self.size, blocks(last, self.size)):
+            for i in range(max(first, group * self.size), min(last, (group + 1) * self.size)):
+                self.y[i] = splat(self.w[i - group * self.size])
+
+
+cdef class AddShares(Kernel):
+    """total (+)= parts[0] + parts[1] + ..., in that order."""
+
+    cdef const float* parts
+    cdef float* total
+    cdef index shares, size
+    cdef bint add
+
+    def __init__(self, parts, total, index shares, index size, bint add):
+        self.parts, self.total, self.shares, self.size, self.add = floats(parts), floats(total), shares, size, add
+        self.items, self.grain = blocks(size, 256), blocks(STREAM * LANES // 256, shares)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index item, share, i, count
+        cdef const float* part
+        cdef float* total
+        for item in range(first, last):
+            total, count = self.total + item * 256, min(256, self.size - item * 256)
+            if not self.add:
+                memset(total, 0, count * sizeof(float))
+            for share in range(self.shares):
+                part = self.parts + share * self.size + item * 256
+                for i in range(count):
+                    total[i] += part[i]
+
+
+cdef class FoldBatchNorm(Kernel):
+    """The weights and bias of one layer that does what a layer and the BatchNorm after it do."""
+
+    cdef const float* w
+    cdef const float* bias
+    cdef const float* scale
+    cdef const float* shift
+    cdef const float* mean
+    cdef const float* variance
+    cdef float* folded_w
+    cdef float* folded_bias
+    cdef index depth
+    cdef float epsilon
+
+    def __init__(self, w, bias, scale, shift, mean, variance, float epsilon, folded_w, folded_bias,
+                 index rows, index depth):
+        self.w, self.bias, self.scale, self.shift = floats(w), floats(bias), floats(scale), floats(shift)
+        self.mean, self.variance, self.epsilon = floats(mean), floats(variance), epsilon
+        self.folded_w, self.folded_bias = floats(folded_w), floats(folded_bias)
+        self.items, self.depth, self.grain = rows, depth, blocks(STREAM * LANES, depth)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index row, i
+        cdef float gain
+        for row in range(first, last):
+            gain = self.scale[row] / math.sqrt(<double>self.variance[row] + self.epsilon)
+            self.folded_bias[row] = ((self.bias[row] if self.bias else 0) - self.mean[row]) * gain + self.shift[row]
+            for i in range(row * self.depth, (row + 1) * self.depth):
+                self.folded_w[i] = self.w[i] * gain

@@ -1,0 +1,411 @@
+# Winograd convolution, for stride 1: F(4x4, 3x3) and F(2x2, 5x5), which share their 6x6 patches.
+#
+#     y = A' [(G w G') * (B' x B)] A
+#
+# Between the transforms lie 36 plain products, one for each position in the patch. The backward
+# pass is the exact adjoint, so both gradients start from one transform of dy. The interpolation
+# points 0, +-2/3, +-3/2 and infinity round several times less than 0, +-1 and +-2.
+
+cdef struct Tiling:
+    index groups, inputs, outputs        # groups of samples; channels
+    index height, width, top, left       # the input, and its padding
+    index out_height, out_width, kernel
+
+cdef struct Place:  # where a patch lies in a plane, perhaps partly outside it
+    index start, row, column, height, width
+
+
+cdef inline vec near(const int n) noexcept nogil:
+    """The nth power of the point 2/3."""
+    return splat(math.pow(2.0 / 3, n))
+
+
+cdef inline vec far(const int n) noexcept nogil:
+    """The nth power of the point 3/2."""
+    return splat(math.pow(1.5, n))
+
+
+# The transforms along one axis. Each reads d[0], d[s], ... and writes v[0], v[t], ...
+
+cdef inline void input_line(const vec* d, index s, vec* v, index t) noexcept nogil:
+    """B' d"""
+    cdef vec even_near = d[4 * s] - far(2) * d[2 * s], odd_near = d[3 * s] - far(2) * d[s]
+    cdef vec even_far = d[4 * s] - near(2) * d[2 * s], odd_far = d[3 * s] - near(2) * d[s]
+    cdef vec zero = d[0] + even_near - near(2) * d[2 * s]
+    cdef vec infinity = d[s] + d[5 * s] - (near(2) + far(2)) * d[3 * s]
+    v[0], v[5 * t] = zero, infinity
+    v[t], v[2 * t] = even_near + near(1) * odd_near, even_near - near(1) * odd_near
+    v[3 * t], v[4 * t] = even_far + far(1) * odd_far, even_far - far(1) * odd_far
+
+
+cdef inline void input_adjoint(const vec* d, index s, vec* v, index t) noexcept nogil:
+    """B d"""
+    cdef vec zero = d[0], infinity = d[5 * s]
+    cdef vec even_near = d[s] + d[2 * s], odd_near = d[s] - d[2 * s]
+    cdef vec even_far = d[3 * s] + d[4 * s], odd_far = d[3 * s] - d[4 * s]
+    v[0], v[5 * t] = zero, infinity
+    v[t] = infinity - far(1) * odd_near - near(1) * odd_far
+    v[2 * t] = -far(2) * even_near - near(2) * even_far - (near(2) + far(2)) * zero
+    v[3 * t] = near(1) * odd_near + far(1) * odd_far - (near(2) + far(2)) * infinity
+    v[4 * t] = zero + even_near + even_far
+
+
+cdef inline void output_line(const vec* d, index s, vec* v, index t, const int n) noexcept nogil:
+    """A' d, with n results. It is also G' d, once d is scaled."""
+    cdef vec even_near = d[s] + d[2 * s], odd_near = d[s] - d[2 * s]
+    cdef vec even_far = d[3 * s] + d[4 * s], odd_far = d[3 * s] - d[4 * s]
+    cdef vec value
+    cdef int i
+    v[0] = d[0] + even_near + even_far
+    for i in range(1, n):
+        value = near(i) * (odd_near if i % 2 else even_near) + far(i) * (odd_far if i % 2 else even_far)
+        v[i * t] = value + d[5 * s] if i == n - 1 else value
+
+
+cdef inline void output_adjoint(const vec* d, index s, vec* v, index t, const int n) noexcept nogil:
+    """A d: the polynomial with n coefficients d, at the six points. It is also G d, before scaling."""
+    cdef vec even_near = d[0], odd_near = near(1) * d[s], even_far = d[0], odd_far = far(1) * d[s]
+    cdef int i
+    for i in range(2, n):
+        if i % 2:
+            odd_near, odd_far = odd_near + near(i) * d[i * s], odd_far + far(i) * d[i * s]
+        else:
+            even_near, even_far = even_near + near(i) * d[i * s], even_far + far(i) * d[i * s]
+    v[0], v[5 * t] = d[0], d[(n - 1) * s]
+    v[t], v[2 * t] = even_near + odd_near, even_near - odd_near
+    v[3 * t], v[4 * t] = even_far + odd_far, even_far - odd_far
+
+
+cdef inline vec lagrange_scale(index position) noexcept nogil:
+    """What G has that A has not: one over the product of a point's distances to the others."""
+    cdef double[6] scale = [1, -81.0 / 130, -81.0 / 130, 8.0 / 65, 8.0 / 65, 1]
+    return splat(scale[position // 6] * scale[position % 6])
+
+
+# The transforms of a whole patch. Its 36 positions lie `apart` vectors from each other.
+
+cdef inline void to_points(const vec* d, index pitch, vec* v, index apart, const int n) noexcept nogil:
+    cdef vec[36] half
+    cdef index i
+    for i in range(n):
+        output_adjoint(d + i, pitch, half + i, 6, n)
+    for i in range(6):
+        output_adjoint(half + 6 * i, 1, v + 6 * i * apart, apart, n)
+
+
+cdef inline void from_points(const vec* v, index apart, vec* d, const int n) noexcept nogil:
+    cdef vec[36] half
+    cdef index i
+    for i in range(6):
+        output_line(v + 6 * i * apart, apart, half + 6 * i, 1, n)
+    for i in range(n):
+        output_line(half + i, 6, d + i, n, n)
+
+
+cdef inline bint is_inside(Place p, const int n) noexcept nogil:
+    return 0 <= p.row <= p.height - n and 0 <= p.column <= p.width - n
+
+
+cdef inline bint holds(Place p, index i, index j) noexcept nogil:
+    return <size_t>(p.row + i) < <size_t>p.height and <size_t>(p.column + j) < <size_t>p.width
+
+
+cdef inline void read_patch(const vec* plane, Place p, vec* patch, const int n) noexcept nogil:
+    cdef index i, j
+    for i in range(n):
+        for j in range(n):
+            patch[i * n + j] = plane[p.start + i * p.width + j] if holds(p, i, j) else splat(0)
+
+
+cdef inline void transform_input(const vec* plane, Place p, vec* v, index apart) noexcept nogil:
+    cdef vec[36] half
+    cdef index i
+    if is_inside(p, 6):
+        for i in range(6):
+            input_line(plane + p.start + i, p.width, half + i, 6)
+    else:
+        read_patch(plane, p, half, 6)
+        for i in range(6):
+            input_line(half + i, 6, half + i, 6)
+    for i in range(6):
+        input_line(half + 6 * i, 1, v + 6 * i * apart, apart)
+
+
+cdef inline void add_input_gradient(const vec* v, index apart, vec* plane, Place p) noexcept nogil:
+    cdef vec[36] half
+    cdef vec[6] line
+    cdef index i, j
+    for i in range(6):
+        input_adjoint(v + i * apart, 6 * apart, half + i, 6)
+    for i in range(max(0, -p.row), min(6, p.height - p.row)):
+        input_adjoint(half + 6 * i, 1, line, 1)
+        for j in range(6):
+            if <size_t>(p.column + j) < <size_t>p.width:
+                plane[p.start + i * p.width + j] += line[j]
+
+
+cdef inline void write_output(const vec* v, index apart, vec* plane, Place p, vec bias, vec floor,
+                              const int n) noexcept nogil:
+    cdef vec[16] patch
+    cdef bint inside = is_inside(p, n)
+    cdef index i, j
+    from_points(v, apart, patch, n)
+    for i in range(n):
+        for j in range(n):
+            if inside or holds(p, i, j):
+                plane[p.start + i * p.width + j] = at_least(patch[i * n + j] + bias, floor)
+
+
+cdef inline void transform_slope(const vec* plane, Place p, vec* v, index apart, const int n) noexcept nogil:
+    cdef vec[16] patch
+    if is_inside(p, n):
+        to_points(plane + p.start, p.width, v, apart, n)
+    else:
+        read_patch(plane, p, patch, n)
+        to_points(patch, n, v, apart, n)
+
+
+cdef inline index spaced(index count) noexcept nogil:
+    """`count` vectors, rounded up to an odd number of cache lines, so that 36 do not collide."""
+    return (blocks(count * LANES, 16) | 1) * 16 // LANES
+
+
+def winograd_floats(index outputs, index inputs):
+    """The size of transformed weights: [position][output][input], with spacing."""
+    return 36 * spaced(outputs * blocks(inputs, LANES)) * LANES
+
+
+cdef class Winograd(Kernel):
+    """What the three kernels share: the geometry, and the transformed weights `u`."""
+
+    cdef Tiling t
+    cdef vec* u
+    cdef index u_row, u_apart  # in vectors
+    cdef index side, across, per_group, patches, span
+    cdef Matrix layout         # [channel][patch], for one position
+
+    def __init__(self, u, Tiling tiling, index span=1):
+        self.t, self.u, self.span = tiling, vectors(u), span
+        self.u_row = blocks(tiling.inputs, LANES)
+        self.u_apart = spaced(tiling.outputs * self.u_row)
+        self.side = 7 - tiling.kernel
+        self.across = blocks(tiling.out_width, self.side)
+        self.per_group = self.across * blocks(tiling.out_height, self.side)
+        self.patches = self.per_group * tiling.groups
+        self.layout = matrix(self, None, (np.arange(max(tiling.inputs, tiling.outputs)) * span, np.arange(span)))
+
+    cdef inline Matrix position(self, vec* data) noexcept nogil:
+        return Matrix(data, self.layout.rows, self.layout.columns)
+
+    cdef inline const float* weights(self, index position, index output, index channel) noexcept nogil:
+        return <float*>(self.u + position * self.u_apart + output * self.u_row) + channel
+
+    cdef void locate(self, index first, index count, Place* inputs, Place* outputs) noexcept nogil:
+        cdef Tiling t = self.t
+        cdef index i, group, row, column
+        for i in range(count):
+            group = (first + i) // self.per_group
+            row = (first + i) % self.per_group // self.across * self.side
+            column = (first + i) % self.across * self.side
+            outputs[i] = Place(
+                (group * t.outputs * t.out_height + row) * t.out_width + column, row, column, t.out_height, t.out_width
+            )
+            row, column = row - t.top, column - t.left
+            inputs[i] = Place((group * t.inputs * t.height + row) * t.width + column, row, column, t.height, t.width)
+
+    cdef void transform_inputs(self, const vec* x, index channels, const Place* places, index count,
+                               vec* v, index apart) noexcept nogil:
+        cdef index c, i, plane = self.t.height * self.t.width
+        for c in range(channels):
+            for i in range(count):
+                transform_input(x + c * plane, places[i], v + c * self.span + i, apart)
+
+
+cdef class WinogradWeights(Winograd):
+    """u = G w G', with input channels in the lanes."""
+
+    cdef const float* w
+
+    def __init__(self, w, u, tiling):
+        super().__init__(u, tiling)
+        self.w = floats(w)
+        self.items, self.grain = self.t.outputs * self.u_row, 16
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec[25] taps
+        cdef vec[36] points
+        cdef index item, channel, lane, i, size = self.t.kernel * self.t.kernel
+        cdef const float* w
+        for item in range(first, last):
+            channel = item % self.u_row * LANES
+            w = self.w + (item // self.u_row * self.t.inputs + channel) * size
+            clear(taps, size)
+            for lane in range(min(<index>LANES, self.t.inputs - channel)):
+                for i in range(size):
+                    (<float*>taps)[i * LANES + lane] = w[lane * size + i]
+            if size == 9:
+                to_points(taps, 3, points, 1, 3)
+            else:
+                to_points(taps, 5, points, 1, 5)
+            for i in range(36):
+                self.u[i * self.u_apart + item] = points[i] * lagrange_scale(i)
+
+
+cdef class WinogradForward(Winograd):
+    """An item is `span` patches, at most WIDEST, by `block` output channels."""
+
+    cdef const vec* x
+    cdef const float* bias
+    cdef vec* y
+    cdef index block, v_apart, m_apart
+    cdef bint relu
+
+    def __init__(self, x, u, bias, y, tiling, index span, index block, bint relu):
+        super().__init__(u, tiling, span)
+        self.x, self.bias, self.y, self.block, self.relu = vectors(x), floats(bias), vectors(y), block, relu
+        self.v_apart, self.m_apart = spaced(self.t.inputs * span), spaced(block * span)
+        self.items = blocks(self.patches, span) * blocks(self.t.outputs, block)
+        self.scratch = 36 * (self.v_apart + self.m_apart) * sizeof(vec)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef Place[WIDEST] inputs, outputs
+        cdef vec* v = <vec*>scratch
+        cdef vec* m = v + 36 * self.v_apart
+        cdef index item, start, count, output, rows, p, down = blocks(self.t.outputs, self.block)
+        for item in range(first, last):
+            start, output = item // down * self.span, item % down * self.block
+            count, rows = min(self.span, self.patches - start), min(self.block, self.t.outputs - output)
+            if item == first or output == 0:
+                self.locate(start, count, inputs, outputs)
+                self.transform_inputs(self.x, self.t.inputs, inputs, count, v, self.v_apart)
+            for p in range(36):
+                multiply(
+                    Scalars(self.weights(p, output, 0), self.u_row * LANES, 1),
+                    self.position(v + p * self.v_apart), self.position(m + p * self.m_apart),
+                    rows, count, self.t.inputs, SET, False,
+                )
+            self.write(m, output, rows, outputs, count)
+
+    cdef void write(self, const vec* m, index output, index rows, const Place* places, index count) noexcept nogil:
+        cdef vec bias, floor = floor_of(self.relu)
+        cdef vec* plane
+        cdef index k, i
+        for k in range(rows):
+            plane = self.y + (output + k) * self.t.out_height * self.t.out_width
+            bias = splat(self.bias[output + k] if self.bias else 0)
+            for i in range(count):
+                if self.side == 4:
+                    write_output(m + k * self.span + i, self.m_apart, plane, places[i], bias, floor, 4)
+                else:
+                    write_output(m + k * self.span + i, self.m_apart, plane, places[i], bias, floor, 2)
+
+
+cdef class WinogradBackward(Winograd):
+    """dx and dw; either may be None. An item is a share of the groups by `block` input channels.
+
+    Each share has a copy of dw to itself. `span` is at most `winograd_span`.
+    """
+
+    cdef const vec* x
+    cdef const vec* dy
+    cdef vec* dx
+    cdef float* dw
+    cdef index shares, block, width, v_apart, m_apart, du_apart
+    cdef Matrix du_layout
+
+    def __init__(self, x, u, dy, dx, dw, tiling, index span, index block, index shares):
+        super().__init__(u, tiling, span)
+        self.x, self.dy, self.dx, self.dw = vectors(x), vectors(dy), vectors(dx), floats(dw)
+        self.shares, self.block, self.width = shares, block, blocks(block, LANES)
+        self.v_apart, self.m_apart = spaced(block * span), spaced(self.t.outputs * span)
+        self.du_apart = spaced(self.t.outputs * self.width)
+        self.du_layout = matrix(self, None, (np.arange(self.t.outputs) * self.width, np.arange(self.width)))
+        self.items = shares * blocks(self.t.inputs, block)
+        self.scratch = sizeof(vec) * (
+            36 * (self.v_apart + self.m_apart + self.du_apart) + (self.width + TILE_COLUMNS) * (span * LANES + 1)
+        )
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index item, across = blocks(self.t.inputs, self.block)
+        for item in range(first, last):
+            self.share(item // across, item % across * self.block, <vec*>scratch)
+
+    cdef void share(self, index share, index channel, vec* v) noexcept nogil:
+        cdef Place[WIDEST] inputs, outputs
+        cdef vec* m = v + 36 * self.v_apart
+        cdef vec* du = m + 36 * self.m_apart
+        cdef index* turned_columns = <index*>(du + 36 * self.du_apart)
+        cdef vec* turned = du + 36 * self.du_apart + self.width
+        cdef index channels = min(self.block, self.t.inputs - channel), plane = self.t.height * self.t.width
+        cdef index first = self.t.groups * share // self.shares * self.per_group
+        cdef index last = self.t.groups * (share + 1) // self.shares * self.per_group
+        cdef index count, p, start = first
+        while start < last:
+            count = min(self.span, last - start)
+            self.locate(start, count, inputs, outputs)
+            self.transform_slopes(outputs, count, m)
+            if self.dw:
+                self.transform_inputs(self.x + channel * plane, channels, inputs, count, v, self.v_apart)
+            for p in range(36):
+                if self.dw:
+                    multiply(
+                        Scalars(<float*>(m + p * self.m_apart), self.span * LANES, 1),
+                        turn(self.position(v + p * self.v_apart), channels, count, turned, turned_columns),
+                        Matrix(du + p * self.du_apart, self.du_layout.rows, self.du_layout.columns),
+                        self.t.outputs, blocks(channels, LANES), count * LANES, ADD if start > first else SET, False,
+                    )
+                if self.dx:  # v has served, and now takes its own gradient
+                    multiply(
+                        Scalars(self.weights(p, 0, channel), 1, self.u_row * LANES),
+                        self.position(m + p * self.m_apart), self.position(v + p * self.v_apart),
+                        channels, count, self.t.outputs, SET, False,
+                    )
+            if self.dx:
+                self.add_input_gradients(v, self.dx + channel * plane, channels, inputs, start, count)
+            start += count
+        if self.dw:
+            self.write_weight_gradient(du, share, channel, channels)
+
+    cdef void transform_slopes(self, const Place* places, index count, vec* m) noexcept nogil:
+        cdef index k, i, plane = self.t.out_height * self.t.out_width
+        for k in range(self.t.outputs):
+            for i in range(count):
+                if self.side == 4:
+                    transform_slope(self.dy + k * plane, places[i], m + k * self.span + i, self.m_apart, 4)
+                else:
+                    transform_slope(self.dy + k * plane, places[i], m + k * self.span + i, self.m_apart, 2)
+
+    cdef void add_input_gradients(self, const vec* v, vec* dx, index channels, const Place* places,
+                                  index start, index count) noexcept nogil:
+        cdef index c, i, top, bottom, plane = self.t.height * self.t.width
+        cdef Place p
+        for c in range(channels):
+            for i in range(count):
+                p = places[i]
+                if p.column == -self.t.left:  # rows are zeroed as the patches reach them
+                    top = 0 if p.row == -self.t.top else max(0, p.row + 6 - self.side)
+                    bottom = min(p.height, p.row + 6)
+                    if top < bottom:
+                        clear(dx + (c * plane + p.start - p.column + (top - p.row) * p.width), (bottom - top) * p.width)
+                add_input_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, p)
+
+    cdef void write_weight_gradient(self, const vec* du, index share, index channel, index channels) noexcept nogil:
+        cdef vec[25] taps
+        cdef vec[36] points
+        cdef index k, j, lane, i, size = self.t.kernel * self.t.kernel
+        cdef float* dw
+        for k in range(self.t.outputs):
+            for j in range(blocks(channels, LANES)):
+                for i in range(36):
+                    points[i] = du[i * self.du_apart + k * self.width + j] * lagrange_scale(i)
+                if size == 9:
+                    from_points(points, 1, taps, 3)
+                else:
+                    from_points(points, 1, taps, 5)
+                dw = self.dw + ((share * self.t.outputs + k) * self.t.inputs + channel + j * LANES) * size
+                for lane in range(min(<index>LANES, channels - j * LANES)):
+                    for i in range(size):
+                        dw[lane * size + i] = (<float*>taps)[i * LANES + lane]
+
+
+winograd_span = SPAN

@@ -1,0 +1,42 @@
+"""Builds the extensions: the thread pool, and the kernels once for each instruction set."""
+
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SOURCES = Path("cython_kernels")
+STAGE = Path("build/cython")
+FLAGS = ["-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-strict-aliasing", "-fno-wrapv", "-ffp-contract=fast"]
+DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "binding": False}
+
+instruction_sets = {"baseline": []}
+if platform.machine() == "x86_64":
+    instruction_sets["avx2"] = ["-mavx2", "-mfma"]
+    instruction_sets["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma"]
+
+
+def extension(name: str, source: str, flags: list[str]) -> Extension:
+    # Cython names a module after its file, so each build gets a copy under its own name.
+    staged = shutil.copy2(SOURCES / source, STAGE / "tipe" / f"{name}.pyx")
+    return Extension(
+        f"tipe.{name}",
+        [str(staged)],
+        include_dirs=[str(SOURCES)],
+        depends=[str(header) for header in SOURCES.glob("*.h")],
+        extra_compile_args=FLAGS + flags,
+        extra_link_args=["-pthread"],
+    )
+
+
+(STAGE / "tipe").mkdir(parents=True, exist_ok=True)
+shutil.copy2(SOURCES / "_pool.pxd", STAGE / "tipe")
+extensions = [extension(f"_kernels_{isa}", "kernels.pyx", flags) for isa, flags in reversed(instruction_sets.items())]
+extensions.append(extension("_pool", "_pool.pyx", []))
+setup(
+    ext_modules=cythonize(extensions, include_path=[str(STAGE), str(SOURCES)], compiler_directives=DIRECTIVES),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,39 @@
+"""Train convolutional networks on a CPU: fast, repeatable bit for bit, with ONNX in and out."""
+
+from tipe import data, errors, nn, zoo
+from tipe.engine.machine import get_num_threads, instruction_set, set_num_threads
+from tipe.errors import TipeError
+from tipe.evaluation import Evaluation
+from tipe.formats import load, save
+from tipe.model import Model
+from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+from tipe.training.augment import Augment
+from tipe.training.optimizers import SGD, Adam, AdamW
+from tipe.training.schedule import Schedule
+from tipe.training.trainer import Trainer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Augment",
+    "BinaryCrossEntropy",
+    "CrossEntropy",
+    "Evaluation",
+    "MeanSquaredError",
+    "Model",
+    "Schedule",
+    "TipeError",
+    "Trainer",
+    "data",
+    "errors",
+    "get_num_threads",
+    "instruction_set",
+    "load",
+    "nn",
+    "save",
+    "set_num_threads",
+    "zoo",
+]

@@ -1,0 +1,85 @@
+"""The instruction set and the threads that kernels run on."""
+
+import importlib
+import os
+import sys
+import threading
+from types import ModuleType
+
+import numpy as np
+
+from tipe import memory
+from tipe.errors import ArgumentError, whole
+
+try:
+    from tipe._pool import Pool, Program, instruction_sets
+except ModuleNotFoundError:
+    raise ImportError(
+        "tipe's kernels are not built. In the checkout, run `make build` and then use .venv/bin/python, "
+        "or run `pip install -e .` for this Python."
+    ) from None
+
+MAX_THREADS = 1024
+
+_chosen_threads: int | None = None
+_local = threading.local()  # each Python thread has a pool and scratch memory of its own
+
+
+def instruction_set() -> str:
+    """The build of the kernels in use: the fastest that this processor runs, or `TIPE_ISA`."""
+    available = instruction_sets()
+    chosen = os.environ.get("TIPE_ISA") or available[0]
+    if chosen not in available:
+        raise ArgumentError(f"TIPE_ISA is {chosen!r}, but this processor runs only {', '.join(available)}")
+    return chosen
+
+
+def kernels() -> ModuleType:
+    return importlib.import_module(f"tipe._kernels_{instruction_set()}")
+
+
+def affinity() -> set[int]:
+    """The cores that this process may run on."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """The cores in the affinity mask, capped by the container's CPU quota."""
+    cores = len(affinity())
+    quota = memory.cgroup_numbers("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return min(cores, -(-quota[0] // quota[1])) if len(quota) == 2 else cores
+
+
+_cores = usable_cores()
+
+
+def requested_threads() -> int | None:
+    """The thread count that the user has asked for, if any."""
+    text = os.environ.get("TIPE_NUM_THREADS")
+    if _chosen_threads or not text:
+        return _chosen_threads
+    return whole("TIPE_NUM_THREADS", int(text) if text.strip().isdecimal() else text, high=MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    """The threads that kernels run on: from `set_num_threads`, `TIPE_NUM_THREADS`, or the cores available."""
+    return requested_threads() or _cores
+
+
+def set_num_threads(threads: int | None) -> None:
+    """Set the threads that kernels run on, or go back to the default with None. Results do not depend on it."""
+    global _chosen_threads
+    _chosen_threads = None if threads is None else whole("the number of threads", threads, high=MAX_THREADS)
+
+
+def run(program: Program, threads: int, seconds: np.ndarray | None = None) -> None:
+    """Run a program on this Python thread's pool, adding each kernel's time to `seconds`."""
+    pool = getattr(_local, "pool", None)
+    if pool is None or pool.threads != threads or pool.process != os.getpid():
+        pool = _local.pool = Pool(threads)
+        _local.room = -1
+    if _local.room < program.scratch:
+        memory.require(threads * program.scratch, f"the working space of {threads} threads")
+        _local.scratch = memory.zeros(threads * program.scratch // 4 + 1)
+        _local.room, _local.address = program.scratch, _local.scratch.ctypes.data
+    pool.run(program, _local.address, 0 if seconds is None else seconds.ctypes.data)

@@ -1,0 +1,123 @@
+"""A graph at one batch size: recorded, placed in the arena, and ready to run without allocating."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tipe.engine import arena, machine
+from tipe.engine.recording import Recording
+from tipe.errors import DataError
+from tipe.graph import Graph, Shape
+from tipe.ops.loss import Loss
+from tipe.ops.tape import Buffer, Call, Tape, Value
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a plan computes: `outputs`, a `loss` on the first of them, and gradients for what is `live`."""
+
+    outputs: tuple[str, ...]
+    loss: Loss | None = None
+    live: frozenset[str] | None = None  # None when predicting
+
+
+class Plan:
+    """Until `bind` gives it memory, a plan only knows how much it needs: `floats`."""
+
+    def __init__(
+        self, graph: Graph, shapes: dict[str, Shape], job: Job, samples: int, threads: int, gradients: np.ndarray | None
+    ) -> None:
+        self.samples, self.threads = samples, threads
+        tape = self.tape = Tape(machine.kernels(), samples, threads, training=job.live is not None)
+        stretches = {name: gradients[graph.spans[name]] for name in job.live or ()} if gradients is not None else {}
+        recording = Recording(tape, graph, shapes, stretches)
+        self.flops = recording.flops
+        self.scale = np.ones(1, np.float32)  # of the loss's gradient
+
+        self._packs: list[Call] = []
+        for value in recording.values.values():
+            self._pack(value.data, value.size)
+        outputs = recording.forward(job.outputs)
+        self._results = [] if tape.training else [self._unpack(value) for value in outputs]
+        self._losses = tape.buffer(1)
+        kept = [value.data for value in self._results]
+        if job.loss:
+            self._record_loss(job.loss, outputs[0])
+            kept.append(self._losses)
+            if tape.training:
+                self._results = [self._unpack(outputs[0])]
+                kept.append(self._results[0].data)
+                recording.backward()
+        kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
+        self._offsets, self.floats = arena.place(tape.setup + self._packs + tape.calls, kept)
+
+    def _pack(self, y: Buffer, size: int) -> None:
+        self._packs.append(Call("Pack", {"y": y, "samples": self.samples, "size": size}, ("input", "forward")))
+
+    def _unpack(self, value: Value) -> Value:
+        tape, result = self.tape, Value(value.shape, self.tape.buffer(value.size))
+        tape.call("Transpose", x=value.data, y=result.data, matrices=tape.groups, rows=value.size, columns=tape.lanes)
+        return result
+
+    def _record_loss(self, loss: Loss, x: Value) -> None:
+        tape = self.tape
+        targets = tape.buffer(loss._target_size(x.size))
+        self._pack(targets, loss._target_size(x.size))
+        tape.label = ("loss", "forward")
+        loss._record(
+            tape,
+            x=x.data,
+            targets=targets,
+            scale=self.scale,
+            dx=tape.gradient(x),
+            losses=self._losses,
+            samples=self.samples,
+            size=x.size,
+        )
+
+    def bind(self, block: np.ndarray) -> None:
+        """Make the kernels, on buffers inside `block`."""
+        self._views = {buffer: block[start : start + buffer.floats] for buffer, start in self._offsets.items()}
+        tape = self.tape
+        self.stages = {
+            name: Stage(calls, self._views, tape)
+            for name, calls in [("setup", tape.setup), ("pack", self._packs), ("run", tape.calls), ("update", tape.update)]
+        }
+        # Views of the last batch's results, which the next overwrites.
+        self.outputs = [
+            self._views[value.data][: self.samples * value.size].reshape(self.samples, *value.shape)
+            for value in self._results
+        ]
+        self.losses = self._views.get(self._losses, block)[: self.samples]
+
+    def run(self, arrays: Sequence[np.ndarray], rows: Sequence[int] | np.ndarray) -> None:
+        """Run on contiguous float32 or uint8 arrays: the inputs, then any targets. `rows` numbers them in errors."""
+        packs = self.stages["pack"].program.kernels
+        for pack, array in zip(packs, arrays, strict=True):
+            pack.read(array)
+        self.stages["pack"].run()
+        for pack, array in zip(packs, arrays, strict=True):
+            if not pack.finite:
+                sample = np.flatnonzero(~np.isfinite(array).ravel())[0] // math.prod(array.shape[1:])
+                raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
+        self.stages["run"].run()
+
+
+class Stage:
+    """Calls made into kernels. While `seconds` is set, it adds up the time of each."""
+
+    def __init__(self, calls: Sequence[Call], views: Mapping[Buffer, np.ndarray], tape: Tape) -> None:
+        def kernel(call: Call) -> Any:
+            arguments = {name: views[v] if isinstance(v, Buffer) else v for name, v in call.arguments.items()}
+            return getattr(tape.kernels, call.kernel)(**arguments)
+
+        self.calls, self.threads = calls, tape.threads
+        self.program = machine.Program(map(kernel, calls))
+        self.seconds: np.ndarray | None = None
+
+    def run(self) -> None:
+        if self.calls:
+            machine.run(self.program, self.threads, self.seconds)

@@ -1,0 +1,77 @@
+"""Walks a graph forward, then backward, and has each op put its calls on a tape."""
+
+import functools
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from tipe.engine.fusion import Step, fuse
+from tipe.graph import Graph, Shape
+from tipe.ops.arithmetic import Add
+from tipe.ops.base import Backward
+from tipe.ops.normalization import BatchNorm
+from tipe.ops.tape import Buffer, Tape, Value, Weight
+
+
+class Recording:
+    """`gradients` maps each tensor that training changes to its stretch of the flat gradient buffer."""
+
+    def __init__(self, tape: Tape, graph: Graph, shapes: dict[str, Shape], gradients: Mapping[str, np.ndarray]) -> None:
+        self.tape, self.graph, self.shapes, self.gradients = tape, graph, shapes, gradients
+        self.values = {name: Value(shape, tape.buffer(math.prod(shape))) for name, shape in graph.inputs.items()}
+        self.weights = {
+            name: Weight(tensor.shape, graph.values[graph.spans[name]], gradients.get(name))
+            for name, tensor in graph.tensors.items()
+        }
+        self.flops: dict[tuple[str, str], int] = {}  # for one sample, by (layer, pass)
+        self._trail: list[tuple[str, Value, Backward]] = []
+
+    def forward(self, outputs: Collection[str]) -> list[Value]:
+        for step in fuse(self.graph, self.shapes, outputs, self.gradients if self.tape.training else None):
+            self.tape.label, self.tape.stream = (step.name, "forward"), step.number
+            self.values[step.output] = self._step(step)
+        return [self.values[name] for name in outputs]
+
+    def _step(self, step: Step) -> Value:
+        inputs: list[Value | Weight] = [
+            self.weights[name] if position in step.op.stored else self._value(name, step.name)
+            for position, name in enumerate(step.inputs)
+        ]
+        if step.norm:
+            assert isinstance(step.norm.op, BatchNorm)
+            statistics = [self.weights[name] for name in step.norm.inputs[1:]]
+            inputs[1:] = step.norm.op.fold(self.tape, statistics, *(self.weights[name] for name in step.inputs[1:]))
+        shape = self.shapes[step.output]
+        y = Value(shape, self.tape.buffer(math.prod(shape)), any(x.learns for x in inputs), step.relu)
+        self._trail.append((step.name, y, step.op.record(self.tape, y, *inputs)))
+        flops = self.flops[step.name, "forward"] = step.op.flops(shape, *(x.shape for x in inputs))
+        self.flops[step.name, "backward"] = flops * sum(x.learns for x in inputs[:2])
+        return y
+
+    def _value(self, name: str, layer: str) -> Value:
+        """An activation, or a stored tensor as one that is the same in every sample."""
+        if name not in self.values:
+            tape, weight = self.tape, self.weights[name]
+            y = self.values[name] = Value(weight.shape, tape.buffer(weight.size), weight.learns)
+            tape.call("Spread", w=weight.data, y=y.data, groups=tape.groups, size=y.size)
+
+            def backward(dy: Buffer) -> None:
+                db = tape.weight_gradient(weight, shares=tape.groups)
+                tape.call("BiasGradient", dy=dy, db=db, planes=tape.groups * y.size, size=1)
+
+            self._trail.append((layer, y, backward))
+        return self.values[name]
+
+    def backward(self) -> None:
+        """Carry the gradients that the outputs have been given down to the lowest layer that learns."""
+        for name, y, backward in reversed(self._trail):
+            if y.learns and y.gradients:
+                self.tape.label = (name, "backward")
+                backward(functools.reduce(functools.partial(self._add, y.size), y.gradients))
+                self.tape.settle()
+
+    def _add(self, size: int, a: Buffer, b: Buffer) -> Buffer:
+        total = Value((size,), self.tape.buffer(size))
+        Add().record(self.tape, total, Value((size,), a), Value((size,), b))
+        return total.data

@@ -1,0 +1,82 @@
+"""A graph to ONNX, in inference form."""
+
+import json
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
+
+from tipe.errors import one_of, whole
+from tipe.files import PathLike, as_path, replacing
+from tipe.formats.onnx.document import byte_size
+from tipe.formats.onnx.export_ops import EXPORTERS
+from tipe.formats.onnx.writer import Writer
+from tipe.graph import Graph
+from tipe.layout import CLASSIC, channels_last
+from tipe.ops import op_of
+
+OPSET = 17
+INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph
+
+
+def convert(graph: Graph, batch_size: int | None = None, precision: str = "fp32") -> onnx.ModelProto:
+    half = one_of("precision", precision, ["fp32", "fp16"]) == "fp16"
+    batch = ["batch" if batch_size is None else whole("batch_size", batch_size)] * graph.batched
+    w = Writer(graph, np.float16 if half else np.float32)
+    for name in graph.inputs:  # the file takes and gives float32 at any precision
+        w.names[name] = w.emit("Cast", name, to=TensorProto.FLOAT16) if half else name
+    for node in graph.nodes:
+        w.node = node
+        w.names[node.outputs[0]] = EXPORTERS[node.op](w, op_of(node), *node.inputs)
+
+    outputs: list[str] = []
+    automatic = {node.outputs[0] for node in graph.nodes if node.outputs[0] == node.name} | set(graph.inputs)
+    for number, name in enumerate(graph.outputs, 1):
+        title = f"output{number if len(graph.outputs) > 1 else ''}"
+        title = w.unique(title) if name in automatic or name in outputs else name
+        w.publish(w.emit("Cast", w.names[name], to=TensorProto.FLOAT) if half else w.names[name], title, outputs)
+        outputs.append(title)
+
+    def declare(title: str, name: str) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(title, TensorProto.FLOAT, [*batch, *w.shapes[name]])
+
+    inputs = [declare(name, name) for name in graph.inputs]
+    body = helper.make_graph(w.nodes, "tipe", inputs, list(map(declare, outputs, graph.outputs)))
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model(
+        body, producer_name="tipe", opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets)
+    )
+    for name, (array, role) in w.initializers.items():
+        tensor = model.graph.initializer.add()
+        tensor.CopyFrom(numpy_helper.from_array(array, name))
+        tensor.doc_string = role
+    classes = {"classes": json.dumps(graph.classes)} if graph.classes else {}
+    helper.set_model_props(model, {**graph.metadata, **classes, "input_convention": convention(graph)})
+    return model
+
+
+def convention(graph: Graph) -> str:
+    shape = next(iter(graph.inputs.values()))
+    order = "" if len(shape) != 3 or not graph.batched else ", NHWC" if channels_last(shape) else ", NCHW"
+    centred = "; 28x28 digits are centred on zeros" * (CLASSIC in graph.metadata and shape == (1, 32, 32))
+    return f"float32{order}; bytes are divided by 255, and any further normalisation is in the graph{centred}"
+
+
+def write(path: PathLike, model: onnx.ModelProto, external_data: bool = False) -> None:
+    """Write one file or, on request or past 2 GB, also NAME.data beside it."""
+    tensors = model.graph.initializer
+    with replacing(path) as file:
+        if external_data or sum(map(byte_size, tensors)) > INLINE_LIMIT:
+            target = as_path(path).with_name(as_path(path).name + ".data")
+            with replacing(target) as data:
+                for tensor in tensors:
+                    if byte_size(tensor) >= 1024:
+                        data.write(bytes(-data.tell() % 64))
+                        start = data.tell()
+                        set_external_data(tensor, target.name, start, data.write(tensor.raw_data))
+                        tensor.ClearField("raw_data")
+                file.write(model.SerializeToString())  # before the data is put in place, in case the disk is full
+                file.flush()
+        else:
+            file.write(model.SerializeToString())

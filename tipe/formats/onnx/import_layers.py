@@ -1,0 +1,208 @@
+"""Converters for operators with weights, windows or statistics."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tipe.formats.onnx.import_maths import combine
+from tipe.formats.onnx.translation import Flow, Known, Translation, Unsupported, constant, converts, flow, integers, number
+from tipe.graph import Shape
+from tipe.ops import OPS, Op
+from tipe.ops.activation import Abs, Dropout
+from tipe.ops.arithmetic import Div, Max
+from tipe.ops.base import need
+from tipe.ops.linear import Conv, Dense, MatMul
+from tipe.ops.movement import Mean, Sum, Transpose
+from tipe.ops.normalization import BatchNorm, L2Normalize, LocalResponseNorm
+from tipe.ops.pooling import AveragePool, MaxPool
+from tipe.ops.window import same_padding
+
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def windowed(
+    t: Translation, x: Flow, kernel: Shape, make: Callable[..., Op], *weights: str, **attributes: Any
+) -> Flow:
+    """Apply `make(kernel, stride, padding, dilation)`, with a 1-D window as a 2-D one of height 1."""
+    axes = len(kernel)
+    if axes not in (1, 2):
+        raise Unsupported(f"its window has {axes} axes; only 1 and 2 are supported")
+    need(t.rank(flow(x)) == axes + 2, f"a window with {axes} axes does not fit its input")
+    pads = attributes["pads"] or (0,) * 2 * axes
+    kernel, stride, dilation = ((1, 1, *(s or ()))[-2:] for s in (kernel, attributes["strides"], attributes["dilations"]))
+    if axes == 1:
+        x, pads = t.reshape(x, (*x.shape[:-1], 1, x.shape[-1])), (0, pads[0], 0, pads[1])
+    if attributes["auto_pad"] == "VALID":
+        pads = (0, 0, 0, 0)
+    elif attributes["auto_pad"] != "NOTSET":
+        pads = same_padding(x.shape[-2:], kernel, stride, dilation)
+        pads = pads if attributes["auto_pad"] == "SAME_UPPER" else pads[2:] + pads[:2]
+    y = t.add(make(kernel, stride, pads, dilation), x, *weights)
+    return y if axes == 2 else t.reshape(y, (*y.shape[:-2], y.shape[-1]))
+
+
+@converts("Conv", auto_pad=AUTO_PADS)
+def conv(
+    t: Translation,
+    x: Flow,
+    weight: Any,
+    bias: Any = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Shape = (),
+    group: int = 1,
+    kernel_shape: Shape = (),
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Flow:
+    kernel = constant(weight, "its weight").shape[2:]
+    need(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
+    weights = [t.store(weight, "parameter", lambda w: w[:, :, None] if w.ndim == 3 else w)]
+    weights += [] if bias is None else [t.store(bias, "parameter")]
+    window = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    return windowed(t, x, kernel, lambda _, *sizes: Conv(*sizes, groups=group), *weights, **window)  # type: ignore[misc]
+
+
+@converts("MaxPool", "AveragePool", auto_pad=AUTO_PADS)
+def pool(
+    t: Translation,
+    x: Flow,
+    *,
+    kernel_shape: Shape,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Shape = (),
+    pads: Shape = (),
+    storage_order: int = 0,  # concerns only the indices, which are refused if anything reads them
+    strides: Shape = (),
+) -> Flow:
+    def make(*sizes: Any) -> Op:
+        flags = [bool(ceil_mode)] + [bool(count_include_pad)] * (t.node.op == "AveragePool")
+        return (MaxPool if t.node.op == "MaxPool" else AveragePool)(*sizes, *flags)
+
+    return windowed(t, x, kernel_shape, make, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides)
+
+
+@converts("GlobalAveragePool")
+def global_average_pool(t: Translation, x: Flow) -> Flow:
+    return t.add(Mean(tuple(t.axis(x, axis) for axis in range(2, t.rank(x)))), x)
+
+
+@converts("GlobalMaxPool")
+def global_max_pool(t: Translation, x: Flow) -> Flow:
+    return largest(t, x, [t.axis(x, axis) for axis in range(2, t.rank(x))])
+
+
+def largest(t: Translation, x: Flow, axes: list[int]) -> Flow:
+    """The maximum over `axes`, which stay at size 1, as a pool over them."""
+    result = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    order = sorted(range(len(x.shape)), key=lambda axis: axis in axes)
+    if order != sorted(order):
+        x = t.add(Transpose(tuple(order)), x)
+    length = math.prod(x.shape) // math.prod(result)
+    return t.reshape(t.add(MaxPool((1, length), (1, 1)), t.reshape(x, (math.prod(result), 1, length))), result)
+
+
+@converts("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2")
+def reduce(t: Translation, x: Flow, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Flow:
+    listed = integers(axes) or (() if noop_with_empty_axes else range(t.rank(flow(x))))
+    reduced = sorted({t.axis(x, axis) for axis in listed})
+    if t.node.op == "ReduceL2":
+        x = t.add(OPS["Mul"](), x, x)
+    if reduced and t.node.op == "ReduceMax":
+        x = largest(t, x, reduced)
+    elif reduced:
+        x = t.add((Mean if t.node.op == "ReduceMean" else Sum)(tuple(reduced)), x)
+    if t.node.op == "ReduceL2":
+        x = t.add(OPS["Sqrt"](), x)
+    return x if keepdims else t.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in reduced))
+
+
+@converts("MatMul")
+def matmul(t: Translation, a: Any, b: Any) -> Flow:
+    if isinstance(b, Known) and b.array.ndim == 2:
+        t.axis(a, -1)
+        return t.add(Dense(), a, t.store(b, "parameter", np.transpose))
+    # A vector on the left is a row, and one on the right a column; that axis is dropped afterwards.
+    row, column = t.rank(a) == 1, t.rank(b) == 1
+    rank = max(t.rank(a), t.rank(b), 2)
+    t.keep_apart(all(t.rank(x) >= 3 for x in (a, b) if isinstance(x, Flow)))
+    if row:
+        a = t.reshape(a, (1, *a.shape)) if isinstance(a, Flow) else constant(a)[None]
+    if column:
+        b = t.reshape(b, (*b.shape, 1)) if isinstance(b, Flow) else constant(b)[:, None]
+    y = t.add(MatMul(), t.operand(a, rank, "parameter"), t.operand(b, rank, "parameter"))
+    return t.reshape(y, (*y.shape[:-2], *y.shape[-2:-1] * (not row), *y.shape[-1:] * (not column)))
+
+
+@converts("Gemm")
+def gemm(
+    t: Translation, a: Any, b: Any, c: Any = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+) -> Flow:
+    def turned(x: Any, turn: int) -> Any:
+        if turn and isinstance(x, Flow):
+            return t.add(Transpose((t.axis(x, 1), t.axis(x, 0))), x)
+        return Known(x.name, constant(x).T, x.role) if turn else x
+
+    def scaled(x: Any, factor: float) -> Any:
+        if factor != 1 and isinstance(x, Flow):
+            return combine(t, "Mul", x, factor)
+        return x if factor == 1 else Known(x.name, factor * constant(x).astype(np.float32), x.role)
+
+    need(t.rank(a) == t.rank(b) == 2, "its inputs must be matrices")
+    a, b, c = turned(a, transA), scaled(turned(b, transB), alpha), c and scaled(c, beta)
+    if isinstance(b, Known) and isinstance(c, Known) and c.array.shape in [b.array.shape[1:], (1, b.array.shape[1])]:
+        return t.add(Dense(), a, t.store(b, "parameter", np.transpose), t.store(c, "parameter", np.ravel))
+    y = matmul(t, a, b) if isinstance(a, Flow) or isinstance(b, Flow) else constant(a) @ constant(b)
+    return y if c is None else combine(t, "Add", y, c)
+
+
+@converts("BatchNormalization", spatial=[1], training_mode=[0])
+def batch_norm(
+    t: Translation,
+    x: Flow,
+    *tensors: Any,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Flow:
+    roles = ("parameter", "parameter", "statistic", "statistic")
+    stored = [t.store(tensor, role) for tensor, role in zip(tensors, roles, strict=True)]
+    op = BatchNorm(epsilon, round(1 - momentum, 6) if 0 <= momentum <= 1 else 0.1)
+    if t.axis(x, 1) == 0:
+        return t.add(op, x, *stored)
+    swap = Transpose((1, 0, *range(2, len(x.shape))))
+    return t.add(swap, t.add(op, t.add(swap, x), *stored))
+
+
+@converts("LRN")
+def lrn(t: Translation, x: Flow, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Flow:
+    return t.add(LocalResponseNorm(t.axis(x, 1), size, alpha, beta, bias), x)
+
+
+@converts("LpNormalization", p=[1, 2])
+def lp_normalization(t: Translation, x: Flow, *, axis: int = -1, p: int = 2) -> Flow:
+    if p == 2:
+        return t.add(L2Normalize(t.axis(x, axis), 1e-30), x)
+    length = t.add(Sum((t.axis(x, axis),)), t.add(Abs(), x))
+    return t.add(Div(), x, t.add(Max(), length, t.store(1e-30, "constant")))
+
+
+@converts("Softmax", "LogSoftmax")
+def softmax(t: Translation, x: Flow, *, axis: int | None = None) -> Flow:
+    axis, shape = t.axis(x, axis if axis is not None else -1 if t.opset >= 13 else 1), x.shape
+    if t.opset < 13:  # it then took in all the axes from `axis` on
+        x = t.reshape(x, (*shape[:axis], math.prod(shape[axis:])))
+    return t.reshape(t.add(OPS[t.node.op](axis), x), shape)  # type: ignore[call-arg]
+
+
+@converts("Dropout")
+def dropout(t: Translation, x: Flow, ratio: Any = None, training_mode: Any = None, *, seed: int = 0) -> Flow:
+    rate = 0.5 if ratio is None else number(ratio)
+    if training_mode is not None and number(training_mode) and rate:
+        raise Unsupported("training_mode makes its prediction random")
+    return t.add(Dropout(rate), flow(x))

@@ -1,0 +1,222 @@
+"""ONNX to a graph: converts node after node, folds what is constant, and lists all that it cannot do."""
+
+import contextlib
+import dataclasses
+import inspect
+import json
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tipe import memory
+from tipe.errors import ArgumentError, CorruptError, FileError, LimitError, ShapeError, UnsupportedError, whole
+from tipe.files import PathLike
+from tipe.formats.onnx import import_layers, import_maths, import_shapes  # noqa: F401  (they register converters)
+from tipe.formats.onnx.document import Document, declared_shape, declared_type, reads
+from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
+from tipe.graph import Graph, Node, needed_for
+from tipe.ops.movement import Reshape
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 28  # an operator revised after this is refused until its converter has been checked
+INPUT_TYPES = ("float32", "float16", "float64", "bfloat16", "uint8")
+NEVER_FOLDED = ("Bernoulli", "Dropout", "If", "Loop", "Multinomial", "Random", "Scan")
+UNKNOWN = object()  # the output of a node that could not be converted
+
+InputShape = Sequence[int] | Mapping[str, Sequence[int]] | None
+
+
+def read(path: PathLike, input_shape: InputShape = None) -> Graph:
+    attempt = translate(Document(path), input_shape)
+    if attempt.problems:
+        raise UnsupportedError(f"{path} cannot be imported:\n" + "\n".join(f"  {line}" for line in attempt.report()))
+    if attempt.open_sizes:
+        raise ArgumentError(f"{path} {attempt.open_sizes}")
+    return attempt.graph()
+
+
+def translate(document: Document, input_shape: InputShape) -> "Attempt":
+    """With the first axis as a batch if the graph keeps samples apart, and otherwise as one sample."""
+    with contextlib.suppress(MixesSamples):
+        return Attempt(document, input_shape, batched=True)
+    return Attempt(document, input_shape, batched=False)
+
+
+class Attempt:
+    def __init__(self, document: Document, input_shape: InputShape, batched: bool) -> None:
+        self.document = document
+        self.problems: dict[str, list[str]] = defaultdict(list)  # what is wrong, and in which nodes
+        self.open_sizes = ""
+        self.values: dict[str, Any] = {}
+        self.outputs = [value.name for value in document.proto.graph.output]
+        if not OLDEST_OPSET <= document.opset <= onnx.defs.onnx_opset_version():
+            self.problems[f"opset {document.opset}: {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} are read"] = []
+        shapes = {value.name: self.input_shape(value, input_shape) for value in document.inputs}
+        firsts = {shape[0] if shape and isinstance(shape[0], int) else None for shape in shapes.values()}
+        self.t = Translation(document.opset, batched, max(firsts - {None}, default=None))  # type: ignore[type-var]
+        self.t.keep_apart(len(firsts) == 1 and () not in shapes.values())
+        for value in document.inputs:
+            self.values[value.name] = self.input(value, shapes[value.name])
+
+        widened = [dataclasses.replace(n, inputs=tuple(reads(document.protos[n.name]))) for n in document.nodes]
+        needed = needed_for(widened, self.outputs)
+        self.used = {name for node in needed for name in node.inputs} | set(self.outputs)
+        names = {node.name for node in needed}
+        for node in document.nodes:
+            if node.name in names:
+                self.convert(node)
+        for name in self.outputs:
+            self.t.keep_apart(not isinstance(self.value(name), PerBatch))
+            if isinstance(self.value(name), Known) or getattr(self.value(name), "integer", False):
+                self.problems[f"the output {name!r} is constant, or is not made of floats"] = []
+
+    def input_shape(self, value: onnx.ValueInfoProto, given: InputShape) -> tuple[int | str, ...] | None:
+        """The declared shape, with open sizes filled in from `given`."""
+        declared, names = declared_shape(value), [value.name for value in self.document.inputs]
+        if isinstance(given, Mapping) and not set(given) <= set(names):
+            raise ArgumentError(f"input_shape names {list(given)}, but {self.document.path} has the inputs {names}")
+        sizes = given.get(value.name) if isinstance(given, Mapping) else given
+        if sizes is None:
+            return declared
+        shape: tuple[int | str, ...] = tuple(whole("each size in input_shape", size) for size in sizes)
+        if declared is None:
+            return ("?", *shape)
+        if len(shape) == len(declared) - 1:
+            shape = (declared[0], *shape)
+        if len(shape) != len(declared) or any(isinstance(d, int) and d != s for d, s in zip(declared, shape, strict=True)):
+            raise ShapeError(f"input_shape is {tuple(sizes)}, but the input {value.name!r} is declared as {declared}")
+        return shape
+
+    def input(self, value: onnx.ValueInfoProto, shape: tuple[int | str, ...] | None) -> Any:
+        t, kind = self.t, declared_type(value)
+        if kind not in INPUT_TYPES:
+            self.problems[f"the input {value.name!r} is {kind}; inputs must be floats or uint8"] = []
+            return UNKNOWN
+        if shape is None or any(isinstance(size, str) for size in shape[1:]):
+            self.open_sizes = (
+                f"leaves the shape of its input {value.name!r} open: {shape}. Give one sample's shape, "
+                "as in input_shape=(3, 224, 224) or --input-shape 3,224,224"
+            )
+            return UNKNOWN
+        sizes = tuple(size if isinstance(size, int) else 1 for size in shape)[t.batched :]
+        x = Flow(t.builder.input(value.name, sizes), sizes)
+        if kind == "uint8":  # tipe divides bytes by 255 on their way in
+            t.node = Node(f"{value.name}.bytes", "Mul", (), ("",))
+            x = dataclasses.replace(import_maths.combine(t, "Mul", x, 255), integer=True)
+        return x
+
+    def value(self, name: str) -> Any:
+        if name and name not in self.values:
+            if name not in self.document.initializers:
+                raise CorruptError(f"{self.document.path} is corrupt: nothing gives the tensor {name!r} a value")
+            tensor = self.document.initializers[name]
+            self.values[name] = Known(name, self.document.array(tensor), tensor.doc_string)
+        return self.values.get(name)
+
+    def convert(self, node: Node) -> None:
+        inputs, self.t.node = [self.value(name) for name in node.inputs], node
+        results: Any = [UNKNOWN] * len(node.outputs)
+        try:
+            if not any(isinstance(x, Flow) or x is UNKNOWN for x in inputs) and "uantizeLinear" not in node.op:
+                results = self.fold(node, inputs)
+            elif refusals := self.refusals(node):
+                for refusal in refusals:
+                    self.problems[refusal].append(node.name)
+            elif not any(x is UNKNOWN for x in inputs):
+                results = self.apply(node, inputs)
+        except (FileError, LimitError, MixesSamples):
+            raise
+        except (Unsupported, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            self.t.keep_apart(not isinstance(error, ShapeError) or not self.t.batch)
+            reason = str(error).partition("): ")[2] or error
+            self.problems[f"{node.op}: {reason if isinstance(error, Unsupported | ShapeError) else repr(error)}"].append(node.name)
+        for index, name in enumerate(node.outputs):
+            result = results[index] if index < len(results) else UNKNOWN
+            if index >= len(results) and name and name in self.used:
+                self.problems[f"{node.op}: its output number {index + 1}"].append(node.name)
+            if isinstance(result, PerBatch) and np.array_equal(*result.arrays):
+                result = result.arrays[0]
+            if name:
+                self.values[name] = Known(name, np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
+
+    def refusals(self, node: Node) -> list[str]:
+        """What is wrong with a node, whatever its inputs turn out to be."""
+        opset = min(max(self.document.opset, OLDEST_OPSET), onnx.defs.onnx_opset_version())
+        if node.op not in CONVERTERS or not onnx.defs.has(node.op, opset):
+            return [node.op]
+        converter, schema = CONVERTERS[node.op], onnx.defs.get_schema(node.op, opset)
+        if schema.since_version > NEWEST_OPSET:
+            return [f"{node.op}: its revision of opset {schema.since_version}"]
+        honoured = inspect.signature(converter.function).parameters.keys() & schema.attributes.keys()
+        return [
+            f"{node.op}: the attribute {name}={value!r:.40}"
+            for name, value in node.attributes.items()
+            if name not in honoured
+            or value not in list(converter.only.get(name, [value]))
+            or (name == "kernel_shape" and np.size(value) > 2)
+        ]
+
+    def apply(self, node: Node, inputs: list[Any]) -> list[Any]:
+        converter = CONVERTERS[node.op]
+        integer = any(isinstance(x, Flow) and x.integer for x in inputs)
+        if integer and not converter.moves and node.op != "MaxPool":
+            raise Unsupported("arithmetic on integers")
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        results = converter.function(self.t, *inputs, **node.attributes)
+        results = results if isinstance(results, list) else [results]
+        if integer and node.op not in ("Cast", "DequantizeLinear"):
+            return [dataclasses.replace(y, integer=True) if isinstance(y, Flow) else y for y in results]
+        return results
+
+    def fold(self, node: Node, inputs: list[Any]) -> list[Any]:
+        """Work out a node whose inputs are all known, with ONNX's own reference implementation."""
+        if node.op == "Constant" and "value" in node.attributes:
+            return [self.document.array(node.attributes["value"])]
+        if node.op == "Identity":
+            return inputs
+        if node.op.startswith(NEVER_FOLDED) or "." in node.op:
+            raise Unsupported("it is random, control flow, or outside the standard")
+        from onnx.reference import ReferenceEvaluator
+
+        trials = []
+        for trial in range(1 + any(isinstance(x, PerBatch) for x in inputs)):
+            arrays = [x.arrays[trial] if isinstance(x, PerBatch) else x and x.array for x in inputs]
+            if node.op in ("ConstantOfShape", "Expand", "Tile"):
+                count = math.prod(map(int, arrays[-1])) * (arrays[0].size if node.op == "Tile" else 1)
+                self.t.keep_apart(len(inputs) < 3 and not (isinstance(inputs[-1], PerBatch) and count > 2**16))
+                memory.require(8 * count, f"the constant that node {node.name!r} makes")
+            feeds = {name: array for name, array in zip(node.inputs, arrays, strict=True) if name}
+            ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.outputs))
+            graph = onnx.helper.make_graph([self.document.protos[node.name]], "fold", *ends)  # type: ignore[arg-type]
+            try:
+                with np.errstate(all="ignore"):
+                    trials.append(ReferenceEvaluator(graph, {"": self.document.opset}).run(None, feeds))
+            except Exception as error:  # the evaluator raises all kinds
+                raise Unsupported(f"it cannot be worked out on constants ({str(error)[:100]})") from None
+        return [PerBatch(tuple(map(np.asarray, arrays * 2))[:2]) for arrays in zip(*trials, strict=True)]
+
+    def report(self) -> list[str]:
+        return [
+            problem + (f" (node{'s' * (len(nodes) > 1)} {', '.join(map(repr, nodes))})" if nodes else "")
+            for problem, nodes in self.problems.items()
+        ]
+
+    def graph(self) -> Graph:
+        builder, outputs = self.t.builder, []
+        for name in self.outputs:  # under their own names
+            y = self.values[name]
+            same = y.name == name or name in builder.shapes
+            outputs.append(y.name if same else builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name))
+        metadata, classes = dict(self.document.metadata), None
+        metadata.pop("input_convention", None)
+        with contextlib.suppress(KeyError, ValueError, RecursionError):  # other tools use the key in other ways
+            names = json.loads(metadata["classes"])
+            if isinstance(names, list) and len(set(map(str, names))) == len(names) == math.prod(builder.shapes[outputs[0]]):
+                classes = list(map(str, names))
+                del metadata["classes"]
+        return builder.finish(outputs, batched=self.t.batched, classes=classes, metadata=metadata)

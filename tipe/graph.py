@@ -1,0 +1,117 @@
+"""The one description of a network, whatever it was written in or read from."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tipe import memory
+from tipe.errors import LimitError, ShapeError
+
+Shape = tuple[int, ...]
+
+MAX_NODES = 100_000
+MAX_RANK = 8
+MAX_ELEMENTS = 2**31 - 1
+ROLES = ("parameter", "statistic", "constant")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A stored array: a `parameter` is learned, a `statistic` is a running average, a `constant` is fixed."""
+
+    shape: Shape
+    role: str
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operation, which reads and writes tensors by name."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Graph:
+    """Nodes in running order, and their stored tensors in one flat buffer, `values`.
+
+    Shapes and axes leave out the batch. A graph that is not `batched` has no batch axis at all,
+    and runs as a single sample.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Shape],
+        nodes: Iterable[Node],
+        outputs: Iterable[str],
+        tensors: Mapping[str, Tensor],
+        *,
+        batched: bool = True,
+        classes: Iterable[str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
+        self.inputs = dict(inputs)
+        self.nodes = tuple(nodes)
+        self.outputs = tuple(outputs)
+        self.tensors = dict(tensors)
+        self.batched = batched
+        self.classes = None if classes is None else tuple(classes)
+        self.metadata = dict(metadata or {})
+
+        # Parameters come first and statistics next, so that each kind is one stretch.
+        self.spans: dict[str, slice] = {}
+        self.ends: dict[str, int] = {}
+        end = 0
+        for role in ROLES:
+            for name in self.names(role):
+                self.spans[name] = slice(end, end := end + memory.whole_lines(self.tensors[name].size))
+            self.ends[role] = end
+        memory.require(4 * end, "holding the model's weights")
+        self.values = memory.zeros(end)
+
+    def names(self, role: str) -> list[str]:
+        """The stored tensors that have a role."""
+        return [name for name, tensor in self.tensors.items() if tensor.role == role]
+
+    def array(self, name: str, flat: np.ndarray | None = None) -> np.ndarray:
+        """A view of one tensor in `values`, or in another buffer that is laid out like it."""
+        tensor = self.tensors[name]
+        return (self.values if flat is None else flat)[self.spans[name]][: tensor.size].reshape(tensor.shape)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
+        twin = copy.copy(self)
+        twin.metadata = dict(self.metadata)
+        twin.values = memory.zeros(len(self.values))  # a plain copy would lose the alignment
+        twin.values[:] = self.values
+        return twin
+
+
+def needed_for(nodes: Iterable[Node], outputs: Iterable[str]) -> list[Node]:
+    """The nodes, in their order, that `outputs` depend on."""
+    wanted, kept = set(outputs), []
+    for node in reversed(list(nodes)):
+        if wanted.intersection(node.outputs):
+            wanted.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def check_shape(shape: Shape, what: str) -> None:
+    """Refuse a shape that is empty or past the limits."""
+    if len(shape) > MAX_RANK:
+        raise LimitError(f"{what} has {len(shape)} axes; the limit is {MAX_RANK}")
+    if any(size < 1 for size in shape):
+        raise ShapeError(f"{what} has the shape {shape}, which holds nothing")
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise LimitError(f"{what} has the shape {shape}; the limit is {MAX_ELEMENTS:,} elements")

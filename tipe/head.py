@@ -1,0 +1,67 @@
+"""The end of a classifier: where its logits are, and how to give it other classes."""
+
+import dataclasses
+import math
+
+from tipe.errors import ShapeError
+from tipe.graph import Graph, Node, Shape, needed_for
+from tipe.nn.symbol import Net
+from tipe.ops import OPS, shapes_of
+from tipe.ops.loss import Loss
+from tipe.ops.movement import Mean, Reshape
+
+
+def scores_of(graph: Graph, shapes: dict[str, Shape], loss: Loss) -> str:
+    """The tensor that `loss` is taken on: the first output, or what lies under its trailing softmax."""
+    makers = {node.outputs[0]: node for node in graph.nodes}
+    scores = name = graph.outputs[0]
+    while node := makers.get(name):
+        name, shape = node.inputs[0], shapes[node.outputs[0]]
+        if node.op in loss._under and ("axis" not in node.attributes or shape[node.attributes["axis"]] == math.prod(shape)):
+            return name
+        # PyTorch users often write the logarithm of a softmax.
+        if node.op != "Reshape" and not (node.op == "Log" and "Softmax" in loss._under):
+            break
+    return scores
+
+
+def head_of(graph: Graph) -> list[Node]:
+    """The last dense layer or convolution on the way to the first output, and the nodes after it."""
+    makers = {node.outputs[0]: node for node in graph.nodes}
+    tail: list[Node] = []
+    name = graph.outputs[0]
+    while node := makers.get(name):
+        tail.insert(0, node)
+        if node.op in ("Dense", "Conv"):
+            return tail
+        activations = [name for name in node.inputs if name not in graph.tensors]
+        if len(activations) != 1:
+            break
+        name = activations[0]
+    raise ShapeError("the model has no head to replace: its output does not come from one dense layer or convolution")
+
+
+def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
+    """A copy of `graph` that ends in `classes` fresh logits, and in its old softmax if it had one."""
+    (old, *tail), shapes = head_of(graph), shapes_of(graph)
+    net = Net(seed)
+    for name, shape in graph.inputs.items():
+        net.input(name, shape)
+    dropped = {node.name for node in [old, *tail]}
+    nodes = needed_for([node for node in graph.nodes if node.name not in dropped], old.inputs[:1])
+    for name in dict.fromkeys(name for node in nodes for name in node.inputs if name in graph.tensors):
+        net.store(name, graph.array(name), graph.tensors[name].role)
+    for node in nodes:
+        net.node(node)
+
+    name = net.unique("head")
+    weights = net.weights(name, (classes, *shapes[old.inputs[1]][1:]), "glorot", bias=True)
+    x = net.node(dataclasses.replace(old, name=name, inputs=(old.inputs[0], *weights), outputs=(name,)))
+    if len(net.shapes[x]) == 3:  # a convolutional head, as in SqueezeNet, averages over the image
+        x = net.add(Mean((1, 2)), x, name=f"{name}.pool")
+    if net.shapes[x] != (classes,):
+        x = net.add(Reshape((classes,)), x, name=f"{name}.flatten")
+    for node in tail:
+        if node.op in ("Softmax", "LogSoftmax"):
+            x = net.add(OPS[node.op](), x, name=node.name)
+    return net.finish([x], batched=graph.batched, metadata=graph.metadata)

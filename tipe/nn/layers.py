@@ -1,0 +1,196 @@
+"""Layers with weights or windows. Input sizes are inferred, and axes count the batch as 0."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tipe.errors import ArgumentError, ShapeError, whole
+from tipe.nn.symbol import Layer, Symbol, pair, sides
+from tipe.ops import Op, activation, arithmetic, linear, movement, normalization, pooling
+from tipe.ops.base import Pair
+from tipe.ops.window import same_padding
+
+Size = int | Sequence[int]
+
+
+def need_images(x: Symbol, layer: str) -> None:
+    if len(x.shape) != 3:
+        raise ShapeError(f"layer {layer!r} needs images of shape (channels, height, width), but gets {x.shape}")
+
+
+def along(x: Symbol, axis: int, layer: str) -> tuple[int, ...]:
+    """The shape of something that varies along one axis of `x` and broadcasts over the others."""
+    axis = x._axis(axis, layer)
+    return (x.shape[axis], *[1] * (len(x.shape) - axis - 1))
+
+
+class Dense(Layer):
+    """A fully connected layer over the last axis. `init` is "he" or "glorot"."""
+
+    features: int
+    bias: bool = True
+    init: str = "he"
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        if len(x.shape) not in (1, 2):
+            raise ShapeError(f"layer {name!r} needs vectors, but gets {x.shape}; put nn.Flatten() before it")
+        weights = x._net.weights(name, (whole("features", self.features), x.shape[-1]), self.init, self.bias)
+        return x._then(linear.Dense(), *weights, name=name)
+
+
+class Conv2d(Layer, stem="conv"):
+    """A convolution. `padding` is one number, (vertical, horizontal), (top, left, bottom, right) or "same"."""
+
+    channels: int
+    kernel_size: Size
+    stride: Size = 1
+    padding: Size | str = 0
+    dilation: Size = 1
+    groups: int = 1
+    bias: bool = True
+    init: str = "he"
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        need_images(x, name)
+        kernel, stride, dilation = (pair(n, getattr(self, n)) for n in ("kernel_size", "stride", "dilation"))
+        same = self.padding == "same"
+        padding = same_padding(x.shape[1:], kernel, stride, dilation) if same else sides(self.padding)
+        shape = (whole("channels", self.channels), max(1, x.shape[0] // whole("groups", self.groups)), *kernel)
+        weights = x._net.weights(name, shape, self.init, self.bias)
+        return x._then(linear.Conv(stride, padding, dilation, self.groups), *weights, name=name)
+
+
+class MaxPool2d(Layer, stem="pool"):
+    """The largest value in each window. `stride` defaults to the window."""
+
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
+    dilation: Size = 1
+    ceil_mode: bool = False
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        op = pooling.MaxPool(*window(self, x, name), pair("dilation", self.dilation), self.ceil_mode)
+        return x._then(op, name=name)
+
+
+class AvgPool2d(Layer, stem="pool"):
+    """The mean of each window. `stride` defaults to the window."""
+
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        op = pooling.AveragePool(*window(self, x, name), (1, 1), self.ceil_mode, self.count_include_pad)
+        return x._then(op, name=name)
+
+
+def window(pool: MaxPool2d | AvgPool2d, x: Symbol, name: str) -> tuple[Pair, Pair, tuple[int, int, int, int]]:
+    need_images(x, name)
+    kernel = pair("kernel_size", pool.kernel_size)
+    return kernel, kernel if pool.stride is None else pair("stride", pool.stride), sides(pool.padding)
+
+
+class GlobalAvgPool2d(Layer, stem="pool"):
+    """The mean of each channel, as (channels, 1, 1)."""
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        need_images(x, name)
+        return x._then(movement.Mean((1, 2)), name=name)
+
+
+class GlobalMaxPool2d(Layer, stem="pool"):
+    """The largest value of each channel, as (channels, 1, 1)."""
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        need_images(x, name)
+        return x._then(pooling.MaxPool((x.shape[1], x.shape[2]), (1, 1)), name=name)
+
+
+class BatchNorm(Layer, stem="bn"):
+    """Batch normalisation of images or vectors, with running statistics as PyTorch keeps them."""
+
+    eps: float = 1e-5
+    momentum: float = 0.1
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        parts = [("weight", 1, "parameter"), ("bias", 0, "parameter")]
+        parts += [("running_mean", 0, "statistic"), ("running_var", 1, "statistic")]
+        tensors = [x._net.store(f"{name}.{part}", np.full(x.shape[:1], value), role) for part, value, role in parts]
+        return x._then(normalization.BatchNorm(self.eps, self.momentum), *tensors, name=name)
+
+
+class LocalResponseNorm(Layer, stem="lrn"):
+    """Divides by (k + alpha * the mean square of `size` neighbouring channels) ** beta."""
+
+    size: int = 5
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        need_images(x, name)
+        if whole("size", self.size) % 2 == 0:  # PyTorch and ONNX centre an even window differently
+            raise ArgumentError(f"size must be odd, not {self.size}")
+        return x._then(normalization.LocalResponseNorm(0, self.size, self.alpha, self.beta, self.k), name=name)
+
+
+class Normalize(Layer):
+    """(x - mean) / std with fixed numbers, one or one for each channel. It travels with the model."""
+
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        shape = along(x, 1, name)
+        steps: list[tuple[str, Op]] = [("mean", arithmetic.Sub()), ("std", arithmetic.Div())]
+        for part, op in steps:
+            values = np.asarray(getattr(self, part), np.float32)
+            if values.size not in (1, shape[0]) or not np.isfinite(values).all() or (part == "std" and 0 in values):
+                raise ArgumentError(f"{part} must be 1 or {shape[0]} finite numbers, and std not 0; found {values}")
+            stored = x._net.store(f"{name}.{part}", values.reshape(-1, *shape[1:]), "constant")
+            x = x._then(op, stored, name=name if part == "std" else f"{name}.centre")
+        return x
+
+
+class Bias(Layer):
+    """Adds a learned number for each index of `axis` or, with None, for each element."""
+
+    axis: int | None = 1
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        shape = x.shape if self.axis is None else along(x, self.axis, name)
+        return x._then(arithmetic.Add(), x._net.store(f"{name}.bias", np.zeros(shape), "parameter"), name=name)
+
+
+class Scale(Layer):
+    """Multiplies by a learned number for each index of `axis` or, with None, for each element."""
+
+    axis: int | None = 1
+    value: float = 1.0
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        values = np.full(x.shape if self.axis is None else along(x, self.axis, name), self.value)
+        return x._then(arithmetic.Mul(), x._net.store(f"{name}.weight", values, "parameter"), name=name)
+
+
+class PReLU(Layer):
+    """A leaky ReLU that learns a slope for each channel."""
+
+    slope: float = 0.25
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        slopes = np.full(along(x, 1, name), self.slope)
+        return x._then(arithmetic.PRelu(), x._net.store(f"{name}.weight", slopes, "parameter"), name=name)
+
+
+class Dropout(Layer):
+    """While training, zeroes elements with probability `p` and scales up the rest."""
+
+    p: float = 0.5
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        return x._then(activation.Dropout(self.p), name=name)

@@ -1,0 +1,19 @@
+"""The ops that a graph is made of, one file for each family. Internal: models are written with `tipe.nn`."""
+
+from tipe.ops import activation, arithmetic, linear, movement, normalization, pooling
+from tipe.ops.base import OPS, Op, op_of
+from tipe.ops.builder import Builder, shapes_of
+
+__all__ = [
+    "OPS",
+    "Builder",
+    "Op",
+    "activation",
+    "arithmetic",
+    "linear",
+    "movement",
+    "normalization",
+    "op_of",
+    "pooling",
+    "shapes_of",
+]

@@ -1,0 +1,68 @@
+"""What every op is: typed attributes, a shape rule, and the kernel calls of both passes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, dataclass_transform
+
+from tipe.errors import ShapeError
+from tipe.graph import Node, Shape
+from tipe.ops.tape import Buffer
+from tipe.records import conform
+
+Backward = Callable[[Buffer], None]
+Pair = tuple[int, int]
+
+OPS: dict[str, type["Op"]] = {}
+
+
+@dataclass_transform(frozen_default=True)
+class Op:
+    """A subclass is a frozen dataclass of attributes. Unless abstract, its name is its name in checkpoints."""
+
+    arity: ClassVar[range] = range(1, 2)
+    stored: ClassVar[dict[int, tuple[str, ...]]] = {}  # inputs that must be stored tensors, with the roles allowed
+    fuses_relu: ClassVar[bool] = False  # whether `record` honours `y.relu`
+
+    # The output's shape, from the inputs'. Raises ShapeError if they do not fit.
+    shape: ClassVar[Callable[..., Shape]]
+    # record(tape, y, *inputs) puts the forward pass on the tape, and returns what puts the backward pass there.
+    record: ClassVar[Callable[..., Backward]]
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        if not abstract:
+            OPS[cls.__name__] = cls
+
+    def __post_init__(self) -> None:
+        conform(self)
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    def flops(self, y: Shape, *inputs: Shape) -> int:
+        """The multiplications and additions of one sample's matrix products."""
+        return 0
+
+
+@functools.cache
+def attribute_names(kind: type) -> frozenset[str]:
+    return frozenset(field.name for field in dataclasses.fields(kind))
+
+
+def op_of(node: Node) -> Any:
+    """The op that a node describes."""
+    need(node.op in OPS, f"there is no op {node.op!r}")
+    names = attribute_names(OPS[node.op])
+    need(set(node.attributes) == names, f"expected the attributes {sorted(names)}, found {sorted(node.attributes)}")
+    return OPS[node.op](**node.attributes)
+
+
+def need(condition: object, complaint: str) -> None:
+    if not condition:
+        raise ShapeError(complaint)
+
+
+def need_axis(axis: int, shape: Shape) -> None:
+    need(0 <= axis < len(shape), f"a sample of shape {shape} has no axis {axis}")

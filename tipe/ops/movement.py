@@ -1,0 +1,216 @@
+"""Ops that move or add up elements. NumPy works out, on indices, which goes where; one kernel does it."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tipe.graph import MAX_NODES, Shape
+from tipe.ops.base import Backward, Op, need, need_axis
+from tipe.ops.tape import Buffer, Tape, Value
+
+
+def positions(shape: Shape) -> np.ndarray:
+    """Each element's own index."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def move(tape: Tape, x: Buffer, y: Buffer | None, sources: np.ndarray, targets: np.ndarray, **options: Any) -> None:
+    """Add up x[sources[i]] in y[targets[i]]. Only `count` elements of `y` are written, if that is given."""
+    assert y is not None
+    x_size, y_size = (buffer.floats // (tape.groups * tape.lanes) for buffer in (x, y))
+    counts = np.bincount(targets.ravel(), minlength=options.pop("count", y_size))
+    tape.call(
+        "Gather",
+        x=x,
+        x_size=x_size,
+        y=y,
+        y_size=y_size,
+        groups=tape.groups,
+        starts=np.concatenate([[0], np.cumsum(counts)]),
+        sources=sources.ravel()[np.argsort(targets.ravel(), kind="stable")],
+        **options,
+    )
+
+
+def sum_back(tape: Tape, x: Value, slope: Buffer, shape: Shape) -> None:
+    """Give `x` its gradient from `slope`, that of `x` broadcast to `shape`."""
+    if x.size == math.prod(shape):
+        x.gradients.append(slope)
+    else:
+        move(tape, slope, tape.gradient(x), positions(shape), np.broadcast_to(positions(x.shape), shape))
+
+
+def replaced(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+class Reshape(Op):
+    to: tuple[int, ...]
+
+    def shape(self, x: Shape) -> Shape:
+        need(math.prod(self.to) == math.prod(x), f"cannot reshape {x} to {self.to}")
+        return self.to
+
+    def record(self, tape: Tape, y: Value, x: Value) -> Backward:
+        y.data = x.data
+        return x.gradients.append
+
+
+class Rearrange(Op, abstract=True):
+    """Each element of the output is one of the input, or `fill`."""
+
+    def arrange(self, index: np.ndarray) -> np.ndarray:
+        """Do the op to an array of indices, with -1 for `fill`."""
+        raise NotImplementedError
+
+    def fill(self) -> float:
+        return 0
+
+    def record(self, tape: Tape, y: Value, x: Value) -> Backward:
+        index = self.arrange(positions(x.shape)).ravel()
+        targets = np.flatnonzero(index >= 0)
+        move(tape, x.data, y.data, index[targets], targets, fill=self.fill())
+        return lambda dy: move(tape, dy, tape.gradient(x), targets, index[targets])
+
+
+class Transpose(Rearrange):
+    order: tuple[int, ...]
+
+    def shape(self, x: Shape) -> Shape:
+        need(sorted(self.order) == list(range(len(x))), f"{self.order} is not an order of the axes of {x}")
+        return tuple(x[axis] for axis in self.order)
+
+    def arrange(self, index: np.ndarray) -> np.ndarray:
+        return index.transpose(self.order)
+
+
+class Slice(Rearrange):
+    """`count` elements along an axis, `step` apart."""
+
+    axis: int
+    start: int
+    count: int
+    step: int = 1
+
+    def shape(self, x: Shape) -> Shape:
+        need_axis(self.axis, x)
+        ends = (self.start, self.start + (self.count - 1) * self.step)
+        need(self.step and self.count > 0 and min(ends) >= 0 and max(ends) < x[self.axis], f"the slice misses {x}")
+        return replaced(x, self.axis, self.count)
+
+    def arrange(self, index: np.ndarray) -> np.ndarray:
+        return index.take(self.start + np.arange(self.count) * self.step, self.axis)
+
+
+class Take(Rearrange):
+    """The listed elements along an axis."""
+
+    axis: int
+    indices: tuple[int, ...]
+
+    def shape(self, x: Shape) -> Shape:
+        need_axis(self.axis, x)
+        need(all(0 <= i < x[self.axis] for i in self.indices), f"an index lies outside {x}")
+        return replaced(x, self.axis, len(self.indices))
+
+    def arrange(self, index: np.ndarray) -> np.ndarray:
+        return index.take(self.indices, self.axis)
+
+
+class Pad(Rearrange):
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    mode: str = "constant"
+    value: float = 0.0
+
+    def shape(self, x: Shape) -> Shape:
+        need(self.mode in ("constant", "reflect", "edge"), f"mode must be constant, reflect or edge, not {self.mode!r}")
+        need(len(self.before) == len(self.after) == len(x), f"expected padding for each axis of {x}")
+        need(min(self.before + self.after, default=-1) >= 0, "padding must not be negative")
+        sides = list(zip(x, self.before, self.after, strict=True))
+        need(self.mode != "reflect" or all(n > max(a, b) for n, a, b in sides), f"cannot reflect so much of {x}")
+        return tuple(map(sum, sides))
+
+    def arrange(self, index: np.ndarray) -> np.ndarray:
+        mode: Any = self.mode
+        return np.pad(index + 1, list(zip(self.before, self.after, strict=True)), mode) - 1
+
+    def fill(self) -> float:
+        return self.value
+
+
+class Upsample(Rearrange):
+    """Repeat each element `factors[axis]` times along each axis."""
+
+    factors: tuple[int, ...]
+
+    def shape(self, x: Shape) -> Shape:
+        need(len(self.factors) == len(x), f"expected a factor for each axis of {x}")
+        return tuple(size * factor for size, factor in zip(x, self.factors, strict=True))
+
+    def arrange(self, index: np.ndarray) -> np.ndarray:
+        for axis, factor in enumerate(self.factors):
+            index = index.repeat(factor, axis)
+        return index
+
+
+class Concat(Op):
+    arity: ClassVar = range(1, MAX_NODES)
+
+    axis: int = 0
+
+    def shape(self, *parts: Shape) -> Shape:
+        for part in parts:
+            need_axis(self.axis, part)
+        shapes = {replaced(part, self.axis, sum(part[self.axis] for part in parts)) for part in parts}
+        need(len(shapes) == 1, f"the shapes {', '.join(map(str, parts))} differ on more than the axis that is joined")
+        return shapes.pop()
+
+    def record(self, tape: Tape, y: Value, *parts: Value) -> Backward:
+        # A kernel writes one stretch of each sample, so the parts are first laid end to end.
+        in_order = math.prod(y.shape[: self.axis]) == 1
+        joined = y.data if in_order else tape.buffer(y.size)
+        offsets = np.cumsum([0] + [part.size for part in parts])[:-1]
+        for part, offset in zip(parts, offsets, strict=True):
+            index = np.arange(part.size)
+            move(tape, part.data, joined, index, index, count=part.size, offset=offset)
+        cuts = np.cumsum([part.shape[self.axis] for part in parts])[:-1]
+        places = [piece.ravel() for piece in np.split(positions(y.shape), cuts, self.axis)]
+        if not in_order:
+            move(tape, joined, y.data, np.arange(y.size), np.concatenate(places))
+
+        def backward(dy: Buffer) -> None:
+            for part, place in zip(parts, places, strict=True):
+                if part.learns:
+                    move(tape, dy, tape.gradient(part), place, np.arange(part.size))
+
+        return backward
+
+
+class Sum(Op):
+    """The sum over `axes`, which stay, at size 1."""
+
+    axes: tuple[int, ...]
+
+    def shape(self, x: Shape) -> Shape:
+        need(self.axes and len(set(self.axes)) == len(self.axes), f"expected distinct axes, found {self.axes}")
+        for axis in self.axes:
+            need_axis(axis, x)
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(x))
+
+    def scale(self, terms: int) -> float:
+        return 1
+
+    def record(self, tape: Tape, y: Value, x: Value) -> Backward:
+        terms, sums = positions(x.shape), np.broadcast_to(positions(y.shape), x.shape)
+        scale = self.scale(x.size // y.size)
+        move(tape, x.data, y.data, terms, sums, scale=scale)
+        return lambda dy: move(tape, dy, tape.gradient(x), sums, terms, scale=scale)
+
+
+class Mean(Sum):
+    """The mean over `axes`, which stay, at size 1."""
+
+    def scale(self, terms: int) -> float:
+        return 1 / terms

@@ -1,0 +1,131 @@
+"""Ops do not run: they record kernel calls on buffers that have a size but, as yet, no address."""
+
+import math
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tipe.graph import Shape
+
+PIECES = 32  # items to cut a kernel's work into, where it is large enough: two each for 16 cores
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A place in the arena. It may lie `over` another, if the call that writes it is the last to use that one."""
+
+    floats: int
+    over: "Buffer | None" = None
+
+
+@dataclass(eq=False)
+class Value:
+    """An activation, in lanes."""
+
+    shape: Shape
+    data: Buffer
+    learns: bool = False  # whether anything below it needs its gradient
+    relu: bool = False  # whether the op that makes it must apply a ReLU too
+    gradients: list[Buffer] = field(default_factory=list)  # one from each reader
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(eq=False)
+class Weight:
+    """A stored tensor, as plain floats. `gradient` is None unless it learns."""
+
+    shape: Shape
+    data: Buffer | np.ndarray
+    gradient: np.ndarray | None = None
+    written: bool = False  # whether a reader has put its part in `gradient`
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def learns(self) -> bool:
+        return self.gradient is not None
+
+
+@dataclass
+class Call:
+    """A kernel's name and arguments, and the (layer, pass) that it belongs to."""
+
+    kernel: str
+    arguments: dict[str, Any]
+    label: tuple[str, str]
+
+
+class Tape:
+    """The calls for one batch size. What the thread count decides must never change a result's bits."""
+
+    def __init__(self, kernels: ModuleType, samples: int, threads: int, training: bool) -> None:
+        self.kernels = kernels
+        self.lanes: int = kernels.lanes
+        self.samples = samples
+        self.groups = blocks(samples, self.lanes)
+        self.threads = threads
+        self.training = training
+        self.clock = np.zeros(3, np.uint64)  # seed, step, first sample: all that randomness depends on
+        self.stream = 0  # tells one node's random numbers from another's
+        self.label = ("", "")
+        self.calls: list[Call] = []
+        self.setup: list[Call] = []  # when predicting: what depends on the weights alone
+        self.update: list[Call] = []  # when training: what takes effect only if the step is accepted
+        self._unsummed: list[tuple[Weight, Buffer, int]] = []
+
+    def call(self, kernel: str, **arguments: Any) -> None:
+        self.calls.append(Call(kernel, arguments, self.label))
+
+    def call_on_weights(self, kernel: str, **arguments: Any) -> None:
+        """A call that a prediction needs once, however many batches it has."""
+        (self.calls if self.training else self.setup).append(Call(kernel, arguments, self.label))
+
+    def call_on_update(self, kernel: str, **arguments: Any) -> None:
+        self.update.append(Call(kernel, arguments, self.label))
+
+    def buffer(self, size: int, over: Buffer | None = None) -> Buffer:
+        """Room for `size` elements of every sample."""
+        return Buffer(self.groups * size * self.lanes, over)
+
+    def gradient(self, x: Value, over: Buffer | None = None) -> Buffer | None:
+        """Where to write this reader's part of the gradient of `x`, if that is needed."""
+        if not x.learns:
+            return None
+        x.gradients.append(self.buffer(x.size, over))
+        return x.gradients[-1]
+
+    def weight_gradient(self, weight: Weight | None, shares: int = 1) -> Buffer | np.ndarray | None:
+        """Where to write `shares` parts of a weight's gradient, if that is needed. `settle` adds them up."""
+        if weight is None or not weight.learns:
+            return None
+        if shares == 1 and not weight.written:
+            weight.written = True
+            return weight.gradient
+        parts = Buffer(shares * weight.size)
+        self._unsummed.append((weight, parts, shares))
+        return parts
+
+    def settle(self) -> None:
+        for weight, parts, shares in self._unsummed:
+            self.call(
+                "AddShares", parts=parts, total=weight.gradient, shares=shares, size=weight.size, add=weight.written
+            )
+            weight.written = True
+        self._unsummed.clear()
+
+
+def blocks(count: int, size: int) -> int:
+    """How many blocks of `size` it takes to cover `count`."""
+    return -(-count // size)
+
+
+def block_size(count: int, parts: int, unit: int = 1) -> int:
+    """The multiple of `unit` that cuts `count` into at most `parts` even blocks."""
+    return blocks(blocks(count, unit), max(1, parts)) * unit

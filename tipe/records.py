@@ -1,0 +1,50 @@
+"""Holds the fields of a frozen dataclass to their annotations, whether they come from code or from JSON."""
+
+import dataclasses
+import types
+import typing
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tipe.errors import ArgumentError
+
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+def conform(record: Any) -> None:
+    """Turn each field into the plain Python type that it is annotated with, or refuse it."""
+    for field in dataclasses.fields(record):
+        value = getattr(record, field.name)
+        try:
+            object.__setattr__(record, field.name, convert(value, field.type))
+        except TypeError:
+            expected = field.type.__name__ if isinstance(field.type, type) else field.type
+            raise ArgumentError(f"{field.name} must be {expected}, and in range, not {value!r:.80}") from None
+
+
+def convert(value: Any, kind: Any) -> Any:
+    """`value` as a `kind`. Numbers must fit a kernel's arguments. Raises TypeError."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    is_flag = isinstance(value, bool | np.bool_)
+    if origin is types.UnionType:  # always `something | None`
+        return None if value is None else convert(value, parts[0])
+    if origin is tuple and isinstance(value, tuple | list | np.ndarray):
+        if parts[-1] is ...:
+            return tuple(convert(item, parts[0]) for item in value)
+        if len(value) == len(parts):
+            return tuple(map(convert, value, parts))
+    elif origin is dict and isinstance(value, dict):
+        return {convert(key, parts[0]): convert(item, parts[1]) for key, item in value.items()}
+    elif kind is int:
+        if isinstance(value, Integral) and not is_flag and abs(int(value)) < 2**63:
+            return int(value)
+    elif kind is float:
+        if isinstance(value, Real) and not is_flag and abs(value) <= LARGEST_FLOAT:  # type: ignore[operator]
+            return float(value)
+    elif kind is bool and is_flag:
+        return bool(value)
+    elif kind is Any or (origin is None and isinstance(value, kind)):
+        return value
+    raise TypeError(f"expected {kind}, found {value!r:.80}")

@@ -1,0 +1,1 @@
+"""Trainer, optimisers, schedules and augmentation. Their public names are in `tipe`."""

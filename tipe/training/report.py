@@ -1,0 +1,53 @@
+"""Progress on standard error: a bar in a terminal or a notebook, and plain lines in a log."""
+
+import math
+import sys
+import time
+from typing import Any
+
+QUIET_SECONDS = 30  # between lines in a log
+
+
+def bar(total: int, title: str, **options: Any) -> Any:
+    """A tqdm bar that is drawn only where it can be redrawn."""
+    from tqdm import tqdm
+
+    tqdm.monitor_interval = 0  # its watcher thread would make a later fork unsafe
+    live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(total=total, desc=title, disable=not live, leave=False, dynamic_ncols=True, **options)
+
+
+def figures(loss: float, accuracy: float) -> str:
+    return f"loss {loss:.4f}" + ("" if math.isnan(accuracy) else f", accuracy {accuracy:.2%}")
+
+
+class EpochReport:
+    """Shows one epoch, of which `done` samples were trained on before."""
+
+    def __init__(self, epoch: int, epochs: int, done: int, total: int) -> None:
+        self._title, self._total = f"epoch {epoch:>{len(str(epochs))}}/{epochs}", total
+        self._first = self._done = done
+        self._start = self._shown = self._now = time.perf_counter()
+        layout = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
+        self._bar = bar(total, self._title, initial=done, bar_format=layout)
+
+    def _speed(self) -> str:
+        return f"{(self._done - self._first) / max(self._now - self._start, 1e-9):,.0f} images/s"
+
+    def advance(self, done: int, loss: float, accuracy: float) -> None:
+        self._done, self._now = done, time.perf_counter()
+        if self._now - self._shown > (QUIET_SECONDS if self._bar.disable else 0.1):
+            self._shown, text = self._now, f"{figures(loss, accuracy)}, {self._speed()}"
+            if self._bar.disable:
+                print(f"{self._title} at {done / self._total:.0%}: {text}", file=sys.stderr, flush=True)
+            else:
+                self._bar.set_postfix_str(text, refresh=False)
+                self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def conclude(self, row: dict[str, float]) -> None:
+        validation = f"; validation {figures(row['val_loss'], row['val_accuracy'])}" if "val_loss" in row else ""
+        text = f"{self._title}: {figures(row['loss'], row['accuracy'])}{validation}; {self._speed()}"
+        print(text, file=sys.stderr, flush=True)
