@@ -89,6 +89,7 @@ cdef class DepthwiseBackward(DepthwiseBase):
             for group in range(self.groups):
                 plane = group * self.items + channel
                 self.pad(plane, padded)
+                self.expect(plane + self.items if group + 1 < self.groups else channel + 1)
                 clear(slopes, self.padded)
                 tap = 0
                 while tap + 3 <= self.tap_count:
@@ -102,6 +103,15 @@ cdef class DepthwiseBackward(DepthwiseBase):
             if self.dw:
                 for tap in range(self.tap_count):
                     self.dw[channel * self.tap_count + tap] = lane_sum(sums[tap])
+
+    cdef inline void expect(self, index plane) noexcept nogil:
+        """Ask for the start of the next plane, which the hardware cannot guess."""
+        cdef index i
+        for i in range(min(self.size, 64)):
+            prefetch(self.x + plane * self.size + i)
+            prefetch(self.dx + plane * self.size + i)
+        for i in range(min(self.out_size, 64)):
+            prefetch(self.dy + plane * self.out_size + i)
 
     cdef inline void sweep(self, const vec* padded, vec* slopes, vec* sums, index channel, index plane,
                            index first, const int count) noexcept nogil:

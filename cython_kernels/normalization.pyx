@@ -45,6 +45,7 @@ cdef class BatchNorm(BatchNormBase):
             x = self.x + self.start(group, channel)
             sum_a = sum_b = square_a = square_b = splat(0)
             for i in range(self.size):
+                prefetch(self.y + self.start(group, channel) + i)
                 d = x[i] - splat(origin)
                 sum_a, sum_b = sum_b, sum_a + d  # two sums hide the latency of one
                 square_a, square_b = square_b, square_a + d * d
@@ -69,6 +70,7 @@ cdef class BatchNorm(BatchNormBase):
             gain = splat(inverse * self.scale[channel])
             for group in range(self.groups):
                 for i in range(self.start(group, channel), self.start(group, channel + 1)):
+                    prefetch(x + i + self.size)
                     y[i] = at_least((x[i] - mean) * gain + shift, floor)
 
 
@@ -115,6 +117,8 @@ cdef class BatchNormBackward(BatchNormBase):
                 for i in range(self.start(group, channel), self.start(group, channel + 1)):
                     d = x[i] - mean
                     slope = keep(greater(d * gain + shift, floor), dy[i])
+                    prefetch(x + i + self.size)
+                    prefetch(dy + i + self.size)
                     dx[i] = keep(live, (slope - level - d * tilt) * gain)
 
 

@@ -8,6 +8,7 @@ cdef enum:
     DEPTH = 16384 // (TILE_COLUMNS * LANES * 4)  # rows of a `b` tile that fill half of L1
     PANELS = DEPTH * TILE_COLUMNS                # that half, in vectors
     WIDEST = 64                                  # columns in it, at most
+    COPIED = 4                                   # such halves that are copied at a time
 
 cdef struct Scalars:  # element (i, k) is data[i * row + k * step]
     const float* data
@@ -51,13 +52,18 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
     cdef index[TILE_COLUMNS] target
     cdef vec* row
     cdef vec w
-    cdef index i, j, k
+    cdef index i, j, k, ahead = TILE_ROWS if a.step == 1 else a.step
     for j in range(columns):
         source[j] = at(b.data, b.columns[j])
     for i in range(rows):
         for j in range(columns):
             sums[i][j] = splat(finish.bias[i] if finish.bias else 0)
+    if depth >= 48:  # long enough for `c` to arrive from memory
+        for i in range(rows):
+            for j in range(columns):
+                prefetch(at(c.data, c.rows[i] + c.columns[j]))
     for k in range(depth):
+        prefetch(a.data + TILE_ROWS * a.row + k * ahead)
         for j in range(columns):
             x[j] = at(source[j], b.rows[k])[0]
         for i in range(rows):
@@ -120,31 +126,39 @@ cdef inline Matrix panels(vec* data, index* columns, index count, index depth) n
     return Matrix(data, &PANEL_ROWS[0], columns)
 
 
+cdef Matrix gathered(Matrix source, Matrix target, index rows, index columns) noexcept nogil:
+    """Copy `source` into `target`, and return that."""
+    cdef const vec* row
+    cdef index i, j, later
+    for i in range(rows):
+        row, later = at(source.data, source.rows[i]), source.rows[min(i + 8, rows - 1)] - source.rows[i]
+        for j in range(columns):
+            prefetch(at(row, source.columns[j] + later))
+            at(target.data, target.rows[i] + target.columns[j])[0] = at(row, source.columns[j])[0]
+    return target
+
+
 cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
                    Finish finish, bint scattered) noexcept nogil:
     """The product at any size. A `scattered` b is copied, as planes would collide in the cache."""
-    cdef vec[PANELS] copy
-    cdef index[WIDEST] copy_columns
-    cdef index i, j, k, steps, width, count, done = 0
-    cdef Matrix part, packed
+    cdef vec[COPIED * PANELS] copy
+    cdef index[COPIED * WIDEST] copy_columns
+    cdef index i, j, steps, width, count, done = 0
+    cdef Matrix part
     cdef Finish stage = finish
-    cdef vec* row
     while done < depth:
         steps = take(depth - done, DEPTH)
         width = min(DEPTH // steps * TILE_COLUMNS, <index>WIDEST)
         stage.floor = finish.floor if done + steps == depth else -math.INFINITY
         j = 0
         while j < columns:
-            count = min(width, columns - j)
-            part = corner(b, done, j)
+            part, count = corner(b, done, j), min(COPIED * width, columns - j)
             if scattered:
-                packed = panels(copy, copy_columns, count, steps)
-                for k in range(steps):
-                    row = at(part.data, part.rows[k])
-                    for i in range(count):
-                        at(copy + k * TILE_COLUMNS, copy_columns[i])[0] = at(row, part.columns[i])[0]
-                part = packed
-            strips(a, part, corner(c, 0, j), rows, count, steps, stage)
+                part = gathered(part, panels(copy, copy_columns, count, steps), steps, count)
+            i = 0
+            while i < count:
+                strips(a, corner(part, 0, i), corner(c, 0, j + i), rows, min(width, count - i), steps, stage)
+                i += width
             j += count
         stage.bias, stage.add = NULL, True
         a.data += steps * a.step

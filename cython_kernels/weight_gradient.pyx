@@ -69,29 +69,29 @@ cdef class WeightGradient(Kernel):
 cdef class WideWeightGradient(WeightGradient):
     """For wide layers: transposes `x` and uses the forward tile, with the weights in the lanes."""
 
-    cdef Matrix sums
-    cdef index width
+    cdef Matrix sums, slopes  # layouts in scratch memory
+    cdef index width, span
 
     def __init__(self, **arguments):
         super().__init__(**arguments)
         self.width = blocks(self.block_depth, LANES * TILE_COLUMNS) * TILE_COLUMNS
         self.sums = matrix(self, None, (np.arange(self.block_rows) * self.width, np.arange(self.width)))
-        self.scratch = (self.block_rows * (self.width + SPAN + 1) + self.width * (DEPTH + 1)) * sizeof(vec)
+        self.span = min(<index>SPAN, self.columns)
+        self.slopes = matrix(self, None, (np.arange(self.block_rows) * self.span, np.arange(self.span)))
+        self.scratch = (self.block_rows * (self.width + self.span) + self.width * (DEPTH + 1)) * sizeof(vec)
 
     cdef void block(self, Matrix dy, Matrix x, float* dw, index rows, index depth, index columns,
                     vec* scratch) noexcept nogil:
         cdef Matrix turned, sums = Matrix(scratch, self.sums.rows, self.sums.columns)
         cdef vec* dy_copy = scratch + self.block_rows * self.width
-        cdef vec* x_copy = dy_copy + self.block_rows * (SPAN + 1)
-        cdef index i, j, count, done = 0
+        cdef vec* x_copy = dy_copy + self.block_rows * self.span
+        cdef index i, count, done = 0
         while done < columns:
             count = take(columns - done, SPAN)
-            for i in range(rows):
-                for j in range(count):
-                    dy_copy[i * (count + 1) + j] = at(dy.data, dy.rows[i] + dy.columns[done + j])[0]
+            gathered(corner(dy, 0, done), Matrix(dy_copy, self.slopes.rows, self.slopes.columns), rows, count)
             turned = turn(corner(x, 0, done), depth, count, x_copy, <index*>(x_copy + self.width * DEPTH))
             multiply(
-                Scalars(<float*>dy_copy, (count + 1) * LANES, 1), turned, sums,
+                Scalars(<float*>dy_copy, self.span * LANES, 1), turned, sums,
                 rows, blocks(depth, LANES), count * LANES, ADD if done else SET, False,
             )
             done += count

@@ -110,6 +110,14 @@ cdef inline bint holds(Place p, index i, index j) noexcept nogil:
     return <size_t>(p.row + i) < <size_t>p.height and <size_t>(p.column + j) < <size_t>p.width
 
 
+cdef inline void expect(const vec* plane, Place p, const int rows, const int columns) noexcept nogil:
+    """Ask for a patch ahead of time: the hardware does not foresee the jump to the next channel."""
+    cdef index i, j
+    for i in range(rows):
+        for j in range(columns * LANES // 16):
+            prefetch(<float*>(plane + p.start + i * p.width) + 16 * j)
+
+
 cdef inline void read_patch(const vec* plane, Place p, vec* patch, const int n) noexcept nogil:
     cdef index i, j
     for i in range(n):
@@ -218,6 +226,7 @@ cdef class Winograd(Kernel):
         cdef index c, i, plane = self.t.height * self.t.width
         for c in range(channels):
             for i in range(count):
+                expect(x + (c + 1) * plane, places[i], 6, 4)
                 transform_input(x + c * plane, places[i], v + c * self.span + i, apart)
 
 
@@ -294,6 +303,7 @@ cdef class WinogradForward(Winograd):
             plane = self.y + (output + k) * self.t.out_height * self.t.out_width
             bias = splat(self.bias[output + k] if self.bias else 0)
             for i in range(count):
+                expect(plane + self.t.out_height * self.t.out_width, places[i], 4, 4)
                 if self.side == 4:
                     write_output(m + k * self.span + i, self.m_apart, plane, places[i], bias, floor, 4)
                 else:
@@ -370,6 +380,7 @@ cdef class WinogradBackward(Winograd):
         cdef index k, i, plane = self.t.out_height * self.t.out_width
         for k in range(self.t.outputs):
             for i in range(count):
+                expect(self.dy + (k + 1) * plane, places[i], 4, 4)
                 if self.side == 4:
                     transform_slope(self.dy + k * plane, places[i], m + k * self.span + i, self.m_apart, 4)
                 else:
@@ -382,6 +393,7 @@ cdef class WinogradBackward(Winograd):
         for c in range(channels):
             for i in range(count):
                 p = places[i]
+                expect(dx + (c + 1) * plane, p, 6, 4)
                 if p.column == -self.t.left:  # rows are zeroed as the patches reach them
                     top = 0 if p.row == -self.t.top else max(0, p.row + 6 - self.side)
                     bottom = min(p.height, p.row + 6)

@@ -17,8 +17,8 @@ def _classifier(classes: int, dropout: float) -> Layers:
 
 
 def _halve(x: nn.Symbol) -> nn.Symbol:
-    """Max pooling by 2, of as much as is left to pool."""
-    return nn.MaxPool2d([min(2, size) for size in x.shape[1:]])(x)
+    """Max pooling by 2 that keeps an odd last row or column."""
+    return nn.MaxPool2d([min(2, size) for size in x.shape[1:]], ceil_mode=True)(x)
 
 
 def _conv_bn(channels: int, kernel: int = 3, stride: int = 1, groups: int = 1) -> Layers:

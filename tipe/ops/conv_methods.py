@@ -10,7 +10,6 @@ from tipe.ops.base import Backward, Pair
 from tipe.ops.tape import PIECES, Buffer, Tape, Value, Weight, block_size, blocks
 from tipe.ops.window import Window
 
-CACHE = 256 * 1024  # bytes that one item may keep at hand: half of a small L2
 
 
 @dataclass(frozen=True)
@@ -169,8 +168,7 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
     u = Buffer(tape.kernels.winograd_floats(g.outputs, g.inputs))
     common = {"x": x.data, "u": u, "tiling": dict(zip(names, sizes, strict=True))}
     total = g.images * patches(g)
-    fitting = CACHE // (36 * 4 * tape.lanes * (g.inputs + g.outputs)) // 4 * 4
-    span = min(max(fitting, 4 if u.floats * 4 <= CACHE else 8), tape.kernels.winograd_span)
+    span = min(8, tape.kernels.winograd_span)  # patches at a time: more outgrow L2, fewer use a weight too little
 
     tape.call_on_weights("WinogradWeights", w=weight.data, u=u, tiling=common["tiling"])
     down = max(blocks(g.outputs, 66), min(blocks(2 * tape.threads, blocks(total, span)), g.outputs // 12))

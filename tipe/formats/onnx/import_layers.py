@@ -143,18 +143,21 @@ def gemm(
     t: Translation, a: Any, b: Any, c: Any = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Flow:
     def turned(x: Any, turn: int) -> Any:
-        if turn and isinstance(x, Flow):
-            return t.add(Transpose((t.axis(x, 1), t.axis(x, 0))), x)
-        return Known(x.name, constant(x).T, x.role) if turn else x
+        if not turn or t.rank(x) < 2:
+            return x
+        if isinstance(x, Flow):
+            return t.add(Transpose((*range(len(x.shape) - 2), t.axis(x, -1), t.axis(x, -2))), x)
+        return Known(x.name, constant(x).swapaxes(-1, -2), x.role)
 
     def scaled(x: Any, factor: float) -> Any:
         if factor != 1 and isinstance(x, Flow):
             return combine(t, "Mul", x, factor)
         return x if factor == 1 else Known(x.name, factor * constant(x).astype(np.float32), x.role)
 
-    need(t.rank(a) == t.rank(b) == 2, "its inputs must be matrices")
+    need(t.rank(b) == 2 and (t.rank(a) == 2 or t.opset >= 29), "its inputs must be matrices")
     a, b, c = turned(a, transA), scaled(turned(b, transB), alpha), c and scaled(c, beta)
     if isinstance(b, Known) and isinstance(c, Known) and c.array.shape in [b.array.shape[1:], (1, b.array.shape[1])]:
+        t.axis(a, -1)
         return t.add(Dense(), a, t.store(b, "parameter", np.transpose), t.store(c, "parameter", np.ravel))
     y = matmul(t, a, b) if isinstance(a, Flow) or isinstance(b, Flow) else constant(a) @ constant(b)
     return y if c is None else combine(t, "Add", y, c)

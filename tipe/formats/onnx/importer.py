@@ -22,7 +22,7 @@ from tipe.graph import Graph, Node, needed_for
 from tipe.ops.movement import Reshape
 
 OLDEST_OPSET = 7
-NEWEST_OPSET = 28  # an operator revised after this is refused until its converter has been checked
+NEWEST_OPSET = 29  # an operator revised after this is refused until its converter has been checked
 INPUT_TYPES = ("float32", "float16", "float64", "bfloat16", "uint8")
 NEVER_FOLDED = ("Bernoulli", "Dropout", "If", "Loop", "Multinomial", "Random", "Scan")
 UNKNOWN = object()  # the output of a node that could not be converted
