@@ -30,7 +30,7 @@ COORDINATES = {
     "tf_half_pixel_for_nn": lambda i, m, n, s: (i + 0.5) / s,
     "align_corners": lambda i, m, n, s: i * (m - 1) / max(n - 1, 1),
 }
-ROUNDINGS = {
+ROUNDINGS: dict[str, Any] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -93,7 +93,7 @@ def transpose(t: Translation, x: Flow, *, perm: tuple[int, ...] = ()) -> Flow:
 @converts("Concat", moves=True)
 def concat(t: Translation, *parts: Any, axis: int) -> Flow:
     x = next(part for part in parts if isinstance(part, Flow))
-    parts = tuple(part for part in parts if isinstance(part, Flow) or constant(part).size)
+    parts = tuple(part for part in parts if isinstance(part, Flow | PerBatch) or constant(part).size)
     return t.add(Concat(t.axis(x, axis)), *(t.operand(part, t.rank(x)) for part in parts))
 
 

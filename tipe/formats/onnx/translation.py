@@ -49,6 +49,7 @@ class PerBatch:
     """A tensor, such as a shape, that is known for each of the trial batch sizes."""
 
     arrays: tuple[np.ndarray, ...]
+    each: Known | None = None  # a batch of one, if this is a stored tensor repeated for each sample
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class Translation:
         if isinstance(value, Flow):
             self.keep_apart(self.rank(value) == rank)
             return value
+        if isinstance(value, PerBatch) and value.each:
+            value = value.each
         if self.batched and constant(value).ndim == rank:
             self.keep_apart(len(constant(value)) == 1)
             return self.store(value, role, lambda array: array[0])
@@ -115,6 +118,8 @@ class Translation:
             raise MixesSamples
 
     def rank(self, value: Any) -> int:
+        if isinstance(value, PerBatch):
+            return value.arrays[0].ndim
         return len(value.shape) + self.batched if isinstance(value, Flow) else constant(value).ndim
 
     def axis(self, x: Flow, axis: int) -> int:
@@ -140,7 +145,9 @@ class Translation:
         if isinstance(value, PerBatch):
             return [tuple(map(int, array)) for array in value.arrays]
         sizes = integers(value)
-        return [(batch, *sizes[1:]) if self.batched and sizes[:1] == (self.batch,) else sizes for batch in TRIAL_BATCHES]
+        return [
+            (batch, *sizes[1:]) if self.batched and sizes[:1] == (self.batch,) else sizes for batch in TRIAL_BATCHES
+        ]
 
     def reshape(self, x: Flow, shape: Shape) -> Flow:
         self.keep_apart(math.prod(shape) == math.prod(flow(x).shape))

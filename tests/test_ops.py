@@ -1,0 +1,122 @@
+"""Every op against its float64 reference, and through both file formats."""
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tipe
+from tests.conftest import assert_close, run_onnx
+from tests.op_table import TABLE, convolution
+from tipe.formats.onnx.export_ops import EXPORTERS
+from tipe.ops import OPS, Builder, conv_methods
+
+BATCHES = st.integers(1, 20) | st.sampled_from([31, 32, 33, 37, 64, 65])
+
+
+class Rig:
+    """A model of one op, perhaps with a ReLU to fuse. Each input is multiplied by a weight of ones,
+    whose gradient is thus x * dx, summed over the batch."""
+
+    def __init__(self, case, samples, seed, relu=False):
+        self.case, self.relu, self.random = case, relu, np.random.default_rng(seed)
+        builder, names = Builder(), []
+        for i, shape in enumerate(case.shapes):
+            probe = builder.store(f"probe{i}", np.ones(shape), "parameter")
+            names.append(builder.add(OPS["Mul"](), builder.input(f"x{i}", shape), probe, name="probed"))
+        names += [builder.store(f"w{i}", self.draw(shape), "parameter") for i, shape in enumerate(case.weights)]
+        for i in range(case.statistics):
+            names.append(builder.store(f"s{i}", self.random.uniform(0.5, 2, case.weights[0]), "statistic"))
+        y = builder.add(case.op, *names, name="op")
+        self.model = tipe.Model._of(builder.finish([builder.add(OPS["Relu"](), y, name="relu") if relu else y]))
+        self.inputs = [self.draw((samples, *shape)) for shape in case.shapes]
+
+    def draw(self, shape):
+        values = self.random.uniform(0.3, 3, shape) if self.case.positive else self.random.normal(0, 2, shape)
+        return np.asarray(values, np.float32)
+
+    def reference(self, training=False, rectify=True, **changed):
+        tensors = self.model.parameters() | self.model.statistics()
+        tensors = {name: array.astype(np.float64) for name, array in tensors.items()} | changed
+        inputs = [x * tensors.pop(f"probe{i}") for i, x in enumerate(self.inputs)]
+        y = ((training and self.case.training) or self.case.reference)(*inputs, *tensors.values())
+        return np.maximum(y, 0) if self.relu and rectify else y
+
+    def check_forward(self):
+        unrectified = self.reference(rectify=False)
+        error = np.abs(self.model.predict(*self.inputs) - self.reference()).max()
+        assert error <= 1e-5 * max(np.abs(unrectified).max(), 0.1)
+
+    def check_gradients(self):
+        """Against central differences of the reference, along random directions."""
+        y = self.reference(training=True)
+        # Rounding may flip a ReLU at its kink, so the loss is made flat there.
+        firm = np.abs(z := self.reference(training=True, rectify=False)) > 1e-4 * np.abs(z).max() * self.relu
+        targets = (y + firm * self.random.normal(size=y.shape) * (1 + np.abs(y).max())).astype(np.float32)
+        trainer = tipe.Trainer(self.model, loss=tipe.MeanSquaredError())
+        inputs = self.inputs if len(self.inputs) > 1 else self.inputs[0]
+        gradients = trainer.gradients(inputs, targets)
+        slope = 2 * (y - targets) / y.size
+        for name, weight in self.model.parameters().items():
+            for _ in range(2):
+                nudge = self.random.normal(size=weight.shape)
+                up, down = (self.reference(True, **{name: weight + h * nudge}) for h in (1e-9, -1e-9))
+                terms = slope * (up - down) / 2e-9
+                room = 1e-4 * np.linalg.norm(terms) + 1e-5 * np.linalg.norm(slope) * (1 + np.abs(y).max())
+                assert abs((gradients[name] * nudge).sum() - terms.sum()) <= room, name
+
+
+def test_every_op_has_a_row_and_an_exporter():
+    assert set(TABLE) == set(OPS) == set(EXPORTERS)
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_forward_and_gradients(name, isa):
+    @settings(max_examples={"Conv": 80, "Dense": 25, "MaxPool": 30, "AveragePool": 30, "BatchNorm": 25}.get(name, 10))
+    @given(st.data(), BATCHES, st.integers(0, 999), st.booleans())
+    def check(data, samples, seed, relu):
+        case = TABLE[name](data.draw)
+        rig = Rig(case, samples, seed, relu and case.op.fuses_relu)
+        rig.check_forward()
+        rig.check_gradients()
+
+    check()
+
+
+@pytest.mark.parametrize("method", ["direct", "winograd"])
+@pytest.mark.parametrize("threads", [1, 7])
+@pytest.mark.parametrize(
+    ("channels", "outputs", "size", "kernel", "padding"),
+    [
+        (1, 1, (3, 3), 3, 0),
+        (3, 5, (9, 6), 3, 4),
+        (6, 16, (14, 14), 5, 0),
+        (290, 7, (4, 4), 3, 1),
+        (33, 270, (5, 5), 3, 1),
+    ],
+)
+def test_each_method_at_the_edges_of_its_blocks(
+    method, threads, channels, outputs, size, kernel, padding, isa, monkeypatch
+):
+    monkeypatch.setattr(conv_methods, "fastest", lambda *_: getattr(conv_methods, method))
+    tipe.set_num_threads(threads)
+    rig = Rig(convolution(channels, outputs, size, (kernel, kernel), padding=(padding,) * 4), 19, 0)
+    rig.check_forward()
+    rig.check_gradients()
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_checkpoint_and_onnx(name):
+    @settings(max_examples=25 if "Pool" in name or name == "Conv" else 5)
+    @given(st.data())
+    def check(data):
+        rig = Rig(TABLE[name](data.draw), 3, 0)
+        tipe.save(rig.model, "op.tipe")
+        assert np.array_equal(tipe.load("op.tipe").predict(*rig.inputs), rig.model.predict(*rig.inputs))
+        tipe.save(rig.model, "op.onnx")
+        onnx.checker.check_model("op.onnx", full_check=True)
+        assert_close(run_onnx("op.onnx", *rig.inputs), rig.reference(), 1e-4, "onnxruntime")
+        assert_close(tipe.load("op.onnx").predict(*rig.inputs), rig.reference(), 1e-4, "imported again")
+
+    check()
