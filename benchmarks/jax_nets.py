@@ -24,7 +24,9 @@ def forward(graph: Graph, weights: dict[str, Any], statistics: dict[str, Any], i
         elif node.op == "Dense":
             y = x @ rest[0] + rest[1]
         elif node.op == "MaxPool":
-            y = lax.reduce_window(x, -jnp.inf, lax.max, (1, *a["kernel"], 1), (1, *a["stride"], 1), [(0, 0), *pads, (0, 0)])
+            y = lax.reduce_window(
+                x, -jnp.inf, lax.max, (1, *a["kernel"], 1), (1, *a["stride"], 1), [(0, 0), *pads, (0, 0)]
+            )
         elif node.op == "BatchNorm":
             mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
             y = (x - mean) * (lax.rsqrt(variance + a["epsilon"]) * rest[0]) + rest[1]

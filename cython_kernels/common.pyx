@@ -2,8 +2,8 @@
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from libc cimport math
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport uint8_t, uint32_t, uint64_t  # no-cython-lint
+from libc.string cimport memcpy, memset  # no-cython-lint
 
 from tipe._pool cimport Kernel, index
 from vec cimport *

@@ -1,10 +1,11 @@
 """Train convolutional networks on a CPU: fast, repeatable bit for bit, with ONNX in and out."""
 
-from tipe import data, errors, nn, zoo
+from tipe import data, errors, nn, plots, zoo
 from tipe.engine.machine import get_num_threads, instruction_set, set_num_threads
 from tipe.errors import TipeError
 from tipe.evaluation import Evaluation
-from tipe.formats import load, save
+from tipe.formats import inspect, load, save
+from tipe.formats.inspection import Inspection
 from tipe.model import Model
 from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 from tipe.training.augment import Augment
@@ -22,6 +23,7 @@ __all__ = [
     "BinaryCrossEntropy",
     "CrossEntropy",
     "Evaluation",
+    "Inspection",
     "MeanSquaredError",
     "Model",
     "Schedule",
@@ -30,9 +32,11 @@ __all__ = [
     "data",
     "errors",
     "get_num_threads",
+    "inspect",
     "instruction_set",
     "load",
     "nn",
+    "plots",
     "save",
     "set_num_threads",
     "zoo",

@@ -62,11 +62,10 @@ class Dataset:
         real("the fraction to split off", fraction, 0, 1, "()")
         by_class = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
         strata = self.labels if by_class else np.zeros(len(self), int)
-        order = shuffled(len(self), whole("seed", seed, 0, 2**63 - 1), -1)
-        order = order[np.argsort(strata[order], kind="stable")]
-        held = np.zeros(len(self), bool)
+        order, held = np.argsort(strata, kind="stable"), np.zeros(len(self), bool)
         for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-            held[members[: min(len(members) - 1, max(1, round(fraction * len(members))))]] = True
+            count = min(len(members) - 1, max(1, round(fraction * len(members))))
+            held[members[shuffled(len(members), whole("seed", seed, 0, 2**63 - 1), -1)[:count]]] = True
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 
     def _fingerprint(self) -> str:

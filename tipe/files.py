@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,15 @@ from typing import BinaryIO
 from tipe.errors import ArgumentError, FileError
 
 PathLike = str | os.PathLike[str]
+
+
+def impostor(start: bytes) -> str | None:
+    """What a file that starts so is, if it is one of the two things that failed downloads leave."""
+    if start.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer; fetch the real file with `git lfs pull`"
+    if re.match(rb"(\xef\xbb\xbf)?\s*<(!|\?xml|html|head|body)", start, re.IGNORECASE):
+        return "an HTML page, perhaps an error saved in place of a download"
+    return None
 
 
 def as_path(path: PathLike) -> Path:

@@ -1,11 +1,14 @@
-"""The end of a classifier: where its logits are, and how to give it other classes."""
+"""The ends of a classifier: where its logits are, and how to give it other classes or normalised input."""
 
 import dataclasses
 import math
+from typing import Any
 
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Node, Shape, needed_for
-from tipe.nn.symbol import Net
+from tipe.layout import channels_last
+from tipe.nn.layers import Normalize
+from tipe.nn.symbol import Net, Symbol
 from tipe.ops import OPS, shapes_of
 from tipe.ops.loss import Loss
 from tipe.ops.movement import Mean, Reshape
@@ -17,7 +20,9 @@ def scores_of(graph: Graph, shapes: dict[str, Shape], loss: Loss) -> str:
     scores = name = graph.outputs[0]
     while node := makers.get(name):
         name, shape = node.inputs[0], shapes[node.outputs[0]]
-        if node.op in loss._under and ("axis" not in node.attributes or shape[node.attributes["axis"]] == math.prod(shape)):
+        if node.op in loss._under and (
+            "axis" not in node.attributes or shape[node.attributes["axis"]] == math.prod(shape)
+        ):
             return name
         # PyTorch users often write the logarithm of a softmax.
         if node.op != "Reshape" and not (node.op == "Log" and "Softmax" in loss._under):
@@ -65,3 +70,19 @@ def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
         if node.op in ("Softmax", "LogSoftmax"):
             x = net.add(OPS[node.op](), x, name=node.name)
     return net.finish([x], batched=graph.batched, metadata=graph.metadata)
+
+
+def normalized(graph: Graph, mean: Any, std: Any) -> Graph:
+    """A copy of `graph` with a Normalize layer after its input."""
+    ((name, shape),), net = graph.inputs.items(), Net(0)
+    x = Symbol(net, net.input(name, shape))
+    taken = [*graph.tensors, *(node.name for node in graph.nodes), *(node.outputs[0] for node in graph.nodes)]
+    title = "normalize"
+    while any(other.startswith(title) for other in taken):
+        title += "_"
+    first = Normalize(mean, std, axis=-1 if channels_last(shape) else -min(3, len(shape)), name=title)(x)._name
+    for stored, tensor in graph.tensors.items():
+        net.store(stored, graph.array(stored), tensor.role)
+    for node in graph.nodes:
+        net.node(dataclasses.replace(node, inputs=tuple(first if read == name else read for read in node.inputs)))
+    return net.finish(graph.outputs, batched=graph.batched, classes=graph.classes, metadata=graph.metadata)

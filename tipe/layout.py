@@ -9,6 +9,7 @@ from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape
 
 CLASSIC = "classic.initialisation"  # metadata that marks a model as having come from a 1013 file
+PREPARATION = "preparation"  # metadata: "digit" if the model was trained on images laid out as MNIST's, or "plain"
 
 
 def channels_last(shape: Shape) -> bool:
@@ -28,8 +29,30 @@ def image_shape(shape: Shape) -> Shape | None:
     return None
 
 
-def fitted(graph: Graph, name: str, images: np.ndarray, rows: slice = slice(None), from_nchw: bool = False) -> np.ndarray:
-    """`images[rows]` as the input `name` takes them. With `from_nchw`, they may be flattened or turned channels-last."""
+def preparation_of(images: np.ndarray) -> str:
+    """Gives "digit" if nearly all are 28x28, with light ink in a box of 20 pixels and its mass in the middle."""
+    if images.shape[1:] not in [(1, 28, 28), (28, 28)]:
+        return "plain"
+    fits = np.ones(len(images), bool)
+    for axis in (1, 2):
+        ink = images.reshape(-1, 28, 28).sum(axis, np.float64)
+        fits &= (np.count_nonzero(ink, axis=1) <= 20) & (abs(ink @ (np.arange(28) - 14)) < ink.sum(1))
+    return "digit" if fits.mean() > 0.9 else "plain"
+
+
+def takes_digits(graph: Graph, outputs: int) -> bool:
+    """Whether drawings must be laid out as MNIST's. A model that does not say is judged by its input and classes."""
+    if PREPARATION in graph.metadata:
+        return graph.metadata[PREPARATION] == "digit"
+    shape = image_shape(next(iter(graph.inputs.values())))
+    sized = shape == (1, 28, 28) or (CLASSIC in graph.metadata and shape == (1, 32, 32))
+    return sized and outputs == 10 and graph.classes in (None, tuple("0123456789"))
+
+
+def fitted(
+    graph: Graph, name: str, images: np.ndarray, rows: slice = slice(None), from_nchw: bool = False
+) -> np.ndarray:
+    """`images[rows]` as the input `name` takes them. With `from_nchw`, they may be flattened or transposed."""
     wanted, found, batch = graph.inputs[name], images.shape[1:], images[rows]
     if found == wanted:
         return as_batch(batch)
@@ -49,5 +72,7 @@ def fitted(graph: Graph, name: str, images: np.ndarray, rows: slice = slice(None
         hint = "; for one sample, add the batch axis with [None]"
     elif len(found) == 3 and (found[2], *found[:2]) == wanted:
         hint = "; the channels come first, so use .transpose(0, 3, 1, 2)"
+    elif from_nchw and len(found) == 3 and image_shape(wanted):
+        hint = "; --image-size (in Python, data.load's image_size) resizes them"
     sizes = ", ".join(map(str, wanted))
     raise ShapeError(f"the model's input {name!r} takes batches of shape (N, {sizes}), not {images.shape}{hint}")

@@ -13,8 +13,8 @@ from tipe.engine import Engine
 from tipe.engine.plan import Job, Plan
 from tipe.errors import ArgumentError, DataError, ShapeError, whole
 from tipe.evaluation import Evaluation
-from tipe.graph import Graph, Shape
-from tipe.head import replace_head, scores_of
+from tipe.graph import Graph
+from tipe.head import normalized, replace_head, scores_of
 from tipe.nn.symbol import Block, Net, Symbol, apply
 from tipe.ops.loss import CrossEntropy, Loss
 from tipe.summary import summarize
@@ -109,6 +109,11 @@ class Model:
         model.classes = classes if isinstance(classes, Sequence) else None
         return model
 
+    def with_normalization(self, mean: float | Sequence[float], std: float | Sequence[float]) -> "Model":
+        """A copy that first applies `nn.Normalize(mean, std)` to its images, as pretrained models often expect."""
+        self._inputs([None])
+        return self._of(normalized(self._graph, mean, std), self._seed)
+
     def predict(self, *inputs: Any) -> Any:
         """The output for any number of samples: an array, or a tuple of them for several outputs."""
         graph = self._graph
@@ -162,18 +167,27 @@ class Model:
         self._inputs([data])
         return layout.fitted(self._graph, next(iter(self._graph.inputs)), data.read(rows), from_nchw=True)
 
-    def _labels(self, data: Dataset, job: Job) -> np.ndarray:
-        """The data's labels, checked, and numbered as the model numbers its classes."""
-        assert job.loss
-        labels = data.labels
-        if data.classes and self.classes:
-            places = match_classes(data.classes, self.classes)
-            if places is None:
+    def _numbered(self, data: Dataset) -> np.ndarray:
+        """The data's labels, as the model numbers its classes."""
+        if data.classes:
+            places = match_classes(data.classes, self.classes or tuple(map(str, range(self._output_size))))
+            if places is not None:
+                return places[data.labels]
+            if self.classes:
                 unknown = [name for name in data.classes if name not in self.classes]
                 raise DataError(f"the model does not know the classes {unknown!r:.300}; it has {self.classes!r:.300}")
-            labels = places[labels]
-        shape: Shape = self._engine.shapes[job.outputs[0]]
-        return job.loss._check(labels, shape)
+        return data.labels
+
+    def _labels(self, data: Dataset, job: Job) -> np.ndarray:
+        assert job.loss
+        return job.loss._check(self._numbered(data), self._engine.shapes[job.outputs[0]])
+
+    def _logits(self, images: np.ndarray) -> np.ndarray:
+        """What lies under any trailing softmax, for NCHW images."""
+        job = Job((scores_of(self._graph, self._engine.shapes, CrossEntropy()),))
+        data = Dataset(images, np.zeros(len(images)))
+        chunks = self._sweep(job, len(data), lambda rows: [self._images(data, rows)])
+        return np.concatenate([plan.outputs[0].reshape(-1, self._output_size).copy() for _, plan in chunks])
 
     def _sweep(self, job: Job, count: int, read: Callable[[slice], list[np.ndarray]]) -> Iterator[tuple[slice, Plan]]:
         """Run `count` samples a chunk at a time, in memory that does not grow with them."""

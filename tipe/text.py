@@ -1,6 +1,6 @@
 """Text for the terminal, in which users' names must stay text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 
 def printable(text: object) -> str:
@@ -8,8 +8,8 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
-def show_shape(shape: Iterable[object]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
+def show_shape(shape: Sequence[object]) -> str:
+    return (" x " if any(isinstance(size, str) for size in shape) else "x").join(map(str, shape)) or "scalar"
 
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:

@@ -20,7 +20,7 @@ def place(calls: Sequence[Call], kept: Collection[Buffer]) -> tuple[dict[Buffer,
     for buffer, time in last.items():
         ending[time][buffer] = None
 
-    heap, offsets = Heap(), {}
+    heap, offsets = Heap(), dict[Buffer, int]()
     for time, call in enumerate(calls):
         for buffer in buffers([call]):
             if buffer in offsets:

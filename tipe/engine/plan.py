@@ -84,7 +84,12 @@ class Plan:
         tape = self.tape
         self.stages = {
             name: Stage(calls, self._views, tape)
-            for name, calls in [("setup", tape.setup), ("pack", self._packs), ("run", tape.calls), ("update", tape.update)]
+            for name, calls in [
+                ("setup", tape.setup),
+                ("pack", self._packs),
+                ("run", tape.calls),
+                ("update", tape.update),
+            ]
         }
         # Views of the last batch's results, which the next overwrites.
         self.outputs = [

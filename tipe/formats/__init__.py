@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from tipe.errors import ArgumentError, FormatError, TruncatedError
-from tipe.files import PathLike, as_path, reading
+from tipe.files import PathLike, as_path, impostor, reading
 from tipe.formats import checkpoint, classic
+from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.model import Model
 
 SUFFIXES = (".tipe", ".onnx", ".bin")
@@ -12,8 +13,6 @@ InputShape = Sequence[int] | Mapping[str, Sequence[int]]
 
 # Files that are often mistaken for a model, by how they start.
 STRANGERS = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
-    b"<": "an HTML page, perhaps saved in place of a download",
     b"PK\x03\x04": "a zip archive, as PyTorch and Keras write; export the model to ONNX first",
     b"\x80": "a pickle, which tipe never opens; export the model to ONNX first",
     b"\x89HDF": "an HDF5 file; export the model to ONNX first",
@@ -21,7 +20,7 @@ STRANGERS = {
 
 
 def format_of(path: PathLike) -> str:
-    """ "tipe", "classic" or "onnx", from a file's first bytes."""
+    """One of "tipe", "classic" and "onnx", from a file's first bytes."""
     with reading(path) as file:
         start = file.read(64)
     if not start:
@@ -32,7 +31,7 @@ def format_of(path: PathLike) -> str:
         return "classic"
     if start[0] == 0x08:  # protobuf's tag for a model's first field, its IR version
         return "onnx"
-    kind = next((kind for magic, kind in STRANGERS.items() if start.lstrip().startswith(magic)), None)
+    kind = next((kind for magic, kind in STRANGERS.items() if start.startswith(magic)), impostor(start))
     raise FormatError(f"{path} is not a model file: " + (f"it is {kind}" if kind else "expected .tipe, ONNX or 1013"))
 
 
@@ -50,6 +49,19 @@ def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
     if input_shape is not None and tuple(input_shape) != model.input_shape:
         raise ArgumentError(f"{path} has the fixed input shape {model.input_shape}; input_shape is for ONNX files")
     return model
+
+
+def inspect(path: PathLike) -> Inspection:
+    """Look inside a .tipe, classic or ONNX file, even one that cannot be imported. Checksums are verified."""
+    kind = format_of(path)
+    if kind == "onnx":
+        from tipe.formats.onnx.inspection import OnnxInspection
+
+        return OnnxInspection(path)
+    if kind == "classic":
+        return GraphInspection(kind, classic.MAGIC, classic.read(path))
+    saved = checkpoint.read(path)
+    return GraphInspection(kind, saved.version, saved.graph, saved.run)
 
 
 def save(

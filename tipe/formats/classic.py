@@ -101,7 +101,9 @@ class Reader:
         weights = store(f"{name}.weight", weight.swapaxes(0, 1), "parameter")
         x = add(Conv((stride, stride), (padding,) * 4), x, weights, name=name)
         need(self.builder.shapes[x] == bias.shape, f"{name} gives {self.builder.shapes[x]}, not {bias.shape}")
-        return self.activate(add(Add(), x, store(f"{name}.bias", bias, "parameter"), name=f"{name}.add"), name, activation)
+        return self.activate(
+            add(Add(), x, store(f"{name}.bias", bias, "parameter"), name=f"{name}.add"), name, activation
+        )
 
     def dense(self, x: str, number: int, width: int) -> str:
         activation, flatten, inputs, outputs = self.numbers(4)
@@ -226,7 +228,9 @@ class Writer:
         node = self.nodes.popleft()
         out = self.shapes[node.outputs[0]]
         if node.op != "Dense" or len(out) != 1:
-            known = "its ReLU is clipped at 15, as nn.Clip(0, 15) is" if node.op == "Relu" else "it has no such layer here"
+            known = (
+                "its ReLU is clipped at 15, as nn.Clip(0, 15) is" if node.op == "Relu" else "it has no such layer here"
+            )
             self.refuse(node, known)
         weight, bias = self.graph.array(node.inputs[1]), self.bias(node, out)
         if self.nodes and self.nodes[0].op == "Softmax":  # the format's softmax negates its input, so undo that

@@ -7,9 +7,76 @@ A model is a list of layers. Anything in the list may also be another list, or a
         return x * nn.Sigmoid()(nn.Conv2d(x.shape[0], 1)(x))
 """
 
-from tipe.nn.activations import ELU, GELU, Clip, HardSigmoid, HardSwish, L2Normalize, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Tanh
-from tipe.nn.layers import AvgPool2d, BatchNorm, Bias, Conv2d, Dense, Dropout, GlobalAvgPool2d, GlobalMaxPool2d, LocalResponseNorm, MaxPool2d, Normalize, PReLU, Scale
+from tipe.nn.activations import (
+    ELU,
+    GELU,
+    Clip,
+    HardSigmoid,
+    HardSwish,
+    L2Normalize,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Tanh,
+)
+from tipe.nn.layers import (
+    AvgPool2d,
+    BatchNorm,
+    Bias,
+    Conv2d,
+    Dense,
+    Dropout,
+    GlobalAvgPool2d,
+    GlobalMaxPool2d,
+    LocalResponseNorm,
+    MaxPool2d,
+    Normalize,
+    PReLU,
+    Scale,
+)
 from tipe.nn.structure import Concat, Flatten, Pad, Reshape, Residual, Sequential, Transpose, Upsample, concat, split
 from tipe.nn.symbol import Layer, Symbol
 
-__all__ = ['AvgPool2d', 'BatchNorm', 'Bias', 'Clip', 'Concat', 'Conv2d', 'Dense', 'Dropout', 'ELU', 'Flatten', 'GELU', 'GlobalAvgPool2d', 'GlobalMaxPool2d', 'HardSigmoid', 'HardSwish', 'L2Normalize', 'Layer', 'LeakyReLU', 'LocalResponseNorm', 'LogSoftmax', 'MaxPool2d', 'Normalize', 'PReLU', 'Pad', 'ReLU', 'Reshape', 'Residual', 'Scale', 'Sequential', 'SiLU', 'Sigmoid', 'Softmax', 'Symbol', 'Tanh', 'Transpose', 'Upsample', 'concat', 'split']
+__all__ = [
+    "ELU",
+    "GELU",
+    "AvgPool2d",
+    "BatchNorm",
+    "Bias",
+    "Clip",
+    "Concat",
+    "Conv2d",
+    "Dense",
+    "Dropout",
+    "Flatten",
+    "GlobalAvgPool2d",
+    "GlobalMaxPool2d",
+    "HardSigmoid",
+    "HardSwish",
+    "L2Normalize",
+    "Layer",
+    "LeakyReLU",
+    "LocalResponseNorm",
+    "LogSoftmax",
+    "MaxPool2d",
+    "Normalize",
+    "PReLU",
+    "Pad",
+    "ReLU",
+    "Reshape",
+    "Residual",
+    "Scale",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Symbol",
+    "Tanh",
+    "Transpose",
+    "Upsample",
+    "concat",
+    "split",
+]

@@ -143,9 +143,10 @@ class Normalize(Layer):
 
     mean: float | Sequence[float]
     std: float | Sequence[float]
+    axis: int = 1
 
     def _build(self, x: Symbol, name: str) -> Symbol:
-        shape = along(x, 1, name)
+        shape = along(x, self.axis, name)
         steps: list[tuple[str, Op]] = [("mean", arithmetic.Sub()), ("std", arithmetic.Div())]
         for part, op in steps:
             values = np.asarray(getattr(self, part), np.float32)

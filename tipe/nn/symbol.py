@@ -95,7 +95,11 @@ class Symbol:
 
     def __getitem__(self, key: Any) -> "Symbol":
         slices = key if isinstance(key, tuple) else (key,)
-        if not all(isinstance(s, slice) for s in slices) or slices[0] != slice(None) or len(slices) > len(self.shape) + 1:
+        if (
+            not all(isinstance(s, slice) for s in slices)
+            or slices[0] != slice(None)
+            or len(slices) > len(self.shape) + 1
+        ):
             raise ShapeError(f"index a batch of {self.shape} with slices that keep the batch whole, as in x[:, :8]")
         x = self
         for axis, part in enumerate(slices[1:]):

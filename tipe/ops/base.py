@@ -47,14 +47,15 @@ class Op:
 
 
 @functools.cache
-def attribute_names(kind: type) -> frozenset[str]:
-    return frozenset(field.name for field in dataclasses.fields(kind))
+def attribute_names(kind: str) -> frozenset[str]:
+    op: Any = OPS[kind]
+    return frozenset(field.name for field in dataclasses.fields(op))
 
 
 def op_of(node: Node) -> Any:
     """The op that a node describes."""
     need(node.op in OPS, f"there is no op {node.op!r}")
-    names = attribute_names(OPS[node.op])
+    names = attribute_names(node.op)
     need(set(node.attributes) == names, f"expected the attributes {sorted(names)}, found {sorted(node.attributes)}")
     return OPS[node.op](**node.attributes)
 

@@ -11,7 +11,6 @@ from tipe.ops.tape import PIECES, Buffer, Tape, Value, Weight, block_size, block
 from tipe.ops.window import Window
 
 
-
 @dataclass(frozen=True)
 class Geometry:
     """One convolution. An image here is a group of samples, side by side in the lanes."""

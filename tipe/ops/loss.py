@@ -42,7 +42,7 @@ class Loss:
 
     def _hits(self, outputs: np.ndarray, labels: np.ndarray) -> float:
         """How many samples are classified rightly; NaN where that has no meaning."""
-        return np.count_nonzero(outputs.argmax(axis=1) == labels) if labels.ndim == 1 else math.nan
+        return float(np.count_nonzero(outputs.argmax(axis=1) == labels)) if labels.ndim == 1 else math.nan
 
     def _record(self, tape: Tape, **common: Any) -> None:
         raise NotImplementedError

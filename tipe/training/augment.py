@@ -48,7 +48,9 @@ class Augment:
                 raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
         order = (2, 0, 1) if channels_last(shape) else (0, 1, 2)
         sizes = [shape[axis] for axis in order] + [math.prod(shape[axis + 1 :]) for axis in order]
-        picture = dict(zip(("channels", "height", "width", "channel_step", "row_step", "column_step"), sizes, strict=True))
+        picture = dict(
+            zip(("channels", "height", "width", "channel_step", "row_step", "column_step"), sizes, strict=True)
+        )
         result = np.empty(images.shape, np.float32)
         kernel = machine.kernels().Augment(result, clock, len(images), picture, asdict(self))
         kernel.read(images)

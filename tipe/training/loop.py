@@ -121,12 +121,14 @@ class Loop:
             self.on_step({"step": progress.step, "epoch": progress.epoch + 1, **figures})
 
     def close_epoch(self) -> dict[str, float]:
-        progress = self.progress
+        progress, model = self.progress, self.trainer.model
         self.check_weights()
         loss, accuracy = self.means()
         row = {"epoch": progress.epoch + 1, "loss": loss, "accuracy": accuracy, "lr": self.rate(len(self.data) - 1)}
         if self.validation:
-            row["val_loss"], row["val_accuracy"] = self.validate(self.validation)
+            row["val_loss"], row["val_accuracy"] = shared_evaluation(
+                model, self.validation, self.settings.loss, self.ranks
+            )
         progress.history += ({name: finite_or_none(value) for name, value in row.items()},)
         progress.position, progress.loss_sum, progress.hits = 0, 0.0, 0.0
         # The best model goes first: after a kill between the two, the epoch ends again and writes it again.
@@ -134,11 +136,6 @@ class Loop:
             checkpoint.write(self.best, self.stepper.graph)
         self.save()
         return row
-
-    def validate(self, data: Dataset) -> tuple[float, float]:
-        """Loss, without smoothing or class weights, and accuracy."""
-        loss = CrossEntropy() if isinstance(self.settings.loss, CrossEntropy) else self.settings.loss
-        return shared_evaluation(self.trainer.model, data, loss, self.ranks)
 
     def check_weights(self) -> None:
         values = self.stepper.graph.values[: self.stepper.graph.ends["statistic"]]
@@ -154,7 +151,8 @@ class Loop:
 
 
 def shared_evaluation(model: Model, data: Dataset, loss: Loss, ranks: Ranks) -> tuple[float, float]:
-    """Mean loss and accuracy, with each rank evaluating its part."""
+    """Mean loss, without smoothing or class weights, and accuracy. Each rank evaluates its part."""
+    loss = CrossEntropy() if isinstance(loss, CrossEntropy) else loss
     totals, part = np.zeros(2), data.subset(ranks.part(len(data)))
     if len(part):
         result = model.evaluate(part, loss=loss)

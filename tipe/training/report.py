@@ -3,18 +3,10 @@
 import math
 import sys
 import time
-from typing import Any
+
+from tipe.progress import bar
 
 QUIET_SECONDS = 30  # between lines in a log
-
-
-def bar(total: int, title: str, **options: Any) -> Any:
-    """A tqdm bar that is drawn only where it can be redrawn."""
-    from tqdm import tqdm
-
-    tqdm.monitor_interval = 0  # its watcher thread would make a later fork unsafe
-    live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, desc=title, disable=not live, leave=False, dynamic_ncols=True, **options)
 
 
 def figures(loss: float, accuracy: float) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from zlib_ng import zlib_ng
 
+from tipe import layout
 from tipe.dataset import Dataset, as_dataset, as_images, match_classes
 from tipe.engine import machine
 from tipe.engine.plan import Plan
@@ -56,7 +57,12 @@ class Trainer:
         self._start(model, settings, Progress(), None, distributed)
 
     def _start(
-        self, model: Model, settings: Settings, progress: Progress, slots: dict[str, np.ndarray] | None, distributed: bool
+        self,
+        model: Model,
+        settings: Settings,
+        progress: Progress,
+        slots: dict[str, np.ndarray] | None,
+        distributed: bool,
     ) -> None:
         self.model = model
         self._stepper = Stepper(model, settings, ranks_for(bool(distributed)), slots)
@@ -161,7 +167,7 @@ class Trainer:
         data = as_dataset(data, "the training data")
         validation = None if validation is None else as_dataset(validation, "the validation data")
         state, stepper, model = self._progress, self._stepper, self.model
-        plan = {
+        plan: dict[str, Any] = {
             "epochs": state.epochs or 1 if epochs is None else whole("epochs", epochs),
             "batch_size": state.batch_size if batch_size is None else whole("batch_size", batch_size),
             "patience": state.patience if patience is None else whole("patience", patience),
@@ -186,6 +192,7 @@ class Trainer:
             return self.history
 
         vars(state).update(plan)
+        model._graph.metadata[layout.PREPARATION] = layout.preparation_of(data.read(slice(256)))
         self._stopping = False
         verbose, save_every = progress and stepper.ranks.rank == 0, real("save_every", save_every, ends="[]")
         Loop(self, data, labels, validation, checkpoint, best, save_every, on_step, on_epoch, verbose).run()
@@ -221,8 +228,12 @@ def frozen_tensors(graph: Graph, patterns: list[str]) -> tuple[str, ...]:
         found = set().union(*(parts[name] for name in names))
         if not found:
             choices = ["backbone", *(name for name, tensors in layers.items() if tensors)]
-            raise ArgumentError(f"there is no layer with weights to freeze named {pattern!r}; {suggest(pattern, choices)}")
+            raise ArgumentError(
+                f"there is no layer with weights to freeze named {pattern!r}; {suggest(pattern, choices)}"
+            )
         frozen |= found
     if frozen.issuperset(graph.names("parameter")):
-        raise ArgumentError("there is nothing to train: " + ("all is frozen" if frozen else "the model has no parameters"))
+        raise ArgumentError(
+            "there is nothing to train: " + ("all is frozen" if frozen else "the model has no parameters")
+        )
     return tuple(sorted(frozen))

@@ -3,6 +3,7 @@
 import contextlib
 import graphlib
 import heapq
+import json
 import math
 import os
 from collections.abc import Iterator
@@ -43,6 +44,15 @@ class Document:
         with self.understood():
             self.nodes = self._in_order([self._node(i, proto) for i, proto in enumerate(graph.node)])
 
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The names in the metadata, as tipe writes them. Other tools use the key in other ways."""
+        with contextlib.suppress(KeyError, ValueError, RecursionError):
+            names = json.loads(self.metadata["classes"])
+            if isinstance(names, list) and len(set(map(str, names))) == len(names):
+                return tuple(map(str, names))
+        return None
+
     @contextlib.contextmanager
     def understood(self) -> Iterator[None]:
         try:
@@ -65,7 +75,10 @@ class Document:
         """Each node after those that it reads from, and otherwise as the file has them."""
         makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
         sorter = graphlib.TopologicalSorter(
-            {i: [makers[name] for name in reads(self.protos[node.name]) if name in makers] for i, node in enumerate(nodes)}
+            {
+                i: [makers[name] for name in reads(self.protos[node.name]) if name in makers]
+                for i, node in enumerate(nodes)
+            }
         )
         try:
             sorter.prepare()
@@ -96,7 +109,9 @@ class Document:
         if not source.is_relative_to(folder):
             raise FileError(f"{self.path} keeps {tensor.name!r} in {fields['location']}, outside the model's folder")
         if not source.is_file():
-            raise FileError(f"{self.path} keeps its weights in {fields['location']}, which is missing: put it beside it")
+            raise FileError(
+                f"{self.path} keeps its weights in {fields['location']}, which is missing: put it beside it"
+            )
         if not 0 <= start <= start + size <= source.stat().st_size:
             raise TruncatedError(f"{source} is truncated, or is a Git LFS pointer: it ends before {tensor.name!r} does")
         memory.require(size, f"the tensor {tensor.name!r}")

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from tipe.formats.onnx.import_maths import combine
-from tipe.formats.onnx.translation import Flow, Known, Translation, Unsupported, constant, converts, flow, integers, number
+from tipe.formats.onnx.translation import (
+    Flow,
+    Known,
+    Translation,
+    Unsupported,
+    constant,
+    converts,
+    flow,
+    integers,
+    number,
+)
 from tipe.graph import Shape
 from tipe.ops import OPS, Op
 from tipe.ops.activation import Abs, Dropout
@@ -22,16 +32,16 @@ from tipe.ops.window import same_padding
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-def windowed(
-    t: Translation, x: Flow, kernel: Shape, make: Callable[..., Op], *weights: str, **attributes: Any
-) -> Flow:
+def windowed(t: Translation, x: Flow, kernel: Shape, make: Callable[..., Op], *weights: str, **attributes: Any) -> Flow:
     """Apply `make(kernel, stride, padding, dilation)`, with a 1-D window as a 2-D one of height 1."""
     axes = len(kernel)
     if axes not in (1, 2):
         raise Unsupported(f"its window has {axes} axes; only 1 and 2 are supported")
     need(t.rank(flow(x)) == axes + 2, f"a window with {axes} axes does not fit its input")
     pads = attributes["pads"] or (0,) * 2 * axes
-    kernel, stride, dilation = ((1, 1, *(s or ()))[-2:] for s in (kernel, attributes["strides"], attributes["dilations"]))
+    kernel, stride, dilation = (
+        (1, 1, *(s or ()))[-2:] for s in (kernel, attributes["strides"], attributes["dilations"])
+    )
     if axes == 1:
         x, pads = t.reshape(x, (*x.shape[:-1], 1, x.shape[-1])), (0, pads[0], 0, pads[1])
     if attributes["auto_pad"] == "VALID":
@@ -140,7 +150,15 @@ def matmul(t: Translation, a: Any, b: Any) -> Flow:
 
 @converts("Gemm")
 def gemm(
-    t: Translation, a: Any, b: Any, c: Any = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+    t: Translation,
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Flow:
     def turned(x: Any, turn: int) -> Any:
         if not turn or t.rank(x) < 2:

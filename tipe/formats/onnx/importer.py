@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import inspect
-import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from tipe.files import PathLike
 from tipe.formats.onnx import import_layers, import_maths, import_shapes  # noqa: F401  (they register converters)
 from tipe.formats.onnx.document import Document, declared_shape, declared_type, reads
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
-from tipe.graph import Graph, Node, needed_for
+from tipe.graph import Graph, Node, check_shape, needed_for
 from tipe.ops.movement import Reshape
 
 OLDEST_OPSET = 7
@@ -87,7 +86,9 @@ class Attempt:
             return ("?", *shape)
         if len(shape) == len(declared) - 1:
             shape = (declared[0], *shape)
-        if len(shape) != len(declared) or any(isinstance(d, int) and d != s for d, s in zip(declared, shape, strict=True)):
+        if len(shape) != len(declared) or any(
+            isinstance(d, int) and d != s for d, s in zip(declared, shape, strict=True)
+        ):
             raise ShapeError(f"input_shape is {tuple(sizes)}, but the input {value.name!r} is declared as {declared}")
         return shape
 
@@ -133,15 +134,19 @@ class Attempt:
         except (Unsupported, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
             self.t.keep_apart(not isinstance(error, ShapeError) or not self.t.batch)
             reason = str(error).partition("): ")[2] or error
-            self.problems[f"{node.op}: {reason if isinstance(error, Unsupported | ShapeError) else repr(error)}"].append(node.name)
+            self.problems[
+                f"{node.op}: {reason if isinstance(error, Unsupported | ShapeError) else repr(error)}"
+            ].append(node.name)
         for index, name in enumerate(node.outputs):
             result = results[index] if index < len(results) else UNKNOWN
             if index >= len(results) and name and name in self.used:
                 self.problems[f"{node.op}: its output number {index + 1}"].append(node.name)
-            if isinstance(result, PerBatch) and np.array_equal(*result.arrays):
+            if isinstance(result, PerBatch) and np.array_equal(result.arrays[0], result.arrays[1]):
                 result = result.arrays[0]
             if name:
-                self.values[name] = Known(name, np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
+                self.values[name] = (
+                    Known(name, np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
+                )
 
     def refusals(self, node: Node) -> list[str]:
         """What is wrong with a node, whatever its inputs turn out to be."""
@@ -179,6 +184,11 @@ class Attempt:
             return [self.document.array(node.attributes["value"])]
         if node.op == "Identity":
             return inputs
+        if node.op == "Expand" and isinstance(inputs[0], Known) and isinstance(inputs[1], PerBatch):
+            x, shapes = inputs[0], self.t.sizes(inputs[1])
+            arrays = [np.broadcast_to(x.array, np.broadcast_shapes(x.array.shape, shape)) for shape in shapes]
+            check_shape(self.t.per_sample([array.shape for array in arrays]), f"the output of node {node.name!r}")
+            return [PerBatch(tuple(arrays), Known(x.name, arrays[0][:1], x.role))]
         if node.op.startswith(NEVER_FOLDED) or "." in node.op:
             raise Unsupported("it is random, control flow, or outside the standard")
         from onnx.reference import ReferenceEvaluator
@@ -211,12 +221,13 @@ class Attempt:
         for name in self.outputs:  # under their own names
             y = self.values[name]
             same = y.name == name or name in builder.shapes
-            outputs.append(y.name if same else builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name))
-        metadata, classes = dict(self.document.metadata), None
+            outputs.append(
+                y.name if same else builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name)
+            )
+        metadata, classes = dict(self.document.metadata), self.document.classes
         metadata.pop("input_convention", None)
-        with contextlib.suppress(KeyError, ValueError, RecursionError):  # other tools use the key in other ways
-            names = json.loads(metadata["classes"])
-            if isinstance(names, list) and len(set(map(str, names))) == len(names) == math.prod(builder.shapes[outputs[0]]):
-                classes = list(map(str, names))
-                del metadata["classes"]
+        if classes and len(classes) == math.prod(builder.shapes[outputs[0]]):
+            del metadata["classes"]
+        else:
+            classes = None
         return builder.finish(outputs, batched=self.t.batched, classes=classes, metadata=metadata)

@@ -2,10 +2,9 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import onnx
@@ -24,8 +23,16 @@ def onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-def session(path: PathLike) -> Any:
-    return onnxruntime().InferenceSession(str(path), providers=["CPUExecutionProvider"])
+def runner(path: PathLike) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+    """A function from a file's inputs to its outputs."""
+    runtime = onnxruntime()
+    options = runtime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # its threads take turns with tipe's
+    try:
+        session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no common base
+        raise TipeError(f"{path} was written, but onnxruntime cannot load it: {error}") from None
+    return lambda inputs: session.run(None, {v.name: x for v, x in zip(session.get_inputs(), inputs, strict=True)})
 
 
 def quantize(model: onnx.ModelProto, batches: Iterable[np.ndarray], precision: str) -> onnx.ModelProto:

@@ -80,12 +80,14 @@ class Writer:
         if not self.graph.batched:
             return self.weight(name)
         batch = self.emit("Shape", next(iter(self.graph.inputs)), end=1)
-        return self.emit("Expand", self.weight(name), self.emit("Concat", batch, self.integers(self.shapes[name]), axis=0))
+        return self.emit(
+            "Expand", self.weight(name), self.emit("Concat", batch, self.integers(self.shapes[name]), axis=0)
+        )
 
     def operands(self, *names: str) -> list[str]:
         """Tensors that broadcast together. Weights do so as they are; activations need the same rank."""
         rank, stored = max(len(self.shapes[name]) for name in names), self.graph.tensors
-        result = []
+        result: list[str] = []
         for name in names:
             if name in stored and (result or not all(other in stored for other in names)):
                 result.append(self.weight(name))

@@ -1,0 +1,54 @@
+# Each target sets up what it needs, in .venv. Pass options on as in: make train ARGS="--epochs 3"
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/*)
+
+.PHONY: build train test lint benchmark sanitize clean
+
+build: .venv/built
+
+train: build
+	$(BIN)/python train.py $(ARGS)
+
+test: .venv/with-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint cython_kernels/*.pyx cython_kernels/*.pxd
+	$(BIN)/mypy
+
+benchmark: .venv/with-peers
+	$(BIN)/python -m benchmarks.steps $(ARGS)
+
+# The kernel tests, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: .venv/with-test
+	rm -rf build/sanitize
+	mkdir -p build/sanitize
+	cp -r pyproject.toml setup.py README.md cython_kernels tipe tests build/sanitize
+	rm -f build/sanitize/tipe/*.so
+	$(BIN)/pip install --quiet --upgrade Cython setuptools
+	cd build/sanitize && CC=gcc CFLAGS="$(SANITIZE)" ../../$(BIN)/python setup.py --quiet build_ext --inplace
+	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		../../$(BIN)/python -m pytest --capture=sys --guard-buffers tests/test_ops.py tests/test_kernels.py $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info tipe/*.so
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tipe needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/built: $(SOURCES) | $(BIN)/pip
+	@echo "Installing the dependencies and compiling the kernels, which takes a minute or two"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+# An extra's packages alone, since installing .[extra] would compile the kernels again.
+.venv/with-%: .venv/built
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["$*"], sep="\n")' > $@.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $@.txt
+	mv $@.txt $@

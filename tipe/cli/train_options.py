@@ -1,0 +1,226 @@
+"""The options of `tipe train`, their defaults, and the trainer that they describe."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tipe
+from tipe.cli import options
+from tipe.cli.console import note
+from tipe.data import Data, Dataset
+from tipe.dataset import match_classes, shuffled
+from tipe.errors import ArgumentError, DataError, one_of, whole
+from tipe.training.schedule import KINDS
+
+LOSSES = {"cross-entropy": tipe.CrossEntropy, "mse": tipe.MeanSquaredError, "bce": tipe.BinaryCrossEntropy}
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+EPOCHS, MOST_EPOCHS, LEAST_STEPS = 8, 30, 600
+SMALL_SET = 1000
+
+
+def weights(text: str) -> str | list[float]:
+    return text if text == "balanced" else options.numbers(text)
+
+
+def option(help: str, default: Any = None, **how: Any) -> tuple[Any, dict[str, Any]]:
+    shown = ",".join(map(str, default)) if isinstance(default, list) else default
+    return default, {"help": help + f" (default: {shown})" * (default is not None), **how}
+
+
+def switch(help: str) -> tuple[Any, dict[str, Any]]:
+    return None, {"help": help, "action": "store_const", "const": True}
+
+
+COUNT, NUMBER = {"type": int, "metavar": "N"}, {"type": float, "metavar": "X"}
+
+# What defines a run, by heading. The parser leaves each at None, so that --resume can tell which were given.
+SETTINGS: dict[str, dict[str, tuple[Any, dict[str, Any]]]] = {
+    "data": {
+        "data": option(f"{options.DATA_HELP} (default: mnist-sample; for train.py, datasets/mnist)", metavar="D"),
+        "image_size": option(
+            "resize the images (default: their own size if they share one up to 128, else 64)",
+            type=options.image_size,
+            metavar="N|HxW",
+        ),
+        "channels": option("grey or colour (default: grey if all pictures are)", type=int, choices=[1, 3]),
+        "validation": option(
+            "the share held out to choose the best epoch, if the data has no such part", 0.1, **NUMBER
+        ),
+    },
+    "model": {
+        "model": option(
+            f"{', '.join(tipe.zoo.NAMES)}, or a model file to fine-tune "
+            "(default: lenet5 for grey images of 12 to 32 pixels, else resnet20)",
+            metavar="NAME|FILE",
+        ),
+        "input_shape": option(
+            "one sample's shape, if an ONNX file leaves it open", type=options.sizes, metavar="C,H,W"
+        ),
+        "normalize": option(
+            "put a layer in front with the data's or ImageNet's mean and deviation", choices=["data", "imagenet"]
+        ),
+        "dropout": option("before a zoo model's last layer (default: 0.5 for alexnet and vgg16, else 0)", **NUMBER),
+        "new_head": switch("give a model file a new last layer even if it has as many classes as the data"),
+        "freeze": option(
+            "keep these layers fixed: names, prefixes or globs; alone, all but the head", nargs="*", metavar="LAYER"
+        ),
+    },
+    "training": {
+        "epochs": option(f"in total (default: {EPOCHS}, or up to {MOST_EPOCHS} for a small set)", **COUNT),
+        "batch_size": option(f"(default: 64, or 16 for under {SMALL_SET} images)", **COUNT),
+        "seed": option("of the first weights, shuffling, dropout and augmentation", 0, **COUNT),
+        "patience": option("stop after this many epochs without a better validation result", **COUNT),
+        "loss": option("what to minimise", "cross-entropy", choices=LOSSES),
+        "label_smoothing": option("for cross-entropy", 0.1, **NUMBER),
+        "class_weights": option(
+            "for cross-entropy: one for each class, or `balanced`", type=weights, metavar="W,W,..."
+        ),
+    },
+    "optimiser": {
+        "optimizer": option("the update rule", "adamw", choices=["adamw", "adam", "sgd"]),
+        "lr": option(
+            "the peak learning rate (default: 0.004; 0.001 for a model file, alexnet and vgg16; 0.05 with sgd)",
+            **NUMBER,
+        ),
+        "weight_decay": option("(default: 0.01 with adamw, else 0)", **NUMBER),
+        "betas": option("for adam and adamw", [0.9, 0.999], type=options.numbers, metavar="B1,B2"),
+        "eps": option("for adam and adamw", 1e-8, **NUMBER),
+        "momentum": option("for sgd", 0.9, **NUMBER),
+        "nesterov": switch("for sgd: Nesterov's momentum"),
+        "clip_norm": option("the greatest length of the gradient", **NUMBER),
+        "schedule": option("how the rate falls after the warm-up", "linear", choices=KINDS),
+        "warmup": option("the share of the steps over which the rate rises", 0.2, **NUMBER),
+        "milestones": option(
+            "for the step schedule: where the rate drops, as shares of the run",
+            [0.5, 0.75],
+            type=options.numbers,
+            metavar="X,X",
+        ),
+        "gamma": option("for the step schedule: the factor at each milestone", 0.1, **NUMBER),
+    },
+    "augmentation": {
+        "shift": option("by up to this many pixels (default: 1, or 0 if the model does not take images)", **COUNT),
+        "flip": switch("mirror half of the images"),
+        "rotate": option("by up to this many degrees", 0.0, **NUMBER),
+        "scale": option("zoom by up to this fraction", 0.0, **NUMBER),
+        "erase": option("the chance of a blank rectangle", 0.0, **NUMBER),
+    },
+}
+DEFAULTS = {name: default for group in SETTINGS.values() for name, (default, _) in group.items()}
+NEEDS = {
+    **dict.fromkeys(["momentum", "nesterov"], ("optimizer", ["sgd"])),
+    **dict.fromkeys(["betas", "eps"], ("optimizer", ["adam", "adamw"])),
+    **dict.fromkeys(["milestones", "gamma"], ("schedule", ["step"])),
+    **dict.fromkeys(["label_smoothing", "class_weights"], ("loss", ["cross-entropy"])),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    for heading, group in SETTINGS.items():
+        section = parser.add_argument_group(heading)
+        for name, (_, how) in group.items():
+            section.add_argument(flag(name), **how)
+
+
+def given(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings on the command line. Paths are made absolute, so that a run can be resumed from anywhere."""
+    found = {name: value for name in DEFAULTS if (value := getattr(args, name)) is not None}
+    for name in found.keys() & {"data", "model"}:
+        if os.path.exists(path := os.path.expanduser(found[name])) and found[name] not in tipe.zoo.NAMES:
+            found[name] = os.path.abspath(path)
+    return found
+
+
+def with_defaults(found: dict[str, Any]) -> argparse.Namespace:
+    settings = DEFAULTS | found
+    for name in found.keys() & NEEDS.keys():
+        other, values = NEEDS[name]
+        if settings[other] not in values:
+            raise ArgumentError(f"{flag(name)} needs {flag(other)} {' or '.join(values)}")
+    return argparse.Namespace(**settings)
+
+
+def pretrained(s: argparse.Namespace) -> tipe.Model | None:
+    """The model in the file that --model names, if it names one."""
+    if s.model is None or s.model in tipe.zoo.NAMES:
+        if s.input_shape or s.new_head:
+            raise ArgumentError("--input-shape and --new-head are for a model file; a zoo model takes the data's shape")
+        return None
+    if not (os.path.exists(s.model) or Path(s.model).suffix or os.sep in s.model):
+        one_of("model", s.model, tipe.zoo.NAMES)
+    if s.dropout is not None:
+        raise ArgumentError("--dropout is for zoo models")
+    return tipe.load(s.model, input_shape=s.input_shape)
+
+
+def settle(s: argparse.Namespace, train: Dataset, from_file: bool) -> None:
+    """Fill in the defaults that depend on the data and the model."""
+    channels, *sides = train.shape
+    s.model = s.model or ("lenet5" if channels == 1 and 12 <= min(sides) <= max(sides) <= 32 else "resnet20")
+    if s.batch_size is None:
+        s.batch_size = 16 if len(train) < SMALL_SET else 64
+    if s.epochs is None:
+        steps = math.ceil(len(train) / whole("--batch-size", s.batch_size))
+        s.epochs = min(max(EPOCHS, math.ceil(LEAST_STEPS / steps)), MOST_EPOCHS)
+    if s.lr is None:
+        s.lr = 0.05 if s.optimizer == "sgd" else 0.001 if from_file or s.model in ("alexnet", "vgg16") else 0.004
+    if s.weight_decay is None:
+        s.weight_decay = 0.01 if s.optimizer == "adamw" else 0.0
+
+
+def make_model(s: argparse.Namespace, data: Data, loaded: tipe.Model | None) -> tipe.Model:
+    classes = data.classes or math.prod(data.train.labels.shape[1:])
+    count = classes if isinstance(classes, int) else len(classes)
+    if s.loss == "cross-entropy" and (data.classes is None or count < 2):
+        found = f"only the class {data.classes[0]!r}" if data.classes else "targets, for --loss mse or bce"
+        raise DataError(f"a classifier needs at least two classes, but {s.data} has {found}")
+    model = loaded or tipe.zoo.build(s.model, data.train.shape, count, dropout=s.dropout, seed=s.seed)
+    known = data.classes and model.classes and match_classes(data.classes, model.classes) is not None
+    if s.new_head or (count != model._output_size and not known):
+        note(f"note: the model's head of {model._output_size:,} outputs is replaced by a new one of {count:,}")
+        model = model.with_head(classes, seed=s.seed)
+    if s.normalize:
+        model = model.with_normalization(*(IMAGENET if s.normalize == "imagenet" else moments(data.train)))
+    return model
+
+
+def moments(data: Dataset) -> tuple[list[float], list[float]]:
+    """Each channel's mean and standard deviation, over some ten million pixels."""
+    images = data.read(np.sort(shuffled(len(data), 0, 0)[: 1 + 10**7 // math.prod(data.shape)]))
+    values = images / (255 if images.dtype == np.uint8 else 1)
+    return values.mean(axis=(0, 2, 3)).tolist(), [std or 1.0 for std in values.std(axis=(0, 2, 3)).tolist()]
+
+
+def make_trainer(s: argparse.Namespace, model: tipe.Model, train: Dataset, distributed: bool) -> tipe.Trainer:
+    optimizer = (
+        tipe.SGD(s.lr, s.momentum, s.weight_decay, bool(s.nesterov))
+        if s.optimizer == "sgd"
+        else (tipe.Adam if s.optimizer == "adam" else tipe.AdamW)(s.lr, s.betas, s.eps, s.weight_decay)
+    )
+    class_weights = s.class_weights
+    if class_weights == "balanced":
+        labels = model._numbered(train)
+        counts = np.bincount(labels, minlength=model._output_size)
+        class_weights = (len(labels) / np.count_nonzero(counts) / counts.clip(1)).tolist()
+    loss = tipe.CrossEntropy(s.label_smoothing, class_weights) if s.loss == "cross-entropy" else LOSSES[s.loss]()
+    s.shift = int(len(model.input_shape) == 3) if s.shift is None else s.shift
+    augment = tipe.Augment(s.shift, bool(s.flip), s.rotate, s.scale, s.erase)
+    return tipe.Trainer(
+        model,
+        optimizer,
+        loss=loss,
+        schedule=tipe.Schedule(s.schedule, s.warmup, s.milestones, s.gamma),
+        augment=None if augment == tipe.Augment() else augment,
+        clip_norm=s.clip_norm,
+        freeze=() if s.freeze is None else s.freeze or "backbone",
+        seed=s.seed,
+        distributed=distributed,
+    )

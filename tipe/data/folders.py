@@ -1,0 +1,99 @@
+"""Folders of pictures, one for each class, decoded once into a memory-mapped cache."""
+
+import contextlib
+import hashlib
+import os
+import unicodedata
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from tipe.data.cache import cache_folder
+from tipe.data.listing import entries, is_picture, pictures_under
+from tipe.data.parts import PART_NAMES, Part, natural
+from tipe.data.pictures import Preparation, in_parallel, measure
+from tipe.errors import DataError
+from tipe.files import named_errors, replacing
+
+USUAL_SIDE = 64  # for pictures of mixed sizes, or larger than LARGEST_KEPT
+LARGEST_KEPT = 128
+LAYOUT = 1  # changes whenever the same files would be decoded differently
+
+
+def read(root: Path, size: tuple[int, int] | None, channels: int | None, digit: bool) -> dict[str, Part]:
+    found = {name: classes_in(folder) for name, folder in part_folders(root).items()}
+    if not any(found.values()):
+        raise DataError(
+            f"{root} holds no data set: expected a sub-folder of pictures for each class, or IDX, CSV or CIFAR-10 files"
+        )
+    classes = sorted(found.get("train") or set().union(*found.values()), key=natural)
+    for name, part in found.items():
+        if unknown := sorted(part.keys() - classes):
+            raise DataError(f"the {name} part of {root} has classes that the train part lacks: {unknown!r:.300}")
+    files = [file for part in found.values() for name in classes for file in part.get(name, [])]
+    images, start, parts = decoded(root, files, size, channels, digit), 0, {}
+    for name, part in found.items():
+        labels = np.repeat(np.arange(len(classes)), [len(part.get(label, [])) for label in classes])
+        rows = images[start : (start := start + len(labels))]
+        parts[name] = Part(f"the {name} part of {root}", rows, labels if part else None, classes)
+    return parts
+
+
+def part_folders(root: Path) -> dict[str, Path]:
+    folders = entries(root)[0]
+    parts = {PART_NAMES[folder.name.lower()]: folder for folder in folders if folder.name.lower() in PART_NAMES}
+    if not any(entries(folder)[0] for folder in parts.values()):  # a class may well be called "train"
+        return {"train": root}
+    for folder in folders:
+        if folder not in parts.values():
+            warnings.warn(f"{folder} is left out, beside the folders for {' and '.join(parts)}", stacklevel=2)
+    return parts
+
+
+def classes_in(folder: Path) -> dict[str, list[str]]:
+    classes: dict[str, list[str]] = {}
+    for child in entries(folder)[0]:
+        if files := pictures_under(child):
+            classes.setdefault(unicodedata.normalize("NFC", child.name), []).extend(files)  # macOS decomposes names
+        else:
+            warnings.warn(f"{child} holds no pictures, so it is not a class", stacklevel=2)
+    if classes and (loose := sum(map(is_picture, entries(folder)[1]))):
+        warnings.warn(f"{loose:,} pictures in {folder} are in no class's folder, so they are left out", stacklevel=2)
+    return classes
+
+
+def decoded(
+    root: Path, files: list[str], size: tuple[int, int] | None, channels: int | None, digit: bool
+) -> np.ndarray:
+    """The cache's name holds a hash of every file's name, length and times, so any change makes a new one."""
+    request = hashlib.sha256(ascii((LAYOUT, str(root.resolve()), size, channels, digit)).encode()).hexdigest()[:16]
+    state = hashlib.sha256()
+    for file in files:
+        with contextlib.suppress(OSError):  # it will be named when it is read
+            facts = os.stat(file)
+            state.update(ascii((file[len(str(root)) :], facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)).encode())
+        state.update(b"\n")
+    path = cache_folder("folders") / f"{request}-{state.hexdigest()[:16]}.npy"
+    with contextlib.suppress(OSError, ValueError, EOFError):  # a cache that is missing or damaged is made again
+        return np.load(path, mmap_mode="r")
+
+    preparation = Preparation(*chosen_shape(files, size, channels), digit)
+    shape = (len(files), *preparation.shape)
+    with replacing(path) as cache:
+        np.lib.format.write_array_header_1_0(cache, {"descr": "|u1", "fortran_order": False, "shape": shape})
+        cache.writelines(image.tobytes() for image in in_parallel(preparation.read, files, "decoding"))
+    with named_errors("read", path):
+        for stale in set(path.parent.glob(f"{request}-*.npy")) - {path}:
+            stale.unlink(missing_ok=True)
+        return np.load(path, mmap_mode="r")
+
+
+def chosen_shape(files: list[str], size: tuple[int, int] | None, channels: int | None) -> tuple[int, int, int]:
+    """Grey if every picture is, and of their own size if they share a small one."""
+    if not size or not channels:
+        kinds = set(in_parallel(measure, files, "measuring")) - {None}
+        sizes = {sides for _, sides in kinds}
+        channels = channels or (1 if all(grey for grey, _ in kinds) else 3)
+        size = size or (min(sizes) if len(sizes) == 1 and max(min(sizes)) <= LARGEST_KEPT else (USUAL_SIDE,) * 2)
+    return channels, size[0], size[1]

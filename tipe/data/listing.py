@@ -1,0 +1,37 @@
+"""What a folder holds, without what systems and notebooks leave in it."""
+
+import os
+import warnings
+from pathlib import Path
+
+from tipe.data.parts import natural
+from tipe.errors import DataError
+from tipe.files import named_errors
+
+LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
+PICTURES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".pbm")
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(PICTURES)
+
+
+def entries(folder: Path) -> tuple[list[Path], list[str]]:
+    """The sub-folders, and the names of the files, in natural order."""
+    folders, files = list[str](), list[str]()
+    with named_errors("read", folder), os.scandir(folder) as scan:
+        for entry in scan:
+            if not entry.name.startswith(".") and entry.name.lower() not in LITTER:
+                (folders if entry.is_dir() else files).append(entry.name)
+    return [folder / name for name in sorted(folders, key=natural)], sorted(files, key=natural)
+
+
+def pictures_under(folder: Path) -> list[str]:
+    """The pictures at any depth."""
+    if folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve()):
+        raise DataError(f"{folder} is a link to a folder that holds it")
+    folders, names = entries(folder)
+    if others := [name for name in names if not is_picture(name)]:
+        warnings.warn(f"files in {folder} are left out, as not named like pictures: {others!r:.100}", stacklevel=2)
+    files = [os.path.join(folder, name) for name in names if is_picture(name)]
+    return files + [file for child in folders for file in pictures_under(child)]

@@ -1,0 +1,119 @@
+"""A read-only view of any model file, whether or not it can be imported."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tipe.errors import ArgumentError, suggest
+from tipe.graph import Graph, Node
+from tipe.ops import shapes_of
+
+
+@dataclass(frozen=True)
+class Value:
+    """A named tensor. A size that is left open is a name, and `shape` is None where the file does not say."""
+
+    name: str
+    shape: tuple[int | str, ...] | None
+    dtype: str = "float32"
+
+    @property
+    def size(self) -> int:
+        """The number of elements, counting an open size as 1."""
+        return math.prod(size for size in self.shape or () if isinstance(size, int))
+
+
+@dataclass(eq=False, repr=False)
+class Inspection:
+    """What `tipe.inspect` finds. `nodes` are in topological order, and `stored` lists the tensors in the file."""
+
+    format: str  # "tipe", "classic" or "onnx"
+    version: int  # the format's version, its magic number, or the opset
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    nodes: Sequence[Node]
+    stored: dict[str, Value]
+    parameters: int  # numbers that are learned; in ONNX, which does not say, all the stored weights
+    weight_bytes: int
+    metadata: dict[str, str]
+    classes: tuple[str, ...] | None = None
+    shapes: dict[str, tuple[int | str, ...]] = field(default_factory=dict)  # of activations, where known
+
+    def __repr__(self) -> str:
+        return f"Inspection({self.format}, {len(self.nodes):,} nodes, {self.parameters:,} parameters)"
+
+    @property
+    def ops(self) -> dict[str, int]:
+        """How many nodes there are of each op, the commonest first."""
+        return dict(Counter(node.op for node in self.nodes).most_common())
+
+    @property
+    def edges(self) -> list[tuple[str, str, str]]:
+        """(node that writes, node that reads, tensor), for each tensor that passes between nodes."""
+        makers = {name: node.name for node in self.nodes for name in node.outputs if name}
+        return [(makers[name], node.name, name) for node in self.nodes for name in self._reads(node) if name in makers]
+
+    def node(self, name: str) -> Node:
+        """The node of that name."""
+        for node in self.nodes:
+            if node.name == name:
+                return node
+        raise ArgumentError(f"there is no node named {name!r}; {suggest(name, [node.name for node in self.nodes])}")
+
+    def nodes_of(self, op: str) -> list[Node]:
+        """The nodes of one op type."""
+        return [node for node in self.nodes if node.op == op]
+
+    def tensor(self, name: str) -> np.ndarray:
+        """A stored tensor, as float32."""
+        if name not in self.stored:
+            raise ArgumentError(f"there is no stored tensor named {name!r}; {suggest(name, self.stored)}")
+        return self._array(name).astype(np.float32)
+
+    def weights(self, node: Node | str) -> dict[str, np.ndarray]:
+        """The stored tensors that a node reads."""
+        node = self.node(node) if isinstance(node, str) else node
+        return {name: self.tensor(name) for name in node.inputs if name in self.stored}
+
+    def unsupported(self, input_shape: Any = None) -> list[str]:
+        """All that would keep `tipe.load` from importing the file."""
+        return []
+
+    def _reads(self, node: Node) -> list[str]:
+        return list(dict.fromkeys(node.inputs))
+
+    def _array(self, name: str) -> np.ndarray:
+        raise NotImplementedError
+
+
+class GraphInspection(Inspection):
+    """Of a .tipe or classic file."""
+
+    def __init__(self, format: str, version: int, graph: Graph, run: dict[str, Any] | None = None) -> None:
+        self._graph, self._run = graph, run
+        batch: tuple[int | str, ...] = ("batch",) * graph.batched
+        shapes = {name: (*batch, *shape) for name, shape in shapes_of(graph).items() if name not in graph.tensors}
+        inputs, outputs = ([Value(name, shapes[name]) for name in names] for names in (graph.inputs, graph.outputs))
+        stored = {name: Value(name, tensor.shape) for name, tensor in graph.tensors.items()}
+        parameters = sum(stored[name].size for name in graph.names("parameter"))
+        size = 4 * sum(value.size for value in stored.values())
+        super().__init__(
+            format,
+            version,
+            inputs,
+            outputs,
+            graph.nodes,
+            stored,
+            parameters,
+            size,
+            graph.metadata,
+            graph.classes,
+            shapes,
+        )
+
+    def _array(self, name: str) -> np.ndarray:
+        return self._graph.array(name)
