@@ -50,6 +50,9 @@ def build(name: str, act: Maker = partial(nn.ReLU, inplace=True), pool: Maker = 
         for before, after in itertools.pairwise([3, 32, 64, 128]):
             layers += [*conv_bn(before, after), act(), *conv_bn(after, after), act(), pool(2)]
         layers += dense(2048)
+    elif name == "odd":
+        sizes = [(3, 20, 5), (20, 44, 3), (44, 70, 3)]
+        layers = [*(layer for size in sizes for layer in (*conv_bn(*size), act(), pool(2))), *dense(1400, 90)]
     elif name == "resnet20":
         layers = [*conv_bn(3, 16), act(), *residual(*[16] * 4, *[32] * 3, *[64] * 3)]
     elif name == "resnet18":

@@ -20,6 +20,7 @@ NETS = {
     "resnet20": ((3, 32, 32), 64),
     "mobilenet": ((3, 32, 32), 64),
     "resnet18": ((3, 128, 128), 32),
+    "odd": ((3, 45, 37), 50),  # not in the zoo, with no round size anywhere
 }
 Step = Callable[[Any, Any], Any]
 
@@ -52,13 +53,24 @@ def torch_step(net: str, framework: str) -> tuple[Step, Callable[[np.ndarray], A
     return step, torch.from_numpy
 
 
+def tipe_model(net: str) -> Any:
+    import tipe
+    from tipe import nn
+
+    if net != "odd":
+        return tipe.zoo.build(net, NETS[net][0])
+    convs = [nn.Conv2d(after, kernel, padding=kernel // 2, bias=False) for after, kernel in [(20, 5), (44, 3), (70, 3)]]
+    stages = [[conv, nn.BatchNorm(), nn.ReLU(), nn.MaxPool2d(2)] for conv in convs]
+    return tipe.Model([stages, nn.Flatten(), nn.Dense(90), nn.ReLU(), nn.Dense(10)], NETS[net][0])
+
+
 def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]]:
     """The function to time, and what preloads an array for it."""
     if framework.startswith("torch"):
         return torch_step(net, framework)
     import tipe
 
-    model = tipe.zoo.build(net, NETS[net][0])
+    model = tipe_model(net)
     if framework == "jax":
         import jax
 

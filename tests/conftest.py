@@ -1,5 +1,8 @@
+import ctypes
 import subprocess
 import sys
+import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import tipe
 from tipe._pool import instruction_sets
+from tipe.engine.plan import Plan
 
 ROOT = Path(__file__).parent.parent
 FILES = Path(__file__).parent / "files"
@@ -16,6 +20,39 @@ settings.register_profile(
     "tipe", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("tipe")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--guard-buffers", action="store_true", help="allocate each buffer alone, for AddressSanitizer")
+    parser.addoption("--kills", type=int, default=4, help="how often the crash test kills its run")
+    parser.addoption("--fuzz-seconds", type=float, default=0, help="keep each fuzz test going for this long")
+
+
+def pytest_configure(config):
+    if config.getoption("--guard-buffers"):
+        guard_buffers()
+
+
+def guard_buffers():
+    """Inside one arena, a sanitizer could not see a kernel run from one buffer into the next."""
+    libc = ctypes.CDLL(None)
+
+    def exact(floats):
+        pointer = ctypes.c_void_p()
+        assert not libc.posix_memalign(ctypes.byref(pointer), ctypes.c_size_t(64), ctypes.c_size_t(4 * floats))
+        block = (ctypes.c_float * floats).from_address(pointer.value)
+        weakref.finalize(block, libc.free, pointer)
+        array = np.frombuffer(block, np.float32)
+        array[:] = 0
+        return array
+
+    class Separate:
+        def __getitem__(self, span):
+            return exact(span.stop - (span.start or 0))
+
+    bind = Plan.bind
+    Plan.bind = lambda plan, arena: bind(plan, Separate())
+    tipe.memory.zeros = exact
 
 
 @pytest.fixture(params=instruction_sets())
@@ -59,6 +96,23 @@ def python(*arguments, **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
     )
+
+
+def small_cnn(seed=0, norm=True, dropout=0.2):
+    """For 28x28 digits. It has a residual branch, a depthwise convolution and, by default, BatchNorm and dropout."""
+    nn = tipe.nn
+    stem = [nn.Conv2d(8, 5, stride=2), *[nn.BatchNorm()] * norm, nn.ReLU()]
+    block = nn.Residual([nn.Conv2d(8, 3, padding=1, groups=8), nn.ReLU(), nn.Conv2d(8, 3, padding=1)])
+    return tipe.Model(
+        [stem, block, nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(dropout), nn.Dense(10)], (1, 28, 28), seed=seed
+    )
+
+
+def fuzz_rounds(request, usual):
+    """Seeds: the `usual` number, and more for as long as --fuzz-seconds says."""
+    end, seed = time.monotonic() + request.config.getoption("--fuzz-seconds"), 0
+    while seed < usual or time.monotonic() < end:
+        yield np.random.default_rng(seed := seed + 1)
 
 
 def batch(model, count, seed=0):

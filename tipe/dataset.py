@@ -63,8 +63,10 @@ class Dataset:
         by_class = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
         strata = self.labels if by_class else np.zeros(len(self), int)
         order, held = np.argsort(strata, kind="stable"), np.zeros(len(self), bool)
-        for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-            count = min(len(members) - 1, max(1, round(fraction * len(members))))
+        starts = [0, *np.flatnonzero(np.diff(strata[order])) + 1]
+        for start, members in zip(starts, np.split(order, starts[1:]), strict=True):
+            share = round(fraction * (start + len(members))) - round(fraction * start)  # so that the total is exact
+            count = min(len(members) - 1, max(1, share))
             held[members[shuffled(len(members), whole("seed", seed, 0, 2**63 - 1), -1)[:count]]] = True
         return self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
 

@@ -82,7 +82,7 @@ def train(args: argparse.Namespace, folder: Path, ranks: Ranks) -> None:
     try:
         trainer.fit(
             training,
-            None if state.epochs == s.epochs else s.epochs,
+            None if args.resume and state.epochs == s.epochs else s.epochs,
             s.batch_size,
             validation=validation,
             checkpoint=folder / LAST,

@@ -1,11 +1,11 @@
 """Opens a data file, packed with gzip or not, whatever its name says."""
 
 import contextlib
-import gzip
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from tipe.errors import DataError
 from tipe.files import impostor, reading
@@ -24,12 +24,12 @@ def unpacking(file: BinaryIO, name: object) -> Iterator[Any]:
     file.seek(0)
     packed = file.read(2) == GZIP
     file.seek(0)
-    stream = gzip.GzipFile(fileobj=file, mode="rb") if packed else file
+    stream = gzip_ng.GzipNGFile(fileobj=file, mode="rb") if packed else file
     try:
         start = stream.read(64)
         if not start or impostor(start):
             raise DataError(f"{name} holds no data: it is {impostor(start) or 'empty'}")
         stream.seek(0)
         yield stream
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:
         raise DataError(f"{name} is truncated or corrupt: {error}") from None

@@ -98,6 +98,7 @@ class MpiRanks(Ranks):
             sys.stderr.flush()
             time.sleep(0.5)  # lets the launcher pass on what the ranks have printed
             self._world.Abort(status)
+            os._exit(status)  # MPICH's Abort may return
 
 
 @functools.cache

@@ -71,7 +71,7 @@ class Trainer:
         self._stepper.ranks.agree(
             {
                 "instruction set": machine.instruction_set(),
-                "settings": settings.to_json(),
+                **{f"{name} setting": value for name, value in settings.to_json().items()},
                 "layers": zlib_ng.crc32(repr(model._graph.nodes).encode()),
                 "weights": zlib_ng.crc32(model._graph.values.data),
                 "step": progress.step,

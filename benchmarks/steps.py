@@ -1,0 +1,72 @@
+"""The time of a training step, beside the fastest float32 peer's."""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import tipe
+from benchmarks.race import Runner, race
+from benchmarks.report import heading, row
+from benchmarks.worker import NETS, tipe_model
+
+PEERS = ("torch", "torch.compile", "jax")
+AVX2 = {
+    "TIPE_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+
+
+def fma_peak() -> float:
+    """GFLOP/s of all the cores."""
+    width = {"avx512": 64, "avx2": 32, "baseline": 16}[tipe.instruction_set()]
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O3", "-march=native", "-ffp-contract=fast", f"-DBYTES={width}"]
+        subprocess.run(["cc", *flags, Path(__file__).with_name("peak.c"), "-o", f"{folder}/peak"], check=True)
+        return tipe.get_num_threads() * max(float(subprocess.check_output(f"{folder}/peak")) for _ in range(3))
+
+
+def step_flops(net: str) -> int:
+    """Of the textbook algorithm, so Winograd's can pass 100% of the peak."""
+    model = tipe_model(net)
+    return NETS[net][1] * sum(model._engine.draft(tipe.Trainer(model)._stepper.job, 1).flops.values())
+
+
+def chart(gains: dict[str, tuple[float, str]], path: str) -> None:
+    with tipe.plots.drawing(path, "Training speed, against the fastest float32 peer", 7, 3.4) as figure:
+        figure.set_layout_engine("tight")
+        axes = figure.subplots()
+        bars = axes.barh(list(gains), [gain for gain, _ in gains.values()])
+        axes.bar_label(bars, [f"{gain:.1f}x {peer}" for gain, peer in gains.values()], padding=3)
+        axes.axvline(1, color="black", linewidth=1)
+        axes.invert_yaxis()
+        axes.margins(x=0.3)
+        axes.set_xlabel("the peer's step time / tipe's")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nets", nargs="*", default=list(NETS), help=", ".join(NETS))
+    parser.add_argument("--avx2", action="store_true", help="race tuned torch alone, with both held to AVX2")
+    parser.add_argument("--chart", metavar="PNG")
+    args = parser.parse_args()
+    peers, extras = (PEERS[:1], ()) if args.avx2 else (PEERS, ("torch-bf16",))
+    peak, gains = fma_peak(), {}
+    print(f"FMA peak {peak:.0f} GFLOP/s; median ms for a step")
+    heading(["net", "tipe", *peers, "gain", "share of peak", *extras], "torch", "jax")
+    for net in args.nets:
+        ours, *theirs = race(
+            [Runner(name, net, NETS[net][1], AVX2 if args.avx2 else {}) for name in ("tipe", *peers, *extras)]
+        )
+        fastest = min(theirs[: len(peers)], key=lambda runner: runner.ms)
+        gains[net] = fastest.ms / ours.ms, fastest.framework
+        times, share = [runner.ms for runner in theirs], step_flops(net) / ours.ms / 1e6 / peak
+        row(net, ours.ms, *times[: len(peers)], f"{gains[net][0]:.2f}x", f"{share:.0%}", *times[len(peers) :])
+    if args.chart:
+        chart(gains, args.chart)
+
+
+if __name__ == "__main__":
+    main()

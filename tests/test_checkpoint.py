@@ -1,0 +1,146 @@
+"""The .tipe format. `parse` and `compose` follow docs/format-tipe.md, and share no code with the package."""
+
+import contextlib
+import json
+import math
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tipe
+from tests.conftest import FILES, assert_close, batch, fuzz_rounds, small_cnn
+from tipe import nn
+from tipe.errors import CorruptError, FileError, FormatError, LimitError, TruncatedError, VersionError
+
+FROZEN = FILES / "format-1.tipe"
+
+
+def parse(content):
+    magic, version, header_size, size, header_crc, crc = struct.unpack_from("<8sIIQII", content)
+    header = content[32 : 32 + header_size]
+    assert (magic, version, size) == (b"\x89TIPE\r\n\x1a", 1, len(content))
+    assert (crc, header_crc) == (zlib.crc32(content[:28]), zlib.crc32(header))
+    return json.loads(header), content[32 + header_size :]
+
+
+def compose(fields, data, version=1, header_size=None):
+    header = json.dumps(fields).encode()
+    header += b" " * (-(32 + len(header)) % 64)
+    sizes = header_size or len(header), 32 + len(header) + len(data)
+    start = struct.pack("<8sIIQI", b"\x89TIPE\r\n\x1a", version, *sizes, zlib.crc32(header))
+    return start + struct.pack("<I", zlib.crc32(start)) + header + data
+
+
+def tensors_in(content):
+    (fields, data), found = parse(content), {}
+    for entry in fields["tensors"]:
+        start, count = entry["offset"], math.prod(entry["shape"])
+        assert zlib.crc32(data[start : start + -(-count // 16) * 64]) == entry["crc32"]
+        found[f"{entry['role']}:{entry['name']}"] = np.frombuffer(data, "<f4", count, start).reshape(entry["shape"])
+    return found
+
+
+def load(content):
+    Path("file.tipe").write_bytes(content)
+    return tipe.load("file.tipe")
+
+
+def test_the_page_is_enough_to_read_a_file_and_the_bytes_are_always_the_same():
+    model = small_cnn()
+    tipe.save(model, "a.tipe")
+    tipe.save(tipe.load("a.tipe"), "b.tipe")
+    assert Path("a.tipe").read_bytes() == Path("b.tipe").read_bytes()
+    found = tensors_in(Path("a.tipe").read_bytes())
+    assert all(np.array_equal(found[f"parameter:{name}"], array) for name, array in model.parameters().items())
+
+
+def test_format_1_opens_whole():
+    known, trainer = np.load(FILES / "format-1.npz"), tipe.Trainer.resume(FROZEN)
+    assert_close(trainer.model.predict(known["images"]), known["outputs"], 1e-5)
+    assert (trainer.steps, len(trainer.history), trainer.model.classes) == (4, 1, ("cat", "dog", "émeu"))
+    trainer.save("again.tipe")
+    again = Path("again.tipe").read_bytes()
+    assert parse(again)[0]["run"] == parse(FROZEN.read_bytes())[0]["run"]
+    assert {name for name in known if ":" in name} == tensors_in(again).keys() >= {"second_moment:conv1.weight"}
+    assert all(np.array_equal(known[name], array) for name, array in tensors_in(again).items())
+    data = tipe.data.Dataset(known["images"], known["labels"], trainer.model.classes)
+    trainer.fit(data, validation=data.subset(slice(5)))
+    assert_close(trainer.model.predict(known["images"]), known["final_outputs"], 1e-4)
+
+
+def test_every_truncation_and_every_changed_byte_is_refused():
+    trainer = tipe.Trainer(tipe.Model([nn.Dense(2)], (3,)))
+    trainer.step(*batch(trainer.model, 2))
+    trainer.save("run.tipe")
+    content = Path("run.tipe").read_bytes()
+    for place in range(len(content)):
+        with pytest.raises(TruncatedError):
+            load(content[:place])
+        for change in (0x01, 0x81, 0xFF):
+            with pytest.raises(FormatError):
+                load(content[:place] + bytes([content[place] ^ change]) + content[place + 1 :])
+
+
+def test_errors_tell_their_causes_apart():
+    content = FROZEN.read_bytes()
+    fields, data = parse(content)
+    for error, complaint, bad in [
+        (FormatError, "not a model file", b"hello, world"),
+        (FormatError, "pickle", b"\x80\x04\x95"),
+        (FormatError, "Git LFS", b"version https://git-lfs.github.com/spec/v1"),
+        (CorruptError, "the tensor 'normalize1.mean'", content[: -len(data)] + b"1234" + data[4:]),
+        (CorruptError, "second_moment", content[:-64] + b"1234" + content[-60:]),
+        (CorruptError, "follow its declared end", content + b"\0"),
+        (VersionError, "newer version", compose(fields, data, version=2)),
+        (LimitError, "header", compose(fields, data, header_size=2**31)),
+    ]:
+        with pytest.raises(error, match=complaint):
+            load(bad)
+    fields["graph"]["inputs"][0]["shape"][0] = 5
+    with pytest.raises(CorruptError, match="conv1"):
+        load(compose(fields, data))
+    fields["tensors"][-1]["shape"] = [2**40]
+    with pytest.raises(CorruptError, match="tensors need"):
+        load(compose(fields, data))
+    with pytest.raises(FileError, match=r"missing.tipe: No such file"):
+        tipe.load("missing.tipe")
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+def test_fuzzed_headers_with_valid_checksums(request, monkeypatch):
+    """Each is refused with a TipeError, or else runs, trains and exports."""
+    monkeypatch.setattr(tipe.memory, "capacity", lambda: 200_000_000)
+    image = [nn.Pad(1, "edge"), nn.Conv2d(4, 3, groups=2), nn.AvgPool2d(2), nn.Upsample(), nn.LocalResponseNorm(3)]
+    mixed = [lambda x: nn.concat([x[:, 1:], x @ x]), nn.Transpose((0, 2, 1, 3)), nn.Softmax(), nn.GlobalAvgPool2d()]
+    tipe.Trainer(tipe.Model([image, mixed, nn.PReLU(), nn.Flatten()], (2, 4, 4))).save("other.tipe")
+    seeds = [FROZEN.read_bytes(), Path("other.tipe").read_bytes()]
+    odd = [-1, 0, 1, 2, 3, 5, 9, 1000, 2**31 - 1, 2**40, 2**70, 0.5, 1e300, None, True, "", "Conv", "Take", [], [1], {}]
+    accepted = 0
+    for random in fuzz_rounds(request, 1500):
+        fields, data = parse(seeds[random.integers(2)])
+        for _ in range(random.integers(1, 3)):
+            spots = list(places(fields if random.random() < 0.4 or "graph" not in fields else {"": fields["graph"]}))
+            (owner, key), (donor, other) = (spots[i] for i in random.integers(len(spots), size=2))
+            if (choice := random.random()) < 0.1:
+                del owner[key]
+            else:
+                owner[key] = json.loads(json.dumps(donor[other] if choice < 0.3 else odd[random.integers(len(odd))]))
+        with contextlib.suppress(tipe.TipeError):
+            model = load(compose(fields, data))
+            accepted += 1
+            shapes = model._graph.inputs.values()
+            if max(map(math.prod, shapes)) < 10**6:
+                inputs = [np.ones((2,) * model._graph.batched + shape, np.float32) for shape in shapes]
+                model.predict(*inputs)
+                tipe.save(model, "file.onnx")
+                tipe.Trainer.resume("file.tipe").step(inputs[0], [0, 1])
+    assert accepted > 50
