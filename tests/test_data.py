@@ -116,6 +116,14 @@ def test_what_is_missing_is_named(few):
     ("change", "options"),
     [
         (lambda rows: rows[1:], {}),
+        (
+            lambda rows: [
+                ["sep=,"],
+                ["My digits", ""],
+                *([*row[::-1], "" if i else "note"] for i, row in enumerate(rows)),
+            ],
+            {},
+        ),
         (lambda rows: rows[1:], {"start": "\ufeff", "delimiter": "\t"}),
         (lambda rows: [["Label", *rows[0][1:]], *rows[1:]], {"start": "\ufeff", "delimiter": ";", "newline": "\r\n"}),
         (lambda rows: [[], *rows[:5], [""] * 785, *rows[5:], []], {"newline": "\r"}),

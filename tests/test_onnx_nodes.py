@@ -14,7 +14,7 @@ from tipe.formats.onnx.importer import CONVERTERS
 
 # Cases that must be refused, and why.
 EXCLUDED = {
-    "pool_3d": "windows have one or two axes",
+    "test_(max|average)pool_3d": "windows have one or two axes",
     "training_mode|training_dropout(?!_zero_ratio$)": "a prediction may not be random, or use the batch's statistics",
     "dropout.*_mask|with_argmax": "the second output is not made of floats",
     "empty_set|empty_features|to_empty|allowzero_reordered|start_out_of_bounds|zero_size": "a tensor is empty",

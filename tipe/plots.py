@@ -94,7 +94,7 @@ def mistakes(evaluation: Evaluation, data: Dataset | tuple[Any, Any], path: Path
     rows = wrong[np.argsort(-evaluation.confidence[wrong], kind="stable")[:24]]
     names = [short(name, 11) for name in evaluation.classes]
     captions = [
-        f"is {names[labels[i]]}\nsaid {names[evaluation.predictions[i]]} {evaluation.confidence[i]:.0%}" for i in rows
+        f"is {names[labels[i]]}\nsaid {names[evaluation.predictions[i]]} ({evaluation.confidence[i]:.0%})" for i in rows
     ]
     title = f"The most confident of {len(wrong):,} mistakes" if len(wrong) else "No mistakes"
     gallery(path, title, visible(data.read(rows)), captions)

@@ -75,7 +75,7 @@ def write_plots(folder: Path, trainer: tipe.Trainer, model: tipe.Model, train: D
     }
     if any(node.op in ("Conv", "Dense") for node in model._graph.nodes):
         pictures["filters.png"] = lambda path: tipe.plots.filters(model, path)
-    if test.classes and len(test):
+    if test.classes:
         result = model.evaluate(test, loss=settings.loss)
         pictures["confusion.png"] = lambda path: tipe.plots.confusion(result, path)
         pictures["mistakes.png"] = lambda path: tipe.plots.mistakes(result, test, path)

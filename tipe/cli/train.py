@@ -13,7 +13,7 @@ from tipe.cli.options import HELD_OUT
 from tipe.cli.run_folder import BEST, HISTORY, LAST, ONNX
 from tipe.data import Data, Dataset
 from tipe.data.loading import SAMPLE, load_for
-from tipe.errors import ArgumentError, FormatError, TipeError, real
+from tipe.errors import ArgumentError, DataError, FormatError, TipeError, real
 from tipe.text import printable, show_shape, table
 from tipe.training.loop import shared_evaluation
 from tipe.training.profile import Profile
@@ -150,6 +150,8 @@ def load_data(
     data = load_for(s.data, s.image_size, s.channels, model, digit=False)
     if not ranks.rank:
         ranks.gather(None)
+    if not len(data.test):
+        raise DataError(f"{s.data} has only one image of each class, so there is none to test on")
     training, validation = data.train, data.validation
     if validation is None and real("--validation", s.validation, 0, 1):
         training, validation = training.split(s.validation)
@@ -163,9 +165,7 @@ def conclude(
     ranks, state = trainer._stepper.ranks, trainer._progress
     ranks.gather(None)  # until the first rank has written it
     model = tipe.load(folder / BEST)
-    loss, accuracy = (
-        shared_evaluation(model, test, trainer._stepper.settings.loss, ranks) if len(test) else (math.nan,) * 2
-    )
+    loss, accuracy = shared_evaluation(model, test, train_options.LOSSES[state.notes["loss"]](), ranks)
     if ranks.rank:
         return
     run_folder.write_history(folder, trainer.history)

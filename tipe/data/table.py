@@ -4,13 +4,15 @@ import csv
 import io
 import itertools
 import math
+import re
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from tipe.data.idx import upright
-from tipe.data.parts import Part, nchw
+from tipe.data.parts import Part, natural, nchw
 from tipe.data.streams import unpacked
 from tipe.errors import DataError
 
@@ -32,14 +34,12 @@ def read(path: Path) -> Part:
 
 
 def rows_of(text: io.TextIOWrapper) -> Rows:
-    """Each row that is not blank, with its line number, and without empty cells at its end."""
+    """Each row that is not blank, with its line number."""
     delimiter = max(",;\t|", key=text.read(2**16).count)
     text.seek(0)
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if cells:
+        if any(map(str.strip, cells)):
             yield reader.line_num, cells
 
 
@@ -54,33 +54,45 @@ def is_square(count: int) -> bool:
     return count > 1 and math.isqrt(count) ** 2 == count
 
 
-def columns(path: Path, line: int, first: list[str]) -> tuple[bool, int | None, list[int]]:
-    """From the first row: whether it is a header, the label's column, and the pixels' columns."""
+def is_title(row: tuple[int, list[str]]) -> bool:
+    return sum(map(bool, row[1])) < 4 and math.isnan(number(row[1][0]))
+
+
+def columns(where: str, first: list[str]) -> tuple[bool, int | None, list[int]]:
+    """From the first row: whether it is a header, the label's column, and the pixels' columns in order."""
     names = [cell.strip().lower() for cell in first]
-    counts = [number(name) for name in names[1:]] == list(range(1, len(names))) and len(names) > 256  # as pandas writes
+    counts = len(names) > 256 and names[1:] == list(map(str, range(1, len(names))))  # as pandas writes
     words = sum(math.isnan(number(name)) for name in names)
     header = counts or words > max(1, len(names) / 2) or not set(names).isdisjoint(LABELS[:-1])
-    pixels = [i for i, name in enumerate(names) if not (header and name in ROW_NUMBERS)]
-    label = next((i for i in pixels if header and names[i] in LABELS), None)
+    pixels, label = list(range(len(names))), None
+    if header:  # pixels have names that differ only in their numbers, such as pixel0 or 1x1
+        forms = [re.sub(r"\d+", "0", name) for name in names]
+        usual = statistics.mode(forms)
+        pixels = sorted((i for i in pixels if forms[i] == usual), key=lambda i: natural(names[i]))
+        others = [i for i, name in enumerate(names) if forms[i] != usual and name not in ROW_NUMBERS]
+        label = next((i for i in others if names[i] in LABELS or others == [0]), None)
     if label is None and is_square(len(pixels) - 1):
-        label = pixels[0]
-    pixels = [i for i in pixels if i != label]
+        label = pixels.pop(0)
     if not is_square(len(pixels)):
         raise DataError(
-            f"{path}, line {line}: expected a square image's pixels and perhaps a label (784 or 785 columns "
-            f"for 28x28) or a header for them, but found {len(first)}, starting with {first[0]!r:.40}"
+            f"{where}: expected a square image's pixels and perhaps a label (784 or 785 columns for 28x28), but found "
+            f"{len(pixels)} {'columns named alike' if header else 'columns'} in a row that starts with {first[0]!r:.40}"
         )
     return header, label, pixels
 
 
 def parse(path: Path, rows: Rows) -> Part:
-    start, first = next(rows, (0, []))
+    start, first = next(itertools.dropwhile(is_title, rows), (0, []))
     if not first:
-        raise DataError(f"{path} is empty")
-    header, label, pixels = columns(path, start, first)
-    images, labels = [], []
+        raise DataError(f"{path} holds no rows of pixels")
+    while not first[-1].strip():
+        first.pop()
+    header, label, pixels = columns(f"{path}, line {start}", first)
+    images, labels = [], {}
     fraction = large = 0  # the first lines that have such a pixel
     for line, cells in itertools.chain([] if header else [(start, first)], rows):
+        while len(cells) > len(first) and not cells[-1].strip():
+            cells.pop()
         if len(cells) != len(first):
             raise DataError(f"{path}, line {line}: it has {len(cells)} values, but line {start} has {len(first)}")
         values = row_pixels(cells, pixels, f"{path}, line {line}")
@@ -93,20 +105,24 @@ def parse(path: Path, rows: Rows) -> Part:
                 "pixels must be whole numbers from 0 to 255, or all lie between 0 and 1"
             )
         if label is not None:
-            labels.append(cells[label].strip())
-            numeric = [not math.isnan(number(text)) for text in (labels[0], labels[-1])]
-            if not labels[-1] or numeric[0] != numeric[1] or (numeric[1] and number(labels[-1]) % 1):
-                raise DataError(
-                    f"{path}, line {line}: the label is {labels[-1]!r:.40}; labels are all whole numbers or all names"
-                )
+            labels[line] = cells[label].strip()
     if not images:
         raise DataError(f"{path} is empty: it has only a header")
     stack = np.stack(images)
-    if label == 0 and first[0].strip().lower() not in LABELS and len(set(labels)) == 1 < len(set(stack[:, -1])):
+    if label == 0 and first[0].strip().lower() not in LABELS and len({*labels.values()}) == 1 < len({*stack[:, -1]}):
         raise DataError(f"{path}: its first column never changes. If the labels come last, head that column `label`")
-    if labels and not math.isnan(number(labels[0])):
-        return Part(path, nchw(stack, path), np.array([number(text) for text in labels]))
-    return Part(path, nchw(stack, path), np.array(labels) if labels else None)
+    return Part(path, nchw(stack, path), checked_labels(path, labels) if labels else None)
+
+
+def checked_labels(path: Path, labels: dict[int, str]) -> np.ndarray:
+    """Whole numbers if most are numbers, and otherwise names."""
+    numbers = np.array([number(text) for text in labels.values()])
+    numeric = np.isnan(numbers).mean() <= 0.5
+    for line, text in labels.items():
+        if not (number(text).is_integer() if numeric else text):
+            expected = "a whole number, as on most lines" if numeric else "a name"
+            raise DataError(f"{path}, line {line}: the label is {text!r:.40}, not {expected}")
+    return numbers if numeric else np.array(list(labels.values()))
 
 
 def row_pixels(cells: list[str], pixels: list[int], where: str) -> np.ndarray:

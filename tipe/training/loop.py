@@ -151,8 +151,8 @@ class Loop:
 
 
 def shared_evaluation(model: Model, data: Dataset, loss: Loss, ranks: Ranks) -> tuple[float, float]:
-    """Mean loss, without smoothing or class weights, and accuracy. Each rank evaluates its part."""
-    loss = CrossEntropy() if isinstance(loss, CrossEntropy) else loss
+    """Mean loss, without class weights, and accuracy. Each rank evaluates its part."""
+    loss = CrossEntropy(loss.label_smoothing) if isinstance(loss, CrossEntropy) else loss
     totals, part = np.zeros(2), data.subset(ranks.part(len(data)))
     if len(part):
         result = model.evaluate(part, loss=loss)

@@ -1,0 +1,57 @@
+"""The manual is true: its `python` and `sh` examples run, and its references leave nothing out."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tipe
+from tests.conftest import ROOT
+from tests.test_onnx_nodes import EXCLUDED
+from tipe.cli import COMMANDS
+from tipe.formats.onnx.importer import CONVERTERS
+from tipe.ops.base import OPS, attribute_names
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLES = {name: re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL) for name, page in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", [name for name in PAGES if EXAMPLES[name]])
+def test_examples_run(page):
+    os.symlink(ROOT / "datasets", "datasets")
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in EXAMPLES[page]:
+        command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
+        done = subprocess.run(command, capture_output=True, text=True, env=env)
+        assert done.returncode == 0, code + done.stderr
+
+
+def missing(page, names):
+    code = " ".join(re.findall("`([^`]+)`", PAGES[page].read_text().replace("```", "")))
+    return set(names) - set(re.findall(r"[\w-]+", code))
+
+
+def test_the_references_are_complete(cli):
+    public = [*tipe.__all__, *tipe.nn.__all__, *tipe.data.__all__, *tipe.plots.__all__, *tipe.zoo.NAMES]
+    public += [name for kind in (tipe.Model, tipe.Trainer, tipe.data.Dataset) for name in vars(kind) if name[0] != "_"]
+    assert not missing("api.md", public)
+    assert not missing(
+        "cli.md",
+        [flag for name in COMMANDS for flag in re.findall(r"--\w[\w-]+\w", cli(name, "--help").out.split("\n\n")[0])],
+    )
+    assert not missing("format-tipe.md", [*OPS, *(name for op in OPS for name in attribute_names(op))])
+    assert not missing("onnx.md", CONVERTERS)
+    assert all(reason in PAGES["onnx.md"].read_text() for reason in EXCLUDED.values())
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
