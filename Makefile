@@ -45,6 +45,7 @@ $(BIN)/pip:
 .venv/built: $(SOURCES) | $(BIN)/pip
 	@echo "Installing the dependencies and compiling the kernels, which takes a minute or two"
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python -m compileall -q tipe
 	touch $@
 
 # An extra's packages alone, since installing .[extra] would compile the kernels again.

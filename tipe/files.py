@@ -4,7 +4,6 @@ import contextlib
 import glob
 import os
 import re
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -48,7 +47,7 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, whole and on disk, only if the block ends well."""
     target = Path(os.path.realpath(as_path(path)))
-    draft = f".{target.name[:100]}.{secrets.token_hex(4)}.partial"
+    draft = f".{target.name[:100]}.{os.urandom(4).hex()}.partial"
     with named_errors("write", path), contextlib.ExitStack() as stack:
         if target.exists() and not target.is_file():
             raise FileError(f"cannot write {path}: it is a folder or a device")

@@ -1,16 +1,22 @@
 """Holds the fields of a frozen dataclass to their annotations, whether they come from code or from JSON."""
 
 import dataclasses
+import inspect
 import types
 import typing
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tipe.errors import ArgumentError
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+def adds_fields(kind: type) -> bool:
+    """Whether a dataclass's subclass must be made one anew, which takes half a millisecond of every import."""
+    return any(ClassVar not in (hint, typing.get_origin(hint)) for hint in inspect.get_annotations(kind).values())
 
 
 def conform(record: Any) -> None:

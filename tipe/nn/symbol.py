@@ -12,6 +12,7 @@ from tipe.errors import ArgumentError, ShapeError, one_of, whole
 from tipe.graph import Shape, Tensor, check_shape
 from tipe.memory import require
 from tipe.ops import Builder, Op, arithmetic, linear, movement
+from tipe.records import adds_fields
 
 
 class Net(Builder):
@@ -119,7 +120,8 @@ class Layer:
     _stem = ""  # of automatic names
 
     def __init_subclass__(cls, stem: str = "") -> None:
-        dataclass(frozen=True, init="__init__" not in vars(cls))(cls)
+        if adds_fields(cls):
+            dataclass(frozen=True, init="__init__" not in vars(cls))(cls)
         cls._stem = stem or cls.__name__.lower()
 
     def __call__(self, x: Symbol) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, dataclass_transform
 from tipe.errors import ShapeError
 from tipe.graph import Node, Shape
 from tipe.ops.tape import Buffer
-from tipe.records import conform
+from tipe.records import adds_fields, conform
 
 Backward = Callable[[Buffer], None]
 Pair = tuple[int, int]
@@ -17,6 +17,7 @@ OPS: dict[str, type["Op"]] = {}
 
 
 @dataclass_transform(frozen_default=True)
+@dataclasses.dataclass(frozen=True)
 class Op:
     """A subclass is a frozen dataclass of attributes. Unless abstract, its name is its name in checkpoints."""
 
@@ -30,7 +31,8 @@ class Op:
     record: ClassVar[Callable[..., Backward]]
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        if adds_fields(cls):
+            dataclasses.dataclass(frozen=True)(cls)
         if not abstract:
             OPS[cls.__name__] = cls
 
