@@ -111,7 +111,7 @@ def started(args: argparse.Namespace, folder: Path, ranks: Ranks) -> Setup:
     s = train_options.with_defaults({"data": SAMPLE} | train_options.given(args))
     loaded = train_options.pretrained(s)
     data, parts = load_data(s, loaded, ranks)
-    train_options.settle(s, parts[0], loaded is not None)
+    train_options.settle(s, parts[0], loaded)
     model = train_options.make_model(s, data, loaded)
     model._graph.metadata.pop(HELD_OUT, None)
     if data.unsplit:

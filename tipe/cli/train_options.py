@@ -83,7 +83,8 @@ SETTINGS: dict[str, dict[str, tuple[Any, dict[str, Any]]]] = {
     "optimiser": {
         "optimizer": option("the update rule", "adamw", choices=["adamw", "adam", "sgd"]),
         "lr": option(
-            "the peak learning rate (default: 0.004; 0.001 for a model file, alexnet and vgg16; 0.05 with sgd)",
+            "the peak learning rate (default: 0.004, or 0.05 with sgd; 0.0003 or 0.005 for alexnet, vgg16 "
+            "and, without --freeze, a model file of over a million parameters)",
             **NUMBER,
         ),
         "weight_decay": option("(default: 0.01 with adamw, else 0)", **NUMBER),
@@ -161,7 +162,7 @@ def pretrained(s: argparse.Namespace) -> tipe.Model | None:
     return tipe.load(s.model, input_shape=s.input_shape)
 
 
-def settle(s: argparse.Namespace, train: Dataset, from_file: bool) -> None:
+def settle(s: argparse.Namespace, train: Dataset, loaded: tipe.Model | None) -> None:
     """Fill in the defaults that depend on the data and the model."""
     channels, *sides = train.shape
     s.model = s.model or ("lenet5" if channels == 1 and 12 <= min(sides) <= max(sides) <= 32 else "resnet20")
@@ -171,7 +172,10 @@ def settle(s: argparse.Namespace, train: Dataset, from_file: bool) -> None:
         steps = math.ceil(len(train) / whole("--batch-size", s.batch_size))
         s.epochs = min(max(EPOCHS, math.ceil(LEAST_STEPS / steps)), MOST_EPOCHS)
     if s.lr is None:
-        s.lr = 0.05 if s.optimizer == "sgd" else 0.001 if from_file or s.model in ("alexnet", "vgg16") else 0.004
+        # A large network without BatchNorm, which exporters fold away, is wrecked by the usual rate.
+        large = loaded._graph.ends["parameter"] > 10**6 if loaded else s.model in ("alexnet", "vgg16")
+        usual, gentle = (0.05, 0.005) if s.optimizer == "sgd" else (0.004, 0.0003)
+        s.lr = gentle if large and s.freeze is None else usual
     if s.weight_decay is None:
         s.weight_decay = 0.01 if s.optimizer == "adamw" else 0.0
 
