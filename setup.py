@@ -11,6 +11,7 @@ from setuptools import Extension, setup
 SOURCES = Path("cython_kernels")
 STAGE = Path("build/cython")
 FLAGS = ["-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-strict-aliasing", "-fno-wrapv", "-ffp-contract=fast"]
+FLAGS += ["-Wno-unused-function"]  # clang counts Cython's own helpers
 DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "binding": False}
 
 instruction_sets = {"baseline": []}
