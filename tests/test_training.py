@@ -104,3 +104,10 @@ def test_training_in_a_forked_child():
 def test_training_from_two_python_threads():
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(trained, range(4))) == list(map(trained, range(4)))
+
+
+def test_a_model_takes_the_names_of_new_classes_and_keeps_known_ones():
+    model = tipe.Model([nn.Dense(2)], (2,))
+    for names, expected in [("01", "01"), ("ab", "ab"), ("ba", "ab"), ("b", "ab")]:
+        tipe.Trainer(model).fit(tipe.data.Dataset(np.eye(2), [0, 0], names))
+        assert model.classes == tuple(expected)

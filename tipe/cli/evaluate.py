@@ -9,7 +9,7 @@ import numpy as np
 import tipe
 from tipe.cli import options
 from tipe.cli.console import note, percent, print_json
-from tipe.cli.train_options import LOSSES
+from tipe.cli.options import LOSSES
 from tipe.errors import DataError
 from tipe.files import named_errors
 from tipe.text import table

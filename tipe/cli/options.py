@@ -9,6 +9,7 @@ from tipe.cli.console import note
 from tipe.data import Data, Dataset
 
 HELD_OUT = "held_out"  # metadata: the fingerprint of the test part that `tipe train` split off
+LOSSES = {"cross-entropy": tipe.CrossEntropy, "mse": tipe.MeanSquaredError, "bce": tipe.BinaryCrossEntropy}
 DATA_HELP = f"a folder of pictures, IDX, CSV, .npz or CIFAR-10 files, or one of {', '.join(tipe.data.NAMES)}"
 
 

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 import tipe
-from tipe.cli import run_folder, train_options
+from tipe.cli import recipe, run_folder, train_options
 from tipe.cli.console import command, complain, note, percent, print_json
-from tipe.cli.options import HELD_OUT
+from tipe.cli.options import HELD_OUT, LOSSES
 from tipe.cli.run_folder import BEST, HISTORY, LAST, ONNX
 from tipe.data import Data, Dataset
 from tipe.data.loading import SAMPLE, load_for
@@ -109,14 +109,14 @@ Setup = tuple[tipe.Trainer, argparse.Namespace, Data, tuple[Dataset, Dataset | N
 def started(args: argparse.Namespace, folder: Path, ranks: Ranks) -> Setup:
     args.data = args.data if args.data is not None or args.default_data is None else str(args.default_data)
     s = train_options.with_defaults({"data": SAMPLE} | train_options.given(args))
-    loaded = train_options.pretrained(s)
+    loaded = recipe.pretrained(s)
     data, parts = load_data(s, loaded, ranks)
-    train_options.settle(s, parts[0], loaded)
-    model = train_options.make_model(s, data, loaded)
+    recipe.settle(s, parts[0], loaded)
+    model = recipe.make_model(s, data, loaded)
     model._graph.metadata.pop(HELD_OUT, None)
     if data.unsplit:
         model._graph.metadata[HELD_OUT] = data.test._fingerprint()
-    trainer = train_options.make_trainer(s, model, parts[0], args.distributed)
+    trainer = recipe.make_trainer(s, model, parts[0], args.distributed)
     trainer._progress.notes = vars(s)
     return trainer, s, data, parts
 
@@ -165,7 +165,7 @@ def conclude(
     ranks, state = trainer._stepper.ranks, trainer._progress
     ranks.gather(None)  # until the first rank has written it
     model = tipe.load(folder / BEST)
-    loss, accuracy = shared_evaluation(model, test, train_options.LOSSES[state.notes["loss"]](), ranks)
+    loss, accuracy = shared_evaluation(model, test, LOSSES[state.notes["loss"]](), ranks)
     if ranks.rank:
         return
     run_folder.write_history(folder, trainer.history)

@@ -9,7 +9,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe import layout
-from tipe.dataset import Dataset, as_dataset, as_images, match_classes
+from tipe.dataset import Dataset, as_dataset, as_images
 from tipe.engine import machine
 from tipe.engine.plan import Plan
 from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, real, suggest, whole
@@ -94,8 +94,7 @@ class Trainer:
 
     def save(self, path: PathLike) -> None:
         """Write the model and the whole state of the run, atomically. Among ranks, only the first writes."""
-        if str(path).lower().endswith((".onnx", ".bin")):
-            raise ArgumentError(f"a run is saved as .tipe; for {path}, use tipe.save(trainer.model, ...)")
+        check_suffix(path)
         if self._stepper.ranks.rank == 0:
             run = {"settings": self._stepper.settings.to_json(), "progress": vars(self._progress)}
             with self.model._engine.lock:
@@ -175,11 +174,12 @@ class Trainer:
             "validation": validation and validation._fingerprint(),
         }
         stepper.ranks.agree(plan)
+        check_suffix(best)
         if plan["patience"] and not validation:
             raise ArgumentError("patience needs validation data to judge the epochs by")
         check_continuation(state, plan, len(data))
         model._images(data, slice(1))
-        if data.classes and not (model.classes and match_classes(data.classes, model.classes) is not None):
+        if data.classes and not set(data.classes) <= set(model.classes or ()):
             model.classes = data.classes if len(data.classes) == model._output_size else None
         labels = model._labels(data, stepper.job)
         if validation:
@@ -197,6 +197,11 @@ class Trainer:
         verbose, save_every = progress and stepper.ranks.rank == 0, real("save_every", save_every, ends="[]")
         Loop(self, data, labels, validation, checkpoint, best, save_every, on_step, on_epoch, verbose).run()
         return self.history
+
+
+def check_suffix(path: PathLike | None) -> None:
+    if str(path).lower().endswith((".onnx", ".bin")):
+        raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")
 
 
 def check_continuation(state: Progress, plan: dict[str, Any], samples: int) -> None:
