@@ -4,6 +4,8 @@ import csv
 import json
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +171,19 @@ def test_a_mistake_gives_one_line_and_leaves_nothing(arguments, complaint, cli):
     assert printed.out == "" and printed.err.count("tipe: error") == 1
     assert complaint in printed.err.splitlines()[-1]
     assert sorted(path.name for path in Path().rglob("*") if path.name != "runs") == ["junk", "model.tipe"]
+
+
+def test_a_second_fine_tuning_does_not_normalise_twice_and_exports_spare_runs(cli):
+    cli(*QUICK, "--model", "mlp", "--normalize", "data", "--loss", "bce")
+    cli(*QUICK, "--model", "runs/1/best.tipe", "--normalize", "data", "--loss", "bce")
+    assert tipe.inspect("runs/2/best.tipe").ops["Div"] == 1
+    assert "holds a run" in cli("export", "runs/2/best.tipe", "runs/2/last.tipe", status=1).err
+    np.savez("blank.npz", x=np.zeros((1, 20, 20), np.uint8))
+    (result,) = json.loads(cli("predict", "runs/2/best.tipe", "blank.npz", "--json").out)
+    assert result["probability"] == tipe.load("runs/2/best.tipe").predict(np.zeros((1, 1, 28, 28))).max()
+
+
+def test_a_full_standard_output_is_no_traceback():
+    command = f"'{sys.executable}' -m tipe inspect mnist-sample > /dev/full"
+    done = subprocess.run(command, shell=True, capture_output=True)
+    assert (done.returncode, done.stderr) == (1, b"tipe: error: cannot print: No space left on device\n")

@@ -213,3 +213,12 @@ def test_cifar_as_a_folder_and_as_an_archive():
 def test_a_split_leaves_every_class_in_both_parts():
     rest, held = tipe.data.Dataset(np.zeros((103, 1)), [0] * 100 + [1, 1, 2]).split(0.1)
     assert (np.bincount(rest.labels).tolist(), np.bincount(held.labels).tolist()) == ([90, 1, 1], [10, 1])
+
+
+def test_pixels_of_0_and_1_are_black_and_white_and_nan_is_placed(few):
+    bits = (few[0] > 127).astype(int)
+    write_csv("femnist.csv", csv_rows(bits, few[1]))
+    assert_holds(load("femnist.csv").unsplit, np.float32(bits), few[1])
+    assert_holds(load((bits, few[1])).unsplit, np.uint8(255 * bits), few[1])
+    with pytest.raises(DataError, match="sample 17 of the data holds NaN"):
+        load((np.where(np.arange(40)[:, None, None, None] == 17, np.nan, bits), few[1]))

@@ -189,3 +189,24 @@ def test_a_wrong_variable_is_named(name, value, monkeypatch):
     monkeypatch.setenv(name, value)
     with pytest.raises(ArgumentError, match=name):
         tipe.zoo.mlp().predict(np.zeros((1, 1, 28, 28)))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda model: tipe.Model([nn.Dense(784, 10)], (784,)),
+        lambda model: tipe.Model([nn.BatchNorm(4)], (4,)),
+        lambda model: tipe.Trainer(model, freeze=True),
+        lambda model: tipe.Trainer(model, schedule="cosine"),
+        lambda model: tipe.Trainer(model).fit(batch(model, 2), on_epoch=[print]),
+        lambda model: tipe.Trainer(model).fit(batch(model, 2), best="best.onnx"),
+        lambda model: tipe.data.load("mnist-sample", model="best.tipe"),
+        lambda model: tipe.data.Dataset(*batch(model, 2)).subset([9]),
+        lambda model: tipe.plots.confusion(model, "confusion.png"),
+        lambda model: model.with_head(3, seed=-1),
+        lambda model: model.with_normalization("a", 1),
+    ],
+)
+def test_a_wrong_argument_is_a_tipe_error(mistake):
+    with pytest.raises(tipe.TipeError):
+        mistake(tipe.zoo.mlp())

@@ -138,3 +138,13 @@ def test_other_models_see_pictures_as_in_training(digits):
     data, model = load("set"), tipe.zoo.mlp()
     tipe.Trainer(model).fit(data.train)
     assert np.array_equal(tipe.data.prepare(model, ["set/5/0.png"]), 255 - digits.train.images[:1])
+
+
+def test_parts_as_archives_name_them_and_runs_are_no_class():
+    for part in ("seg_train", "seg_test"):
+        write_folder(f"set/{part}/{part}", np.zeros((4, 1, 5, 5), np.uint8), ["a", "b"] * 2)
+    write_picture("set/seg_train/seg_train/runs/1/curves.png", np.zeros((9, 9), np.uint8))
+    put("set/seg_train/seg_train/runs/1/last.tipe", b"")
+    with pytest.warns(UserWarning, match="runs holds no pictures"):
+        data = load("set")
+    assert (data.classes, len(data.train), len(data.test)) == (("a", "b"), 4, 4)

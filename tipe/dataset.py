@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe.errors import DataError, real, whole
+from tipe.errors import DataError, instance, real, whole
 
 
 class Dataset:
@@ -19,6 +19,7 @@ class Dataset:
     """
 
     def __init__(self, images: Any, labels: Any, classes: Iterable[str] | None = None) -> None:
+        instance("classes", classes, Iterable | None, "a list of names")
         self._source = as_images(images)
         self._rows: np.ndarray | None = None
         self.labels = as_array(labels, "labels")
@@ -48,13 +49,13 @@ class Dataset:
 
     def read(self, rows: Any) -> np.ndarray:
         """The images at an index, a slice or an array of indices."""
-        return self._source[rows if self._rows is None else self._rows[rows]]
+        return pick(self._source, rows) if self._rows is None else self._source[pick(self._rows, rows)]
 
     def subset(self, rows: Any) -> "Dataset":
         """The samples at a slice or an array of indices, without a copy of their images."""
         part = copy.copy(self)
-        part._rows = (np.arange(len(self)) if self._rows is None else self._rows)[rows]
-        part.labels = self.labels[rows]
+        places = np.atleast_1d(pick(np.arange(len(self)), rows))
+        part._rows, part.labels = places if self._rows is None else self._rows[places], self.labels[places]
         return part
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
@@ -77,6 +78,13 @@ class Dataset:
         for start in range(0, len(self), step):
             checksum = zlib_ng.crc32(as_batch(self.read(slice(start, start + step))).data, checksum)
         return f"{len(self)} samples of shape {self.shape}, checksum {checksum:08x}"
+
+
+def pick(array: np.ndarray, rows: Any) -> np.ndarray:
+    try:
+        return array[rows]
+    except (IndexError, TypeError) as error:
+        raise DataError(f"cannot take those rows of {len(array):,}: {error}") from None
 
 
 def as_dataset(data: Any, what: str) -> Dataset:

@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 
 class TipeError(Exception):
@@ -68,6 +69,12 @@ def real(name: str, value: object, low: float = 0, high: float = math.inf, ends:
         if low < number < high or (number == low and ends[0] == "[") or (number == high and ends[1] == "]"):
             return number
     raise ArgumentError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}")
+
+
+def instance(name: str, value: object, kind: Any, expected: str) -> None:
+    """Refuse a `value` that is not of a `kind`."""
+    if not isinstance(value, kind):
+        raise ArgumentError(f"{name} must be {expected}, not {value!r:.80}")
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ def impostor(start: bytes) -> str | None:
 
 
 def as_path(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path) or path == "":
         raise ArgumentError(f"expected a file name, found {path!r:.80}")
     return Path(os.path.expanduser(path))
 

@@ -48,6 +48,8 @@ def head_of(graph: Graph) -> list[Node]:
 
 def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
     """A copy of `graph` that ends in `classes` fresh logits, and in its old softmax if it had one."""
+    if len(graph.outputs) > 1:
+        raise ShapeError(f"only a model with one output can be given a new head, but this has {graph.outputs}")
     (old, *tail), shapes = head_of(graph), shapes_of(graph)
     net = Net(seed)
     for name, shape in graph.inputs.items():

@@ -72,7 +72,7 @@ def fitted(
         hint = "; for one sample, add the batch axis with [None]"
     elif len(found) == 3 and (found[2], *found[:2]) == wanted:
         hint = "; the channels come first, so use .transpose(0, 3, 1, 2)"
-    elif from_nchw and len(found) == 3 and image_shape(wanted):
-        hint = "; --image-size (in Python, data.load's image_size) resizes them"
+    elif from_nchw and len(found) == 3 and (picture := image_shape(wanted)):
+        hint = f"; --image-size {picture[1]}x{picture[2]} (or data.load's image_size and channels) makes them fit"
     sizes = ", ".join(map(str, wanted))
     raise ShapeError(f"the model's input {name!r} takes batches of shape (N, {sizes}), not {images.shape}{hint}")

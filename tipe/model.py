@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tipe import layout
 from tipe.dataset import Dataset, as_dataset, as_images, match_classes
 from tipe.engine import Engine
 from tipe.engine.plan import Job, Plan
-from tipe.errors import ArgumentError, DataError, ShapeError, whole
+from tipe.errors import ArgumentError, DataError, ShapeError, instance, whole
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph
 from tipe.head import normalized, replace_head, scores_of
@@ -54,6 +54,9 @@ class Model:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
         return self._of(copy.deepcopy(self._graph), self._seed)
 
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Model is not pickled; write it with tipe.save, and read it with tipe.load")
+
     def __repr__(self) -> str:
         count = sum(array.size for array in self.parameters().values())
         return f"Model({self.input_shape} -> {self.output_shape}, {count:,} parameters)"
@@ -81,6 +84,7 @@ class Model:
 
     @classes.setter
     def classes(self, names: Sequence[str] | None) -> None:
+        instance("classes", names, Iterable | None, "a list of names")
         names = None if names is None else tuple(map(str, names))
         if names is not None and not len(names) == len(set(names)) == self._output_size:
             raise ArgumentError(f"expected {self._output_size} different class names, found {names!r:.200}")
@@ -105,7 +109,7 @@ class Model:
     def with_head(self, classes: int | Sequence[str], *, seed: int = 0) -> "Model":
         """A copy whose last learned layer is a new one, named `head`, for a number of classes or a list of names."""
         count = len(classes) if isinstance(classes, Sequence) else classes
-        model = self._of(replace_head(self._graph, whole("classes", count), seed), seed)
+        model = self._of(replace_head(self._graph, whole("classes", count), whole("seed", seed, 0, 2**63 - 1)), seed)
         model.classes = classes if isinstance(classes, Sequence) else None
         return model
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tipe.dataset import Dataset, as_dataset, shuffled
-from tipe.errors import ArgumentError, ShapeError, one_of
+from tipe.errors import ArgumentError, ShapeError, instance, one_of
 from tipe.evaluation import Evaluation
 from tipe.files import PathLike, as_path, replacing
 from tipe.model import Model
@@ -46,6 +46,7 @@ def short(name: object, length: int = 14) -> str:
 
 def curves(history: Sequence[Mapping[str, float]], path: PathLike) -> None:
     """Loss and accuracy by epoch, from what `fit` returns."""
+    instance("history", history, Sequence, "the list that `fit` returns")
     if not history:
         raise ArgumentError("there are no finished epochs to plot")
     with drawing(path, "Training curves", 9, 3.6) as figure:
@@ -63,6 +64,7 @@ def curves(history: Sequence[Mapping[str, float]], path: PathLike) -> None:
 
 def confusion(evaluation: Evaluation, path: PathLike) -> None:
     """Counts by true and predicted class. Of more than 30 classes, the 30 with the most mistakes are shown."""
+    instance("evaluation", evaluation, Evaluation, "what `Model.evaluate` returns")
     labels, predictions, total = evaluation._class_labels, evaluation.predictions, len(evaluation.classes)
     wrong = np.concatenate([labels, predictions])[np.tile(labels != predictions, 2)]
     shown = np.sort(np.argsort(-np.bincount(wrong, minlength=total), kind="stable")[:MOST_CLASSES])
@@ -87,6 +89,7 @@ def confusion(evaluation: Evaluation, path: PathLike) -> None:
 
 def mistakes(evaluation: Evaluation, data: Dataset | tuple[Any, Any], path: PathLike) -> None:
     """The images of `data` that the model got wrong most confidently."""
+    instance("evaluation", evaluation, Evaluation, "what `Model.evaluate` returns")
     data, labels = as_dataset(data, "the data"), evaluation._class_labels
     if len(data) != len(labels):
         raise ArgumentError(f"the evaluation is of {len(labels):,} images, but the data has {len(data):,}")
@@ -102,6 +105,7 @@ def mistakes(evaluation: Evaluation, data: Dataset | tuple[Any, Any], path: Path
 
 def filters(model: Model, path: PathLike) -> None:
     """The first layer's filters. With one channel, red is positive and blue negative."""
+    instance("model", model, Model, "a tipe.Model")
     graph = model._graph
     node = next((node for node in graph.nodes if node.op in ("Conv", "Dense")), None)
     if node is None:

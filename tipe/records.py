@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import types
 import typing
 from numbers import Integral, Real
@@ -26,8 +27,8 @@ def conform(record: Any) -> None:
         try:
             object.__setattr__(record, field.name, convert(value, field.type))
         except TypeError:
-            expected = field.type.__name__ if isinstance(field.type, type) else field.type
-            raise ArgumentError(f"{field.name} must be {expected}, and in range, not {value!r:.80}") from None
+            expected = re.sub(r"<class '|'>|(\w+\.)+(?=\w)", "", str(field.type))
+            raise ArgumentError(f"{field.name} must be a valid {expected}, not {value!r:.80}") from None
 
 
 def convert(value: Any, kind: Any) -> Any:

@@ -47,6 +47,7 @@ def main(arguments: Sequence[str] | None = None, default_data: Path | None = Non
     if arguments and not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
         top.error(f"unknown command {arguments[0]!r}; {suggest(arguments[0], COMMANDS)}")
     args = top.parse_args(arguments or ["--help"], argparse.Namespace(default_data=default_data))
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # None, if closed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -62,6 +63,8 @@ def main(arguments: Sequence[str] | None = None, default_data: Path | None = Non
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as after `| head`
+    except OSError as error:  # from printing: files' errors are TipeErrors
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if not isinstance(error, BrokenPipeError):  # as after `| head`
+            complain(f"cannot print: {error.strerror}")
+        return 1

@@ -1,7 +1,6 @@
 """Measure a model on labelled data."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from tipe.cli import options
 from tipe.cli.console import note, percent, print_json
 from tipe.cli.options import LOSSES
 from tipe.errors import DataError
-from tipe.files import named_errors
+from tipe.files import as_path, named_errors
 from tipe.text import table
 
 EXAMPLES = """
@@ -30,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the part to use (default: test, or all of a set without parts)",
     )
     add("--loss", choices=LOSSES, default="cross-entropy", help="the loss to report (default: %(default)s)")
-    add("--plots", type=Path, metavar="DIR", help="draw the confusion matrix and the most confident mistakes there")
+    add("--plots", type=as_path, metavar="DIR", help="draw the confusion matrix and the most confident mistakes there")
     add("--json", action="store_true", help="print one JSON object")
 
 

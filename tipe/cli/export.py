@@ -13,7 +13,9 @@ from tipe.cli import options
 from tipe.cli.console import note, percent
 from tipe.data import Dataset
 from tipe.dataset import shuffled
-from tipe.errors import ArgumentError
+from tipe.errors import ArgumentError, FormatError
+from tipe.files import as_path
+from tipe.formats import checkpoint
 from tipe.memory import show_bytes
 from tipe.text import printable
 
@@ -28,7 +30,7 @@ BATCH = 32
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     add = parser.add_argument
-    add("out", type=Path, metavar="OUT", help="the file to write; its suffix is .onnx, .tipe or .bin")
+    add("out", type=as_path, metavar="OUT", help="the file to write; its suffix is .onnx, .tipe or .bin")
     add(
         "--precision", choices=["fp32", "fp16", "int8", "uint8"], default="fp32", help="for ONNX (default: %(default)s)"
     )
@@ -44,8 +46,12 @@ def run(args: argparse.Namespace) -> None:
         raise ArgumentError(
             f"{args.out} is the model itself, and would lose what an export leaves out; choose another name"
         )
+    if args.out.suffix == ".tipe" and args.out.is_file() and holds_run(args.out):
+        raise ArgumentError(f"{args.out} holds a run, which could no longer be resumed; choose another name")
     data = None if args.data is None else tipe.data.load(args.data, image_size=args.image_size, model=model)
     test = options.test_part(data, model)[1] if data else None
+    if test:
+        model._images(test, slice(1))  # refuses a wrong shape before anything is written
     labels = model._numbered(test) if test and test.classes else None
     is_onnx, size = args.out.suffix.lower() == ".onnx", (args.batch_size or BATCH) if model._graph.batched else 1
     if is_onnx and "int" in args.precision:
@@ -62,11 +68,20 @@ def run(args: argparse.Namespace) -> None:
         tipe.save(
             model, args.out, batch_size=args.batch_size, precision=args.precision, external_data=args.external_data
         )
-    print(f"wrote {printable(args.out)} ({show_bytes(args.out.expanduser().stat().st_size)})")
+    print(f"wrote {printable(args.out)} ({show_bytes(args.out.stat().st_size)})")
     if is_onnx and importlib.util.find_spec("onnxruntime"):
-        try_out(model, args.out.expanduser(), test, labels, size)
+        try_out(model, args.out, test, labels, size)
     elif is_onnx:
         note("note: with onnxruntime installed, the file would be run and compared with the model")
+    elif args.out.suffix.lower() == ".bin" and model.classes:
+        note("note: the classic format keeps neither class names nor how pictures are prepared")
+
+
+def holds_run(path: Path) -> bool:
+    try:
+        return checkpoint.read(path).run is not None
+    except FormatError:
+        return False
 
 
 def batches(model: tipe.Model, data: Dataset, size: int) -> Iterator[np.ndarray]:

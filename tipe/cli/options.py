@@ -55,4 +55,5 @@ def test_part(data: Data, model: tipe.Model) -> tuple[str, Dataset]:
     if model._graph.metadata.get(HELD_OUT) == data.test._fingerprint():
         note("note: the model was trained on this set, so only the fifth that was held out is used")
         return "test", data.test
+    note("note: the set has no test part, so every image counts, even if the model was trained on it")
     return "all", data.unsplit

@@ -13,7 +13,8 @@ from tipe.cli import options
 from tipe.cli.console import csv_text, note, percent, print_json
 from tipe.data.samples import samples
 from tipe.errors import ShapeError, whole
-from tipe.files import named_errors, replacing
+from tipe.files import as_path, named_errors, replacing
+from tipe.head import scores_of
 from tipe.text import table
 
 EXAMPLES = """
@@ -32,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="lay drawings out as MNIST's digits (default: if the model was trained on such)",
     )
-    add("--save-inputs", type=Path, metavar="DIR", help="save what the model saw there, as PNG files")
+    add("--save-inputs", type=as_path, metavar="DIR", help="save what the model saw there, as PNG files")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print one JSON list")
     formats.add_argument("--csv", action="store_true", help="print CSV")
@@ -76,7 +77,10 @@ def classify(model: tipe.Model, args: argparse.Namespace, top: int) -> Iterator[
 
 
 def probabilities(model: tipe.Model, images: np.ndarray) -> np.ndarray:
+    """A softmax of the logits, unless the model ends in a sigmoid, which judges each class by itself."""
     logits = model._logits(images).astype(float)
+    if scores_of(model._graph, model._engine.shapes, tipe.BinaryCrossEntropy()) != model._graph.outputs[0]:
+        return logits
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
 

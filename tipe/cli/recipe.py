@@ -56,13 +56,17 @@ def make_model(s: argparse.Namespace, data: Data, loaded: tipe.Model | None) -> 
     if s.loss == "cross-entropy" and (data.classes is None or count < 2):
         found = f"only the class {data.classes[0]!r}" if data.classes else "targets, for --loss mse or bce"
         raise DataError(f"a classifier needs at least two classes, but {s.data} has {found}")
-    model = loaded or tipe.zoo.build(s.model, data.train.shape, count, dropout=s.dropout, seed=s.seed)
+    ending = [tipe.nn.Sigmoid()] * (s.loss == "bce")
+    layers = [] if loaded else [tipe.zoo.layers(s.model, count, dropout=s.dropout), ending]
+    model = loaded or tipe.Model(layers, data.train.shape, seed=s.seed)
     if s.new_head or count != model._output_size:
         note(f"note: the model's head of {model._output_size:,} outputs is replaced by a new one of {count:,}")
         model = model.with_head(classes, seed=s.seed)
     if data.classes and set(data.classes) != set(model.classes or ()):
         model.classes = data.classes
-    if s.normalize:
+    if s.normalize and model._graph.nodes[0].name.startswith("normalize"):
+        note("note: the model already normalises its input, so --normalize adds nothing")
+    elif s.normalize:
         model = model.with_normalization(*(IMAGENET if s.normalize == "imagenet" else moments(data.train)))
     return model
 

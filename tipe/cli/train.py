@@ -14,6 +14,7 @@ from tipe.cli.run_folder import BEST, HISTORY, LAST, ONNX
 from tipe.data import Data, Dataset
 from tipe.data.loading import SAMPLE, load_for
 from tipe.errors import ArgumentError, DataError, FormatError, TipeError, real
+from tipe.files import as_path
 from tipe.text import printable, show_shape, table
 from tipe.training.loop import shared_evaluation
 from tipe.training.profile import Profile
@@ -29,7 +30,7 @@ CHANGEABLE = ("data", "epochs", "patience")  # on --resume; the data may have mo
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", type=Path, metavar="DIR", help="the run's folder (default: a new one under runs/)")
+    add("--out", type=as_path, metavar="DIR", help="the run's folder (default: a new one under runs/)")
     add("--resume", action="store_true", help="carry on the run in --out, with its own settings")
     add(
         "--save-every",
@@ -51,8 +52,7 @@ def run(args: argparse.Namespace) -> None:
     ranks = ranks_for(args.distributed)
     try:
         with contextlib.ExitStack() as stack:
-            out = args.out and args.out.expanduser()
-            folder = str(stack.enter_context(run_folder.claimed(out, args.resume))) if ranks.rank == 0 else None
+            folder = str(stack.enter_context(run_folder.claimed(args.out, args.resume))) if ranks.rank == 0 else None
             train(args, Path(ranks.gather(folder)[0]), ranks)
     except TipeError as error:
         if ranks.size > 1:

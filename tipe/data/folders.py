@@ -11,7 +11,7 @@ import numpy as np
 
 from tipe.data.cache import cache_folder
 from tipe.data.listing import entries, is_picture, pictures_under
-from tipe.data.parts import PART_NAMES, Part, natural
+from tipe.data.parts import Part, natural, part_named
 from tipe.data.pictures import Preparation, in_parallel, measure
 from tipe.errors import DataError
 from tipe.files import named_errors, replacing
@@ -42,13 +42,16 @@ def read(root: Path, size: tuple[int, int] | None, channels: int | None, digit: 
 
 def part_folders(root: Path) -> dict[str, Path]:
     folders = entries(root)[0]
-    parts = {PART_NAMES[folder.name.lower()]: folder for folder in folders if folder.name.lower() in PART_NAMES}
+    parts = {
+        part: folder for folder in sorted(folders, key=lambda f: -len(f.name)) if (part := part_named(folder.name))
+    }
     if not any(entries(folder)[0] for folder in parts.values()):  # a class may well be called "train"
         return {"train": root}
     for folder in folders:
         if folder not in parts.values():
             warnings.warn(f"{folder} is left out, beside the folders for {' and '.join(parts)}", stacklevel=2)
-    return parts
+    # Archives often unpack as train/train.
+    return {p: f / f.name if entries(f) == ([f / f.name], []) else f for p, f in sorted(parts.items())}
 
 
 def classes_in(folder: Path) -> dict[str, list[str]]:

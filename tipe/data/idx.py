@@ -67,7 +67,7 @@ def read(images: Path, labels: Path | None = None) -> Part:
 
 def upright(part: Part, name: str) -> Part:
     """EMNIST, known by its files' names, stores images transposed, and numbers its letters from 1."""
-    if "emnist" not in name.lower():
+    if not re.search(r"(?<![a-z])emnist", name.lower()):
         return part
     kind = next((kind for kind in EMNIST if kind in name.lower()), "")
     labels = part.labels.astype(np.int64) - 1 if kind == "letters" and part.labels is not None else part.labels

@@ -26,8 +26,14 @@ def entries(folder: Path) -> tuple[list[Path], list[str]]:
     return [folder / name for name in sorted(folders, key=natural)], sorted(files, key=natural)
 
 
+def has_pictures(folder: Path) -> bool:
+    return any(is_picture(name) for _, _, names in os.walk(folder, followlinks=True) for name in names)
+
+
 def pictures_under(folder: Path) -> list[str]:
-    """The pictures at any depth."""
+    """The pictures at any depth, but for the plots of tipe's own runs."""
+    if (folder / "last.tipe").exists():
+        return []
     if folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve()):
         raise DataError(f"{folder} is a link to a folder that holds it")
     folders, names = entries(folder)

@@ -1,17 +1,16 @@
 """Tells what a source is, and hands it to its reader."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tipe.data import cifar, downloads, idx, npz, table
-from tipe.data.listing import entries, is_picture
-from tipe.data.parts import PART_NAMES, Data, Part, assemble, nchw
+from tipe.data.listing import entries, has_pictures, is_picture
+from tipe.data.parts import PART_NAMES, Data, Part, assemble, nchw, part_named
 from tipe.data.streams import GZIP, unpacked
-from tipe.errors import DataError, FileError, ShapeError, suggest, whole
+from tipe.errors import DataError, FileError, ShapeError, instance, suggest, whole
 from tipe.files import PathLike, as_path, named_errors, reading
 from tipe.layout import image_shape, takes_digits
 from tipe.model import Model
@@ -19,6 +18,7 @@ from tipe.nn.symbol import pair
 
 SAMPLE = "mnist-sample"
 NAMES = (*downloads.SOURCES, SAMPLE)
+TABLES = (".csv", ".csv.gz", ".tsv", ".npz")
 
 
 def load(
@@ -35,6 +35,7 @@ def load(
     `channels`; picture files are prepared as `model` takes them, if one is given. `seed` decides the
     fifth that is held out of a source that has no test part.
     """
+    instance("model", model, Model | None, "a tipe.Model")
     digit = model is not None and takes_digits(model._graph, model._output_size)
     return load_for(source, image_size, channels, model, digit, seed)
 
@@ -131,21 +132,22 @@ def read_folder(folder: Path) -> dict[str, Part] | Path:
         return idx.read_set(sets[min(sets)])
     if batches := [file for file in files if cifar.NAME.fullmatch(file.name)]:
         return cifar.read_files(batches)
+    if any(name.lower().endswith(TABLES) for name in names) and not any(map(has_pictures, children)):
+        return read_tables(folder, files)
     # One level down is where torchvision (MNIST/raw) and unpacked archives put things.
     inner = [child for child in children if child.name == "raw"] or children
     if len(inner) == 1 and inner[0].name.lower() not in PART_NAMES and not any(map(is_picture, entries(inner[0])[1])):
         return read_folder(inner[0])
-    return folder if children else read_tables(folder, files)
+    return folder
 
 
 def read_tables(folder: Path, files: list[Path]) -> dict[str, Part] | Path:
     """Files such as train.csv and test.csv, or a folder's only CSV or .npz file."""
-    tables = [file for file in files if file.name.lower().endswith((".csv", ".csv.gz", ".tsv", ".npz"))]
+    tables = [file for file in files if file.name.lower().endswith(TABLES)]
     named: dict[str, Path] = {}
     for file in tables:
-        for word in PART_NAMES.keys() & re.split("[^a-z0-9]", file.name.lower()):
-            if named.setdefault(PART_NAMES[word], file) != file:
-                raise DataError(f"{folder} holds both {named[PART_NAMES[word]].name} and {file.name}; name one of them")
+        if (part := part_named(file.name)) and named.setdefault(part, file) != file:
+            raise DataError(f"{folder} holds both {named[part].name} and {file.name}; name one of them")
     if len(tables) == 1:
         return read_file(tables[0])
     return {name: next(iter(read_file(file).values())) for name, file in named.items()} or folder

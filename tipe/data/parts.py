@@ -51,15 +51,24 @@ def natural(name: str) -> tuple[list[Any], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split("([0-9]{1,18})", name))], name
 
 
+def part_named(name: str) -> str | None:
+    """The part that a name such as mnist_train.csv or seg_test stands for."""
+    words = {PART_NAMES[word] for word in re.split("[^a-z0-9]", name.lower()) if word in PART_NAMES}
+    return words.pop() if len(words) == 1 else None
+
+
 def nchw(images: Any, source: object) -> np.ndarray:
-    """A view of images that may be flat, lack a channel axis or have it last. Whole numbers become bytes."""
+    """A view of images that may be flat, lack a channel axis or have it last. Wider integers become bytes."""
     images = as_array(images, f"images in {source}")
     if not images.size:
         raise DataError(f"{source} is empty: its images have the shape {images.shape}")
     if images.dtype.kind != "f" and images.dtype != np.uint8:
         if not 0 <= images.min() <= images.max() <= 255:
             raise DataError(f"the pixels in {source} run from {images.min()} to {images.max()}, not from 0 to 255")
-        images = images.astype(np.uint8) * np.uint8(255 if images.dtype == bool else 1)
+        images = images.astype(np.uint8) * np.uint8(255 if images.max() == 1 else 1)
+    elif images.dtype.kind == "f" and not np.isfinite([images.min(), images.max()]).all():
+        sample = next(i for i, image in enumerate(images) if not np.isfinite(image).all())
+        raise DataError(f"sample {sample} of {source} holds NaN or an infinity")
     if images.ndim == 2 and (side := math.isqrt(images.shape[1])) ** 2 == images.shape[1]:
         images = images.reshape(-1, side, side)
     if images.ndim not in (3, 4):

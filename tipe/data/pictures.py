@@ -44,13 +44,13 @@ class Preparation:
 
     def read(self, file: str) -> np.ndarray:
         with Image.open(file, formats=FORMATS) as opened:
+            if opened.mode == "F" or (opened.mode, opened.format) == ("I", "TIFF"):
+                raise ValueError("its pixels have 32 bits, and no known scale")
             side = 512 if self.digit else 2 * max(self.height, self.width)
             opened.draft(None, (side, side))  # lets JPEG skip detail that would be lost anyway
             return self.apply(ImageOps.exif_transpose(opened))
 
     def apply(self, image: Image.Image) -> np.ndarray:
-        if image.mode == "F":
-            raise ValueError("its pixels are floats, of no known scale")
         if image.mode.startswith("I"):
             image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
         if image.has_transparency_data and self.channels < 4:

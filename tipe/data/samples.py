@@ -7,7 +7,8 @@ import numpy as np
 
 from tipe.data.listing import is_picture, pictures_under
 from tipe.data.loading import picture_shape, read_file
-from tipe.errors import DataError
+from tipe.dataset import Dataset
+from tipe.errors import DataError, ShapeError, instance
 from tipe.files import PathLike, as_path, reading
 from tipe.layout import takes_digits
 from tipe.model import Model
@@ -20,6 +21,7 @@ def prepare(model: Model, files: PathLike | Iterable[PathLike], *, digit: bool |
 
     For a model trained on MNIST, a drawing is inverted, cropped, scaled and centred; `digit` overrides that.
     """
+    instance("model", model, Model, "a tipe.Model")
     names = [
         str(as_path(file))
         for file in (files if isinstance(files, Iterable) and not isinstance(files, str) else [files])
@@ -46,9 +48,20 @@ def samples(
         if file in single:
             yield file, None, next(decoded)
         else:
-            parts = read_file(Path(file))
-            for index, image in enumerate((parts.get("test") or next(iter(parts.values()))).images):
-                yield file, index, image
+            yield from ((file, index, image) for index, image in enumerate(stored_images(model, file)))
+
+
+def stored_images(model: Model, file: str) -> np.ndarray:
+    from tipe.data.pictures import Preparation
+
+    parts = read_file(Path(file))
+    images = (parts.get("test") or next(iter(parts.values()))).images
+    try:
+        model._images(Dataset(images[:1], [0]), slice(1))
+    except ShapeError:
+        channels, height, width = picture_shape(model)
+        return Preparation(channels, height, width).apply_to_array(images, file)
+    return images
 
 
 def files_of(path: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from gzip import BadGzipFile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,5 +32,5 @@ def unpacking(file: BinaryIO, name: object) -> Iterator[Any]:
             raise DataError(f"{name} holds no data: it is {impostor(start) or 'empty'}")
         stream.seek(0)
         yield stream
-    except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:
+    except (EOFError, BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
         raise DataError(f"{name} is truncated or corrupt: {error}") from None

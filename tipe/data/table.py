@@ -61,7 +61,8 @@ def is_title(row: tuple[int, list[str]]) -> bool:
 def columns(where: str, first: list[str]) -> tuple[bool, int | None, list[int]]:
     """From the first row: whether it is a header, the label's column, and the pixels' columns in order."""
     names = [cell.strip().lower() for cell in first]
-    counts = len(names) > 256 and names[1:] == list(map(str, range(1, len(names))))  # as pandas writes
+    last = int(names[-1]) if names[-1].isdecimal() else 0
+    counts = last > 255 and names[-256:] == list(map(str, range(last - 255, last + 1)))  # as pandas writes
     words = sum(math.isnan(number(name)) for name in names)
     header = counts or words > max(1, len(names) / 2) or not set(names).isdisjoint(LABELS[:-1])
     pixels, label = list(range(len(names))), None
@@ -108,10 +109,17 @@ def parse(path: Path, rows: Rows) -> Part:
             labels[line] = cells[label].strip()
     if not images:
         raise DataError(f"{path} is empty: it has only a header")
-    stack = np.stack(images)
-    if label == 0 and first[0].strip().lower() not in LABELS and len({*labels.values()}) == 1 < len({*stack[:, -1]}):
-        raise DataError(f"{path}: its first column never changes. If the labels come last, head that column `label`")
-    return Part(path, nchw(stack, path), checked_labels(path, labels) if labels else None)
+    stack, found = np.stack(images), checked_labels(path, labels) if labels else None
+    if found is not None and first[0].strip().lower() not in LABELS and label == 0 and seems_last(found, stack):
+        raise DataError(f"{path}: it seems that the labels come last. Add a header that names their column `label`")
+    return Part(path, nchw(stack if large else stack.astype(np.float32), path), found)
+
+
+def seems_last(labels: np.ndarray, pixels: np.ndarray) -> bool:
+    """Whether the first column is close to its neighbour, as a pixel is, and the last is not."""
+    if labels.dtype.kind != "f" or pixels[:, -1].max() > 99 or (pixels[:, -1] % 1).any():
+        return False
+    return 2 * np.abs(labels - pixels[:, 0]).mean() < np.abs(np.diff(pixels[:, -2:].astype(float))).mean()
 
 
 def checked_labels(path: Path, labels: dict[int, str]) -> np.ndarray:

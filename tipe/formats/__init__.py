@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tipe.errors import ArgumentError, FormatError, TruncatedError
+from tipe.errors import ArgumentError, FormatError, TruncatedError, instance
 from tipe.files import PathLike, as_path, impostor, reading
 from tipe.formats import checkpoint, classic
 from tipe.formats.inspection import GraphInspection, Inspection
@@ -40,6 +40,7 @@ def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
 
     `input_shape` settles sizes that an ONNX file leaves open: one sample's shape, or shapes by input name.
     """
+    instance("input_shape", input_shape, tuple | list | Mapping | None, "a shape such as (3, 224, 224)")
     kind = format_of(path)
     if kind == "onnx":
         from tipe.formats.onnx import importer
@@ -78,6 +79,8 @@ def save(
         raise ArgumentError(f"cannot tell the format of {path}: its name must end in {', '.join(SUFFIXES)}")
     if suffix != ".onnx" and (batch_size, precision, external_data) != (None, "fp32", False):
         raise ArgumentError(f"a batch size, a precision and external data are options of .onnx files, not of {path}")
+    if precision in ("int8", "uint8"):
+        raise ArgumentError(f"{precision} needs calibrating: use `tipe export --precision {precision} --data D`")
     with model._engine.lock:
         if suffix == ".onnx":
             from tipe.formats.onnx import exporter

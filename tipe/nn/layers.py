@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tipe.errors import ArgumentError, ShapeError, whole
+from tipe.dataset import as_array, as_float32
+from tipe.errors import ArgumentError, ShapeError, real, whole
 from tipe.nn.symbol import Layer, Symbol, pair, sides
 from tipe.ops import Op, activation, arithmetic, linear, movement, normalization, pooling
 from tipe.ops.base import Pair
@@ -117,6 +118,7 @@ class BatchNorm(Layer, stem="bn"):
     momentum: float = 0.1
 
     def _build(self, x: Symbol, name: str) -> Symbol:
+        real("eps (the channels are inferred, and not given)", self.eps, 0, 1)
         parts = [("weight", 1, "parameter"), ("bias", 0, "parameter")]
         parts += [("running_mean", 0, "statistic"), ("running_var", 1, "statistic")]
         tensors = [x._net.store(f"{name}.{part}", np.full(x.shape[:1], value), role) for part, value, role in parts]
@@ -149,9 +151,12 @@ class Normalize(Layer):
         shape = along(x, self.axis, name)
         steps: list[tuple[str, Op]] = [("mean", arithmetic.Sub()), ("std", arithmetic.Div())]
         for part, op in steps:
-            values = np.asarray(getattr(self, part), np.float32)
+            values = as_float32(as_array(np.ravel(getattr(self, part)), part))
             if values.size not in (1, shape[0]) or not np.isfinite(values).all() or (part == "std" and 0 in values):
-                raise ArgumentError(f"{part} must be 1 or {shape[0]} finite numbers, and std not 0; found {values}")
+                raise ArgumentError(
+                    f"{part} is {values}, but the input has {shape[0]} channel(s): "
+                    "give one finite number, or one for each, and no std of 0"
+                )
             stored = x._net.store(f"{name}.{part}", values.reshape(-1, *shape[1:]), "constant")
             x = x._then(op, stored, name=name if part == "std" else f"{name}.centre")
         return x

@@ -8,7 +8,7 @@ from typing import Any, dataclass_transform
 
 import numpy as np
 
-from tipe.errors import ArgumentError, ShapeError, one_of, whole
+from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
 from tipe.graph import Shape, Tensor, check_shape
 from tipe.memory import require
 from tipe.ops import Builder, Op, arithmetic, linear, movement
@@ -41,11 +41,12 @@ class Net(Builder):
 
     def weights(self, layer: str, shape: Shape, init: str, bias: bool) -> list[str]:
         """A linear layer's weight, by He's or Glorot's rule, and its bias."""
+        instance("bias", bias, bool, "True or False (input sizes are inferred, and not given)")
         fan_in, fan_out = math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
         fan = fan_in if one_of("init", init, ["he", "glorot"]) == "he" else fan_in + fan_out
         # Biases of exactly zero would put blank pixels right on a ReLU's kink.
         bounds = {"weight": (shape, math.sqrt(6 / fan)), "bias": (shape[:1], 0.1 / math.sqrt(fan_in))}
-        names = {f"{layer}.{part}": bounds[part] for part in ["weight", "bias"][: 1 + bool(bias)]}
+        names = {f"{layer}.{part}": bounds[part] for part in ["weight", "bias"][: 1 + bias]}
         return [self.store(name, self.draw(name, *drawn), "parameter") for name, drawn in names.items()]
 
 
@@ -130,6 +131,7 @@ class Layer:
                 f"{type(self).__name__} is applied to one Symbol while a Model is built, not to {type(x).__name__}; "
                 "to run on images, use Model.predict"
             )
+        instance("name", self.name, str | None, "a string")
         name = x._net.title(self._stem, self.name)
         try:
             return self._build(x, name)

@@ -1,4 +1,4 @@
-"""Lets a step finish, and a checkpoint be written, before Ctrl-C or SIGTERM takes effect."""
+"""Lets a step finish, and a checkpoint be written, before Ctrl-C, SIGTERM or a hang-up takes effect."""
 
 import signal
 import threading
@@ -14,7 +14,7 @@ class HeldSignals:
 
     def __enter__(self) -> "HeldSignals":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._note)
         return self

@@ -2,7 +2,7 @@
 
 import fnmatch
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tipe import layout
 from tipe.dataset import Dataset, as_dataset, as_images
 from tipe.engine import machine
 from tipe.engine.plan import Plan
-from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, real, suggest, whole
+from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, instance, real, suggest, whole
 from tipe.files import PathLike
 from tipe.formats import checkpoint as checkpoints
 from tipe.graph import Graph
@@ -51,7 +51,8 @@ class Trainer:
     ) -> None:
         if not isinstance(model, Model):
             raise ArgumentError(f"expected a tipe.Model to train, found {type(model).__name__}")
-        frozen = frozen_tensors(model._graph, [freeze] if isinstance(freeze, str) else list(freeze))
+        instance("freeze", freeze, Iterable | None, 'layer names, or "backbone"')
+        frozen = frozen_tensors(model._graph, [freeze] if isinstance(freeze, str) else list(map(str, freeze or ())))
         seed = model._seed if seed is None else seed
         settings = Settings(optimizer or Adam(), loss or CrossEntropy(), schedule, augment, clip_norm, frozen, seed)
         self._start(model, settings, Progress(), None, distributed)
@@ -175,6 +176,8 @@ class Trainer:
         }
         stepper.ranks.agree(plan)
         check_suffix(best)
+        for name, callback in [("on_step", on_step), ("on_epoch", on_epoch)]:
+            instance(name, callback or print, Callable, "a function")
         if plan["patience"] and not validation:
             raise ArgumentError("patience needs validation data to judge the epochs by")
         check_continuation(state, plan, len(data))
@@ -231,6 +234,8 @@ def frozen_tensors(graph: Graph, patterns: list[str]) -> tuple[str, ...]:
         if pattern == "backbone" and not names:
             names = list(layers.keys() - {node.name for node in head_of(graph)})
         found = set().union(*(parts[name] for name in names))
+        if not found and pattern == "backbone":
+            raise ArgumentError("there is no backbone to freeze: the model's only weights are its head's")
         if not found:
             choices = ["backbone", *(name for name, tensors in layers.items() if tensors)]
             raise ArgumentError(
