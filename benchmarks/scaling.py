@@ -31,7 +31,7 @@ def threads() -> None:
     counts = (1, 2, 4, 16)
     heading(["ms for a step", *(f"{count} threads" for count in counts), "each of two runs side by side"])
     for net in ("lenet5", "vgg7"):
-        alone = race([Runner("tipe", net, 64, {"TIPE_NUM_THREADS": str(count)}) for count in counts], rounds=8)
+        alone = race([Runner("tipe", net, 64, {"TIPE_NUM_THREADS": str(count)}) for count in counts], rounds=25, seconds=0.25)
         pair = race([Runner("tipe", net, 64) for _ in range(2)], together=True)
         mean = 1e3 * statistics.mean(pair[0].times + pair[1].times)  # a median would hide the waits
         row(net, *(1e3 * statistics.mean(runner.times) for runner in alone), mean)
@@ -42,7 +42,7 @@ def ranks() -> None:
         command = [Path(sys.executable).with_name("mpiexec"), "-n", str(count), sys.executable, "-c", RANK]
         return list(map(float, subprocess.check_output(command, env=os.environ | {"TIPE_NUM_THREADS": "1"}).split()))
 
-    rounds = [[*measure(1)[:1], *measure(2)] for _ in range(3)]
+    rounds = [[*measure(1)[:1], *measure(2)] for _ in range(9)]
     one, two, reduction, size = map(statistics.median, zip(*rounds, strict=True))
     print(f"\nvgg7, one thread a rank: {one:.1f} ms with one rank, {two:.1f} ms with two ({one / two:.2f}x)")
     print(f"the all-reduce of {size / 1e6:.2f} MB takes {reduction:.2f} ms")

@@ -52,7 +52,7 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
     cdef index[TILE_COLUMNS] target
     cdef vec* row
     cdef vec w
-    cdef index i, j, k, ahead = TILE_ROWS if a.step == 1 else a.step
+    cdef index i, j, k
     for j in range(columns):
         source[j] = at(b.data, b.columns[j])
     for i in range(rows):
@@ -63,7 +63,6 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
             for j in range(columns):
                 prefetch(at(c.data, c.rows[i] + c.columns[j]))
     for k in range(depth):
-        prefetch(a.data + TILE_ROWS * a.row + k * ahead)
         for j in range(columns):
             x[j] = at(source[j], b.rows[k])[0]
         for i in range(rows):
@@ -96,9 +95,13 @@ cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth
 cdef void strips(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
                  Finish finish) noexcept nogil:
     """The product for a `b` that fits in L1. Each branch compiles a tile of its own height."""
-    cdef index height
+    cdef index height, i, k
     while rows:
         height = take(rows, TILE_ROWS)
+        if a.step == 1:  # ask for the next strip's weights here, since the tile has no cycle to spare
+            for i in range(height, min(rows, height + TILE_ROWS)):
+                for k in range(blocks(depth, 16)):
+                    prefetch(a.data + i * a.row + 16 * k)
         if height == 6:
             strip(a, b, c, columns, depth, finish, 6)
         elif height == 5:
