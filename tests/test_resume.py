@@ -1,5 +1,6 @@
 """A run that is stopped, in any way, carries on to the same bits."""
 
+import functools
 import os
 import random
 import resource
@@ -78,7 +79,8 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(name, nameless_files, mon
 
 def launch(*arguments):
     command = [sys.executable, "-m", "tipe", "train", "--no-plots", "--out", "run", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs inherit it ignored
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=listen)
 
 
 def wait_for_a_save(process):
