@@ -37,6 +37,11 @@ def named_errors(action: str, path: PathLike) -> Iterator[None]:
         raise FileError(f"cannot {action} {path}: {error.strerror or error}") from None
 
 
+def make_folder(path: Path, action: str = "make") -> None:
+    with named_errors(action, path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
 @contextlib.contextmanager
 def reading(path: PathLike) -> Iterator[BinaryIO]:
     with named_errors("read", path), open(as_path(path), "rb") as file:

@@ -10,7 +10,7 @@ from tipe.cli import options
 from tipe.cli.console import note, percent, print_json
 from tipe.cli.options import LOSSES
 from tipe.errors import DataError
-from tipe.files import as_path, named_errors
+from tipe.files import as_path, make_folder
 from tipe.text import table
 
 EXAMPLES = """
@@ -46,8 +46,7 @@ def run(args: argparse.Namespace) -> None:
         rows = zip(result.classes, counts, result.precision, result.recall, strict=True)
         classes = [dict(zip(["class", "images", "precision", "recall"], row, strict=True)) for row in rows]
     if args.plots:
-        with named_errors("make", args.plots):
-            args.plots.mkdir(parents=True, exist_ok=True)
+        make_folder(args.plots)
         tipe.plots.confusion(result, args.plots / "confusion.png")
         tipe.plots.mistakes(result, part, args.plots / "mistakes.png")
         note(f"wrote confusion.png and mistakes.png in {args.plots}")

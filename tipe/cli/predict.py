@@ -13,7 +13,7 @@ from tipe.cli import options
 from tipe.cli.console import csv_text, note, percent, print_json
 from tipe.data.samples import samples
 from tipe.errors import ShapeError, whole
-from tipe.files import as_path, named_errors, replacing
+from tipe.files import as_path, make_folder, replacing
 from tipe.head import scores_of
 from tipe.text import table
 
@@ -89,7 +89,6 @@ def save_picture(image: np.ndarray, path: Path) -> None:
     from PIL import Image
 
     pixels = (255 * tipe.plots.visible(image[None])[0]).round().astype(np.uint8)
-    with named_errors("make", path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     with replacing(path) as file:
         Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(file, "PNG")

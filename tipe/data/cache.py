@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tipe.files import as_path, named_errors
+from tipe.files import as_path, make_folder
 
 
 def cache_folder(name: str) -> Path:
@@ -11,6 +11,5 @@ def cache_folder(name: str) -> Path:
     from platformdirs import user_cache_dir
 
     folder = as_path(os.environ.get("TIPE_CACHE") or user_cache_dir("tipe")) / name
-    with named_errors("make the cache (TIPE_CACHE moves it)", folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder, "make the cache (TIPE_CACHE moves it)")
     return folder
