@@ -86,9 +86,11 @@ cdef class Transpose(Kernel):
         if row + LANES <= self.rows and column + LANES <= self.columns:
             for i in range(LANES):
                 block[i] = load(x + i * self.columns)
+                prefetch(x + i * self.columns + 16)
             transpose(block)
             for j in range(LANES):
                 store(y + j * self.rows, block[j])
+                prefetch(y + j * self.rows + 32)
         else:
             for i in range(min(<index>LANES, self.rows - row)):
                 for j in range(min(<index>LANES, self.columns - column)):

@@ -1,135 +1,137 @@
-# Depthwise convolution: each channel has one filter of its own. A plane is copied into a padded
-# one in scratch memory, where a window is a pixel offset plus a tap offset. An item is a channel.
+# Depthwise convolution: each channel has one filter of its own. An item is a channel.
+#
+# Both passes copy a source plane into a padded one in scratch memory, where a window is a pixel
+# offset plus a tap offset, and sum a window for each pixel of the target. Going backward, the source
+# is dy, and a stride sorts the pixels of dx into phases that meet different taps.
 
 cdef enum:
-    RUN = 4  # pixels or taps summed side by side
+    PIXEL_RUN = 4     # pixels summed side by side
+    CHANNEL_RUN = 32  # channels taken from each group in turn, so that even small planes make a stream
+
+cdef struct Phase:
+    const index* pixels   # in the target
+    const index* windows  # in the padded source
+    index count, earlier  # of pixels: its own, and those of the phases before it
+    index first_tap, last_tap
+
+cdef struct Planes:
+    const vec* padded
+    const vec* next_source
+    const vec* x
+    vec* target
+    index size
+    const index* steps  # for each tap: its offset in a window,
+    const vec* w        # its weight,
+    vec* dw             # and that weight's gradient
+    float bias
+    bint relu
 
 
-cdef class DepthwiseBase(Kernel):
+cdef inline void sum_windows(Planes p, Phase phase, index first, const int count, const bint learns) noexcept nogil:
+    """`count` of a phase's pixels. Where the weights learn, the value under a tap serves both gradients."""
+    cdef vec[PIXEL_RUN] sums, x
+    cdef const vec* window[PIXEL_RUN]
+    cdef vec value, dw
+    cdef index j, tap, ahead = p.size + phase.earlier + first
+    for j in range(count):
+        sums[j], window[j] = splat(p.bias), at(p.padded, phase.windows[first + j])
+        x[j] = p.x[phase.pixels[first + j]] if learns else splat(0)
+        if j * LANES % 16 == 0:  # a cache line of each next plane, which arrives while this one is summed
+            prefetch(at(p.next_source, phase.windows[first + j]))
+            prefetch(p.target + ahead + j)
+            if learns:
+                prefetch(p.x + ahead + j)
+    for tap in range(phase.first_tap, phase.last_tap):
+        dw = p.dw[tap]
+        for j in range(count):
+            value = at(window[j], p.steps[tap])[0]
+            sums[j] += p.w[tap] * value
+            dw += x[j] * value
+        if learns:
+            p.dw[tap] = dw
+    for j in range(count):
+        p.target[phase.pixels[first + j]] = at_least(sums[j], floor_of(p.relu))
+
+
+cdef inline void sum_phase(Planes p, Phase phase, const bint learns) noexcept nogil:
+    cdef index i = 0
+    while i + PIXEL_RUN <= phase.count:
+        sum_windows(p, phase, i, PIXEL_RUN, learns)
+        i += PIXEL_RUN
+    for i in range(i, phase.count):
+        sum_windows(p, phase, i, 1, learns)
+
+
+cdef class Depthwise(Kernel):
+    """y from x; or dx from dy and, given `x` and `dw`, the weight gradient too.
+
+    `places` puts the source's pixels in a plane of `padded` vectors. `phases` are (pixels, windows,
+    how many taps), and name each pixel of the target once. `taps` and `steps` follow their order.
+    """
+
+    cdef const vec* source
     cdef const vec* x
+    cdef vec* target
     cdef const float* w
-    cdef const index* places  # of the input's pixels in the padded plane
-    cdef const index* pixels  # of the windows in it
-    cdef const index* taps
-    cdef index groups, size, out_size, tap_count, padded
-
-    def __init__(self, x, w, index groups, index channels, places, pixels, taps, index padded):
-        self.x, self.w, self.groups, self.items, self.padded = vectors(x), floats(w), groups, channels, padded
-        self.places, self.pixels, self.taps = offsets(self, places), offsets(self, pixels), offsets(self, taps)
-        self.size, self.out_size, self.tap_count = len(places), len(pixels), len(taps)
-        self.scratch = (2 * padded + self.tap_count) * sizeof(vec)
-
-    cdef inline void pad(self, index plane, vec* padded) noexcept nogil:
-        cdef const vec* x = self.x + plane * self.size
-        cdef const index* places = self.places
-        cdef index i
-        for i in range(self.size):
-            at(padded, places[i])[0] = x[i]
-
-
-cdef class Depthwise(DepthwiseBase):
     cdef const float* bias
-    cdef vec* y
+    cdef float* dw
+    cdef const index* places
+    cdef const index* taps
+    cdef const index* steps
+    cdef Phase* phases
+    cdef index groups, source_size, size, tap_count, phase_count, padded
     cdef bint relu
 
-    def __init__(self, bias, y, bint relu, **geometry):
-        super().__init__(**geometry)
-        self.bias, self.y, self.relu = floats(bias), vectors(y), relu
+    def __init__(self, source, w, target, index groups, index channels, places, index padded, phases, taps, steps,
+                 bias=None, bint relu=False, x=None, dw=None):
+        self.source, self.target, self.x = vectors(source), vectors(target), vectors(x)
+        self.w, self.bias, self.dw, self.relu = floats(w), floats(bias), floats(dw), relu
+        self.places, self.source_size, self.padded = offsets(self, places), len(places), padded
+        self.taps, self.steps = table(self, taps), offsets(self, steps)
+        self.phases = <Phase*>table(self, np.zeros(len(phases) * sizeof(Phase) // sizeof(index)))
+        for i, (pixels, windows, count) in enumerate(phases):
+            self.phases[i] = Phase(
+                table(self, pixels), offsets(self, windows), len(pixels), self.size,
+                self.tap_count, self.tap_count + count,
+            )
+            self.size += len(pixels)
+            self.tap_count += count
+        self.groups, self.items, self.phase_count = groups, channels, len(phases)
+        self.scratch = (padded + 2 * min(channels, <index>CHANNEL_RUN) * self.tap_count) * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef vec* padded = <vec*>scratch
-        cdef index group, channel, plane, pixel
-        clear(padded, self.padded)
-        for group in range(self.groups):
-            for channel in range(first, last):
-                plane = group * self.items + channel
-                self.pad(plane, padded)
-                pixel = 0
-                while pixel + RUN <= self.out_size:
-                    self.windows(padded, channel, plane, pixel, RUN)
-                    pixel += RUN
-                for pixel in range(pixel, self.out_size):
-                    self.windows(padded, channel, plane, pixel, 1)
-
-    cdef inline void windows(self, const vec* padded, index channel, index plane, index pixel,
-                             const int count) noexcept nogil:
-        cdef vec[RUN] sums
-        cdef const vec* window[RUN]
-        cdef const float* w = self.w + channel * self.tap_count
-        cdef index j, tap
-        for j in range(count):
-            sums[j] = splat(self.bias[channel] if self.bias else 0)
-            window[j] = at(padded, self.pixels[pixel + j])
-        for tap in range(self.tap_count):
-            for j in range(count):
-                sums[j] += splat(w[tap]) * at(window[j], self.taps[tap])[0]
-        for j in range(count):
-            self.y[plane * self.out_size + pixel + j] = at_least(sums[j], floor_of(self.relu))
-
-
-cdef class DepthwiseBackward(DepthwiseBase):
-    """dx and dw; either may be None."""
-
-    cdef const vec* dy
-    cdef vec* dx
-    cdef float* dw
-
-    def __init__(self, dy, dx, dw, **geometry):
-        super().__init__(**geometry)
-        self.dy, self.dx, self.dw = vectors(dy), vectors(dx), floats(dw)
-
-    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef vec* padded = <vec*>scratch
-        cdef vec* slopes = padded + self.padded
-        cdef vec* sums = slopes + self.padded
-        cdef index group, channel, plane, tap, i
-        clear(padded, self.padded)
-        for channel in range(first, last):
-            clear(sums, self.tap_count)
+        cdef index count, group, c, i, taps = self.tap_count
+        cdef vec* w = <vec*>scratch + self.padded
+        cdef vec* dw
+        clear(<vec*>scratch, self.padded)
+        while first < last:
+            count = take(last - first, CHANNEL_RUN)
+            dw = w + count * taps
+            for c in range(count):
+                for i in range(taps):
+                    w[c * taps + i], dw[c * taps + i] = splat(self.w[(first + c) * taps + self.taps[i]]), splat(0)
             for group in range(self.groups):
-                plane = group * self.items + channel
-                self.pad(plane, padded)
-                self.expect(plane + self.items if group + 1 < self.groups else channel + 1)
-                clear(slopes, self.padded)
-                tap = 0
-                while tap + 3 <= self.tap_count:
-                    self.sweep(padded, slopes, sums, channel, plane, tap, 3)
-                    tap += 3
-                for tap in range(tap, self.tap_count):
-                    self.sweep(padded, slopes, sums, channel, plane, tap, 1)
-                if self.dx:
-                    for i in range(self.size):
-                        self.dx[plane * self.size + i] = at(slopes, self.places[i])[0]
+                for c in range(count):
+                    self.convolve(group, first + c, <vec*>scratch, w + c * taps, dw + c * taps)
             if self.dw:
-                for tap in range(self.tap_count):
-                    self.dw[channel * self.tap_count + tap] = lane_sum(sums[tap])
+                for c in range(count):
+                    for i in range(taps):
+                        self.dw[(first + c) * taps + self.taps[i]] = lane_sum(dw[c * taps + i])
+            first += count
 
-    cdef inline void expect(self, index plane) noexcept nogil:
-        """Ask for the start of the next plane, which the hardware cannot guess."""
-        cdef index i
-        for i in range(min(self.size, 64)):
-            prefetch(self.x + plane * self.size + i)
-            prefetch(self.dx + plane * self.size + i)
-        for i in range(min(self.out_size, 64)):
-            prefetch(self.dy + plane * self.out_size + i)
-
-    cdef inline void sweep(self, const vec* padded, vec* slopes, vec* sums, index channel, index plane,
-                           index first, const int count) noexcept nogil:
-        """Pass over the plane with `count` taps, as far apart as can be so that they rarely meet."""
-        cdef vec[RUN] w, total
-        cdef index[RUN] taps, offset
-        cdef const vec* dy = self.dy + plane * self.out_size
-        cdef const index* pixels = self.pixels
-        cdef index j, pixel, place
-        cdef vec slope
-        for j in range(count):
-            taps[j] = first // 3 + j * (self.tap_count // 3) if count == 3 else first
-            w[j], total[j] = splat(self.w[channel * self.tap_count + taps[j]]), sums[taps[j]]
-            offset[j] = self.taps[taps[j]]
-        for pixel in range(self.out_size):
-            slope, place = dy[pixel], pixels[pixel]
-            for j in range(count):
-                total[j] += slope * at(padded, place + offset[j])[0]
-                at(slopes, place + offset[j])[0] += slope * w[j]
-        for j in range(count):
-            sums[taps[j]] = total[j]
+    cdef inline void convolve(self, index group, index channel, vec* padded, const vec* w, vec* dw) noexcept nogil:
+        cdef index i, plane = group * self.items + channel
+        cdef const vec* source = self.source + plane * self.source_size
+        cdef const vec* x = self.x + (plane * self.size if self.dw else 0)
+        cdef const index* places = self.places
+        cdef Planes p = Planes(
+            padded, source + self.source_size, x, self.target + plane * self.size, self.size, self.steps, w, dw,
+            self.bias[channel] if self.bias else 0, self.relu,
+        )
+        for i in range(self.source_size):
+            at(padded, places[i])[0] = source[i]
+        for i in range(self.phase_count):
+            if self.dw:
+                sum_phase(p, self.phases[i], True)
+            else:
+                sum_phase(p, self.phases[i], False)

@@ -5,10 +5,9 @@
 # input gradient swaps the roles of `b` and `c`, and adds where taps overlap.
 
 cdef enum:
-    DEPTH = 16384 // (TILE_COLUMNS * LANES * 4)  # rows of a `b` tile that fill half of L1
-    PANELS = DEPTH * TILE_COLUMNS                # that half, in vectors
-    WIDEST = 64                                  # columns in it, at most
-    COPIED = 4                                   # such halves that are copied at a time
+    DEPTH = 16384 // (TILE_COLUMNS * LANES * 4)  # steps of a sum before it is stored
+    BLOCK = 4 * DEPTH * TILE_COLUMNS             # vectors of `b` in use at a time: 64 kB, which stay in L2
+    WIDEST = 256                                 # columns in them, at most
 
 cdef struct Scalars:  # element (i, k) is data[i * row + k * step]
     const float* data
@@ -62,13 +61,16 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
         for i in range(rows):
             for j in range(columns):
                 prefetch(at(c.data, c.rows[i] + c.columns[j]))
-    for k in range(depth):
+    k = 0
+    unroll()
+    while k < depth:
         for j in range(columns):
             x[j] = at(source[j], b.rows[k])[0]
         for i in range(rows):
             w = splat(a.data[i * a.row + k * a.step])
             for j in range(columns):
                 sums[i][j] += w * x[j]
+        k += 1
     for j in range(columns):
         target[j] = c.columns[j]
     for i in range(rows):
@@ -94,15 +96,11 @@ cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth
 
 cdef void strips(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
                  Finish finish) noexcept nogil:
-    """The product for a `b` that fits in L1. Each branch compiles a tile of its own height."""
-    cdef index height, i, k
+    """The product for one block of `b`, which streams past a strip of `a` in L1."""
+    cdef index height
     while rows:
         height = take(rows, TILE_ROWS)
-        if a.step == 1:  # ask for the next strip's weights here, since the tile has no cycle to spare
-            for i in range(height, min(rows, height + TILE_ROWS)):
-                for k in range(blocks(depth, 16)):
-                    prefetch(a.data + i * a.row + 16 * k)
-        if height == 6:
+        if height == 6:  # each branch compiles a tile of its own height
             strip(a, b, c, columns, depth, finish, 6)
         elif height == 5:
             strip(a, b, c, columns, depth, finish, 5)
@@ -144,24 +142,21 @@ cdef Matrix gathered(Matrix source, Matrix target, index rows, index columns) no
 cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
                    Finish finish, bint scattered) noexcept nogil:
     """The product at any size. A `scattered` b is copied, as planes would collide in the cache."""
-    cdef vec[COPIED * PANELS] copy
-    cdef index[COPIED * WIDEST] copy_columns
-    cdef index i, j, steps, width, count, done = 0
+    cdef vec[BLOCK] copy
+    cdef index[WIDEST] copy_columns
+    cdef index j, steps, width, count, done = 0
     cdef Matrix part
     cdef Finish stage = finish
     while done < depth:
         steps = take(depth - done, DEPTH)
-        width = min(DEPTH // steps * TILE_COLUMNS, <index>WIDEST)
+        width = min(BLOCK // TILE_COLUMNS // steps * TILE_COLUMNS, <index>WIDEST)
         stage.floor = finish.floor if done + steps == depth else -math.INFINITY
         j = 0
         while j < columns:
-            part, count = corner(b, done, j), min(COPIED * width, columns - j)
+            part, count = corner(b, done, j), min(width, columns - j)
             if scattered:
                 part = gathered(part, panels(copy, copy_columns, count, steps), steps, count)
-            i = 0
-            while i < count:
-                strips(a, corner(part, 0, i), corner(c, 0, j + i), rows, min(width, count - i), steps, stage)
-                i += width
+            strips(a, part, corner(c, 0, j), rows, count, steps, stage)
             j += count
         stage.bias, stage.add = NULL, True
         a.data += steps * a.step

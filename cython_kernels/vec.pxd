@@ -33,3 +33,6 @@ cdef extern from "vec.h" nogil:
     float lane_sum(vec x)
     void transpose(vec* v)
     void prefetch "__builtin_prefetch"(const void* p)
+
+    # Not a call: it unrolls the `while` loop that follows it. The // hides the brackets that Cython adds.
+    void unroll "_Pragma(\"GCC unroll 4\") //"()

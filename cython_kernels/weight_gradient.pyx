@@ -14,14 +14,16 @@ cdef Matrix turn(Matrix x, index rows, index columns, vec* data, index* data_col
     cdef vec[LANES] square
     cdef const vec* source[LANES]
     cdef vec* target
-    cdef index block, i, j
+    cdef index block, i, j, later
     for block in range(blocks(rows, LANES)):
         for i in range(LANES):
             source[i] = at(x.data, x.rows[min(block * LANES + i, rows - 1)])
         target = at(data, data_columns[block])
+        later = x.rows[min((block + 1) * LANES, rows - 1)] - x.rows[block * LANES]
         for j in range(columns):
             for i in range(LANES):
                 square[i] = at(source[i], x.columns[j])[0]
+                prefetch(at(source[i], x.columns[j] + later))
             transpose(square)
             for i in range(LANES):
                 target[(j * LANES + i) * TILE_COLUMNS] = square[i]
@@ -113,13 +115,16 @@ cdef inline void dot_tile(Matrix dy, Matrix x, float* dw, index pitch, index cou
         dy_row[i] = at(dy.data, dy.rows[i])
         for k in range(taps):
             sums[i][k] = splat(0)
-    for j in range(count):
+    j = 0
+    unroll()
+    while j < count:
         for i in range(rows):
             slope[i] = at(dy_row[i], dy.columns[j])[0]
         for k in range(taps):
             value = at(x_row[k], x.columns[j])[0]
             for i in range(rows):
                 sums[i][k] += slope[i] * value
+        j += 1
     for i in range(rows):
         for k in range(taps):
             dw[i * pitch + k] += lane_sum(sums[i][k])

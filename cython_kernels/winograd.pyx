@@ -174,17 +174,20 @@ cdef inline void transform_slope(const vec* plane, Place p, vec* v, index apart,
 
 
 cdef inline index spaced(index count) noexcept nogil:
-    """`count` vectors, rounded up to an odd number of cache lines, so that 36 do not collide."""
+    """`count` vectors, rounded up to an odd number of cache lines, so that many in a row do not collide."""
     return (blocks(count * LANES, 16) | 1) * 16 // LANES
 
 
 def winograd_floats(index outputs, index inputs):
     """The size of transformed weights: [position][output][input], with spacing."""
-    return 36 * spaced(outputs * blocks(inputs, LANES)) * LANES
+    return 36 * spaced(outputs * spaced(blocks(inputs, LANES))) * LANES
 
 
 cdef class Winograd(Kernel):
-    """What the three kernels share: the geometry, and the transformed weights `u`."""
+    """What the three kernels share: the geometry, and the transformed weights `u`.
+
+    They take `span` patches at a time, which is at most `winograd_span`.
+    """
 
     cdef Tiling t
     cdef vec* u
@@ -194,7 +197,7 @@ cdef class Winograd(Kernel):
 
     def __init__(self, u, Tiling tiling, index span=1):
         self.t, self.u, self.span = tiling, vectors(u), span
-        self.u_row = blocks(tiling.inputs, LANES)
+        self.u_row = spaced(blocks(tiling.inputs, LANES))
         self.u_apart = spaced(tiling.outputs * self.u_row)
         self.side = 7 - tiling.kernel
         self.across = blocks(tiling.out_width, self.side)
@@ -238,16 +241,18 @@ cdef class WinogradWeights(Winograd):
     def __init__(self, w, u, tiling):
         super().__init__(u, tiling)
         self.w = floats(w)
-        self.items, self.grain = self.t.outputs * self.u_row, 16
+        self.items, self.grain = self.t.outputs * blocks(self.t.inputs, LANES), 16
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec[25] taps
         cdef vec[36] points
-        cdef index item, channel, lane, i, size = self.t.kernel * self.t.kernel
+        cdef index item, channel, lane, i, size = self.t.kernel * self.t.kernel, across = blocks(self.t.inputs, LANES)
         cdef const float* w
+        cdef vec* u
         for item in range(first, last):
-            channel = item % self.u_row * LANES
-            w = self.w + (item // self.u_row * self.t.inputs + channel) * size
+            channel = item % across * LANES
+            w = self.w + (item // across * self.t.inputs + channel) * size
+            u = self.u + item // across * self.u_row + item % across
             clear(taps, size)
             for lane in range(min(<index>LANES, self.t.inputs - channel)):
                 for i in range(size):
@@ -257,11 +262,12 @@ cdef class WinogradWeights(Winograd):
             else:
                 to_points(taps, 5, points, 1, 5)
             for i in range(36):
-                self.u[i * self.u_apart + item] = points[i] * lagrange_scale(i)
+                prefetch(u + i * self.u_apart + 4)  # the hardware cannot follow 36 streams
+                u[i * self.u_apart] = points[i] * lagrange_scale(i)
 
 
 cdef class WinogradForward(Winograd):
-    """An item is `span` patches, at most WIDEST, by `block` output channels."""
+    """An item is `span` patches by `block` output channels."""
 
     cdef const vec* x
     cdef const float* bias
@@ -277,7 +283,7 @@ cdef class WinogradForward(Winograd):
         self.scratch = 36 * (self.v_apart + self.m_apart) * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef Place[WIDEST] inputs, outputs
+        cdef Place[SPAN] inputs, outputs
         cdef vec* v = <vec*>scratch
         cdef vec* m = v + 36 * self.v_apart
         cdef index item, start, count, output, rows, p, down = blocks(self.t.outputs, self.block)
@@ -313,7 +319,7 @@ cdef class WinogradForward(Winograd):
 cdef class WinogradBackward(Winograd):
     """dx and dw; either may be None. An item is a share of the groups by `block` input channels.
 
-    Each share has a copy of dw to itself. `span` is at most `winograd_span`.
+    Each share has a copy of dw to itself.
     """
 
     cdef const vec* x
@@ -341,7 +347,7 @@ cdef class WinogradBackward(Winograd):
             self.share(item // across, item % across * self.block, <vec*>scratch)
 
     cdef void share(self, index share, index channel, vec* v) noexcept nogil:
-        cdef Place[WIDEST] inputs, outputs
+        cdef Place[SPAN] inputs, outputs
         cdef vec* m = v + 36 * self.v_apart
         cdef vec* du = m + 36 * self.m_apart
         cdef index* turned_columns = <index*>(du + 36 * self.du_apart)

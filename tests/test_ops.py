@@ -106,6 +106,14 @@ def test_each_method_at_the_edges_of_its_blocks(
     rig.check_gradients()
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(32, 1), (33, 2), (70, 3), (2, 5)])
+def test_depthwise_past_a_run_of_channels_and_with_pixels_that_no_tap_reads(channels, stride, isa):
+    tipe.set_num_threads(1)
+    rig = Rig(convolution(channels, channels, (7, 9), (3, 3), (stride, stride), (1, 0, 1, 2), groups=channels), 19, 0)
+    rig.check_forward()
+    rig.check_gradients()
+
+
 @pytest.mark.parametrize("name", TABLE)
 def test_checkpoint_and_onnx(name):
     @settings(max_examples=25 if "Pool" in name or name == "Conv" else 5)

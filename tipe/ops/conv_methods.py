@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -149,8 +150,8 @@ def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: We
 
 def cut(rows: int, columns: int, pieces: int, row_unit: int, column_unit: int) -> Pair:
     """The block that cuts a product into about `pieces`: by columns if it can, as they read different inputs."""
-    down = blocks(rows, 192)
-    across = max(1, min(max(blocks(pieces, down), columns // 256), columns // 16))
+    down = blocks(rows, 512)
+    across = max(1, min(max(blocks(pieces, down), columns // 256), columns // 8))
     width = block_size(columns, across, column_unit)
     down = max(down, min(blocks(pieces, blocks(columns, width)), rows // 24))
     return block_size(rows, down, row_unit), width
@@ -188,18 +189,49 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
 
 def depthwise(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
     """One filter for each channel."""
-    top, left = g.window.padding[:2]
-    common = {
-        "x": x.data,
-        "w": weight.data,
-        "groups": g.images,
-        "channels": g.inputs,
-        "places": g.offsets(g.plane, (1, 1)) + top * g.padded[1] + left,
-        "pixels": g.offsets(g.out_plane, g.window.stride),
-        "taps": g.offsets(g.window.kernel, g.window.dilation),
+    common = {"w": weight.data, "groups": g.images, "channels": g.inputs}
+    tape.call("Depthwise", source=x.data, target=y.data, bias=bias and bias.data, relu=y.relu, **common, **reads(g))
+
+    def backward(dy: Buffer) -> None:
+        dx, dw = tape.gradient(x) or Buffer(x.data.floats), tape.weight_gradient(weight)
+        tape.call("Depthwise", source=dy, target=dx, x=x.data, dw=dw, **common, **readers(g))
+
+    return backward
+
+
+def reads(g: Geometry) -> dict[str, Any]:
+    """The depthwise kernel's tables for the pixels of x that each pixel of y reads."""
+    w = g.window
+    return {
+        "places": g.offsets(g.plane, (1, 1)) + w.padding[0] * g.padded[1] + w.padding[1],
         "padded": math.prod(g.padded),
+        "phases": [(range(g.pixels), g.offsets(g.out_plane, w.stride), g.taps)],
+        "taps": range(g.taps),
+        "steps": g.offsets(w.kernel, w.dilation),
     }
-    tape.call("Depthwise", bias=bias and bias.data, y=y.data, relu=y.relu, **common)
-    return lambda dy: tape.call(
-        "DepthwiseBackward", dy=dy, dx=tape.gradient(x), dw=tape.weight_gradient(weight), **common
-    )
+
+
+def readers(g: Geometry) -> dict[str, Any]:
+    """The tables for the pixels of y that read each pixel of x: through the taps of its own phase of the stride."""
+    w = g.window
+    top, left = ((w.extent(axis) - 1) // w.stride[axis] for axis in (0, 1))
+    height, width = top + blocks(g.padded[0], w.stride[0]), left + blocks(g.padded[1], w.stride[1])
+
+    def in_strides(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A grid of points in the padded x, as whole strides and the phase left over."""
+        (down, below), (across, beside) = divmod(rows, w.stride[0]), divmod(columns, w.stride[1])
+        return np.add.outer(down * width, across).ravel(), np.add.outer(below * w.stride[1], beside).ravel()
+
+    windows, pixel_phases = in_strides(*(np.arange(g.plane[axis]) + w.padding[axis] for axis in (0, 1)))
+    steps, tap_phases = in_strides(*(np.arange(w.kernel[axis]) * w.dilation[axis] for axis in (0, 1)))
+    pixel_phases[~np.isin(pixel_phases, tap_phases)] = -1  # read by nothing
+    phases = sorted({-1, *tap_phases.tolist()})
+    members = [(np.flatnonzero(pixel_phases == phase), np.sum(tap_phases == phase)) for phase in phases]
+    corner, taps = top * width + left, np.argsort(tap_phases, kind="stable")
+    return {
+        "places": grid((g.out_plane[0], width), (g.out_plane[1], 1)) + corner,
+        "padded": height * width,
+        "phases": [(pixels, windows[pixels] + corner, count) for pixels, count in members],
+        "taps": taps,
+        "steps": -steps[taps],
+    }
