@@ -1,7 +1,6 @@
 """What surrounds the step: importing, `fit`, augmentation, and memory."""
 
 import resource
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,7 +12,8 @@ import tipe
 from benchmarks.race import Runner, race
 from benchmarks.report import MNIST, fresh, heading, row
 
-IMPORT = "import time; start = time.perf_counter(); import tipe; print(time.perf_counter() - start)"
+IMPORTS = ("import tipe", "from tipe import Model, Trainer, zoo", "import numpy")
+TIMED = "import time; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
 
 
 def medians(rounds: int, *actions: Callable[[], Any]) -> list[float]:
@@ -32,7 +32,9 @@ def peak_mb() -> float:
 
 def main() -> None:
     heading(["what", "result"], "torch")
-    row("`import tipe`", f"{statistics.median(float(fresh('-c', IMPORT)[0]) for _ in range(9)):.3f} s")
+    seconds = [[float(fresh("-c", TIMED.format(line))[0]) for line in IMPORTS] for _ in range(15)]
+    for line, median in zip(IMPORTS, np.median(seconds, axis=0), strict=True):
+        row(f"`{line}`", f"{median:.3f} s")
     for net in ("lenet5", "vgg7", "resnet20"):
         ours, theirs = race([Runner(name, net, 64) for name in ("tipe", "torch")], rounds=2)
         row(f"peak memory, `{net}`", f"{ours.peak_mb:.0f} MB; torch {theirs.peak_mb:.0f} MB")

@@ -181,7 +181,9 @@ def test_importing_loads_no_heavy_package():
 
 
 def test_an_unbuilt_checkout_says_what_to_run():
-    assert "make build" in python("-c", "import sys; sys.modules['tipe._pool'] = None; import tipe", cwd=ROOT).stderr
+    assert (
+        "make build" in python("-c", "import sys; sys.modules['tipe._pool'] = None; import tipe.cli", cwd=ROOT).stderr
+    )
 
 
 @pytest.mark.parametrize(("name", "value"), [("TIPE_ISA", "sse9"), ("TIPE_NUM_THREADS", "many")])
