@@ -183,6 +183,16 @@ def test_a_second_fine_tuning_does_not_normalise_twice_and_exports_spare_runs(cl
     assert result["probability"] == tipe.load("runs/2/best.tipe").predict(np.zeros((1, 1, 28, 28))).max()
 
 
+def test_options_that_the_data_overrules_get_a_note(cli):
+    images, labels = np.zeros((6, 4, 4), np.uint8), np.arange(6) % 3
+    parts = {f"{axis}_{part}": a for part in ("train", "val", "test") for axis, a in [("x", images), ("y", labels)]}
+    np.savez("set.npz", **parts)
+    train = ["train", "--data", "set.npz", "--model", "mlp", "--epochs", 1, "--no-plots"]
+    assert "note:" not in cli(*train).err
+    notes = cli(*train, "--validation", 0.5, "--loss", "mse").err
+    assert "--validation is not used" in notes and "takes them as 3 classes" in notes
+
+
 def test_a_full_standard_output_is_no_traceback():
     command = f"'{sys.executable}' -m tipe inspect mnist-sample > /dev/full"
     done = subprocess.run(command, shell=True, capture_output=True)

@@ -69,6 +69,22 @@ np.savez(str(rank), weights=np.frombuffer(weights_of(model), np.float32), thread
 
 
 @needs_mpi
+def test_every_rank_gets_the_whole_evaluation():
+    script = """
+from tipe.training.loop import shared_evaluation
+from tipe.training.ranks import ranks_for
+model = small_cnn()
+for count in (2, 20):
+    data = tipe.data.Dataset(*batch(model, count))
+    whole, shared = model.evaluate(data), shared_evaluation(model, data, tipe.CrossEntropy(), ranks_for(True))
+    for name in ("accuracy", "loss", "labels", "predictions", "confidence"):
+        np.testing.assert_allclose(getattr(shared, name), getattr(whole, name), 1e-5)
+"""
+    done = mpiexec(3, "-c", PRELUDE + script)
+    assert done.returncode == 0, done.stderr
+
+
+@needs_mpi
 def test_a_run_resumes_under_any_number_of_ranks(cli):
     done = mpiexec(2, *TRAIN, "--distributed", "--epochs", 2, "--json")
     assert done.stderr.count("epoch 2/2") == 1, done.stderr

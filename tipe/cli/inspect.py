@@ -11,13 +11,13 @@ from tipe.cli import options
 from tipe.cli.console import percent, print_json
 from tipe.data.loading import holds_data
 from tipe.errors import ArgumentError
-from tipe.formats import checkpoint, drawing
+from tipe.formats import drawing
 from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.memory import show_bytes
 from tipe.ops import shapes_of
 from tipe.summary import layer_table
 from tipe.text import printable, show_shape, table
-from tipe.training.state import Progress, Settings
+from tipe.training.state import read_run
 
 EXAMPLES = """
   tipe inspect runs/1/last.tipe
@@ -61,8 +61,7 @@ def run(args: argparse.Namespace) -> int:
 def facts(model: Inspection, path: str) -> dict[str, Any]:
     run = None
     if isinstance(model, GraphInspection) and model._run is not None:
-        with checkpoint.understood(path):
-            settings, progress = Settings.from_json(model._run["settings"]), Progress(**model._run["progress"])
+        settings, progress = read_run(model._run, path)
         run = {**vars(progress), "epoch": progress.epoch, "history": progress.rows(), "settings": settings.to_json()}
     return {
         "file": path,

@@ -66,17 +66,17 @@ def write_history(folder: Path, history: list[dict[str, float]]) -> None:
             file.write(csv_text([history[0], *(row.values() for row in history)]).encode())
 
 
-def write_plots(folder: Path, trainer: tipe.Trainer, model: tipe.Model, train: Dataset, test: Dataset) -> list[str]:
+def write_plots(
+    folder: Path, trainer: tipe.Trainer, model: tipe.Model, train: Dataset, test: Dataset, result: tipe.Evaluation
+) -> list[str]:
     """Draw all the pictures that apply, and return their names."""
-    settings = trainer._stepper.settings
     pictures = {
         "curves.png": lambda path: tipe.plots.curves(trainer.history, path),
-        "preview.png": lambda path: tipe.plots.preview(train, path, settings.augment),
+        "preview.png": lambda path: tipe.plots.preview(train, path, trainer._stepper.settings.augment),
     }
     if any(node.op in ("Conv", "Dense") for node in model._graph.nodes):
         pictures["filters.png"] = lambda path: tipe.plots.filters(model, path)
     if test.classes:
-        result = model.evaluate(test, loss=settings.loss)
         pictures["confusion.png"] = lambda path: tipe.plots.confusion(result, path)
         pictures["mistakes.png"] = lambda path: tipe.plots.mistakes(result, test, path)
     for name, draw in pictures.items():

@@ -68,6 +68,10 @@ def train(args: argparse.Namespace, folder: Path, ranks: Ranks) -> None:
     state, model = trainer._progress, trainer.model
     if s.data == SAMPLE and args.data is None:
         tell("Training on a sample of 5,000 MNIST digits. For all 60,000, add `--data mnist`, which downloads them.")
+    if args.validation is not None and data.validation is not None:
+        tell("note: the data has a validation part of its own, so --validation is not used")
+    if s.loss == "mse" and data.classes:
+        tell(f"note: the labels are names or whole numbers, so mse takes them as {len(data.classes):,} classes")
     counts = f"{len(training):,} training, {len(validation or ()):,} validation and {len(data.test):,} test images"
     size = sum(array.size for array in model.parameters().values())
     tell(f"{Path(s.model).name}, {size:,} parameters; {counts} of {show_shape(training.shape)}")
@@ -165,15 +169,15 @@ def conclude(
     ranks, state = trainer._stepper.ranks, trainer._progress
     ranks.gather(None)  # until the first rank has written it
     model = tipe.load(folder / BEST)
-    loss, accuracy = shared_evaluation(model, test, LOSSES[state.notes["loss"]](), ranks)
+    result = shared_evaluation(model, test, LOSSES[state.notes["loss"]](), ranks)
     if ranks.rank:
         return
     run_folder.write_history(folder, trainer.history)
     tipe.save(model, folder / ONNX)
-    pictures = [] if args.no_plots else run_folder.write_plots(folder, trainer, model, train, test)
+    pictures = [] if args.no_plots else run_folder.write_plots(folder, trainer, model, train, test, result)
     epoch = state.best_epoch() or state.epoch
     if args.json:
-        figures = {"test_accuracy": accuracy, "test_loss": loss, "train_seconds": seconds}
+        figures = {"test_accuracy": result.accuracy, "test_loss": result.loss, "train_seconds": seconds}
         print_json(
             {**figures, "epochs": state.epoch, "best_epoch": epoch, "out": str(folder), "history": trainer.history}
         )
@@ -185,7 +189,7 @@ def conclude(
         [HISTORY, "each epoch's figures"],
         *[["*.png", ", ".join(name.removesuffix(".png") for name in pictures)]] * bool(pictures),
     ]
-    result = f"Test loss {loss:.4f}" if math.isnan(accuracy) else f"Test accuracy {percent(accuracy)}"
-    print(f"\n{result} on {len(test):,} images, after {seconds:.1f} s of training. In {printable(folder)}:")
+    figure = f"loss {result.loss:.4f}" if math.isnan(result.accuracy) else f"accuracy {percent(result.accuracy)}"
+    print(f"\nTest {figure} on {len(test):,} images, after {seconds:.1f} s of training. In {printable(folder)}:")
     print(table([["", *row] for row in files], left=3))
     print(f"Next, try it on a picture of your own:\n  {command('predict', folder / BEST, 'picture.png')}")

@@ -56,12 +56,13 @@ def part_folders(root: Path) -> dict[str, Path]:
 
 def classes_in(folder: Path) -> dict[str, list[str]]:
     classes: dict[str, list[str]] = {}
-    for child in entries(folder)[0]:
+    children, names = entries(folder)
+    for child in children:
         if files := pictures_under(child):
             classes.setdefault(unicodedata.normalize("NFC", child.name), []).extend(files)  # macOS decomposes names
         else:
             warnings.warn(f"{child} holds no pictures, so it is not a class", stacklevel=2)
-    if classes and (loose := sum(map(is_picture, entries(folder)[1]))):
+    if classes and (loose := sum(map(is_picture, names))):
         warnings.warn(f"{loose:,} pictures in {folder} are in no class's folder, so they are left out", stacklevel=2)
     return classes
 

@@ -1,6 +1,6 @@
 """Makes graphs a node at a time, and checks finished ones, by the same shape rules."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -94,20 +94,15 @@ class Builder:
             graph.array(name)[...] = self.arrays[name]
         return graph
 
-    @classmethod
-    def replay(cls, inputs: Mapping[str, Shape], tensors: Mapping[str, Tensor], nodes: Iterable[Node]) -> "Builder":
-        builder = cls()
-        for name, shape in inputs.items():
-            builder.input(name, shape)
-        for name, tensor in tensors.items():
-            builder.tensor(name, tensor)
-        for node in nodes:
-            builder.node(node)
-        return builder
-
 
 def shapes_of(graph: Graph) -> dict[str, Shape]:
     """The shape of every tensor of a graph, which this checks from end to end."""
-    builder = Builder.replay(graph.inputs, graph.tensors, graph.nodes)
+    builder = Builder()
+    for name, shape in graph.inputs.items():
+        builder.input(name, shape)
+    for name, tensor in graph.tensors.items():
+        builder.tensor(name, tensor)
+    for node in graph.nodes:
+        builder.node(node)
     builder.check_outputs(graph.outputs)
     return builder.shapes

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tipe.dataset import Dataset, shuffled
 from tipe.errors import DivergedError
+from tipe.evaluation import Evaluation
 from tipe.files import PathLike
 from tipe.formats import checkpoint
 from tipe.model import Model
@@ -126,9 +127,8 @@ class Loop:
         loss, accuracy = self.means()
         row = {"epoch": progress.epoch + 1, "loss": loss, "accuracy": accuracy, "lr": self.rate(len(self.data) - 1)}
         if self.validation:
-            row["val_loss"], row["val_accuracy"] = shared_evaluation(
-                model, self.validation, self.settings.loss, self.ranks
-            )
+            result = shared_evaluation(model, self.validation, self.settings.loss, self.ranks)
+            row["val_loss"], row["val_accuracy"] = result.loss, result.accuracy
         progress.history += ({name: finite_or_none(value) for name, value in row.items()},)
         progress.position, progress.loss_sum, progress.hits = 0, 0.0, 0.0
         # The best model goes first: after a kill between the two, the epoch ends again and writes it again.
@@ -150,12 +150,18 @@ class Loop:
             self.saved_at, self.saved_step = time.monotonic(), self.progress.step
 
 
-def shared_evaluation(model: Model, data: Dataset, loss: Loss, ranks: Ranks) -> tuple[float, float]:
-    """Mean loss, without class weights, and accuracy. Each rank evaluates its part."""
+def shared_evaluation(model: Model, data: Dataset, loss: Loss, ranks: Ranks) -> Evaluation:
+    """`model.evaluate`, without class weights. Each rank evaluates its part, and all get the whole result."""
     loss = CrossEntropy(loss.label_smoothing) if isinstance(loss, CrossEntropy) else loss
-    totals, part = np.zeros(2), data.subset(ranks.part(len(data)))
-    if len(part):
-        result = model.evaluate(part, loss=loss)
-        totals[:] = result.loss * len(part), round(result.accuracy * len(part), 6)
+    rows = ranks.part(len(data))
+    count = rows.stop - rows.start
+    own = model.evaluate(data.subset(rows if count else slice(1)), loss=loss)
+    totals = np.array([own.loss * count, round(own.accuracy * count, 6)])
     ranks.sum(totals)
-    return float(totals[0] / len(data)), float(totals[1] / len(data))
+    arrays: dict[str, Any] = {}
+    for name in ("labels", "predictions", "confidence"):
+        part = getattr(own, name)
+        arrays[name] = np.zeros((len(data), *part.shape[1:]), part.dtype)
+        arrays[name][rows] = part[:count]
+        ranks.sum(arrays[name])
+    return replace(own, loss=float(totals[0] / len(data)), accuracy=float(totals[1] / len(data)), **arrays)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tipe.errors import ArgumentError, real, whole
+from tipe.files import PathLike
+from tipe.formats.checkpoint import understood
 from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError
 from tipe.records import conform
 from tipe.training.augment import Augment
@@ -103,6 +105,12 @@ class Progress:
 
     def out_of_patience(self) -> bool:
         return self.patience is not None and self.epoch - (self.best_epoch() or self.epoch) >= self.patience
+
+
+def read_run(run: dict[str, Any], path: PathLike) -> tuple[Settings, Progress]:
+    """The run in the header of the checkpoint at `path`."""
+    with understood(path):
+        return Settings.from_json(run["settings"]), Progress(**run["progress"])
 
 
 def finite_or_none(value: float) -> float | None:

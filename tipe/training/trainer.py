@@ -24,7 +24,7 @@ from tipe.training.loop import Callback, Loop
 from tipe.training.optimizers import Adam, Optimizer
 from tipe.training.ranks import ranks_for
 from tipe.training.schedule import Schedule
-from tipe.training.state import History, Progress, Settings
+from tipe.training.state import History, Progress, Settings, read_run
 from tipe.training.stepper import Outcome, Stepper
 
 
@@ -85,8 +85,7 @@ class Trainer:
         saved = checkpoints.read(path, with_slots=True)
         if saved.run is None:
             raise FormatError(f"{path} holds a model but no run to resume; train it anew with Trainer(tipe.load(...))")
-        with checkpoints.understood(path):
-            settings, progress = Settings.from_json(saved.run["settings"]), Progress(**saved.run["progress"])
+        settings, progress = read_run(saved.run, path)
         if tuple(saved.slots) != settings.optimizer._slots:
             raise CorruptError(f"{path} is corrupt: its optimiser needs {settings.optimizer._slots}")
         trainer = cls.__new__(cls)
