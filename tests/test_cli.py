@@ -183,6 +183,18 @@ def test_a_second_fine_tuning_does_not_normalise_twice_and_exports_spare_runs(cl
     assert result["probability"] == tipe.load("runs/2/best.tipe").predict(np.zeros((1, 1, 28, 28))).max()
 
 
+def test_average_flips_tests_and_exports_the_averaged_model(cli):
+    assert "needs --flip" in cli(*QUICK, "--average-flips", status=1).err
+    result = json.loads(cli(*QUICK, "--model", "mlp", "--flip", "--average-flips", "--json").out)
+    test, plain, exported = (
+        tipe.data.load("mnist-sample").test,
+        *map(tipe.load, ["runs/1/best.tipe", "runs/1/model.onnx"]),
+    )
+    assert np.allclose(exported.predict(test.images), exported.predict(test.images[..., ::-1]), atol=1e-5)
+    assert result["test_loss"] == pytest.approx(exported.evaluate(test).loss, 1e-5)
+    assert result["test_loss"] < plain.evaluate(test).loss
+
+
 def test_options_that_the_data_overrules_get_a_note(cli):
     images, labels = np.zeros((6, 4, 4), np.uint8), np.arange(6) % 3
     parts = {f"{axis}_{part}": a for part in ("train", "val", "test") for axis, a in [("x", images), ("y", labels)]}

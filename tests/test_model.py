@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import ROOT, assert_close, batch, python, small_cnn, weights_of
+from tests.conftest import ROOT, assert_close, batch, python, run_onnx, small_cnn, weights_of
 from tipe import nn
 from tipe.errors import ArgumentError, DataError, LimitError, ShapeError
 
@@ -171,6 +171,28 @@ def test_copies_are_independent_and_keep_the_other_weights():
     for other in (twin, headed, normalized):
         tipe.Trainer(other).step(*batch(other, 4))
     assert weights_of(model) == before != weights_of(twin)
+
+
+@pytest.mark.parametrize("ending", [[], nn.Softmax(), nn.Sigmoid()], ids=str)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_flip_averaging_takes_the_mean_of_the_logits(ending, channels_last):
+    body = [[nn.Transpose((0, 3, 1, 2))] * channels_last, nn.Conv2d(4, 3), nn.BatchNorm(), nn.Flatten(), nn.Dense(5)]
+    shape = (6, 7, 3) if channels_last else (3, 6, 7)
+    logits, model = tipe.Model(body, shape), tipe.Model([body, ending], shape).with_flip_averaging()
+    images = np.random.default_rng(0).random((9, *shape), np.float32)
+    mean = (logits.predict(images) + logits.predict(np.flip(images, 3 - channels_last))) / 2
+    expected = tipe.Model([nn.Scale(), ending], (5,)).predict(mean)
+    tipe.save(model, "model.tipe")
+    tipe.save(model, "model.onnx")
+    assert_close(tipe.load("model.tipe").predict(images), expected, 1e-6)
+    assert_close(run_onnx("model.onnx", images), expected, 1e-5)
+    assert model.parameters().keys() == logits.parameters().keys()
+
+
+@pytest.mark.parametrize(("layer", "shape"), [(nn.Conv2d(2, 1), (1, 4, 4)), (nn.Dense(3), (8,))])
+def test_flip_averaging_is_for_classifiers_of_images(layer, shape):
+    with pytest.raises(ShapeError, match="classifier of images"):
+        tipe.Model([layer], shape).with_flip_averaging()
 
 
 def test_importing_loads_no_heavy_package():

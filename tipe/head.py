@@ -1,4 +1,4 @@
-"""The ends of a classifier: where its logits are, and how to give it other classes or normalised input."""
+"""The ends of a classifier: where its logits are, and copies of it with other ends."""
 
 import dataclasses
 import math
@@ -9,9 +9,10 @@ from tipe.graph import Graph, Node, Shape, needed_for
 from tipe.layout import channels_last
 from tipe.nn.layers import Normalize
 from tipe.nn.symbol import Net, Symbol
-from tipe.ops import OPS, shapes_of
-from tipe.ops.loss import Loss
-from tipe.ops.movement import Mean, Reshape
+from tipe.ops import OPS, op_of, shapes_of
+from tipe.ops.arithmetic import Add, Mul
+from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, Loss
+from tipe.ops.movement import Mean, Reshape, Slice
 
 
 def scores_of(graph: Graph, shapes: dict[str, Shape], loss: Loss) -> str:
@@ -88,3 +89,33 @@ def normalized(graph: Graph, mean: Any, std: Any) -> Graph:
     for node in graph.nodes:
         net.node(dataclasses.replace(node, inputs=tuple(first if read == name else read for read in node.inputs)))
     return net.finish(graph.outputs, batched=graph.batched, classes=graph.classes, metadata=graph.metadata)
+
+
+def flip_averaged(graph: Graph) -> Graph:
+    """A copy of `graph` whose logits are the mean of those for an image and for its mirror image."""
+    ((image, shape),), shapes, net = graph.inputs.items(), shapes_of(graph), Net(0)
+    given = [shapes[name] for name in graph.outputs]
+    if len(shape) != 3 or len(given) > 1 or math.prod(given[0]) not in given[0]:
+        raise ShapeError(f"averaging over flips needs a classifier of images, but this takes {shape} and gives {given}")
+    logits = scores_of(graph, shapes, CrossEntropy())
+    logits = scores_of(graph, shapes, BinaryCrossEntropy()) if logits == graph.outputs[0] else logits
+    body = needed_for(graph.nodes, [logits])
+    net.input(image, shape)
+    for stored, tensor in graph.tensors.items():
+        net.store(stored, graph.array(stored), tensor.role)
+
+    def run(nodes: list[Node], names: dict[str, str], prefix: str = "") -> None:
+        """Add `nodes`, reading through `names`, and note there what their outputs are called."""
+        for node in nodes:
+            inputs = [names.get(name, name) for name in node.inputs]
+            names[node.outputs[0]] = net.add(op_of(node), *inputs, name=prefix + node.name)
+
+    axis = 1 if channels_last(shape) else 2
+    plain = {image: image}
+    run(body, plain)
+    mirrored = {image: net.add(Slice(axis, shape[axis] - 1, shape[axis], -1), image, name="flip")}
+    run(body, mirrored, "flip.")
+    total = net.add(Add(), plain[logits], mirrored[logits], name="flip.sum")
+    plain[logits] = net.add(Mul(), total, net.store("flip.half", 0.5, "constant"), name="flip.mean")
+    run([node for node in graph.nodes if node.outputs[0] not in mirrored], plain)
+    return net.finish([plain[graph.outputs[0]]], batched=graph.batched, classes=graph.classes, metadata=graph.metadata)

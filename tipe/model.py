@@ -14,7 +14,7 @@ from tipe.engine.plan import Job, Plan
 from tipe.errors import ArgumentError, DataError, ShapeError, instance, whole
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph
-from tipe.head import normalized, replace_head, scores_of
+from tipe.head import flip_averaged, normalized, replace_head, scores_of
 from tipe.nn.symbol import Block, Net, Symbol, apply
 from tipe.ops.loss import CrossEntropy, Loss
 from tipe.summary import summarize
@@ -117,6 +117,11 @@ class Model:
         """A copy that first applies `nn.Normalize(mean, std)` to its images, as pretrained models often expect."""
         self._inputs([None])
         return self._of(normalized(self._graph, mean, std), self._seed)
+
+    def with_flip_averaging(self) -> "Model":
+        """A copy to deploy, which averages the logits of each image and its mirror image, at twice the cost."""
+        self._inputs([None])
+        return self._of(flip_averaged(self._graph), self._seed)
 
     def predict(self, *inputs: Any) -> Any:
         """The output for any number of samples: an array, or a tuple of them for several outputs."""

@@ -49,6 +49,16 @@ def _mnist_cnn(classes: int, dropout: float) -> Layers:
     return [features, nn.Flatten(), nn.Dense(128), nn.ReLU(), _classifier(classes, dropout)]
 
 
+def _fashion_cnn(classes: int, dropout: float) -> Layers:
+    """Takes 28x28 pixels to 24, 12 and 4, which Winograd's patches cover exactly. Pooling first spares BatchNorm."""
+    plan = [(16, 0, False), (48, 0, True), (64, 1, False), (64, 1, True), (128, 0, False), (128, 1, False)]
+    stages = [
+        [nn.Conv2d(channels, 3, padding=padding, bias=False), [_halve] * pooled, nn.BatchNorm(), nn.ReLU()]
+        for channels, padding, pooled in plan
+    ]
+    return [stages, nn.GlobalAvgPool2d(), nn.Flatten(), _classifier(classes, dropout)]
+
+
 def _vgg7(classes: int, dropout: float) -> Layers:
     stages = [[[_conv_bn(channels), nn.ReLU()] * 2, _halve] for channels in (32, 64, 128)]
     return [stages, nn.Flatten(), _classifier(classes, dropout)]
@@ -118,6 +128,7 @@ _ZOO: dict[str, tuple[Callable[[int, float], Layers], tuple[int, ...], float]] =
     "lenet5": (_lenet5, (1, 28, 28), 0),
     "lenet5_classic": (_lenet5_classic, (1, 28, 28), 0),
     "mnist_cnn": (_mnist_cnn, (1, 28, 28), 0),
+    "fashion_cnn": (_fashion_cnn, (1, 28, 28), 0),
     "vgg7": (_vgg7, (3, 32, 32), 0),
     "resnet20": (_resnet20, (3, 32, 32), 0),
     "mobilenet": (_mobilenet, (3, 32, 32), 0),
@@ -151,6 +162,7 @@ mlp = functools.partial(build, "mlp")
 lenet5 = functools.partial(build, "lenet5")
 lenet5_classic = functools.partial(build, "lenet5_classic")
 mnist_cnn = functools.partial(build, "mnist_cnn")
+fashion_cnn = functools.partial(build, "fashion_cnn")
 vgg7 = functools.partial(build, "vgg7")
 resnet20 = functools.partial(build, "resnet20")
 mobilenet = functools.partial(build, "mobilenet")

@@ -117,6 +117,8 @@ def started(args: argparse.Namespace, folder: Path, ranks: Ranks) -> Setup:
     data, parts = load_data(s, loaded, ranks)
     recipe.settle(s, parts[0], loaded)
     model = recipe.make_model(s, data, loaded)
+    if s.average_flips:
+        model.with_flip_averaging()  # so that a model which cannot is refused before it trains
     model._graph.metadata.pop(HELD_OUT, None)
     if data.unsplit:
         model._graph.metadata[HELD_OUT] = data.test._fingerprint()
@@ -168,7 +170,8 @@ def conclude(
     """Test the best model, write the remaining files, and say what there is."""
     ranks, state = trainer._stepper.ranks, trainer._progress
     ranks.gather(None)  # until the first rank has written it
-    model = tipe.load(folder / BEST)
+    model, averages = tipe.load(folder / BEST), state.notes["average_flips"]
+    model = model.with_flip_averaging() if averages else model
     result = shared_evaluation(model, test, LOSSES[state.notes["loss"]](), ranks)
     if ranks.rank:
         return
@@ -184,7 +187,7 @@ def conclude(
         return
     files = [
         [BEST, f"the model of epoch {epoch}, " + ("the best on validation data" if state.best_epoch() else "the last")],
-        [ONNX, "the same, to deploy"],
+        [ONNX, "the same, averaged over flips as in this test" if averages else "the same, to deploy"],
         [LAST, "the whole run, for --resume"],
         [HISTORY, "each epoch's figures"],
         *[["*.png", ", ".join(name.removesuffix(".png") for name in pictures)]] * bool(pictures),

@@ -97,6 +97,7 @@ SETTINGS: dict[str, dict[str, tuple[Any, dict[str, Any]]]] = {
     "augmentation": {
         "shift": option("by up to this many pixels (default: 1, or 0 if the model does not take images)", **COUNT),
         "flip": switch("mirror half of the images"),
+        "average_flips": switch("with --flip: the tested and exported model averages each image and its mirror image"),
         "rotate": option("by up to this many degrees", 0.0, **NUMBER),
         "scale": option("zoom by up to this fraction", 0.0, **NUMBER),
         "erase": option("the chance of a blank rectangle", 0.0, **NUMBER),
@@ -137,4 +138,6 @@ def with_defaults(found: dict[str, Any]) -> argparse.Namespace:
         other, values = NEEDS[name]
         if settings[other] not in values:
             raise ArgumentError(f"{flag(name)} needs {flag(other)} {' or '.join(values)}")
+    if settings["average_flips"] and not settings["flip"]:
+        raise ArgumentError("--average-flips needs --flip, so that the model learns mirror images")
     return argparse.Namespace(**settings)
