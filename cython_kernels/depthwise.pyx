@@ -1,4 +1,4 @@
-# Depthwise convolution: each channel has one filter of its own. An item is a channel.
+# Depthwise convolution: each channel has one filter of its own.
 #
 # Both passes copy a source plane into a padded one in scratch memory, where a window is a pixel
 # offset plus a tap offset, and sum a window for each pixel of the target. Going backward, the source
@@ -67,6 +67,7 @@ cdef class Depthwise(Kernel):
 
     `places` puts the source's pixels in a plane of `padded` vectors. `phases` are (pixels, windows,
     how many taps), and name each pixel of the target once. `taps` and `steps` follow their order.
+    An item is a channel in one share of the groups, and each share has a copy of `dw` to itself.
     """
 
     cdef const vec* source
@@ -79,11 +80,11 @@ cdef class Depthwise(Kernel):
     cdef const index* taps
     cdef const index* steps
     cdef Phase* phases
-    cdef index groups, source_size, size, tap_count, phase_count, padded
+    cdef index groups, channels, shares, source_size, size, tap_count, phase_count, padded
     cdef bint relu
 
-    def __init__(self, source, w, target, index groups, index channels, places, index padded, phases, taps, steps,
-                 bias=None, bint relu=False, x=None, dw=None):
+    def __init__(self, source, w, target, index groups, index channels, index shares, places, index padded,
+                 phases, taps, steps, bias=None, bint relu=False, x=None, dw=None):
         self.source, self.target, self.x = vectors(source), vectors(target), vectors(x)
         self.w, self.bias, self.dw, self.relu = floats(w), floats(bias), floats(dw), relu
         self.places, self.source_size, self.padded = offsets(self, places), len(places), padded
@@ -96,23 +97,25 @@ cdef class Depthwise(Kernel):
             )
             self.size += len(pixels)
             self.tap_count += count
-        self.groups, self.items, self.phase_count = groups, channels, len(phases)
+        self.groups, self.channels, self.shares, self.phase_count = groups, channels, shares, len(phases)
+        self.items = shares * channels
         self.scratch = (padded + 2 * min(channels, <index>CHANNEL_RUN) * self.tap_count) * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index count, group, c, i, taps = self.tap_count
+        cdef index share, channel, count, group, c, i, taps = self.tap_count
         cdef vec* w = <vec*>scratch + self.padded
         cdef vec* dw
         clear(<vec*>scratch, self.padded)
         while first < last:
-            count = take(last - first, CHANNEL_RUN)
+            share, channel = first // self.channels, first % self.channels
+            count = take(min(last - first, self.channels - channel), CHANNEL_RUN)
             dw = w + count * taps
             for c in range(count):
                 for i in range(taps):
-                    w[c * taps + i], dw[c * taps + i] = splat(self.w[(first + c) * taps + self.taps[i]]), splat(0)
-            for group in range(self.groups):
+                    w[c * taps + i], dw[c * taps + i] = splat(self.w[(channel + c) * taps + self.taps[i]]), splat(0)
+            for group in range(self.groups * share // self.shares, self.groups * (share + 1) // self.shares):
                 for c in range(count):
-                    self.convolve(group, first + c, <vec*>scratch, w + c * taps, dw + c * taps)
+                    self.convolve(group, channel + c, <vec*>scratch, w + c * taps, dw + c * taps)
             if self.dw:
                 for c in range(count):
                     for i in range(taps):
@@ -120,7 +123,7 @@ cdef class Depthwise(Kernel):
             first += count
 
     cdef inline void convolve(self, index group, index channel, vec* padded, const vec* w, vec* dw) noexcept nogil:
-        cdef index i, plane = group * self.items + channel
+        cdef index i, plane = group * self.channels + channel
         cdef const vec* source = self.source + plane * self.source_size
         cdef const vec* x = self.x + (plane * self.size if self.dw else 0)
         cdef const index* places = self.places

@@ -189,11 +189,12 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
 
 def depthwise(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
     """One filter for each channel."""
-    common = {"w": weight.data, "groups": g.images, "channels": g.inputs}
+    shares = min(g.images, 4)  # so that groups stay with their cores; more would repeat the sums across lanes
+    common = {"w": weight.data, "groups": g.images, "channels": g.inputs, "shares": shares}
     tape.call("Depthwise", source=x.data, target=y.data, bias=bias and bias.data, relu=y.relu, **common, **reads(g))
 
     def backward(dy: Buffer) -> None:
-        dx, dw = tape.gradient(x) or Buffer(x.data.floats), tape.weight_gradient(weight)
+        dx, dw = tape.gradient(x) or Buffer(x.data.floats), tape.weight_gradient(weight, shares)
         tape.call("Depthwise", source=dy, target=dx, x=x.data, dw=dw, **common, **readers(g))
 
     return backward

@@ -37,14 +37,11 @@ class BatchNorm(Op):
         on_batch = mean.learns and variance.learns and tape.samples * size > 1
         common = {
             "x": x.data,
-            "scale": scale.data,
-            "shift": shift.data,
-            "moments": Buffer(2 * channels),
+            "state": Buffer(6 * channels),
             "samples": tape.samples,
             "channels": channels,
             "size": size,
             "relu": y.relu,
-            "on_batch": on_batch,
         }
         found = {}
         for name, statistic in [("mean", mean), ("variance", variance)]:
@@ -58,16 +55,23 @@ class BatchNorm(Op):
                     )
                 tape.call_on_update("RunningAverage", momentum=self.momentum, w=statistic.data, g=statistic.gradient)
                 statistic.written = True
+        sums = Buffer(3 * tape.groups * channels) if on_batch else None
+        if sums:
+            tape.call("BatchNormSums", sums=sums, **common)
+        weights = {"scale": scale.data, "shift": shift.data, **found}
+        tape.call("BatchNormChannels", sums=sums, epsilon=self.epsilon, **weights, **common)
         y.data.over = x.data
-        tape.call("BatchNorm", y=y.data, epsilon=self.epsilon, **found, **common)
-        return lambda dy: tape.call(
-            "BatchNormBackward",
-            dy=dy,
-            dx=tape.gradient(x, over=dy),
-            dscale=tape.weight_gradient(scale),
-            dshift=tape.weight_gradient(shift),
-            **common,
-        )
+        tape.call("BatchNorm", y=y.data, **common)
+
+        def backward(dy: Buffer) -> None:
+            sums = Buffer(3 * tape.groups * channels)
+            dscale, dshift = tape.weight_gradient(scale), tape.weight_gradient(shift)
+            tape.call("BatchNormSlopeSums", sums=sums, dy=dy, **common)
+            tape.call("BatchNormSlopes", sums=sums, dscale=dscale, dshift=dshift, on_batch=on_batch, **common)
+            if x.learns:
+                tape.call("BatchNormBackward", dy=dy, dx=tape.gradient(x, over=dy), **common)
+
+        return backward
 
     def fold(self, tape: Tape, statistics: list[Weight], weight: Weight, bias: Weight | None = None) -> list[Weight]:
         """The weight and bias with which the layer before this one does the work of both."""

@@ -1,0 +1,199 @@
+# BatchNorm. Each pass takes three steps: two sums over every plane, a few numbers for every channel,
+# and every plane again. Planes go in the order of their groups, as in the convolutions on either
+# side, so a group stays with one core. Cut by channel, half of the data would cross between caches.
+
+cdef enum:
+    AHEAD = 512 // LANES  # vectors between the one in hand and the one asked for
+
+cdef struct Channel:
+    float mean, inverse  # 1 / the standard deviation
+    float gain, shift    # y = (x - mean) * gain + shift
+    float level, tilt    # dx = (dy - level - (x - mean) * tilt) * gain
+
+cdef struct Sums:
+    float first, second
+    float origin  # of x: sums run about a typical value, so that a large mean cannot swamp the variance
+
+
+cdef class BatchNormStep(Kernel):
+    """An item is a plane, or else a channel. `state` holds a Channel for each, and `sums` Sums for each plane."""
+
+    cdef const vec* x
+    cdef Channel* state
+    cdef Sums* sums
+    cdef index samples, groups, channels, size
+    cdef bint relu
+
+    def __init__(self, x, state, index samples, index channels, index size, bint relu, sums=None):
+        self.x, self.state, self.sums = vectors(x), <Channel*>address(state), <Sums*>address(sums)
+        self.samples, self.groups, self.channels = samples, blocks(samples, LANES), channels
+        self.size, self.relu = size, relu
+        self.items, self.grain = self.groups * channels, blocks(STREAM, size + 4)
+
+
+cdef class BatchNormSums(BatchNormStep):
+    """The sums of x - origin and of its square."""
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec d, sum_a, sum_b, square_a, square_b
+        cdef const vec* x = self.x
+        cdef index plane, i
+        cdef float origin
+        cdef bits live
+        for plane in range(first, last):
+            origin = lane_sum(x[plane * self.size + self.size // 2]) / LANES
+            live = live_lanes(self.samples, plane // self.channels)
+            sum_a = sum_b = square_a = square_b = splat(0)
+            for i in range(plane * self.size, (plane + 1) * self.size):
+                prefetch(x + i + AHEAD)
+                d = x[i] - splat(origin)
+                sum_a, sum_b = sum_b, sum_a + d  # two sums hide the latency of one
+                square_a, square_b = square_b, square_a + d * d
+            self.sums[plane] = Sums(
+                lane_sum(keep(live, sum_a + sum_b)), lane_sum(keep(live, square_a + square_b)), origin
+            )
+
+
+cdef class BatchNormChannels(BatchNormStep):
+    """Given `sums`, `mean` and `variance` receive the batch's (the unbiased one); else they are used."""
+
+    cdef const float* scale
+    cdef const float* shift
+    cdef float* mean
+    cdef float* variance
+    cdef float epsilon
+
+    def __init__(self, scale, shift, mean, variance, float epsilon, **common):
+        super().__init__(**common)
+        self.scale, self.shift, self.mean, self.variance = floats(scale), floats(shift), floats(mean), floats(variance)
+        self.epsilon, self.items, self.grain = epsilon, self.channels, 128
+
+    cdef double measure(self, index channel) noexcept nogil:
+        """Store the channel's statistics, and return its biased variance."""
+        cdef double gap, terms, total = 0, squares = 0, count = <double>self.samples * self.size
+        cdef index group
+        cdef Sums s
+        for group in range(self.groups):  # each group's sums move to the first group's origin
+            s = self.sums[group * self.channels + channel]
+            gap = <double>s.origin - self.sums[channel].origin
+            terms = min(<index>LANES, self.samples - group * LANES) * self.size
+            total += s.first + terms * gap
+            squares += s.second + 2 * gap * s.first + terms * gap * gap
+        squares -= total * total / count
+        if squares < 0:
+            squares = 0
+        self.mean[channel], self.variance[channel] = self.sums[channel].origin + total / count, squares / (count - 1)
+        return squares / count
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef double variance
+        cdef float inverse
+        cdef index c
+        for c in range(first, last):
+            variance = self.measure(c) if self.sums else self.variance[c]
+            inverse = 1 / math.sqrt(variance + self.epsilon)
+            self.state[c] = Channel(self.mean[c], inverse, inverse * self.scale[c], self.shift[c], 0, 0)
+
+
+cdef class BatchNorm(BatchNormStep):
+    cdef vec* y
+
+    def __init__(self, y, **common):
+        super().__init__(**common)
+        self.y = vectors(y)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec floor = floor_of(self.relu)
+        cdef const vec* x = self.x
+        cdef vec* y = self.y
+        cdef index plane, i
+        cdef Channel c
+        for plane in range(first, last):
+            c = self.state[plane % self.channels]
+            for i in range(plane * self.size, (plane + 1) * self.size):
+                prefetch(y + i + AHEAD)
+                y[i] = at_least((x[i] - splat(c.mean)) * splat(c.gain) + splat(c.shift), floor)
+
+
+cdef inline vec below_relu(vec dy, vec centred, Channel c, vec floor) noexcept nogil:
+    """A fused ReLU's mask is worked out again from x."""
+    return keep(greater(centred * splat(c.gain) + splat(c.shift), floor), dy)
+
+
+cdef class BatchNormSlopeSums(BatchNormStep):
+    """The sums of dy and of dy * (x - mean)."""
+
+    cdef const vec* dy
+
+    def __init__(self, dy, **common):
+        super().__init__(**common)
+        self.dy = vectors(dy)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec d, slope, sum_a, sum_b, dot_a, dot_b, floor = floor_of(self.relu)
+        cdef index plane, i
+        cdef Channel c
+        for plane in range(first, last):
+            c = self.state[plane % self.channels]
+            sum_a = sum_b = dot_a = dot_b = splat(0)
+            for i in range(plane * self.size, (plane + 1) * self.size):
+                prefetch(self.x + i + AHEAD)
+                prefetch(self.dy + i + AHEAD)
+                d = self.x[i] - splat(c.mean)
+                slope = below_relu(self.dy[i], d, c, floor)
+                sum_a, sum_b = sum_b, sum_a + slope
+                dot_a, dot_b = dot_b, dot_a + slope * d
+            self.sums[plane] = Sums(lane_sum(sum_a + sum_b), lane_sum(dot_a + dot_b), 0)
+
+
+cdef class BatchNormSlopes(BatchNormStep):
+    """dscale and dshift, either of which may be None; and, `on_batch`, what the statistics add to dx."""
+
+    cdef float* dscale
+    cdef float* dshift
+    cdef bint on_batch
+
+    def __init__(self, dscale, dshift, bint on_batch, **common):
+        super().__init__(**common)
+        self.dscale, self.dshift, self.on_batch = floats(dscale), floats(dshift), on_batch
+        self.items, self.grain = self.channels, 128
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef double total, dot, count = <double>self.samples * self.size
+        cdef index c, group
+        for c in range(first, last):
+            total = dot = 0
+            for group in range(self.groups):
+                total += self.sums[group * self.channels + c].first
+                dot += self.sums[group * self.channels + c].second
+            dot *= self.state[c].inverse
+            if self.dshift:
+                self.dshift[c] = total
+            if self.dscale:
+                self.dscale[c] = dot
+            if self.on_batch:
+                self.state[c].level, self.state[c].tilt = total / count, dot * self.state[c].inverse / count
+
+
+cdef class BatchNormBackward(BatchNormStep):
+    cdef const vec* dy
+    cdef vec* dx
+
+    def __init__(self, dy, dx, **common):
+        super().__init__(**common)
+        self.dy, self.dx = vectors(dy), vectors(dx)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec d, slope, floor = floor_of(self.relu)
+        cdef const vec* x = self.x
+        cdef const vec* dy = self.dy
+        cdef vec* dx = self.dx
+        cdef index plane, i
+        cdef Channel c
+        cdef bits live
+        for plane in range(first, last):
+            c, live = self.state[plane % self.channels], live_lanes(self.samples, plane // self.channels)
+            for i in range(plane * self.size, (plane + 1) * self.size):
+                d = x[i] - splat(c.mean)
+                slope = below_relu(dy[i], d, c, floor)
+                dx[i] = keep(live, (slope - splat(c.level) - d * splat(c.tilt)) * splat(c.gain))
