@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from tipe.errors import ShapeError
@@ -47,6 +48,11 @@ def head_of(graph: Graph) -> list[Node]:
     raise ShapeError("the model has no head to replace: its output does not come from one dense layer or convolution")
 
 
+def copy_tensors(net: Net, graph: Graph, names: Iterable[str]) -> None:
+    for name in names:
+        net.store(name, graph.array(name), graph.tensors[name].role)
+
+
 def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
     """A copy of `graph` that ends in `classes` fresh logits, and in its old softmax if it had one."""
     if len(graph.outputs) > 1:
@@ -57,8 +63,7 @@ def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
         net.input(name, shape)
     dropped = {node.name for node in [old, *tail]}
     nodes = needed_for([node for node in graph.nodes if node.name not in dropped], old.inputs[:1])
-    for name in dict.fromkeys(name for node in nodes for name in node.inputs if name in graph.tensors):
-        net.store(name, graph.array(name), graph.tensors[name].role)
+    copy_tensors(net, graph, dict.fromkeys(name for node in nodes for name in node.inputs if name in graph.tensors))
     for node in nodes:
         net.node(node)
 
@@ -84,8 +89,7 @@ def normalized(graph: Graph, mean: Any, std: Any) -> Graph:
     while any(other.startswith(title) for other in taken):
         title += "_"
     first = Normalize(mean, std, axis=-1 if channels_last(shape) else -min(3, len(shape)), name=title)(x)._name
-    for stored, tensor in graph.tensors.items():
-        net.store(stored, graph.array(stored), tensor.role)
+    copy_tensors(net, graph, graph.tensors)
     for node in graph.nodes:
         net.node(dataclasses.replace(node, inputs=tuple(first if read == name else read for read in node.inputs)))
     return net.finish(graph.outputs, batched=graph.batched, classes=graph.classes, metadata=graph.metadata)
@@ -101,8 +105,7 @@ def flip_averaged(graph: Graph) -> Graph:
     logits = scores_of(graph, shapes, BinaryCrossEntropy()) if logits == graph.outputs[0] else logits
     body = needed_for(graph.nodes, [logits])
     net.input(image, shape)
-    for stored, tensor in graph.tensors.items():
-        net.store(stored, graph.array(stored), tensor.role)
+    copy_tensors(net, graph, graph.tensors)
 
     def run(nodes: list[Node], names: dict[str, str], prefix: str = "") -> None:
         """Add `nodes`, reading through `names`, and note there what their outputs are called."""
