@@ -52,7 +52,7 @@ def guard_buffers():
 
     bind = Plan.bind
     Plan.bind = lambda plan, arena: bind(plan, Separate())
-    tipe.memory.zeros = exact
+    tipe.support.memory.zeros = exact
 
 
 @pytest.fixture(params=instruction_sets())

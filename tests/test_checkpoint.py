@@ -118,7 +118,7 @@ def places(value):
 
 def test_fuzzed_headers_with_valid_checksums(request, monkeypatch):
     """Each is refused with a TipeError, or else runs, trains and exports."""
-    monkeypatch.setattr(tipe.memory, "capacity", lambda: 200_000_000)
+    monkeypatch.setattr(tipe.support.memory, "capacity", lambda: 200_000_000)
     image = [nn.Pad(1, "edge"), nn.Conv2d(4, 3, groups=2), nn.AvgPool2d(2), nn.Upsample(), nn.LocalResponseNorm(3)]
     mixed = [lambda x: nn.concat([x[:, 1:], x @ x]), nn.Transpose((0, 2, 1, 3)), nn.Softmax(), nn.GlobalAvgPool2d()]
     tipe.Trainer(tipe.Model([image, mixed, nn.PReLU(), nn.Flatten()], (2, 4, 4))).save("other.tipe")

@@ -81,7 +81,7 @@ def test_other_magic_numbers_and_truncations_are_named():
 
 
 def test_fuzzed_files(request, monkeypatch):
-    monkeypatch.setattr(tipe.memory, "capacity", lambda: 200_000_000)
+    monkeypatch.setattr(tipe.support.memory, "capacity", lambda: 200_000_000)
     seeds, accepted = [np.fromfile(CLASSIC / f"{name}.bin", "<u4") for name in NAMES[1:]], 0
     for random in fuzz_rounds(request, 1500):
         words = seeds[random.integers(len(seeds))].copy()

@@ -142,7 +142,7 @@ def test_prediction_memory_does_not_grow_with_the_images():
 
 
 def test_a_plan_too_large_suggests_a_batch_that_fits(monkeypatch):
-    monkeypatch.setattr(tipe.memory, "capacity", lambda: 50_000_000)
+    monkeypatch.setattr(tipe.support.memory, "capacity", lambda: 50_000_000)
     model = tipe.zoo.mnist_cnn()
     with pytest.raises(LimitError, match=r"batch of 1000.*conv2.*batch size of \d+ would fit") as error:
         tipe.Trainer(model).step(*batch(model, 1000))

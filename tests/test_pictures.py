@@ -11,8 +11,9 @@ from PIL import Image, ImageDraw
 
 import tipe
 from tests.datafiles import put, write_folder, write_picture
-from tipe.data import load, pictures
+from tipe.data import load
 from tipe.errors import DataError
+from tipe.readers import pictures
 
 
 def test_every_kind_of_picture_gives_the_same_pixels():
@@ -123,7 +124,7 @@ def test_a_thin_pen_on_any_paper(paper, reader):
     pen.ellipse((30, 500, 33, 503), ink)
     page.save("seven.png")
     seen = tipe.data.prepare(reader, "seven.png")
-    assert tipe.layout.preparation_of(seen) == "digit" and seen.mean() > 12
+    assert tipe.model.layout.preparation_of(seen) == "digit" and seen.mean() > 12
     assert reader.predict(seen).argmax() == 7
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tipe.text import printable
+from tipe.support.text import printable
 
 
 def note(text: str) -> None:

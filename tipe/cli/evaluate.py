@@ -10,8 +10,8 @@ from tipe.cli import options
 from tipe.cli.console import note, percent, print_json
 from tipe.cli.options import LOSSES
 from tipe.errors import DataError
-from tipe.files import as_path, make_folder
-from tipe.text import table
+from tipe.support.files import as_path, make_folder
+from tipe.support.text import table
 
 EXAMPLES = """
   tipe eval runs/1/best.tipe --data mnist

@@ -14,10 +14,10 @@ from tipe.cli.console import note, percent
 from tipe.data import Dataset
 from tipe.dataset import shuffled
 from tipe.errors import ArgumentError, FormatError
-from tipe.files import as_path
 from tipe.formats import checkpoint
-from tipe.memory import show_bytes
-from tipe.text import printable
+from tipe.support.files import as_path
+from tipe.support.memory import show_bytes
+from tipe.support.text import printable
 
 EXAMPLES = """
   tipe export runs/1/best.tipe model.onnx

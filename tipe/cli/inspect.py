@@ -13,10 +13,10 @@ from tipe.data.loading import holds_data
 from tipe.errors import ArgumentError
 from tipe.formats import drawing
 from tipe.formats.inspection import GraphInspection, Inspection
-from tipe.memory import show_bytes
+from tipe.model.summary import layer_table
 from tipe.ops import shapes_of
-from tipe.summary import layer_table
-from tipe.text import printable, show_shape, table
+from tipe.support.memory import show_bytes
+from tipe.support.text import printable, show_shape, table
 from tipe.training.state import read_run
 
 EXAMPLES = """

@@ -13,9 +13,9 @@ from tipe.cli import options
 from tipe.cli.console import csv_text, note, percent, print_json
 from tipe.data.samples import samples
 from tipe.errors import ShapeError, whole
-from tipe.files import as_path, make_folder, replacing
-from tipe.head import scores_of
-from tipe.text import table
+from tipe.model.head import scores_of
+from tipe.support.files import as_path, make_folder, replacing
+from tipe.support.text import table
 
 EXAMPLES = """
   tipe predict runs/1/best.tipe my-digit.png --save-inputs seen

@@ -11,7 +11,7 @@ import tipe
 from tipe.cli.console import command, csv_text
 from tipe.data import Dataset
 from tipe.errors import FileError
-from tipe.files import named_errors, replacing
+from tipe.support.files import named_errors, replacing
 
 LAST, BEST, ONNX, HISTORY = "last.tipe", "best.tipe", "model.onnx", "history.csv"
 RUNS = Path("runs")

@@ -14,8 +14,8 @@ from tipe.cli.run_folder import BEST, HISTORY, LAST, ONNX
 from tipe.data import Data, Dataset
 from tipe.data.loading import SAMPLE, load_for
 from tipe.errors import ArgumentError, DataError, FormatError, TipeError, real
-from tipe.files import as_path
-from tipe.text import printable, show_shape, table
+from tipe.support.files import as_path
+from tipe.support.text import printable, show_shape, table
 from tipe.training.loop import shared_evaluation
 from tipe.training.profile import Profile
 from tipe.training.ranks import Ranks, launched_together, ranks_for

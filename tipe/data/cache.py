@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tipe.files import as_path, make_folder
+from tipe.support.files import as_path, make_folder
 
 
 def cache_folder(name: str) -> Path:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tipe.data.cache import cache_folder
-from tipe.data.streams import unpacking
 from tipe.errors import DataError, FileError
-from tipe.files import reading, replacing
-from tipe.progress import bar
+from tipe.readers.streams import unpacking
+from tipe.support.files import reading, replacing
+from tipe.support.progress import bar
 
 TIMEOUT = 30  # seconds without an answer
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from tipe.data.cache import cache_folder
-from tipe.data.listing import entries, is_picture, pictures_under
-from tipe.data.parts import Part, natural, part_named
-from tipe.data.pictures import Preparation, in_parallel, measure
 from tipe.errors import DataError
-from tipe.files import named_errors, replacing
+from tipe.readers.listing import entries, is_picture, pictures_under
+from tipe.readers.parts import Part, natural, part_named
+from tipe.readers.pictures import Preparation, in_parallel, measure
+from tipe.support.files import named_errors, replacing
 
 USUAL_SIDE = 64  # for pictures of mixed sizes, or larger than LARGEST_KEPT
 LARGEST_KEPT = 128

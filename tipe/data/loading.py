@@ -6,15 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tipe.data import cifar, downloads, idx, npz, table
-from tipe.data.listing import entries, has_pictures, is_picture
-from tipe.data.parts import PART_NAMES, Data, Part, assemble, nchw, part_named
-from tipe.data.streams import GZIP, unpacked
+from tipe.data import downloads
 from tipe.errors import DataError, FileError, ShapeError, instance, suggest, whole
-from tipe.files import PathLike, as_path, named_errors, reading
-from tipe.layout import image_shape, takes_digits
 from tipe.model import Model
+from tipe.model.layout import image_shape, takes_digits
 from tipe.nn.symbol import pair
+from tipe.readers import cifar, idx, npz, table
+from tipe.readers.listing import entries, has_pictures, is_picture
+from tipe.readers.parts import PART_NAMES, Data, Part, assemble, nchw, part_named
+from tipe.readers.streams import GZIP, unpacked
+from tipe.support.files import PathLike, as_path, named_errors, reading
 
 SAMPLE = "mnist-sample"
 NAMES = (*downloads.SOURCES, SAMPLE)
@@ -57,7 +58,7 @@ def load_for(
     else:
         parts = found
     if size or channels:
-        from tipe.data.pictures import Preparation
+        from tipe.readers.pictures import Preparation
 
         for name, part in parts.items():
             depth = channels or (picture_shape(model)[0] if model else part.images.shape[1])

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe.data.listing import is_picture, pictures_under
 from tipe.data.loading import picture_shape, read_file
 from tipe.dataset import Dataset
 from tipe.errors import DataError, ShapeError, instance
-from tipe.files import PathLike, as_path, reading
-from tipe.layout import takes_digits
 from tipe.model import Model
+from tipe.model.layout import takes_digits
+from tipe.readers.listing import is_picture, pictures_under
+from tipe.support.files import PathLike, as_path, reading
 
 PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"BM")
 
@@ -30,7 +30,7 @@ def prepare(model: Model, files: PathLike | Iterable[PathLike], *, digit: bool |
 
 
 def pictures(model: Model, files: list[str], digit: bool | None) -> Iterator[np.ndarray]:
-    from tipe.data.pictures import Preparation, in_parallel
+    from tipe.readers.pictures import Preparation, in_parallel
 
     channels, height, width = picture_shape(model)
     digit = takes_digits(model._graph, model._output_size) if digit is None else digit
@@ -52,7 +52,7 @@ def samples(
 
 
 def stored_images(model: Model, file: str) -> np.ndarray:
-    from tipe.data.pictures import Preparation
+    from tipe.readers.pictures import Preparation
 
     parts = read_file(Path(file))
     images = (parts.get("test") or next(iter(parts.values()))).images

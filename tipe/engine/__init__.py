@@ -6,11 +6,11 @@ import threading
 
 import numpy as np
 
-from tipe import memory
 from tipe.engine import machine
 from tipe.engine.plan import Job, Plan
 from tipe.graph import Graph
 from tipe.ops import shapes_of
+from tipe.support import memory
 
 KEPT_PLANS = 8
 

@@ -4,8 +4,8 @@ import bisect
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from tipe.memory import whole_lines
 from tipe.ops.tape import Buffer, Call
+from tipe.support.memory import whole_lines
 
 
 def buffers(calls: Sequence[Call]) -> list[Buffer]:

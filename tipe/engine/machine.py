@@ -8,8 +8,8 @@ from types import ModuleType
 
 import numpy as np
 
-from tipe import memory
 from tipe.errors import ArgumentError, whole
+from tipe.support import memory
 
 try:
     from tipe._pool import Pool, Program, instruction_sets

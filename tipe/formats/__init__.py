@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from tipe.errors import ArgumentError, FormatError, TruncatedError, instance
-from tipe.files import PathLike, as_path, impostor, reading
 from tipe.formats import checkpoint, classic
 from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.model import Model
+from tipe.support.files import PathLike, as_path, impostor, reading
 
 SUFFIXES = (".tipe", ".onnx", ".bin")
 InputShape = Sequence[int] | Mapping[str, Sequence[int]]

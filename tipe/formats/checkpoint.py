@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from tipe import memory
 from tipe.errors import (
     ArgumentError,
     CorruptError,
@@ -22,10 +21,11 @@ from tipe.errors import (
     TruncatedError,
     VersionError,
 )
-from tipe.files import PathLike, reading, replacing
 from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor
 from tipe.ops import Builder, op_of
-from tipe.records import conform, convert
+from tipe.support import memory
+from tipe.support.files import PathLike, reading, replacing
+from tipe.support.records import conform, convert
 
 MAGIC = b"\x89TIPE\r\n\x1a"
 VERSION = 1

@@ -9,9 +9,8 @@ from typing import NoReturn
 import numpy as np
 
 from tipe.errors import CorruptError, FormatError, LimitError, ShapeError, TruncatedError, VersionError
-from tipe.files import PathLike, reading, replacing
 from tipe.graph import MAX_NODES, Graph, Node, Shape
-from tipe.layout import CLASSIC
+from tipe.model.layout import CLASSIC
 from tipe.ops import Builder, Op, op_of, shapes_of
 from tipe.ops.activation import Clip, LeakyRelu, Neg, Sigmoid, Tanh
 from tipe.ops.arithmetic import Add
@@ -20,6 +19,7 @@ from tipe.ops.linear import Conv, Dense
 from tipe.ops.movement import Reshape, Slice
 from tipe.ops.normalization import Softmax
 from tipe.ops.pooling import AveragePool, MaxPool, Pool
+from tipe.support.files import PathLike, reading, replacing
 
 MAGIC = 1013
 OTHER_MAGICS = {

@@ -4,7 +4,7 @@ from collections import Counter
 
 from tipe.formats.inspection import Inspection
 from tipe.graph import Node
-from tipe.text import printable, show_shape
+from tipe.support.text import printable, show_shape
 
 
 def boxes(model: Inspection) -> list[Node]:

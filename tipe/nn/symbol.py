@@ -10,9 +10,9 @@ import numpy as np
 
 from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
 from tipe.graph import Shape, Tensor, check_shape
-from tipe.memory import require
 from tipe.ops import Builder, Op, arithmetic, linear, movement
-from tipe.records import adds_fields
+from tipe.support.memory import require
+from tipe.support.records import adds_fields
 
 
 class Net(Builder):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, dataclass_transform
 from tipe.errors import ShapeError
 from tipe.graph import Node, Shape
 from tipe.ops.tape import Buffer
-from tipe.records import adds_fields, conform
+from tipe.support.records import adds_fields, conform
 
 Backward = Callable[[Buffer], None]
 Pair = tuple[int, int]

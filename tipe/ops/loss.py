@@ -10,7 +10,7 @@ from tipe.dataset import as_float32, class_numbers
 from tipe.errors import ArgumentError, DataError, ShapeError, real
 from tipe.graph import Shape
 from tipe.ops.tape import Tape
-from tipe.records import conform
+from tipe.support.records import conform
 
 
 class Loss:

@@ -9,8 +9,8 @@ import numpy as np
 from tipe.dataset import as_batch, as_images
 from tipe.engine import machine
 from tipe.errors import DataError, ShapeError, real, whole
-from tipe.layout import channels_last
-from tipe.records import conform
+from tipe.model.layout import channels_last
+from tipe.support.records import conform
 
 
 @dataclass(frozen=True)

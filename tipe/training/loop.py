@@ -11,10 +11,10 @@ import numpy as np
 from tipe.dataset import Dataset, shuffled
 from tipe.errors import DivergedError
 from tipe.evaluation import Evaluation
-from tipe.files import PathLike
 from tipe.formats import checkpoint
 from tipe.model import Model
 from tipe.ops.loss import CrossEntropy, Loss
+from tipe.support.files import PathLike
 from tipe.training.ranks import Ranks
 from tipe.training.report import EpochReport
 from tipe.training.signals import HeldSignals, stop_for

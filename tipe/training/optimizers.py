@@ -7,7 +7,7 @@ import numpy as np
 
 from tipe.errors import ArgumentError, real
 from tipe.ops.tape import Tape
-from tipe.records import conform
+from tipe.support.records import conform
 
 
 class Optimizer:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from tipe.engine.plan import Plan, Stage
-from tipe.text import table
+from tipe.support.text import table
 
 
 class Profile:

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 
-from tipe.progress import bar
+from tipe.support.progress import bar
 
 QUIET_SECONDS = 30  # between lines in a log
 

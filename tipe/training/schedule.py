@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tipe.errors import one_of, real
-from tipe.records import conform
+from tipe.support.records import conform
 
 KINDS = ("constant", "linear", "cosine", "one-cycle", "step")
 

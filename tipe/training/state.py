@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tipe.errors import ArgumentError, real, whole
-from tipe.files import PathLike
 from tipe.formats.checkpoint import understood
 from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError
-from tipe.records import conform
+from tipe.support.files import PathLike
+from tipe.support.records import conform
 from tipe.training.augment import Augment
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tipe import memory
 from tipe.engine import machine
 from tipe.engine.plan import Job, Plan, Stage
 from tipe.errors import DivergedError
-from tipe.head import scores_of
 from tipe.model import Model
+from tipe.model.head import scores_of
 from tipe.ops.tape import PIECES, Tape
+from tipe.support import memory
 from tipe.training.profile import Profile
 from tipe.training.ranks import Ranks
 from tipe.training.state import Settings

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe import layout
 from tipe.dataset import Dataset, as_dataset, as_images
 from tipe.engine import machine
 from tipe.engine.plan import Plan
 from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, instance, real, suggest, whole
-from tipe.files import PathLike
 from tipe.formats import checkpoint as checkpoints
 from tipe.graph import Graph
-from tipe.head import head_of
-from tipe.model import Model
+from tipe.model import Model, layout
+from tipe.model.head import head_of
 from tipe.ops.loss import CrossEntropy, Loss
+from tipe.support.files import PathLike
 from tipe.training.augment import Augment
 from tipe.training.loop import Callback, Loop
 from tipe.training.optimizers import Adam, Optimizer

@@ -14,10 +14,10 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from tipe import memory
 from tipe.errors import CorruptError, FileError, LimitError, TruncatedError
-from tipe.files import PathLike, as_path, reading
 from tipe.graph import MAX_NODES, Node
+from tipe.support import memory
+from tipe.support.files import PathLike, as_path, reading
 
 STANDARD = ("", "ai.onnx")
 Declared = tuple[int | str, ...]  # a size that the file leaves open is its name, or "?"

@@ -9,7 +9,7 @@ import numpy as np
 
 from tipe.formats.onnx.writer import Writer
 from tipe.ops import Op, activation, linear, movement, normalization, pooling
-from tipe.records import LARGEST_FLOAT
+from tipe.support.records import LARGEST_FLOAT
 
 Exporter = Callable[..., str]
 EXPORTERS: dict[str, Exporter] = {}

@@ -8,13 +8,13 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
 from tipe.errors import one_of, whole
-from tipe.files import PathLike, as_path, replacing
 from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
 from tipe.graph import Graph
-from tipe.layout import CLASSIC, channels_last
+from tipe.model.layout import CLASSIC, channels_last
 from tipe.ops import op_of
+from tipe.support.files import PathLike, as_path, replacing
 
 OPSET = 17
 INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph

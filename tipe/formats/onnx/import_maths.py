@@ -11,7 +11,7 @@ from onnx import TensorProto
 from tipe.formats.onnx.translation import Flow, Known, Translation, Unsupported, constant, converts, flow, number
 from tipe.ops import OPS
 from tipe.ops.activation import Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Round, Sigmoid, Silu, Softplus, Tanh
-from tipe.records import LARGEST_FLOAT
+from tipe.support.records import LARGEST_FLOAT
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 SAME_NAME = "Abs Erf Exp HardSwish Log Neg Reciprocal Relu Round Sigmoid Softplus Sqrt Tanh"

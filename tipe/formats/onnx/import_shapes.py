@@ -19,7 +19,7 @@ from tipe.formats.onnx.translation import (
 from tipe.graph import check_shape
 from tipe.ops.base import need
 from tipe.ops.movement import Concat, Pad, Slice, Take, Transpose, Upsample, replaced
-from tipe.records import LARGEST_FLOAT
+from tipe.support.records import LARGEST_FLOAT
 
 # Where output pixel i lies in the input, for an axis that goes from m to n pixels at scale s.
 COORDINATES = {

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tipe import memory
 from tipe.errors import ArgumentError, CorruptError, FileError, LimitError, ShapeError, UnsupportedError, whole
-from tipe.files import PathLike
 from tipe.formats.onnx import import_layers, import_maths, import_shapes  # noqa: F401  (they register converters)
 from tipe.formats.onnx.document import Document, declared_shape, declared_type, reads
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
 from tipe.graph import Graph, Node, check_shape, needed_for
 from tipe.ops.movement import Reshape
+from tipe.support import memory
+from tipe.support.files import PathLike
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # an operator revised after this is refused until its converter has been checked

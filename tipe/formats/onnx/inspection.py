@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 
 from tipe.errors import ArgumentError
-from tipe.files import PathLike
 from tipe.formats.inspection import Inspection, Value
 from tipe.formats.onnx.document import Document, byte_size, declared_shape, declared_type, reads, text
 from tipe.formats.onnx.importer import translate
 from tipe.graph import Node
+from tipe.support.files import PathLike
 
 
 class OnnxInspection(Inspection):

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 from tipe.errors import TipeError
-from tipe.files import PathLike
 from tipe.formats.onnx import exporter
+from tipe.support.files import PathLike
 
 
 def onnxruntime() -> ModuleType:

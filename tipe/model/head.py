@@ -7,7 +7,7 @@ from typing import Any
 
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Node, Shape, needed_for
-from tipe.layout import channels_last
+from tipe.model.layout import channels_last
 from tipe.nn.layers import Normalize
 from tipe.nn.symbol import Net, Symbol
 from tipe.ops import OPS, op_of, shapes_of

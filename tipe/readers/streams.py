@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from zlib_ng import gzip_ng, zlib_ng
 
 from tipe.errors import DataError
-from tipe.files import impostor, reading
+from tipe.support.files import impostor, reading
 
 GZIP = b"\x1f\x8b"
 

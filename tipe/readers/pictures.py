@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from tipe import memory
-from tipe.data.digits import as_digit
 from tipe.engine.machine import get_num_threads
 from tipe.errors import DataError
-from tipe.files import impostor, reading
-from tipe.progress import bar
-from tipe.text import printable
+from tipe.readers.digits import as_digit
+from tipe.support import memory
+from tipe.support.files import impostor, reading
+from tipe.support.progress import bar
+from tipe.support.text import printable
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM")
 GREY_MODES = ("1", "L", "LA", "I")

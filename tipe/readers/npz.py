@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe import memory
-from tipe.data.parts import PART_NAMES, Part, nchw
 from tipe.errors import DataError
-from tipe.files import reading
+from tipe.readers.parts import PART_NAMES, Part, nchw
+from tipe.support import memory
+from tipe.support.files import reading
 
 KINDS = {"x": "images", "images": "images", "y": "labels", "labels": "labels"}
 

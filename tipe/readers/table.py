@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe.data.idx import upright
-from tipe.data.parts import Part, natural, nchw
-from tipe.data.streams import unpacked
 from tipe.errors import DataError
+from tipe.readers.idx import upright
+from tipe.readers.parts import Part, natural, nchw
+from tipe.readers.streams import unpacked
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 LABELS = ("label", "labels", "class", "target", "digit", "category", "y")

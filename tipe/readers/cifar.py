@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe import memory
-from tipe.data.parts import Part
-from tipe.data.streams import unpacked
 from tipe.errors import DataError
-from tipe.files import impostor, reading
+from tipe.readers.parts import Part
+from tipe.readers.streams import unpacked
+from tipe.support import memory
+from tipe.support.files import impostor, reading
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 RECORD = 1 + 3 * 32 * 32

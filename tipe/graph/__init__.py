@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tipe import memory
 from tipe.errors import LimitError, ShapeError
+from tipe.support import memory
 
 Shape = tuple[int, ...]
 

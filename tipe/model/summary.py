@@ -3,10 +3,10 @@
 from tipe.engine import Engine
 from tipe.engine.plan import Job
 from tipe.graph import Graph, Shape
-from tipe.memory import show_bytes
 from tipe.ops import op_of
 from tipe.ops.loss import MeanSquaredError
-from tipe.text import show_shape, table
+from tipe.support.memory import show_bytes
+from tipe.support.text import show_shape, table
 
 
 class Summary(str):

@@ -11,7 +11,7 @@ import numpy as np
 
 from tipe.dataset import Dataset, as_array
 from tipe.errors import DataError
-from tipe.layout import channels_last
+from tipe.model.layout import channels_last
 
 TEST_FRACTION = 0.2
 PART_NAMES = {

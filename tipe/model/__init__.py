@@ -7,17 +7,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tipe import layout
 from tipe.dataset import Dataset, as_dataset, as_images, match_classes
 from tipe.engine import Engine
 from tipe.engine.plan import Job, Plan
 from tipe.errors import ArgumentError, DataError, ShapeError, instance, whole
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph
-from tipe.head import flip_averaged, normalized, replace_head, scores_of
+from tipe.model import layout
+from tipe.model.head import flip_averaged, normalized, replace_head, scores_of
+from tipe.model.summary import summarize
 from tipe.nn.symbol import Block, Net, Symbol, apply
 from tipe.ops.loss import CrossEntropy, Loss
-from tipe.summary import summarize
 
 CHUNK = 64  # samples that `predict` and `evaluate` run at a time
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe import memory
-from tipe.data.parts import PART_NAMES, Part, nchw
-from tipe.data.streams import unpacked
 from tipe.errors import DataError
+from tipe.readers.parts import PART_NAMES, Part, nchw
+from tipe.readers.streams import unpacked
+from tipe.support import memory
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 NAME = re.compile(rf"(.*?)[-_.]?({'|'.join(PART_NAMES)})[-_.](images|labels)[-_.]idx\d(?:[-_.]\w+)*", re.IGNORECASE)

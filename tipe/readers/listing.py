@@ -4,9 +4,9 @@ import os
 import warnings
 from pathlib import Path
 
-from tipe.data.parts import natural
 from tipe.errors import DataError
-from tipe.files import named_errors
+from tipe.readers.parts import natural
+from tipe.support.files import named_errors
 
 LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
 PICTURES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".pbm")

@@ -11,9 +11,9 @@ import numpy as np
 from tipe.dataset import Dataset, as_dataset, shuffled
 from tipe.errors import ArgumentError, ShapeError, instance, one_of
 from tipe.evaluation import Evaluation
-from tipe.files import PathLike, as_path, replacing
 from tipe.model import Model
-from tipe.text import printable
+from tipe.support.files import PathLike, as_path, replacing
+from tipe.support.text import printable
 
 __all__ = ["confusion", "curves", "filters", "mistakes", "preview"]
 
