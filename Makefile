@@ -11,7 +11,7 @@ train: build
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/with-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
@@ -22,8 +22,9 @@ lint: .venv/with-lint
 benchmark: .venv/with-peers
 	$(BIN)/python -m benchmarks.steps $(ARGS)
 
-# The kernel tests, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
+# The kernel tests, or those in TESTS, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py
 sanitize: .venv/with-test
 	rm -rf build/sanitize
 	mkdir -p build/sanitize
@@ -33,7 +34,7 @@ sanitize: .venv/with-test
 	cd build/sanitize && CC=gcc CFLAGS="$(SANITIZE)" ../../$(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		../../$(BIN)/python -m pytest --capture=sys --guard-buffers tests/test_ops.py tests/test_kernels.py $(ARGS)
+		../../$(BIN)/python -m pytest --capture=sys --guard-buffers $(TESTS) $(ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info tipe/*.so

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 from pathlib import Path
 
@@ -33,11 +34,18 @@ def extension(name: str, source: str, flags: list[str]) -> Extension:
     )
 
 
+def force_inlining(source: Path) -> None:
+    """Cython has one macro for our inline functions and for its own helpers, some of which are recursive."""
+    text, count = re.subn(r"static CYTHON_INLINE (?=[^(]*__pyx_f_4tipe_\d+_kernels)", "INLINE ", source.read_text())
+    if count:
+        source.write_text(text)
+
+
 (STAGE / "tipe").mkdir(parents=True, exist_ok=True)
 shutil.copy2(SOURCES / "_pool.pxd", STAGE / "tipe")
 extensions = [extension(f"_kernels_{isa}", "kernels.pyx", flags) for isa, flags in reversed(instruction_sets.items())]
 extensions.append(extension("_pool", "_pool.pyx", []))
-setup(
-    ext_modules=cythonize(extensions, include_path=[str(STAGE), str(SOURCES)], compiler_directives=DIRECTIVES),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+modules = cythonize(extensions, include_path=[str(STAGE), str(SOURCES)], compiler_directives=DIRECTIVES)
+for module in modules:
+    force_inlining(Path(module.sources[0]))
+setup(ext_modules=modules, options={"build_ext": {"parallel": os.cpu_count()}})

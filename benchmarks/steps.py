@@ -9,6 +9,7 @@ import tipe
 from benchmarks.race import Runner, race
 from benchmarks.report import heading, row
 from benchmarks.worker import NETS, tipe_model
+from tipe.plots.canvas import drawing
 
 PEERS = ("torch", "torch.compile", "jax")
 AVX2 = {
@@ -35,7 +36,7 @@ def step_flops(net: str) -> int:
 
 
 def chart(gains: dict[str, tuple[float, str]], path: str) -> None:
-    with tipe.plots.drawing(path, "Training speed, against the fastest float32 peer", 7, 3.4) as figure:
+    with drawing(path, "Training speed, against the fastest float32 peer", 7, 3.4) as figure:
         figure.set_layout_engine("tight")
         axes = figure.subplots()
         bars = axes.barh(list(gains), [gain for gain, _ in gains.values()])

@@ -1,3 +1,5 @@
+from libc.stdint cimport uint64_t
+
 ctypedef Py_ssize_t index
 
 
@@ -8,3 +10,11 @@ cdef class Kernel:
     cdef list tables             # arrays that the kernel points into
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil
+
+
+cdef class Clock:
+    cdef public uint64_t seed, step, first_sample
+
+
+cdef class Pace:
+    cdef public double rate, gradient_scale, step

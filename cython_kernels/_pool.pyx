@@ -58,6 +58,14 @@ cdef class Kernel:
         pass
 
 
+cdef class Clock:
+    """All that a step's random numbers depend on. Kernels read it each time they run."""
+
+
+cdef class Pace:
+    """What changes from one update to the next. Kernels read it each time they run."""
+
+
 cdef struct Worker:
     int64_t stretch  # the unclaimed items, as first << 32 | last
     char[128] apart  # keeps each stretch on a cache line of its own
@@ -188,7 +196,7 @@ cdef class Program:
         free(self.pointers)
 
 
-cdef class Pool:
+cdef class ThreadPool:
     """`threads` threads, the caller's among them. It serves one caller, in the process that made it."""
 
     cdef Team team
@@ -245,4 +253,5 @@ cdef class Pool:
 
 def instruction_sets():
     """The builds that this processor can run, fastest first."""
-    return ["avx512"] * bool(has_avx512()) + ["avx2"] * bool(has_avx2()) + ["baseline"]
+    runs = {"avx512": has_avx512(), "avx2": has_avx2(), "baseline": True}
+    return [name for name in runs if runs[name]]

@@ -4,10 +4,11 @@ cdef enum Function:
     RELU, LEAKY_RELU, CLIP, ELU, TANH, SIGMOID, SILU, GELU, GELU_TANH, HARD_SIGMOID, HARD_SWISH
     SOFTPLUS, NEG, ABS, EXP, LOG, SQRT, RECIPROCAL, ROUND, ERF
 
-FUNCTIONS = (
-    "Relu LeakyRelu Clip Elu Tanh Sigmoid Silu Gelu GeluTanh HardSigmoid HardSwish "
-    "Softplus Neg Abs Exp Log Sqrt Reciprocal Round Erf"
-).split()
+FUNCTIONS = dict(
+    Relu=RELU, LeakyRelu=LEAKY_RELU, Clip=CLIP, Elu=ELU, Tanh=TANH, Sigmoid=SIGMOID, Silu=SILU, Gelu=GELU,
+    GeluTanh=GELU_TANH, HardSigmoid=HARD_SIGMOID, HardSwish=HARD_SWISH, Softplus=SOFTPLUS, Neg=NEG, Abs=ABS,
+    Exp=EXP, Log=LOG, Sqrt=SQRT, Reciprocal=RECIPROCAL, Round=ROUND, Erf=ERF,
+)
 
 
 cdef inline vec unit_ramp(vec x) noexcept nogil:
@@ -125,8 +126,8 @@ cdef class Activation(Kernel):
     cdef float p, q
 
     def __init__(self, str function, x, y, index count, float p=0, float q=0, dy=None):
-        self.function, self.p, self.q = FUNCTIONS.index(function), p, q
-        self.x, self.y, self.dy = vectors(x), vectors(y), vectors(dy)
+        self.function, self.p, self.q = FUNCTIONS[function], p, q
+        self.x, self.y, self.dy = vectors(x, count), vectors(y, count), vectors(dy, count, True)
         self.items, self.grain = count, STREAM
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
@@ -150,28 +151,28 @@ cdef class Dropout(Kernel):
 
     cdef const vec* x
     cdef vec* y
-    cdef const Clock* clock
+    cdef Clock clock
     cdef uint64_t stream
     cdef index samples, size
     cdef float rate, gain
 
-    def __init__(self, x, y, clock, uint64_t stream, index samples, index size, double rate):
-        self.x, self.y, self.clock = vectors(x), vectors(y), <const Clock*>address(clock)
+    def __init__(self, x, y, Clock clock not None, uint64_t stream, index samples, index size, double rate):
         self.stream, self.samples, self.size, self.rate, self.gain = stream, samples, size, rate, 1 / (1 - rate)
         self.items, self.grain = blocks(samples, LANES) * size, STREAM
+        self.x, self.y, self.clock = vectors(x, self.items), vectors(y, self.items), clock
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef bits noise, low = as_bits(splat(0)), high = low
         cdef vec threshold = splat(1 + self.rate), gain = splat(self.gain)
         cdef uint64_t key
-        cdef index group, lane, i
-        for group in range(first // self.size, blocks(last, self.size)):
+        cdef index bundle, lane, i
+        for bundle in range(first // self.size, blocks(last, self.size)):
             for lane in range(LANES):
-                key = random_key(self.clock, self.stream, min(group * LANES + lane, self.samples - 1))
+                key = random_key(self.clock, self.stream, min(bundle * LANES + lane, self.samples - 1))
                 (<uint32_t*>&low)[lane], (<uint32_t*>&high)[lane] = <uint32_t>key, <uint32_t>(key >> 32)
-            for i in range(max(first, group * self.size), min(last, (group + 1) * self.size)):
+            for i in range(max(first, bundle * self.size), min(last, (bundle + 1) * self.size)):
                 # MurmurHash3's finaliser of (key, element), read as a float in [1, 2).
-                noise = low + <uint32_t>(i - group * self.size) * 0x9e3779b9U
+                noise = low + <uint32_t>(i - bundle * self.size) * 0x9e3779b9U
                 noise = (noise ^ (noise >> 16)) * 0x85ebca6bU + high
                 noise = (noise ^ (noise >> 13)) * 0xc2b2ae35U
                 self.y[i] = keep(~greater(threshold, as_vec(noise >> 9 | 0x3f800000U)), self.x[i] * gain)

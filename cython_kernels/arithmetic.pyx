@@ -3,9 +3,9 @@
 cdef enum Operator:
     PLUS, MINUS, TIMES, OVER, LARGER, SMALLER, POWER, PRELU
 
-OPERATORS = "Add Sub Mul Div Max Min Pow PRelu".split()
+OPERATORS = dict(Add=PLUS, Sub=MINUS, Mul=TIMES, Div=OVER, Max=LARGER, Min=SMALLER, Pow=POWER, PRelu=PRELU)
 
-cdef struct Operand:  # element i of row r of a group is data[group * size + rows[r] + i * step]
+cdef struct Operand:  # element i of row r of a bundle is data[bundle * size + rows[r] + i * step]
     const vec* data
     const index* rows
     index step, size
@@ -62,25 +62,28 @@ cdef class Arithmetic(Kernel):
     cdef index rows, length
     cdef bint relu, by_b
 
-    def __init__(self, str function, a, a_layout, b, b_layout, y, index groups, index length,
+    def __init__(self, str function, a, a_layout, b, b_layout, y, index bundles, index length,
                  bint relu=False, dy=None, bint by_b=False):
-        self.a = Operand(vectors(a), table(self, a_layout[0]), a_layout[1], a_layout[2])
-        self.b = Operand(vectors(b), table(self, b_layout[0]), b_layout[1], b_layout[2])
-        self.function, self.y, self.dy = OPERATORS.index(function), vectors(y), vectors(dy)
+        self.a, self.b = self.operand(a, a_layout, bundles), self.operand(b, b_layout, bundles)
         self.rows, self.length, self.relu, self.by_b = len(a_layout[0]), length, relu, by_b
-        self.items, self.grain = groups * self.rows * length, STREAM
+        self.items, self.grain = bundles * self.rows * length, STREAM
+        self.function, self.y, self.dy = OPERATORS[function], vectors(y, self.items), vectors(dy, self.items, True)
+
+    cdef Operand operand(self, data, layout, index bundles) except *:
+        rows, step, size = layout
+        return Operand(vectors(data, bundles * size), table(self, rows), step, size)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index line, group, row, i, start, a_step = self.a.step, b_step = self.b.step
+        cdef index line, bundle, row, i, start, a_step = self.a.step, b_step = self.b.step
         cdef const vec* a
         cdef const vec* b
         cdef vec* y
         cdef vec slope, floor = floor_of(self.relu)
         cdef Operator f = self.function
         for line in range(first // self.length, blocks(last, self.length)):
-            group, row, start = line // self.rows, line % self.rows, line * self.length
-            a = self.a.data + group * self.a.size + self.a.rows[row]
-            b = self.b.data + group * self.b.size + self.b.rows[row]
+            bundle, row, start = line // self.rows, line % self.rows, line * self.length
+            a = self.a.data + bundle * self.a.size + self.a.rows[row]
+            b = self.b.data + bundle * self.b.size + self.b.rows[row]
             y = self.y + start
             if self.dy:
                 for i in range(max(0, first - start), min(self.length, last - start)):

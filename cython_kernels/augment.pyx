@@ -9,6 +9,11 @@ cdef struct Distortion:
     bint flip
     float rotate, scale, erase
 
+cdef enum Fill:  # what comes in from outside an image
+    ZEROS, EDGES, AS_ITS_BORDER
+
+FILLS = dict(zero=ZEROS, edge=EDGES, auto=AS_ITS_BORDER)
+
 
 cdef inline float uniform(uint64_t* key, float low, float high) noexcept nogil:
     key[0] = scramble(key[0])
@@ -16,24 +21,22 @@ cdef inline float uniform(uint64_t* key, float low, float high) noexcept nogil:
 
 
 cdef class Augment(Kernel):
-    """Shift, flip, rotate, scale and erase each image. What comes in from outside is zero."""
+    """Shift, flip, rotate, scale and erase each image. With `nearest`, no new values are made by interpolation."""
 
     cdef const void* source
-    cdef bint is_bytes
+    cdef bint is_bytes, nearest
+    cdef Fill fill
     cdef float* y
-    cdef const Clock* clock
+    cdef Clock clock
     cdef Picture picture
     cdef Distortion most
 
-    def __init__(self, y, clock, index samples, Picture picture, Distortion most):
-        self.y, self.clock = floats(y), <const Clock*>address(clock)
-        self.picture, self.most = picture, most
-        self.items = samples
+    def __init__(self, batch, y, Clock clock not None, Picture picture, Distortion most, str fill, bint nearest):
+        cdef index count = len(batch) * picture.channels * picture.height * picture.width
+        self.source, self.is_bytes, self.y = batch_address(batch, count), batch.itemsize == 1, floats(y, count)
+        self.clock, self.picture, self.most, self.fill, self.nearest = clock, picture, most, FILLS[fill], nearest
+        self.items = len(batch)
         self.scratch = picture.channels * (picture.height + 2) * (picture.width + 2) * sizeof(float)
-
-    def read(self, batch):
-        """Name the batch for the next run."""
-        self.source, self.is_bytes = address(batch), batch.itemsize == 1
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef index sample, size = self.picture.channels * self.picture.height * self.picture.width
@@ -62,6 +65,24 @@ cdef class Augment(Kernel):
                     for column in range(p.width):
                         line[column] = (<const float*>self.source)[source + column * p.column_step]
 
+    cdef bint lies_on_black(self, const float* framed) noexcept nogil:
+        """Whether a quarter of the image's border is zero. Even a garment on black leaves that much."""
+        cdef Picture p = self.picture
+        cdef index c, i, zeros = 0, pitch = p.width + 2
+        cdef const float* corner
+        cdef bint black
+        cdef index[4] sides
+        cdef index side
+        for i in range(max(p.height, p.width)):
+            sides[0], sides[1] = i % p.width, (p.height - 1) * pitch + i % p.width
+            sides[2], sides[3] = i % p.height * pitch, i % p.height * pitch + p.width - 1
+            for side in range(4):
+                black, corner = True, framed + pitch + 1
+                for c in range(p.channels):
+                    black &= corner[c * (p.height + 2) * pitch + sides[side]] == 0
+                zeros += black
+        return zeros >= max(p.height, p.width)
+
     cdef void warp(self, const float* framed, float* y, uint64_t* key) noexcept nogil:
         cdef Picture p = self.picture
         cdef index shift = self.most.shift, pitch = p.width + 2
@@ -76,13 +97,18 @@ cdef class Augment(Kernel):
         cdef index c, row, column
         cdef const float* near
         cdef float* pixel
+        cdef bint edges = self.fill == EDGES or (self.fill == AS_ITS_BORDER and not self.lies_on_black(framed))
         for row in range(p.height):
             for column in range(p.width):
                 v, u = row - middle_row - down, (column - middle_column - right) * mirror
                 top = cosine * v + sine * u + middle_row + 1
                 left = cosine * u - sine * v + middle_column + 1
                 pixel = y + row * p.row_step + column * p.column_step
-                if not (0 < top < p.height + 1 and 0 < left < p.width + 1):
+                if self.nearest:
+                    top, left = math.floorf(top + <float>0.5), math.floorf(left + <float>0.5)
+                if edges:
+                    top, left = min(max(top, <float>1), <float>p.height), min(max(left, <float>1), <float>p.width)
+                elif not (0 < top < p.height + 1 and 0 < left < p.width + 1):
                     top = left = 0
                 near = framed + <index>top * pitch + <index>left
                 v, u = top - <index>top, left - <index>left

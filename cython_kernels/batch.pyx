@@ -1,4 +1,10 @@
-# Between the caller's [sample][element] arrays and the kernels' [group][element][lane].
+# Between the caller's [sample][element] arrays and the kernels' [bundle][element][lane].
+
+
+cdef const void* batch_address(batch, index count) except NULL:
+    if batch.size != count or not (batch.dtype == np.float32 or batch.dtype == np.uint8):
+        raise ValueError(f"expected {count} numbers of float32 or uint8, found {batch.size} of {batch.dtype}")
+    return address(batch)
 
 
 cdef class Pack(Kernel):
@@ -15,13 +21,14 @@ cdef class Pack(Kernel):
     cdef readonly bint finite  # whether the batch held no NaN or infinity
 
     def __init__(self, y, index samples, index size):
-        self.y, self.samples, self.size = vectors(y), samples, size
+        self.y, self.samples, self.size = vectors(y, blocks(samples, LANES) * size), samples, size
         self.items = blocks(samples, LANES) * blocks(size, LANES)
         self.grain = STREAM // LANES
 
     def read(self, batch):
         """Name the batch for the next run."""
-        self.source, self.is_bytes, self.finite = address(batch), batch.itemsize == 1, True
+        self.source = batch_address(batch, self.samples * self.size)
+        self.is_bytes, self.finite = batch.itemsize == 1, True
 
     cdef inline vec fetch(self, index start, index count) noexcept nogil:
         cdef vec part = splat(0)
@@ -40,15 +47,15 @@ cdef class Pack(Kernel):
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec[LANES] block
         cdef vec poison = splat(0)
-        cdef index item, group, start, count, i, across = blocks(self.size, LANES)
+        cdef index item, bundle, start, count, i, across = blocks(self.size, LANES)
         for item in range(first, last):
-            group, start = item // across, item % across * LANES
+            bundle, start = item // across, item % across * LANES
             count = min(<index>LANES, self.size - start)
             for i in range(LANES):
-                block[i] = self.fetch(min(group * LANES + i, self.samples - 1) * self.size + start, count)
+                block[i] = self.fetch(min(bundle * LANES + i, self.samples - 1) * self.size + start, count)
             transpose(block)
             for i in range(count):
-                self.y[group * self.size + start + i] = block[i]
+                self.y[bundle * self.size + start + i] = block[i]
                 poison += block[i] * splat(0)
         if lane_sum(poison) != 0:
             self.finite = False
@@ -62,7 +69,8 @@ cdef class Transpose(Kernel):
     cdef index rows, columns
 
     def __init__(self, x, y, index matrices, index rows, index columns):
-        self.x, self.y, self.rows, self.columns = floats(x), floats(y), rows, columns
+        self.x, self.y = floats(x, matrices * rows * columns), floats(y, matrices * rows * columns)
+        self.rows, self.columns = rows, columns
         self.items = matrices * blocks(columns, 16)
         self.grain = blocks(STREAM, rows)
 

@@ -1,6 +1,6 @@
 # BatchNorm. Each pass takes three steps: two sums over every plane, a few numbers for every channel,
-# and every plane again. Planes go in the order of their groups, as in the convolutions on either
-# side, so a group stays with one core. Cut by channel, half of the data would cross between caches.
+# and every plane again. Planes go in the order of their bundles, as in the convolutions on either
+# side, so a bundle stays with one core. Cut by channel, half of the data would cross between caches.
 
 cdef enum:
     AHEAD = 512 // LANES  # vectors between the one in hand and the one asked for
@@ -14,6 +14,8 @@ cdef struct Sums:
     float first, second
     float origin  # of x: sums run about a typical value, so that a large mean cannot swamp the variance
 
+channel_floats, sums_floats = sizeof(Channel) // sizeof(float), sizeof(Sums) // sizeof(float)
+
 
 cdef class BatchNormStep(Kernel):
     """An item is a plane, or else a channel. `state` holds a Channel for each, and `sums` Sums for each plane."""
@@ -21,14 +23,18 @@ cdef class BatchNormStep(Kernel):
     cdef const vec* x
     cdef Channel* state
     cdef Sums* sums
-    cdef index samples, groups, channels, size
+    cdef index samples, bundles, channels, size
     cdef bint relu
 
     def __init__(self, x, state, index samples, index channels, index size, bint relu, sums=None):
-        self.x, self.state, self.sums = vectors(x), <Channel*>address(state), <Sums*>address(sums)
-        self.samples, self.groups, self.channels = samples, blocks(samples, LANES), channels
+        self.samples, self.bundles, self.channels = samples, blocks(samples, LANES), channels
         self.size, self.relu = size, relu
-        self.items, self.grain = self.groups * channels, blocks(STREAM, size + 4)
+        self.items, self.grain = self.bundles * channels, blocks(STREAM, size + 4)
+        self.x, self.state = self.planes(x), <Channel*>floats(state, channels * channel_floats)
+        self.sums = <Sums*>floats(sums, self.items * sums_floats, True)
+
+    cdef vec* planes(self, buffer) except? NULL:
+        return vectors(buffer, self.bundles * self.channels * self.size)
 
 
 cdef class BatchNormSums(BatchNormStep):
@@ -65,18 +71,19 @@ cdef class BatchNormChannels(BatchNormStep):
 
     def __init__(self, scale, shift, mean, variance, float epsilon, **common):
         super().__init__(**common)
-        self.scale, self.shift, self.mean, self.variance = floats(scale), floats(shift), floats(mean), floats(variance)
+        self.scale, self.shift = floats(scale, self.channels), floats(shift, self.channels)
+        self.mean, self.variance = floats(mean, self.channels), floats(variance, self.channels)
         self.epsilon, self.items, self.grain = epsilon, self.channels, 128
 
     cdef double measure(self, index channel) noexcept nogil:
         """Store the channel's statistics, and return its biased variance."""
         cdef double gap, terms, total = 0, squares = 0, count = <double>self.samples * self.size
-        cdef index group
+        cdef index bundle
         cdef Sums s
-        for group in range(self.groups):  # each group's sums move to the first group's origin
-            s = self.sums[group * self.channels + channel]
+        for bundle in range(self.bundles):  # each bundle's sums move to the first bundle's origin
+            s = self.sums[bundle * self.channels + channel]
             gap = <double>s.origin - self.sums[channel].origin
-            terms = min(<index>LANES, self.samples - group * LANES) * self.size
+            terms = min(<index>LANES, self.samples - bundle * LANES) * self.size
             total += s.first + terms * gap
             squares += s.second + 2 * gap * s.first + terms * gap * gap
         squares -= total * total / count
@@ -100,7 +107,7 @@ cdef class BatchNorm(BatchNormStep):
 
     def __init__(self, y, **common):
         super().__init__(**common)
-        self.y = vectors(y)
+        self.y = self.planes(y)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec floor = floor_of(self.relu)
@@ -127,7 +134,7 @@ cdef class BatchNormSlopeSums(BatchNormStep):
 
     def __init__(self, dy, **common):
         super().__init__(**common)
-        self.dy = vectors(dy)
+        self.dy = self.planes(dy)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec d, slope, sum_a, sum_b, dot_a, dot_b, floor = floor_of(self.relu)
@@ -155,17 +162,17 @@ cdef class BatchNormSlopes(BatchNormStep):
 
     def __init__(self, dscale, dshift, bint on_batch, **common):
         super().__init__(**common)
-        self.dscale, self.dshift, self.on_batch = floats(dscale), floats(dshift), on_batch
-        self.items, self.grain = self.channels, 128
+        self.dscale, self.dshift = floats(dscale, self.channels, True), floats(dshift, self.channels, True)
+        self.on_batch, self.items, self.grain = on_batch, self.channels, 128
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef double total, dot, count = <double>self.samples * self.size
-        cdef index c, group
+        cdef index c, bundle
         for c in range(first, last):
             total = dot = 0
-            for group in range(self.groups):
-                total += self.sums[group * self.channels + c].first
-                dot += self.sums[group * self.channels + c].second
+            for bundle in range(self.bundles):
+                total += self.sums[bundle * self.channels + c].first
+                dot += self.sums[bundle * self.channels + c].second
             dot *= self.state[c].inverse
             if self.dshift:
                 self.dshift[c] = total
@@ -181,7 +188,7 @@ cdef class BatchNormBackward(BatchNormStep):
 
     def __init__(self, dy, dx, **common):
         super().__init__(**common)
-        self.dy, self.dx = vectors(dy), vectors(dx)
+        self.dy, self.dx = self.planes(dy), self.planes(dx)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec d, slope, floor = floor_of(self.relu)

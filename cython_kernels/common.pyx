@@ -5,34 +5,50 @@ from libc cimport math
 from libc.stdint cimport uint8_t, uint32_t, uint64_t  # no-cython-lint
 from libc.string cimport memcpy, memset  # no-cython-lint
 
-from tipe._pool cimport Kernel, index
+from tipe._pool cimport Clock, Kernel, Pace, index  # no-cython-lint
 from vec cimport *
 
 import numpy as np
 
-lanes = LANES
+# What Python needs to know in order to cut up the work. Blocks that are multiples of a tile waste none of it.
+lanes, tile_rows, tile_columns = LANES, TILE_ROWS, WIDEST_TILE
 
 cdef enum:
     STREAM = 1024  # vectors that make a pass over memory worth another thread
 
 
 cdef void* address(array) except? NULL:
-    """The data of a contiguous array that the caller keeps alive, or NULL for None."""
+    """The data of a contiguous array that the caller keeps alive."""
     cdef Py_buffer view
-    if array is None:
-        return NULL
     PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
     cdef void* data = view.buf
     PyBuffer_Release(&view)
     return data
 
 
-cdef vec* vectors(array) except? NULL:
-    return <vec*>address(array)
+cdef float* floats(buffer, index count, bint optional=False) except? NULL:
+    """The data of a buffer that must hold `count` floats.
+
+    While a call is being recorded, an arena's buffer has only a size, `floats`. That is checked, and gives NULL.
+    """
+    if buffer is None and optional:
+        return NULL
+    is_array = isinstance(buffer, np.ndarray)
+    if not (buffer.dtype == np.float32 if is_array else hasattr(buffer, "floats")):
+        raise TypeError(f"expected a buffer of float32, found {buffer!r}")
+    size = buffer.size if is_array else buffer.floats
+    if size < count:
+        raise ValueError(f"expected a buffer of {count} floats, found one of {size}")
+    return <float*>address(buffer) if is_array else NULL
 
 
-cdef float* floats(array) except? NULL:
-    return <float*>address(array)
+cdef vec* vectors(buffer, index count, bint optional=False) except? NULL:
+    return <vec*>floats(buffer, count * LANES, optional)
+
+
+cdef index reach(entries) except -1:
+    """One more than the largest entry of a table."""
+    return np.max(entries, initial=-1) + 1
 
 
 cdef const index* table(Kernel owner, entries, index scale=1) except? NULL:
@@ -63,13 +79,9 @@ cdef inline vec floor_of(bint relu) noexcept nogil:
     return splat(0 if relu else -math.INFINITY)
 
 
-cdef inline bits live_lanes(index samples, index group) noexcept nogil:
-    """The lanes of a group that hold a sample of the batch."""
-    return greater(splat(samples - group * LANES), lane_numbers())
-
-
-cdef struct Clock:
-    uint64_t seed, step, first_sample
+cdef inline bits live_lanes(index samples, index bundle) noexcept nogil:
+    """The lanes of a bundle that hold a sample of the batch."""
+    return greater(splat(samples - bundle * LANES), lane_numbers())
 
 
 cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
@@ -80,6 +92,6 @@ cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
     return x ^ (x >> 31)
 
 
-cdef inline uint64_t random_key(const Clock* clock, uint64_t stream, index sample) noexcept nogil:
+cdef inline uint64_t random_key(Clock clock, uint64_t stream, index sample) noexcept nogil:
     """Random bits that depend on the seed, the step, the sample and who asks, and on nothing else."""
     return scramble(scramble(scramble(scramble(clock.seed) + clock.step) + stream) + clock.first_sample + sample)

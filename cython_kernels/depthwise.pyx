@@ -6,7 +6,7 @@
 
 cdef enum:
     PIXEL_RUN = 4     # pixels summed side by side
-    CHANNEL_RUN = 32  # channels taken from each group in turn, so that even small planes make a stream
+    CHANNEL_RUN = 32  # channels taken from each bundle in turn, so that even small planes make a stream
 
 cdef struct Phase:
     const index* pixels   # in the target
@@ -67,7 +67,7 @@ cdef class Depthwise(Kernel):
 
     `places` puts the source's pixels in a plane of `padded` vectors. `phases` are (pixels, windows,
     how many taps), and name each pixel of the target once. `taps` and `steps` follow their order.
-    An item is a channel in one share of the groups, and each share has a copy of `dw` to itself.
+    An item is a channel in one share of the bundles, and each share has a copy of `dw` to itself.
     """
 
     cdef const vec* source
@@ -80,13 +80,11 @@ cdef class Depthwise(Kernel):
     cdef const index* taps
     cdef const index* steps
     cdef Phase* phases
-    cdef index groups, channels, shares, source_size, size, tap_count, phase_count, padded
+    cdef index bundles, channels, shares, source_size, size, tap_count, phase_count, padded
     cdef bint relu
 
-    def __init__(self, source, w, target, index groups, index channels, index shares, places, index padded,
+    def __init__(self, source, w, target, index bundles, index channels, index shares, places, index padded,
                  phases, taps, steps, bias=None, bint relu=False, x=None, dw=None):
-        self.source, self.target, self.x = vectors(source), vectors(target), vectors(x)
-        self.w, self.bias, self.dw, self.relu = floats(w), floats(bias), floats(dw), relu
         self.places, self.source_size, self.padded = offsets(self, places), len(places), padded
         self.taps, self.steps = table(self, taps), offsets(self, steps)
         self.phases = <Phase*>table(self, np.zeros(len(phases) * sizeof(Phase) // sizeof(index)))
@@ -97,12 +95,17 @@ cdef class Depthwise(Kernel):
             )
             self.size += len(pixels)
             self.tap_count += count
-        self.groups, self.channels, self.shares, self.phase_count = groups, channels, shares, len(phases)
-        self.items = shares * channels
+        self.bundles, self.channels, self.shares, self.phase_count = bundles, channels, shares, len(phases)
+        self.source = vectors(source, bundles * channels * self.source_size)
+        self.target = vectors(target, bundles * channels * self.size)
+        self.x = vectors(x, bundles * channels * self.size, dw is None)
+        self.w, self.bias = floats(w, channels * self.tap_count), floats(bias, channels, True)
+        self.dw = floats(dw, shares * channels * self.tap_count, True)
+        self.items, self.relu = shares * channels, relu
         self.scratch = (padded + 2 * min(channels, <index>CHANNEL_RUN) * self.tap_count) * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index share, channel, count, group, c, i, taps = self.tap_count
+        cdef index share, channel, count, bundle, c, i, taps = self.tap_count
         cdef vec* w = <vec*>scratch + self.padded
         cdef vec* dw
         clear(<vec*>scratch, self.padded)
@@ -113,17 +116,17 @@ cdef class Depthwise(Kernel):
             for c in range(count):
                 for i in range(taps):
                     w[c * taps + i], dw[c * taps + i] = splat(self.w[(channel + c) * taps + self.taps[i]]), splat(0)
-            for group in range(self.groups * share // self.shares, self.groups * (share + 1) // self.shares):
+            for bundle in range(self.bundles * share // self.shares, self.bundles * (share + 1) // self.shares):
                 for c in range(count):
-                    self.convolve(group, channel + c, <vec*>scratch, w + c * taps, dw + c * taps)
+                    self.convolve(bundle, channel + c, <vec*>scratch, w + c * taps, dw + c * taps)
             if self.dw:
                 for c in range(count):
                     for i in range(taps):
                         self.dw[(first + c) * taps + self.taps[i]] = lane_sum(dw[c * taps + i])
             first += count
 
-    cdef inline void convolve(self, index group, index channel, vec* padded, const vec* w, vec* dw) noexcept nogil:
-        cdef index i, plane = group * self.channels + channel
+    cdef inline void convolve(self, index bundle, index channel, vec* padded, const vec* w, vec* dw) noexcept nogil:
+        cdef index i, plane = bundle * self.channels + channel
         cdef const vec* source = self.source + plane * self.source_size
         cdef const vec* x = self.x + (plane * self.size if self.dw else 0)
         cdef const index* places = self.places

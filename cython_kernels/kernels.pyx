@@ -1,7 +1,7 @@
 # Every kernel family in one module, which is compiled once for each instruction set.
 #
-# An activation is stored as [group][element] of `vec`, a group being LANES samples, one in each
-# lane. Buffers are 64-byte aligned and sizes are checked in Python; the kernels trust both.
+# An activation is stored as [bundle][element] of `vec`, a bundle being LANES samples, one in each
+# lane. Buffers are 64-byte aligned. A kernel checks their sizes when it is made, and then trusts them.
 
 include "common.pyx"
 include "maths.pyx"

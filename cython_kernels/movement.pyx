@@ -11,15 +11,18 @@ cdef class Gather(Kernel):
     cdef vec* y
     cdef const index* starts
     cdef const index* sources
-    cdef index count, x_size, y_size
+    cdef index count, x_size, y_size, offset
     cdef float scale, fill
 
-    def __init__(self, x, index x_size, y, index y_size, index groups, starts, sources,
+    def __init__(self, x, index x_size, y, index y_size, index bundles, starts, sources,
                  index offset=0, float scale=1, float fill=0):
-        self.x, self.y, self.x_size, self.y_size = vectors(x), vectors(y) + offset, x_size, y_size
+        if reach(sources) > x_size or offset + len(starts) - 1 > y_size:
+            raise ValueError("a table points outside its sample")
+        self.x, self.y = vectors(x, bundles * x_size), vectors(y, bundles * y_size)
+        self.x_size, self.y_size, self.offset = x_size, y_size, offset
         self.starts, self.sources = table(self, starts), table(self, sources)
         self.count, self.scale, self.fill = len(starts) - 1, scale, fill
-        self.items = groups * self.count
+        self.items = bundles * self.count
         self.grain = blocks(STREAM, 1 + len(sources) // self.count)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
@@ -28,10 +31,10 @@ cdef class Gather(Kernel):
         cdef vec total, scale = splat(self.scale), fill = splat(self.fill)
         cdef const vec* x
         cdef vec* y
-        cdef index group, i, j
-        for group in range(first // self.count, blocks(last, self.count)):
-            x, y = self.x + group * self.x_size, self.y + group * self.y_size
-            for i in range(max(0, first - group * self.count), min(self.count, last - group * self.count)):
+        cdef index bundle, i, j
+        for bundle in range(first // self.count, blocks(last, self.count)):
+            x, y = self.x + bundle * self.x_size, self.y + bundle * self.y_size + self.offset
+            for i in range(max(0, first - bundle * self.count), min(self.count, last - bundle * self.count)):
                 if starts[i] == starts[i + 1]:
                     y[i] = fill
                     continue
@@ -50,9 +53,10 @@ cdef class Frame(Kernel):
     cdef bint crop
 
     def __init__(self, x, framed, index planes, shape, full_shape, corner, bint crop=False):
-        self.x, self.framed, self.crop = vectors(x), vectors(framed), crop
         self.height, self.width = shape
         self.full_height, self.full_width = full_shape
+        self.x, self.crop = vectors(x, planes * self.height * self.width), crop
+        self.framed = vectors(framed, planes * self.full_height * self.full_width)
         self.corner = corner[0] * self.full_width + corner[1]
         self.items, self.grain = planes, blocks(STREAM, self.full_height * self.full_width)
 
@@ -79,7 +83,7 @@ cdef class Clear(Kernel):
     cdef vec* y
 
     def __init__(self, y, index count):
-        self.y, self.items, self.grain = vectors(y), count, 4 * STREAM
+        self.y, self.items, self.grain = vectors(y, count), count, 4 * STREAM
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         clear(self.y + first, last - first)

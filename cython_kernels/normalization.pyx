@@ -11,7 +11,8 @@ cdef class AlongAxis(Kernel):
     cdef index length, step
 
     def __init__(self, x, y, index lines, index length, index step, dy=None, dx=None):
-        self.x, self.y, self.dy, self.dx = vectors(x), vectors(y), vectors(dy), vectors(dx)
+        self.x, self.y = vectors(x, lines * length), vectors(y, lines * length)
+        self.dy, self.dx = vectors(dy, lines * length, dx is None), vectors(dx, lines * length, True)
         self.items, self.length, self.step, self.grain = lines, length, step, blocks(STREAM // 4, length)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:

@@ -1,17 +1,14 @@
 # Updates, each one pass over a stretch of the flat buffers. Stretches are whole 64-byte lines.
 
-cdef struct Pace:  # what changes from step to step
-    double rate, gradient_scale, step
-
 
 cdef class Update(Kernel):
     cdef vec* w
     cdef const vec* g
-    cdef const Pace* pace
+    cdef Pace pace
 
-    def __init__(self, w, g, pace):
-        self.w, self.g, self.pace = vectors(w), vectors(g), <const Pace*>address(pace)
+    def __init__(self, w, g, Pace pace not None):
         self.items, self.grain = len(w) // LANES, STREAM // 2
+        self.w, self.g, self.pace = vectors(w, self.items), vectors(g, self.items), pace
 
 
 cdef class Adam(Update):
@@ -24,15 +21,14 @@ cdef class Adam(Update):
 
     def __init__(self, m, v, double beta1, double beta2, double epsilon, double decay, bint decoupled, **common):
         super().__init__(**common)
-        self.m, self.v, self.beta1, self.beta2 = vectors(m), vectors(v), beta1, beta2
+        self.m, self.v, self.beta1, self.beta2 = vectors(m, self.items), vectors(v, self.items), beta1, beta2
         self.epsilon, self.decay, self.decoupled = epsilon, decay, decoupled
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef Pace pace = self.pace[0]
-        cdef double unbias = math.sqrt(1 - math.pow(self.beta2, pace.step))
-        cdef vec rate = splat(pace.rate * unbias / (1 - math.pow(self.beta1, pace.step)))
-        cdef vec epsilon = splat(self.epsilon * unbias), scale = splat(pace.gradient_scale)
-        cdef vec shrink = splat(1 - pace.rate * self.decay if self.decoupled else 1)
+        cdef double unbias = math.sqrt(1 - math.pow(self.beta2, self.pace.step))
+        cdef vec rate = splat(self.pace.rate * unbias / (1 - math.pow(self.beta1, self.pace.step)))
+        cdef vec epsilon = splat(self.epsilon * unbias), scale = splat(self.pace.gradient_scale)
+        cdef vec shrink = splat(1 - self.pace.rate * self.decay if self.decoupled else 1)
         cdef vec pull = splat(0 if self.decoupled else self.decay)
         cdef vec new1 = splat(1 - self.beta1), new2 = splat(1 - self.beta2), slope
         cdef const vec* g = self.g
@@ -56,7 +52,8 @@ cdef class SGD(Update):
 
     def __init__(self, velocity, float momentum, float decay, bint nesterov, **common):
         super().__init__(**common)
-        self.velocity, self.momentum, self.decay, self.nesterov = vectors(velocity), momentum, decay, nesterov
+        self.velocity = vectors(velocity, self.items, not momentum)
+        self.momentum, self.decay, self.nesterov = momentum, decay, nesterov
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec rate = splat(self.pace.rate), scale = splat(self.pace.gradient_scale)
@@ -76,7 +73,7 @@ cdef class RunningAverage(Update):
     cdef float momentum
 
     def __init__(self, float momentum, w, g):
-        super().__init__(w, g, None)
+        super().__init__(w, g, Pace())
         self.momentum = momentum
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
@@ -89,11 +86,13 @@ cdef class SumSquares(Kernel):
     """sums[i] = the sum of squares of the ith of `len(sums)` equal parts of `g`."""
 
     cdef const vec* g
-    cdef double* sums
+    cdef float* sums
     cdef index count
 
     def __init__(self, g, sums):
-        self.g, self.sums, self.count, self.items = vectors(g), <double*>address(sums), len(g) // LANES, len(sums)
+        self.count, self.items = len(g) // LANES, len(sums)
+        self.g, self.sums = vectors(g, self.count), floats(sums, self.items)
+        self.grain = blocks(4 * STREAM * self.items, self.count)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec total, other

@@ -16,8 +16,8 @@ cdef class Pooling(Kernel):
     cdef bint is_2x2  # whether 2x2 windows cover the plane exactly
 
     def __init__(self, x, y, index planes, shape, rows, columns, dilation):
-        self.x, self.y, self.items = vectors(x), vectors(y), planes
-        self.height, self.width = shape
+        self.items, (self.height, self.width) = planes, shape
+        self.x, self.y = vectors(x, planes * self.height * self.width), vectors(y, planes * len(rows) * len(columns))
         self.rows, self.columns = <const Reach*>table(self, rows), <const Reach*>table(self, columns)
         self.out_height, self.out_width = len(rows), len(columns)
         self.row_step, self.column_step = dilation[0] * self.width, dilation[1]
@@ -39,7 +39,7 @@ cdef class MaxPool(Pooling):
 
     def __init__(self, winners, bint relu, **geometry):
         super().__init__(**geometry)
-        self.winners, self.relu = vectors(winners), relu
+        self.winners, self.relu = vectors(winners, self.items * self.out_height * self.out_width, True), relu
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         if self.is_2x2:
@@ -80,7 +80,7 @@ cdef class MaxPoolBackward(Pooling):
 
     def __init__(self, winners, **geometry):
         super().__init__(**geometry)
-        self.winners = vectors(winners)
+        self.winners = vectors(winners, self.items * self.out_height * self.out_width)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         if self.is_2x2:

@@ -28,9 +28,16 @@ cdef Finish ADD = Finish(NULL, True, -math.INFINITY)
 cdef index[DEPTH] PANEL_ROWS = [k * TILE_COLUMNS * sizeof(vec) for k in range(DEPTH)]
 
 
-cdef Matrix matrix(Kernel owner, data, layout) except *:
-    """A Matrix from an array and its (rows, columns, step between channel groups)."""
-    return Matrix(vectors(data), offsets(owner, layout[0]), offsets(owner, layout[1]))
+cdef Matrix matrix(Kernel owner, data, layout, index channel_groups) except *:
+    """A Matrix from a buffer and its (rows, columns, step between channel groups)."""
+    rows, columns, step = layout
+    cdef index size = reach(rows) + reach(columns) - 1 + (channel_groups - 1) * step
+    return Matrix(vectors(data, size), offsets(owner, rows), offsets(owner, columns))
+
+
+cdef Matrix row_major(Kernel owner, index rows, index columns) except *:
+    """The tables of a matrix in scratch memory."""
+    return Matrix(NULL, offsets(owner, np.arange(rows) * columns), offsets(owner, np.arange(columns)))
 
 
 cdef inline Matrix corner(Matrix m, index row, index column) noexcept nogil:
@@ -176,9 +183,10 @@ cdef class Product(Kernel):
 
     def __init__(self, a, b, b_layout, c, c_layout, index channel_groups, block, bias=None,
                  bint relu=False, bint add=False):
-        self.a, self.b, self.c = floats(a), matrix(self, b, b_layout), matrix(self, c, c_layout)
-        self.finish = Finish(floats(bias), add, 0 if relu else -math.INFINITY)
         self.rows, self.columns, self.depth = len(c_layout[0]), len(c_layout[1]), len(b_layout[0])
+        self.a = floats(a, channel_groups * self.rows * self.depth)
+        self.b, self.c = matrix(self, b, b_layout, channel_groups), matrix(self, c, c_layout, channel_groups)
+        self.finish = Finish(floats(bias, channel_groups * self.rows, True), add, 0 if relu else -math.INFINITY)
         self.b_group, self.c_group, self.channel_groups = b_layout[2], c_layout[2], channel_groups
         self.block_rows, self.block_columns = block
         self.items = channel_groups * blocks(self.rows, self.block_rows) * blocks(self.columns, self.block_columns)
@@ -196,6 +204,7 @@ cdef class Product(Kernel):
             c.data += group * self.c_group
             if self.finish.bias:
                 finish.bias = self.finish.bias + group * self.rows + row
+            # Copying b pays where many tiles will read it, and its rows are far apart.
             multiply(
                 Scalars(self.a + (group * self.rows + row) * self.depth, self.depth, 1), b, c,
                 rows, min(self.block_columns, self.columns - column), self.depth, finish,
@@ -217,7 +226,9 @@ cdef class LaneProduct(Kernel):
     cdef index a_row, a_step, b_step, b_column, rows, columns, depth
 
     def __init__(self, a, a_layout, b, b_layout, c, index rows, index columns, index depth):
-        self.a, self.b, self.c = vectors(a), vectors(b), vectors(c)
+        self.a = vectors(a, reach(a_layout[0]) - 1 + rows * depth)
+        self.b = vectors(b, reach(b_layout[0]) - 1 + depth * columns)
+        self.c = vectors(c, len(a_layout[0]) * rows * columns)
         self.a_starts, self.b_starts = table(self, a_layout[0]), table(self, b_layout[0])
         self.a_row, self.a_step = a_layout[1:]
         self.b_step, self.b_column = b_layout[1:]

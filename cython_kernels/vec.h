@@ -3,10 +3,9 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Tiles rely on being inlined with constant sizes, which keeps their accumulators in registers. */
-#undef CYTHON_INLINE
-#define CYTHON_INLINE inline __attribute__((always_inline))
-#define INLINE static CYTHON_INLINE
+/* Tiles rely on being inlined with constant sizes, which keeps their accumulators in registers.
+ * setup.py puts this on every `cdef inline` function of the kernels too. */
+#define INLINE static inline __attribute__((always_inline))
 
 /* Defining LANES on the command line builds that width from portable code, for testing. */
 #ifndef LANES
@@ -25,10 +24,11 @@
 #endif
 
 /* Tile sizes: 24 accumulators where there are 32 vector registers, 12 where there are 16. */
+enum { TILE_ROWS = 6, WIDEST_TILE = 4, DOT_COLUMNS = 4 };
 #if LANES == 16 || defined(__aarch64__)
-enum { TILE_ROWS = 6, TILE_COLUMNS = 4, DOT_ROWS = 6, DOT_COLUMNS = 4 };
+enum { TILE_COLUMNS = WIDEST_TILE, DOT_ROWS = 6 };
 #else
-enum { TILE_ROWS = 6, TILE_COLUMNS = 2, DOT_ROWS = 3, DOT_COLUMNS = 4 };
+enum { TILE_COLUMNS = WIDEST_TILE / 2, DOT_ROWS = 3 };
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));

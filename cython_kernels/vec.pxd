@@ -11,6 +11,7 @@ cdef extern from "vec.h" nogil:
         LANES
         TILE_ROWS
         TILE_COLUMNS
+        WIDEST_TILE
         DOT_ROWS
         DOT_COLUMNS
 

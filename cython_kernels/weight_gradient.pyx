@@ -38,8 +38,9 @@ cdef class WeightGradient(Kernel):
     cdef index rows, depth, columns, dy_group, x_group, channel_groups, shares, block_rows, block_depth
 
     def __init__(self, dy, dy_layout, x, x_layout, dw, index channel_groups, index shares, block):
-        self.dy, self.x, self.dw = matrix(self, dy, dy_layout), matrix(self, x, x_layout), floats(dw)
         self.rows, self.depth, self.columns = len(dy_layout[0]), len(x_layout[0]), len(x_layout[1])
+        self.dy, self.x = matrix(self, dy, dy_layout, channel_groups), matrix(self, x, x_layout, channel_groups)
+        self.dw = floats(dw, shares * channel_groups * self.rows * self.depth)
         self.dy_group, self.x_group = dy_layout[2], x_layout[2]
         self.channel_groups, self.shares = channel_groups, shares
         self.block_rows, self.block_depth = block
@@ -77,9 +78,9 @@ cdef class WideWeightGradient(WeightGradient):
     def __init__(self, **arguments):
         super().__init__(**arguments)
         self.width = blocks(self.block_depth, LANES * TILE_COLUMNS) * TILE_COLUMNS
-        self.sums = matrix(self, None, (np.arange(self.block_rows) * self.width, np.arange(self.width)))
+        self.sums = row_major(self, self.block_rows, self.width)
         self.span = min(<index>SPAN, self.columns)
-        self.slopes = matrix(self, None, (np.arange(self.block_rows) * self.span, np.arange(self.span)))
+        self.slopes = row_major(self, self.block_rows, self.span)
         self.scratch = (self.block_rows * (self.width + self.span) + self.width * (DEPTH + 1)) * sizeof(vec)
 
     cdef void block(self, Matrix dy, Matrix x, float* dw, index rows, index depth, index columns,
@@ -181,7 +182,8 @@ cdef class BiasGradient(Kernel):
     cdef index size
 
     def __init__(self, dy, db, index planes, index size, y=None, dz=None):
-        self.dy, self.y, self.dz, self.db = vectors(dy), vectors(y), vectors(dz), floats(db)
+        self.dy, self.db = vectors(dy, planes * size), floats(db, planes)
+        self.y, self.dz = vectors(y, planes * size, True), vectors(dz, planes * size, y is None)
         self.items, self.size, self.grain = planes, size, blocks(STREAM, size + 4)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:

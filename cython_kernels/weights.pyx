@@ -8,14 +8,15 @@ cdef class Spread(Kernel):
     cdef vec* y
     cdef index size
 
-    def __init__(self, w, y, index groups, index size):
-        self.w, self.y, self.size, self.items, self.grain = floats(w), vectors(y), size, groups * size, STREAM
+    def __init__(self, w, y, index bundles, index size):
+        self.size, self.items, self.grain = size, bundles * size, STREAM
+        self.w, self.y = floats(w, size), vectors(y, self.items)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index group, i
-        for group in range(first // self.size, blocks(last, self.size)):
-            for i in range(max(first, group * self.size), min(last, (group + 1) * self.size)):
-                self.y[i] = splat(self.w[i - group * self.size])
+        cdef index bundle, i
+        for bundle in range(first // self.size, blocks(last, self.size)):
+            for i in range(max(first, bundle * self.size), min(last, (bundle + 1) * self.size)):
+                self.y[i] = splat(self.w[i - bundle * self.size])
 
 
 cdef class AddShares(Kernel):
@@ -27,7 +28,8 @@ cdef class AddShares(Kernel):
     cdef bint add
 
     def __init__(self, parts, total, index shares, index size, bint add):
-        self.parts, self.total, self.shares, self.size, self.add = floats(parts), floats(total), shares, size, add
+        self.parts, self.total = floats(parts, shares * size), floats(total, size)
+        self.shares, self.size, self.add = shares, size, add
         self.items, self.grain = blocks(size, 256), blocks(STREAM * LANES // 256, shares)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
@@ -60,9 +62,10 @@ cdef class FoldBatchNorm(Kernel):
 
     def __init__(self, w, bias, scale, shift, mean, variance, float epsilon, folded_w, folded_bias,
                  index rows, index depth):
-        self.w, self.bias, self.scale, self.shift = floats(w), floats(bias), floats(scale), floats(shift)
-        self.mean, self.variance, self.epsilon = floats(mean), floats(variance), epsilon
-        self.folded_w, self.folded_bias = floats(folded_w), floats(folded_bias)
+        self.w, self.bias = floats(w, rows * depth), floats(bias, rows, True)
+        self.scale, self.shift = floats(scale, rows), floats(shift, rows)
+        self.mean, self.variance, self.epsilon = floats(mean, rows), floats(variance, rows), epsilon
+        self.folded_w, self.folded_bias = floats(folded_w, rows * depth), floats(folded_bias, rows)
         self.items, self.depth, self.grain = rows, depth, blocks(STREAM * LANES, depth)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:

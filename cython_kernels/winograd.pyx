@@ -7,7 +7,7 @@
 # points 0, +-2/3, +-3/2 and infinity round several times less than 0, +-1 and +-2.
 
 cdef struct Tiling:
-    index groups, inputs, outputs        # groups of samples; channels
+    index bundles, inputs, outputs        # bundles of samples; channels
     index height, width, top, left       # the input, and its padding
     index out_height, out_width, kernel
 
@@ -178,6 +178,11 @@ cdef inline index spaced(index count) noexcept nogil:
     return (blocks(count * LANES, 16) | 1) * 16 // LANES
 
 
+def winograd_side(index kernel):
+    """The side of the output that a patch gives."""
+    return 6 - kernel + 1
+
+
 def winograd_floats(index outputs, index inputs):
     """The size of transformed weights: [position][output][input], with spacing."""
     return 36 * spaced(outputs * spaced(blocks(inputs, LANES))) * LANES
@@ -192,18 +197,30 @@ cdef class Winograd(Kernel):
     cdef Tiling t
     cdef vec* u
     cdef index u_row, u_apart  # in vectors
-    cdef index side, across, per_group, patches, span
+    cdef index side, across, per_bundle, patches, span
     cdef Matrix layout         # [channel][patch], for one position
 
     def __init__(self, u, Tiling tiling, index span=1):
-        self.t, self.u, self.span = tiling, vectors(u), span
+        if span > SPAN:
+            raise ValueError(f"a span of {span} patches is more than {SPAN}")
+        self.t, self.span = tiling, span
+        self.u = <vec*>floats(u, winograd_floats(tiling.outputs, tiling.inputs))
         self.u_row = spaced(blocks(tiling.inputs, LANES))
         self.u_apart = spaced(tiling.outputs * self.u_row)
-        self.side = 7 - tiling.kernel
+        self.side = winograd_side(tiling.kernel)
         self.across = blocks(tiling.out_width, self.side)
-        self.per_group = self.across * blocks(tiling.out_height, self.side)
-        self.patches = self.per_group * tiling.groups
-        self.layout = matrix(self, None, (np.arange(max(tiling.inputs, tiling.outputs)) * span, np.arange(span)))
+        self.per_bundle = self.across * blocks(tiling.out_height, self.side)
+        self.patches = self.per_bundle * tiling.bundles
+        self.layout = row_major(self, max(tiling.inputs, tiling.outputs), span)
+
+    cdef vec* inputs(self, buffer, bint optional=False) except? NULL:
+        return vectors(buffer, self.t.bundles * self.t.inputs * self.t.height * self.t.width, optional)
+
+    cdef vec* outputs(self, buffer) except? NULL:
+        return vectors(buffer, self.t.bundles * self.t.outputs * self.t.out_height * self.t.out_width)
+
+    cdef float* filters(self, buffer, index copies, bint optional=False) except? NULL:
+        return floats(buffer, copies * self.t.outputs * self.t.inputs * self.t.kernel * self.t.kernel, optional)
 
     cdef inline Matrix position(self, vec* data) noexcept nogil:
         return Matrix(data, self.layout.rows, self.layout.columns)
@@ -213,16 +230,16 @@ cdef class Winograd(Kernel):
 
     cdef void locate(self, index first, index count, Place* inputs, Place* outputs) noexcept nogil:
         cdef Tiling t = self.t
-        cdef index i, group, row, column
+        cdef index i, bundle, row, column
         for i in range(count):
-            group = (first + i) // self.per_group
-            row = (first + i) % self.per_group // self.across * self.side
+            bundle = (first + i) // self.per_bundle
+            row = (first + i) % self.per_bundle // self.across * self.side
             column = (first + i) % self.across * self.side
             outputs[i] = Place(
-                (group * t.outputs * t.out_height + row) * t.out_width + column, row, column, t.out_height, t.out_width
+                (bundle * t.outputs * t.out_height + row) * t.out_width + column, row, column, t.out_height, t.out_width
             )
             row, column = row - t.top, column - t.left
-            inputs[i] = Place((group * t.inputs * t.height + row) * t.width + column, row, column, t.height, t.width)
+            inputs[i] = Place((bundle * t.inputs * t.height + row) * t.width + column, row, column, t.height, t.width)
 
     cdef void transform_inputs(self, const vec* x, index channels, const Place* places, index count,
                                vec* v, index apart) noexcept nogil:
@@ -240,7 +257,7 @@ cdef class WinogradWeights(Winograd):
 
     def __init__(self, w, u, tiling):
         super().__init__(u, tiling)
-        self.w = floats(w)
+        self.w = self.filters(w, 1)
         self.items, self.grain = self.t.outputs * blocks(self.t.inputs, LANES), 16
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
@@ -277,7 +294,8 @@ cdef class WinogradForward(Winograd):
 
     def __init__(self, x, u, bias, y, tiling, index span, index block, bint relu):
         super().__init__(u, tiling, span)
-        self.x, self.bias, self.y, self.block, self.relu = vectors(x), floats(bias), vectors(y), block, relu
+        self.x, self.y, self.bias = self.inputs(x), self.outputs(y), floats(bias, self.t.outputs, True)
+        self.block, self.relu = block, relu
         self.v_apart, self.m_apart = spaced(self.t.inputs * span), spaced(block * span)
         self.items = blocks(self.patches, span) * blocks(self.t.outputs, block)
         self.scratch = 36 * (self.v_apart + self.m_apart) * sizeof(vec)
@@ -317,7 +335,7 @@ cdef class WinogradForward(Winograd):
 
 
 cdef class WinogradBackward(Winograd):
-    """dx and dw; either may be None. An item is a share of the groups by `block` input channels.
+    """dx and dw; either may be None. An item is a share of the bundles by `block` input channels.
 
     Each share has a copy of dw to itself.
     """
@@ -331,11 +349,12 @@ cdef class WinogradBackward(Winograd):
 
     def __init__(self, x, u, dy, dx, dw, tiling, index span, index block, index shares):
         super().__init__(u, tiling, span)
-        self.x, self.dy, self.dx, self.dw = vectors(x), vectors(dy), vectors(dx), floats(dw)
+        self.x, self.dy = self.inputs(x), self.outputs(dy)
+        self.dx, self.dw = self.inputs(dx, True), self.filters(dw, shares, True)
         self.shares, self.block, self.width = shares, block, blocks(block, LANES)
         self.v_apart, self.m_apart = spaced(block * span), spaced(self.t.outputs * span)
         self.du_apart = spaced(self.t.outputs * self.width)
-        self.du_layout = matrix(self, None, (np.arange(self.t.outputs) * self.width, np.arange(self.width)))
+        self.du_layout = row_major(self, self.t.outputs, self.width)
         self.items = shares * blocks(self.t.inputs, block)
         self.scratch = sizeof(vec) * (
             36 * (self.v_apart + self.m_apart + self.du_apart) + (self.width + TILE_COLUMNS) * (span * LANES + 1)
@@ -353,8 +372,8 @@ cdef class WinogradBackward(Winograd):
         cdef index* turned_columns = <index*>(du + 36 * self.du_apart)
         cdef vec* turned = du + 36 * self.du_apart + self.width
         cdef index channels = min(self.block, self.t.inputs - channel), plane = self.t.height * self.t.width
-        cdef index first = self.t.groups * share // self.shares * self.per_group
-        cdef index last = self.t.groups * (share + 1) // self.shares * self.per_group
+        cdef index first = self.t.bundles * share // self.shares * self.per_bundle
+        cdef index last = self.t.bundles * (share + 1) // self.shares * self.per_bundle
         cdef index count, p, start = first
         while start < last:
             count = min(self.span, last - start)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tipe
+import tipe.support.memory
 from tipe._pool import instruction_sets
 from tipe.engine.plan import Plan
 

@@ -1,10 +1,12 @@
 """The .tipe format. `parse` and `compose` follow docs/format-tipe.md, and share no code with the package."""
 
-import contextlib
+import dataclasses
 import json
 import math
+import re
 import struct
 import zlib
+from dataclasses import MISSING
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ import tipe
 from tests.conftest import FILES, assert_close, batch, fuzz_rounds, small_cnn
 from tipe import nn
 from tipe.errors import CorruptError, FileError, FormatError, LimitError, TruncatedError, VersionError
+from tipe.ops import OPS
 
 FROZEN = FILES / "format-1.tipe"
 
@@ -21,7 +24,7 @@ FROZEN = FILES / "format-1.tipe"
 def parse(content):
     magic, version, header_size, size, header_crc, crc = struct.unpack_from("<8sIIQII", content)
     header = content[32 : 32 + header_size]
-    assert (magic, version, size) == (b"\x89TIPE\r\n\x1a", 1, len(content))
+    assert (magic, size) == (b"\x89TIPE\r\n\x1a", len(content)) and version in (1, 2)
     assert (crc, header_crc) == (zlib.crc32(content[:28]), zlib.crc32(header))
     return json.loads(header), content[32 + header_size :]
 
@@ -63,7 +66,10 @@ def test_format_1_opens_whole():
     assert (trainer.steps, len(trainer.history), trainer.model.classes) == (4, 1, ("cat", "dog", "émeu"))
     trainer.save("again.tipe")
     again = Path("again.tipe").read_bytes()
-    assert parse(again)[0]["run"] == parse(FROZEN.read_bytes())[0]["run"]
+    run = parse(FROZEN.read_bytes())[0]["run"]
+    run["progress"]["merits"] = None
+    run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
+    assert parse(again)[0]["run"] == run
     assert {name for name in known if ":" in name} == tensors_in(again).keys() >= {"second_moment:conv1.weight"}
     assert all(np.array_equal(known[name], array) for name, array in tensors_in(again).items())
     data = tipe.data.Dataset(known["images"], known["labels"], trainer.model.classes)
@@ -94,7 +100,7 @@ def test_errors_tell_their_causes_apart():
         (CorruptError, "the tensor 'normalize1.mean'", content[: -len(data)] + b"1234" + data[4:]),
         (CorruptError, "second_moment", content[:-64] + b"1234" + content[-60:]),
         (CorruptError, "follow its declared end", content + b"\0"),
-        (VersionError, "newer version", compose(fields, data, version=2)),
+        (VersionError, "newer version", compose(fields, data, version=3)),
         (LimitError, "header", compose(fields, data, header_size=2**31)),
     ]:
         with pytest.raises(error, match=complaint):
@@ -117,16 +123,16 @@ def places(value):
 
 
 def test_fuzzed_headers_with_valid_checksums(request, monkeypatch):
-    """Each is refused with a TipeError, or else runs, trains and exports."""
+    """Each is refused when it is read, or else it runs and exports, and its run trains or is refused in turn."""
     monkeypatch.setattr(tipe.support.memory, "capacity", lambda: 200_000_000)
     image = [nn.Pad(1, "edge"), nn.Conv2d(4, 3, groups=2), nn.AvgPool2d(2), nn.Upsample(), nn.LocalResponseNorm(3)]
     mixed = [lambda x: nn.concat([x[:, 1:], x @ x]), nn.Transpose((0, 2, 1, 3)), nn.Softmax(), nn.GlobalAvgPool2d()]
     tipe.Trainer(tipe.Model([image, mixed, nn.PReLU(), nn.Flatten()], (2, 4, 4))).save("other.tipe")
     seeds = [FROZEN.read_bytes(), Path("other.tipe").read_bytes()]
     odd = [-1, 0, 1, 2, 3, 5, 9, 1000, 2**31 - 1, 2**40, 2**70, 0.5, 1e300, None, True, "", "Conv", "Take", [], [1], {}]
-    accepted = 0
+    accepted = trained = 0
     for random in fuzz_rounds(request, 1500):
-        fields, data = parse(seeds[random.integers(2)])
+        fields, data = parse(seeds[(version := random.integers(2) + 1) - 1])
         for _ in range(random.integers(1, 3)):
             spots = list(places(fields if random.random() < 0.4 or "graph" not in fields else {"": fields["graph"]}))
             (owner, key), (donor, other) = (spots[i] for i in random.integers(len(spots), size=2))
@@ -134,13 +140,43 @@ def test_fuzzed_headers_with_valid_checksums(request, monkeypatch):
                 del owner[key]
             else:
                 owner[key] = json.loads(json.dumps(donor[other] if choice < 0.3 else odd[random.integers(len(odd))]))
-        with contextlib.suppress(tipe.TipeError):
-            model = load(compose(fields, data))
-            accepted += 1
-            shapes = model._graph.inputs.values()
-            if max(map(math.prod, shapes)) < 10**6:
-                inputs = [np.ones((2,) * model._graph.batched + shape, np.float32) for shape in shapes]
-                model.predict(*inputs)
-                tipe.save(model, "file.onnx")
-                tipe.Trainer.resume("file.tipe").step(inputs[0], [0, 1])
-    assert accepted > 50
+        try:
+            model = load(compose(fields, data, version))
+        except (FormatError, LimitError):
+            continue
+        shapes = model._graph.inputs.values()
+        if max(math.prod(shape) for shape in model._engine.shapes.values()) > 10**5:
+            continue
+        accepted += 1
+        inputs = [np.ones((2, *shape) if model._graph.batched else shape, np.float32) for shape in shapes]
+        model.predict(*inputs)
+        tipe.save(model, "file.onnx")
+        try:
+            trainer = tipe.Trainer.resume("file.tipe")
+        except FormatError:
+            continue
+        try:
+            trainer.step(inputs[0], [0, 1])
+            trained += 1
+        except tipe.TipeError as error:  # a changed network may no longer suit its loss, or may overflow
+            assert re.search("cross-entropy needs|class weights|NaN or infinite|no batch axis|three axes", str(error))
+    assert accepted > 50 and trained > 40
+
+
+def test_attributes_that_a_file_leaves_out_have_their_defaults():
+    """As in every file that was written before an attribute was added."""
+    fields, data = parse(FROZEN.read_bytes())
+    conv = next(node for node in fields["graph"]["nodes"] if node["op"] == "Conv")
+    assert (conv["attributes"].pop("dilation"), conv["attributes"].pop("groups")) == ([1, 1], 1)
+    known = np.load(FILES / "format-1.npz")
+    assert_close(load(compose(fields, data)).predict(known["images"]), known["outputs"], 1e-5)
+    conv["attributes"]["colour"] = 1
+    with pytest.raises(CorruptError, match=r"conv1.*colour"):
+        load(compose(fields, data))
+
+
+def test_released_ops_gain_only_attributes_with_defaults_and_keep_the_defaults_that_they_have():
+    for name, released in json.loads((FILES / "attributes.json").read_text()).items():
+        now = {f.name: "required" if f.default is MISSING else f.default for f in dataclasses.fields(OPS[name])}
+        assert json.loads(json.dumps({key: now.pop(key) for key in released})) == released
+        assert "required" not in now.values(), name

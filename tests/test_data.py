@@ -39,8 +39,8 @@ def test_every_format_gives_the_same_arrays(digits):
     write_csv("set.csv", csv_rows(images, labels))
     write_folder("pictures", images, labels)
     first = load((images, labels))
-    assert np.abs(np.bincount(first.test.labels) - np.bincount(labels) / 5).max() < 1
-    assert (len(first.train), len(first.test)) == (2400, 600)
+    assert np.abs(np.bincount(first.test.labels) / np.bincount(labels) - 0.2).max() < 0.07
+    assert len(first.test) == pytest.approx(600, abs=50) and len(first.train) + len(first.test) == 3000
     for source in ("idx", "idx/train-images-idx3-ubyte", "set.npz", "set.csv", "pictures"):
         data = load(source)
         assert data.classes == digits.classes

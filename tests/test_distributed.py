@@ -73,10 +73,11 @@ def test_every_rank_gets_the_whole_evaluation():
     script = """
 from tipe.training.loop import shared_evaluation
 from tipe.training.ranks import ranks_for
-model = small_cnn()
+model, loss = small_cnn(), tipe.CrossEntropy()
 for count in (2, 20):
     data = tipe.data.Dataset(*batch(model, count))
-    whole, shared = model.evaluate(data), shared_evaluation(model, data, tipe.CrossEntropy(), ranks_for(True))
+    feed = model._feed(data, model._task(), loss)
+    whole, shared = model.evaluate(data), shared_evaluation(feed, loss, ranks_for(True))
     for name in ("accuracy", "loss", "labels", "predictions", "confidence"):
         np.testing.assert_allclose(getattr(shared, name), getattr(whole, name), 1e-5)
 """
@@ -124,6 +125,19 @@ def test_ranks_that_differ_are_refused(option, words):
     done = mpiexec(1, *train, ":", "-n", 1, sys.executable, *train, *option)
     assert done.returncode and done.stderr.count(words) == 1, done.stderr
     assert not Path("run/last.tipe").exists()
+
+
+@needs_mpi
+def test_a_rank_that_runs_out_of_memory_ends_the_job():
+    script = """
+from tipe.cli import main
+from tipe.training.stepper import Stepper
+if rank:
+    Stepper.update = lambda *_: np.zeros(2**60, np.uint8)
+sys.exit(main(["train", "--distributed", "--no-plots"]))
+"""
+    done = mpiexec(2, "-c", PRELUDE + script)
+    assert done.returncode and "rank 1: Unable to allocate" in done.stderr
 
 
 @needs_mpi

@@ -107,15 +107,16 @@ def test_dropout_keeps_its_share_and_passes_gradients_through_the_same_mask(isa)
     assert np.array_equal(model.predict(ones), ones)
 
 
-def test_shift_and_flip_give_every_exact_move_and_no_other(isa):
+@pytest.mark.parametrize(("fill", "mode"), [("zero", "constant"), ("edge", "edge"), ("auto", "edge")])
+def test_shift_and_flip_give_every_exact_move_and_no_other(fill, mode, isa):
     image = np.random.default_rng(0).integers(1, 256, (3, 6, 7), np.uint8)
     moves = [
-        np.pad(version / 255, [(0, 0), (1, 1), (1, 1)])[:, i : i + 6, j : j + 7]
+        np.pad(version / 255, [(0, 0), (1, 1), (1, 1)], mode)[:, i : i + 6, j : j + 7]
         for version in (image, image[:, :, ::-1])
         for i in range(3)
         for j in range(3)
     ]
-    results = tipe.Augment(shift=1, flip=True)(np.stack([image] * 300))
+    results = tipe.Augment(shift=1, flip=True, fill=fill)(np.stack([image] * 300))
     errors = np.abs(results[:, None] - np.stack(moves)).max(axis=(2, 3, 4))
     assert errors.min(axis=1).max() < 1e-6
     assert set(errors.argmin(axis=1)) == set(range(18))

@@ -3,14 +3,18 @@
 import copy
 import re
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tipe
 from tests.conftest import ROOT, assert_close, batch, python, run_onnx, small_cnn, weights_of
+from tests.datafiles import put
 from tipe import nn
+from tipe.engine import machine
 from tipe.errors import ArgumentError, DataError, LimitError, ShapeError
+from tipe.support import memory
 
 
 @pytest.mark.parametrize(
@@ -216,21 +220,62 @@ def test_a_wrong_variable_is_named(name, value, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "mistake",
+    ("mistake", "complaint"),
     [
-        lambda model: tipe.Model([nn.Dense(784, 10)], (784,)),
-        lambda model: tipe.Model([nn.BatchNorm(4)], (4,)),
-        lambda model: tipe.Trainer(model, freeze=True),
-        lambda model: tipe.Trainer(model, schedule="cosine"),
-        lambda model: tipe.Trainer(model).fit(batch(model, 2), on_epoch=[print]),
-        lambda model: tipe.Trainer(model).fit(batch(model, 2), best="best.onnx"),
-        lambda model: tipe.data.load("mnist-sample", model="best.tipe"),
-        lambda model: tipe.data.Dataset(*batch(model, 2)).subset([9]),
-        lambda model: tipe.plots.confusion(model, "confusion.png"),
-        lambda model: model.with_head(3, seed=-1),
-        lambda model: model.with_normalization("a", 1),
+        (lambda model: tipe.Model([nn.Dense(784, 10)], (784,)), "bias must be True or False.*inferred"),
+        (lambda model: tipe.Model([nn.BatchNorm(4)], (4,)), "channels are inferred"),
+        (lambda model: tipe.Trainer(model, freeze=True), "freeze must be layer names"),
+        (lambda model: tipe.Trainer(model, schedule="cosine"), "schedule must be a valid Schedule"),
+        (lambda model: tipe.Trainer(model, augment=lambda images: images), r"\(images, targets, random\)"),
+        (lambda model: tipe.Trainer(model).fit(batch(model, 2), on_epoch=[print]), "on_epoch must be a function"),
+        (lambda model: tipe.Trainer(model).fit(batch(model, 2), best="best.onnx"), "only .tipe files"),
+        (lambda model: tipe.data.load("mnist-sample", model="best.tipe"), "model must be a tipe.Model"),
+        (lambda model: tipe.data.Dataset(*batch(model, 2)).subset([9]), "cannot take those rows of 2"),
+        (lambda model: tipe.plots.confusion(model, "confusion.png"), "evaluation must be what"),
+        (lambda model: model.with_head(3, seed=-1), "seed must be a whole number"),
+        (lambda model: model.with_normalization("a", 1), "mean must be an array of numbers"),
+        (lambda model: tipe.train(epoch=3), "no setting 'epoch'; did you mean 'epochs'"),
     ],
 )
-def test_a_wrong_argument_is_a_tipe_error(mistake):
-    with pytest.raises(tipe.TipeError):
+def test_a_wrong_argument_is_named(mistake, complaint):
+    with pytest.raises(tipe.TipeError, match=complaint):
         mistake(tipe.zoo.mlp())
+
+
+@pytest.mark.parametrize(("numbers", "channels"), [((1, 16, 3), 1), ((3, 6, 5), 3), ((3, 32, 1), 3), ((4, 4, 3), 4)])
+def test_a_convolution_in_pytorchs_order_is_built_but_warned_of(numbers, channels):
+    with pytest.warns(UserWarning, match=rf"PyTorch's order.*write Conv2d\({numbers[1]}, {numbers[2]}\)"):
+        model = tipe.Model([nn.Conv2d(*numbers)], (channels, 40, 40))
+    assert model.parameters()["conv1.weight"].shape == (channels, channels, numbers[1], numbers[1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_usual_convolutions_are_not_warned_of():
+    usual = [nn.Conv2d(8, 3, 2), nn.Conv2d(8, 4, 4), nn.Conv2d(8, 11, stride=3), nn.Conv2d(64, 11, 4), nn.Conv2d(8, 9)]
+    assert len(tipe.Model(lambda x: [conv(x) for conv in usual], (8, 16, 16)).output_shape) == 5
+
+
+@pytest.mark.parametrize("ending", [[nn.Sigmoid()], [nn.Softmax()], [nn.Tanh()], [nn.Softmax(), nn.Symbol.log]])
+def test_a_new_head_keeps_what_ends_the_model(ending):
+    bare, ended = (tipe.Model([nn.Dense(4), nn.ReLU(), nn.Dense(5), end], (3,)).with_head(2) for end in ([], ending))
+    x = batch(bare, 4)[0]
+    assert_close(ended.predict(x), tipe.Model([nn.Scale(), ending], (2,)).predict(bare.predict(x)), 1e-6)
+
+
+def test_a_limit_on_a_nested_cgroup_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
+    put("own", b"0::/user.slice/job\n")
+    for folder, most, cpus in [
+        ("", "max", "max 100"),
+        ("user.slice", "5000", "90 100"),
+        ("user.slice/job", "9000", ""),
+    ]:
+        put(Path(folder, "memory.max"), most.encode())
+        put(Path(folder, "cpu.max"), cpus.encode())
+    assert (memory.capacity.__wrapped__(), machine.usable_cores()) == (5000, 1)
+    put("own", b"4:memory:/slurm/job\n3:cpu,cpuacct:/slurm/job\n")
+    put("memory/slurm/job/memory.limit_in_bytes", b"7000")
+    put("cpu,cpuacct/slurm/job/cpu.cfs_quota_us", b"50")
+    put("cpu,cpuacct/slurm/job/cpu.cfs_period_us", b"100")
+    assert (memory.capacity.__wrapped__(), machine.usable_cores()) == (7000, 1)

@@ -133,7 +133,7 @@ def test_broken_files_are_named():
         tipe.load("model.onnx")
     tipe.save(tipe.Model([tipe.nn.Dense(2)], (2,)), "model.onnx")
     content = Path("model.onnx").read_bytes()
-    for size in range(content.index(b"input_convention") - 6):
+    for size in range(content.index(b"\x04task") - 3):
         Path("model.onnx").write_bytes(content[:size])
         with pytest.raises(TruncatedError):
             tipe.load("model.onnx")

@@ -82,7 +82,7 @@ def test_the_cache_is_used_until_a_file_changes(monkeypatch):
     write_folder("set", np.zeros((4, 1, 5, 5), np.uint8), [0, 1] * 2)
     load("set")
     with monkeypatch.context() as patch:
-        patch.delattr(pictures.Preparation, "read")
+        patch.delattr(pictures, "decoded")
         assert not load("set").unsplit.images.flags.writeable
     times = os.stat("set/1/3.png")
     write_picture("set/1/3.png", np.full((5, 5), 9, np.uint8))
@@ -124,7 +124,7 @@ def test_a_thin_pen_on_any_paper(paper, reader):
     pen.ellipse((30, 500, 33, 503), ink)
     page.save("seven.png")
     seen = tipe.data.prepare(reader, "seven.png")
-    assert tipe.model.layout.preparation_of(seen) == "digit" and seen.mean() > 12
+    assert tipe.model.layout.are_digits(seen) and seen.mean() > 12
     assert reader.predict(seen).argmax() == 7
 
 

@@ -8,10 +8,10 @@ from .engine.machine import instruction_set as instruction_set
 from .engine.machine import set_num_threads as set_num_threads
 from .errors import TipeError as TipeError
 from .evaluation import Evaluation as Evaluation
-from .formats import inspect as inspect
 from .formats import load as load
 from .formats import save as save
 from .formats.inspection import Inspection as Inspection
+from .graph.preparation import Preparation as Preparation
 from .model import Model as Model
 from .ops.loss import BinaryCrossEntropy as BinaryCrossEntropy
 from .ops.loss import CrossEntropy as CrossEntropy
@@ -22,5 +22,12 @@ from .training.optimizers import Adam as Adam
 from .training.optimizers import AdamW as AdamW
 from .training.schedule import Schedule as Schedule
 from .training.trainer import Trainer as Trainer
+from .workflows.evaluate import evaluate as evaluate
+from .workflows.export import Export as Export
+from .workflows.export import export as export
+from .workflows.inspect import inspect as inspect
+from .workflows.recipe import Recipe as Recipe
+from .workflows.train import Run as Run
+from .workflows.train import train as train
 
 __version__: str

@@ -1,12 +1,22 @@
 from collections.abc import Iterable
 from typing import Any
 
+class Clock:
+    seed: int
+    step: int
+    first_sample: int
+
+class Pace:
+    rate: float
+    gradient_scale: float
+    step: float
+
 class Program:
     kernels: tuple[Any, ...]
     scratch: int
     def __init__(self, kernels: Iterable[Any]) -> None: ...
 
-class Pool:
+class ThreadPool:
     threads: int
     process: int
     def __init__(self, threads: int) -> None: ...

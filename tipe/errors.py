@@ -55,6 +55,10 @@ class UnsupportedError(FormatError):
     """An ONNX file uses operators or attributes that cannot be imported."""
 
 
+class ResultWarning(UserWarning):
+    """A model is worse than its chief figure suggests, or than it was."""
+
+
 def whole(name: str, value: object, low: int = 1, high: float = 2**31 - 1) -> int:
     """`value` as an int, if it is a whole number within bounds."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:

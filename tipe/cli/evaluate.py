@@ -1,21 +1,17 @@
 """Measure a model on labelled data."""
 
 import argparse
-from typing import Any
-
-import numpy as np
 
 import tipe
 from tipe.cli import options
-from tipe.cli.console import note, percent, print_json
-from tipe.cli.options import LOSSES
-from tipe.errors import DataError
-from tipe.support.files import as_path, make_folder
-from tipe.support.text import table
+from tipe.cli.console import as_json, figure_table, uncertainty
+from tipe.evaluation import show_metrics
+from tipe.workflows.evaluate import SPLITS
+from tipe.workflows.recipe import CHOICES
 
 EXAMPLES = """
   tipe eval runs/1/best.tipe --data mnist
-  tipe eval model.onnx --data photos --plots pictures"""
+  tipe eval model.onnx --data photos --mistakes --plots pictures"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,40 +19,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", required=True, metavar="D", help=options.DATA_HELP)
     options.add_image_size(parser, "picture files get the model's size")
+    add("--layout", choices=CHOICES["layout"], help="where stored arrays have their channels (default: as fits)")
+    add("--split", choices=SPLITS, help="the part to use (default: test, or all of a set without parts)")
+    add("--loss", choices=CHOICES["loss"], help="the loss to report (default: the task's)")
     add(
-        "--split",
-        choices=["train", "validation", "test"],
-        help="the part to use (default: test, or all of a set without parts)",
+        "--mistakes",
+        nargs="?",
+        type=int,
+        default=0,
+        const=None,
+        metavar="N",
+        help="list the files that the model gets wrong, or the worst N",
     )
-    add("--loss", choices=LOSSES, default="cross-entropy", help="the loss to report (default: %(default)s)")
-    add("--plots", type=as_path, metavar="DIR", help="draw the confusion matrix and the most confident mistakes there")
+    add("--plots", metavar="DIR", help="draw the task's chart and the worst mistakes there")
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
-    model = tipe.load(args.model, input_shape=args.input_shape)
-    data = tipe.data.load(args.data, image_size=args.image_size, model=model)
-    split, part = (args.split, getattr(data, args.split)) if args.split else options.test_part(data, model)
-    if part is None:
-        raise DataError(f"{args.data} has no {split} part")
-    result = model.evaluate(part, loss=LOSSES[args.loss]())
-    classes: list[dict[str, Any]] = []
-    if result.labels.ndim == 1:
-        counts = np.bincount(result.labels, minlength=len(result.classes)).tolist()
-        rows = zip(result.classes, counts, result.precision, result.recall, strict=True)
-        classes = [dict(zip(["class", "images", "precision", "recall"], row, strict=True)) for row in rows]
-    if args.plots:
-        make_folder(args.plots)
-        tipe.plots.confusion(result, args.plots / "confusion.png")
-        tipe.plots.mistakes(result, part, args.plots / "mistakes.png")
-        note(f"wrote confusion.png and mistakes.png in {args.plots}")
+    settings = {name: getattr(args, name) for name in ("split", "loss", "image_size", "layout", "plots")}
+    result = tipe.evaluate(options.model_of(args), args.data, **settings)
+    count, mistakes = len(result.labels), result.mistakes(args.mistakes)
     if args.json:
-        print_json(
-            {"accuracy": result.accuracy, "loss": result.loss, "split": split, "images": len(part), "classes": classes}
-        )
+        figures = {"task": result.task, "accuracy": result.accuracy, **result.metrics, "interval": result.interval}
+        rest = {"loss": result.loss, "split": result.split, "images": count, "classes": result.per_class}
+        print(as_json(figures | rest | ({} if args.mistakes == 0 else {"mistakes": mistakes})))
         return
-    which = f"all {len(part):,}" if split == "all" else f"{len(part):,} {split}"
-    print(f"accuracy {percent(result.accuracy)}, loss {result.loss:.4f}, on {which} images")
-    if classes:
-        cells = [[c["class"], f"{c['images']:,}", percent(c["precision"]), percent(c["recall"])] for c in classes]
-        print("\n" + table([list(classes[0]), *cells]))
+    which = f"all {count:,}" if result.split == "all" else f"{count:,} {result.split}"
+    print(f"{show_metrics(result.metrics)}, loss {result.loss:.4f}, on {which} images")
+    print(f"{uncertainty(result)}\n\n{figure_table(result.per_class)}")
+    if mistakes:
+        named = [{key: cell for key, cell in row.items() if key != "index" or "file" not in row} for row in mistakes]
+        print(f"\n{figure_table(named, left=3)}")

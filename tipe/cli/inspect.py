@@ -4,25 +4,19 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 import tipe
 from tipe.cli import options
-from tipe.cli.console import percent, print_json
-from tipe.data.loading import holds_data
+from tipe.cli.console import as_json
 from tipe.errors import ArgumentError
-from tipe.formats import drawing
-from tipe.formats.inspection import GraphInspection, Inspection
-from tipe.model.summary import layer_table
-from tipe.ops import shapes_of
+from tipe.evaluation import show_metrics
 from tipe.support.memory import show_bytes
-from tipe.support.text import printable, show_shape, table
-from tipe.training.state import read_run
+from tipe.support.text import amount, listed, printable, show_shape, table
 
 EXAMPLES = """
   tipe inspect runs/1/last.tipe
   tipe inspect model.onnx --dot | dot -Tsvg > model.svg
   tipe inspect photos"""
+OWN_METADATA = ("classes", "task", "input", "input_convention", "trained_on")  # which has rows of its own, or none
 FORMATS = {"tipe": "tipe format {}, checksums verified", "classic": "classic format {}", "onnx": "ONNX, opset {}"}
 
 
@@ -39,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if holds_data(args.file):
+    if tipe.data.holds_data(args.file):
         if args.dot or args.ascii or args.check_ops:
             raise ArgumentError(f"{args.file} is a data set, so it has no graph")
         describe_data(tipe.data.load(args.file), args.json)
@@ -50,32 +44,29 @@ def run(args: argparse.Namespace) -> int:
         print("\n".join(f"unsupported: {printable(line)}" for line in problems) or "every op can be imported")
         return 1 if problems else 0
     if args.dot or args.ascii:
-        print(drawing.dot(model) if args.dot else drawing.ascii_art(model))
+        print(model.dot() if args.dot else model.ascii())
     elif args.json:
-        print_json(facts(model, args.file))
+        print(as_json(facts(model, args.file)))
     else:
-        describe_model(model, facts(model, args.file))
+        describe_model(model)
     return 0
 
 
-def facts(model: Inspection, path: str) -> dict[str, Any]:
-    run = None
-    if isinstance(model, GraphInspection) and model._run is not None:
-        settings, progress = read_run(model._run, path)
-        run = {**vars(progress), "epoch": progress.epoch, "history": progress.rows(), "settings": settings.to_json()}
+def facts(model: tipe.Inspection, path: str) -> dict[str, Any]:
     return {
         "file": path,
-        **{key: getattr(model, key) for key in ("format", "version", "parameters", "weight_bytes", "ops")},
+        **{key: getattr(model, key) for key in ("format", "version", "parameters", "weight_bytes", "ops", "task")},
         "nodes": len(model.nodes),
         "inputs": list(map(asdict, model.inputs)),
         "outputs": list(map(asdict, model.outputs)),
         "classes": model.classes,
+        "preparation": model.preparation and asdict(model.preparation),
         "metadata": model.metadata,
-        "run": run,
+        "run": model.run,
     }
 
 
-def describe_model(model: Inspection, facts: dict[str, Any]) -> None:
+def describe_model(model: tipe.Inspection) -> None:
     rows = [["format", FORMATS[model.format].format(model.version)]]
     for kind, values in [("input", model.inputs), ("output", model.outputs)]:
         rows += [
@@ -83,41 +74,43 @@ def describe_model(model: Inspection, facts: dict[str, Any]) -> None:
         ]
     rows.append(["nodes", f"{len(model.nodes):,}: " + ", ".join(f"{count} {op}" for op, count in model.ops.items())])
     rows.append(["parameters", f"{model.parameters:,} ({show_bytes(model.weight_bytes)} of weights)"])
+    if model.task:
+        rows.append(["task", model.task])
     if model.classes:
-        rows.append(
-            ["classes", ", ".join(model.classes[:20]) + f", ... ({len(model.classes):,})" * (len(model.classes) > 20)]
-        )
-    rows += [["metadata", f"{key}: {value:.120}"] for key, value in model.metadata.items() if key != "classes"]
-    if run := facts["run"]:
-        inside = f", {run['position']:,} images into the next" * bool(run["position"])
-        rows.append(["run", f"step {run['step']:,}, {run['epoch']} of {run['epochs']} epochs finished{inside}"])
-        rows += [["data", run["data"] or "none"], ["batch size", run["batch_size"]]]
-        for name, value in run["settings"].items():
-            if isinstance(value, dict):
-                rows.append(
-                    [name, f"{value['type']}({', '.join(f'{k}={v}' for k, v in value.items() if k != 'type')})"]
-                )
-            elif value or name == "seed":
-                rows.append([name, f"{len(value)} tensors" if name == "frozen" else value])
-        for last in run["history"][-1:]:
-            validation = f", validation {percent(last['val_accuracy'])}" if "val_accuracy" in last else ""
-            rows.append(["last epoch", f"loss {last['loss']:.4f}, accuracy {percent(last['accuracy'])}{validation}"])
-    print(table(rows, left=2))
-    if isinstance(model, GraphInspection):
-        print("\n" + layer_table(model._graph, shapes_of(model._graph)))
+        rows.append(["classes", listed(model.classes)])
+    for number, step in enumerate(str(model.preparation).split("; ") if model.preparation else []):
+        rows.append(["" if number else "a picture", step])
+    rows += [["metadata", f"{key}: {value:.120}"] for key, value in model.metadata.items() if key not in OWN_METADATA]
+    print(table(rows + (run_rows(model.run) if model.run else []), left=2))
+    if layers := model.layers():
+        print(f"\n{layers}")
 
 
-def describe_data(data: tipe.data.Data, as_json: bool) -> None:
-    parts = {name: part for name in ("train", "validation", "test") if (part := getattr(data, name)) is not None}
-    parts = parts if data.unsplit is None else {"all": data.unsplit, **parts}
-    classes = data.classes or ()
-    counts: dict[str, list[int]] = {
-        name: np.bincount(p.labels, minlength=len(classes)).tolist() if classes else [] for name, p in parts.items()
-    }
-    if as_json:
-        sizes = {name: len(part) for name, part in parts.items()}
-        print_json({"shape": data.train.shape, "classes": data.classes, "images": sizes, "counts": counts})
+def run_rows(run: dict[str, Any]) -> list[list[Any]]:
+    inside = f", {run['position']:,} images into the next" if run["position"] else ""
+    rows = [["run", f"step {run['step']:,}, {run['epoch']} of {run['epochs']} epochs finished{inside}"]]
+    rows += [["data", run["data"] or "none"], ["batch size", run["batch_size"]]]
+    for name, value in run["settings"].items():
+        if isinstance(value, dict):
+            fields = ", ".join(f"{key}={item!s:.60}" for key, item in value.items() if key != "type")
+            rows.append([name, f"{value['type']}({fields})"])
+        elif value or name == "seed":
+            rows.append([name, f"{len(value)} tensors" if name == "frozen" else value])
+    for last in run["history"][-1:]:
+        rows.append(["last epoch", show_metrics({name: last[name] for name in ("loss", "accuracy")})])
+        if figures := {name.removeprefix("val_"): value for name, value in last.items() if name.startswith("val_")}:
+            rows.append(["validation", show_metrics(figures)])
+    return rows
+
+
+def describe_data(data: tipe.data.Data, json: bool) -> None:
+    sizes, counts, shape = {name: len(part) for name, part in data.parts.items()}, data.counts, data.train.shape
+    if json:
+        print(as_json({"shape": shape, "task": data.task, "classes": data.classes, "images": sizes, "counts": counts}))
         return
-    print(f"images of {show_shape(data.train.shape)} {data.train.read(0).dtype}, in {len(classes) or 'no'} classes\n")
-    rows = [[name, *(f"{counts[part][i]:,}" for part in parts)] for i, name in enumerate(classes)]
-    print(table([["class", *parts], *rows, ["total", *(f"{len(part):,}" for part in parts.values())]]))
+    labels, classes = data.train.labels, data.classes if counts["train"] else ()
+    values = f"target(s) from {amount(labels.min())} to {amount(labels.max())}"
+    kind = f"in {len(classes)} classes" if classes else f"with {labels[0].size} {values}"
+    print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}\n")
+    rows = [[name, *(f"{counts[part][i]:,}" for part in sizes)] for i, name in enumerate(classes or ())]
+    print(table([["class", *sizes], *rows, ["total", *(f"{size:,}" for size in sizes.values())]]))

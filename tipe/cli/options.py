@@ -1,15 +1,12 @@
-"""Options that several commands have, and the data that they lead to."""
+"""Options that several commands have."""
 
 import argparse
 from collections.abc import Callable
 from typing import Any
 
 import tipe
-from tipe.cli.console import note
-from tipe.data import Data, Dataset
+from tipe.workflows.recipe import CHOICES
 
-HELD_OUT = "held_out"  # metadata: the fingerprint of the test part that `tipe train` split off
-LOSSES = {"cross-entropy": tipe.CrossEntropy, "mse": tipe.MeanSquaredError, "bce": tipe.BinaryCrossEntropy}
 DATA_HELP = f"a folder of pictures, IDX, CSV, .npz or CIFAR-10 files, or one of {', '.join(tipe.data.NAMES)}"
 
 
@@ -19,7 +16,7 @@ def listing(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]
     def parse(text: str) -> list[Any]:
         return [kind(word) for word in text.lower().replace("x", ",").split(",")]
 
-    parse.__name__ = name
+    parse.__name__ = name  # which argparse puts in its complaint
     return parse
 
 
@@ -46,14 +43,11 @@ def add_image_size(parser: Any, default: str) -> None:
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .tipe, ONNX or classic 1013 file")
     add_input_shape(parser)
+    parser.add_argument("--task", choices=CHOICES["task"], help="what the model predicts (default: what its file says)")
 
 
-def test_part(data: Data, model: tipe.Model) -> tuple[str, Dataset]:
-    """A source without parts is all for testing, unless the model was trained on the rest of it."""
-    if data.unsplit is None:
-        return "test", data.test
-    if model._graph.metadata.get(HELD_OUT) == data.test._fingerprint():
-        note("note: the model was trained on this set, so only the fifth that was held out is used")
-        return "test", data.test
-    note("note: the set has no test part, so every image counts, even if the model was trained on it")
-    return "all", data.unsplit
+def model_of(args: argparse.Namespace) -> tipe.Model:
+    model = tipe.load(args.model, input_shape=args.input_shape)
+    if args.task:
+        model.task = args.task
+    return model

@@ -1,8 +1,8 @@
 """Data sets, from a name, a file, a folder or arrays; and pictures, prepared as a model takes them."""
 
-from tipe.data.loading import NAMES, load
-from tipe.data.samples import prepare
+from tipe.data.assembly import Data
+from tipe.data.loading import load, prepare
+from tipe.data.sources import NAMES, holds_data
 from tipe.dataset import Dataset
-from tipe.readers.parts import Data
 
-__all__ = ["NAMES", "Data", "Dataset", "load", "prepare"]
+__all__ = ["NAMES", "Data", "Dataset", "holds_data", "load", "prepare"]

@@ -11,7 +11,7 @@ from tipe.data.cache import cache_folder
 from tipe.errors import DataError, FileError
 from tipe.readers.streams import unpacking
 from tipe.support.files import reading, replacing
-from tipe.support.progress import bar
+from tipe.support.terminal import bar
 
 TIMEOUT = 30  # seconds without an answer
 

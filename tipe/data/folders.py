@@ -1,27 +1,35 @@
 """Folders of pictures, one for each class, decoded once into a memory-mapped cache."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import unicodedata
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from tipe.data.cache import cache_folder
 from tipe.errors import DataError
+from tipe.graph.preparation import Preparation
+from tipe.readers import pictures
 from tipe.readers.listing import entries, is_picture, pictures_under
 from tipe.readers.parts import Part, natural, part_named
-from tipe.readers.pictures import Preparation, in_parallel, measure
+from tipe.readers.pictures import in_parallel, measure
 from tipe.support.files import named_errors, replacing
 
 USUAL_SIDE = 64  # for pictures of mixed sizes, or larger than LARGEST_KEPT
 LARGEST_KEPT = 128
-LAYOUT = 1  # changes whenever the same files would be decoded differently
+REVISION = 2  # changes whenever the same files would be decoded differently
+
+Recorder = Callable[[int, int, int], Preparation]  # makes the record, from the channels, height and width
 
 
-def read(root: Path, size: tuple[int, int] | None, channels: int | None, digit: bool) -> dict[str, Part]:
+def read(
+    root: Path, size: tuple[int, int] | None, channels: int | None, record: Recorder, former: bool
+) -> dict[str, Part]:
     found = {name: classes_in(folder) for name, folder in part_folders(root).items()}
     if not any(found.values()):
         raise DataError(
@@ -32,11 +40,13 @@ def read(root: Path, size: tuple[int, int] | None, channels: int | None, digit: 
         if unknown := sorted(part.keys() - classes):
             raise DataError(f"the {name} part of {root} has classes that the train part lacks: {unknown!r:.300}")
     files = [file for part in found.values() for name in classes for file in part.get(name, [])]
-    images, start, parts = decoded(root, files, size, channels, digit), 0, {}
+    cached, start, parts = decoded(root, files, size, channels, record, former), 0, {}
     for name, part in found.items():
         labels = np.repeat(np.arange(len(classes)), [len(part.get(label, [])) for label in classes])
-        rows = images[start : (start := start + len(labels))]
-        parts[name] = Part(f"the {name} part of {root}", rows, labels if part else None, classes)
+        rows = slice(start, start := start + len(labels))
+        images, keys = cached["pixels"][rows], None if former else np.array(cached["key"][rows])
+        source, made = f"the {name} part of {root}", record(*images.shape[1:])
+        parts[name] = Part(source, images, labels if part else None, classes, files[rows], keys, made)
     return parts
 
 
@@ -68,10 +78,11 @@ def classes_in(folder: Path) -> dict[str, list[str]]:
 
 
 def decoded(
-    root: Path, files: list[str], size: tuple[int, int] | None, channels: int | None, digit: bool
+    root: Path, files: list[str], size: tuple[int, int] | None, channels: int | None, record: Recorder, former: bool
 ) -> np.ndarray:
-    """The cache's name holds a hash of every file's name, length and times, so any change makes a new one."""
-    request = hashlib.sha256(ascii((LAYOUT, str(root.resolve()), size, channels, digit)).encode()).hexdigest()[:16]
+    """Each file's `key` and `pixels`. The cache's name holds a hash of the files' names, lengths and times."""
+    settings = (REVISION, str(root.resolve()), size, channels, record(1, 1, 1), former)
+    request = hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]
     state = hashlib.sha256()
     for file in files:
         with contextlib.suppress(OSError):  # it will be named when it is read
@@ -82,11 +93,14 @@ def decoded(
     with contextlib.suppress(OSError, ValueError, EOFError):  # a cache that is missing or damaged is made again
         return np.load(path, mmap_mode="r")
 
-    preparation = Preparation(*chosen_shape(files, size, channels), digit)
-    shape = (len(files), *preparation.shape)
+    chosen = pictures.check(record(*chosen_shape(files, size, channels)))
+    row = np.dtype([("key", "<u4"), ("pixels", "u1", chosen.shape)])
+    read = functools.partial(pictures.read_with_key, chosen, former=former)
     with replacing(path) as cache:
-        np.lib.format.write_array_header_1_0(cache, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        cache.writelines(image.tobytes() for image in in_parallel(preparation.read, files, "decoding"))
+        np.lib.format.write_array_header_1_0(
+            cache, {"descr": row.descr, "fortran_order": False, "shape": (len(files),)}
+        )
+        cache.writelines(np.array(found, row).tobytes() for found in in_parallel(read, files, "decoding"))
     with named_errors("read", path):
         for stale in set(path.parent.glob(f"{request}-*.npy")) - {path}:
             stale.unlink(missing_ok=True)

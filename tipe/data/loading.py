@@ -1,25 +1,42 @@
-"""Tells what a source is, and hands it to its reader."""
+"""`load` and `prepare`."""
 
-import os
+import functools
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tipe.data import downloads
-from tipe.errors import DataError, FileError, ShapeError, instance, suggest, whole
-from tipe.model import Model
-from tipe.model.layout import image_shape, takes_digits
-from tipe.nn.symbol import pair
-from tipe.readers import cifar, idx, npz, table
-from tipe.readers.listing import entries, has_pictures, is_picture
-from tipe.readers.parts import PART_NAMES, Data, Part, assemble, nchw, part_named
-from tipe.readers.streams import GZIP, unpacked
-from tipe.support.files import PathLike, as_path, named_errors, reading
+import numpy as np
 
-SAMPLE = "mnist-sample"
-NAMES = (*downloads.SOURCES, SAMPLE)
-TABLES = (".csv", ".csv.gz", ".tsv", ".npz")
+from tipe.data import sources
+from tipe.data.assembly import Data, assemble
+from tipe.dataset import Dataset
+from tipe.dataset.splitting import keys_of
+from tipe.errors import instance, one_of, whole
+from tipe.graph.preparation import LAYOUTS, RESIZES, Preparation
+from tipe.model import Model
+from tipe.model.layout import FORMER_HELD_OUT
+from tipe.nn.symbol import pair
+from tipe.readers.parts import Part, nchw, stored_part
+from tipe.support.files import PathLike
+from tipe.tasks import TASKS
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `load` was asked for. `former` asks for the set that the release of format 1 would have given."""
+
+    source: Any
+    size: tuple[int, int] | None
+    channels: int | None
+    seed: int
+    task: str | None
+    resize: str | None
+    layout: str | None
+    picture: Preparation | None  # the model's
+    whole_numbers: str = "by type"  # see `labelling`
+    former: bool = False
 
 
 def load(
@@ -29,126 +46,120 @@ def load(
     channels: int | None = None,
     model: Model | None = None,
     seed: int = 0,
+    task: str | None = None,
+    resize: str | None = None,
+    layout: str | None = None,
 ) -> Data:
     """Read a folder of pictures, IDX, CSV, .npz or CIFAR-10 files, (images, labels), or one of `NAMES`.
 
-    Only a name that is not also a path is ever downloaded. Images are brought to `image_size` and
-    `channels`; picture files are prepared as `model` takes them, if one is given. `seed` decides the
-    fifth that is held out of a source that has no test part.
+    Only a name that is not also a path is ever downloaded. Images are brought to `image_size` and `channels`,
+    as `resize` says; picture files are prepared as `model` takes them, if one is given. `seed` decides the
+    fifth that is held out of a source that has no test part. `task` says what the labels are, and `layout`
+    where an array has its channels, when the data would be judged otherwise.
     """
+    return fulfil(request_for(source, image_size, channels, model, seed, task, resize, layout), model)
+
+
+def request_for(
+    source: Any, image_size: Any, channels: Any, model: Model | None, seed: int, task: Any, resize: Any, layout: Any
+) -> Request:
     instance("model", model, Model | None, "a tipe.Model")
-    digit = model is not None and takes_digits(model._graph, model._output_size)
-    return load_for(source, image_size, channels, model, digit, seed)
+    return Request(
+        source,
+        None if image_size is None else pair("image_size", image_size),
+        None if channels is None else whole("channels", channels),
+        whole("seed", seed, 0, 2**63 - 1),
+        None if task is None else one_of("task", task, TASKS),
+        None if resize is None else one_of("resize", resize, RESIZES),
+        None if layout is None else one_of("layout", layout, LAYOUTS),
+        model.preparation if model else None,
+    )
 
 
-def load_for(
-    source: Any, image_size: Any, channels: int | None, model: Model | None, digit: bool, seed: int = 0
-) -> Data:
-    size = None if image_size is None else pair("image_size", image_size)
-    channels = None if channels is None else whole("channels", channels)
+def fulfil(request: Request, model: Model | None) -> Data:
+    """The data as this release gives it; but a model of format 1 gets the parts that it was trained and tested on."""
+    if model and FORMER_HELD_OUT in model._graph.metadata:
+        former = quietly_former(request)
+        if former.test._fingerprint() == model._graph.metadata[FORMER_HELD_OUT]:
+            return former
+    parts = parts_of(request, model)
+    if model and not request.task:
+        request = suited(request, model, next(iter(parts.values())))
+    data = assemble(parts, request.seed, request.task, request.whole_numbers)
+    for name, part in data.parts.items():
+        part._former = functools.partial(former_part, request, name)
+    return data
+
+
+def suited(request: Request, model: Model, part: Part) -> Request:
+    """With labels that could be read either way read as a trained model's were."""
+    labels, task = np.asarray(part.labels), model._graph.task
+    names = part.classes or (np.unique(labels) if labels.dtype.kind in "SU" else ())
+    if task == "regress" and all(str(name).replace(".", "").removeprefix("-").isdecimal() for name in names):
+        return replace(request, task=task)
+    if task == "multilabel" and labels.shape[1:] == (model._output_size,) and np.isin(labels, (0, 1)).all():
+        return replace(request, task=task)
+    if model.classes and labels.dtype.kind in "iuf" and {f"{n:g}" for n in np.unique(labels)} <= set(model.classes):
+        return replace(request, whole_numbers="classes")
+    return request
+
+
+def quietly_former(request: Request) -> Data:
+    with warnings.catch_warnings(action="ignore"):  # they are the same as this release's
+        return assemble(parts_of(replace(request, former=True), None), request.seed, None, "classes")
+
+
+def former_part(request: Request, name: str) -> Dataset:
+    return quietly_former(request).parts[name]
+
+
+def parts_of(request: Request, model: Model | None) -> dict[str, Part]:
+    """The source's parts, as NCHW images of the size asked for."""
+    source = request.source
     if isinstance(source, tuple | list) and len(source) == 2:
-        parts = {"train": Part("the data", nchw(source[0], "the data"), source[1])}
-    elif isinstance(found := read(source), Path):
+        parts = {"train": stored_part("the data", *source)}
+    elif isinstance(found := sources.read(source), Path):
         from tipe.data import folders
 
-        if model is not None:
-            depth, height, width = picture_shape(model)
-            channels, size = channels or depth, size or (height, width)
-        return assemble(folders.read(found, size, channels, digit), seed)
+        if model:
+            model._picture()  # refuses one that takes no pictures
+        record = functools.partial(record_for, request)
+        known = request.picture
+        size, channels = (known.shape[1:], known.channels) if known else (None, None)
+        return folders.read(found, request.size or size, request.channels or channels, record, request.former)
     else:
         parts = found
-    if size or channels:
-        from tipe.readers.pictures import Preparation
-
-        for name, part in parts.items():
-            depth = channels or (picture_shape(model)[0] if model else part.images.shape[1])
-            height, width = size or part.images.shape[2:]
-            images = Preparation(depth, height, width).apply_to_array(part.images, part.source)
-            parts[name] = replace(part, images=images)
-    return assemble(parts, seed)
+    return {name: arranged(part, request, len(parts) > 1) for name, part in parts.items()}
 
 
-def holds_data(source: str) -> bool:
-    """Whether a name stands for a data set rather than a model."""
-    path = as_path(source)
-    if not os.path.isfile(path):
-        return path.suffix.lower() not in (".tipe", ".onnx", ".bin")
-    with reading(path) as file:
-        start = file.read(4)
-    named = path.name.lower().endswith((*table.SUFFIXES, ".npz")) or cifar.NAME.fullmatch(path.name)
-    return bool(named) or start.startswith(GZIP) or idx.recognises(start)
+def record_for(request: Request, channels: int, height: int, width: int) -> Preparation:
+    """The model's record, or a plain one, with what was asked for put in."""
+    record = replace(request.picture or Preparation(1, 1, 1), channels=channels, height=height, width=width)
+    return record if request.resize in (None, record.resize) else replace(record, resize=request.resize, crop=1)
 
 
-def picture_shape(model: Model) -> tuple[int, ...]:
-    """The channels, height and width of the pictures that a model takes."""
-    shapes = list(model._graph.inputs.values())
-    shape = shapes[0] if model._graph.batched or len(shapes[0]) < 4 else shapes[0][1:]
-    if len(shapes) > 1 or not (picture := image_shape(shape)):
-        raise ShapeError(f"the model does not take pictures: its input has the shape {model.input_shape}")
-    return picture
+def arranged(part: Part, request: Request, has_parts: bool) -> Part:
+    """A part that is stored as an array, with its channels first, its keys, and its size."""
+    picture = request.picture
+    fits = (lambda images: images.shape[1:] == picture.shape) if picture else None
+    images = part.images if part.is_nchw else nchw(part.images, part.source, request.layout, fits)
+    keys = None if request.former or (part.is_published and has_parts) else keys_of(images)
+    if not (request.size or request.channels):
+        return replace(part, images=images, keys=keys)
+    from tipe.readers.pictures import prepared_array
+
+    channels = request.channels or (picture.channels if picture else images.shape[1])
+    record = replace(record_for(request, channels, *(request.size or images.shape[2:])), digit=False)
+    return replace(part, images=prepared_array(record, images, part.source), keys=keys, preparation=record)
 
 
-def read(source: Any) -> dict[str, Part] | Path:
-    """The parts of a set that is stored as arrays, or else the folder whose sub-folders hold its pictures."""
-    path = as_path(source)
-    with named_errors("read", path):
-        if path.is_dir():
-            return read_folder(path)
-        if path.exists():
-            return read_file(path)
-        siblings = entries(path.parent) if path.parent.is_dir() else ([], [])
-    if source in NAMES:
-        folder = Path(__file__).with_name(SAMPLE) if source == SAMPLE else downloads.fetch(source)
-        return read_file(folder / min(downloads.SOURCES[source].files)) if source == "cifar10" else read_folder(folder)
-    sets = idx.sets_among([path.with_name(name) for name in siblings[1]]) if path.name else {}
-    if path.name in sets:
-        return idx.read_set(sets[path.name])
-    nearby = [str(folder) for folder in siblings[0]]
-    raise FileError(f"{source} is no file, folder or named data set; {suggest(source, [*NAMES, *nearby])}")
+def prepare(model: Model, files: Any, *, digit: bool | None = None) -> np.ndarray:
+    """Picture files or PIL images as NCHW bytes, prepared as the model's training images were.
 
+    For a model trained on MNIST, a drawing is inverted, cropped, scaled and centred; `digit` overrides that.
+    """
+    from tipe.readers.samples import as_items, read_pictures
 
-def read_file(path: Path) -> dict[str, Part]:
-    if cifar.NAME.fullmatch(path.name):
-        return cifar.read_files([path])
-    with unpacked(path) as file:
-        start = file.read(512)
-    if start.startswith(b"PK"):
-        return npz.read(path)
-    if idx.recognises(start):
-        return {"train": idx.read(path, idx.labels_of(path))}
-    if start[257:262] == b"ustar":
-        return cifar.read_archive(path)
-    if path.name.lower().endswith(table.SUFFIXES):
-        return {"train": table.read(path)}
-    raise DataError(f"{path} is not a data file: expected IDX, .npz, .csv, CIFAR-10, or a folder of pictures")
-
-
-def read_folder(folder: Path) -> dict[str, Part] | Path:
-    children, names = entries(folder)
-    files = [folder / name for name in names]
-    if sets := idx.sets_among(files):
-        if len(sets) > 1 and "" not in sets:
-            choices = ", ".join(str(folder / prefix) for prefix in sets)
-            raise DataError(f"{folder} holds several data sets; name one of them: {choices}")
-        return idx.read_set(sets[min(sets)])
-    if batches := [file for file in files if cifar.NAME.fullmatch(file.name)]:
-        return cifar.read_files(batches)
-    if any(name.lower().endswith(TABLES) for name in names) and not any(map(has_pictures, children)):
-        return read_tables(folder, files)
-    # One level down is where torchvision (MNIST/raw) and unpacked archives put things.
-    inner = [child for child in children if child.name == "raw"] or children
-    if len(inner) == 1 and inner[0].name.lower() not in PART_NAMES and not any(map(is_picture, entries(inner[0])[1])):
-        return read_folder(inner[0])
-    return folder
-
-
-def read_tables(folder: Path, files: list[Path]) -> dict[str, Part] | Path:
-    """Files such as train.csv and test.csv, or a folder's only CSV or .npz file."""
-    tables = [file for file in files if file.name.lower().endswith(TABLES)]
-    named: dict[str, Path] = {}
-    for file in tables:
-        if (part := part_named(file.name)) and named.setdefault(part, file) != file:
-            raise DataError(f"{folder} holds both {named[part].name} and {file.name}; name one of them")
-    if len(tables) == 1:
-        return read_file(tables[0])
-    return {name: next(iter(read_file(file).values())) for name, file in named.items()} or folder
+    instance("model", model, Model, "a tipe.Model")
+    record = model._picture(digit)
+    return np.array(list(read_pictures(record, as_items(files))), np.uint8).reshape(-1, *record.shape)

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,7 +13,11 @@ from tipe.graph import Graph
 from tipe.ops import shapes_of
 from tipe.support import memory
 
-KEPT_PLANS = 8
+KEPT_PLANS = 8  # training and validation, each with a full and a last batch, and room to spare
+CHUNK = 64  # samples that `sweep` runs at a time: enough to share among threads, few enough to stay in the cache
+LARGE_SAMPLE = 2**19  # elements in an activation from which one bundle is work enough, and more only take memory
+TABLE_BYTES = 80  # planning builds index tables, of some ten numbers for each element of a sample
+TRIAL_BATCH = 256  # a larger one is judged from this, before it is planned
 
 
 class Engine:
@@ -34,8 +39,7 @@ class Engine:
 
     def draft(self, job: Job, samples: int) -> Plan:
         """A plan that has no memory yet."""
-        # Planning itself builds index tables, some ten numbers for each element of a sample.
-        self._require(80 * self.largest, job, samples, fits=0)
+        self._require(TABLE_BYTES * self.largest, job, samples, fits=0)
         gradients = None if job.live is None else self.gradients
         return Plan(self.graph, self.shapes, job, samples, machine.get_num_threads(), gradients)
 
@@ -54,16 +58,28 @@ class Engine:
             self._plans[key] = plan
         return self._plans[key]
 
+    def sweep(self, job: Job, rows: range, read: Callable[[slice], list[np.ndarray]]) -> Iterator[tuple[slice, Plan]]:
+        """Run the samples in `rows` a chunk at a time, in memory that does not grow with them."""
+        size, plan = CHUNK if self.largest < LARGE_SAMPLE else memory.LINE, None
+        with self.lock:
+            for start in rows[::size]:
+                chunk = slice(start, min(start + size, rows.stop))
+                if plan is None or plan.samples != chunk.stop - start:
+                    plan = self.plan(job, chunk.stop - start)
+                    plan.stages["setup"].run()
+                plan.run(read(chunk), range(start, chunk.stop))
+                yield chunk, plan
+
     def _fitting(self, job: Job, samples: int) -> Plan:
         """A draft, if the machine has the memory. A huge batch is judged from a small one, before it is planned."""
-        trial = min(samples, 256 if self.largest < 2**20 else memory.LINE)
+        trial = min(samples, TRIAL_BATCH if self.largest < LARGE_SAMPLE else memory.LINE)
         plan = self.draft(job, trial)
         room = memory.capacity() - self._weight_bytes(job)
         if trial < samples and plan.floats * (samples / trial) < room:  # within four times of fitting
             plan = self.draft(job, samples)
         lanes = plan.tape.lanes
-        per_group = 4 * plan.floats / plan.tape.groups
-        self._require(int(per_group * -(-samples // lanes)), job, samples, fits=int(0.8 * room / per_group) * lanes)
+        per_bundle = 4 * plan.floats / plan.tape.bundles
+        self._require(int(per_bundle * -(-samples // lanes)), job, samples, fits=int(0.8 * room / per_bundle) * lanes)
         return plan
 
     def _weight_bytes(self, job: Job) -> int:

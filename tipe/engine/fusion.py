@@ -33,8 +33,8 @@ def fuse(graph: Graph, shapes: dict[str, Shape], outputs: Collection[str], live:
     readers = Counter([name for node in nodes for name in node.inputs] + list(outputs))
     steps: dict[str, Step] = {}  # by output, in running order
 
-    def is_fixed(step: Step) -> bool:
-        return live is None or not any(name in live for name in step.inputs[1:])
+    def is_fixed(*steps: Step) -> bool:
+        return live is None or not any(name in live for step in steps for name in step.inputs[1:])
 
     def feeder(step: Step) -> Step | None:
         """The step before, if nothing else sees its output."""
@@ -56,7 +56,7 @@ def fuse(graph: Graph, shapes: dict[str, Shape], outputs: Collection[str], live:
             absorb(before, replace(step, inputs=before.inputs, relu=True))
         elif before and isinstance(step.op, Relu) and before.op.fuses_relu and step.output not in pooled:
             absorb(before, replace(before, output=step.output, relu=True))
-        elif before and isinstance(step.op, BatchNorm) and folds(before, shapes) and is_fixed(step) & is_fixed(before):
+        elif before and isinstance(step.op, BatchNorm) and folds(before, shapes) and is_fixed(step, before):
             absorb(before, replace(before, output=step.output, norm=step))
         else:
             steps[step.output] = step

@@ -10,14 +10,7 @@ import numpy as np
 
 from tipe.errors import ArgumentError, whole
 from tipe.support import memory
-
-try:
-    from tipe._pool import Pool, Program, instruction_sets
-except ModuleNotFoundError:
-    raise ImportError(
-        "tipe's kernels are not built. In the checkout, run `make build` and then use .venv/bin/python, "
-        "or run `pip install -e .` for this Python."
-    ) from None
+from tipe.support.native import Program, ThreadPool, instruction_sets
 
 MAX_THREADS = 1024
 
@@ -45,9 +38,8 @@ def affinity() -> set[int]:
 
 def usable_cores() -> int:
     """The cores in the affinity mask, capped by the container's CPU quota."""
-    cores = len(affinity())
-    quota = memory.cgroup_numbers("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores, -(-quota[0] // quota[1])) if len(quota) == 2 else cores
+    limits = memory.cgroup_numbers("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([len(affinity()), *(-(-limit[0] // limit[1]) for limit in limits if len(limit) == 2)])
 
 
 _cores = usable_cores()
@@ -76,7 +68,7 @@ def run(program: Program, threads: int, seconds: np.ndarray | None = None) -> No
     """Run a program on this Python thread's pool, adding each kernel's time to `seconds`."""
     pool = getattr(_local, "pool", None)
     if pool is None or pool.threads != threads or pool.process != os.getpid():
-        pool = _local.pool = Pool(threads)
+        pool = _local.pool = ThreadPool(threads)
         _local.room = -1
     if _local.room < program.scratch:
         memory.require(threads * program.scratch, f"the working space of {threads} threads")

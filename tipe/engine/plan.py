@@ -11,13 +11,17 @@ from tipe.engine import arena, machine
 from tipe.engine.recording import Recording
 from tipe.errors import DataError
 from tipe.graph import Graph, Shape
+from tipe.ops import shapes_of
 from tipe.ops.loss import Loss
 from tipe.ops.tape import Buffer, Call, Tape, Value
 
 
 @dataclass(frozen=True)
 class Job:
-    """What a plan computes: `outputs`, a `loss` on the first of them, and gradients for what is `live`."""
+    """What a plan computes: `outputs`, a `loss` on the first of them, and gradients for what is `live`.
+
+    With a loss, only the last of the outputs is taken out of the lanes.
+    """
 
     outputs: tuple[str, ...]
     loss: Loss | None = None
@@ -41,42 +45,38 @@ class Plan:
         for value in recording.values.values():
             self._pack(value.data, value.size)
         outputs = recording.forward(job.outputs)
-        self._results = [] if tape.training else [self._unpack(value) for value in outputs]
+        self._results = [self._unpack(value) for value in (outputs[-1:] if job.loss else outputs)]
         self._losses = tape.buffer(1)
         kept = [value.data for value in self._results]
         if job.loss:
-            self._record_loss(job.loss, outputs[0])
+            self._record_loss(job.loss, outputs[0], recording)
             kept.append(self._losses)
-            if tape.training:
-                self._results = [self._unpack(outputs[0])]
-                kept.append(self._results[0].data)
-                recording.backward()
         kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
         self._offsets, self.floats = arena.place(tape.setup + self._packs + tape.calls, kept)
 
     def _pack(self, y: Buffer, size: int) -> None:
-        self._packs.append(Call("Pack", {"y": y, "samples": self.samples, "size": size}, ("input", "forward")))
+        self.tape.label = ("input", "forward")
+        self._packs.append(self.tape.checked("Pack", y=y, samples=self.samples, size=size))
 
     def _unpack(self, value: Value) -> Value:
         tape, result = self.tape, Value(value.shape, self.tape.buffer(value.size))
-        tape.call("Transpose", x=value.data, y=result.data, matrices=tape.groups, rows=value.size, columns=tape.lanes)
+        tape.call("Transpose", x=value.data, y=result.data, matrices=tape.bundles, rows=value.size, columns=tape.lanes)
         return result
 
-    def _record_loss(self, loss: Loss, x: Value) -> None:
-        tape = self.tape
-        targets = tape.buffer(loss._target_size(x.size))
-        self._pack(targets, loss._target_size(x.size))
+    def _record_loss(self, loss: Loss, x: Value, recording: Recording) -> None:
+        """The loss and, when training, all of the backward pass."""
+        tape, passes = self.tape, [recording]
+        targets = Value(x.shape, tape.buffer(x.size))
+        self._pack(targets.data, x.size)
+        if formula := loss._formula(x.shape):
+            passes.insert(0, Recording(tape, formula, shapes_of(formula), {}))
+            passes[0].values.update(zip(formula.inputs, (x, targets), strict=True))
+            (x,) = passes[0].forward(formula.outputs)
         tape.label = ("loss", "forward")
-        loss._record(
-            tape,
-            x=x.data,
-            targets=targets,
-            scale=self.scale,
-            dx=tape.gradient(x),
-            losses=self._losses,
-            samples=self.samples,
-            size=x.size,
-        )
+        buffers = {"x": x.data, "targets": targets.data, "dx": tape.gradient(x), "losses": self._losses}
+        loss._record(tape, **buffers, scale=self.scale, samples=self.samples, size=x.size)
+        for part in passes:
+            part.backward()
 
     def bind(self, block: np.ndarray) -> None:
         """Make the kernels, on buffers inside `block`."""
@@ -117,7 +117,7 @@ class Stage:
     def __init__(self, calls: Sequence[Call], views: Mapping[Buffer, np.ndarray], tape: Tape) -> None:
         def kernel(call: Call) -> Any:
             arguments = {name: views[v] if isinstance(v, Buffer) else v for name, v in call.arguments.items()}
-            return getattr(tape.kernels, call.kernel)(**arguments)
+            return call.kernel(**arguments)
 
         self.calls, self.threads = calls, tape.threads
         self.program = machine.Program(map(kernel, calls))

@@ -54,11 +54,11 @@ class Recording:
         if name not in self.values:
             tape, weight = self.tape, self.weights[name]
             y = self.values[name] = Value(weight.shape, tape.buffer(weight.size), weight.learns)
-            tape.call("Spread", w=weight.data, y=y.data, groups=tape.groups, size=y.size)
+            tape.call("Spread", w=weight.data, y=y.data, bundles=tape.bundles, size=y.size)
 
             def backward(dy: Buffer) -> None:
-                db = tape.weight_gradient(weight, shares=tape.groups)
-                tape.call("BiasGradient", dy=dy, db=db, planes=tape.groups * y.size, size=1)
+                db = tape.weight_gradient(weight, shares=tape.bundles)
+                tape.call("BiasGradient", dy=dy, db=db, planes=tape.bundles * y.size, size=1)
 
             self._trail.append((layer, y, backward))
         return self.values[name]

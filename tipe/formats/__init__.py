@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from tipe.errors import ArgumentError, FormatError, TruncatedError, instance
+from tipe.errors import ArgumentError, DivergedError, FormatError, TruncatedError, instance, one_of, whole
 from tipe.formats import checkpoint, classic
 from tipe.formats.inspection import GraphInspection, Inspection
+from tipe.graph import Graph
 from tipe.model import Model
+from tipe.model.layout import FORMER_HELD_OUT
 from tipe.support.files import PathLike, as_path, impostor, reading
+from tipe.tasks import task_of_targets
 
 SUFFIXES = (".tipe", ".onnx", ".bin")
+PRECISIONS = ("fp32", "fp16", "int8", "uint8")
 InputShape = Sequence[int] | Mapping[str, Sequence[int]]
 
 # Files that are often mistaken for a model, by how they start.
@@ -45,24 +49,32 @@ def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
     if kind == "onnx":
         from tipe.formats.onnx import importer
 
-        return Model._of(importer.read(path, input_shape))
-    model = Model._of(checkpoint.read(path).graph if kind == "tipe" else classic.read(path))
+        return model_of(importer.read(path, input_shape))
+    model = model_of(checkpoint.read(path).graph if kind == "tipe" else classic.read(path))
     if input_shape is not None and tuple(input_shape) != model.input_shape:
         raise ArgumentError(f"{path} has the fixed input shape {model.input_shape}; input_shape is for ONNX files")
     return model
 
 
+def model_of(graph: Graph) -> Model:
+    """In format 1 and its exports, `tipe train` stated no task, but it named the classes of every classifier."""
+    model = Model._of(graph)
+    if not graph.task and FORMER_HELD_OUT in graph.metadata and not graph.classes:
+        graph.task = task_of_targets(graph, model._engine.shapes)
+    return model
+
+
 def inspect(path: PathLike) -> Inspection:
-    """Look inside a .tipe, classic or ONNX file, even one that cannot be imported. Checksums are verified."""
+    """All that `tipe.inspect` finds, but with a run as the file has it."""
     kind = format_of(path)
     if kind == "onnx":
         from tipe.formats.onnx.inspection import OnnxInspection
 
         return OnnxInspection(path)
     if kind == "classic":
-        return GraphInspection(kind, classic.MAGIC, classic.read(path))
+        return GraphInspection(kind, classic.MAGIC, Model._of(classic.read(path)))
     saved = checkpoint.read(path)
-    return GraphInspection(kind, saved.version, saved.graph, saved.run)
+    return GraphInspection(kind, saved.version, model_of(saved.graph), saved.run)
 
 
 def save(
@@ -77,14 +89,20 @@ def save(
     suffix = as_path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise ArgumentError(f"cannot tell the format of {path}: its name must end in {', '.join(SUFFIXES)}")
+    one_of("precision", precision, PRECISIONS)
+    instance("external_data", external_data, bool | int, "True or False")
+    if batch_size is not None:
+        whole("batch_size", batch_size)
     if suffix != ".onnx" and (batch_size, precision, external_data) != (None, "fp32", False):
         raise ArgumentError(f"a batch size, a precision and external data are options of .onnx files, not of {path}")
     if precision in ("int8", "uint8"):
-        raise ArgumentError(f"{precision} needs calibrating: use `tipe export --precision {precision} --data D`")
+        raise ArgumentError(f"{precision} needs calibrating: use tipe.export, with data to calibrate on")
     with model._engine.lock:
+        if not model._graph.is_finite():
+            raise DivergedError(f"the model has weights that are NaN or infinite, so {path} is not written")
         if suffix == ".onnx":
             from tipe.formats.onnx import exporter
 
-            exporter.write(path, exporter.convert(model._graph, batch_size, precision), external_data)
+            exporter.write(path, exporter.convert(model, batch_size, precision), external_data)
         else:
             (checkpoint if suffix == ".tipe" else classic).write(path, model._graph)

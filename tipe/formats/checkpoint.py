@@ -6,7 +6,7 @@ import math
 import os
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,15 +20,18 @@ from tipe.errors import (
     ShapeError,
     TruncatedError,
     VersionError,
+    one_of,
 )
 from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor
-from tipe.ops import Builder, op_of
+from tipe.graph.preparation import Preparation
+from tipe.ops import Builder
 from tipe.support import memory
 from tipe.support.files import PathLike, reading, replacing
 from tipe.support.records import conform, convert
+from tipe.tasks import TASKS
 
 MAGIC = b"\x89TIPE\r\n\x1a"
-VERSION = 1
+VERSION = 2
 MAX_HEADER = 16 * 2**20
 ALIGNMENT = 64
 SLOTS = ("first_moment", "second_moment", "velocity")
@@ -76,6 +79,8 @@ def write(
         "outputs": graph.outputs,
         "batched": graph.batched,
         "classes": graph.classes,
+        "task": graph.task,
+        "preparation": graph.preparation and asdict(graph.preparation),
         "metadata": graph.metadata,
     }
     fields = {"graph": description, "tensors": entries, "run": run}
@@ -95,6 +100,8 @@ def read(path: PathLike, with_slots: bool = False) -> Checkpoint:
         version, header, data_size = read_header(file, path)
         with understood(path):
             fields = json.loads(header)
+            if version == 1:
+                migrate(fields)
             entries = [Entry(**entry) for entry in fields["tensors"]]
             check_entries(entries, data_size)
             graph = read_graph(fields["graph"], entries)
@@ -105,6 +112,16 @@ def read(path: PathLike, with_slots: bool = False) -> Checkpoint:
             flat = graph.values if entry.role in ROLES else slots.get(entry.role)
             read_tensor(file, path, entry, None if flat is None else flat[graph.spans[entry.name]])
     return Checkpoint(version, graph, run, slots)
+
+
+def migrate(fields: dict[str, Any]) -> None:
+    """Make a header of format 1 one of format 2, whose run goes on as it would have."""
+    graph, run = fields["graph"], fields["run"]
+    graph["task"] = graph["preparation"] = None
+    if run:
+        run["progress"]["merits"] = None
+        if run["settings"]["augment"]:
+            run["settings"]["augment"]["fill"] = "zero"
 
 
 @contextlib.contextmanager
@@ -180,9 +197,18 @@ def read_graph(fields: dict[str, Any], entries: list[Entry]) -> Graph:
     builder.check_outputs(outputs)
     if classes is not None and len(classes) != math.prod(builder.shapes[outputs[0]]):
         raise ShapeError(f"it names {len(classes)} classes for an output of shape {builder.shapes[outputs[0]]}")
-    nodes = [replace(node, attributes=dict(vars(op_of(node)))) for node in builder.nodes]  # lists become tuples
-    batched, metadata = convert(fields["batched"], bool), convert(fields["metadata"], dict[str, str])
-    return Graph(builder.inputs, nodes, outputs, builder.tensors, batched=batched, classes=classes, metadata=metadata)
+    task, record, shape = fields["task"], fields["preparation"], next(iter(builder.inputs.values()))
+    return Graph(
+        builder.inputs,
+        builder.nodes,
+        outputs,
+        builder.tensors,
+        batched=convert(fields["batched"], bool),
+        classes=classes,
+        task=None if task is None else one_of("task", task, TASKS),
+        preparation=None if record is None else Preparation(**record)._checked(shape),
+        metadata=convert(fields["metadata"], dict[str, str]),
+    )
 
 
 def read_tensor(file: BinaryIO, path: PathLike, entry: Entry, target: np.ndarray | None) -> None:

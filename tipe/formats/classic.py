@@ -18,7 +18,7 @@ from tipe.ops.base import need
 from tipe.ops.linear import Conv, Dense
 from tipe.ops.movement import Reshape, Slice
 from tipe.ops.normalization import Softmax
-from tipe.ops.pooling import AveragePool, MaxPool, Pool
+from tipe.ops.pooling import AveragePool, MaxPool, Pooling
 from tipe.support.files import PathLike, reading, replacing
 
 MAGIC = 1013
@@ -192,7 +192,7 @@ class Writer:
 
     def pooling(self, shape: Shape) -> tuple[bytes, Shape]:
         node = self.nodes.popleft()
-        op: Pool = op_of(node)
+        op: Pooling = op_of(node)
         kernel, stride, padding = (self.same(node, n, getattr(op, n)) for n in ("kernel", "stride", "padding"))
         out = self.shapes[node.outputs[0]]
         if len(shape) != 3 or op.dilation != (1, 1) or (padding and getattr(op, "count_include_pad", False)):

@@ -1,10 +1,12 @@
 """A model file's graph as Graphviz DOT, or as ASCII art."""
 
 from collections import Counter
+from typing import Any
 
-from tipe.formats.inspection import Inspection
 from tipe.graph import Node
 from tipe.support.text import printable, show_shape
+
+Inspection = Any  # whose `dot` and `ascii` call this module
 
 
 def boxes(model: Inspection) -> list[Node]:
@@ -26,7 +28,7 @@ def dot(model: Inspection) -> str:
     makers: dict[str, int] = {}
     for number, node in enumerate(boxes(model)):
         weights = ", ".join(show_shape(model.stored[name].shape or ()) for name in node.inputs if name in model.stored)
-        shape = ", shape=ellipse" * (node.op in ("input", "output"))
+        shape = ", shape=ellipse" if node.op in ("input", "output") else ""
         lines.append(f"  n{number} [label={quoted(*filter(None, [node.op, node.name, weights]))}{shape}];")
         for name in node.inputs:
             if name in makers:
@@ -41,7 +43,7 @@ def ascii_art(model: Inspection) -> str:
     nodes = boxes(model)
     makers = {name: number for number, node in enumerate(nodes) for name in node.outputs if name}
     sources = [{makers[name] for name in node.inputs if name in makers} for node in nodes]
-    readers = Counter(source for group in sources for source in group)
+    readers = Counter(source for read in sources for source in read)
     lanes: list[int | None] = []
     rows = []
     for number, node in enumerate(nodes):
@@ -58,6 +60,7 @@ def ascii_art(model: Inspection) -> str:
         while lanes and lanes[-1] is None:
             lanes.pop()
         shapes = ", ".join(show_shape(model.shapes[name]) for name in node.outputs if name in model.shapes)
-        rows.append((drawing.rstrip(), printable(f"{node.op} {node.name}" + f"  [{shapes}]" * bool(shapes))))
+        words = f"{node.op} {node.name}  [{shapes}]" if shapes else f"{node.op} {node.name}"
+        rows.append((drawing.rstrip(), printable(words)))
     width = max(len(drawing) for drawing, _ in rows)
     return "\n".join(f"{drawing:{width}}  {words}" for drawing, words in rows)

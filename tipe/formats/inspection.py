@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tipe.errors import ArgumentError, suggest
-from tipe.graph import Graph, Node
+from tipe.errors import ArgumentError, instance, suggest
+from tipe.formats import drawing
+from tipe.graph import Node
+from tipe.graph.preparation import Preparation
+from tipe.model import Model
+from tipe.model.summary import layer_table
 from tipe.ops import shapes_of
 
 
 @dataclass(frozen=True)
-class Value:
+class TensorInfo:
     """A named tensor. A size that is left open is a name, and `shape` is None where the file does not say."""
 
     name: str
@@ -33,15 +37,18 @@ class Inspection:
 
     format: str  # "tipe", "classic" or "onnx"
     version: int  # the format's version, its magic number, or the opset
-    inputs: Sequence[Value]
-    outputs: Sequence[Value]
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
     nodes: Sequence[Node]
-    stored: dict[str, Value]
+    stored: dict[str, TensorInfo]
     parameters: int  # numbers that are learned; in ONNX, which does not say, all the stored weights
     weight_bytes: int
     metadata: dict[str, str]
     classes: tuple[str, ...] | None = None
     shapes: dict[str, tuple[int | str, ...]] = field(default_factory=dict)  # of activations, where known
+    task: str | None = None
+    preparation: Preparation | None = None
+    run: dict[str, Any] | None = None  # a checkpoint's settings and progress
 
     def __repr__(self) -> str:
         return f"Inspection({self.format}, {len(self.nodes):,} nodes, {self.parameters:,} parameters)"
@@ -59,6 +66,7 @@ class Inspection:
 
     def node(self, name: str) -> Node:
         """The node of that name."""
+        instance("name", name, str, "a node's name")
         for node in self.nodes:
             if node.name == name:
                 return node
@@ -66,22 +74,35 @@ class Inspection:
 
     def nodes_of(self, op: str) -> list[Node]:
         """The nodes of one op type."""
+        instance("op", op, str, "an op's name")
         return [node for node in self.nodes if node.op == op]
 
     def tensor(self, name: str) -> np.ndarray:
         """A stored tensor, as float32."""
-        if name not in self.stored:
+        if not isinstance(name, str) or name not in self.stored:
             raise ArgumentError(f"there is no stored tensor named {name!r}; {suggest(name, self.stored)}")
         return self._array(name).astype(np.float32)
 
     def weights(self, node: Node | str) -> dict[str, np.ndarray]:
         """The stored tensors that a node reads."""
-        node = self.node(node) if isinstance(node, str) else node
+        node = node if isinstance(node, Node) else self.node(node)
         return {name: self.tensor(name) for name in node.inputs if name in self.stored}
 
     def unsupported(self, input_shape: Any = None) -> list[str]:
         """All that would keep `tipe.load` from importing the file."""
         return []
+
+    def layers(self) -> str | None:
+        """A table of the layers, with their shapes, parameters and FLOPs. None for an ONNX file."""
+        return None
+
+    def dot(self) -> str:
+        """The graph, for Graphviz."""
+        return drawing.dot(self)
+
+    def ascii(self) -> str:
+        """The graph, for the terminal."""
+        return drawing.ascii_art(self)
 
     def _reads(self, node: Node) -> list[str]:
         return list(dict.fromkeys(node.inputs))
@@ -93,12 +114,14 @@ class Inspection:
 class GraphInspection(Inspection):
     """Of a .tipe or classic file."""
 
-    def __init__(self, format: str, version: int, graph: Graph, run: dict[str, Any] | None = None) -> None:
-        self._graph, self._run = graph, run
-        batch: tuple[int | str, ...] = ("batch",) * graph.batched
+    def __init__(self, format: str, version: int, model: Model, run: dict[str, Any] | None = None) -> None:
+        graph = self._graph = model._graph
+        batch: tuple[int | str, ...] = ("batch",) if graph.batched else ()
         shapes = {name: (*batch, *shape) for name, shape in shapes_of(graph).items() if name not in graph.tensors}
-        inputs, outputs = ([Value(name, shapes[name]) for name in names] for names in (graph.inputs, graph.outputs))
-        stored = {name: Value(name, tensor.shape) for name, tensor in graph.tensors.items()}
+        inputs, outputs = (
+            [TensorInfo(name, shapes[name]) for name in names] for names in (graph.inputs, graph.outputs)
+        )
+        stored = {name: TensorInfo(name, tensor.shape) for name, tensor in graph.tensors.items()}
         parameters = sum(stored[name].size for name in graph.names("parameter"))
         size = 4 * sum(value.size for value in stored.values())
         super().__init__(
@@ -113,7 +136,13 @@ class GraphInspection(Inspection):
             graph.metadata,
             graph.classes,
             shapes,
+            model.task,
+            model.preparation,
+            run,
         )
+
+    def layers(self) -> str:
+        return layer_table(self._graph, shapes_of(self._graph))
 
     def _array(self, name: str) -> np.ndarray:
         return self._graph.array(name)

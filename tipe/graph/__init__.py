@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tipe.errors import LimitError, ShapeError
+from tipe.graph.preparation import Preparation
 from tipe.support import memory
 
 Shape = tuple[int, ...]
@@ -47,7 +48,7 @@ class Graph:
     """Nodes in running order, and their stored tensors in one flat buffer, `values`.
 
     Shapes and axes leave out the batch. A graph that is not `batched` has no batch axis at all,
-    and runs as a single sample.
+    and runs as a single sample. `task` and `preparation` are None until training or a file states them.
     """
 
     def __init__(
@@ -59,6 +60,8 @@ class Graph:
         *,
         batched: bool = True,
         classes: Iterable[str] | None = None,
+        task: str | None = None,
+        preparation: Preparation | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> None:
         self.inputs = dict(inputs)
@@ -67,6 +70,8 @@ class Graph:
         self.tensors = dict(tensors)
         self.batched = batched
         self.classes = None if classes is None else tuple(classes)
+        self.task = task
+        self.preparation = preparation
         self.metadata = dict(metadata or {})
 
         # Parameters come first and statistics next, so that each kind is one stretch.
@@ -79,6 +84,16 @@ class Graph:
             self.ends[role] = end
         memory.require(4 * end, "holding the model's weights")
         self.values = memory.zeros(end)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """All but the nodes and tensors, as arguments for a graph that is made from this one."""
+        return {name: getattr(self, name) for name in ("batched", "classes", "task", "preparation", "metadata")}
+
+    def is_finite(self) -> bool:
+        """Whether no parameter or statistic is NaN or infinite."""
+        learned = self.values[: self.ends["statistic"]]
+        return bool(np.isfinite([learned.min(initial=0), learned.max(initial=0)]).all())
 
     def names(self, role: str) -> list[str]:
         """The stored tensors that have a role."""

@@ -1,25 +1,29 @@
 """A network with its weights, ready to run."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tipe.dataset import Dataset, as_dataset, as_images, match_classes
+from tipe.dataset import Dataset, as_dataset
+from tipe.dataset.arrays import as_images
 from tipe.engine import Engine
-from tipe.engine.plan import Job, Plan
-from tipe.errors import ArgumentError, DataError, ShapeError, instance, whole
+from tipe.engine.plan import Job
+from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph
-from tipe.model import layout
-from tipe.model.head import flip_averaged, normalized, replace_head, scores_of
+from tipe.graph.preparation import Preparation
+from tipe.model import editing, layout
+from tipe.model.feed import Feed, Images
 from tipe.model.summary import summarize
+from tipe.nn.formula import as_loss
 from tipe.nn.symbol import Block, Net, Symbol, apply
-from tipe.ops.loss import CrossEntropy, Loss
-
-CHUNK = 64  # samples that `predict` and `evaluate` run at a time
+from tipe.ops.loss import Loss
+from tipe.support.files import PathLike, as_path
+from tipe.tasks import TASKS, Task, task_for, task_of
 
 
 class Model:
@@ -94,6 +98,40 @@ class Model:
     def _output_size(self) -> int:
         return math.prod(self._engine.shapes[self._graph.outputs[0]])
 
+    @property
+    def task(self) -> str:
+        """What it predicts: "classify", "multilabel" or "regress". `fit` sets it, and it is saved with the model."""
+        return task_of(self._graph, self._engine.shapes)
+
+    @task.setter
+    def task(self, name: str) -> None:
+        self._graph.task = one_of("task", name, TASKS)
+
+    @property
+    def preparation(self) -> Preparation | None:
+        """How a picture becomes its input, if it takes pictures. `fit` sets it, and it is saved with the model."""
+        return layout.preparation_of(self._graph, self._output_size)
+
+    @preparation.setter
+    def preparation(self, record: Preparation) -> None:
+        instance("preparation", record, Preparation, "a tipe.Preparation")
+        self._graph.preparation = record._checked(next(iter(self._graph.inputs.values())))
+
+    def _task(self, name: str | None = None) -> Task:
+        return TASKS[name or self.task](self._graph, self._engine.shapes)
+
+    def _picture(self, digit: bool | None = None) -> Preparation:
+        """The preparation of a model that must take pictures."""
+        instance("digit", digit, bool | None, "True, False or None")
+        if len(self._graph.inputs) > 1 or not (record := self.preparation):
+            raise ShapeError(f"the model does not take pictures: its input has the shape {self.input_shape}")
+        return record if digit is None else dataclasses.replace(record, digit=digit)
+
+    @property
+    def _layout(self) -> str:
+        self._inputs([None])
+        return record.layout if (record := self.preparation) else "NCHW"
+
     def parameters(self) -> dict[str, np.ndarray]:
         """The learned arrays, by name. They are live views: write into one, and the model changes."""
         return {name: self._graph.array(name) for name in self._graph.names("parameter")}
@@ -109,19 +147,19 @@ class Model:
     def with_head(self, classes: int | Sequence[str], *, seed: int = 0) -> "Model":
         """A copy whose last learned layer is a new one, named `head`, for a number of classes or a list of names."""
         count = len(classes) if isinstance(classes, Sequence) else classes
-        model = self._of(replace_head(self._graph, whole("classes", count), whole("seed", seed, 0, 2**63 - 1)), seed)
+        model = self._of(
+            editing.replace_head(self._graph, whole("classes", count), whole("seed", seed, 0, 2**63 - 1)), seed
+        )
         model.classes = classes if isinstance(classes, Sequence) else None
         return model
 
     def with_normalization(self, mean: float | Sequence[float], std: float | Sequence[float]) -> "Model":
         """A copy that first applies `nn.Normalize(mean, std)` to its images, as pretrained models often expect."""
-        self._inputs([None])
-        return self._of(normalized(self._graph, mean, std), self._seed)
+        return self._of(editing.normalized(self._graph, mean, std, self._layout), self._seed)
 
     def with_flip_averaging(self) -> "Model":
         """A copy to deploy, which averages the logits of each image and its mirror image, at twice the cost."""
-        self._inputs([None])
-        return self._of(flip_averaged(self._graph), self._seed)
+        return self._of(editing.flip_averaged(self._graph, self._layout), self._seed)
 
     def predict(self, *inputs: Any) -> Any:
         """The output for any number of samples: an array, or a tuple of them for several outputs."""
@@ -130,33 +168,52 @@ class Model:
         count = len(arrays[0])
         self._batch(arrays, slice(0))  # checks the shapes, even of no samples
         results = [np.empty((count, *self._engine.shapes[name]), np.float32) for name in graph.outputs]
-        for rows, plan in self._sweep(Job(graph.outputs), count, lambda rows: self._batch(arrays, rows)):
+        for rows, plan in self._engine.sweep(Job(graph.outputs), range(count), lambda rows: self._batch(arrays, rows)):
             for result, output in zip(results, plan.outputs, strict=True):
                 result[rows] = output
         results = results if graph.batched else [result[0] for result in results]
         return tuple(results) if len(results) > 1 else results[0]
 
-    def evaluate(self, data: Dataset | tuple[Any, Any], *, loss: Loss | None = None) -> Evaluation:
-        """Accuracy, loss and per-class figures on a data set, whose classes are matched to the model's by name."""
-        data, loss = as_dataset(data, "the data to evaluate"), loss or CrossEntropy()
-        if not isinstance(loss, Loss):
-            raise ArgumentError(f"loss must be one such as tipe.CrossEntropy(), not {loss!r}")
-        job = Job((scores_of(self._engine.graph, self._engine.shapes, loss),), loss)
-        labels, size = self._labels(data, job), self._output_size
-        predictions, confidence = np.empty(len(data), np.int64), np.empty(len(data), np.float32)
-        total = hits = 0.0
-        for rows, plan in self._sweep(
-            job, len(data), lambda rows: [self._images(data, rows), loss._targets(labels[rows], size)]
-        ):
-            scores = plan.outputs[0].reshape(-1, size)
-            total += float(plan.losses.sum(dtype=np.float64))
-            hits += loss._hits(scores, labels[rows])
-            predictions[rows] = scores.argmax(axis=1)
-            with np.errstate(invalid="ignore"):
-                confidence[rows] = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
-        names = self.classes or (data.classes if data.classes and len(data.classes) == size else None)
-        classes = names or tuple(map(str, range(size)))
-        return Evaluation(hits / len(data), total / loss._mass(labels), classes, labels, predictions, confidence)
+    def predict_files(
+        self, files: Any, *, top: int = 3, digit: bool | None = None, save_inputs: PathLike | None = None
+    ) -> list[dict[str, Any]]:
+        """The records that `tipe predict` prints: for pictures, folders of them, data files and PIL images.
+
+        `digit` overrides the preparation's. `save_inputs` is a folder for what the model saw.
+        """
+        return list(self.iter_predictions(files, top=top, digit=digit, save_inputs=save_inputs))
+
+    def iter_predictions(
+        self, files: Any, *, top: int = 3, digit: bool | None = None, save_inputs: PathLike | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """`predict_files`, a record at a time, in memory that does not grow with their number."""
+        from tipe.model.predicting import records  # the readers take time to import
+        from tipe.readers.samples import samples
+
+        instance("digit", digit, bool | None, "True, False or None")
+        found = samples(files, lambda: self._picture(digit), self._takes)
+        folder = None if save_inputs is None else as_path(save_inputs)
+        return records(self._engine, self.preparation, self._task(), found, whole("top", top), folder)
+
+    def _takes(self, images: np.ndarray) -> bool:
+        """Whether NCHW images fit the input as they are."""
+        try:
+            Images(self._graph, self.preparation, Dataset(images[:1], [0]))
+        except ShapeError:
+            return False
+        return True
+
+    def evaluate(self, data: Dataset | tuple[Any, Any], *, loss: Loss | Callable[..., Any] | None = None) -> Evaluation:
+        """The task's metrics and the loss on a data set, whose classes are matched to the model's by name."""
+        data = as_dataset(data, "the data to evaluate")
+        loss = None if loss is None else as_loss(loss, self._task().shape)
+        task = self._task(task_for(data, loss, self._output_size, self.task))
+        feed = self._feed(data, task, loss := loss or task.loss)
+        loss = loss._for(feed.labels, task.size)
+        return feed.conclude(loss, feed.measure(loss, range(len(data))))
+
+    def _feed(self, data: Dataset, task: Task, loss: Loss) -> Feed:
+        return Feed(self._engine, self.preparation, task, data, loss)
 
     def _inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
         names = list(self._graph.inputs)
@@ -171,41 +228,3 @@ class Model:
             raise ShapeError(f"the inputs hold different numbers of samples: {[len(array) for array in arrays]}")
         pairs = zip(self._graph.inputs, arrays, strict=True)
         return [layout.fitted(self._graph, name, array, rows) for name, array in pairs]
-
-    def _images(self, data: Dataset, rows: Any) -> np.ndarray:
-        self._inputs([data])
-        return layout.fitted(self._graph, next(iter(self._graph.inputs)), data.read(rows), from_nchw=True)
-
-    def _numbered(self, data: Dataset) -> np.ndarray:
-        """The data's labels, as the model numbers its classes."""
-        if data.classes:
-            places = match_classes(data.classes, self.classes or tuple(map(str, range(self._output_size))))
-            if places is not None:
-                return places[data.labels]
-            if self.classes:
-                unknown = [name for name in data.classes if name not in self.classes]
-                raise DataError(f"the model does not know the classes {unknown!r:.300}; it has {self.classes!r:.300}")
-        return data.labels
-
-    def _labels(self, data: Dataset, job: Job) -> np.ndarray:
-        assert job.loss
-        return job.loss._check(self._numbered(data), self._engine.shapes[job.outputs[0]])
-
-    def _logits(self, images: np.ndarray) -> np.ndarray:
-        """What lies under any trailing softmax, for NCHW images."""
-        job = Job((scores_of(self._graph, self._engine.shapes, CrossEntropy()),))
-        data = Dataset(images, np.zeros(len(images)))
-        chunks = self._sweep(job, len(data), lambda rows: [self._images(data, rows)])
-        return np.concatenate([plan.outputs[0].reshape(-1, self._output_size).copy() for _, plan in chunks])
-
-    def _sweep(self, job: Job, count: int, read: Callable[[slice], list[np.ndarray]]) -> Iterator[tuple[slice, Plan]]:
-        """Run `count` samples a chunk at a time, in memory that does not grow with them."""
-        chunk, plan = CHUNK if self._engine.largest < 2**21 else 16, None
-        with self._engine.lock:
-            for start in range(0, count, chunk):
-                rows = slice(start, min(start + chunk, count))
-                if plan is None or plan.samples != rows.stop - start:
-                    plan = self._engine.plan(job, rows.stop - start)
-                    plan.stages["setup"].run()
-                plan.run(read(rows), range(start, rows.stop))
-                yield rows, plan

@@ -1,25 +1,30 @@
 """How a model's input relates to NCHW images."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from tipe.dataset import as_batch
+from tipe.dataset import Dataset
+from tipe.dataset.arrays import as_batch
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape
+from tipe.graph.ends import layout_of
+from tipe.graph.preparation import DIGIT_BOX, DIGIT_FIELD, Preparation
 
 CLASSIC = "classic.initialisation"  # metadata that marks a model as having come from a 1013 file
-PREPARATION = "preparation"  # metadata: "digit" if the model was trained on images laid out as MNIST's, or "plain"
+FORMER_PREPARATION = "preparation"  # metadata of format 1: "digit" or "plain"
+FORMER_HELD_OUT = "held_out"  # metadata of format 1: the fingerprint of the test part that `tipe train` split off
+DIGIT, CLASSIC_DIGIT = (1, DIGIT_FIELD, DIGIT_FIELD), (1, 32, 32)
 
 
-def channels_last(shape: Shape) -> bool:
-    return len(shape) == 3 and shape[2] in (1, 3, 4) and shape[0] not in (1, 3, 4)
-
-
-def image_shape(shape: Shape) -> Shape | None:
-    """The (channels, height, width) that an input of this shape stands for, if that is clear."""
+def image_shape(graph: Graph) -> Shape | None:
+    """The (channels, height, width) that the first input stands for, if that is clear."""
+    shape = next(iter(graph.inputs.values()))
+    if len(shape) == 4 and shape[0] == 1:
+        shape = shape[1:]
     if len(shape) == 3:
-        return (shape[2], *shape[:2]) if channels_last(shape) else shape
+        return (shape[2], *shape[:2]) if layout_of(graph) == "NHWC" else shape
     if len(shape) == 2:
         return (1, *shape)
     for channels in (1, 3):
@@ -29,41 +34,51 @@ def image_shape(shape: Shape) -> Shape | None:
     return None
 
 
-def preparation_of(images: np.ndarray) -> str:
-    """Gives "digit" if nearly all are 28x28, with light ink in a box of 20 pixels and its mass in the middle."""
-    if images.shape[1:] not in [(1, 28, 28), (28, 28)]:
-        return "plain"
-    fits = np.ones(len(images), bool)
+def preparation_of(graph: Graph, outputs: int) -> Preparation | None:
+    """The record that a model states. One that does not is judged by its input and its classes."""
+    if graph.preparation or not (shape := image_shape(graph)):
+        return graph.preparation
+    sized = shape == DIGIT or (CLASSIC in graph.metadata and shape == CLASSIC_DIGIT)
+    digit = sized and outputs == 10 and graph.classes in (None, tuple("0123456789"))
+    if FORMER_PREPARATION in graph.metadata:
+        digit = graph.metadata[FORMER_PREPARATION] == "digit"
+    return Preparation._of(shape, digit=digit, layout=layout_of(graph))
+
+
+def preparation_for(graph: Graph, known: Preparation | None, data: Dataset) -> Preparation | None:
+    """The record of a model that is trained on `data`, and was `known` to have another."""
+    if len(data.shape) == 3 and len(next(iter(graph.inputs.values()))) == 1:  # only the data has the picture's sides
+        known = Preparation._of(data.shape) if known is None or known.shape != data.shape else known
+    if known and data.preparation and data.preparation.shape == known.shape:
+        known = replace(data.preparation, layout=known.layout)
+    elif known:
+        known = replace(known, digit=False)
+    return known and replace(known, digit=known.digit or are_digits(data.read(slice(256))))
+
+
+def are_digits(images: np.ndarray) -> bool:
+    """Whether nearly all are as MNIST's: light ink within its box, with the mass in the middle."""
+    if images.shape[1:] not in [DIGIT, DIGIT[1:]]:
+        return False
+    fits, from_middle = np.ones(len(images), bool), np.arange(DIGIT_FIELD) - DIGIT_FIELD // 2
     for axis in (1, 2):
-        ink = images.reshape(-1, 28, 28).sum(axis, np.float64)
-        fits &= (np.count_nonzero(ink, axis=1) <= 20) & (abs(ink @ (np.arange(28) - 14)) < ink.sum(1))
-    return "digit" if fits.mean() > 0.9 else "plain"
-
-
-def takes_digits(graph: Graph, outputs: int) -> bool:
-    """Whether drawings must be laid out as MNIST's. A model that does not say is judged by its input and classes."""
-    if PREPARATION in graph.metadata:
-        return graph.metadata[PREPARATION] == "digit"
-    shape = image_shape(next(iter(graph.inputs.values())))
-    sized = shape == (1, 28, 28) or (CLASSIC in graph.metadata and shape == (1, 32, 32))
-    return sized and outputs == 10 and graph.classes in (None, tuple("0123456789"))
+        ink = images.reshape(-1, *DIGIT[1:]).sum(axis, np.float64)
+        fits &= (np.count_nonzero(ink, axis=1) <= DIGIT_BOX) & (abs(ink @ from_middle) < ink.sum(1))
+    return bool(fits.mean() > 0.9)
 
 
 def fitted(
-    graph: Graph, name: str, images: np.ndarray, rows: slice = slice(None), from_nchw: bool = False
+    graph: Graph, name: str, images: np.ndarray, rows: slice = slice(None), picture: Preparation | None = None
 ) -> np.ndarray:
-    """`images[rows]` as the input `name` takes them. With `from_nchw`, they may be flattened or transposed."""
+    """`images[rows]` as the input `name` takes them. Given its `picture`, NCHW images are laid out as that says."""
     wanted, found, batch = graph.inputs[name], images.shape[1:], images[rows]
+    if picture and found == picture.shape and math.prod(found) == math.prod(wanted):
+        return as_batch(batch.transpose(0, 2, 3, 1) if picture.layout == "NHWC" else batch).reshape(-1, *wanted)
     if found == wanted:
         return as_batch(batch)
-    if from_nchw and len(found) == 3:
-        if channels_last(wanted) and image_shape(wanted) == found:
-            return as_batch(batch.transpose(0, 2, 3, 1))
-        if wanted in [(math.prod(found),), (1, *found)] or (1, *wanted) == found:
-            return as_batch(batch).reshape(-1, *wanted)
     if (1, *found) == wanted and len(found) == 2:
         return as_batch(batch)[:, None]
-    if CLASSIC in graph.metadata and (found, wanted) == ((1, 28, 28), (1, 32, 32)):
+    if CLASSIC in graph.metadata and (found, wanted) == (DIGIT, CLASSIC_DIGIT):
         return as_batch(np.pad(batch, [(0, 0), (0, 0), (2, 2), (2, 2)]))  # as the original program fed MNIST
     if not graph.batched:
         raise ShapeError(f"the model's input {name!r} has no batch axis, and takes the shape {wanted}, not {found}")
@@ -72,7 +87,9 @@ def fitted(
         hint = "; for one sample, add the batch axis with [None]"
     elif len(found) == 3 and (found[2], *found[:2]) == wanted:
         hint = "; the channels come first, so use .transpose(0, 3, 1, 2)"
-    elif from_nchw and len(found) == 3 and (picture := image_shape(wanted)):
-        hint = f"; --image-size {picture[1]}x{picture[2]} (or data.load's image_size and channels) makes them fit"
+    elif picture and len(found) == 3:
+        hint = (
+            f"; --image-size {picture.height}x{picture.width} (or data.load's image_size and channels) makes them fit"
+        )
     sizes = ", ".join(map(str, wanted))
     raise ShapeError(f"the model's input {name!r} takes batches of shape (N, {sizes}), not {images.shape}{hint}")

@@ -1,15 +1,17 @@
 """Layers with weights or windows. Input sizes are inferred, and axes count the batch as 0."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from tipe.dataset import as_array, as_float32
+from tipe.dataset.arrays import as_array, as_float32
 from tipe.errors import ArgumentError, ShapeError, real, whole
 from tipe.nn.symbol import Layer, Symbol, pair, sides
 from tipe.ops import Op, activation, arithmetic, linear, movement, normalization, pooling
 from tipe.ops.base import Pair
 from tipe.ops.window import same_padding
+from tipe.support.records import LARGEST_FLOAT
 
 Size = int | Sequence[int]
 
@@ -17,6 +19,10 @@ Size = int | Sequence[int]
 def need_images(x: Symbol, layer: str) -> None:
     if len(x.shape) != 3:
         raise ShapeError(f"layer {layer!r} needs images of shape (channels, height, width), but gets {x.shape}")
+
+
+def any_number(name: str, value: object) -> float:
+    return real(name, value, -LARGEST_FLOAT, LARGEST_FLOAT)
 
 
 def along(x: Symbol, axis: int, layer: str) -> tuple[int, ...]:
@@ -51,10 +57,27 @@ class Conv2d(Layer, stem="conv"):
     bias: bool = True
     init: str = "he"
 
+    def __new__(cls, *numbers: object, **_: object) -> "Conv2d":
+        layer = super().__new__(cls)
+        vars(layer)["_stride_is_third"] = len(numbers) >= 3
+        return layer
+
+    def _warn_of_torch_order(self, inputs: int, kernel: Pair, stride: Pair, name: str) -> None:
+        """PyTorch's (inputs, outputs, kernel) start with the input's channels, and make a rare window here."""
+        usual = kernel[0] in (1, 2, 3, 4, 5, 7) and (stride[0] <= 2 or stride == kernel)
+        if vars(self).get("_stride_is_third") and self.channels == inputs and not usual:
+            warnings.warn(
+                f"layer {name!r} gives {self.channels} channel(s) from a {kernel[0]}x{kernel[1]} kernel at stride "
+                f"{self.stride}, but its numbers look like PyTorch's order. tipe infers the input's channels: write "
+                f"Conv2d({self.kernel_size}, {self.stride}). If it is what you meant, write stride={self.stride}",
+                stacklevel=2,
+            )
+
     def _build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
         kernel, stride, dilation = (pair(n, getattr(self, n)) for n in ("kernel_size", "stride", "dilation"))
-        same = self.padding == "same"
+        self._warn_of_torch_order(x.shape[0], kernel, stride, name)
+        same = isinstance(self.padding, str) and self.padding == "same"
         padding = same_padding(x.shape[1:], kernel, stride, dilation) if same else sides(self.padding)
         shape = (whole("channels", self.channels), max(1, x.shape[0] // whole("groups", self.groups)), *kernel)
         weights = x._net.weights(name, shape, self.init, self.bias)
@@ -179,7 +202,7 @@ class Scale(Layer):
     value: float = 1.0
 
     def _build(self, x: Symbol, name: str) -> Symbol:
-        values = np.full(x.shape if self.axis is None else along(x, self.axis, name), self.value)
+        values = np.full(x.shape if self.axis is None else along(x, self.axis, name), any_number("value", self.value))
         return x._then(arithmetic.Mul(), x._net.store(f"{name}.weight", values, "parameter"), name=name)
 
 
@@ -189,7 +212,7 @@ class PReLU(Layer):
     slope: float = 0.25
 
     def _build(self, x: Symbol, name: str) -> Symbol:
-        slopes = np.full(along(x, 1, name), self.slope)
+        slopes = np.full(along(x, 1, name), any_number("slope", self.slope))
         return x._then(arithmetic.PRelu(), x._net.store(f"{name}.weight", slopes, "parameter"), name=name)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tipe.errors import ArgumentError, ShapeError, whole
+from tipe.errors import ArgumentError, ShapeError, instance, whole
 from tipe.nn.layers import Size, need_images
 from tipe.nn.symbol import Block, Layer, Symbol, apply, pair, sides
 from tipe.ops import arithmetic, movement
@@ -119,9 +119,13 @@ def join(parts: Sequence[Symbol], axis: int, name: str | None) -> Symbol:
 
 def split(x: Symbol, parts: int | Sequence[int], axis: int = 1) -> list[Symbol]:
     """Cut `x` along `axis` into a number of equal parts, or into parts of the listed sizes."""
+    instance("x", x, Symbol, "a Symbol")
     axis = x._axis(axis, "split")
     length = x.shape[axis]
-    sizes = list(parts) if isinstance(parts, Sequence) else [length // whole("parts", parts)] * min(parts, length)
+    if isinstance(parts, Sequence):
+        sizes = [whole("each of parts", size) for size in parts]
+    else:
+        sizes = [length // whole("parts", parts)] * min(parts, length)
     if sum(sizes) != length:
         raise ShapeError(f"cannot split the {length} elements along axis {axis + 1} of {x.shape} into {parts}")
     cuts = [movement.Slice(axis, sum(sizes[:i]), size) for i, size in enumerate(sizes)]

@@ -8,9 +8,10 @@ from typing import Any, dataclass_transform
 
 import numpy as np
 
+from tipe.dataset.arrays import as_array
 from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
 from tipe.graph import Shape, Tensor, check_shape
-from tipe.ops import Builder, Op, arithmetic, linear, movement
+from tipe.ops import Builder, Op, activation, arithmetic, linear, movement
 from tipe.support.memory import require
 from tipe.support.records import adds_fields
 
@@ -18,7 +19,7 @@ from tipe.support.records import adds_fields
 class Net(Builder):
     """A graph being built from layers. It names them and draws their first weights."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int = 0) -> None:
         super().__init__()
         self.random = np.random.default_rng(seed)
         self.prefix = ""
@@ -46,22 +47,42 @@ class Net(Builder):
         fan = fan_in if one_of("init", init, ["he", "glorot"]) == "he" else fan_in + fan_out
         # Biases of exactly zero would put blank pixels right on a ReLU's kink.
         bounds = {"weight": (shape, math.sqrt(6 / fan)), "bias": (shape[:1], 0.1 / math.sqrt(fan_in))}
-        names = {f"{layer}.{part}": bounds[part] for part in ["weight", "bias"][: 1 + bias]}
+        names = {f"{layer}.{part}": bounds[part] for part in (["weight", "bias"] if bias else ["weight"])}
         return [self.store(name, self.draw(name, *drawn), "parameter") for name, drawn in names.items()]
 
 
 def operator(op: Callable[[], Op], reflected: bool = False) -> Callable[["Symbol", Any], "Symbol"]:
     def method(self: "Symbol", other: Any) -> "Symbol":
         name = self._net.title(op.__name__.lower())
-        other = other._name if isinstance(other, Symbol) else self._net.store(f"{name}.value", other, "constant")
+        if isinstance(other, Symbol):
+            other = other._name
+        else:
+            as_array([other], f"operand of {name!r}, if not a Symbol,")
+            other = self._net.store(f"{name}.value", other, "constant")
         operands = (other, self._name) if reflected else (self._name, other)
         return Symbol(self._net, self._net.add(op(), *operands, name=name))
 
     return method
 
 
+def function(op: Callable[[], Op]) -> Callable[["Symbol"], "Symbol"]:
+    return lambda self: self._then(op(), name=self._net.title(op.__name__.lower()))
+
+
+def reduction(op: Callable[[tuple[int, ...]], Op]) -> Callable[..., "Symbol"]:
+    def method(self: "Symbol", axis: int | None = None) -> "Symbol":
+        name = self._net.title(op.__name__.lower())
+        return self._then(op(tuple(range(len(self.shape))) if axis is None else (self._axis(axis, name),)), name=name)
+
+    return method
+
+
 class Symbol:
-    """A batch of activations that does not exist yet. It supports `+ - * / @`, unary minus and slicing."""
+    """A batch of activations that does not exist yet.
+
+    It supports `+ - * / ** @`, unary minus, `abs` and slicing, and has `exp`, `log`, `sqrt`, `maximum` and `minimum`.
+    `sum` and `mean` run over one axis or a whole sample, and leave those axes at size 1.
+    """
 
     __array_ufunc__ = None  # so that `array * symbol` comes here
 
@@ -91,6 +112,11 @@ class Symbol:
     __mul__, __rmul__ = operator(arithmetic.Mul), operator(arithmetic.Mul, True)
     __truediv__, __rtruediv__ = operator(arithmetic.Div), operator(arithmetic.Div, True)
     __matmul__, __rmatmul__ = operator(linear.MatMul), operator(linear.MatMul, True)
+    __pow__, __rpow__ = operator(arithmetic.Pow), operator(arithmetic.Pow, True)
+    maximum, minimum = operator(arithmetic.Max), operator(arithmetic.Min)
+    abs = __abs__ = function(activation.Abs)
+    exp, log, sqrt = function(activation.Exp), function(activation.Log), function(activation.Sqrt)
+    sum, mean = reduction(movement.Sum), reduction(movement.Mean)
 
     def __neg__(self) -> "Symbol":
         return self * -1
@@ -105,7 +131,10 @@ class Symbol:
             raise ShapeError(f"index a batch of {self.shape} with slices that keep the batch whole, as in x[:, :8]")
         x = self
         for axis, part in enumerate(slices[1:]):
-            kept = range(x.shape[axis])[part]
+            try:
+                kept = range(x.shape[axis])[part]
+            except (TypeError, ValueError) as error:
+                raise ArgumentError(f"cannot slice a symbol with {part}: {error}") from None
             if kept != range(x.shape[axis]):
                 x = x._then(movement.Slice(axis, kept.start, len(kept), kept.step), name=x._net.title("slice"))
         return x

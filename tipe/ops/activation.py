@@ -13,14 +13,13 @@ class Activation(Op, abstract=True):
 
     def function(self) -> tuple[str, float, float]:
         """The kernel's name for it, and its two settings."""
-        p, q, *_ = (*vars(self).values(), 0, 0)
-        return self.kind, p, q
+        return self.kind, getattr(self, "alpha", 0), getattr(self, "beta", 0)
 
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
         function, p, q = self.function()
         # A ReLU's output tells its slope as well as its input does, and is kept anyway.
         kept = y.data if function == "Relu" else x.data
-        common = {"function": function, "p": p, "q": q, "count": tape.groups * x.size}
+        common = {"function": function, "p": p, "q": q, "count": tape.bundles * x.size}
         y.data.over = x.data
         tape.call("Activation", x=x.data, y=y.data, **common)
         return lambda dy: tape.call("Activation", x=kept, dy=dy, y=tape.gradient(x, over=dy), **common)
@@ -31,7 +30,7 @@ def undo_relu(tape: Tape, y: Value, dy: Buffer) -> Buffer:
     if not y.relu:
         return dy
     dz = tape.buffer(y.size, over=dy)
-    tape.call("Activation", function="Relu", x=y.data, dy=dy, y=dz, count=tape.groups * y.size)
+    tape.call("Activation", function="Relu", x=y.data, dy=dy, y=dz, count=tape.bundles * y.size)
     return dz
 
 

@@ -39,7 +39,7 @@ class Arithmetic(Op, abstract=True):
         return broadcast(a, b)
 
     def record(self, tape: Tape, y: Value, a: Value, b: Value) -> Backward:
-        common = {"function": self.kind, "groups": tape.groups, **layouts(y.shape, a.shape, b.shape)}
+        common = {"function": self.kind, "bundles": tape.bundles, **layouts(y.shape, a.shape, b.shape)}
         y.data.over = a.data
         tape.call("Arithmetic", a=a.data, b=b.data, y=y.data, relu=y.relu, **common)
 

@@ -19,7 +19,10 @@ OPS: dict[str, type["Op"]] = {}
 @dataclass_transform(frozen_default=True)
 @dataclasses.dataclass(frozen=True)
 class Op:
-    """A subclass is a frozen dataclass of attributes. Unless abstract, its name is its name in checkpoints."""
+    """A subclass is a frozen dataclass of attributes. Unless abstract, its name is its name in checkpoints.
+
+    An attribute that is added to a released op needs a default that keeps its old meaning. A default never changes.
+    """
 
     arity: ClassVar[range] = range(1, 2)
     stored: ClassVar[dict[int, tuple[str, ...]]] = {}  # inputs that must be stored tensors, with the roles allowed
@@ -55,11 +58,13 @@ def attribute_names(kind: str) -> frozenset[str]:
 
 
 def op_of(node: Node) -> Any:
-    """The op that a node describes."""
+    """The op that a node describes. An attribute that it leaves out has its default, as in files older than it."""
     need(node.op in OPS, f"there is no op {node.op!r}")
-    names = attribute_names(node.op)
-    need(set(node.attributes) == names, f"expected the attributes {sorted(names)}, found {sorted(node.attributes)}")
-    return OPS[node.op](**node.attributes)
+    try:
+        return OPS[node.op](**node.attributes)
+    except TypeError:
+        expected, found = sorted(attribute_names(node.op)), sorted(node.attributes)
+        raise ShapeError(f"expected the attributes {expected}, found {found}") from None
 
 
 def need(condition: object, complaint: str) -> None:

@@ -1,7 +1,8 @@
 """Makes graphs a node at a time, and checks finished ones, by the same shape rules."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +21,22 @@ class Builder:
         self.arrays: dict[str, np.ndarray] = {}
         self.shapes: dict[str, Shape] = {}
         self._node_names: set[str] = set()
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        """A builder that holds all of a graph, which it has checked from end to end."""
+        builder = cls()
+        for name, shape in graph.inputs.items():
+            builder.input(name, shape)
+        builder.copy_tensors(graph)
+        for node in graph.nodes:
+            builder.node(node)
+        builder.check_outputs(graph.outputs)
+        return builder
+
+    def copy_tensors(self, graph: Graph, names: Iterable[str] | None = None) -> None:
+        for name in graph.tensors if names is None else names:
+            self.arrays[self.tensor(name, graph.tensors[name])] = graph.array(name)
 
     def unique(self, name: str) -> str:
         """`name`, numbered if it is taken."""
@@ -72,7 +89,7 @@ class Builder:
             self._declare(node.outputs[0], op.shape(*(self.shapes[name] for name in node.inputs)), "its output")
         except TipeError as error:
             raise type(error)(f"layer {node.name!r} ({node.op}): {error}") from None
-        self.nodes.append(node)
+        self.nodes.append(replace(node, attributes=dict(vars(op))))  # with the defaults, and tuples for lists
         self._node_names.add(node.name)
         return node.outputs[0]
 
@@ -96,13 +113,5 @@ class Builder:
 
 
 def shapes_of(graph: Graph) -> dict[str, Shape]:
-    """The shape of every tensor of a graph, which this checks from end to end."""
-    builder = Builder()
-    for name, shape in graph.inputs.items():
-        builder.input(name, shape)
-    for name, tensor in graph.tensors.items():
-        builder.tensor(name, tensor)
-    for node in graph.nodes:
-        builder.node(node)
-    builder.check_outputs(graph.outputs)
-    return builder.shapes
+    """The shape of every tensor of a graph."""
+    return Builder.of(graph).shapes

@@ -11,10 +11,32 @@ from tipe.ops.base import Backward, Pair
 from tipe.ops.tape import PIECES, Buffer, Tape, Value, Weight, block_size, blocks
 from tipe.ops.window import Window
 
+# What Winograd's method costs beside the direct one, in rough cycles.
+PRODUCT_CYCLES = 10  # for each output channel of a patch, times its input channels plus the lanes that they take up
+TRANSFORM_CYCLES = 100  # for each channel of a patch, on its way in or out
+WEIGHT_CYCLES = 60  # for each pair of channels, once
+WINOGRAD_MARGIN = 0.9  # it must promise this much, since the direct method rounds less
+
+# A weight gradient is `wide` if a sum across lanes for each weight would cost more than transposing x.
+FEW_PIXELS, MANY_ROWS = 64, 32
+# The most (rows, depth) in a block of a weight gradient, so that the block and its operands stay in L2.
+WIDE_BLOCK, NARROW_BLOCK = (192, 128), (96, 256)
+SHARE_COLUMNS = 96  # the fewest that repay a share's own copy of the gradient
+SPLIT_ROWS = 48  # the fewest rows that repay transposing x once more
+
+# A block of a product, within which tiles share their operands in the cache.
+MOST_ROWS, FEWEST_ROWS = 512, 24
+USUAL_COLUMNS, FEWEST_COLUMNS = 256, 8
+
+WINOGRAD_SPAN = 8  # patches at a time: more outgrow L2, fewer use a weight too little
+WINOGRAD_CHANNELS = 64  # in a block, whose 36 transformed matrices must stay in L2
+SHARE_PATCHES = 16  # the fewest that repay a share's own copy of the gradient
+DEPTHWISE_SHARES = 4  # enough to keep bundles with their cores; more would repeat the sums across lanes
+
 
 @dataclass(frozen=True)
 class Geometry:
-    """One convolution. An image here is a group of samples, side by side in the lanes."""
+    """One convolution. An image here is a bundle of samples, side by side in the lanes."""
 
     images: int
     inputs: int
@@ -52,16 +74,17 @@ def grid(*axes: tuple[int, int]) -> np.ndarray:
     return offsets
 
 
-def fastest(g: Geometry, lanes: int) -> Callable[..., Backward]:
+def fastest(g: Geometry, tape: Tape) -> Callable[..., Backward]:
     """The method to use, from the shapes alone."""
     if g.channel_groups == g.inputs == g.outputs and g.taps > 1:
         return depthwise
     w = g.window
     if g.channel_groups == 1 and w.kernel in [(3, 3), (5, 5)] and w.stride == w.dilation == (1, 1):
-        # Cycles, roughly, at two multiply-adds each: products, transforms of patches, and of weights.
         pairs = g.inputs * g.outputs
-        per_patch = 20 * g.outputs * (g.inputs + max(g.inputs, lanes)) / 2 + 100 * (g.inputs + g.outputs)
-        if g.images * patches(g) * per_patch + 60 * pairs < 0.9 * g.images * g.pixels * pairs * g.taps / 2:
+        products = PRODUCT_CYCLES * g.outputs * (g.inputs + max(g.inputs, tape.lanes))
+        cycles = patches(tape, g) * (products + TRANSFORM_CYCLES * (g.inputs + g.outputs)) + WEIGHT_CYCLES * pairs
+        direct_cycles = g.images * g.pixels * pairs * g.taps / 2  # at two multiply-adds a cycle
+        if cycles < WINOGRAD_MARGIN * direct_cycles:
             return winograd
     return direct
 
@@ -77,7 +100,7 @@ def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: We
     )
     y_layout = (grid((rows, g.pixels)), grid((g.images, g.outputs * g.pixels), (g.pixels, 1)), rows * g.pixels)
     frame = {"planes": g.images * g.inputs, "shape": g.plane, "full_shape": g.padded, "corner": g.window.padding[:2]}
-    pieces = blocks(PIECES, g.channel_groups)
+    pieces, tile = blocks(PIECES, g.channel_groups), (tape.kernels.tile_rows, tape.kernels.tile_columns)
 
     framed = x.data
     if g.padded != g.plane:
@@ -91,20 +114,20 @@ def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: We
         c=y.data,
         c_layout=y_layout,
         channel_groups=g.channel_groups,
-        block=cut(rows, columns, pieces, 6, 4),
+        block=cut(rows, columns, pieces, *tile),
         bias=bias and bias.data,
         relu=y.relu,
     )
 
     def weight_gradient(dy: Buffer) -> None:
-        wide = g.pixels < 64 or (rows >= 32 and depth >= 4 * tape.lanes)
-        block = (block_size(rows, blocks(rows, 192), 6), block_size(depth, blocks(depth, 128), 4 * tape.lanes))
-        if not wide:
-            block = (block_size(rows, blocks(rows, 96), 6), block_size(depth, blocks(depth, 256), 4))
-        wanted = blocks(pieces, blocks(rows, block[0]) * blocks(depth, block[1]))
-        shares = max(1, min(wanted, columns // 96))
-        if wanted >= 2 * shares:
-            block = (block_size(rows, min(blocks(rows, block[0]) * (wanted // shares), rows // 48), 6), block[1])
+        wide = g.pixels < FEW_PIXELS or (rows >= MANY_ROWS and depth >= tile[1] * tape.lanes)
+        most_rows, most_depth = WIDE_BLOCK if wide else NARROW_BLOCK
+        height = block_size(rows, blocks(rows, most_rows), tile[0])
+        width = block_size(depth, blocks(depth, most_depth), tile[1] * tape.lanes if wide else tile[1])
+        wanted = blocks(pieces, blocks(rows, height) * blocks(depth, width))
+        shares = max(1, min(wanted, columns // SHARE_COLUMNS))
+        if wanted >= 2 * shares:  # too few columns to share out, so the rows are cut finer
+            height = block_size(rows, min(blocks(rows, height) * (wanted // shares), rows // SPLIT_ROWS), tile[0])
         tape.call(
             "WideWeightGradient" if wide else "NarrowWeightGradient",
             dy=dy,
@@ -114,7 +137,7 @@ def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: We
             dw=tape.weight_gradient(weight, shares),
             channel_groups=g.channel_groups,
             shares=shares,
-            block=block,
+            block=(height, width),
         )
 
     def input_gradient(dy: Buffer) -> None:
@@ -133,7 +156,7 @@ def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: We
             c_layout=x_layout,
             channel_groups=g.channel_groups,
             # Windows overlap, so an item must own whole planes.
-            block=cut(depth, columns, pieces, *((6, 4) if g.taps == 1 else (g.taps, g.pixels))),
+            block=cut(depth, columns, pieces, *(tile if g.taps == 1 else (g.taps, g.pixels))),
             add=not one_to_one,
         )
         if dframed is not dx:
@@ -150,36 +173,38 @@ def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: We
 
 def cut(rows: int, columns: int, pieces: int, row_unit: int, column_unit: int) -> Pair:
     """The block that cuts a product into about `pieces`: by columns if it can, as they read different inputs."""
-    down = blocks(rows, 512)
-    across = max(1, min(max(blocks(pieces, down), columns // 256), columns // 8))
+    down = blocks(rows, MOST_ROWS)
+    across = max(1, min(max(blocks(pieces, down), columns // USUAL_COLUMNS), columns // FEWEST_COLUMNS))
     width = block_size(columns, across, column_unit)
-    down = max(down, min(blocks(pieces, blocks(columns, width)), rows // 24))
+    down = max(down, min(blocks(pieces, blocks(columns, width)), rows // FEWEST_ROWS))
     return block_size(rows, down, row_unit), width
 
 
-def patches(g: Geometry) -> int:
-    return math.prod(blocks(size, 7 - g.window.kernel[0]) for size in g.out_plane)
+def patches(tape: Tape, g: Geometry) -> int:
+    side = tape.kernels.winograd_side(g.window.kernel[0])
+    return g.images * math.prod(blocks(size, side) for size in g.out_plane)
 
 
 def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
     """Fewer multiplications for 3x3 and 5x5 kernels at stride 1."""
-    names = ("groups", "inputs", "outputs", "height", "width", "top", "left", "out_height", "out_width", "kernel")
+    names = ("bundles", "inputs", "outputs", "height", "width", "top", "left", "out_height", "out_width", "kernel")
     sizes = (g.images, g.inputs, g.outputs, *g.plane, *g.window.padding[:2], *g.out_plane, g.window.kernel[0])
     u = Buffer(tape.kernels.winograd_floats(g.outputs, g.inputs))
     common = {"x": x.data, "u": u, "tiling": dict(zip(names, sizes, strict=True))}
-    total = g.images * patches(g)
-    span = min(8, tape.kernels.winograd_span)  # patches at a time: more outgrow L2, fewer use a weight too little
+    total, span, strip = patches(tape, g), min(WINOGRAD_SPAN, tape.kernels.winograd_span), tape.kernels.tile_rows
 
     tape.call_on_weights("WinogradWeights", w=weight.data, u=u, tiling=common["tiling"])
-    down = max(blocks(g.outputs, 66), min(blocks(2 * tape.threads, blocks(total, span)), g.outputs // 12))
-    block = block_size(g.outputs, down, 6)
+    for_threads = min(blocks(2 * tape.threads, blocks(total, span)), g.outputs // (2 * strip))
+    for_cache = blocks(g.outputs, block_size(WINOGRAD_CHANNELS, 1, strip))
+    block = block_size(g.outputs, max(for_threads, for_cache), strip)
     tape.call("WinogradForward", bias=bias and bias.data, y=y.data, span=span, block=block, relu=y.relu, **common)
 
     def backward(dy: Buffer) -> None:
-        shares = max(1, min(g.images, total // 16, PIECES))
+        shares = max(1, min(g.images, total // SHARE_PATCHES, PIECES))
         # Every block of channels transforms dy again, so there are no more than the cache and the threads ask for.
-        across = max(blocks(g.inputs, 64), blocks(tape.threads, shares))
-        unit = next(unit for unit in (4 * tape.lanes, tape.lanes, 1) if g.inputs >= across * unit or unit == 1)
+        across = max(blocks(g.inputs, WINOGRAD_CHANNELS), blocks(tape.threads, shares))
+        units = (tape.kernels.tile_columns * tape.lanes, tape.lanes)
+        unit = next((unit for unit in units if g.inputs >= across * unit), 1)
         dx, dw = tape.gradient(x), tape.weight_gradient(weight, shares)
         block = min(g.inputs, block_size(g.inputs, across, unit))
         tape.call("WinogradBackward", dy=dy, dx=dx, dw=dw, span=span, block=block, shares=shares, **common)
@@ -189,8 +214,8 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
 
 def depthwise(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
     """One filter for each channel."""
-    shares = min(g.images, 4)  # so that groups stay with their cores; more would repeat the sums across lanes
-    common = {"w": weight.data, "groups": g.images, "channels": g.inputs, "shares": shares}
+    shares = min(g.images, DEPTHWISE_SHARES)
+    common = {"w": weight.data, "bundles": g.images, "channels": g.inputs, "shares": shares}
     tape.call("Depthwise", source=x.data, target=y.data, bias=bias and bias.data, relu=y.relu, **common, **reads(g))
 
     def backward(dy: Buffer) -> None:

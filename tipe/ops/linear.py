@@ -28,12 +28,12 @@ class Linear(Op, abstract=True):
     def flops(self, y: Shape, *inputs: Shape) -> int:
         return 2 * math.prod(y) * math.prod(inputs[1][1:])
 
-    def geometry(self, groups: int, x: Shape, weight: Shape) -> Geometry:
+    def geometry(self, bundles: int, x: Shape, weight: Shape) -> Geometry:
         raise NotImplementedError
 
     def record(self, tape: Tape, y: Value, x: Value, weight: Weight, bias: Weight | None = None) -> Backward:
-        g = self.geometry(tape.groups, x.shape, weight.shape)
-        rest = conv_methods.fastest(g, tape.lanes)(tape, g, y, x, weight, bias)
+        g = self.geometry(tape.bundles, x.shape, weight.shape)
+        rest = conv_methods.fastest(g, tape)(tape, g, y, x, weight, bias)
 
         def backward(dy: Buffer) -> None:
             if bias and bias.learns:
@@ -82,8 +82,8 @@ class Conv(Linear):
         need_bias(bias, weight[0])
         return (*x[:-3], weight[0], *self.window(weight).output(x))
 
-    def geometry(self, groups: int, x: Shape, weight: Shape) -> Geometry:
-        return Geometry(groups * math.prod(x[:-3]), x[-3], weight[0], self.groups, (x[-2], x[-1]), self.window(weight))
+    def geometry(self, bundles: int, x: Shape, weight: Shape) -> Geometry:
+        return Geometry(bundles * math.prod(x[:-3]), x[-3], weight[0], self.groups, (x[-2], x[-1]), self.window(weight))
 
 
 class Dense(Linear):
@@ -94,8 +94,8 @@ class Dense(Linear):
         need_bias(bias, weight[0])
         return (*x[:-1], weight[0])
 
-    def geometry(self, groups: int, x: Shape, weight: Shape) -> Geometry:
-        return Geometry(groups * math.prod(x[:-1]), x[-1], weight[0], 1, (1, 1), Window((1, 1)))
+    def geometry(self, bundles: int, x: Shape, weight: Shape) -> Geometry:
+        return Geometry(bundles * math.prod(x[:-1]), x[-1], weight[0], 1, (1, 1), Window((1, 1)))
 
 
 class MatMul(Op):
@@ -115,7 +115,7 @@ class MatMul(Op):
 
         def layout(x: Value, transposed: bool) -> tuple[np.ndarray, int, int]:
             starts = np.broadcast_to(positions(x.shape[:-2]), stack).ravel() * math.prod(x.shape[-2:])
-            starts = np.add.outer(np.arange(tape.groups) * x.size, starts).ravel()
+            starts = np.add.outer(np.arange(tape.bundles) * x.size, starts).ravel()
             return (starts, 1, x.shape[-1]) if transposed else (starts, x.shape[-1], 1)
 
         def multiply(left: Value, right: Value, c: Buffer, flip: tuple[bool, bool], sizes: Shape) -> None:

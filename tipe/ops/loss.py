@@ -1,108 +1,171 @@
 """Losses. They end a plan as ops do, but belong to a run rather than to a graph."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tipe.dataset import as_float32, class_numbers
-from tipe.errors import ArgumentError, DataError, ShapeError, real
-from tipe.graph import Shape
+from tipe.dataset.arrays import as_array, as_float32, class_numbers
+from tipe.errors import ArgumentError, DataError, ShapeError, one_of, real
+from tipe.graph import Graph, Shape
+from tipe.graph.ends import ending_of
 from tipe.ops.tape import Tape
 from tipe.support.records import conform
+
+SUM_TOLERANCE = 1e-2  # of soft labels, which may have been saved to a few digits
 
 
 class Loss:
     """What `Trainer` and `Model.evaluate` take as a `loss`."""
 
     _under: ClassVar[tuple[str, ...]] = ()  # trailing ops that the loss includes, and so looks beneath
+    _task: ClassVar[str | None] = None  # that it suggests, for targets that do not say
 
-    def _target_size(self, outputs: int) -> int:
-        return outputs
+    def _input(self, graph: Graph, shapes: dict[str, Shape]) -> str:
+        """The tensor that it is taken on."""
+        ending = ending_of(graph, shapes)
+        return ending.logits if ending.op in self._under else graph.outputs[0]
 
     def _check(self, labels: Any, shape: Shape) -> np.ndarray:
-        """`labels` as class numbers (int64) or as targets (float32), for outputs of `shape`."""
-        labels, size = np.asarray(labels), math.prod(shape)
+        """`labels` as class numbers (int64) or as rows of targets (float32), for outputs of `shape`."""
+        labels, size = as_array(labels, "labels"), math.prod(shape)
         if labels.ndim == 1 and size > 1:
             return class_numbers(labels, size)
-        if math.prod(labels.shape[1:]) != size or labels.dtype.kind not in "biuf":
+        if math.prod(labels.shape[1:]) != size:
             raise ShapeError(f"expected a class number or {shape} numbers for each sample, found {labels.shape[1:]}")
         targets = as_float32(labels).reshape(len(labels), size)
         if not np.isfinite(targets).all():
             raise DataError(f"the target of sample {np.argwhere(~np.isfinite(targets))[0, 0]} is NaN or infinite")
         return targets
 
-    def _targets(self, labels: np.ndarray, size: int) -> np.ndarray:
-        return labels if labels.ndim == 2 else (labels[:, None] == np.arange(size)).astype(np.float32)
-
     def _mass(self, labels: np.ndarray) -> float:
         """What the sum of the samples' losses is divided by."""
         return len(labels)
 
-    def _hits(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        """How many samples are classified rightly; NaN where that has no meaning."""
-        return float(np.count_nonzero(outputs.argmax(axis=1) == labels)) if labels.ndim == 1 else math.nan
+    def _for(self, labels: np.ndarray, size: int) -> "Loss":
+        """With the settings that depend on the training labels worked out."""
+        return self
+
+    def _formula(self, shape: Shape) -> Graph | None:
+        """A graph of the output and the target, to be run before the kernel."""
+        return None
 
     def _record(self, tape: Tape, **common: Any) -> None:
         raise NotImplementedError
 
 
+def dense_targets(labels: np.ndarray, size: int) -> np.ndarray:
+    """What the kernels take: class numbers become one-hot rows."""
+    return labels if labels.ndim == 2 else (labels[:, None] == np.arange(size)).astype(np.float32)
+
+
+def are_distributions(labels: np.ndarray) -> np.ndarray:
+    """Which rows are probabilities that sum to 1."""
+    return (labels.min(axis=1) >= 0) & (np.abs(labels.sum(axis=1) - 1) < SUM_TOLERANCE)
+
+
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
-    """Softmax cross-entropy against class numbers. Smoothing and weights are defined as in PyTorch."""
+    """Softmax cross-entropy against class numbers, or against soft labels: a probability for each class.
+
+    By default, smoothing and weights are as in PyTorch, where a weight also multiplies the smoothing that
+    every sample gives its class; a large one then draws all samples to it. With `weigh="samples"` it multiplies
+    the loss of the class's own samples, and nothing else. "balanced" weights, which `fit` works out, do that.
+    """
 
     _under: ClassVar = ("Softmax", "LogSoftmax")
+    _task: ClassVar = "classify"
 
     label_smoothing: float = 0.0
-    class_weights: tuple[float, ...] | None = None
+    class_weights: tuple[float, ...] | str | None = None
+    weigh: str = "classes"
 
     def __post_init__(self) -> None:
         conform(self)
         real("label_smoothing", self.label_smoothing, 0, 1)
-        for weight in self.class_weights or ():
-            real("a class weight", weight)
+        one_of("weigh", self.weigh, ["classes", "samples"])
+        if isinstance(self.class_weights, str):
+            one_of("class_weights", self.class_weights, ["balanced"])
+        else:
+            for weight in self.class_weights or ():
+                real("a class weight", weight)
 
-    def _target_size(self, outputs: int) -> int:
-        return 1
+    @property
+    def _weights(self) -> np.ndarray | None:
+        if isinstance(self.class_weights, str):
+            raise ArgumentError("balanced weights come from a data set's labels: use `fit`, or give the numbers")
+        return None if self.class_weights is None else np.array(self.class_weights)
 
     def _check(self, labels: Any, shape: Shape) -> np.ndarray:
-        size = math.prod(shape)
+        labels, size = as_array(labels, "labels"), math.prod(shape)
         if size not in shape or size < 2:
             raise ShapeError(
                 f"cross-entropy needs one output for each of at least two classes, but the model gives {shape}; "
                 "end it with Flatten and Dense, or choose another loss"
             )
-        if self.class_weights is not None and len(self.class_weights) != size:
+        if isinstance(self.class_weights, tuple) and len(self.class_weights) != size:
             raise ArgumentError(f"expected {size} class weights, found {len(self.class_weights)}")
-        return class_numbers(labels, size)
-
-    def _targets(self, labels: np.ndarray, size: int) -> np.ndarray:
-        return labels.astype(np.float32)
+        if labels.shape[1:] != (size,):
+            return class_numbers(labels, size)
+        if not (valid := are_distributions(labels)).all():
+            raise DataError(
+                f"the label of sample {valid.argmin()} is neither a class number nor probabilities that sum to 1; "
+                "for several labels at once, the task is multilabel"
+            )
+        return as_float32(labels)
 
     def _mass(self, labels: np.ndarray) -> float:
-        if self.class_weights is None:
+        weights = self._weights
+        if weights is None or (labels.ndim == 2 and self.weigh == "classes"):
             return len(labels)
-        return float(np.take(self.class_weights, labels).sum()) or len(labels)
+        return float((weights[labels] if labels.ndim == 1 else labels @ weights).sum()) or len(labels)
+
+    def _for(self, labels: np.ndarray, size: int) -> Loss:
+        if self.class_weights != "balanced":
+            return self
+        counts = np.bincount(labels, minlength=size) if labels.ndim == 1 else labels.sum(axis=0)
+        weights = len(labels) / np.count_nonzero(counts) / counts.clip(1)
+        return replace(self, class_weights=tuple(weights), weigh="samples")
 
     def _record(self, tape: Tape, **common: Any) -> None:
-        weights = None if self.class_weights is None else np.array(self.class_weights, np.float32)
-        tape.call("CrossEntropy", weights=weights, smoothing=self.label_smoothing, **common)
+        weights = None if self._weights is None else as_float32(self._weights)
+        by_sample = self.weigh == "samples"
+        tape.call("CrossEntropy", weights=weights, smoothing=self.label_smoothing, by_sample=by_sample, **common)
 
 
 @dataclass(frozen=True)
 class MeanSquaredError(Loss):
-    """The mean squared difference from targets shaped like the output. Class numbers stand for one-hot targets."""
+    """The mean squared difference from targets shaped like the output. Class numbers stand for one-hot targets.
+
+    Each difference is first divided by its output's `scale`, if there are scales.
+    """
+
+    _task: ClassVar = "regress"
+
+    scale: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        conform(self)
+        for scale in self.scale or ():
+            real("each scale", scale, 1e-30)
+
+    def _check(self, labels: Any, shape: Shape) -> np.ndarray:
+        if self.scale is not None and len(self.scale) not in (1, math.prod(shape)):
+            raise ArgumentError(f"expected one scale or {math.prod(shape)}, found {len(self.scale)}")
+        return super()._check(labels, shape)
 
     def _record(self, tape: Tape, **common: Any) -> None:
-        tape.call("ElementLoss", binary=False, **common)
+        weights = None if self.scale is None else as_float32(np.broadcast_to(1 / np.array(self.scale), common["size"]))
+        tape.call("ElementLoss", term="SquaredError", weights=weights, **common)
 
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
-    """Cross-entropy of each output's sigmoid against a target in [0, 1]. Accuracy counts outputs, not samples."""
+    """Cross-entropy of each output's sigmoid against a target in [0, 1]."""
 
     _under: ClassVar = ("Sigmoid",)
+    _task: ClassVar = "multilabel"
 
     def _check(self, labels: Any, shape: Shape) -> np.ndarray:
         targets = super()._check(labels, shape)
@@ -110,10 +173,5 @@ class BinaryCrossEntropy(Loss):
             raise DataError(f"binary targets must lie in [0, 1], but run from {targets.min():g} to {targets.max():g}")
         return targets
 
-    def _hits(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        if labels.ndim == 1:
-            return super()._hits(outputs, labels)
-        return np.count_nonzero((outputs > 0) == (labels > 0.5)) / labels.shape[1]
-
     def _record(self, tape: Tape, **common: Any) -> None:
-        tape.call("ElementLoss", binary=True, **common)
+        tape.call("ElementLoss", term="BinaryCrossEntropy", **common)

@@ -18,7 +18,7 @@ def positions(shape: Shape) -> np.ndarray:
 def move(tape: Tape, x: Buffer, y: Buffer | None, sources: np.ndarray, targets: np.ndarray, **options: Any) -> None:
     """Add up x[sources[i]] in y[targets[i]]. Only `count` elements of `y` are written, if that is given."""
     assert y is not None
-    x_size, y_size = (buffer.floats // (tape.groups * tape.lanes) for buffer in (x, y))
+    x_size, y_size = (buffer.floats // (tape.bundles * tape.lanes) for buffer in (x, y))
     counts = np.bincount(targets.ravel(), minlength=options.pop("count", y_size))
     tape.call(
         "Gather",
@@ -26,7 +26,7 @@ def move(tape: Tape, x: Buffer, y: Buffer | None, sources: np.ndarray, targets: 
         x_size=x_size,
         y=y,
         y_size=y_size,
-        groups=tape.groups,
+        bundles=tape.bundles,
         starts=np.concatenate([[0], np.cumsum(counts)]),
         sources=sources.ravel()[np.argsort(targets.ravel(), kind="stable")],
         **options,

@@ -37,13 +37,13 @@ class BatchNorm(Op):
         on_batch = mean.learns and variance.learns and tape.samples * size > 1
         common = {
             "x": x.data,
-            "state": Buffer(6 * channels),
+            "state": Buffer(tape.kernels.channel_floats * channels),
             "samples": tape.samples,
             "channels": channels,
             "size": size,
             "relu": y.relu,
         }
-        found = {}
+        sums_floats, found = tape.kernels.sums_floats * tape.bundles * channels, {}
         for name, statistic in [("mean", mean), ("variance", variance)]:
             found[name] = statistic.gradient if on_batch else statistic.data
             if statistic.learns:
@@ -55,7 +55,7 @@ class BatchNorm(Op):
                     )
                 tape.call_on_update("RunningAverage", momentum=self.momentum, w=statistic.data, g=statistic.gradient)
                 statistic.written = True
-        sums = Buffer(3 * tape.groups * channels) if on_batch else None
+        sums = Buffer(sums_floats) if on_batch else None
         if sums:
             tape.call("BatchNormSums", sums=sums, **common)
         weights = {"scale": scale.data, "shift": shift.data, **found}
@@ -64,7 +64,7 @@ class BatchNorm(Op):
         tape.call("BatchNorm", y=y.data, **common)
 
         def backward(dy: Buffer) -> None:
-            sums = Buffer(3 * tape.groups * channels)
+            sums = Buffer(sums_floats)
             dscale, dshift = tape.weight_gradient(scale), tape.weight_gradient(shift)
             tape.call("BatchNormSlopeSums", sums=sums, dy=dy, **common)
             tape.call("BatchNormSlopes", sums=sums, dscale=dscale, dshift=dshift, on_batch=on_batch, **common)
@@ -100,7 +100,7 @@ class AlongAxis(Op, abstract=True):
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
         common: dict[str, Any] = {name: value for name, value in vars(self).items() if name != "axis"}
         length, step = x.shape[self.axis], math.prod(x.shape[self.axis + 1 :])
-        common.update(x=x.data, y=y.data, lines=tape.groups * x.size // length, length=length, step=step)
+        common.update(x=x.data, y=y.data, lines=tape.bundles * x.size // length, length=length, step=step)
         tape.call(self.kind, **common)
         return lambda dy: tape.call(self.kind, dy=dy, dx=tape.gradient(x), **common)
 

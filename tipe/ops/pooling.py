@@ -11,7 +11,7 @@ from tipe.ops.tape import Tape, Value
 from tipe.ops.window import Window
 
 
-class Pool(Op, abstract=True):
+class Pooling(Op, abstract=True):
     """`padding` is top, left, bottom, right."""
 
     kernel: Pair
@@ -49,7 +49,7 @@ class Pool(Op, abstract=True):
 
     def geometry(self, tape: Tape, x: Shape, count_padding: bool = False) -> dict[str, Any]:
         return {
-            "planes": tape.groups * math.prod(x[:-2]),
+            "planes": tape.bundles * math.prod(x[:-2]),
             "shape": x[-2:],
             "rows": self.reach(x, 0, count_padding),
             "columns": self.reach(x, 1, count_padding),
@@ -57,7 +57,7 @@ class Pool(Op, abstract=True):
         }
 
 
-class MaxPool(Pool):
+class MaxPool(Pooling):
     fuses_relu: ClassVar = True
 
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
@@ -66,7 +66,7 @@ class MaxPool(Pool):
         return lambda dy: tape.call("MaxPoolBackward", x=tape.gradient(x), y=dy, **common)
 
 
-class AveragePool(Pool):
+class AveragePool(Pooling):
     count_include_pad: bool = True
 
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:

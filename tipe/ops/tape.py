@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tipe.graph import Shape
+from tipe.support.native import Clock
 
 PIECES = 32  # items to cut a kernel's work into, where it is large enough: two each for 16 cores
 
@@ -55,11 +56,15 @@ class Weight:
 
 @dataclass
 class Call:
-    """A kernel's name and arguments, and the (layer, pass) that it belongs to."""
+    """A kernel's class and arguments, and the (layer, pass) that it belongs to."""
 
-    kernel: str
+    kernel: type
     arguments: dict[str, Any]
     label: tuple[str, str]
+
+    def __post_init__(self) -> None:
+        """Making the kernel checks its arguments' names, types and sizes, while the op is still on the stack."""
+        self.kernel(**self.arguments)
 
 
 class Tape:
@@ -69,10 +74,10 @@ class Tape:
         self.kernels = kernels
         self.lanes: int = kernels.lanes
         self.samples = samples
-        self.groups = blocks(samples, self.lanes)
+        self.bundles = blocks(samples, self.lanes)  # a bundle is the samples that share a vector, one in each lane
         self.threads = threads
         self.training = training
-        self.clock = np.zeros(3, np.uint64)  # seed, step, first sample: all that randomness depends on
+        self.clock = Clock()
         self.stream = 0  # tells one node's random numbers from another's
         self.label = ("", "")
         self.calls: list[Call] = []
@@ -80,19 +85,22 @@ class Tape:
         self.update: list[Call] = []  # when training: what takes effect only if the step is accepted
         self._unsummed: list[tuple[Weight, Buffer, int]] = []
 
+    def checked(self, kernel: str, **arguments: Any) -> Call:
+        return Call(getattr(self.kernels, kernel), arguments, self.label)
+
     def call(self, kernel: str, **arguments: Any) -> None:
-        self.calls.append(Call(kernel, arguments, self.label))
+        self.calls.append(self.checked(kernel, **arguments))
 
     def call_on_weights(self, kernel: str, **arguments: Any) -> None:
         """A call that a prediction needs once, however many batches it has."""
-        (self.calls if self.training else self.setup).append(Call(kernel, arguments, self.label))
+        (self.calls if self.training else self.setup).append(self.checked(kernel, **arguments))
 
     def call_on_update(self, kernel: str, **arguments: Any) -> None:
-        self.update.append(Call(kernel, arguments, self.label))
+        self.update.append(self.checked(kernel, **arguments))
 
     def buffer(self, size: int, over: Buffer | None = None) -> Buffer:
         """Room for `size` elements of every sample."""
-        return Buffer(self.groups * size * self.lanes, over)
+        return Buffer(self.bundles * size * self.lanes, over)
 
     def gradient(self, x: Value, over: Buffer | None = None) -> Buffer | None:
         """Where to write this reader's part of the gradient of `x`, if that is needed."""

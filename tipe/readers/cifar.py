@@ -54,5 +54,7 @@ def parts(batches: Mapping[str, bytes], source: Path) -> dict[str, Part]:
     for part, prefix in [("train", "data"), ("test", "test")]:
         if joined := bytearray().join(batches[name] for name in sorted(batches) if name.startswith(prefix)):
             records = np.frombuffer(joined, np.uint8).reshape(-1, RECORD)
-            result[part] = Part(source, records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0], CLASSES)
+            result[part] = Part(
+                source, records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0], CLASSES, is_published=True
+            )
     return result

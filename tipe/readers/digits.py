@@ -3,7 +3,9 @@
 import numpy as np
 from PIL import Image, ImageFilter
 
-FIELD, BOX = 28, 20
+from tipe.graph.preparation import DIGIT_BOX as BOX
+from tipe.graph.preparation import DIGIT_FIELD as FIELD
+
 WORKING = 5 * BOX  # the size at which strokes are measured and thickened
 FAINT = 0.25  # of the strongest ink; anything fainter is paper or JPEG noise
 THINNEST, USUAL = 0.075, 0.11  # stroke widths, as shares of the digit's size

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tipe.errors import DataError
-from tipe.readers.parts import PART_NAMES, Part, nchw
+from tipe.readers.parts import PART_NAMES, Part, stored_part
 from tipe.readers.streams import unpacked
 from tipe.support import memory
 
@@ -22,10 +22,8 @@ NAME = re.compile(rf"(.*?)[-_.]?({'|'.join(PART_NAMES)})[-_.](images|labels)[-_.
 PIECE = 2**20
 
 FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
-FASHION_LABELS = (
-    0x2ED6E46A,
-    0x242BC73F,
-)  # CRC-32s of its two lists of labels; its files have the same names as MNIST's
+# CRC-32s of its two lists of labels; its files have the same names as MNIST's.
+FASHION_LABELS = (0x2ED6E46A, 0x242BC73F)
 EMNIST = {
     "letters": string.ascii_lowercase,
     "byclass": string.digits + string.ascii_uppercase + string.ascii_lowercase,
@@ -60,7 +58,7 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def read(images: Path, labels: Path | None = None) -> Part:
-    part = Part(images, nchw(read_array(images), images), read_array(labels) if labels else None)
+    part = stored_part(images, read_array(images), read_array(labels) if labels else None, is_published=True)
     is_fashion = part.labels is not None and zlib.crc32(part.labels.data) in FASHION_LABELS
     return replace(part, classes=FASHION) if is_fashion else upright(part, images.name)
 
@@ -71,7 +69,9 @@ def upright(part: Part, name: str) -> Part:
         return part
     kind = next((kind for kind in EMNIST if kind in name.lower()), "")
     labels = part.labels.astype(np.int64) - 1 if kind == "letters" and part.labels is not None else part.labels
-    return Part(part.source, part.images.swapaxes(2, 3), labels, tuple(EMNIST.get(kind, string.digits)))
+    return replace(
+        part, images=part.images.swapaxes(2, 3), labels=labels, classes=tuple(EMNIST.get(kind, string.digits))
+    )
 
 
 def sets_among(files: Sequence[Path]) -> dict[str, dict[str, dict[str, Path]]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tipe.errors import DataError
-from tipe.readers.parts import PART_NAMES, Part, nchw
+from tipe.readers.parts import PART_NAMES, Part, stored_part
 from tipe.support import memory
 from tipe.support.files import reading
 
@@ -35,4 +35,4 @@ def read(path: Path) -> dict[str, Part]:
             f"{path}, found {names!r:.200}. If it is a zip archive of pictures, unpack it"
         )
     sources = {name: f"the {name} part of {path}" if len(found) > 1 else path for name in found}
-    return {name: Part(sources[name], nchw(a["images"], sources[name]), a.get("labels")) for name, a in found.items()}
+    return {name: stored_part(sources[name], a["images"], a.get("labels")) for name, a in found.items()}

@@ -1,19 +1,19 @@
-"""What every reader gives, and how it becomes a data set: NCHW images, numbered classes and a test part."""
+"""What every reader gives: images and labels, by the part of the set that they belong to."""
 
 import math
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tipe.dataset import Dataset, as_array
+from tipe.dataset.arrays import as_array
 from tipe.errors import DataError
-from tipe.model.layout import channels_last
+from tipe.graph.preparation import Preparation, channels_last
 
-TEST_FRACTION = 0.2
+MOST_CHANNELS = 16  # that instruments commonly give; a first axis longer than this is a height
 PART_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "validation"),
@@ -29,21 +29,11 @@ class Part:
     images: np.ndarray
     labels: np.ndarray | None
     classes: Sequence[str] | None = None
-
-
-@dataclass(frozen=True)
-class Data:
-    """A data set's parts. `validation` is None unless the source has one; `train.split` makes one."""
-
-    train: Dataset
-    test: Dataset
-    validation: Dataset | None = None
-    unsplit: Dataset | None = None  # all of a source that had no parts, and that `test` was split from
-
-    @property
-    def classes(self) -> tuple[str, ...] | None:
-        """The name of each class. None where the labels are targets instead."""
-        return self.train.classes
+    files: Sequence[str] | None = None
+    keys: np.ndarray | None = None  # see `tipe.dataset.splitting`
+    preparation: Preparation | None = None
+    is_nchw: bool = True  # False while the channels may be last
+    is_published: bool = False  # whether it is a public set, to which nobody adds
 
 
 def natural(name: str) -> tuple[list[Any], str]:
@@ -57,8 +47,8 @@ def part_named(name: str) -> str | None:
     return words.pop() if len(words) == 1 else None
 
 
-def nchw(images: Any, source: object) -> np.ndarray:
-    """A view of images that may be flat, lack a channel axis or have it last. Wider integers become bytes."""
+def four_axes(images: Any, source: object) -> np.ndarray:
+    """A view of images that may be flat or lack a channel axis. Wider integers become bytes."""
     images = as_array(images, f"images in {source}")
     if not images.size:
         raise DataError(f"{source} is empty: its images have the shape {images.shape}")
@@ -73,67 +63,28 @@ def nchw(images: Any, source: object) -> np.ndarray:
         images = images.reshape(-1, side, side)
     if images.ndim not in (3, 4):
         raise DataError(f"expected images of shape (N, H, W), NCHW or NHWC in {source}, found {images.shape}")
-    if images.ndim == 3:
-        return images[:, None]
-    return images.transpose(0, 3, 1, 2) if channels_last(images.shape[1:]) else images
+    return images[:, None] if images.ndim == 3 else images
 
 
-def plain_labels(part: Part) -> np.ndarray:
-    """Whole numbers or names, one for each image; or else targets, as they are."""
-    labels = np.asarray(part.labels)
-    if labels.shape[:1] != (len(part.images),):
-        raise DataError(f"{part.source} has {len(part.images):,} images but {len(np.atleast_1d(labels)):,} labels")
-    if labels.dtype.kind in "SU":
-        return np.strings.decode(labels.ravel(), errors="replace") if labels.dtype.kind == "S" else labels.ravel()
-    labels = as_array(labels, f"labels in {part.source}")
-    if not np.isfinite(labels).all():
-        raise DataError(f"the label of sample {np.argwhere(~np.isfinite(labels))[0, 0]} in {part.source} is not finite")
-    if labels.size == len(labels) and (labels == np.rint(labels)).all():
-        return labels.ravel().astype(np.int64)
-    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        return labels.argmax(axis=1)
-    return labels.astype(np.float32)
+def nchw(
+    images: np.ndarray, source: object, layout: str | None = None, fits: Callable[[np.ndarray], bool] | None = None
+) -> np.ndarray:
+    """A view with the channels first: as `layout` says, or as a model `fits` them, or else as the sizes suggest."""
+    turned, (first, middle, last) = images.transpose(0, 3, 1, 2), images.shape[1:]
+    if layout is None and fits and fits(images) != fits(turned):
+        layout = "NCHW" if fits(images) else "NHWC"
+    if layout is None and channels_last(images.shape[1:]):
+        layout = "NHWC"
+        if first <= MOST_CHANNELS and first != middle:
+            warnings.warn(
+                f"the images in {source} have the shape {images.shape[1:]}, and are taken as {first}x{middle} with "
+                f"{last} channel(s) last; if the channels come first, say so with --layout NCHW",
+                stacklevel=2,
+            )
+    return turned if layout == "NHWC" else images
 
 
-def numbered(labels: list[np.ndarray]) -> tuple[list[np.ndarray], Sequence[str] | None]:
-    """Each part's class numbers, and the classes. Labels that can serve as class numbers stay as they are."""
-    if any(part.dtype.kind == "f" for part in labels):
-        return labels, None
-    if all(part.dtype.kind == "i" for part in labels):
-        found = np.unique(np.concatenate(labels))
-        if found[0] >= 0 and found[-1] < max(256, 2 * len(found)):
-            return labels, [str(number) for number in range(found[-1] + 1)]
-    names = [part.astype(str).tolist() for part in labels]
-    places = {name: place for place, name in enumerate(sorted(set().union(*names), key=natural))}
-    return [np.array([places[name] for name in part]) for part in names], list(places)
-
-
-def assemble(parts: Mapping[str, Part], seed: int) -> Data:
-    """Without a test part, the validation part serves as one, or else one is split off."""
-    labelled = {name: part for name, part in parts.items() if part.labels is not None}
-    for name in parts.keys() - labelled.keys():
-        if name == "train" or not labelled:
-            raise DataError(f"{parts[name].source} has images but no labels, so it can only be used to predict")
-        warnings.warn(f"{parts[name].source} has no labels, so it is left out", stacklevel=3)
-    first = next(iter(labelled.values()))
-    for part in labelled.values():
-        if (part.images.shape[1:], part.images.dtype.kind) != (first.images.shape[1:], first.images.dtype.kind):
-            kinds = [f"{p.source} has {p.images.dtype} images of shape {p.images.shape[1:]}" for p in (first, part)]
-            raise DataError(", but ".join(kinds))
-    labels, classes = [plain_labels(part) for part in labelled.values()], first.classes
-    if classes is None:
-        labels, classes = numbered(labels)
-    sets = {}
-    for (name, part), numbers in zip(labelled.items(), labels, strict=True):
-        try:
-            sets[name] = Dataset(part.images, numbers, classes)
-        except DataError as error:
-            raise DataError(f"{part.source}: {error}") from None
-    if len(sets) == 1:
-        (whole,) = sets.values()
-        return Data(*whole.split(TEST_FRACTION, seed), unsplit=whole)
-    if "train" not in sets:
-        raise DataError(f"there is no training part beside {first.source}")
-    return Data(
-        sets["train"], sets.get("test") or sets["validation"], sets.get("validation") if "test" in sets else None
-    )
+def stored_part(source: object, images: Any, labels: Any, **more: Any) -> Part:
+    """A part from an array whose layout is its author's choice."""
+    array = as_array(images, f"images in {source}")
+    return Part(source, four_axes(array, source), labels, is_nchw=array.ndim != 4, **more)

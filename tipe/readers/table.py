@@ -13,7 +13,7 @@ import numpy as np
 
 from tipe.errors import DataError
 from tipe.readers.idx import upright
-from tipe.readers.parts import Part, natural, nchw
+from tipe.readers.parts import Part, natural, stored_part
 from tipe.readers.streams import unpacked
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
@@ -99,7 +99,10 @@ def parse(path: Path, rows: Rows) -> Part:
         values = row_pixels(cells, pixels, f"{path}, line {line}")
         whole = values.astype(np.uint8)
         images.append(whole if (whole == values).all() else values)
-        fraction, large = fraction or line * (images[-1] is values), large or line * (values.max() > 1)
+        if not fraction and images[-1] is values:
+            fraction = line
+        if not large and values.max() > 1:
+            large = line
         if fraction and large:
             raise DataError(
                 f"{path}: line {fraction} has a fractional pixel and line {large} one above 1; "
@@ -112,25 +115,27 @@ def parse(path: Path, rows: Rows) -> Part:
     stack, found = np.stack(images), checked_labels(path, labels) if labels else None
     if found is not None and first[0].strip().lower() not in LABELS and label == 0 and seems_last(found, stack):
         raise DataError(f"{path}: it seems that the labels come last. Add a header that names their column `label`")
-    return Part(path, nchw(stack if large else stack.astype(np.float32), path), found)
+    return stored_part(path, stack if large else stack.astype(np.float32), found)
 
 
 def seems_last(labels: np.ndarray, pixels: np.ndarray) -> bool:
     """Whether the first column is close to its neighbour, as a pixel is, and the last is not."""
-    if labels.dtype.kind != "f" or pixels[:, -1].max() > 99 or (pixels[:, -1] % 1).any():
+    if labels.dtype.kind not in "if" or pixels[:, -1].max() > 99 or (pixels[:, -1] % 1).any():
         return False
     return 2 * np.abs(labels - pixels[:, 0]).mean() < np.abs(np.diff(pixels[:, -2:].astype(float))).mean()
 
 
 def checked_labels(path: Path, labels: dict[int, str]) -> np.ndarray:
-    """Whole numbers if most are numbers, and otherwise names."""
+    """Numbers if most are, and otherwise names. They are integers only if none is written with a point."""
     numbers = np.array([number(text) for text in labels.values()])
     numeric = np.isnan(numbers).mean() <= 0.5
     for line, text in labels.items():
-        if not (number(text).is_integer() if numeric else text):
-            expected = "a whole number, as on most lines" if numeric else "a name"
+        if not (math.isfinite(number(text)) if numeric else text):
+            expected = "a number, as on most lines" if numeric else "a name"
             raise DataError(f"{path}, line {line}: the label is {text!r:.40}, not {expected}")
-    return numbers if numeric else np.array(list(labels.values()))
+    if not numeric:
+        return np.array(list(labels.values()))
+    return numbers.astype(np.int64) if all(re.fullmatch(r"[+-]?\d{1,15}", t) for t in labels.values()) else numbers
 
 
 def row_pixels(cells: list[str], pixels: list[int], where: str) -> np.ndarray:

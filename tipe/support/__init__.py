@@ -1,1 +1,1 @@
-"""What every layer uses and none owns: files, memory, typed records, progress bars and text."""
+"""What every layer uses and none owns: files, memory, typed records, the terminal and text."""

@@ -23,7 +23,8 @@ def impostor(start: bytes) -> str | None:
 
 
 def as_path(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path) or path == "":
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str) or "\0" in name or not name:
         raise ArgumentError(f"expected a file name, found {path!r:.80}")
     return Path(os.path.expanduser(path))
 

@@ -9,6 +9,7 @@ import numpy as np
 from tipe.errors import LimitError
 
 LINE = 16  # floats in a cache line, to which every buffer and tensor is aligned
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def whole_lines(floats: int) -> int:
@@ -23,18 +24,24 @@ def zeros(floats: int) -> np.ndarray:
     return block[start : start + floats]
 
 
-def cgroup_numbers(*names: str) -> list[int]:
-    """The numbers in those of the container's control files that exist; none where there is no limit."""
-    files = [Path("/sys/fs/cgroup", name) for name in names]
-    words = [word for file in files if file.exists() for word in file.read_text().split()]
-    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+def cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in the named control files, for this process's cgroup and each above it that sets a limit."""
+    folders = set()
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(",") or not controllers:  # version 2 has one tree for all
+            own = Path(path.lstrip("/"))
+            folders |= {CGROUPS / controllers / folder for folder in [own, *own.parents]}
+    files = [[folder / name for name in names if os.access(folder / name, os.R_OK)] for folder in folders]
+    limits = [[word for file in found for word in file.read_text().split()] for found in files]
+    return [list(map(int, words)) for words in limits if words and all(word.isdigit() for word in words)]
 
 
 @functools.cache
 def capacity() -> int:
     """The bytes of memory in this machine or container."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *cgroup_numbers("memory.max", "memory/memory.limit_in_bytes")])
+    return min([physical, *(limit[0] for limit in cgroup_numbers("memory", "memory.max", "memory.limit_in_bytes"))])
 
 
 def require(size: int, what: str, advice: str = "") -> None:

@@ -1,5 +1,6 @@
 """Holds the fields of a frozen dataclass to their annotations, whether they come from code or from JSON."""
 
+import contextlib
 import dataclasses
 import inspect
 import re
@@ -35,9 +36,11 @@ def convert(value: Any, kind: Any) -> Any:
     """`value` as a `kind`. Numbers must fit a kernel's arguments. Raises TypeError."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     is_flag = isinstance(value, bool | np.bool_)
-    if origin is types.UnionType:  # always `something | None`
-        return None if value is None else convert(value, parts[0])
-    if origin is tuple and isinstance(value, tuple | list | np.ndarray):
+    if origin is types.UnionType:
+        for part in parts:
+            with contextlib.suppress(TypeError):
+                return convert(value, part)
+    elif origin is tuple and isinstance(value, tuple | list | np.ndarray):
         if parts[-1] is ...:
             return tuple(convert(item, parts[0]) for item in value)
         if len(value) == len(parts):

@@ -1,11 +1,15 @@
-"""Text for the terminal, in which users' names must stay text."""
+"""Text for the terminal and for spreadsheets, in which users' names must stay text."""
 
-from collections.abc import Sequence
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: object) -> str:
     """`text` with control characters spelt out."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    text = str(text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def show_shape(shape: Sequence[object]) -> str:
@@ -21,3 +25,34 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
         for row in cells
     ]
     return "\n".join(line.rstrip() for line in lines)
+
+
+def listed(names: Sequence[object], most: int = 20) -> str:
+    """The first few of some names, and how many there are."""
+    rest = f", ... ({len(names):,})" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest
+
+
+def percent(fraction: float) -> str:
+    return "-" if math.isnan(fraction) else f"{fraction:.2%}"
+
+
+def amount(number: float) -> str:
+    """Four significant digits, and large numbers written out."""
+    if math.isnan(number):
+        return "-"
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        formula = value.lstrip().startswith(("=", "+", "-", "@")) and not value[1:].isdecimal()
+        return f"'{printable(value)}" if formula else printable(value)
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return text.getvalue()

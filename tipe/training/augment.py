@@ -1,24 +1,36 @@
-"""Random changes to training images."""
+"""Random changes to training images, and to the targets that must move with them."""
 
 import math
-from dataclasses import asdict, dataclass
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tipe.dataset import as_batch, as_images
+from tipe.dataset.arrays import as_array, as_batch, as_float32, as_floats, as_images
 from tipe.engine import machine
-from tipe.errors import DataError, ShapeError, real, whole
-from tipe.model.layout import channels_last
+from tipe.errors import ArgumentError, DataError, ShapeError, one_of, real, whole
+from tipe.graph import Shape
+from tipe.graph.preparation import LAYOUTS, channels_last
+from tipe.support.native import Clock
 from tipe.support.records import conform
+
+FILLS = ("auto", "edge", "zero")
+SMALLEST_PICTURE = 64  # pixels: flat targets of this many or more match an image's count by no accident
+
+# What a trainer applies to each batch: (images, rows of targets, clock) -> (images, rows of targets)
+Change = Callable[[np.ndarray, np.ndarray, Clock], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Augment:
-    """Each image is changed as a function of (seed, step, its place in the batch). New pixels are zero.
+    """Each image is changed as a function of (seed, step, its place in the batch). A target of its size moves with it.
 
     `shift`: up to this many whole pixels each way. `flip`: mirror half of the images. `rotate`: up to
     this many degrees. `scale`: zoom by up to this fraction. `erase`: the chance of a blank rectangle.
+    `fill` is what comes in from outside: "edge" repeats the border, "zero" is black, and "auto" is black
+    only for an image that lies on black.
     """
 
     shift: int = 0
@@ -26,6 +38,7 @@ class Augment:
     rotate: float = 0.0
     scale: float = 0.0
     erase: float = 0.0
+    fill: str = "auto"
 
     def __post_init__(self) -> None:
         conform(self)
@@ -33,26 +46,92 @@ class Augment:
         real("rotate", self.rotate, 0, 180, "[]")
         real("scale", self.scale, 0, 1)
         real("erase", self.erase, 0, 1, "[]")
+        one_of("fill", self.fill, FILLS)
 
-    def __call__(self, images: Any, seed: int = 0, step: int = 0) -> np.ndarray:
-        """A batch as training would see it, in float32."""
-        clock = [whole(name, value, 0, 2**63 - 1) for name, value in [("seed", seed), ("step", step)]]
-        return self._apply(as_batch(as_images(images)), np.array([*clock, 0], np.uint64), range(len(images)))
+    def __call__(self, images: Any, seed: int = 0, step: int = 0, *, layout: str | None = None) -> np.ndarray:
+        """A batch as training would see it, in float32. It is NCHW, unless its sizes or `layout` say "NHWC"."""
+        clock, images = Clock(), as_batch(as_images(images))
+        clock.seed, clock.step = whole("seed", seed, 0, 2**63 - 1), whole("step", step, 0, 2**63 - 1)
+        if layout is None:
+            layout = "NHWC" if channels_last(images.shape[1:]) else "NCHW"
+        check_finite(images, range(len(images)))
+        return self._warp(images, clock, one_of("layout", layout, LAYOUTS))
 
-    def _apply(self, images: np.ndarray, clock: np.ndarray, rows: Any) -> np.ndarray:
+    def _change(self, image: Shape, layout: str, target: Shape, are_masks: bool) -> Change:
+        """For a model with these shapes of input and output."""
+        moves = replace(self, erase=0)
+        picture = target_picture(image, layout, target) if len(image) == 3 else None
+        if (
+            picture is None
+            and math.prod(target) not in target
+            and any((self.shift, self.flip, self.rotate, self.scale))
+        ):
+            warnings.warn(
+                f"augmentation moves the images, {image}, but not their targets, {target}, which are of another size; "
+                "if they are places in the image, write your own augmentation",
+                stacklevel=2,
+            )
+
+        def change(images: np.ndarray, targets: np.ndarray, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
+            if picture:
+                targets = moves._warp(targets.reshape(-1, *picture), clock, layout, are_masks).reshape(targets.shape)
+            return self._warp(images, clock, layout), targets
+
+        return change
+
+    def _warp(self, images: np.ndarray, clock: Clock, layout: str, nearest: bool = False) -> np.ndarray:
         shape = images.shape[1:]
         if len(shape) != 3 or not math.prod(shape):
             raise ShapeError(f"augmentation needs images with three axes, but the samples have the shape {shape}")
-        if images.dtype != np.uint8:  # a shift could carry a NaN out of sight
-            for sample in np.flatnonzero(~np.isfinite(images).all(axis=(1, 2, 3))):
-                raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
-        order = (2, 0, 1) if channels_last(shape) else (0, 1, 2)
+        order = (2, 0, 1) if layout == "NHWC" else (0, 1, 2)
         sizes = [shape[axis] for axis in order] + [math.prod(shape[axis + 1 :]) for axis in order]
         picture = dict(
             zip(("channels", "height", "width", "channel_step", "row_step", "column_step"), sizes, strict=True)
         )
         result = np.empty(images.shape, np.float32)
-        kernel = machine.kernels().Augment(result, clock, len(images), picture, asdict(self))
-        kernel.read(images)
+        kernel = machine.kernels().Augment(images, result, clock, picture, vars(self), self.fill, nearest)
         machine.run(machine.Program([kernel]), machine.get_num_threads())
         return result
+
+
+def target_picture(image: Shape, layout: str, target: Shape) -> Shape | None:
+    """The target's shape with three axes, in the image's layout, if it has the image's height and width."""
+    plane, count = image[:2] if layout == "NHWC" else image[1:], math.prod(target)
+    pixels = math.prod(plane)
+    picture = (*plane, count // pixels) if layout == "NHWC" else (count // pixels, *plane)
+    is_flat = len(target) == 1 and pixels >= SMALLEST_PICTURE and count in (pixels, math.prod(image))
+    return picture if pixels > 1 and (target in (picture, plane) or is_flat) else None
+
+
+def check_finite(images: np.ndarray, rows: Any) -> None:
+    """Before augmentation, since a shift could carry a NaN out of sight."""
+    if images.dtype != np.uint8:
+        for sample in np.flatnonzero(~np.isfinite(images).all(axis=tuple(range(1, images.ndim)))):
+            raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
+
+
+@dataclass(frozen=True)
+class OwnAugment:
+    """Stands in a checkpoint for a user's function, which must be given again to resume."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        conform(self)
+
+
+def own_change(function: Callable[..., Any], target: Shape) -> Change:
+    """Calls `function(images, targets, random)`, with random numbers that depend on the seed and the step alone."""
+
+    def change(images: np.ndarray, targets: np.ndarray, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
+        given = as_floats(images), targets.reshape(-1, *target).copy()
+        result = function(*given, np.random.default_rng([clock.seed, clock.step, clock.first_sample]))
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise ArgumentError(f"an augmentation must return (images, targets), not {type(result).__name__}")
+        new = as_batch(as_images(result[0])), as_float32(as_array(result[1], "augmented targets"))
+        if (new[0].shape, new[1].shape) != (given[0].shape, given[1].shape):
+            shapes = [f"{x.shape} and {y.shape}" for x, y in (given, new)]
+            raise ShapeError(f"an augmentation must keep the shapes {shapes[0]}, but gave {shapes[1]}")
+        return new[0], new[1].reshape(targets.shape)
+
+    return change

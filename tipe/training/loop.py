@@ -2,49 +2,47 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tipe.dataset import Dataset, shuffled
-from tipe.errors import DivergedError
+from tipe.dataset.splitting import shuffled
+from tipe.errors import DivergedError, ResultWarning
 from tipe.evaluation import Evaluation
 from tipe.formats import checkpoint
-from tipe.model import Model
+from tipe.model.feed import Feed
 from tipe.ops.loss import CrossEntropy, Loss
 from tipe.support.files import PathLike
 from tipe.training.ranks import Ranks
 from tipe.training.report import EpochReport
 from tipe.training.signals import HeldSignals, stop_for
-from tipe.training.state import finite_or_none
-from tipe.training.stepper import diverged
-
-if TYPE_CHECKING:
-    from tipe.training.trainer import Trainer
+from tipe.training.state import Progress, finite_or_none
+from tipe.training.stepper import Stepper, diverged
 
 Callback = Callable[[dict[str, float]], Any]
 
 
 @dataclass
 class Loop:
-    """All that it knows of the run's position is in the trainer's `Progress`, so it can start from any step."""
+    """All that it knows of the run's position is in `progress`, so it can start from any step."""
 
-    trainer: "Trainer"
-    data: Dataset
-    labels: np.ndarray
-    validation: Dataset | None
+    stepper: Stepper
+    progress: Progress
+    data: Feed
+    validation: Feed | None
     last: PathLike | None
     best: PathLike | None
     save_every: float
     on_step: Callback | None
     on_epoch: Callback | None
     verbose: bool
+    asked_to_stop: bool = False
 
     def __post_init__(self) -> None:
-        self.stepper, self.progress = self.trainer._stepper, self.trainer._progress
-        self.ranks, self.settings = self.stepper.ranks, self.stepper.settings
+        self.ranks = self.stepper.ranks
         self.steps_per_epoch = -(-len(self.data) // self.progress.batch_size)
         self.signals = HeldSignals()
         self.signal = 0  # as all ranks have agreed on it
@@ -55,6 +53,8 @@ class Loop:
         progress = self.progress
         with self.signals:
             try:
+                if self.validation and progress.merits == () and not progress.history:
+                    self.validate(self.validation)
                 self.save()
                 while progress.epoch < progress.epochs and not (progress.out_of_patience() or self.stopping()):
                     self.epoch()
@@ -65,16 +65,19 @@ class Loop:
                 raise DivergedError(f"{error}. {kept}") from None
         if signal := max(self.ranks.gather(self.signal or self.signals.received)):
             stop_for(signal)
+        if self.ranks.rank == 0 and not self.asked_to_stop and progress.has_declined():
+            judge = "on validation data" if self.validation else "by its training loss"
+            warnings.warn(f"the run ended worse than it began, {judge}; try a lower rate", ResultWarning, stacklevel=3)
 
     def stopping(self) -> bool:
-        return bool(self.signal or self.trainer._stopping)
+        return bool(self.signal or self.asked_to_stop)
 
     def rate(self, position: int) -> float:
         """The learning rate for the batch that starts at `position` of the current epoch."""
-        progress, schedule = self.progress, self.settings.schedule
+        progress, schedule = self.progress, self.stepper.settings.schedule
         step = progress.epoch * self.steps_per_epoch + position // progress.batch_size
         factor = schedule.factor(step, progress.epochs * self.steps_per_epoch) if schedule else 1
-        return self.settings.optimizer.lr * factor
+        return self.stepper.settings.optimizer.lr * factor
 
     def means(self) -> tuple[float, float]:
         progress = self.progress
@@ -83,7 +86,7 @@ class Loop:
 
     def epoch(self) -> None:
         progress, count = self.progress, len(self.data)
-        order = shuffled(count, self.settings.seed, progress.epoch)
+        order = shuffled(count, self.stepper.settings.seed, progress.epoch)
         report = EpochReport(progress.epoch + 1, progress.epochs, progress.position, count) if self.verbose else None
         try:
             while progress.position < count:
@@ -105,12 +108,10 @@ class Loop:
             self.on_epoch(row)
 
     def step(self, rows: np.ndarray) -> None:
-        progress, model, lr = self.progress, self.trainer.model, self.rate(self.progress.position)
-        images = model._images(self.data, rows[self.ranks.part(len(rows))])
-        with model._engine.lock:
-            outcome, plan = self.stepper.gradients(
-                [images], self.labels[rows], rows, progress.step, self.signals.received
-            )
+        progress, lr = self.progress, self.rate(self.progress.position)
+        images, labels = self.data.images[rows[self.ranks.part(len(rows))]], self.data.labels[rows]
+        with self.stepper.engine.lock:
+            outcome, plan = self.stepper.gradients([images], labels, rows, progress.step, self.signals.received)
             self.stepper.update(outcome, plan, progress.step, lr)
         self.signal = outcome.signal
         progress.step += 1
@@ -122,13 +123,14 @@ class Loop:
             self.on_step({"step": progress.step, "epoch": progress.epoch + 1, **figures})
 
     def close_epoch(self) -> dict[str, float]:
-        progress, model = self.progress, self.trainer.model
+        progress = self.progress
         self.check_weights()
         loss, accuracy = self.means()
         row = {"epoch": progress.epoch + 1, "loss": loss, "accuracy": accuracy, "lr": self.rate(len(self.data) - 1)}
         if self.validation:
-            result = shared_evaluation(model, self.validation, self.settings.loss, self.ranks)
-            row["val_loss"], row["val_accuracy"] = result.loss, result.accuracy
+            result = self.validate(self.validation)
+            figures = {"loss": result.loss, "accuracy": result.accuracy, **result.metrics}
+            row |= {f"val_{name}": value for name, value in figures.items()}
         progress.history += ({name: finite_or_none(value) for name, value in row.items()},)
         progress.position, progress.loss_sum, progress.hits = 0, 0.0, 0.0
         # The best model goes first: after a kill between the two, the epoch ends again and writes it again.
@@ -137,31 +139,42 @@ class Loop:
         self.save()
         return row
 
+    def validate(self, validation: Feed) -> Evaluation:
+        """Evaluate, and note the merit. Class weights count in that, and not in the loss."""
+        loss, weights = self.stepper.settings.loss, None
+        if isinstance(loss, CrossEntropy):
+            loss, weights = CrossEntropy(loss.label_smoothing), loss._weights
+        result = shared_evaluation(validation, loss, self.ranks)
+        if self.progress.merits is not None:
+            score, error = result._merit(weights)
+            self.progress.merits += (
+                (finite_or_none(score), finite_or_none(error), finite_or_none(result._loss_error)),
+            )
+        return result
+
     def check_weights(self) -> None:
-        values = self.stepper.graph.values[: self.stepper.graph.ends["statistic"]]
-        if not np.isfinite(values).all():
-            raise diverged("a weight", self.progress.step, self.settings.optimizer.lr)
+        if not self.stepper.graph.is_finite():
+            raise diverged("a weight", self.progress.step, self.stepper.settings.optimizer.lr)
 
     def save(self) -> None:
         self.saved_at = time.monotonic()
         if self.last is not None:
             self.check_weights()
-            self.trainer.save(self.last)
+            write_run(self.last, self.stepper, self.progress)
             self.saved_at, self.saved_step = time.monotonic(), self.progress.step
 
 
-def shared_evaluation(model: Model, data: Dataset, loss: Loss, ranks: Ranks) -> Evaluation:
-    """`model.evaluate`, without class weights. Each rank evaluates its part, and all get the whole result."""
-    loss = CrossEntropy(loss.label_smoothing) if isinstance(loss, CrossEntropy) else loss
-    rows = ranks.part(len(data))
-    count = rows.stop - rows.start
-    own = model.evaluate(data.subset(rows if count else slice(1)), loss=loss)
-    totals = np.array([own.loss * count, round(own.accuracy * count, 6)])
-    ranks.sum(totals)
-    arrays: dict[str, Any] = {}
-    for name in ("labels", "predictions", "confidence"):
-        part = getattr(own, name)
-        arrays[name] = np.zeros((len(data), *part.shape[1:]), part.dtype)
-        arrays[name][rows] = part[:count]
-        ranks.sum(arrays[name])
-    return replace(own, loss=float(totals[0] / len(data)), accuracy=float(totals[1] / len(data)), **arrays)
+def write_run(path: PathLike, stepper: Stepper, progress: Progress) -> None:
+    """Among ranks, only the first writes."""
+    if stepper.ranks.rank == 0:
+        run = {"settings": stepper.settings.to_json(), "progress": vars(progress)}
+        with stepper.engine.lock:
+            checkpoint.write(path, stepper.graph, run, stepper.slots)
+
+
+def shared_evaluation(feed: Feed, loss: Loss, ranks: Ranks) -> Evaluation:
+    """Each rank evaluates its part, and all get the whole result."""
+    arrays = feed.measure(loss, range(len(feed))[ranks.part(len(feed))])
+    for array in arrays.values():
+        ranks.sum(array.view(np.uint8) if array.dtype == bool else array)
+    return feed.conclude(loss, arrays)

@@ -23,7 +23,7 @@ class Profile:
             if stage not in self._stages:
                 stage.seconds = self._stages[stage] = np.zeros(len(stage.calls))
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         seconds: dict[tuple[str, str], float] = defaultdict(float)
         flops: dict[tuple[str, str], float] = defaultdict(float)
         for stage, times in self._stages.items():

@@ -4,7 +4,8 @@ import math
 import sys
 import time
 
-from tipe.support.progress import bar
+from tipe.evaluation import show_metrics
+from tipe.support.terminal import bar
 
 QUIET_SECONDS = 30  # between lines in a log
 
@@ -40,6 +41,9 @@ class EpochReport:
         self._bar.close()
 
     def conclude(self, row: dict[str, float]) -> None:
-        validation = f"; validation {figures(row['val_loss'], row['val_accuracy'])}" if "val_loss" in row else ""
+        found = {name.removeprefix("val_"): value for name, value in row.items() if name.startswith("val_")}
+        if len(found) > 2:  # the task has better figures than accuracy
+            del found["accuracy"]
+        validation = f"; validation loss {found.pop('loss'):.4f}, {show_metrics(found)}" if found else ""
         text = f"{self._title}: {figures(row['loss'], row['accuracy'])}{validation}; {self._speed()}"
         print(text, file=sys.stderr, flush=True)

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from tipe.errors import one_of, real
+from tipe.errors import one_of, real, whole
 from tipe.support.records import conform
 
 KINDS = ("constant", "linear", "cosine", "one-cycle", "step")
+ONE_CYCLE_WARMUP = 0.3
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Schedule:
 
     def factor(self, step: int, steps: int) -> float:
         """The factor for update number `step`, from 0, of `steps`."""
-        warmup = self.warmup if self.warmup is not None else 0.3 * (self.kind == "one-cycle")
+        step, steps = whole("step", step, 0, 2**63), whole("steps", steps, 1, 2**63)
+        usual = ONE_CYCLE_WARMUP if self.kind == "one-cycle" else 0
+        warmup = usual if self.warmup is None else self.warmup
         rising = int(warmup * steps)
         if step < rising:
             risen = (step + 1) / (rising + 1)

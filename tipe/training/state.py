@@ -3,22 +3,36 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tipe.errors import ArgumentError, real, whole
 from tipe.formats.checkpoint import understood
+from tipe.nn.formula import Formula
 from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError
 from tipe.support.files import PathLike
 from tipe.support.records import conform
-from tipe.training.augment import Augment
+from tipe.training.augment import Augment, OwnAugment
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule
 
 History = list[dict[str, float]]
+NOISE = 2  # standard errors, within which two epochs' figures are taken as equal
+RISE = 1.2  # in an epoch's mean training loss, which dropout and augmentation alone seldom cause
 
 PARTS = {
     kind.__name__: kind
-    for kind in (Adam, AdamW, SGD, CrossEntropy, MeanSquaredError, BinaryCrossEntropy, Schedule, Augment)
+    for kind in (
+        Adam,
+        AdamW,
+        SGD,
+        CrossEntropy,
+        MeanSquaredError,
+        BinaryCrossEntropy,
+        Formula,
+        Schedule,
+        Augment,
+        OwnAugment,
+    )
 }
 
 
@@ -29,7 +43,7 @@ class Settings:
     optimizer: Optimizer
     loss: Loss
     schedule: Schedule | None
-    augment: Augment | None
+    augment: Augment | OwnAugment | None
     clip_norm: float | None
     frozen: tuple[str, ...]
     seed: int
@@ -71,15 +85,20 @@ class Progress:
     loss_sum: float = 0.0  # over those samples
     hits: float | None = 0.0  # None where accuracy has no meaning
     history: tuple[dict[str, float | None], ...] = ()
-    notes: dict[str, Any] = field(default_factory=dict)  # the command line's own settings
+    notes: dict[str, Any] = field(default_factory=dict)  # the settings of `tipe.train`
+    # On validation data, before the first epoch and after each: the task's score, its standard error, and the
+    # loss's. None for a run of format 1, which goes on choosing by accuracy and then by loss.
+    merits: tuple[tuple[float | None, float | None, float | None], ...] | None = ()
 
     def __post_init__(self) -> None:
         conform(self)
         for name, low in [("step", 0), ("epochs", 0), ("batch_size", 1), ("position", 0)]:
             whole(name, getattr(self, name), low, 2**63 - 1)
         for row in self.history:
-            if not {"epoch", "loss", "accuracy", "lr"} <= row.keys() or row.keys() != self.history[0].keys():
+            if not {"epoch", "loss", "accuracy", "lr"} <= row.keys():
                 raise ArgumentError(f"an epoch's record is incomplete: {row!r:.80}")
+        if self.merits and len(self.merits) != self.epoch + 1:
+            raise ArgumentError(f"there are {len(self.merits)} validation scores for {self.epoch} epochs")
 
     @property
     def epoch(self) -> int:
@@ -93,18 +112,61 @@ class Progress:
             for number, row in enumerate(self.history, 1)
         ]
 
+    def _standings(self) -> list["Standing"]:
+        """For each epoch that was validated."""
+        rows = [row for row in self.history if "val_loss" in row]
+        merits = self.merits[1:] if self.merits else [(row.get("val_accuracy") or 0, 0, 0) for row in rows]
+        return [Standing.of(row["val_loss"], *merit) for row, merit in zip(rows, merits, strict=False)]
+
     def best_epoch(self) -> int | None:
-        """The epoch with the best validation accuracy and, among equals, the lowest loss."""
+        """The latest epoch that is not clearly worse than the peak before it.
 
-        def merit(epoch: int) -> tuple[float, float]:
-            row = self.history[epoch - 1]
-            loss = row.get("val_loss")
-            return row.get("val_accuracy") or 0, -math.inf if loss is None else -loss
-
-        return max(range(1, self.epoch + 1), key=merit) if self.history and "val_loss" in self.history[0] else None
+        On a few validation pictures the peak is mostly luck, and an epoch that has trained longer is the safer choice.
+        """
+        best, peak = None, None
+        for epoch, standing in enumerate(self._standings(), 1):
+            if peak is None or standing.beats(peak):
+                best, peak = epoch, standing
+            elif self.merits and not standing.is_clearly_below(peak):
+                best = epoch
+        return best
 
     def out_of_patience(self) -> bool:
-        return self.patience is not None and self.epoch - (self.best_epoch() or self.epoch) >= self.patience
+        """Whether the last `patience` epochs have brought no new peak."""
+        standings = self._standings()
+        if self.patience is None or not standings:
+            return False
+        peak = max(range(len(standings)), key=lambda i: (standings[i].score, -standings[i].loss))
+        return len(standings) - 1 - peak >= self.patience
+
+    def has_declined(self) -> bool:
+        """Whether the run has ended worse than it began, by more than chance would explain."""
+        if not (self.merits and self.history):
+            return self.epoch > 1 and (self.history[-1]["loss"] or 0) > RISE * abs(self.history[0]["loss"] or 0)
+        first, last = Standing.of(None, *self.merits[0]), self._standings()[-1]
+        return last.score < first.score - first.error or last.is_clearly_below(self._standings()[0], by_loss=False)
+
+
+class Standing(NamedTuple):
+    """How an epoch did on validation data. A higher `score` is better."""
+
+    loss: float
+    score: float
+    error: float
+    loss_error: float
+
+    @classmethod
+    def of(cls, loss: float | None, score: float | None, error: float | None, loss_error: float | None) -> "Standing":
+        return cls(
+            math.inf if loss is None else loss, -math.inf if score is None else score, error or 0, loss_error or 0
+        )
+
+    def beats(self, other: "Standing") -> bool:
+        return (self.score, -self.loss) > (other.score, -other.loss)
+
+    def is_clearly_below(self, peak: "Standing", by_loss: bool = True) -> bool:
+        higher_loss = self.loss > peak.loss + NOISE * math.hypot(self.loss_error, peak.loss_error)
+        return self.score < peak.score - NOISE * peak.error or (by_loss and higher_loss)
 
 
 def read_run(run: dict[str, Any], path: PathLike) -> tuple[Settings, Progress]:

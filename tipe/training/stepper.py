@@ -1,21 +1,29 @@
 """One update: forward, backward, the sum over ranks, clipping, and the optimiser."""
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tipe.engine import machine
-from tipe.engine.plan import Job, Plan, Stage
+from tipe.engine.plan import Plan, Stage
 from tipe.errors import DivergedError
 from tipe.model import Model
-from tipe.model.head import scores_of
+from tipe.model.feed import loss_job
+from tipe.ops.loss import dense_targets
 from tipe.ops.tape import PIECES, Tape
 from tipe.support import memory
+from tipe.support.native import Pace
+from tipe.training.augment import Augment, Change, check_finite, own_change
 from tipe.training.profile import Profile
 from tipe.training.ranks import Ranks
 from tipe.training.state import Settings
+
+# What the ranks add up beside the gradients, in the line that follows them.
+TOTALS = np.dtype([(name, np.float32) for name in ("loss", "hits", "signal", "signalled")])
 
 
 @dataclass(frozen=True)
@@ -30,41 +38,69 @@ class Outcome:
 class Stepper:
     """Holds the optimiser's `slots`, each laid out like the graph's parameters."""
 
-    def __init__(self, model: Model, settings: Settings, ranks: Ranks, slots: dict[str, np.ndarray] | None) -> None:
-        self.engine, self.graph, self.settings, self.ranks = model._engine, model._graph, settings, ranks
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        ranks: Ranks,
+        slots: dict[str, np.ndarray] | None,
+        own_augment: Callable[..., Any] | None,
+        profile: Profile | None,
+    ) -> None:
+        self.engine, self.graph, self.task = model._engine, model._graph, model._task()
+        self.settings, self.ranks, self.profile = settings, ranks, profile
         graph, frozen = self.graph, set(settings.frozen)
         live = frozenset(name for name in graph.names("parameter") + graph.names("statistic") if name not in frozen)
-        self.job = Job((scores_of(graph, self.engine.shapes, settings.loss),), settings.loss, live)
-        self.output_shape = self.engine.shapes[self.job.outputs[0]]
+        self.job = loss_job(self.engine, settings.loss, live)
         self.slots = slots or {slot: memory.zeros(graph.ends["parameter"]) for slot in settings.optimizer._slots}
-        self.profile: Profile | None = None
+
+        self._change: Change | None = own_augment and own_change(own_augment, self.task.shape)
+        if isinstance(settings.augment, Augment):
+            layout = record.layout if (record := model.preparation) else "NCHW"
+            image, are_masks = next(iter(graph.inputs.values())), self.task.name != "regress"
+            self._change = settings.augment._change(image, layout, self.task.shape, are_masks)
 
         self._stretches: list[slice] = []  # of the parameters that learn, joined where they touch
         for span in [graph.spans[name] for name in graph.names("parameter") if name in live]:
             touches = self._stretches and self._stretches[-1].stop == span.start
             self._stretches.append(slice(self._stretches.pop().start if touches else span.start, span.stop))
-        self._pace = np.zeros(3)  # learning rate, gradient scale, step
-        self._squares = np.zeros((len(self._stretches), PIECES))
+        self._pace = Pace()
+        self._squares = np.zeros((len(self._stretches), PIECES), np.float32)
         self._stages: dict[int, tuple[Stage, Stage]] = {}
+
+    def check_batch(self, samples: int) -> None:
+        """Warn if this rank's usual batch leaves a BatchNorm that should learn with one value for each channel."""
+        for node in self.graph.nodes if samples == 1 else ():
+            shape = self.engine.shapes[node.outputs[0]]
+            if node.op == "BatchNorm" and node.inputs[3] not in self.settings.frozen and math.prod(shape[1:]) == 1:
+                warnings.warn(
+                    f"BatchNorm {node.name!r} gets one value for each channel from a batch of 1, so it cannot "
+                    "normalise or learn its statistics; use a larger batch, or leave the layer out",
+                    stacklevel=4,
+                )
+                return
 
     def gradients(
         self, inputs: list[np.ndarray], labels: np.ndarray, rows: Sequence[int] | np.ndarray, step: int, signal: int = 0
     ) -> tuple[Outcome, Plan]:
         """Fill the gradient buffer. `labels` and `rows` are the whole batch's; `inputs` are this rank's part."""
-        loss, part = self.settings.loss, self.ranks.part(len(labels))
-        count, mass, size = part.stop - part.start, loss._mass(labels), math.prod(self.output_shape)
+        part, mass = self.ranks.part(len(labels)), self.settings.loss._mass(labels)
+        count = part.stop - part.start
         plan = self.engine.plan(self.job, max(1, count))
         total = hits = 0.0
         if self.profile:
             self.profile.watch(plan, *self._update_stages())
         if count:
-            plan.tape.clock[:] = self.settings.seed, step, part.start
+            clock, targets = plan.tape.clock, dense_targets(labels[part], self.task.size)
+            clock.seed, clock.step, clock.first_sample = self.settings.seed, step, part.start
             plan.scale[0] = 1 / mass
-            if self.settings.augment:
-                inputs = [self.settings.augment._apply(inputs[0], plan.tape.clock, rows[part]), *inputs[1:]]
-            plan.run([*inputs, loss._targets(labels[part], size)], rows[part])
+            if self._change:
+                check_finite(inputs[0], rows[part])
+                images, targets = self._change(inputs[0], targets, clock)
+                inputs = [images, *inputs[1:]]
+            plan.run([*inputs, targets], rows[part])
             total = float(np.add.reduce(plan.losses, dtype=np.float64))
-            hits = loss._hits(plan.outputs[0].reshape(count, size), labels[part])
+            hits = self.task.hits(plan.outputs[0].reshape(count, -1), targets if self._change else labels[part])
         if self.ranks.size > 1:
             total, hits, signal = self._sum_over_ranks(count / len(labels), total, hits, signal)
         return Outcome(total / mass, hits, signal), plan
@@ -75,19 +111,23 @@ class Stepper:
         if not share:
             flat[:] = 0
         flat[ends["parameter"] : ends["statistic"]] *= share
-        totals = flat[ends["statistic"] :]
-        totals[:4] = total, hits, signal, bool(signal)
+        totals = flat[ends["statistic"] :].view(TOTALS)
+        totals[0] = total, hits, signal, bool(signal)
         self.ranks.sum(flat)
-        return float(totals[0]), float(totals[1]), round(totals[2] / max(1, totals[3]))
+        total, hits, signals, signalled = totals[0].tolist()
+        return total, hits, round(signals / max(1, signalled))
 
     def update(self, outcome: Outcome, plan: Plan, step: int, lr: float) -> None:
-        """Apply the gradients as update number `step`, from 0, unless the run has diverged."""
+        """Apply the gradients as update number `step`, from 0. If anything is not finite, nothing changes."""
         measure, descend = self._update_stages()
         measure.run()
-        norm = math.sqrt(self._squares.sum()) if self.settings.clip_norm else 0
+        norm, ends = math.sqrt(np.add.reduce(self._squares, None, np.float64)), self.graph.ends
         if not math.isfinite(outcome.loss + norm):
             raise diverged("the loss" if not math.isfinite(outcome.loss) else "the gradient", step + 1, lr)
-        self._pace[:] = lr, min(1, (self.settings.clip_norm or 1) / (norm + 1e-6)), step + 1
+        if plan.tape.update and not np.isfinite(self.engine.gradients[ends["parameter"] : ends["statistic"]]).all():
+            raise diverged("BatchNorm's statistics", step + 1, lr)
+        pace, limit = self._pace, self.settings.clip_norm
+        pace.rate, pace.gradient_scale, pace.step = lr, min(1, limit / (norm + 1e-6)) if limit else 1, step + 1
         descend.run()
         plan.stages["update"].run()
 
@@ -95,11 +135,10 @@ class Stepper:
         threads = machine.get_num_threads()
         if threads not in self._stages:
             measure, descend = (Tape(machine.kernels(), 1, threads, training=True) for _ in range(2))
-            measure.label, descend.label = ("clipping", "update"), ("optimiser", "update")
+            measure.label, descend.label = ("gradient norm", "update"), ("optimiser", "update")
             for stretch, sums in zip(self._stretches, self._squares, strict=True):
                 w, g = self.graph.values[stretch], self.engine.gradients[stretch]
-                if self.settings.clip_norm:
-                    measure.call("SumSquares", g=g, sums=sums)
+                measure.call("SumSquares", g=g, sums=sums)
                 slots = [self.slots[slot][stretch] for slot in self.settings.optimizer._slots]
                 self.settings.optimizer._record(descend, slots, w=w, g=g, pace=self._pace)
             self._stages[threads] = Stage(measure.calls, {}, measure), Stage(descend.calls, {}, descend)

@@ -1,38 +1,46 @@
 """Training, from one step to a run that can be stopped and resumed."""
 
-import fnmatch
+import inspect
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe.dataset import Dataset, as_dataset, as_images
+from tipe.dataset import Dataset, as_dataset
+from tipe.dataset.arrays import as_images
 from tipe.engine import machine
 from tipe.engine.plan import Plan
-from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, instance, real, suggest, whole
+from tipe.errors import ArgumentError, CorruptError, DataError, DivergedError, FormatError, instance, real, whole
 from tipe.formats import checkpoint as checkpoints
-from tipe.graph import Graph
-from tipe.model import Model, layout
-from tipe.model.head import head_of
-from tipe.ops.loss import CrossEntropy, Loss
-from tipe.support.files import PathLike
-from tipe.training.augment import Augment
-from tipe.training.loop import Callback, Loop
+from tipe.model import Model
+from tipe.model.adoption import adopt
+from tipe.nn.formula import as_loss
+from tipe.ops.loss import Loss
+from tipe.support.files import PathLike, as_path
+from tipe.training.augment import Augment, OwnAugment
+from tipe.training.freezing import frozen_tensors
+from tipe.training.loop import Callback, Loop, write_run
 from tipe.training.optimizers import Adam, Optimizer
+from tipe.training.profile import Profile
 from tipe.training.ranks import ranks_for
 from tipe.training.schedule import Schedule
 from tipe.training.state import History, Progress, Settings, read_run
 from tipe.training.stepper import Outcome, Stepper
 
+Function = Callable[..., Any]
+
 
 class Trainer:
     """Trains `model` in place. The same seed, data and settings give the same bits.
 
+    `loss` defaults to the task's, and may be a function of two symbols, the output and the target.
+    `augment` may be a function `(images, targets, random) -> (images, targets)`.
     `freeze` names layers that must not change, by name, prefix or glob; "backbone" is all but the
     head. `clip_norm` bounds the length of the whole gradient. `seed` defaults to the model's.
-    With `distributed`, the processes that MPI started share each batch.
+    With `distributed`, the processes that MPI started share each batch. With `profile`, every kernel is timed.
     """
 
     def __init__(
@@ -40,21 +48,31 @@ class Trainer:
         model: Model,
         optimizer: Optimizer | None = None,
         *,
-        loss: Loss | None = None,
+        loss: Loss | Function | None = None,
         schedule: Schedule | None = None,
-        augment: Augment | None = None,
+        augment: Augment | Function | None = None,
         clip_norm: float | None = None,
         freeze: str | Iterable[str] = (),
         seed: int | None = None,
         distributed: bool = False,
+        profile: bool = False,
     ) -> None:
         if not isinstance(model, Model):
             raise ArgumentError(f"expected a tipe.Model to train, found {type(model).__name__}")
         instance("freeze", freeze, Iterable | None, 'layer names, or "backbone"')
-        frozen = frozen_tensors(model._graph, [freeze] if isinstance(freeze, str) else list(map(str, freeze or ())))
-        seed = model._seed if seed is None else seed
-        settings = Settings(optimizer or Adam(), loss or CrossEntropy(), schedule, augment, clip_norm, frozen, seed)
-        self._start(model, settings, Progress(), None, distributed)
+        patterns = [freeze] if isinstance(freeze, str) else [] if freeze is None else list(map(str, freeze))
+        own = None if augment is None or isinstance(augment, Augment) else checked_augment(augment)
+        self._loss_is_given, task = loss is not None, model._task()
+        settings = Settings(
+            Adam() if optimizer is None else optimizer,
+            task.loss if loss is None else as_loss(loss, task.shape),
+            schedule,
+            OwnAugment(getattr(own, "__name__", type(own).__name__)) if own else augment,  # type: ignore[arg-type]
+            clip_norm,
+            frozen_tensors(model._graph, patterns),
+            model._seed if seed is None else seed,
+        )
+        self._start(model, settings, Progress(), None, own, distributed, profile)
 
     def _start(
         self,
@@ -62,13 +80,17 @@ class Trainer:
         settings: Settings,
         progress: Progress,
         slots: dict[str, np.ndarray] | None,
+        own_augment: Function | None,
         distributed: bool,
+        profile: bool,
     ) -> None:
-        self.model = model
-        self._stepper = Stepper(model, settings, ranks_for(bool(distributed)), slots)
-        self._progress = progress
-        self._stopping = False
-        self._stepper.ranks.agree(
+        for name, flag in [("distributed", distributed), ("profile", profile)]:
+            instance(name, flag, bool | int | np.bool_ | None, "True or False")
+        self.model, self._progress, self._own_augment = model, progress, own_augment
+        self._loop: Loop | None = None
+        ranks = ranks_for(bool(distributed))
+        self._stepper = Stepper(model, settings, ranks, slots, own_augment, Profile() if profile else None)
+        ranks.agree(
             {
                 "instruction set": machine.instruction_set(),
                 **{f"{name} setting": value for name, value in settings.to_json().items()},
@@ -78,42 +100,85 @@ class Trainer:
             }
         )
 
+    def _renew(self, **changes: Any) -> Stepper:
+        """A stepper for the model as it now is, with the optimiser's state."""
+        old = self._stepper
+        settings = replace(old.settings, **changes)
+        self._stepper = Stepper(self.model, settings, old.ranks, old.slots, self._own_augment, old.profile)
+        return self._stepper
+
     @classmethod
-    def resume(cls, path: PathLike, *, distributed: bool = False) -> "Trainer":
-        """The trainer that wrote a checkpoint, exactly as it was. `fit` on the same data carries on."""
+    def resume(
+        cls, path: PathLike, *, distributed: bool = False, augment: Function | None = None, profile: bool = False
+    ) -> "Trainer":
+        """The trainer that wrote a checkpoint, exactly as it was. `fit` on the same data carries on.
+
+        A checkpoint holds no code, so an `augment` function of your own must be given again.
+        """
         saved = checkpoints.read(path, with_slots=True)
         if saved.run is None:
             raise FormatError(f"{path} holds a model but no run to resume; train it anew with Trainer(tipe.load(...))")
         settings, progress = read_run(saved.run, path)
         if tuple(saved.slots) != settings.optimizer._slots:
             raise CorruptError(f"{path} is corrupt: its optimiser needs {settings.optimizer._slots}")
-        trainer = cls.__new__(cls)
-        trainer._start(Model._of(saved.graph, settings.seed), settings, progress, saved.slots, distributed)
+        if isinstance(settings.augment, OwnAugment) and augment is None:
+            raise ArgumentError(f"{path} was trained with the function {settings.augment.name!r}; give it as augment=")
+        if augment is not None and not isinstance(settings.augment, OwnAugment):
+            raise ArgumentError(f"{path} was not trained with a function of your own, so it takes no augment=")
+        trainer, own = cls.__new__(cls), None if augment is None else checked_augment(augment)
+        trainer._loss_is_given = True
+        trainer._start(
+            Model._of(saved.graph, settings.seed), settings, progress, saved.slots, own, distributed, profile
+        )
         return trainer
 
     def save(self, path: PathLike) -> None:
         """Write the model and the whole state of the run, atomically. Among ranks, only the first writes."""
-        check_suffix(path)
-        if self._stepper.ranks.rank == 0:
-            run = {"settings": self._stepper.settings.to_json(), "progress": vars(self._progress)}
-            with self.model._engine.lock:
-                checkpoints.write(path, self.model._graph, run, self._stepper.slots)
+        check_suffix(as_path(path))
+        if not self.model._graph.is_finite():
+            raise DivergedError(f"the model has weights that are NaN or infinite, so {path} is not written")
+        write_run(path, self._current, self._progress)
+
+    @property
+    def _current(self) -> Stepper:
+        """Another trainer's `fit` may have given the model new last layers."""
+        return self._stepper if self._stepper.engine is self.model._engine else self._renew()
 
     @property
     def history(self) -> History:
-        """For each finished epoch: `epoch`, `loss`, `accuracy`, `lr` and, if validated, `val_loss`, `val_accuracy`."""
+        """For each finished epoch: `epoch`, `loss`, `accuracy`, `lr` and, if validated, `val_` figures."""
         return self._progress.rows()
+
+    @property
+    def best_epoch(self) -> int | None:
+        """The epoch whose model `fit` writes to `best`; None without validation data."""
+        return self._progress.best_epoch()
 
     @property
     def steps(self) -> int:
         """The number of updates made so far."""
         return self._progress.step
 
+    @property
+    def lr(self) -> float:
+        """The optimiser's rate, which a schedule multiplies. It can be set between steps, and in a callback."""
+        return self._stepper.settings.optimizer.lr
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        settings = self._stepper.settings
+        self._stepper.settings = replace(settings, optimizer=replace(settings.optimizer, lr=rate))  # type: ignore[type-var]
+
+    @property
+    def profile(self) -> Profile | None:
+        """With `profile=True`: time and GFLOP/s by layer and pass, to print."""
+        return self._stepper.profile
+
     def step(self, images: Any, labels: Any) -> float:
-        """Make one update on one batch, at the optimiser's own rate, and return the mean loss before it."""
+        """Make one update on one batch, at the rate `lr`, and return the mean loss before it."""
         with self.model._engine.lock:
             outcome, plan = self._backpropagate(images, labels)
-            self._stepper.update(outcome, plan, self._progress.step, self._stepper.settings.optimizer.lr)
+            self._stepper.update(outcome, plan, self._progress.step, self.lr)
             self._progress.step += 1
         return outcome.loss
 
@@ -126,19 +191,22 @@ class Trainer:
             return {name: graph.array(name, engine.gradients).copy() for name in names}
 
     def _backpropagate(self, images: Any, labels: Any) -> tuple[Outcome, Plan]:
-        stepper = self._stepper
+        stepper = self._current
         arrays = [as_images(x) for x in self.model._inputs([images])]
         if not len(arrays[0]):
             raise DataError("the batch is empty")
-        labels = stepper.settings.loss._check(labels, stepper.output_shape)
+        labels = stepper.settings.loss._check(labels, stepper.task.shape)
         if len(labels) != len(arrays[0]):
             raise DataError(f"there are {len(arrays[0]):,} images but {len(labels):,} labels")
+        if not self._progress.step:
+            stepper.check_batch(-(-len(labels) // stepper.ranks.size))
         inputs = self.model._batch(arrays, stepper.ranks.part(len(labels)))
         return stepper.gradients(inputs, labels, range(len(labels)), self._progress.step)
 
     def stop(self) -> None:
         """From a callback: end `fit` after the current step, with a checkpoint if it writes them."""
-        self._stopping = True
+        if self._loop:
+            self._loop.asked_to_stop = True
 
     def fit(
         self,
@@ -161,10 +229,14 @@ class Trainer:
         The run is written to `checkpoint` after each epoch, every `save_every` seconds, and on Ctrl-C
         or SIGTERM; the model that does best on `validation` goes to `best`. The run ends early after
         `patience` epochs without a better one. Each callback gets a dict of figures.
+
+        A new run gives the model the data's task, class names and preparation.
         """
         data = as_dataset(data, "the training data")
         validation = None if validation is None else as_dataset(validation, "the validation data")
-        state, stepper, model = self._progress, self._stepper, self.model
+        state, model, ranks = self._progress, self.model, self._stepper.ranks
+        if state.data is not None and state.merits is None:
+            data, validation = as_formerly_split(state, data, validation)
         plan: dict[str, Any] = {
             "epochs": state.epochs or 1 if epochs is None else whole("epochs", epochs),
             "batch_size": state.batch_size if batch_size is None else whole("batch_size", batch_size),
@@ -172,35 +244,61 @@ class Trainer:
             "data": data._fingerprint(),
             "validation": validation and validation._fingerprint(),
         }
-        stepper.ranks.agree(plan)
-        check_suffix(best)
+        ranks.agree(plan)
+        for path in (checkpoint, best):
+            if path is not None:
+                check_suffix(as_path(path))
         for name, callback in [("on_step", on_step), ("on_epoch", on_epoch)]:
-            instance(name, callback or print, Callable, "a function")
+            instance(name, callback, Callable | None, "a function")
+        instance("progress", progress, bool | int | np.bool_ | None, "True or False")
+        real("save_every", save_every, ends="[]")
         if plan["patience"] and not validation:
             raise ArgumentError("patience needs validation data to judge the epochs by")
         check_continuation(state, plan, len(data))
-        model._images(data, slice(1))
-        if data.classes and not set(data.classes) <= set(model.classes or ()):
-            model.classes = data.classes if len(data.classes) == model._output_size else None
-        labels = model._labels(data, stepper.job)
-        if validation:
-            model._images(validation, slice(1))
-            model._labels(validation, stepper.job)
-        with model._engine.lock:  # a batch too large is refused before anything is written
-            model._engine.plan(stepper.job, -(-min(plan["batch_size"], len(data)) // stepper.ranks.size))
         if epochs is not None and epochs <= state.epoch:
             warnings.warn(f"{state.epoch} epochs are finished already, and `epochs` counts them too", stacklevel=2)
             return self.history
 
+        loss = self._stepper.settings.loss
+        feed, loss = adopt(model, data, loss if self._loss_is_given or state.data else None, is_new=state.data is None)
+        stepper = self._renew(loss=loss)
+        checks = model._feed(validation, stepper.task, loss) if validation else None
+        own_part = -(-min(plan["batch_size"], len(data)) // ranks.size)
+        stepper.check_batch(own_part)
+        with model._engine.lock:  # a batch too large is refused before anything is written
+            model._engine.plan(stepper.job, own_part)
         vars(state).update(plan)
-        model._graph.metadata[layout.PREPARATION] = layout.preparation_of(data.read(slice(256)))
-        self._stopping = False
-        verbose, save_every = progress and stepper.ranks.rank == 0, real("save_every", save_every, ends="[]")
-        Loop(self, data, labels, validation, checkpoint, best, save_every, on_step, on_epoch, verbose).run()
+        verbose = progress and ranks.rank == 0
+        self._loop = Loop(stepper, state, feed, checks, checkpoint, best, save_every, on_step, on_epoch, verbose)
+        try:
+            self._loop.run()
+        finally:
+            self._loop = None
         return self.history
 
 
-def check_suffix(path: PathLike | None) -> None:
+def checked_augment(function: Any) -> Function:
+    try:
+        inspect.signature(function).bind("images", "targets", "random")
+    except (TypeError, ValueError):
+        expected = "a tipe.Augment, or a function (images, targets, random) -> (images, targets)"
+        raise ArgumentError(f"augment must be {expected}, not {function!r:.80}") from None
+    return function
+
+
+def as_formerly_split(state: Progress, data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    """For a run of format 1: the parts that it was started on, where this release makes others of the same files."""
+    if data._former and data._fingerprint() != state.data and (former := data._former())._fingerprint() == state.data:
+        warnings.warn(
+            "this run was started by an earlier release, and goes on with that release's split of the data; "
+            "`tipe eval` knows which images it has not seen",
+            stacklevel=3,
+        )
+        return former, validation._former() if validation and validation._former else validation
+    return data, validation
+
+
+def check_suffix(path: PathLike) -> None:
     if str(path).lower().endswith((".onnx", ".bin")):
         raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")
 
@@ -219,29 +317,3 @@ def check_continuation(state: Progress, plan: dict[str, Any], samples: int) -> N
         raise CorruptError(f"the run claims to be at sample {state.position} of {samples}")
     if state.position and plan["batch_size"] != state.batch_size:
         raise ArgumentError(f"the batch size cannot change from {state.batch_size} in the middle of an epoch")
-
-
-def frozen_tensors(graph: Graph, patterns: list[str]) -> tuple[str, ...]:
-    """The parameters and statistics of the layers that `patterns` name."""
-    learned = set(graph.names("parameter") + graph.names("statistic"))
-    layers = {node.name: learned.intersection(node.inputs) for node in graph.nodes}
-    parts = {name: {name} for name in learned} | layers
-    frozen: set[str] = set()
-    for pattern in patterns:
-        names = [n for n in parts if n == pattern or n.startswith(f"{pattern}.") or fnmatch.fnmatchcase(n, pattern)]
-        if pattern == "backbone" and not names:
-            names = list(layers.keys() - {node.name for node in head_of(graph)})
-        found = set().union(*(parts[name] for name in names))
-        if not found and pattern == "backbone":
-            raise ArgumentError("there is no backbone to freeze: the model's only weights are its head's")
-        if not found:
-            choices = ["backbone", *(name for name, tensors in layers.items() if tensors)]
-            raise ArgumentError(
-                f"there is no layer with weights to freeze named {pattern!r}; {suggest(pattern, choices)}"
-            )
-        frozen |= found
-    if frozen.issuperset(graph.names("parameter")):
-        raise ArgumentError(
-            "there is nothing to train: " + ("all is frozen" if frozen else "the model has no parameters")
-        )
-    return tuple(sorted(frozen))

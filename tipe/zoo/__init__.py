@@ -6,14 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tipe import nn
-from tipe.errors import one_of, whole
+from tipe.errors import one_of, real, whole
 from tipe.model import Model
 
 Layers = list[Any]
 
 
+def _dropout(rate: float) -> Layers:
+    return [nn.Dropout(rate)] if rate else []
+
+
 def _classifier(classes: int, dropout: float) -> Layers:
-    return [*[nn.Dropout(dropout)] * bool(dropout), nn.Dense(classes, init="glorot", name="head")]
+    return [_dropout(dropout), nn.Dense(classes, init="glorot", name="head")]
 
 
 def _halve(x: nn.Symbol) -> nn.Symbol:
@@ -52,8 +56,8 @@ def _mnist_cnn(classes: int, dropout: float) -> Layers:
 def _fashion_cnn(classes: int, dropout: float) -> Layers:
     """Takes 28x28 pixels to 24, 12 and 4, which Winograd's patches cover exactly. Pooling first spares BatchNorm."""
     plan = [(16, 0, False), (48, 0, True), (64, 1, False), (64, 1, True), (128, 0, False), (128, 1, False)]
-    stages = [
-        [nn.Conv2d(channels, 3, padding=padding, bias=False), [_halve] * pooled, nn.BatchNorm(), nn.ReLU()]
+    stages: Layers = [
+        [nn.Conv2d(channels, 3, padding=padding, bias=False), _halve if pooled else [], nn.BatchNorm(), nn.ReLU()]
         for channels, padding, pooled in plan
     ]
     return [stages, nn.GlobalAvgPool2d(), nn.Flatten(), _classifier(classes, dropout)]
@@ -84,7 +88,7 @@ def _alexnet(classes: int, dropout: float) -> Layers:
 
 def _imagenet_head(classes: int, dropout: float) -> Layers:
     hidden = [nn.Dense(4096), nn.ReLU()]
-    return [nn.Flatten(), hidden, *[nn.Dropout(dropout)] * bool(dropout), hidden, _classifier(classes, dropout)]
+    return [nn.Flatten(), hidden, _dropout(dropout), hidden, _classifier(classes, dropout)]
 
 
 def _resnet(widths: Sequence[int], depth: int, classes: int, dropout: float) -> Layers:
@@ -143,7 +147,7 @@ NAMES = tuple(_ZOO)
 def layers(name: str, classes: int = 10, *, dropout: float | None = None) -> Layers:
     """An architecture's layers, to put in a `Model` beside others. `dropout` goes before the last."""
     build, _, usual_dropout = _ZOO[one_of("model", name, NAMES)]
-    return build(whole("classes", classes), usual_dropout if dropout is None else dropout)
+    return build(whole("classes", classes), usual_dropout if dropout is None else real("dropout", dropout, 0, 1))
 
 
 def build(
@@ -155,7 +159,9 @@ def build(
     seed: int = 0,
 ) -> Model:
     """A new model of one of the architectures in `NAMES`. `zoo.lenet5(...)` is `zoo.build("lenet5", ...)`."""
-    return Model(layers(name, classes, dropout=dropout), input_shape or _ZOO[name][1], seed=seed)
+    return Model(
+        layers(name, classes, dropout=dropout), _ZOO[name][1] if input_shape is None else input_shape, seed=seed
+    )
 
 
 mlp = functools.partial(build, "mlp")

@@ -16,8 +16,10 @@ from google.protobuf.message import DecodeError
 
 from tipe.errors import CorruptError, FileError, LimitError, TruncatedError
 from tipe.graph import MAX_NODES, Node
+from tipe.graph.preparation import Preparation
 from tipe.support import memory
 from tipe.support.files import PathLike, as_path, reading
+from tipe.tasks import TASKS
 
 STANDARD = ("", "ai.onnx")
 Declared = tuple[int | str, ...]  # a size that the file leaves open is its name, or "?"
@@ -51,6 +53,18 @@ class Document:
             names = json.loads(self.metadata["classes"])
             if isinstance(names, list) and len(set(map(str, names))) == len(names):
                 return tuple(map(str, names))
+        return None
+
+    @property
+    def task(self) -> str | None:
+        """The task in the metadata, if it is one of tipe's."""
+        return self.metadata["task"] if self.metadata.get("task") in TASKS else None
+
+    @property
+    def preparation(self) -> Preparation | None:
+        """The record in the metadata, as tipe writes it."""
+        with contextlib.suppress(KeyError, ValueError, TypeError, RecursionError):
+            return Preparation(**json.loads(self.metadata["input"]))
         return None
 
     @contextlib.contextmanager

@@ -74,7 +74,7 @@ def dense(w: Writer, op: Op, x: str, weight: str, *bias: str) -> str:
 
 
 @exports("MaxPool AveragePool")
-def pool(w: Writer, op: pooling.Pool, x: str) -> str:
+def pool(w: Writer, op: pooling.Pooling, x: str) -> str:
     shape, window, is_max = w.shapes[x], op.window, op.kind == "MaxPool"
     plane, counts_padding = window.output(shape), getattr(op, "count_include_pad", False)
     ceil_mode = plane != replace(window, ceil_mode=False).output(shape)

@@ -1,6 +1,7 @@
 """A graph to ONNX, in inference form."""
 
 import json
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -11,23 +12,28 @@ from tipe.errors import one_of, whole
 from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
-from tipe.graph import Graph
-from tipe.model.layout import CLASSIC, channels_last
+from tipe.model import Model
 from tipe.ops import op_of
 from tipe.support.files import PathLike, as_path, replacing
+from tipe.tasks.endings import unit_nodes
 
 OPSET = 17
 INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
-def convert(graph: Graph, batch_size: int | None = None, precision: str = "fp32") -> onnx.ModelProto:
+def convert(model: Model, batch_size: int | None = None, precision: str = "fp32") -> onnx.ModelProto:
     half = one_of("precision", precision, ["fp32", "fp16"]) == "fp16"
-    batch = ["batch" if batch_size is None else whole("batch_size", batch_size)] * graph.batched
+    graph, size = model._graph, "batch" if batch_size is None else whole("batch_size", batch_size)
+    batch = [size] if graph.batched else []
     w = Writer(graph, np.float16 if half else np.float32)
     for name in graph.inputs:  # the file takes and gives float32 at any precision
         w.names[name] = w.emit("Cast", name, to=TensorProto.FLOAT16) if half else name
+    units = unit_nodes(graph)
     for node in graph.nodes:
         w.node = node
+        if half and node.name in units[:1]:
+            w.names[node.inputs[0]] = w.emit("Cast", w.names[node.inputs[0]], to=TensorProto.FLOAT)
+        w.dtype = np.float16 if half and node.name not in units else np.float32
         w.names[node.outputs[0]] = EXPORTERS[node.op](w, op_of(node), *node.inputs)
 
     outputs: list[str] = []
@@ -44,23 +50,27 @@ def convert(graph: Graph, batch_size: int | None = None, precision: str = "fp32"
     inputs = [declare(name, name) for name in graph.inputs]
     body = helper.make_graph(w.nodes, "tipe", inputs, list(map(declare, outputs, graph.outputs)))
     opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model(
+    proto = helper.make_model(
         body, producer_name="tipe", opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets)
     )
     for name, (array, role) in w.initializers.items():
-        tensor = model.graph.initializer.add()
+        tensor = proto.graph.initializer.add()
         tensor.CopyFrom(numpy_helper.from_array(array, name))
         tensor.doc_string = role
-    classes = {"classes": json.dumps(graph.classes)} if graph.classes else {}
-    helper.set_model_props(model, {**graph.metadata, **classes, "input_convention": convention(graph)})
-    return model
+    helper.set_model_props(proto, graph.metadata | description(model))
+    return proto
 
 
-def convention(graph: Graph) -> str:
-    shape = next(iter(graph.inputs.values()))
-    order = "" if len(shape) != 3 or not graph.batched else ", NHWC" if channels_last(shape) else ", NCHW"
-    centred = "; 28x28 digits are centred on zeros" * (CLASSIC in graph.metadata and shape == (1, 32, 32))
-    return f"float32{order}; bytes are divided by 255, and any further normalisation is in the graph{centred}"
+def description(model: Model) -> dict[str, str]:
+    """What the model predicts and how its input is made: as JSON for programs, and in words for people."""
+    fields = {"task": model.task, "output_convention": model._task().convention}
+    steps = "bytes are divided by 255, and any further normalisation is in the graph"
+    if model.classes:
+        fields["classes"] = json.dumps(model.classes)
+    if record := model.preparation:
+        fields["input"] = json.dumps(asdict(record))
+        steps = f"{record}; {steps}"
+    return fields | {"input_convention": f"float32; {steps}"}
 
 
 def write(path: PathLike, model: onnx.ModelProto, external_data: bool = False) -> None:

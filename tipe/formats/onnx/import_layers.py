@@ -90,8 +90,9 @@ def pool(
     strides: Shape = (),
 ) -> Flow:
     def make(*sizes: Any) -> Op:
-        flags = [bool(ceil_mode)] + [bool(count_include_pad)] * (t.node.op == "AveragePool")
-        return (MaxPool if t.node.op == "MaxPool" else AveragePool)(*sizes, *flags)
+        if t.node.op == "MaxPool":
+            return MaxPool(*sizes, ceil_mode=bool(ceil_mode))  # type: ignore[misc]
+        return AveragePool(*sizes, ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad))  # type: ignore[misc]
 
     return windowed(t, x, kernel_shape, make, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides)
 
@@ -145,7 +146,8 @@ def matmul(t: Translation, a: Any, b: Any) -> Flow:
     if column:
         b = t.reshape(b, (*b.shape, 1)) if isinstance(b, Flow) else constant(b)[:, None]
     y = t.add(MatMul(), t.operand(a, rank, "parameter"), t.operand(b, rank, "parameter"))
-    return t.reshape(y, (*y.shape[:-2], *y.shape[-2:-1] * (not row), *y.shape[-1:] * (not column)))
+    rows, columns = () if row else y.shape[-2:-1], () if column else y.shape[-1:]
+    return t.reshape(y, (*y.shape[:-2], *rows, *columns))
 
 
 @converts("Gemm")

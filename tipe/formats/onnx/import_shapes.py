@@ -26,7 +26,7 @@ COORDINATES = {
     "asymmetric": lambda i, m, n, s: i / s,
     "half_pixel": lambda i, m, n, s: (i + 0.5) / s - 0.5,
     "half_pixel_symmetric": lambda i, m, n, s: m / 2 * (1 - n / (s * m)) + (i + 0.5) / s - 0.5,
-    "pytorch_half_pixel": lambda i, m, n, s: ((i + 0.5) / s - 0.5) * (n > 1),
+    "pytorch_half_pixel": lambda i, m, n, s: (i + 0.5) / s - 0.5 if n > 1 else np.zeros(1),
     "tf_half_pixel_for_nn": lambda i, m, n, s: (i + 0.5) / s,
     "align_corners": lambda i, m, n, s: i * (m - 1) / max(n - 1, 1),
 }

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tipe.errors import ArgumentError, CorruptError, FileError, LimitError, ShapeError, UnsupportedError, whole
+from tipe.errors import (
+    ArgumentError,
+    CorruptError,
+    FileError,
+    LimitError,
+    ShapeError,
+    UnsupportedError,
+    instance,
+    whole,
+)
 from tipe.formats.onnx import import_layers, import_maths, import_shapes  # noqa: F401  (they register converters)
 from tipe.formats.onnx.document import Document, declared_shape, declared_type, reads
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
@@ -24,6 +33,7 @@ OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # an operator revised after this is refused until its converter has been checked
 INPUT_TYPES = ("float32", "float16", "float64", "bfloat16", "uint8")
 NEVER_FOLDED = ("Bernoulli", "Dropout", "If", "Loop", "Multinomial", "Random", "Scan")
+QUANTIZATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # whose converters work out constants themselves
 UNKNOWN = object()  # the output of a node that could not be converted
 
 InputShape = Sequence[int] | Mapping[str, Sequence[int]] | None
@@ -81,6 +91,7 @@ class Attempt:
         sizes = given.get(value.name) if isinstance(given, Mapping) else given
         if sizes is None:
             return declared
+        instance("each shape in input_shape", sizes, tuple | list, "a shape such as (3, 224, 224)")
         shape: tuple[int | str, ...] = tuple(whole("each size in input_shape", size) for size in sizes)
         if declared is None:
             return ("?", *shape)
@@ -122,7 +133,7 @@ class Attempt:
         inputs, self.t.node = [self.value(name) for name in node.inputs], node
         results: Any = [UNKNOWN] * len(node.outputs)
         try:
-            if not any(isinstance(x, Flow) or x is UNKNOWN for x in inputs) and "uantizeLinear" not in node.op:
+            if not any(isinstance(x, Flow) or x is UNKNOWN for x in inputs) and node.op not in QUANTIZATION_OPS:
                 results = self.fold(node, inputs)
             elif refusals := self.refusals(node):
                 for refusal in refusals:
@@ -194,7 +205,7 @@ class Attempt:
         from onnx.reference import ReferenceEvaluator
 
         trials = []
-        for trial in range(1 + any(isinstance(x, PerBatch) for x in inputs)):
+        for trial in range(2 if any(isinstance(x, PerBatch) for x in inputs) else 1):
             arrays = [x.arrays[trial] if isinstance(x, PerBatch) else x and x.array for x in inputs]
             if node.op in ("ConstantOfShape", "Expand", "Tile"):
                 count = math.prod(map(int, arrays[-1])) * (arrays[0].size if node.op == "Tile" else 1)
@@ -212,7 +223,7 @@ class Attempt:
 
     def report(self) -> list[str]:
         return [
-            problem + (f" (node{'s' * (len(nodes) > 1)} {', '.join(map(repr, nodes))})" if nodes else "")
+            f"{problem} ({'nodes' if nodes[1:] else 'node'} {', '.join(map(repr, nodes))})" if nodes else problem
             for problem, nodes in self.problems.items()
         ]
 
@@ -224,10 +235,14 @@ class Attempt:
             outputs.append(
                 y.name if same else builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name)
             )
-        metadata, classes = dict(self.document.metadata), self.document.classes
-        metadata.pop("input_convention", None)
-        if classes and len(classes) == math.prod(builder.shapes[outputs[0]]):
-            del metadata["classes"]
-        else:
+        document, classes, record = self.document, self.document.classes, self.document.preparation
+        if classes and len(classes) != math.prod(builder.shapes[outputs[0]]):
             classes = None
-        return builder.finish(outputs, batched=self.t.batched, classes=classes, metadata=metadata)
+        if record:
+            with document.understood():
+                record._checked(next(iter(builder.inputs.values())))
+        taken = {"classes": classes, "task": document.task, "input": record, "input_convention": True}
+        taken["output_convention"] = document.task
+        metadata = {key: value for key, value in document.metadata.items() if not taken.get(key)}
+        details = {"classes": classes, "task": document.task, "preparation": record, "metadata": metadata}
+        return builder.finish(outputs, batched=self.t.batched, **details)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from tipe.errors import ArgumentError
-from tipe.formats.inspection import Inspection, Value
+from tipe.formats.inspection import Inspection, TensorInfo
 from tipe.formats.onnx.document import Document, byte_size, declared_shape, declared_type, reads, text
 from tipe.formats.onnx.importer import translate
 from tipe.graph import Node
@@ -24,7 +24,7 @@ class OnnxInspection(Inspection):
         self._tensors = {name: t for name, t in held.items() if isinstance(t, onnx.TensorProto)} | document.initializers
         with document.understood():
             stored = {
-                name: Value(text(name), tuple(t.dims), onnx.helper.tensor_dtype_to_np_dtype(t.data_type).name)
+                name: TensorInfo(text(name), tuple(t.dims), onnx.helper.tensor_dtype_to_np_dtype(t.data_type).name)
                 for name, t in self._tensors.items()
             }
         weights = [
@@ -33,7 +33,7 @@ class OnnxInspection(Inspection):
             if name in document.initializers or ("float" in value.dtype and value.size > 1)
         ]
         inputs, outputs = (
-            [Value(text(value.name), declared_shape(value), declared_type(value)) for value in values]
+            [TensorInfo(text(value.name), declared_shape(value), declared_type(value)) for value in values]
             for values in (document.inputs, graph.output)
         )
         counts = sum(stored[name].size for name in weights), sum(byte_size(self._tensors[name]) for name in weights)
@@ -52,6 +52,8 @@ class OnnxInspection(Inspection):
             document.metadata,
             document.classes,
             shapes,
+            document.task,
+            document.preparation,
         )
 
     def unsupported(self, input_shape: Any = None) -> list[str]:

@@ -35,8 +35,13 @@ def runner(path: PathLike) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]
     return lambda inputs: session.run(None, {v.name: x for v, x in zip(session.get_inputs(), inputs, strict=True)})
 
 
-def quantize(model: onnx.ModelProto, batches: Iterable[np.ndarray], precision: str) -> onnx.ModelProto:
-    """`model` in QDQ form, with int8 weights for each channel and activations calibrated on `batches`."""
+def quantize(
+    model: onnx.ModelProto, batches: Iterable[np.ndarray], precision: str, spared: list[str]
+) -> onnx.ModelProto:
+    """`model` in QDQ form, with int8 weights for each channel and activations calibrated on `batches`.
+
+    The `spared` nodes stay in float32.
+    """
     runtime = onnxruntime()
     from onnxruntime import quantization
 
@@ -58,7 +63,7 @@ def quantize(model: onnx.ModelProto, batches: Iterable[np.ndarray], precision: s
         try:
             # Without VNNI, x86 sums pairs of products in 16 bits, which only 7-bit weights cannot overflow.
             settings = {"activation_type": kind, "weight_type": kind, "per_channel": True, "reduce_range": True}
-            quantization.quantize_static(folded, quantized, Calibration(), **settings)
+            quantization.quantize_static(folded, quantized, Calibration(), nodes_to_exclude=spared, **settings)
         finally:
             logging.disable(logging.NOTSET)
         result = onnx.load(quantized)

@@ -7,11 +7,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import tipe
-from tipe.cli.console import command, csv_text
-from tipe.data import Dataset
 from tipe.errors import FileError
 from tipe.support.files import named_errors, replacing
+from tipe.support.terminal import command
+from tipe.support.text import csv_text
 
 LAST, BEST, ONNX, HISTORY = "last.tipe", "best.tipe", "model.onnx", "history.csv"
 RUNS = Path("runs")
@@ -37,7 +36,7 @@ def claimed(out: Path | None, resume: bool) -> Iterator[Path]:
                 raise FileError(f"{folder} is in use by another run; wait for it, or choose another --out") from None
         held = [name for name in (LAST, BEST, ONNX, HISTORY) if (folder / name).exists()]
         if held and not resume:
-            advice = f", or carry it on with `{resume_command(folder)}`" * (LAST in held)
+            advice = f", or carry it on with `{resume_command(folder)}`" if LAST in held else ""
             raise FileError(f"{folder} already holds a run ({', '.join(held)}); choose another --out{advice}")
         try:
             yield folder
@@ -63,22 +62,5 @@ def resume_command(folder: Path, *more: str) -> str:
 def write_history(folder: Path, history: list[dict[str, float]]) -> None:
     if history:
         with replacing(folder / HISTORY) as file:
-            file.write(csv_text([history[0], *(row.values() for row in history)]).encode())
-
-
-def write_plots(
-    folder: Path, trainer: tipe.Trainer, model: tipe.Model, train: Dataset, test: Dataset, result: tipe.Evaluation
-) -> list[str]:
-    """Draw all the pictures that apply, and return their names."""
-    pictures = {
-        "curves.png": lambda path: tipe.plots.curves(trainer.history, path),
-        "preview.png": lambda path: tipe.plots.preview(train, path, trainer._stepper.settings.augment),
-    }
-    if any(node.op in ("Conv", "Dense") for node in model._graph.nodes):
-        pictures["filters.png"] = lambda path: tipe.plots.filters(model, path)
-    if test.classes:
-        pictures["confusion.png"] = lambda path: tipe.plots.confusion(result, path)
-        pictures["mistakes.png"] = lambda path: tipe.plots.mistakes(result, test, path)
-    for name, draw in pictures.items():
-        draw(folder / name)
-    return list(pictures)
+            names = history[-1]
+            file.write(csv_text([names, *([row.get(name) for name in names] for row in history)]).encode())

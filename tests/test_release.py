@@ -1,0 +1,68 @@
+"""What was written against the first release, or by it, gives the results that it gave then."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tipe
+from tests.conftest import FILES, python
+from tests.datafiles import write_folder
+
+RELEASE = FILES / "release-1"
+
+
+def test_a_script_gives_the_same_results():
+    done = python(RELEASE / "script.py", env=os.environ | {"TIPE_ISA": "baseline"})
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    for name, expected in json.loads((RELEASE / "results.json").read_text()).items():
+        np.testing.assert_allclose(found[name], expected, 1e-4, 1e-5, err_msg=name)
+
+
+@pytest.fixture
+def old_run(digits):
+    """The folder that the run was trained on, which is split otherwise now; and what that release made of the run."""
+    rows = np.flatnonzero(digits.train.labels < 3)[:90]
+    write_folder("digits", 255 - digits.train.images[rows], digits.train.labels[rows])
+    shutil.copytree(RELEASE / "run", "run")
+    return json.loads((RELEASE / "run/results.json").read_text())
+
+
+def assert_same_history(found, expected):
+    assert [pytest.approx(row, 1e-3) for row in expected] == found
+
+
+def test_a_run_is_tested_and_resumed_on_the_split_that_it_had(old_run, cli):
+    figures = json.loads(cli("eval", "run/best.tipe", "--data", "digits", "--json").out)
+    assert {name: figures[name] for name in old_run["eval"]} == pytest.approx(old_run["eval"], 1e-4)
+    for epochs in (4, 4):  # the second time from the file that this release has written
+        run = json.loads(cli("train", "--out", "run", "--resume", "--data", "digits", "--epochs", epochs, "--json").out)
+        assert_same_history(run["history"], old_run["resumed"]["history"])
+        for name in ("test_accuracy", "test_loss", "best_epoch"):
+            assert run[name] == pytest.approx(old_run["resumed"][name], 1e-3)
+
+
+def test_a_program_that_loads_and_splits_as_before_resumes_its_run(old_run):
+    train, validation = tipe.data.load("digits").train.split(0.1)
+    with pytest.warns(UserWarning, match="earlier release"):
+        history = tipe.Trainer.resume("run/last.tipe").fit(train, 4, validation=validation)
+    assert_same_history(history, old_run["resumed"]["history"])
+
+
+def test_an_old_run_on_large_jpegs_gets_the_pixels_that_it_had():
+    os.makedirs("set/a")
+    Image.effect_mandelbrot((203, 101), (-2, -1, 1, 1), 50).save("set/a/1.jpg")
+    with Image.open("set/a/1.jpg") as picture:
+        picture.draft(None, (16, 16))
+        expected = np.asarray(picture.resize((8, 8), Image.BILINEAR))
+    data = tipe.data.load("set", image_size=8).unsplit
+    assert np.array_equal(data._former().images[0, 0], expected) and not np.array_equal(data.images[0, 0], expected)
+
+
+def test_an_old_regression_is_known_as_one():
+    model = tipe.load(RELEASE / "regression.tipe")
+    assert (model.task, model.preparation.digit) == ("regress", True)

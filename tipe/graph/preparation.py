@@ -1,0 +1,89 @@
+"""The one record of how a picture becomes a model's input."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tipe.errors import ShapeError, one_of, real, whole
+from tipe.support.records import conform
+
+RESIZES = ("stretch", "crop", "pad")
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
+LAYOUTS = ("NCHW", "NHWC")
+PAD_GREY = 128
+DIGIT_FIELD, DIGIT_BOX = 28, 20  # MNIST's images, and the box that its digits were scaled into
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How a picture becomes the input. `str()` of it spells every step out.
+
+    `resize` is "stretch", "crop" (cover the size, and keep the middle) or "pad" (fit inside it, on grey).
+    Cropping first enlarges the size by 1 / `crop`. A `digit` is a drawing, to be laid out as MNIST's.
+    """
+
+    channels: int
+    height: int
+    width: int
+    resize: str = "stretch"
+    crop: float = 1.0
+    interpolation: str = "bilinear"
+    digit: bool = False
+    layout: str = "NCHW"
+
+    def __post_init__(self) -> None:
+        conform(self)
+        for name in ("channels", "height", "width"):
+            whole(name, getattr(self, name))
+        one_of("resize", self.resize, RESIZES)
+        real("crop", self.crop, 0.01, 1, "[]")
+        one_of("interpolation", self.interpolation, INTERPOLATIONS)
+        one_of("layout", self.layout, LAYOUTS)
+
+    @classmethod
+    def _of(cls, shape: tuple[int, ...], **more: Any) -> "Preparation":
+        """For images of (channels, height, width)."""
+        channels, height, width = shape
+        return cls(channels, height, width, **more)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Channels, height and width, whatever the layout."""
+        return self.channels, self.height, self.width
+
+    @property
+    def uncropped(self) -> tuple[int, int]:
+        """The height and width that a picture is scaled to cover, before its middle is cut out."""
+        return int(self.height / self.crop), int(self.width / self.crop)
+
+    def _checked(self, shape: tuple[int, ...]) -> "Preparation":
+        """Itself, if it makes an input of that shape."""
+        sizes = (self.height, self.width, self.channels) if self.layout == "NHWC" else self.shape
+        if math.prod(sizes) != math.prod(shape) or (len(shape) >= 3 and shape[-3:] != sizes):
+            raise ShapeError(f"pictures of {self.shape} laid out as {self.layout} do not make an input of {shape}")
+        return self
+
+    def __str__(self) -> str:
+        size, how = f"{self.width} wide by {self.height} high", f"(antialiased, {self.interpolation})"
+        height, width = self.uncropped
+        fitting = {
+            "stretch": f"stretch it to {size} {how}",
+            "crop": f"scale it {how} until it just covers {width} wide by {height} high, and keep the middle {size}",
+            "pad": f"scale it {how} until it just fits in {size}, and centre it on grey {PAD_GREY}",
+        }[self.resize]
+        if self.digit:
+            fitting = (
+                f"make the digit light on black, scale it into {DIGIT_BOX}x{DIGIT_BOX} and centre its mass in {size}, "
+                "as in MNIST"
+            )
+        colours = {1: "grey (ITU-R 601 luma)", 3: "RGB", 4: "RGBA"}.get(self.channels, f"{self.channels} channels")
+        steps = ["turn the picture as its EXIF tag says", "divide 16-bit values by 257"]
+        if self.channels < 4:
+            steps.append("put what is transparent on white")
+        steps += [f"make it {colours}", fitting, f"lay it out as {self.layout}, reshaped to the input's shape"]
+        return "; ".join(steps)
+
+
+def channels_last(shape: tuple[int, ...]) -> bool:
+    """Whether the sizes of a sample can only be height, width and channels. For when nothing else tells."""
+    return len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4

@@ -1,0 +1,55 @@
+"""What a model predicts. A task is one class, which owns the loss, the metrics and the form of a prediction."""
+
+import math
+
+import numpy as np
+
+from tipe.dataset import Dataset
+from tipe.errors import one_of
+from tipe.graph import Graph, Shape
+from tipe.graph.ends import ending_of
+from tipe.ops.loss import Loss, are_distributions
+from tipe.tasks.base import Task
+from tipe.tasks.classify import Classify
+from tipe.tasks.endings import unit_nodes
+from tipe.tasks.multilabel import Multilabel
+from tipe.tasks.regress import Regress
+
+__all__ = ["TASKS", "Task", "task_for", "task_of", "task_of_targets", "task_suggested"]
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Multilabel, Regress)}
+
+
+def task_of(graph: Graph, shapes: dict[str, Shape]) -> str:
+    """The task that a model states, or else the one that its last layers suggest."""
+    if graph.task:
+        return graph.task
+    if unit_nodes(graph) or math.prod(shapes[graph.outputs[0]]) == 1:
+        return task_of_targets(graph, shapes)
+    return Classify.name
+
+
+def task_of_targets(graph: Graph, shapes: dict[str, Shape]) -> str:
+    """For a model that is known not to be a classifier."""
+    return Multilabel.name if ending_of(graph, shapes).op == "Sigmoid" else Regress.name
+
+
+def task_suggested(labels: np.ndarray) -> str:
+    """The task that labels suggest by their values."""
+    if labels.ndim == 1:
+        return Regress.name if labels.dtype.kind == "f" else Classify.name
+    rows = labels.reshape(len(labels), -1)
+    if rows.shape[1] > 1 and are_distributions(rows).all():
+        return Classify.name
+    return Multilabel.name if ((rows == 0) | (rows == 1)).all() else Regress.name
+
+
+def task_for(data: Dataset, loss: Loss | None, outputs: int, known: str = Classify.name) -> str:
+    """The task of a model with so many `outputs` on `data`. It has been `known` for another, or the same."""
+    if data.task and (one_of("task", data.task, TASKS) != Classify.name or outputs > 1):
+        return data.task
+    if math.prod(data.labels.shape[1:]) == 1 and outputs > 1:
+        return Classify.name
+    if loss and loss._task and (known == Classify.name or outputs == 1):  # those two are what an untrained model says
+        return loss._task
+    return task_suggested(data.labels) if known == Classify.name else known

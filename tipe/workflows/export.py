@@ -1,0 +1,119 @@
+"""`tipe.export`: write a model in another format or precision, and try the result."""
+
+import importlib.util
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tipe import formats
+from tipe.data import Data, Dataset, load
+from tipe.dataset.arrays import as_floats
+from tipe.dataset.splitting import shuffled
+from tipe.errors import ArgumentError, FormatError, one_of, whole
+from tipe.formats import checkpoint
+from tipe.model import Model
+from tipe.model.feed import Feed, Images
+from tipe.support.files import PathLike, as_path
+from tipe.support.terminal import note
+from tipe.tasks import task_for
+from tipe.tasks.endings import unit_nodes
+from tipe.workflows.evaluate import as_model, unseen_part
+
+CALIBRATION = 512  # training images
+BATCH = 32
+QUANTIZED = ("int8", "uint8")
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `tipe.export` wrote. The rest is there if onnxruntime could try the file, on `images` or on noise."""
+
+    path: Path
+    bytes: int
+    images: int | None = None
+    difference: float | None = None  # the largest between the file's outputs and the model's
+    largest: float | None = None  # of the model's outputs
+    before: dict[str, float] | None = None  # the task's metrics, of the model
+    after: dict[str, float] | None = None  # and of the file
+
+
+def export(
+    model: Model | PathLike,
+    path: PathLike,
+    *,
+    precision: str = "fp32",
+    data: Any = None,
+    image_size: int | Sequence[int] | None = None,
+    batch_size: int | None = None,
+    external_data: bool = False,
+) -> Export:
+    """Convert a model as `tipe export` does. "int8" and "uint8" are calibrated on `data`, which also tests the file."""
+    model, path, precision = as_model(model), as_path(path), one_of("precision", precision, formats.PRECISIONS)
+    if path.suffix == ".tipe" and path.is_file() and holds_run(path):
+        raise ArgumentError(f"{path} holds a run, which could no longer be resumed; choose another name")
+    data = data if isinstance(data, Data | None) else load(data, image_size=image_size, model=model)
+    test = data and feed_of(model, unseen_part(data, model)[1])  # refuses wrong data before anything is written
+    is_onnx, size = path.suffix.lower() == ".onnx", BATCH if batch_size is None else whole("batch_size", batch_size)
+    size = size if model._graph.batched else 1
+    if is_onnx and precision in QUANTIZED:
+        from tipe.formats.onnx import exporter, runtime
+
+        if data is None:
+            raise ArgumentError(f"--precision {precision} needs --data, to calibrate on")
+        sample = data.train.subset(shuffled(len(data.train), 0, 0)[:CALIBRATION])
+        calibration = batches(Images(model._graph, model.preparation, sample), size)
+        proto = runtime.quantize(exporter.convert(model, batch_size), calibration, precision, unit_nodes(model._graph))
+        exporter.write(path, proto, external_data)
+    else:
+        formats.save(model, path, batch_size=batch_size, precision=precision, external_data=external_data)
+    written = Export(path, path.stat().st_size)
+    if is_onnx and importlib.util.find_spec("onnxruntime"):
+        return tried(written, model, test, size)
+    if is_onnx:
+        note("with onnxruntime installed, the file would be run and compared with the model")
+    elif path.suffix.lower() == ".bin" and (model.classes or model.task != "classify"):
+        note("the classic format keeps neither the task, class names nor how pictures are prepared")
+    return written
+
+
+def holds_run(path: Path) -> bool:
+    try:
+        return checkpoint.read(path).run is not None
+    except FormatError:
+        return False
+
+
+def feed_of(model: Model, data: Dataset) -> Feed:
+    task = model._task(task_for(data, None, model._output_size, model.task))
+    return model._feed(data, task, task.loss)
+
+
+def batches(images: Images, size: int) -> Iterator[np.ndarray]:
+    """The images as an ONNX file takes them. The last batch is filled up from the start."""
+    count = len(images.data)
+    for start in range(0, count, size):
+        batch = as_floats(images[np.arange(start, start + size) % count])
+        yield batch if images.graph.batched else batch[0]
+
+
+def tried(written: Export, model: Model, test: Feed | None, size: int) -> Export:
+    from tipe.formats.onnx import runtime
+
+    graph, run_file, random = model._graph, runtime.runner(written.path), np.random.default_rng(0)
+    noise = [random.random((size, *shape) if graph.batched else shape, np.float32) for shape in graph.inputs.values()]
+    difference = largest = 0.0
+    firsts: list[np.ndarray] = []
+    for inputs in ([x] for x in batches(test.images, size)) if test else [noise]:
+        ours, theirs = model.predict(*inputs), run_file(inputs)
+        ours = ours if isinstance(ours, tuple) else (ours,)
+        for a, b in zip(ours, theirs, strict=True):
+            difference, largest = np.maximum(difference, np.abs(a - b).max()), max(largest, np.abs(a).max())
+        firsts.append(np.array([outputs[0].reshape(size, -1) for outputs in (ours, theirs)]))
+    written = replace(written, difference=float(difference), largest=float(largest))
+    if not test:
+        return written
+    before, after = (test.metrics(outputs[: len(test)]) for outputs in np.concatenate(firsts, axis=1))
+    return replace(written, images=len(test), before=before, after=after)

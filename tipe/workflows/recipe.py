@@ -1,0 +1,120 @@
+"""The settings that define a run of `tipe.train`."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from tipe import zoo
+from tipe.errors import ArgumentError, one_of, suggest
+from tipe.graph.preparation import LAYOUTS, RESIZES
+from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError
+from tipe.support.records import conform
+from tipe.tasks import TASKS
+from tipe.training.augment import FILLS
+from tipe.training.schedule import KINDS
+
+LOSSES: dict[str, type[Loss]] = {"cross-entropy": CrossEntropy, "mse": MeanSquaredError, "bce": BinaryCrossEntropy}
+CHOICES: dict[str, tuple[str, ...]] = {
+    "task": tuple(TASKS),
+    "resize": RESIZES,
+    "layout": LAYOUTS,
+    "normalize": ("data", "imagenet"),
+    "loss": tuple(LOSSES),
+    "optimizer": ("adamw", "adam", "sgd"),
+    "schedule": KINDS,
+    "fill": FILLS,
+}
+# setting: (another, the values of it without which the first would be ignored)
+NEEDS = {
+    **dict.fromkeys(["momentum", "nesterov"], ("optimizer", ["sgd"])),
+    **dict.fromkeys(["betas", "eps"], ("optimizer", ["adam", "adamw"])),
+    **dict.fromkeys(["milestones", "gamma"], ("schedule", ["step"])),
+    **dict.fromkeys(["label_smoothing", "class_weights"], ("loss", ["cross-entropy"])),
+}
+
+
+@dataclass
+class Recipe:
+    """The options of `tipe train`, by the same names. None leaves one to be chosen from the data and the model."""
+
+    data: str | None = None
+    task: str | None = None
+    image_size: tuple[int, ...] | None = None
+    channels: int | None = None
+    resize: str | None = None
+    layout: str | None = None
+    validation: float = 0.1
+
+    model: str | None = None
+    input_shape: tuple[int, ...] | None = None
+    normalize: str | None = None
+    dropout: float | None = None
+    new_head: bool | None = None
+    freeze: tuple[str, ...] | None = None
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+    patience: int | None = None
+    loss: str | None = None
+    label_smoothing: float = 0.1
+    class_weights: tuple[float, ...] | str | None = None
+
+    optimizer: str = "adamw"
+    lr: float | None = None
+    weight_decay: float | None = None
+    betas: tuple[float, ...] = (0.9, 0.999)
+    eps: float = 1e-8
+    momentum: float = 0.9
+    nesterov: bool | None = None
+    clip_norm: float | None = None
+    schedule: str = "linear"
+    warmup: float = 0.2
+    milestones: tuple[float, ...] = (0.5, 0.75)
+    gamma: float = 0.1
+
+    shift: int | None = None
+    flip: bool | None = None
+    average_flips: bool | None = None
+    rotate: float = 0.0
+    scale: float = 0.0
+    erase: float = 0.0
+    fill: str = "auto"
+
+    def __post_init__(self) -> None:
+        conform(self)
+        for name, choices in CHOICES.items():
+            if getattr(self, name) is not None:
+                one_of(name, getattr(self, name), choices)
+
+    def check_needs(self, given: dict[str, Any]) -> None:
+        """Refuse settings that others leave without effect."""
+        for name in given.keys() & NEEDS.keys():
+            other, values = NEEDS[name]
+            if getattr(self, other) not in (*values, None):
+                raise ArgumentError(f"{flag(name)} needs {flag(other)} {' or '.join(values)}")
+        if self.average_flips and not self.flip:
+            raise ArgumentError("--average-flips needs --flip, so that the model learns mirror images")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that are given, as a Recipe holds them. Paths are made absolute, so that a run resumes from anywhere."""
+    names = [field.name for field in dataclasses.fields(Recipe)]
+    for name in settings.keys() - names:
+        raise ArgumentError(f"there is no setting {name!r}; {suggest(name, names)}")
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name in given.keys() & {"data", "model"}:
+        given[name] = value = os.fspath(given[name]) if isinstance(given[name], os.PathLike) else given[name]
+        if isinstance(value, str) and os.path.exists(path := os.path.expanduser(value)) and value not in zoo.NAMES:
+            given[name] = os.path.abspath(path)
+    if isinstance(size := given.get("image_size"), int):
+        given["image_size"] = (size, size)
+    if isinstance(freeze := given.get("freeze"), str | bool):
+        given["freeze"] = [freeze] if isinstance(freeze, str) else () if freeze else None
+    recipe = Recipe(**given)
+    return {name: getattr(recipe, name) for name in given}

@@ -1,0 +1,160 @@
+"""From a recipe to its data, its model and its trainer."""
+
+import copy
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tipe import nn, zoo
+from tipe.data import Data, Dataset
+from tipe.data.loading import fulfil, request_for
+from tipe.dataset.splitting import shuffled
+from tipe.errors import ArgumentError, DataError, one_of, real, whole
+from tipe.formats import load
+from tipe.graph.ends import ending_of
+from tipe.model import Model
+from tipe.ops.loss import CrossEntropy, Loss
+from tipe.support.terminal import note
+from tipe.tasks import TASKS, task_for
+from tipe.tasks.endings import bare, finished
+from tipe.training.augment import Augment
+from tipe.training.optimizers import SGD, Adam, AdamW
+from tipe.training.schedule import Schedule
+from tipe.training.trainer import Trainer
+from tipe.workflows.recipe import LOSSES, Recipe
+
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+EPOCHS, MOST_EPOCHS = 8, 30
+LEAST_STEPS = 600  # a small set gets more epochs, since a schedule needs about this many steps to settle
+SMALL_SET = 1000  # images, under which smaller batches give it those steps
+LARGE_MODEL = 10**6  # parameters, from which the usual rate wrecks a network that has no BatchNorm
+
+
+def model_in_file(s: Recipe) -> Model | None:
+    """The model in the file that the recipe names, if it names one."""
+    if s.model is None or s.model in zoo.NAMES:
+        if s.input_shape or s.new_head:
+            raise ArgumentError("--input-shape and --new-head are for a model file; a zoo model takes the data's shape")
+        return None
+    if not (os.path.exists(s.model) or Path(s.model).suffix or os.sep in s.model):
+        one_of("model", s.model, zoo.NAMES)
+    if s.dropout is not None:
+        raise ArgumentError("--dropout is for zoo models")
+    return load(s.model, input_shape=s.input_shape)
+
+
+def load_data(s: Recipe, source: Any, model: Model | None) -> Data:
+    """The data, with a validation part unless the recipe wants none, and with its task stated."""
+    if isinstance(source, Data):
+        data = source
+    else:
+        request = request_for(source, s.image_size, s.channels, model, 0, s.task, s.resize, s.layout)
+        picture = request.picture and replace(request.picture, digit=False)  # training pictures are taken as they are
+        data = fulfil(
+            replace(request, picture=picture, whole_numbers="values" if s.loss == "mse" else "by type"), model
+        )
+    if not len(data.test):
+        raise DataError(f"{s.data or 'the data'} has only one image of each class, so there is none to test on")
+    train, validation, test = copy.copy(data.train), copy.copy(data.validation), copy.copy(data.test)
+    if validation is None and real("--validation", s.validation, 0, 1):
+        train, validation = train.split(s.validation)
+    task = s.task or task_for(train, LOSSES[s.loss]() if s.loss else None, output_count(train))
+    for part in filter(None, (train, validation, test)):
+        part.task = task
+    return Data(train, test, validation or None, data.unsplit)
+
+
+def output_count(data: Dataset) -> int:
+    return len(data.classes) if data.classes else math.prod(data.labels.shape[1:])
+
+
+def settle(s: Recipe, data: Data, loaded: Model | None) -> None:
+    """Fill in the defaults that depend on the data and the model."""
+    channels, *sides = data.train.shape
+    if s.model is None and not loaded:
+        s.model = "lenet5" if channels == 1 and 12 <= min(sides) <= max(sides) <= 32 else "resnet20"
+    if s.loss is None:
+        s.loss = next(name for name, kind in LOSSES.items() if isinstance(TASKS[data.task].loss, kind))
+    elif s.loss == "cross-entropy" and data.task != "classify":
+        raise ArgumentError(f"cross-entropy is for classes, but the task is {data.task}; leave --loss out")
+    if s.batch_size is None:
+        s.batch_size = 16 if len(data.train) < SMALL_SET else 64
+    if s.epochs is None:
+        steps = math.ceil(len(data.train) / whole("--batch-size", s.batch_size))
+        s.epochs = min(max(EPOCHS, math.ceil(LEAST_STEPS / steps)), MOST_EPOCHS)
+    if s.lr is None:
+        large = loaded._graph.ends["parameter"] > LARGE_MODEL if loaded else s.model in ("alexnet", "vgg16")
+        usual, gentle = (0.05, 0.005) if s.optimizer == "sgd" else (0.004, 0.0003)
+        s.lr = gentle if large and s.freeze is None else usual
+    if s.weight_decay is None:
+        s.weight_decay = 0.01 if s.optimizer == "adamw" else 0.0
+
+
+def make_model(s: Recipe, data: Data, loaded: Model | None) -> Model:
+    count = output_count(data.train)
+    if data.task == "classify" and count < 2:
+        found = f"only the class {data.classes[0]!r}" if data.classes else "numbers, for --task regress"
+        raise DataError(f"a classifier needs at least two classes, but {s.data or 'the data'} has {found}")
+    if loaded:
+        model = loaded
+    else:
+        layers = zoo.layers(str(s.model), count, dropout=s.dropout)
+        model = Model([layers, nn.Sigmoid()] if s.loss == "bce" else layers, data.train.shape, seed=s.seed)
+    if s.new_head or count != model._output_size:
+        note(f"the model's head of {model._output_size:,} outputs is replaced by a new one of {count:,}")
+        model = model.with_head(count, seed=s.seed)
+    if data.task == "classify" and s.loss == "cross-entropy":
+        model = without_sigmoid(model)
+    if set(data.classes or ()) != set(model.classes or ()) and (data.classes or data.task != model.task):
+        model.classes = data.classes
+    if s.normalize and model._graph.nodes[0].name.startswith("normalize"):
+        note("the model already normalises its input, so --normalize adds nothing")
+    elif s.normalize:
+        model = model.with_normalization(*(IMAGENET if s.normalize == "imagenet" else moments(data.train)))
+    model.task = data.task
+    return model
+
+
+def without_sigmoid(model: Model) -> Model:
+    """Cross-entropy needs logits, which a multi-label model has one layer down."""
+    graph, shapes = model._graph, model._engine.shapes
+    return Model._of(finished(*bare(graph, shapes), graph)) if ending_of(graph, shapes).op == "Sigmoid" else model
+
+
+def moments(data: Dataset) -> tuple[list[float], list[float]]:
+    """Each channel's mean and standard deviation, over some ten million pixels."""
+    images = data.read(np.sort(shuffled(len(data), 0, 0)[: 1 + 10**7 // math.prod(data.shape)]))
+    values = images / (255 if images.dtype == np.uint8 else 1)
+    return values.mean(axis=(0, 2, 3)).tolist(), [std or 1.0 for std in values.std(axis=(0, 2, 3)).tolist()]
+
+
+def make_trainer(s: Recipe, model: Model, distributed: bool, profile: bool) -> Trainer:
+    rates: Any = s.lr, s.weight_decay
+    if s.optimizer == "sgd":
+        optimizer: Any = SGD(rates[0], s.momentum, rates[1], bool(s.nesterov))
+    else:
+        optimizer = (Adam if s.optimizer == "adam" else AdamW)(rates[0], s.betas, s.eps, rates[1])  # type: ignore[arg-type]
+    loss: Loss = LOSSES[str(s.loss)]()
+    if s.loss == "cross-entropy":
+        loss = CrossEntropy(s.label_smoothing, s.class_weights, weigh="samples")
+    if s.shift is None:  # a regression's target may be a place in the image, which a shift would falsify
+        s.shift = 1 if len(model.input_shape) == 3 and model.task != "regress" else 0
+    augment = Augment(s.shift, bool(s.flip), s.rotate, s.scale, s.erase, s.fill)
+    if model.task == "regress" and len(model.output_shape) == 1 and replace(augment, erase=0, fill="auto") != Augment():
+        note("augmentation leaves the targets as they are, which is wrong if they are places, sizes or angles")
+    return Trainer(
+        model,
+        optimizer,
+        loss=loss,
+        schedule=Schedule(s.schedule, s.warmup, s.milestones, s.gamma),
+        augment=None if augment == Augment(fill=s.fill) else augment,
+        clip_norm=s.clip_norm,
+        freeze=() if s.freeze is None else s.freeze or "backbone",
+        seed=s.seed,
+        distributed=distributed,
+        profile=profile,
+    )

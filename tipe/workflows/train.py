@@ -1,0 +1,240 @@
+"""`tipe.train`: from data to a folder of checkpoints, an ONNX file and plots."""
+
+import contextlib
+import copy
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tipe import formats
+from tipe.data import Data
+from tipe.data.sources import SAMPLE
+from tipe.engine import machine
+from tipe.errors import ArgumentError, FormatError, ResultWarning, TipeError, instance
+from tipe.evaluation import Evaluation
+from tipe.formats.checkpoint import understood
+from tipe.graph.ends import LINEAR
+from tipe.model import Model
+from tipe.support.files import PathLike, as_path
+from tipe.support.terminal import complain, note, say
+from tipe.support.text import listed, show_shape
+from tipe.training.loop import shared_evaluation
+from tipe.training.ranks import Ranks, launched_together, ranks_for
+from tipe.training.state import History
+from tipe.training.trainer import Trainer
+from tipe.workflows import run_folder, setup
+from tipe.workflows.recipe import LOSSES, Recipe, flag, normal_form
+from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX
+
+CHANGEABLE = ("data", "epochs", "patience")  # on resuming; the data may have moved, and is known by its fingerprint
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `tipe.train` made. `model` is the one in model.onnx, and `evaluation` is of it, on the test part."""
+
+    folder: Path
+    model: Model
+    evaluation: Evaluation
+    best_epoch: int
+    seconds: float  # of training
+    history: History = field(repr=False)
+    files: dict[str, str] = field(repr=False)  # what each is for; empty on the MPI ranks that write nothing
+
+
+def train(
+    data: Any = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    save_every: float = 60,
+    distributed: bool = False,
+    profile: bool = False,
+    plots: bool = True,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train or fine-tune a model as `tipe train` does. `settings` are its options: the fields of `Recipe`.
+
+    `data` is anything that `tipe.data.load` takes or gives, and `model=` may also be a Model, which is copied.
+    """
+    for name, value in [("resume", resume), ("distributed", distributed), ("plots", plots), ("progress", progress)]:
+        instance(name, value, bool, "True or False")
+    if launched_together() and not distributed:
+        raise ArgumentError("several processes were launched together; add --distributed so that they share one run")
+    ranks, out = ranks_for(distributed), None if out is None else as_path(out)
+    try:
+        with contextlib.ExitStack() as stack:
+            own_model = copy.deepcopy(settings.pop("model")) if isinstance(settings.get("model"), Model) else None
+            own_data = data if isinstance(data, Data | tuple | list) else None
+            given = normal_form(settings | {"data": data if own_data is None else None})
+            if ranks.rank:
+                stack.enter_context(warnings.catch_warnings(action="ignore"))  # the first rank speaks for all
+            claimed = None if ranks.rank else str(stack.enter_context(run_folder.claimed(out, resume)))
+            tell = say if progress and not ranks.rank else lambda text: None
+            session = Session(Path(ranks.gather(claimed)[0]), ranks, tell, given, own_data, distributed, profile)
+            session.resume() if resume else session.start(own_model)
+            return session.conclude(session.fit(resume, save_every, progress), plots)
+    except (TipeError, MemoryError, OSError) as error:  # which a caller may well catch, leaving the others to wait
+        if ranks.size > 1:
+            time.sleep(2 if ranks.rank else 0)  # if rank 0 has the same error, it speaks for all
+            complain(f"rank {ranks.rank}: {str(error) or 'out of memory'}")
+            ranks.abort(1)
+        raise
+
+
+@dataclass
+class Session:
+    """One call of `train`, in a folder that it has claimed."""
+
+    folder: Path
+    ranks: Ranks
+    tell: Callable[[str], None]
+    given: dict[str, Any]  # the settings that the caller named
+    own_data: Any  # if it was given as arrays rather than by name
+    distributed: bool
+    profile: bool
+
+    def start(self, own_model: Model | None) -> None:
+        s = self.recipe = Recipe(**self.given)
+        s.check_needs(self.given)
+        if s.data is None and self.own_data is None:
+            s.data = SAMPLE
+            self.tell(
+                "Training on a sample of 5,000 MNIST digits. For all 60,000, add `--data mnist`, which downloads them."
+            )
+        loaded = own_model or setup.model_in_file(s)
+        self.load_data(loaded)
+        self.explain_task()
+        setup.settle(s, self.data, loaded)
+        s.check_needs(self.given)
+        model = setup.make_model(s, self.data, loaded)
+        if s.average_flips:
+            model.with_flip_averaging()  # so that a model which cannot is refused before it trains
+        self.trainer = setup.make_trainer(s, model, self.distributed, self.profile)
+
+    def resume(self) -> None:
+        last = self.folder / LAST
+        self.trainer = Trainer.resume(last, distributed=self.distributed, profile=self.profile)
+        state = self.trainer._progress
+        if "data" not in state.notes:
+            raise FormatError(f"{last} was not written by `tipe train`; carry it on with tipe.Trainer.resume")
+        with understood(last):
+            own = vars(replace(Recipe(**state.notes), epochs=state.epochs, batch_size=state.batch_size))
+        for name, value in self.given.items():
+            if name not in CHANGEABLE and value != own[name] and (name, value) != ("task", self.trainer.model.task):
+                has = f"no {flag(name)}" if own[name] is None else f"{flag(name)} {own[name]}"
+                raise ArgumentError(
+                    f"the run has {has}, which --resume cannot change. For other settings, start a new run from its "
+                    f"model, with --model {last}"
+                )
+        s = self.recipe = Recipe(**own | self.given)
+        if s.data is None and self.own_data is None:
+            raise ArgumentError("this run was given its data as arrays, so give them again to resume it")
+        if (s.epochs or 0) < state.epoch + bool(state.position):
+            raise ArgumentError(f"--epochs counts all of a run's epochs, and this run is already past {s.epochs}")
+        self.load_data(self.trainer.model)
+
+    def load_data(self, model: Model | None) -> None:
+        """The first rank goes first, and fills the cache."""
+        if self.ranks.rank:
+            self.ranks.gather(None)
+        self.data = setup.load_data(self.recipe, self.recipe.data if self.own_data is None else self.own_data, model)
+        if not self.ranks.rank:
+            self.ranks.gather(None)
+        validation = self.data.validation
+        if "validation" in self.given and validation and validation._depth == self.data.train._depth == 0:
+            note("the data has a validation part of its own, so --validation is not used")
+
+    def explain_task(self) -> None:
+        s, data = self.recipe, self.data
+        if s.task is None and data.task == "classify":
+            self.tell(f"The task is classify: the data has {setup.output_count(data.train):,} classes.")
+        elif s.task is None:
+            note(
+                f"the task is {data.task}, chosen from the data{' and the loss' if s.loss else ''}; --task overrides it"
+            )
+        if s.loss == "mse" and data.task == "classify" and data.classes and s.task is None:
+            count = len(data.classes)
+            note(f"mse takes names and whole numbers as classes, so it takes them as {count:,} classes; see --task")
+        counts = data.counts
+        classes = zip(data.classes or (), counts["train"], counts["test"], strict=False)
+        if untested := [name for name, trained, tested in classes if trained and not tested]:
+            note(f"the test part has no image of {listed(untested)}, so the test figure says nothing of them")
+
+    def fit(self, resume: bool, save_every: float, progress: bool) -> float:
+        """Train, and return the seconds that it took."""
+        trainer, s, data, folder, ranks = self.trainer, self.recipe, self.data, self.folder, self.ranks
+        state = trainer._progress
+        state.notes = vars(s)
+        size = sum(array.size for array in trainer.model.parameters().values())
+        counts = f"{len(data.train):,} training, {len(data.validation or ()):,} validation and {len(data.test):,} test"
+        self.tell(
+            f"{Path(s.model or 'model').name}, {size:,} parameters; {counts} images of {show_shape(data.train.shape)}"
+        )
+        place = f"{machine.get_num_threads()} threads ({machine.instruction_set()})"
+        place = f"{ranks.size} ranks, each with {place}" if ranks.size > 1 else place
+        self.tell(f"{place}; resuming {folder} at step {state.step:,}" if resume else f"{place}; writing to {folder}")
+        start = time.perf_counter()
+        try:
+            trainer.fit(
+                data.train,
+                None if resume and state.epochs == s.epochs else s.epochs,
+                s.batch_size,
+                validation=data.validation,
+                checkpoint=folder / LAST,
+                best=folder / BEST,
+                save_every=save_every,
+                patience=s.patience,
+                on_epoch=None if ranks.rank else lambda _: run_folder.write_history(folder, trainer.history),
+                progress=progress,
+            )
+        except (KeyboardInterrupt, SystemExit):
+            if (folder / LAST).exists():
+                more = ["--distributed"] if self.distributed else []
+                self.tell(f"Stopped. To carry on:\n  {run_folder.resume_command(folder, *more)}")
+            raise
+        if state.out_of_patience():
+            self.tell(f"Stopped early: there was no better epoch in the last {state.patience}.")
+        if self.profile and not ranks.rank:
+            say(f"\n{trainer.profile}")
+        return time.perf_counter() - start
+
+    def conclude(self, seconds: float, plots: bool) -> Run:
+        """Test the best model, and write the remaining files."""
+        trainer, s, folder = self.trainer, self.recipe, self.folder
+        self.ranks.gather(None)  # until the first rank has written it
+        model, loss = formats.load(folder / BEST), LOSSES[str(s.loss)]()
+        model = model.with_flip_averaging() if s.average_flips else model
+        result = shared_evaluation(model._feed(self.data.test, model._task(), loss), loss, self.ranks)
+        epoch, files = trainer.best_epoch or len(trainer.history), {}
+        if not self.ranks.rank:
+            run_folder.write_history(folder, trainer.history)
+            formats.save(model, folder / ONNX)
+            choice = "chosen on validation data" if trainer.best_epoch else "the last"
+            files = {
+                BEST: f"the model of epoch {epoch}, {choice}",
+                ONNX: "the same, averaged over flips as in this test" if s.average_flips else "the same, to deploy",
+                LAST: "the whole run, for --resume",
+                HISTORY: "each epoch's figures",
+            }
+            if plots:
+                files["*.png"] = ", ".join(name.removesuffix(".png") for name in self.draw(model, result))
+        for text in result.notes:
+            warnings.warn(text, ResultWarning, stacklevel=2)
+        return Run(folder, model, result, epoch, seconds, trainer.history, files)
+
+    def draw(self, model: Model, result: Evaluation) -> list[str]:
+        """All the pictures that apply, by name."""
+        from tipe import plots
+
+        names = ["curves.png", "preview.png"]
+        plots.curves(self.trainer.history, self.folder / names[0])
+        plots.preview(self.data.train, self.folder / names[1], self.trainer._stepper.settings.augment)
+        if any(node.op in LINEAR for node in model._graph.nodes):
+            names.append("filters.png")
+            plots.filters(model, self.folder / names[-1])
+        return names + plots.report(result, self.data.test, self.folder)
