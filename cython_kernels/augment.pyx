@@ -7,7 +7,7 @@ cdef struct Picture:
 cdef struct Distortion:
     index shift
     bint flip
-    float rotate, scale, erase
+    float rotate, scale, erase, crop
 
 cdef enum Fill:  # what comes in from outside an image
     ZEROS, EDGES, AS_ITS_BORDER
@@ -20,8 +20,20 @@ cdef inline float uniform(uint64_t* key, float low, float high) noexcept nogil:
     return low + (high - low) * (key[0] >> 40) / <float>(1 << 24)
 
 
+cdef struct Crop:  # the part of an image that is kept: its sides as shares of the image's, and its middle's offset
+    float height, width, down, right
+
+
+cdef Crop random_crop(Picture p, float least, uint64_t key) noexcept nogil:
+    """From `least` to all of the area, stretched by up to 4:3 either way, and inside the image."""
+    cdef float area = uniform(&key, least, 1), stretch = math.expf(uniform(&key, -1, 1) * math.logf(4.0 / 3))
+    cdef float height = min(<float>1, math.sqrtf(area / stretch)), width = min(<float>1, math.sqrtf(area * stretch))
+    cdef float down = uniform(&key, -0.5, 0.5) * (1 - height) * (p.height - 1)
+    return Crop(height, width, down, uniform(&key, -0.5, 0.5) * (1 - width) * (p.width - 1))
+
+
 cdef class Augment(Kernel):
-    """Shift, flip, rotate, scale and erase each image. With `nearest`, no new values are made by interpolation."""
+    """Crop, shift, flip, rotate, scale and erase each image. With `nearest`, interpolation makes no new values."""
 
     cdef const void* source
     cdef bint is_bytes, nearest
@@ -85,6 +97,7 @@ cdef class Augment(Kernel):
 
     cdef void warp(self, const float* framed, float* y, uint64_t* key) noexcept nogil:
         cdef Picture p = self.picture
+        cdef Crop crop = random_crop(p, self.most.crop, ~key[0]) if self.most.crop < 1 else Crop(1, 1, 0, 0)
         cdef index shift = self.most.shift, pitch = p.width + 2
         cdef float down = math.floorf(uniform(key, -shift, shift + 1))
         cdef float right = math.floorf(uniform(key, -shift, shift + 1))
@@ -100,7 +113,8 @@ cdef class Augment(Kernel):
         cdef bint edges = self.fill == EDGES or (self.fill == AS_ITS_BORDER and not self.lies_on_black(framed))
         for row in range(p.height):
             for column in range(p.width):
-                v, u = row - middle_row - down, (column - middle_column - right) * mirror
+                v = (row - middle_row - down) * crop.height + crop.down
+                u = (column - middle_column - right) * mirror * crop.width + crop.right
                 top = cosine * v + sine * u + middle_row + 1
                 left = cosine * u - sine * v + middle_column + 1
                 pixel = y + row * p.row_step + column * p.column_step

@@ -5,8 +5,10 @@ cdef class Update(Kernel):
     cdef vec* w
     cdef const vec* g
     cdef Pace pace
+    cdef double factor  # on the rate, for this stretch
 
-    def __init__(self, w, g, Pace pace not None):
+    def __init__(self, w, g, Pace pace not None, double factor=1):
+        self.factor = factor
         self.items, self.grain = len(w) // LANES, STREAM // 2
         self.w, self.g, self.pace = vectors(w, self.items), vectors(g, self.items), pace
 
@@ -26,9 +28,9 @@ cdef class Adam(Update):
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef double unbias = math.sqrt(1 - math.pow(self.beta2, self.pace.step))
-        cdef vec rate = splat(self.pace.rate * unbias / (1 - math.pow(self.beta1, self.pace.step)))
+        cdef vec rate = splat(self.factor * self.pace.rate * unbias / (1 - math.pow(self.beta1, self.pace.step)))
         cdef vec epsilon = splat(self.epsilon * unbias), scale = splat(self.pace.gradient_scale)
-        cdef vec shrink = splat(1 - self.pace.rate * self.decay if self.decoupled else 1)
+        cdef vec shrink = splat(1 - self.factor * self.pace.rate * self.decay if self.decoupled else 1)
         cdef vec pull = splat(0 if self.decoupled else self.decay)
         cdef vec new1 = splat(1 - self.beta1), new2 = splat(1 - self.beta2), slope
         cdef const vec* g = self.g
@@ -56,7 +58,7 @@ cdef class SGD(Update):
         self.momentum, self.decay, self.nesterov = momentum, decay, nesterov
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef vec rate = splat(self.pace.rate), scale = splat(self.pace.gradient_scale)
+        cdef vec rate = splat(self.factor * self.pace.rate), scale = splat(self.pace.gradient_scale)
         cdef vec momentum = splat(self.momentum), decay = splat(self.decay), slope
         cdef index i
         for i in range(first, last):

@@ -18,7 +18,7 @@ def poisoned_arena(monkeypatch):
 
     def poisoned(engine, *arguments):
         found = plan(engine, *arguments)
-        engine._arena[:] = np.nan
+        engine._arena[:], engine._prepared = np.nan, None
         if "gradients" in vars(engine):
             for span in engine.graph.spans.values():
                 engine.gradients[span][:1] = np.nan if span.stop <= engine.graph.ends["parameter"] else 0

@@ -17,7 +17,12 @@ EXAMPLES = """
   tipe inspect model.onnx --dot | dot -Tsvg > model.svg
   tipe inspect photos"""
 OWN_METADATA = ("classes", "task", "input", "input_convention", "trained_on")  # which has rows of its own, or none
-FORMATS = {"tipe": "tipe format {}, checksums verified", "classic": "classic format {}", "onnx": "ONNX, opset {}"}
+FORMATS = {
+    "tipe": "tipe format {}, checksums verified",
+    "classic": "classic format {}",
+    "onnx": "ONNX, opset {}",
+    "safetensors": "safetensors",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tipe.data import downloads
 from tipe.errors import DataError, FileError, suggest
+from tipe.formats import SUFFIXES
 from tipe.readers import cifar, idx, table
 from tipe.readers.listing import entries, has_pictures, is_picture
 from tipe.readers.parts import PART_NAMES, Part, part_named
@@ -22,7 +23,7 @@ def holds_data(source: PathLike) -> bool:
     """Whether a name stands for a data set rather than a model."""
     path = as_path(source)
     if not os.path.isfile(path):
-        return path.suffix.lower() not in (".tipe", ".onnx", ".bin")
+        return path.suffix.lower() not in SUFFIXES
     with reading(path) as file:
         start = file.read(4)
     named = path.name.lower().endswith((*table.SUFFIXES, ".npz")) or cifar.NAME.fullmatch(path.name)

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -31,11 +32,36 @@ class Engine:
         self.lock = threading.RLock()
         self._arena = memory.zeros(0)
         self._plans: dict[tuple[Job, int, int], Plan] = {}
+        self._prepared: Plan | None = None  # whose folded and transformed weights are in the arena
+        self._loan: weakref.ref[np.ndarray] | None = None
 
     @functools.cached_property
     def gradients(self) -> np.ndarray:
         """Laid out like the graph's parameters and statistics, with one more line for the trainer's totals."""
         return memory.zeros(self.graph.ends["statistic"] + memory.LINE)
+
+    def lend(self) -> np.ndarray:
+        """The graph's values, for a user who may write to them for as long as any view of this array lives."""
+        loan = self._loan() if self._loan else None
+        if loan is None:
+            loan = np.asarray(self.graph.values.data)  # through a buffer, so that its views keep it alive
+            self._loan = weakref.ref(loan)
+        return loan
+
+    def _may_have_changed(self) -> bool:
+        """Whether a user has had the weights in hand since this was last asked."""
+        lent = self._loan is not None
+        if self._loan and self._loan() is None:
+            self._loan = None
+        return lent
+
+    def prepare(self, plan: Plan) -> Plan:
+        """Fold and transform the plan's fixed weights, unless the arena still holds them as they are."""
+        if self._may_have_changed() or plan is not self._prepared:
+            self._prepared = None
+            plan.stages["setup"].run()
+            self._prepared = plan
+        return plan
 
     def draft(self, job: Job, samples: int) -> Plan:
         """A plan that has no memory yet."""
@@ -50,6 +76,7 @@ class Engine:
             plan = self._fitting(job, samples)
             if plan.floats > len(self._arena):
                 self._plans.clear()
+                self._prepared = None
                 self._arena = memory.zeros(0)  # so that the old and the new are never both held
                 self._arena = memory.zeros(plan.floats)
             if len(self._plans) >= KEPT_PLANS:
@@ -65,8 +92,7 @@ class Engine:
             for start in rows[::size]:
                 chunk = slice(start, min(start + size, rows.stop))
                 if plan is None or plan.samples != chunk.stop - start:
-                    plan = self.plan(job, chunk.stop - start)
-                    plan.stages["setup"].run()
+                    plan = self.prepare(self.plan(job, chunk.stop - start))
                 plan.run(read(chunk), range(start, chunk.stop))
                 yield chunk, plan
 

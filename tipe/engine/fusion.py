@@ -26,10 +26,16 @@ class Step:
     relu: bool = False
 
 
-def fuse(graph: Graph, shapes: dict[str, Shape], outputs: Collection[str], live: Collection[str] | None) -> list[Step]:
-    """The steps that compute `outputs`. `live` names the tensors that training changes; None when predicting."""
+def fuse(
+    graph: Graph,
+    shapes: dict[str, Shape],
+    outputs: Collection[str],
+    live: Collection[str] | None,
+    given: Collection[str],
+) -> list[Step]:
+    """The steps from `given` to `outputs`. `live` names the tensors that training changes; None when predicting."""
     numbers = {node.name: number for number, node in enumerate(graph.nodes, 1)}
-    nodes = needed_for(graph.nodes, outputs)
+    nodes = needed_for(graph.nodes, outputs, given)
     readers = Counter([name for node in nodes for name in node.inputs] + list(outputs))
     steps: dict[str, Step] = {}  # by output, in running order
 

@@ -20,12 +20,14 @@ from tipe.ops.tape import Buffer, Call, Tape, Value
 class Job:
     """What a plan computes: `outputs`, a `loss` on the first of them, and gradients for what is `live`.
 
-    With a loss, only the last of the outputs is taken out of the lanes.
+    With a loss, only the last of the outputs is taken out of the lanes; if it is `watched`, so is its gradient.
     """
 
     outputs: tuple[str, ...]
     loss: Loss | None = None
     live: frozenset[str] | None = None  # None when predicting
+    inputs: tuple[str, ...] | None = None  # the activations that are given, if not the graph's inputs
+    watched: bool = False
 
 
 class Plan:
@@ -37,20 +39,25 @@ class Plan:
         self.samples, self.threads = samples, threads
         tape = self.tape = Tape(machine.kernels(), samples, threads, training=job.live is not None)
         stretches = {name: gradients[graph.spans[name]] for name in job.live or ()} if gradients is not None else {}
-        recording = Recording(tape, graph, shapes, stretches)
+        inputs = {
+            name: Value(shapes[name], tape.buffer(math.prod(shapes[name]))) for name in job.inputs or graph.inputs
+        }
+        recording = Recording(tape, graph, shapes, stretches, inputs)
         self.flops = recording.flops
         self.scale = np.ones(1, np.float32)  # of the loss's gradient
 
         self._packs: list[Call] = []
-        for value in recording.values.values():
+        for value in inputs.values():
             self._pack(value.data, value.size)
-        outputs = recording.forward(job.outputs)
+        outputs = recording.forward(job.outputs, job.outputs[-1] if job.watched else None)
         self._results = [self._unpack(value) for value in (outputs[-1:] if job.loss else outputs)]
         self._losses = tape.buffer(1)
-        kept = [value.data for value in self._results]
         if job.loss:
             self._record_loss(job.loss, outputs[0], recording)
-            kept.append(self._losses)
+        if job.watched:
+            self._results.append(self._unpack(Value(outputs[-1].shape, recording.gradient(outputs[-1]))))
+        kept = [self._losses] if job.loss else []
+        kept += [value.data for value in self._results]
         kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
         self._offsets, self.floats = arena.place(tape.setup + self._packs + tape.calls, kept)
 
@@ -69,8 +76,8 @@ class Plan:
         targets = Value(x.shape, tape.buffer(x.size))
         self._pack(targets.data, x.size)
         if formula := loss._formula(x.shape):
-            passes.insert(0, Recording(tape, formula, shapes_of(formula), {}))
-            passes[0].values.update(zip(formula.inputs, (x, targets), strict=True))
+            operands = dict(zip(formula.inputs, (x, targets), strict=True))
+            passes.insert(0, Recording(tape, formula, shapes_of(formula), {}, operands))
             (x,) = passes[0].forward(formula.outputs)
         tape.label = ("loss", "forward")
         buffers = {"x": x.data, "targets": targets.data, "dx": tape.gradient(x), "losses": self._losses}

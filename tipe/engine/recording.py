@@ -17,9 +17,16 @@ from tipe.ops.tape import Buffer, Tape, Value, Weight
 class Recording:
     """`gradients` maps each tensor that training changes to its stretch of the flat gradient buffer."""
 
-    def __init__(self, tape: Tape, graph: Graph, shapes: dict[str, Shape], gradients: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self,
+        tape: Tape,
+        graph: Graph,
+        shapes: dict[str, Shape],
+        gradients: Mapping[str, np.ndarray],
+        inputs: Mapping[str, Value],
+    ) -> None:
         self.tape, self.graph, self.shapes, self.gradients = tape, graph, shapes, gradients
-        self.values = {name: Value(shape, tape.buffer(math.prod(shape))) for name, shape in graph.inputs.items()}
+        self.values = dict(inputs)
         self.weights = {
             name: Weight(tensor.shape, graph.values[graph.spans[name]], gradients.get(name))
             for name, tensor in graph.tensors.items()
@@ -27,10 +34,13 @@ class Recording:
         self.flops: dict[tuple[str, str], int] = {}  # for one sample, by (layer, pass)
         self._trail: list[tuple[str, Value, Backward]] = []
 
-    def forward(self, outputs: Collection[str]) -> list[Value]:
-        for step in fuse(self.graph, self.shapes, outputs, self.gradients if self.tape.training else None):
+    def forward(self, outputs: Collection[str], watched: str | None = None) -> list[Value]:
+        """The backward pass will stop at a `watched` output, and leave its gradient there."""
+        live = self.gradients if self.tape.training else None
+        for step in fuse(self.graph, self.shapes, outputs, live, given=list(self.values)):
             self.tape.label, self.tape.stream = (step.name, "forward"), step.number
-            self.values[step.output] = self._step(step)
+            y = self._step(step)
+            self.values[step.output] = Value(y.shape, y.data, learns=True) if step.output == watched else y
         return [self.values[name] for name in outputs]
 
     def _step(self, step: Step) -> Value:
@@ -68,8 +78,12 @@ class Recording:
         for name, y, backward in reversed(self._trail):
             if y.learns and y.gradients:
                 self.tape.label = (name, "backward")
-                backward(functools.reduce(functools.partial(self._add, y.size), y.gradients))
+                backward(self.gradient(y))
                 self.tape.settle()
+
+    def gradient(self, y: Value) -> Buffer:
+        """The sum of what its readers have given it."""
+        return functools.reduce(functools.partial(self._add, y.size), y.gradients)
 
     def _add(self, size: int, a: Buffer, b: Buffer) -> Buffer:
         total = Value((size,), self.tape.buffer(size))

@@ -11,36 +11,55 @@ from tipe.model.layout import FORMER_HELD_OUT
 from tipe.support.files import PathLike, as_path, impostor, reading
 from tipe.tasks import task_of_targets
 
-SUFFIXES = (".tipe", ".onnx", ".bin")
+SUFFIXES = (".tipe", ".onnx", ".safetensors", ".bin")
 PRECISIONS = ("fp32", "fp16", "int8", "uint8")
 InputShape = Sequence[int] | Mapping[str, Sequence[int]]
 
+FROM_PICKLE = (
+    "If you trust it, this converts PyTorch's weights (a whole model goes through ONNX):\n"
+    '  python -c "import sys, torch, safetensors.torch as s; '
+    "s.save_file(torch.load(sys.argv[1], 'cpu', weights_only=True), 'model.safetensors')\" {!r}"
+)
 # Files that are often mistaken for a model, by how they start.
 STRANGERS = {
-    b"PK\x03\x04": "a zip archive, as PyTorch and Keras write; export the model to ONNX first",
-    b"\x80": "a pickle, which tipe never opens; export the model to ONNX first",
+    b"PK\x03\x04": f"a zip archive, as Keras writes, or as PyTorch does around a pickle. {FROM_PICKLE}",
+    b"\x80": f"a pickle, which tipe never opens. {FROM_PICKLE}",
     b"\x89HDF": "an HDF5 file; export the model to ONNX first",
 }
 
 
 def format_of(path: PathLike) -> str:
-    """One of "tipe", "classic" and "onnx", from a file's first bytes."""
+    """One of "tipe", "classic", "safetensors" and "onnx", from a file's first bytes."""
     with reading(path) as file:
         start = file.read(64)
     if not start:
         raise TruncatedError(f"{path} is truncated: it is empty")
     if checkpoint.MAGIC.startswith(start[:8]):
         return "tipe"
+    if start[4:9] == b"\0\0\0\0{":  # a header's length in 8 bytes, of which the first may look like any other format
+        return "safetensors"
     if classic.recognises(start):
         return "classic"
     if start[0] == 0x08:  # protobuf's tag for a model's first field, its IR version
         return "onnx"
-    kind = next((kind for magic, kind in STRANGERS.items() if start.startswith(magic)), impostor(start))
-    raise FormatError(f"{path} is not a model file: " + (f"it is {kind}" if kind else "expected .tipe, ONNX or 1013"))
+    kind = next(
+        (kind.format(str(path)) for magic, kind in STRANGERS.items() if start.startswith(magic)), impostor(start)
+    )
+    expected = "expected .tipe, ONNX, .safetensors or 1013"
+    raise FormatError(f"{path} is not a model file: {f'it is {kind}' if kind else expected}")
+
+
+def read_graph(path: PathLike, kind: str) -> Graph:
+    """Of a format that fixes its input's shape."""
+    if kind == "safetensors":
+        from tipe.formats.safetensors import reader
+
+        return reader.read(path)
+    return checkpoint.read(path).graph if kind == "tipe" else classic.read(path)
 
 
 def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
-    """Read a .tipe, ONNX or classic 1013 file, whatever it is called.
+    """Read a .tipe, ONNX, .safetensors or classic 1013 file, whatever it is called.
 
     `input_shape` settles sizes that an ONNX file leaves open: one sample's shape, or shapes by input name.
     """
@@ -50,7 +69,7 @@ def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
         from tipe.formats.onnx import importer
 
         return model_of(importer.read(path, input_shape))
-    model = model_of(checkpoint.read(path).graph if kind == "tipe" else classic.read(path))
+    model = model_of(read_graph(path, kind))
     if input_shape is not None and tuple(input_shape) != model.input_shape:
         raise ArgumentError(f"{path} has the fixed input shape {model.input_shape}; input_shape is for ONNX files")
     return model
@@ -71,8 +90,8 @@ def inspect(path: PathLike) -> Inspection:
         from tipe.formats.onnx.inspection import OnnxInspection
 
         return OnnxInspection(path)
-    if kind == "classic":
-        return GraphInspection(kind, classic.MAGIC, Model._of(classic.read(path)))
+    if kind != "tipe":
+        return GraphInspection(kind, classic.MAGIC if kind == "classic" else 0, Model._of(read_graph(path, kind)))
     saved = checkpoint.read(path)
     return GraphInspection(kind, saved.version, model_of(saved.graph), saved.run)
 
@@ -80,7 +99,7 @@ def inspect(path: PathLike) -> Inspection:
 def save(
     model: Model, path: PathLike, *, batch_size: int | None = None, precision: str = "fp32", external_data: bool = False
 ) -> None:
-    """Write a model, atomically, as its suffix says: .tipe, .onnx, or .bin for the classic format.
+    """Write a model, atomically, as its suffix says: .tipe, .onnx, .safetensors (for timm) or .bin (classic).
 
     The options are for ONNX: a fixed `batch_size`, a `precision` of "fp16", and weights in a file of their own.
     """
@@ -104,5 +123,9 @@ def save(
             from tipe.formats.onnx import exporter
 
             exporter.write(path, exporter.convert(model, batch_size, precision), external_data)
+        elif suffix == ".safetensors":
+            from tipe.formats.safetensors import writer
+
+            writer.write(path, model)
         else:
             (checkpoint if suffix == ".tipe" else classic).write(path, model._graph)

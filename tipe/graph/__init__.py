@@ -112,11 +112,11 @@ class Graph:
         return twin
 
 
-def needed_for(nodes: Iterable[Node], outputs: Iterable[str]) -> list[Node]:
-    """The nodes, in their order, that `outputs` depend on."""
-    wanted, kept = set(outputs), []
+def needed_for(nodes: Iterable[Node], outputs: Iterable[str], given: Iterable[str] = ()) -> list[Node]:
+    """The nodes, in their order, that `outputs` depend on, if the `given` tensors need not be computed."""
+    wanted, given, kept = set(outputs), set(given), []
     for node in reversed(list(nodes)):
-        if wanted.intersection(node.outputs):
+        if wanted.intersection(node.outputs) - given:
             wanted.update(node.inputs)
             kept.append(node)
     return kept[::-1]

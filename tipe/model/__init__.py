@@ -134,11 +134,15 @@ class Model:
 
     def parameters(self) -> dict[str, np.ndarray]:
         """The learned arrays, by name. They are live views: write into one, and the model changes."""
-        return {name: self._graph.array(name) for name in self._graph.names("parameter")}
+        return self._views("parameter")
 
     def statistics(self) -> dict[str, np.ndarray]:
         """BatchNorm's running means and variances, by name, as live views."""
-        return {name: self._graph.array(name) for name in self._graph.names("statistic")}
+        return self._views("statistic")
+
+    def _views(self, role: str) -> dict[str, np.ndarray]:
+        values = self._engine.lend()
+        return {name: self._graph.array(name, values) for name in self._graph.names(role)}
 
     def summary(self, batch_size: int = 64) -> str:
         """A table of the layers with their shapes, parameters and FLOPs, and the memory planned for a batch."""

@@ -42,9 +42,13 @@ class Feed:
         self.engine, self.task, self.data = engine, task, data
         self.images = Images(engine.graph, picture, data)
         self.labels = loss._check(matched_labels(data, task), task.shape)
+        self.given: tuple[str, ...] | None = None  # the tensors that `inputs` gives, if not the graph's input
 
     def __len__(self) -> int:
         return len(self.data)
+
+    def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:
+        return [self.images[rows]]
 
     def measure(self, loss: Loss, rows: range) -> dict[str, np.ndarray]:
         """An evaluation's arrays, filled in for `rows` and zero elsewhere."""
@@ -54,9 +58,9 @@ class Feed:
         losses = np.zeros(len(self), np.float32)
 
         def read(chunk: slice) -> list[np.ndarray]:
-            return [self.images[chunk], dense_targets(self.labels[chunk], task.size)]
+            return [*self.inputs(chunk), dense_targets(self.labels[chunk], task.size)]
 
-        for chunk, plan in engine.sweep(loss_job(engine, loss), rows, read):
+        for chunk, plan in engine.sweep(loss_job(engine, loss, given=self.given), rows, read):
             predictions[chunk], confidence[chunk] = task.judge(plan.outputs[0].reshape(-1, task.size))
             losses[chunk] = plan.losses
         return {"predictions": predictions, "confidence": confidence, "losses": losses}
@@ -75,10 +79,12 @@ class Feed:
         return self.task.conclude(self.labels, predictions, **rest).metrics
 
 
-def loss_job(engine: Engine, loss: Loss, live: frozenset[str] | None = None) -> Job:
+def loss_job(
+    engine: Engine, loss: Loss, live: frozenset[str] | None = None, given: tuple[str, ...] | None = None
+) -> Job:
     """The job that gives a loss and the first output."""
     outputs = dict.fromkeys([loss._input(engine.graph, engine.shapes), engine.graph.outputs[0]])
-    return Job(tuple(outputs), loss, live)
+    return Job(tuple(outputs), loss, live, given)
 
 
 def matched_labels(data: Dataset, task: Task) -> np.ndarray:

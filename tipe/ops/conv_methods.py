@@ -193,7 +193,7 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
     common = {"x": x.data, "u": u, "tiling": dict(zip(names, sizes, strict=True))}
     total, span, strip = patches(tape, g), min(WINOGRAD_SPAN, tape.kernels.winograd_span), tape.kernels.tile_rows
 
-    tape.call_on_weights("WinogradWeights", w=weight.data, u=u, tiling=common["tiling"])
+    tape.call_on_weights("WinogradWeights", weight.learns, w=weight.data, u=u, tiling=common["tiling"])
     for_threads = min(blocks(2 * tape.threads, blocks(total, span)), g.outputs // (2 * strip))
     for_cache = blocks(g.outputs, block_size(WINOGRAD_CHANNELS, 1, strip))
     block = block_size(g.outputs, max(for_threads, for_cache), strip)

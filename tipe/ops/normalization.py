@@ -78,6 +78,7 @@ class BatchNorm(Op):
         folded = [Weight(shape, Buffer(math.prod(shape))) for shape in (weight.shape, weight.shape[:1])]
         tape.call_on_weights(
             "FoldBatchNorm",
+            learns=False,
             w=weight.data,
             bias=bias and bias.data,
             **{name: s.data for name, s in zip(("scale", "shift", "mean", "variance"), statistics, strict=True)},

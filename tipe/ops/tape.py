@@ -81,7 +81,7 @@ class Tape:
         self.stream = 0  # tells one node's random numbers from another's
         self.label = ("", "")
         self.calls: list[Call] = []
-        self.setup: list[Call] = []  # when predicting: what depends on the weights alone
+        self.setup: list[Call] = []  # what depends on fixed weights alone
         self.update: list[Call] = []  # when training: what takes effect only if the step is accepted
         self._unsummed: list[tuple[Weight, Buffer, int]] = []
 
@@ -91,9 +91,9 @@ class Tape:
     def call(self, kernel: str, **arguments: Any) -> None:
         self.calls.append(self.checked(kernel, **arguments))
 
-    def call_on_weights(self, kernel: str, **arguments: Any) -> None:
-        """A call that a prediction needs once, however many batches it has."""
-        (self.calls if self.training else self.setup).append(self.checked(kernel, **arguments))
+    def call_on_weights(self, kernel: str, learns: bool, **arguments: Any) -> None:
+        """A call that reads only weights. Unless one of them `learns`, it is needed once for any number of batches."""
+        (self.calls if learns else self.setup).append(self.checked(kernel, **arguments))
 
     def call_on_update(self, kernel: str, **arguments: Any) -> None:
         self.update.append(self.checked(kernel, **arguments))

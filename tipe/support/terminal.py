@@ -32,10 +32,10 @@ def command(*words: object) -> str:
     return printable(shlex.join(map(str, ["tipe", *words] if installed else [python, "-m", "tipe", *words])))
 
 
-def bar(total: int, title: str, **options: Any) -> Any:
+def bar(total: int, title: str, shown: bool = True, **options: Any) -> Any:
     """A tqdm bar that is drawn only where it can be redrawn."""
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # its watcher thread would make a later fork unsafe
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, desc=title, disable=not live, leave=False, dynamic_ncols=True, **options)
+    return tqdm(total=total, desc=title, disable=not (live and shown), leave=False, dynamic_ncols=True, **options)

@@ -30,7 +30,7 @@ class Augment:
     `shift`: up to this many whole pixels each way. `flip`: mirror half of the images. `rotate`: up to
     this many degrees. `scale`: zoom by up to this fraction. `erase`: the chance of a blank rectangle.
     `fill` is what comes in from outside: "edge" repeats the border, "zero" is black, and "auto" is black
-    only for an image that lies on black.
+    only for an image that lies on black. `crop`: keep a random part, of at least this share of the area.
     """
 
     shift: int = 0
@@ -39,6 +39,7 @@ class Augment:
     scale: float = 0.0
     erase: float = 0.0
     fill: str = "auto"
+    crop: float = 1.0
 
     def __post_init__(self) -> None:
         conform(self)
@@ -46,6 +47,7 @@ class Augment:
         real("rotate", self.rotate, 0, 180, "[]")
         real("scale", self.scale, 0, 1)
         real("erase", self.erase, 0, 1, "[]")
+        real("crop", self.crop, 0, 1, "(]")
         one_of("fill", self.fill, FILLS)
 
     def __call__(self, images: Any, seed: int = 0, step: int = 0, *, layout: str | None = None) -> np.ndarray:
@@ -57,17 +59,16 @@ class Augment:
         check_finite(images, range(len(images)))
         return self._warp(images, clock, one_of("layout", layout, LAYOUTS))
 
-    def _change(self, image: Shape, layout: str, target: Shape, are_masks: bool) -> Change:
-        """For a model with these shapes of input and output."""
+    @property
+    def _moves(self) -> bool:
+        return replace(self, erase=0, fill="auto") != Augment()
+
+    def _change(self, layout: str, target: Shape, picture: Shape | None, are_masks: bool) -> Change:
+        """For a model whose output has the shape `target`, which may stand for a `picture`."""
         moves = replace(self, erase=0)
-        picture = target_picture(image, layout, target) if len(image) == 3 else None
-        if (
-            picture is None
-            and math.prod(target) not in target
-            and any((self.shift, self.flip, self.rotate, self.scale))
-        ):
+        if picture is None and math.prod(target) not in target and self._moves:
             warnings.warn(
-                f"augmentation moves the images, {image}, but not their targets, {target}, which are of another size; "
+                f"augmentation moves the images but not their targets, {target}, which are of another size; "
                 "if they are places in the image, write your own augmentation",
                 stacklevel=2,
             )
@@ -96,6 +97,8 @@ class Augment:
 
 def target_picture(image: Shape, layout: str, target: Shape) -> Shape | None:
     """The target's shape with three axes, in the image's layout, if it has the image's height and width."""
+    if len(image) != 3:
+        return None
     plane, count = image[:2] if layout == "NHWC" else image[1:], math.prod(target)
     pixels = math.prod(plane)
     picture = (*plane, count // pixels) if layout == "NHWC" else (count // pixels, *plane)

@@ -1,5 +1,6 @@
 """The epochs of a `fit`: batches, validation, checkpoints, and the reasons to stop."""
 
+import copy
 import math
 import time
 import warnings
@@ -48,6 +49,7 @@ class Loop:
         self.signal = 0  # as all ranks have agreed on it
         self.saved_at = 0.0
         self.saved_step: int | None = None
+        self.unwritten_best: list[np.ndarray] | None = None  # the live tensors of the best epoch
 
     def run(self) -> None:
         progress = self.progress
@@ -58,6 +60,8 @@ class Loop:
                 self.save()
                 while progress.epoch < progress.epochs and not (progress.out_of_patience() or self.stopping()):
                     self.epoch()
+                if self.saved_step != progress.step:
+                    self.save()
             except DivergedError as error:
                 if self.saved_step is None:
                     raise
@@ -109,9 +113,11 @@ class Loop:
 
     def step(self, rows: np.ndarray) -> None:
         progress, lr = self.progress, self.rate(self.progress.position)
-        images, labels = self.data.images[rows[self.ranks.part(len(rows))]], self.data.labels[rows]
+        inputs, labels = self.data.inputs(rows[self.ranks.part(len(rows))], progress.epoch), self.data.labels[rows]
         with self.stepper.engine.lock:
-            outcome, plan = self.stepper.gradients([images], labels, rows, progress.step, self.signals.received)
+            outcome, plan = self.stepper.gradients(
+                inputs, labels, rows, progress.step, self.signals.received, self.data.given
+            )
             self.stepper.update(outcome, plan, progress.step, lr)
         self.signal = outcome.signal
         progress.step += 1
@@ -133,10 +139,13 @@ class Loop:
             row |= {f"val_{name}": value for name, value in figures.items()}
         progress.history += ({name: finite_or_none(value) for name, value in row.items()},)
         progress.position, progress.loss_sum, progress.hits = 0, 0.0, 0.0
-        # The best model goes first: after a kill between the two, the epoch ends again and writes it again.
-        if self.best is not None and self.ranks.rank == 0 and progress.best_epoch() in (None, progress.epoch):
-            checkpoint.write(self.best, self.stepper.graph)
-        self.save()
+        is_best = self.best is not None and self.ranks.rank == 0 and progress.best_epoch() in (None, progress.epoch)
+        # On kept activations an epoch takes far less time than writing the model, so saves go by the clock.
+        if self.data.given and time.monotonic() - self.saved_at < self.save_every:
+            if is_best:
+                self.unwritten_best = [self.stepper.graph.array(name).copy() for name in sorted(self.stepper.live)]
+        else:
+            self.save(is_best)
         return row
 
     def validate(self, validation: Feed) -> Evaluation:
@@ -153,11 +162,19 @@ class Loop:
         return result
 
     def check_weights(self) -> None:
-        if not self.stepper.graph.is_finite():
+        if not all(np.isfinite(self.stepper.graph.array(name)).all() for name in self.stepper.live):
             raise diverged("a weight", self.progress.step, self.stepper.settings.optimizer.lr)
 
-    def save(self) -> None:
-        self.saved_at = time.monotonic()
+    def save(self, is_best: bool = False) -> None:
+        """The best model goes first: after a kill between the two, its epoch ends again and writes it again."""
+        graph, self.saved_at = self.stepper.graph, time.monotonic()
+        if self.unwritten_best and not is_best:
+            graph = copy.deepcopy(graph)
+            for name, array in zip(sorted(self.stepper.live), self.unwritten_best, strict=True):
+                graph.array(name)[...] = array
+        if self.best is not None and (is_best or self.unwritten_best):
+            checkpoint.write(self.best, graph)
+        self.unwritten_best = None
         if self.last is not None:
             self.check_weights()
             write_run(self.last, self.stepper, self.progress)

@@ -47,12 +47,18 @@ class Settings:
     clip_norm: float | None
     frozen: tuple[str, ...]
     seed: int
+    rates: tuple[tuple[str, float], ...] = ()  # factors on the rate, for the parameters that have one
+    views: int | None = None
 
     def __post_init__(self) -> None:
         conform(self)
         whole("seed", self.seed, 0, 2**63 - 1)
         if self.clip_norm is not None:
             real("clip_norm", self.clip_norm, ends="()")
+        if self.views is not None:
+            whole("views", self.views)
+        for _, factor in self.rates:
+            real("a factor in rates", factor)
         for part in (self.optimizer, self.loss, self.schedule, self.augment):
             if part is not None and type(part) not in PARTS.values():
                 raise ArgumentError(f"a checkpoint cannot hold a {type(part).__name__}; use one of tipe's own classes")

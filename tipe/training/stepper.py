@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tipe.ops.loss import dense_targets
 from tipe.ops.tape import PIECES, Tape
 from tipe.support import memory
 from tipe.support.native import Pace
-from tipe.training.augment import Augment, Change, check_finite, own_change
+from tipe.training.augment import Augment, Change, check_finite, own_change, target_picture
 from tipe.training.profile import Profile
 from tipe.training.ranks import Ranks
 from tipe.training.state import Settings
@@ -52,18 +52,25 @@ class Stepper:
         graph, frozen = self.graph, set(settings.frozen)
         live = frozenset(name for name in graph.names("parameter") + graph.names("statistic") if name not in frozen)
         self.job = loss_job(self.engine, settings.loss, live)
+        self.live = live
         self.slots = slots or {slot: memory.zeros(graph.ends["parameter"]) for slot in settings.optimizer._slots}
 
-        self._change: Change | None = own_augment and own_change(own_augment, self.task.shape)
+        self.change: Change | None = own_augment and own_change(own_augment, self.task.shape)
+        image, layout = next(iter(graph.inputs.values())), record.layout if (record := model.preparation) else "NCHW"
+        picture = target_picture(image, layout, self.task.shape)
+        is_flat_classifier = self.task.name == "classify" and len(self.task.shape) == 1
+        picture = None if is_flat_classifier else picture
+        self.has_picture_targets = picture is not None
         if isinstance(settings.augment, Augment):
-            layout = record.layout if (record := model.preparation) else "NCHW"
-            image, are_masks = next(iter(graph.inputs.values())), self.task.name != "regress"
-            self._change = settings.augment._change(image, layout, self.task.shape, are_masks)
+            self.change = settings.augment._change(layout, self.task.shape, picture, self.task.name != "regress")
 
-        self._stretches: list[slice] = []  # of the parameters that learn, joined where they touch
-        for span in [graph.spans[name] for name in graph.names("parameter") if name in live]:
-            touches = self._stretches and self._stretches[-1].stop == span.start
-            self._stretches.append(slice(self._stretches.pop().start if touches else span.start, span.stop))
+        self._stretches: list[tuple[slice, float]] = []  # of the parameters that learn, each with its rate's factor
+        factors = dict(settings.rates)
+        for name in [name for name in graph.names("parameter") if name in live]:
+            span, factor = graph.spans[name], factors.get(name, 1)
+            if self._stretches and (self._stretches[-1][0].stop, self._stretches[-1][1]) == (span.start, factor):
+                span = slice(self._stretches.pop()[0].start, span.stop)
+            self._stretches.append((span, factor))
         self._pace = Pace()
         self._squares = np.zeros((len(self._stretches), PIECES), np.float32)
         self._stages: dict[int, tuple[Stage, Stage]] = {}
@@ -81,12 +88,22 @@ class Stepper:
                 return
 
     def gradients(
-        self, inputs: list[np.ndarray], labels: np.ndarray, rows: Sequence[int] | np.ndarray, step: int, signal: int = 0
+        self,
+        inputs: list[np.ndarray],
+        labels: np.ndarray,
+        rows: Sequence[int] | np.ndarray,
+        step: int,
+        signal: int = 0,
+        given: tuple[str, ...] | None = None,
     ) -> tuple[Outcome, Plan]:
-        """Fill the gradient buffer. `labels` and `rows` are the whole batch's; `inputs` are this rank's part."""
+        """Fill the gradient buffer. `labels` and `rows` are the whole batch's; `inputs` are this rank's part.
+
+        They are the activations `given`, where the frozen layers have been run already.
+        """
         part, mass = self.ranks.part(len(labels)), self.settings.loss._mass(labels)
         count = part.stop - part.start
-        plan = self.engine.plan(self.job, max(1, count))
+        job, change = (replace(self.job, inputs=given), None) if given else (self.job, self.change)
+        plan = self.engine.plan(job, max(1, count))
         total = hits = 0.0
         if self.profile:
             self.profile.watch(plan, *self._update_stages())
@@ -94,13 +111,13 @@ class Stepper:
             clock, targets = plan.tape.clock, dense_targets(labels[part], self.task.size)
             clock.seed, clock.step, clock.first_sample = self.settings.seed, step, part.start
             plan.scale[0] = 1 / mass
-            if self._change:
+            if change:
                 check_finite(inputs[0], rows[part])
-                images, targets = self._change(inputs[0], targets, clock)
+                images, targets = change(inputs[0], targets, clock)
                 inputs = [images, *inputs[1:]]
-            plan.run([*inputs, targets], rows[part])
+            self.engine.prepare(plan).run([*inputs, targets], rows[part])
             total = float(np.add.reduce(plan.losses, dtype=np.float64))
-            hits = self.task.hits(plan.outputs[0].reshape(count, -1), targets if self._change else labels[part])
+            hits = self.task.hits(plan.outputs[0].reshape(count, -1), targets if change else labels[part])
         if self.ranks.size > 1:
             total, hits, signal = self._sum_over_ranks(count / len(labels), total, hits, signal)
         return Outcome(total / mass, hits, signal), plan
@@ -136,11 +153,11 @@ class Stepper:
         if threads not in self._stages:
             measure, descend = (Tape(machine.kernels(), 1, threads, training=True) for _ in range(2))
             measure.label, descend.label = ("gradient norm", "update"), ("optimiser", "update")
-            for stretch, sums in zip(self._stretches, self._squares, strict=True):
+            for (stretch, factor), sums in zip(self._stretches, self._squares, strict=True):
                 w, g = self.graph.values[stretch], self.engine.gradients[stretch]
                 measure.call("SumSquares", g=g, sums=sums)
                 slots = [self.slots[slot][stretch] for slot in self.settings.optimizer._slots]
-                self.settings.optimizer._record(descend, slots, w=w, g=g, pace=self._pace)
+                self.settings.optimizer._record(descend, slots, w=w, g=g, pace=self._pace, factor=factor)
             self._stages[threads] = Stage(measure.calls, {}, measure), Stage(descend.calls, {}, descend)
         return self._stages[threads]
 

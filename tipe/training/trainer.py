@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +17,13 @@ from tipe.errors import ArgumentError, CorruptError, DataError, DivergedError, F
 from tipe.formats import checkpoint as checkpoints
 from tipe.model import Model
 from tipe.model.adoption import adopt
+from tipe.model.feed import Feed
 from tipe.nn.formula import as_loss
 from tipe.ops.loss import Loss
 from tipe.support.files import PathLike, as_path
+from tipe.training import frozen
 from tipe.training.augment import Augment, OwnAugment
-from tipe.training.freezing import frozen_tensors
+from tipe.training.freezing import frozen_tensors, tensor_rates
 from tipe.training.loop import Callback, Loop, write_run
 from tipe.training.optimizers import Adam, Optimizer
 from tipe.training.profile import Profile
@@ -39,7 +41,9 @@ class Trainer:
     `loss` defaults to the task's, and may be a function of two symbols, the output and the target.
     `augment` may be a function `(images, targets, random) -> (images, targets)`.
     `freeze` names layers that must not change, by name, prefix or glob; "backbone" is all but the
-    head. `clip_norm` bounds the length of the whole gradient. `seed` defaults to the model's.
+    head. `rates` gives layers, named likewise, a factor on the learning rate. `fit` runs a frozen start of the
+    network once for each image; with an `Augment`, only if `views` fixes how many versions of an image there are.
+    `clip_norm` bounds the length of the whole gradient. `seed` defaults to the model's.
     With `distributed`, the processes that MPI started share each batch. With `profile`, every kernel is timed.
     """
 
@@ -56,10 +60,13 @@ class Trainer:
         seed: int | None = None,
         distributed: bool = False,
         profile: bool = False,
+        rates: Mapping[str, float] | None = None,
+        views: int | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise ArgumentError(f"expected a tipe.Model to train, found {type(model).__name__}")
         instance("freeze", freeze, Iterable | None, 'layer names, or "backbone"')
+        instance("rates", rates, Mapping | None, 'factors by layer name, as in {"backbone": 0.1}')
         patterns = [freeze] if isinstance(freeze, str) else [] if freeze is None else list(map(str, freeze))
         own = None if augment is None or isinstance(augment, Augment) else checked_augment(augment)
         self._loss_is_given, task = loss is not None, model._task()
@@ -71,6 +78,8 @@ class Trainer:
             clip_norm,
             frozen_tensors(model._graph, patterns),
             model._seed if seed is None else seed,
+            tensor_rates(model._graph, rates or {}),
+            views,
         )
         self._start(model, settings, Progress(), None, own, distributed, profile)
 
@@ -265,16 +274,27 @@ class Trainer:
         checks = model._feed(validation, stepper.task, loss) if validation else None
         own_part = -(-min(plan["batch_size"], len(data)) // ranks.size)
         stepper.check_batch(own_part)
-        with model._engine.lock:  # a batch too large is refused before anything is written
-            model._engine.plan(stepper.job, own_part)
-        vars(state).update(plan)
         verbose = progress and ranks.rank == 0
+        feed, checks = self._cached(feed, checks, verbose)
+        with model._engine.lock:  # a batch too large is refused before anything is written
+            model._engine.plan(replace(stepper.job, inputs=feed.given), own_part)
+        vars(state).update(plan)
         self._loop = Loop(stepper, state, feed, checks, checkpoint, best, save_every, on_step, on_epoch, verbose)
         try:
             self._loop.run()
         finally:
             self._loop = None
         return self.history
+
+    def _cached(self, feed: Feed, checks: Feed | None, verbose: bool) -> tuple[Feed, Feed | None]:
+        """The feeds with the frozen layers run already, where that can be done."""
+        stepper, settings = self._stepper, self._stepper.settings
+        names, views = frozen.frontier(stepper.graph, stepper.live), settings.views if settings.augment else 1
+        moves_targets = self._own_augment or (settings.augment and stepper.has_picture_targets)
+        if not (names and views) or moves_targets or frozen.cache_bytes(feed, names, views) > frozen.MOST_BYTES:
+            return feed, checks
+        cached = frozen.CachedFeed(feed, names, stepper.ranks, verbose, views, stepper.change, settings.seed)
+        return cached, frozen.CachedFeed(checks, names, stepper.ranks, verbose) if checks else None
 
 
 def checked_augment(function: Any) -> Function:
@@ -299,7 +319,7 @@ def as_formerly_split(state: Progress, data: Dataset, validation: Dataset | None
 
 
 def check_suffix(path: PathLike) -> None:
-    if str(path).lower().endswith((".onnx", ".bin")):
+    if str(path).lower().endswith((".onnx", ".safetensors", ".bin")):
         raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")
 
 

@@ -144,7 +144,7 @@ def make_trainer(s: Recipe, model: Model, distributed: bool, profile: bool) -> T
     if s.shift is None:  # a regression's target may be a place in the image, which a shift would falsify
         s.shift = 1 if len(model.input_shape) == 3 and model.task != "regress" else 0
     augment = Augment(s.shift, bool(s.flip), s.rotate, s.scale, s.erase, s.fill)
-    if model.task == "regress" and len(model.output_shape) == 1 and replace(augment, erase=0, fill="auto") != Augment():
+    if model.task == "regress" and len(model.output_shape) == 1 and augment._moves:
         note("augmentation leaves the targets as they are, which is wrong if they are places, sizes or angles")
     return Trainer(
         model,

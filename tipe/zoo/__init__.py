@@ -1,4 +1,4 @@
-"""Named architectures, for any input shape and number of classes."""
+"""Named architectures, for any input shape and number of classes; and pretrained models."""
 
 import functools
 import itertools
@@ -8,6 +8,7 @@ from typing import Any
 from tipe import nn
 from tipe.errors import one_of, real, whole
 from tipe.model import Model
+from tipe.zoo.hub import pretrained as pretrained
 
 Layers = list[Any]
 

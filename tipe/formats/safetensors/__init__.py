@@ -1,0 +1,1 @@
+"""Pretrained weights in and out, as timm and torchvision name them."""
