@@ -1,9 +1,10 @@
 # Each target sets up what it needs, in .venv. Pass options on as in: make train ARGS="--epochs 3"
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/*)
+SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/* tipe/runtime/c/*)
+SANITIZE := -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 
-.PHONY: build train test lint benchmark sanitize clean
+.PHONY: build train test lint benchmark sanitize exports cortex-m test-timm photos clean
 
 build: .venv/built
 
@@ -18,13 +19,34 @@ lint: .venv/with-lint
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint cython_kernels/*.pyx cython_kernels/*.pxd
 	$(BIN)/mypy
+	cppcheck --quiet --error-exitcode=1 --enable=warning,portability,performance --std=c99 --language=c \
+		-D__GNUC__=12 -I tipe/runtime/c cython_kernels/runtime.c benchmarks/cortex_m/main.c
 
 benchmark: .venv/with-peers
 	$(BIN)/python -m benchmarks.steps $(ARGS)
 
+# The C exports under gcc and clang, in each width of vector and with the sanitizers, and those of every architecture.
+COMPILERS ?= gcc -O3 -march=native,clang -O3 -march=native,clang -O2,gcc -O2 -DTIPE_SCALAR,gcc -O0 -march=native $(SANITIZE)
+exports: .venv/with-test
+	TIPE_TEST_C="$(COMPILERS)" $(BIN)/python -m pytest --numprocesses 2 tests/test_c_export.py $(ARGS)
+
+cortex-m: build
+	$(BIN)/python -m benchmarks.cortex_m
+
+# timm and torchvision need a PyTorch of their own, of several gigabytes.
+TIMM_PYTHON ?= build/timm/bin/python
+build/timm/bin/python:
+	$(PYTHON) -m venv build/timm
+	build/timm/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm || { rm -r build/timm; false; }
+
+test-timm: .venv/with-test $(TIMM_PYTHON)
+	TIPE_TEST_TIMM=$(abspath $(TIMM_PYTHON)) $(BIN)/python -m pytest tests/test_timm.py $(ARGS)
+
+photos: build $(TIMM_PYTHON)
+	$(BIN)/python -m benchmarks.photos --peer $(TIMM_PYTHON) $(ARGS)
+
 # The kernel tests, or those in TESTS, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
-SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
-TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py
+TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py
 sanitize: .venv/with-test
 	rm -rf build/sanitize
 	mkdir -p build/sanitize

@@ -10,6 +10,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SOURCES = Path("cython_kernels")
+RUNTIME = Path("tipe/runtime/c")
 STAGE = Path("build/cython")
 FLAGS = ["-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-strict-aliasing", "-fno-wrapv", "-ffp-contract=fast"]
 FLAGS += ["-Wno-unused-function"]  # clang counts Cython's own helpers
@@ -21,14 +22,15 @@ if platform.machine() == "x86_64":
     instruction_sets["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma"]
 
 
-def extension(name: str, source: str, flags: list[str]) -> Extension:
+def extension(name: str, sources: list[str], flags: list[str]) -> Extension:
     # Cython names a module after its file, so each build gets a copy under its own name.
-    staged = shutil.copy2(SOURCES / source, STAGE / "tipe" / f"{name}.pyx")
+    names = [f"{name}.pyx" if source.endswith(".pyx") else f"{name}_{source}" for source in sources]
+    staged = [shutil.copy2(SOURCES / source, STAGE / "tipe" / own) for source, own in zip(sources, names, strict=True)]
     return Extension(
         f"tipe.{name}",
-        [str(staged)],
-        include_dirs=[str(SOURCES)],
-        depends=[str(header) for header in SOURCES.glob("*.h")],
+        list(map(str, staged)),
+        include_dirs=[str(SOURCES), str(RUNTIME)],
+        depends=[str(header) for folder in (SOURCES, RUNTIME) for header in folder.glob("*.h")],
         extra_compile_args=FLAGS + flags,
         extra_link_args=["-pthread"],
     )
@@ -43,8 +45,11 @@ def force_inlining(source: Path) -> None:
 
 (STAGE / "tipe").mkdir(parents=True, exist_ok=True)
 shutil.copy2(SOURCES / "_pool.pxd", STAGE / "tipe")
-extensions = [extension(f"_kernels_{isa}", "kernels.pyx", flags) for isa, flags in reversed(instruction_sets.items())]
-extensions.append(extension("_pool", "_pool.pyx", []))
+extensions = [
+    extension(f"_kernels_{isa}", ["kernels.pyx", "runtime.c"], flags)
+    for isa, flags in reversed(instruction_sets.items())
+]
+extensions.append(extension("_pool", ["_pool.pyx"], []))
 modules = cythonize(extensions, include_path=[str(STAGE), str(SOURCES)], compiler_directives=DIRECTIVES)
 for module in modules:
     force_inlining(Path(module.sources[0]))

@@ -29,7 +29,7 @@ class Runner:
 
     def __post_init__(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.worker", self.framework, self.net, str(self.batch)],
+            [sys.executable, "-m", "benchmarks.worker", self.framework, self.net],
             env=environment(self.framework, **self.variables),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -37,7 +37,7 @@ class Runner:
         )
 
     def ask(self, seconds: float) -> None:
-        print(seconds, file=self.process.stdin, flush=True)
+        print(seconds, self.batch, file=self.process.stdin, flush=True)
 
     def collect(self) -> None:
         answer = json.loads(self.process.stdout.readline())
@@ -49,8 +49,10 @@ class Runner:
         return 1e3 * statistics.median(self.times)
 
 
-def race(runners: list[Runner], rounds: int = 5, seconds: float = 0.6, together: bool = False) -> list[Runner]:
-    """Warm every runner up, then time each in turn, or all `together`."""
+def race(
+    runners: list[Runner], rounds: int = 5, seconds: float = 0.6, together: bool = False, last: bool = True
+) -> list[Runner]:
+    """Warm every runner up, then time each in turn, or all `together`. After their `last` race they end."""
     for runner in runners:
         runner.ask(0.2)
     for runner in runners:
@@ -66,6 +68,6 @@ def race(runners: list[Runner], rounds: int = 5, seconds: float = 0.6, together:
                 runner.collect()
         second = sorted(runner.ms for runner in runners)[:2][-1]
         running = [runner for runner in running if runner.ms < HOPELESS * second]
-    for runner in runners:
+    for runner in runners if last else ():
         runner.process.communicate()
     return runners

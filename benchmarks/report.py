@@ -32,10 +32,12 @@ def row(*cells: object) -> None:
     print("| " + " | ".join(texts) + " |", flush=True)
 
 
-def fresh(*arguments: object, env: dict[str, str] | None = None) -> tuple[str, float, float]:
+def fresh(
+    *arguments: object, env: dict[str, str] | None = None, python: str = sys.executable
+) -> tuple[str, float, float]:
     """Run Python, and return its output, its seconds from start to end, and its peak memory in MB."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=env)
+    process = subprocess.Popen([python, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=env)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -1,12 +1,17 @@
-"""One framework on one network, in a process of its own. Each line on standard input asks for a round."""
+"""One framework on one network, in a process of its own. Each line on standard input asks for a round: its seconds
+and its batch size.
+"""
 
+import ctypes
+import functools
 import itertools
 import json
 import resource
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +27,7 @@ NETS = {
     "resnet18": ((3, 128, 128), 32),
     "odd": ((3, 45, 37), 50),  # not in the zoo, with no round size anywhere
 }
+PHOTO = (3, 224, 224)  # the input of any other net: a pretrained family's, perhaps marked @224
 Step = Callable[[Any, Any], Any]
 
 
@@ -56,7 +62,10 @@ def torch_step(net: str, framework: str) -> tuple[Step, Callable[[np.ndarray], A
 def tipe_model(net: str) -> Any:
     import tipe
     from tipe import nn
+    from tipe.nn.backbones import BACKBONES, Layers
 
+    if net not in NETS:
+        return tipe.Model(functools.partial(BACKBONES[net.removesuffix("@224")], Layers(), 1000), PHOTO)
     if net != "odd":
         return tipe.zoo.build(net, NETS[net][0])
     convs = [nn.Conv2d(after, kernel, padding=kernel // 2, bias=False) for after, kernel in [(20, 5), (44, 3), (70, 3)]]
@@ -86,19 +95,34 @@ def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]
             tipe.save(model, f"{folder}/model.onnx")
             session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
         return lambda images, _: session.run(None, {"input": images}), np.asarray
+    if framework == "tipe-c":
+        with tempfile.TemporaryDirectory() as folder:
+            tipe.save(model, f"{folder}/model.c")
+            subprocess.run(
+                ["cc", "-O3", "-march=native", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"],
+                cwd=folder,
+                check=True,
+            )
+            predict = ctypes.CDLL(f"{folder}/model.so").model_predict
+        output = np.empty(model.output_shape, np.float32).ctypes.data_as(ctypes.c_void_p)
+        return lambda images, _: predict(images, output), lambda array: array.ctypes.data_as(ctypes.c_void_p)
     if framework == "tipe-predict":
         return lambda images, _: model.predict(images), np.asarray
     return tipe.Trainer(model).step, np.asarray
 
 
-def main(framework: str, net: str, batch: str) -> None:
+def main(framework: str, net: str) -> None:
     step, preload = prepare(framework, net)
-    random, size = np.random.default_rng(0), int(batch)
-    arrays = [(random.random((size, *NETS[net][0]), np.float32), random.integers(0, 10, size)) for _ in range(4)]
-    batches = itertools.cycle([tuple(map(preload, pair)) for pair in arrays])
-    for line in sys.stdin:
-        step(*next(batches))
-        times, end = [], time.perf_counter() + float(line)
+    random, shape = np.random.default_rng(0), NETS[net][0] if net in NETS else PHOTO
+
+    @functools.lru_cache(1)
+    def batches_of(size: int) -> Iterator[tuple[Any, ...]]:
+        arrays = [(random.random((size, *shape), np.float32), random.integers(0, 10, size)) for _ in range(4)]
+        return itertools.cycle([tuple(map(preload, pair)) for pair in arrays])
+
+    for seconds, size in map(str.split, sys.stdin):
+        step(*next(batches := batches_of(int(size))))
+        times, end = [], time.perf_counter() + float(seconds)
         while not times or time.perf_counter() < end:
             images, labels = next(batches)
             start = time.perf_counter()

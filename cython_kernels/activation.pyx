@@ -162,14 +162,16 @@ cdef class Dropout(Kernel):
         self.x, self.y, self.clock = vectors(x, self.items), vectors(y, self.items), clock
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef bits noise, low = as_bits(splat(0)), high = low
+        cdef bits noise, low, high
+        cdef uint32_t[LANES] lows, highs
         cdef vec threshold = splat(1 + self.rate), gain = splat(self.gain)
         cdef uint64_t key
         cdef index bundle, lane, i
         for bundle in range(first // self.size, blocks(last, self.size)):
             for lane in range(LANES):
                 key = random_key(self.clock, self.stream, min(bundle * LANES + lane, self.samples - 1))
-                (<uint32_t*>&low)[lane], (<uint32_t*>&high)[lane] = <uint32_t>key, <uint32_t>(key >> 32)
+                lows[lane], highs[lane] = <uint32_t>key, <uint32_t>(key >> 32)
+            low, high = as_bits(load(<float*>lows)), as_bits(load(<float*>highs))
             for i in range(max(first, bundle * self.size), min(last, (bundle + 1) * self.size)):
                 # MurmurHash3's finaliser of (key, element), read as a float in [1, 2).
                 noise = low + <uint32_t>(i - bundle * self.size) * 0x9e3779b9U

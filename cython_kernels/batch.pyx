@@ -1,8 +1,11 @@
 # Between the caller's [sample][element] arrays and the kernels' [bundle][element][lane].
 
 
+cdef tuple BATCH_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))
+
+
 cdef const void* batch_address(batch, index count) except NULL:
-    if batch.size != count or not (batch.dtype == np.float32 or batch.dtype == np.uint8):
+    if batch.size != count or batch.dtype not in BATCH_TYPES:
         raise ValueError(f"expected {count} numbers of float32 or uint8, found {batch.size} of {batch.dtype}")
     return address(batch)
 

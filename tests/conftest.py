@@ -1,9 +1,11 @@
 import ctypes
+import os
 import subprocess
 import sys
 import time
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import tipe
 import tipe.support.memory
 from tipe._pool import instruction_sets
 from tipe.engine.plan import Plan
+from tipe.runtime.runner import Runner
 
 ROOT = Path(__file__).parent.parent
 FILES = Path(__file__).parent / "files"
@@ -32,6 +35,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--guard-buffers"):
         guard_buffers()
+    if getattr(config.option, "numprocesses", None):  # the peers' idle threads would spin on the other worker's core
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
 def guard_buffers():
@@ -130,6 +135,24 @@ def assert_close(found, expected, tolerance, what=""):
 
 def weights_of(model):
     return b"".join(array.tobytes() for array in (model.parameters() | model.statistics()).values())
+
+
+def by_engine(model, *inputs):
+    """Every output, from the training engine however few the samples."""
+    with mock.patch.object(Runner, "suits_runtime", return_value=False):
+        return as_list(model.predict(*inputs))
+
+
+def by_runtime(model, *inputs):
+    """Every output, from the inference runtime however many the samples."""
+    with mock.patch.object(Runner, "suits_runtime", return_value=True):
+        outputs = as_list(model.predict(*inputs))
+    assert not model._runner.session.lacks_ops
+    return outputs
+
+
+def as_list(outputs):
+    return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
 
 def run_onnx(path, *inputs):

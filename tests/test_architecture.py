@@ -24,6 +24,7 @@ LAYERS = [
     "formats",
     "model",
     "tasks nn readers",
+    "runtime",
     "evaluation engine",
     "ops",
     "dataset",

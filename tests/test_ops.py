@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tipe
-from tests.conftest import assert_close, run_onnx
+from tests.conftest import assert_close, by_engine, by_runtime, run_onnx
 from tests.op_table import TABLE, convolution
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.ops import OPS, Builder, conv_methods
@@ -44,9 +44,9 @@ class Rig:
         return np.maximum(y, 0) if self.relu and rectify else y
 
     def check_forward(self):
-        unrectified = self.reference(rectify=False)
-        error = np.abs(self.model.predict(*self.inputs) - self.reference()).max()
-        assert error <= 1e-5 * max(np.abs(unrectified).max(), 0.1)
+        room, expected = 1e-5 * max(np.abs(self.reference(rectify=False)).max(), 0.1), self.reference()
+        for way in (by_engine, by_runtime):
+            assert np.abs(way(self.model, *self.inputs)[0] - expected).max() <= room, way.__name__
 
     def check_gradients(self):
         """Against central differences of the reference, along random directions."""

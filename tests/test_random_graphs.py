@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import assert_close
+from tests.conftest import assert_close, by_engine, by_runtime
 from tipe.engine import Engine
 
 torch = pytest.importorskip("torch")
@@ -33,9 +33,10 @@ def test_outputs_and_gradients(first_seed, isa):
         graph = RandomGraph(seed)
         tipe.set_num_threads(graph.number(1, 3))
         inputs = graph.inputs(samples := graph.pick([2, 5, 16, 19, 37]))
-        found = graph.model.predict(*inputs)
-        for ours, theirs in zip(found if isinstance(found, tuple) else [found], graph.twin(inputs)[0], strict=True):
-            assert_close(ours, theirs.detach().numpy(), 1e-4, f"an output of graph {seed}")
+        expected = graph.twin(inputs)[0]
+        for way in (by_engine, by_runtime):
+            for ours, theirs in zip(way(graph.model, *inputs), expected, strict=True):
+                assert_close(ours, theirs.detach().numpy(), 1e-4, f"an output of graph {seed}, {way.__name__}")
 
         labels, (outputs, parameters) = np.arange(samples) % 3, graph.twin(inputs, training=True)
         torch.nn.functional.cross_entropy(outputs[0], torch.from_numpy(labels)).backward()

@@ -19,6 +19,10 @@ class ShapeError(TipeError, ValueError):
     """A network's layers, or a network and its input, do not fit together."""
 
 
+class OpenShapeError(ArgumentError):
+    """An ONNX file leaves the shape of an input open, and none was given."""
+
+
 class DataError(TipeError, ValueError):
     """Images or labels are missing, malformed or out of range."""
 

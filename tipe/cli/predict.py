@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="lay drawings out as MNIST's digits (default: if the model was trained on such)",
     )
     add("--save-inputs", metavar="DIR", help="save what the model saw there, as PNG files")
+    add("--explain", metavar="DIR", help="save each image there under its Grad-CAM map: what spoke for the answer")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print one JSON list")
     formats.add_argument("--csv", action="store_true", help="print CSV")
@@ -37,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     model = options.model_of(args)
     records = model.iter_predictions(
-        args.files, top=whole("--top", args.top), digit=args.digit, save_inputs=args.save_inputs
+        args.files, top=whole("--top", args.top), digit=args.digit, save_inputs=args.save_inputs, explain=args.explain
     )
     task = TASKS[model.task]
     for number, page in enumerate(pages(records)):
@@ -55,6 +56,8 @@ def run(args: argparse.Namespace) -> None:
         print("\n]")
     if args.save_inputs:
         say(f"saved what the model saw in {args.save_inputs}")
+    if args.explain:
+        say(f"saved where the model looked in {args.explain}")
 
 
 def pages(records: Iterator[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:

@@ -11,8 +11,8 @@ from tipe.support.text import printable, table
 
 EXAMPLES = """
   tipe train --data mnist
-  tipe train --data photos --image-size 96 --flip --out runs/photos
-  tipe train --data photos --model resnet18.onnx --normalize imagenet --freeze
+  tipe train --data photos --pretrained --out runs/photos
+  tipe train --data photos --model resnet18.onnx --freeze
   tipe train --out runs/photos --resume --epochs 40"""
 
 

@@ -7,10 +7,11 @@ import tipe
 from tipe.cli import options
 from tipe.workflows.recipe import CHOICES, flag
 from tipe.workflows.setup import EPOCHS, MOST_EPOCHS, SMALL_SET
+from tipe.zoo.hub import DEFAULT
 
 
 def weights(text: str) -> str | list[float]:
-    return text if text == "balanced" else options.numbers(text)
+    return text if text in ("balanced", "none") else options.numbers(text)
 
 
 COUNT, NUMBER = {"type": int, "metavar": "N"}, {"type": float, "metavar": "X"}
@@ -37,6 +38,11 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
             "(default: lenet5 for grey images of 12 to 32 pixels, else resnet20)",
             {"metavar": "NAME|FILE"},
         ),
+        "pretrained": (
+            "start from pretrained weights: a Hugging Face repository of timm's, a folder or a .safetensors file; "
+            f"alone, {DEFAULT}. The defaults then become those of fine-tuning",
+            {"nargs": "?", "const": DEFAULT, "metavar": "SOURCE"},
+        ),
         "input_shape": (
             "one sample's shape, if an ONNX file leaves it open",
             {"type": options.sizes, "metavar": "C,H,W"},
@@ -57,7 +63,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "loss": ("what to minimise (default: cross-entropy to classify, bce for multilabel, mse to regress)", CHOICE),
         "label_smoothing": ("for cross-entropy", NUMBER),
         "class_weights": (
-            "for cross-entropy: how much each class's images count, or `balanced`",
+            "for cross-entropy: how much each class's images count, `balanced` or `none`",
             {"type": weights, "metavar": "W,W,..."},
         ),
     },
@@ -65,7 +71,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "optimizer": ("the update rule", CHOICE),
         "lr": (
             "the peak learning rate (default: 0.004, or 0.05 with sgd; 0.0003 or 0.005 for alexnet, vgg16 "
-            "and, without --freeze, a model file of over a million parameters)",
+            "and a large model file. Fine-tuning chooses a rate for each layer)",
             NUMBER,
         ),
         "weight_decay": ("(default: 0.01 with adamw, else 0)", NUMBER),
@@ -84,7 +90,15 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     },
     "augmentation": {
         "shift": ("by up to this many pixels (default: 1, or 0 to regress or if the model takes no images)", COUNT),
-        "flip": ("mirror half of the images", SWITCH),
+        "flip": (
+            "mirror half of the images (default: only when fine-tuning)",
+            {"action": argparse.BooleanOptionalAction},
+        ),
+        "crop": (
+            "keep a random part, of at least this share of the area (default: 0.5 when fine-tuning, else 1)",
+            NUMBER,
+        ),
+        "views": ("with --freeze: how many fixed versions of each image the frozen layers are run on", COUNT),
         "average_flips": (
             "with --flip: the tested and exported model averages each image and its mirror image",
             SWITCH,

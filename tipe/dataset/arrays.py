@@ -7,6 +7,8 @@ import numpy as np
 
 from tipe.errors import DataError, ShapeError
 
+BATCH_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))
+
 
 def as_array(values: Any, what: str) -> np.ndarray:
     try:
@@ -40,7 +42,7 @@ def as_floats(images: np.ndarray) -> np.ndarray:
 
 def as_batch(images: np.ndarray) -> np.ndarray:
     """The form that kernels read: contiguous, and uint8 or float32."""
-    return np.ascontiguousarray(images) if images.dtype in (np.uint8, np.float32) else as_float32(images)
+    return np.ascontiguousarray(images) if images.dtype in BATCH_TYPES else as_float32(images)
 
 
 def class_numbers(labels: Any, classes: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tipe.engine import machine
 from tipe.engine.plan import Job, Plan
@@ -32,7 +33,9 @@ class Engine:
         self.lock = threading.RLock()
         self._arena = memory.zeros(0)
         self._plans: dict[tuple[Job, int, int], Plan] = {}
-        self._prepared: Plan | None = None  # whose folded and transformed weights are in the arena
+        self._prepared: tuple[Plan, int] | None = None  # whose fixed weights are in the arena, after how many edits
+        self._checksum: int | None = None
+        self._edits = self.updates = 0
         self._loan: weakref.ref[np.ndarray] | None = None
 
     @functools.cached_property
@@ -48,19 +51,28 @@ class Engine:
             self._loan = weakref.ref(loan)
         return loan
 
-    def _may_have_changed(self) -> bool:
-        """Whether a user has had the weights in hand since this was last asked."""
-        lent = self._loan is not None
-        if self._loan and self._loan() is None:
-            self._loan = None
-        return lent
+    def edits(self) -> int:
+        """A count that rises when a user has written to the weights. Only lent ones need to be looked at."""
+        if self._loan:
+            self._loan = self._loan if self._loan() is not None else None
+            if (checksum := zlib_ng.crc32(self.graph.values.data)) != self._checksum:
+                self._checksum, self._edits = checksum, self._edits + 1
+        return self._edits
+
+    def revision(self) -> tuple[int, int]:
+        """Changes when the weights have, in any way."""
+        return self.edits(), self.updates
+
+    def note_update(self) -> None:
+        self.updates, self._checksum = self.updates + 1, None
 
     def prepare(self, plan: Plan) -> Plan:
         """Fold and transform the plan's fixed weights, unless the arena still holds them as they are."""
-        if self._may_have_changed() or plan is not self._prepared:
+        state = (plan, self.edits() if plan.tape.setup else 0)
+        if state != self._prepared:
             self._prepared = None
             plan.stages["setup"].run()
-            self._prepared = plan
+            self._prepared = state
         return plan
 
     def draft(self, job: Job, samples: int) -> Plan:

@@ -3,16 +3,23 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import Any, Protocol
 
-from tipe.ops.tape import Buffer, Call
+from tipe.ops.tape import Buffer
 from tipe.support.memory import whole_lines
 
 
-def buffers(calls: Sequence[Call]) -> list[Buffer]:
+class HasBuffers(Protocol):
+    """A call of either engine."""
+
+    arguments: dict[str, Any]
+
+
+def buffers(calls: Sequence[HasBuffers]) -> list[Buffer]:
     return [value for call in calls for value in call.arguments.values() if isinstance(value, Buffer)]
 
 
-def place(calls: Sequence[Call], kept: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
+def place(calls: Sequence[HasBuffers], kept: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
     """Each buffer's offset, and the arena's size, in floats. `kept` buffers last to the end."""
     last = {buffer: time for time, call in enumerate(calls) for buffer in buffers([call])}
     last.update(dict.fromkeys(kept, len(calls)))

@@ -64,8 +64,8 @@ def set_num_threads(threads: int | None) -> None:
     _chosen_threads = None if threads is None else whole("the number of threads", threads, high=MAX_THREADS)
 
 
-def run(program: Program, threads: int, seconds: np.ndarray | None = None) -> None:
-    """Run a program on this Python thread's pool, adding each kernel's time to `seconds`."""
+def pool_for(program: Program, threads: int) -> tuple[ThreadPool, int]:
+    """This Python thread's pool, and the address of scratch memory that is enough for the program."""
     pool = getattr(_local, "pool", None)
     if pool is None or pool.threads != threads or pool.process != os.getpid():
         pool = _local.pool = ThreadPool(threads)
@@ -74,4 +74,10 @@ def run(program: Program, threads: int, seconds: np.ndarray | None = None) -> No
         memory.require(threads * program.scratch, f"the working space of {threads} threads")
         _local.scratch = memory.zeros(threads * program.scratch // 4 + 1)
         _local.room, _local.address = program.scratch, _local.scratch.ctypes.data
-    pool.run(program, _local.address, 0 if seconds is None else seconds.ctypes.data)
+    return pool, _local.address
+
+
+def run(program: Program, threads: int, seconds: np.ndarray | None = None) -> None:
+    """Run a program on this Python thread's pool, adding each kernel's time to `seconds`."""
+    pool, scratch = pool_for(program, threads)
+    pool.run(program, scratch, 0 if seconds is None else seconds.ctypes.data)

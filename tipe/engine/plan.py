@@ -111,11 +111,16 @@ class Plan:
         for pack, array in zip(packs, arrays, strict=True):
             pack.read(array)
         self.stages["pack"].run()
-        for pack, array in zip(packs, arrays, strict=True):
-            if not pack.finite:
-                sample = np.flatnonzero(~np.isfinite(array).ravel())[0] // math.prod(array.shape[1:])
-                raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
+        if not all(pack.finite for pack in packs):
+            refuse_non_finite(arrays, rows)
         self.stages["run"].run()
+
+
+def refuse_non_finite(arrays: Sequence[np.ndarray], rows: Sequence[int] | np.ndarray) -> None:
+    """`rows` numbers the samples."""
+    for array in arrays:
+        for sample in np.flatnonzero(~np.isfinite(array).all(axis=tuple(range(1, array.ndim)))).tolist():
+            raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
 
 
 class Stage:

@@ -8,10 +8,11 @@ from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.graph import Graph
 from tipe.model import Model
 from tipe.model.layout import FORMER_HELD_OUT
+from tipe.runtime.lowering import Lowering
 from tipe.support.files import PathLike, as_path, impostor, reading
 from tipe.tasks import task_of_targets
 
-SUFFIXES = (".tipe", ".onnx", ".safetensors", ".bin")
+SUFFIXES = (".tipe", ".onnx", ".safetensors", ".c", ".bin")
 PRECISIONS = ("fp32", "fp16", "int8", "uint8")
 InputShape = Sequence[int] | Mapping[str, Sequence[int]]
 
@@ -96,12 +97,18 @@ def inspect(path: PathLike) -> Inspection:
     return GraphInspection(kind, saved.version, model_of(saved.graph), saved.run)
 
 
+def check_finite(model: Model, path: PathLike) -> None:
+    if not model._graph.is_finite():
+        raise DivergedError(f"the model has weights that are NaN or infinite, so {path} is not written")
+
+
 def save(
     model: Model, path: PathLike, *, batch_size: int | None = None, precision: str = "fp32", external_data: bool = False
 ) -> None:
-    """Write a model, atomically, as its suffix says: .tipe, .onnx, .safetensors (for timm) or .bin (classic).
+    """Write a model, atomically, as its suffix says: .tipe, .onnx, .c, .safetensors or .bin.
 
-    The options are for ONNX: a fixed `batch_size`, a `precision` of "fp16", and weights in a file of their own.
+    A .c file gets its header beside it. The options are for ONNX: a fixed `batch_size`, a `precision` of "fp16",
+    and weights in a file of their own.
     """
     if not isinstance(model, Model):
         raise ArgumentError(f"expected a tipe.Model and then a file name, found {type(model).__name__}")
@@ -112,17 +119,26 @@ def save(
     instance("external_data", external_data, bool | int, "True or False")
     if batch_size is not None:
         whole("batch_size", batch_size)
+    if suffix == ".c" and precision == "int8":
+        raise ArgumentError("int8 needs calibrating: use tipe.export, with data to calibrate on")
     if suffix != ".onnx" and (batch_size, precision, external_data) != (None, "fp32", False):
-        raise ArgumentError(f"a batch size, a precision and external data are options of .onnx files, not of {path}")
+        raise ArgumentError(
+            f"a batch size, a precision and external data are options of .onnx files, not of {path}; C takes only int8"
+        )
     if precision in ("int8", "uint8"):
         raise ArgumentError(f"{precision} needs calibrating: use tipe.export, with data to calibrate on")
     with model._engine.lock:
-        if not model._graph.is_finite():
-            raise DivergedError(f"the model has weights that are NaN or infinite, so {path} is not written")
+        check_finite(model, path)
         if suffix == ".onnx":
             from tipe.formats.onnx import exporter
 
             exporter.write(path, exporter.convert(model, batch_size, precision), external_data)
+        elif suffix == ".c":
+            from tipe.formats.c import exporter as c_exporter
+
+            c_exporter.write(
+                as_path(path), model, Lowering(model._graph, model._engine.shapes).program(model._graph.outputs)
+            )
         elif suffix == ".safetensors":
             from tipe.formats.safetensors import writer
 

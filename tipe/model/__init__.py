@@ -9,19 +9,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tipe.dataset import Dataset, as_dataset
-from tipe.dataset.arrays import as_images
+from tipe.dataset.arrays import as_images, class_numbers
 from tipe.engine import Engine
-from tipe.engine.plan import Job
 from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph
 from tipe.graph.preparation import Preparation
-from tipe.model import editing, layout
+from tipe.model import editing, insight, layout, resizing
 from tipe.model.feed import Feed, Images
 from tipe.model.summary import summarize
 from tipe.nn.formula import as_loss
-from tipe.nn.symbol import Block, Net, Symbol, apply
+from tipe.nn.symbol import Block, Net, Symbol, apply, pair
 from tipe.ops.loss import Loss
+from tipe.runtime.runner import Reader, Runner
 from tipe.support.files import PathLike, as_path
 from tipe.tasks import TASKS, Task, task_for, task_of
 
@@ -47,12 +47,18 @@ class Model:
         outputs = result if isinstance(result, tuple | list) else [result]
         if not all(isinstance(output, Symbol) and output._net is net for output in outputs):
             raise ArgumentError(f"the layers must give one or more of this model's symbols, not {result!r:.80}")
-        self._engine, self._seed = Engine(net.finish(output._name for output in outputs)), int(seed)
+        self._seed = int(seed)
+        self._hold(net.finish(output._name for output in outputs))
+
+    def _hold(self, graph: Graph) -> None:
+        self._engine = Engine(graph)
+        self._runner = Runner(self._engine)
 
     @classmethod
     def _of(cls, graph: Graph, seed: int = 0) -> "Model":
         model = cls.__new__(cls)
-        model._engine, model._seed = Engine(graph), seed
+        model._seed = seed
+        model._hold(graph)
         return model
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
@@ -149,13 +155,24 @@ class Model:
         return summarize(self._engine, whole("batch_size", batch_size))
 
     def with_head(self, classes: int | Sequence[str], *, seed: int = 0) -> "Model":
-        """A copy whose last learned layer is a new one, named `head`, for a number of classes or a list of names."""
+        """A copy whose last learned layer is a new one, named `head`, for a number of classes or a list of names.
+
+        Where the names add to the model's or take from them, the head keeps what it knows of those that stay.
+        """
         count = len(classes) if isinstance(classes, Sequence) else classes
         model = self._of(
             editing.replace_head(self._graph, whole("classes", count), whole("seed", seed, 0, 2**63 - 1)), seed
         )
         model.classes = classes if isinstance(classes, Sequence) else None
+        if set(model.classes or ()) != set(self.classes or ()) and self.task != "regress":
+            editing.carry_classes(self._graph, model._graph)
         return model
+
+    def with_image_size(self, size: int | Sequence[int]) -> "Model":
+        """A copy for pictures of another `size`, or (height, width), if its layers allow that."""
+        height, width = pair("size", size)
+        record = dataclasses.replace(self._picture(), height=height, width=width)
+        return self._of(resizing.resized(self._graph, self._engine.shapes, self._picture(), record), self._seed)
 
     def with_normalization(self, mean: float | Sequence[float], std: float | Sequence[float]) -> "Model":
         """A copy that first applies `nn.Normalize(mean, std)` to its images, as pretrained models often expect."""
@@ -167,37 +184,74 @@ class Model:
 
     def predict(self, *inputs: Any) -> Any:
         """The output for any number of samples: an array, or a tuple of them for several outputs."""
-        graph = self._graph
+        graph = self._engine.graph
         arrays = [as_images(x if graph.batched else [x]) for x in self._inputs(inputs)]
-        count = len(arrays[0])
-        self._batch(arrays, slice(0))  # checks the shapes, even of no samples
-        results = [np.empty((count, *self._engine.shapes[name]), np.float32) for name in graph.outputs]
-        for rows, plan in self._engine.sweep(Job(graph.outputs), range(count), lambda rows: self._batch(arrays, rows)):
-            for result, output in zip(results, plan.outputs, strict=True):
-                result[rows] = output
+        results = self._runner.outputs(graph.outputs, len(arrays[0]), lambda rows: self._batch(arrays, rows))
         results = results if graph.batched else [result[0] for result in results]
         return tuple(results) if len(results) > 1 else results[0]
 
+    def features(self, images: Any) -> np.ndarray:
+        """An embedding for each image, as a row: what the head takes."""
+        return insight.embeddings(self._runner, *self._reader(images))
+
+    def explain(self, images: Any, classes: Any = None) -> np.ndarray:
+        """A Grad-CAM map for each image, from 0 to 1, at the resolution of the network's last picture (7x7 of 224x224).
+
+        It shows what speaks for the predicted class, or for `classes`: one number or name, or one for each image.
+        """
+        count, read = self._reader(images)
+        if classes is None:
+            classes = self._task().chosen(self._runner.first_output(count, read))
+        classes, names = (
+            list(classes) if isinstance(classes, list | tuple | np.ndarray) else [classes] * count,
+            self._task().names,
+        )
+        numbers = [names.index(one_of("class", c, names)) if isinstance(c, str) else c for c in classes]
+        if len(numbers) != count:
+            raise ArgumentError(f"there are {count:,} images but {len(numbers):,} classes to explain")
+        return insight.grad_cam(self._engine, class_numbers(numbers, self._output_size), read)
+
+    def _reader(self, images: Any) -> tuple[int, Reader]:
+        """How many images there are, and what gives them as the one input takes them."""
+        images = as_images(images)
+        fitted = Images(self._graph, self.preparation, Dataset(images, np.zeros(len(images))))
+        return len(images), fitted.read
+
     def predict_files(
-        self, files: Any, *, top: int = 3, digit: bool | None = None, save_inputs: PathLike | None = None
+        self,
+        files: Any,
+        *,
+        top: int = 3,
+        digit: bool | None = None,
+        save_inputs: PathLike | None = None,
+        explain: PathLike | None = None,
     ) -> list[dict[str, Any]]:
         """The records that `tipe predict` prints: for pictures, folders of them, data files and PIL images.
 
-        `digit` overrides the preparation's. `save_inputs` is a folder for what the model saw.
+        `digit` overrides the preparation's. `save_inputs` is a folder for what the model saw, and `explain` one for
+        the same under its Grad-CAM map.
         """
-        return list(self.iter_predictions(files, top=top, digit=digit, save_inputs=save_inputs))
+        return list(self.iter_predictions(files, top=top, digit=digit, save_inputs=save_inputs, explain=explain))
 
     def iter_predictions(
-        self, files: Any, *, top: int = 3, digit: bool | None = None, save_inputs: PathLike | None = None
+        self,
+        files: Any,
+        *,
+        top: int = 3,
+        digit: bool | None = None,
+        save_inputs: PathLike | None = None,
+        explain: PathLike | None = None,
     ) -> Iterator[dict[str, Any]]:
         """`predict_files`, a record at a time, in memory that does not grow with their number."""
-        from tipe.model.predicting import records  # the readers take time to import
+        from tipe.model.predicting import Predictor  # the readers take time to import
         from tipe.readers.samples import samples
 
         instance("digit", digit, bool | None, "True, False or None")
-        found = samples(files, lambda: self._picture(digit), self._takes)
-        folder = None if save_inputs is None else as_path(save_inputs)
-        return records(self._engine, self.preparation, self._task(), found, whole("top", top), folder)
+        inputs, maps = (None if folder is None else as_path(folder) for folder in (save_inputs, explain))
+        if inputs and maps and inputs.resolve() == maps.resolve():
+            raise ArgumentError("the inputs and the explanations have the same names, so they need different folders")
+        predictor = Predictor(self._runner, self.preparation, self._task(), whole("top", top), inputs, maps)
+        return predictor.records(samples(files, lambda: self._picture(digit), self._takes))
 
     def _takes(self, images: np.ndarray) -> bool:
         """Whether NCHW images fit the input as they are."""
@@ -228,7 +282,7 @@ class Model:
         return inputs
 
     def _batch(self, arrays: Sequence[np.ndarray], rows: slice) -> list[np.ndarray]:
-        if len({len(array) for array in arrays}) > 1:
+        if len(arrays) > 1 and len({len(array) for array in arrays}) > 1:
             raise ShapeError(f"the inputs hold different numbers of samples: {[len(array) for array in arrays]}")
         pairs = zip(self._graph.inputs, arrays, strict=True)
         return [layout.fitted(self._graph, name, array, rows) for name, array in pairs]

@@ -3,9 +3,8 @@
 import numpy as np
 
 from tipe.dataset import Dataset
-from tipe.engine import Engine
 from tipe.model import Model, layout
-from tipe.model.feed import Feed, first_outputs
+from tipe.model.feed import Feed
 from tipe.ops.loss import Loss
 from tipe.tasks import task_for
 
@@ -38,9 +37,11 @@ def adopt(model: Model, data: Dataset, loss: Loss | None, is_new: bool) -> tuple
         graph.metadata[TRAINED_ON] = np.unique(data._keys)[:REMEMBERED].astype(">u4").tobytes().hex()
     if adapts:
         loss = task.training_loss(loss, feed.labels)
-        adapted = task.adapted(feed.labels, lambda: first_outputs(model._engine, feed.images, min(len(data), PROBED)))
+        adapted = task.adapted(
+            feed.labels, lambda: model._runner.first_output(min(len(data), PROBED), feed.images.read)
+        )
         if adapted is not graph:
-            model._engine = Engine(adapted)
+            model._hold(adapted)
             feed = model._feed(data, model._task(), loss)
     return feed, loss._for(feed.labels, task.size)
 

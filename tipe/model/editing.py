@@ -4,6 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
+import numpy as np
+
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Node, needed_for
 from tipe.graph.ends import ending_of, head_of
@@ -40,6 +42,25 @@ def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
     for node in ending_in(tail):
         x = net.add(op_of(node) if isinstance(op_of(node), Activation) else OPS[node.op](), x, name=node.name)
     return net.finish([x], **graph.details | {"classes": None})
+
+
+def carry_classes(old: Graph, new: Graph) -> None:
+    """Give the new head the old one's weights for each class that both name. A new class starts from their mean."""
+    places = {name: place for place, name in enumerate(old.classes or ())}
+    kept = [(place, places[name]) for place, name in enumerate(new.classes or ()) if name in places]
+    (before, *tail), after = head_of(old), head_of(new)[0]
+    if not kept or old.tensors[before.inputs[1]].shape[0] != len(places):
+        return
+    rows, old_rows = map(list, zip(*kept, strict=True))
+    # Exporters often write the bias as a sum of its own.
+    biases = [
+        *before.inputs[2:],
+        *(n for node in tail[:1] if node.op == "Add" for n in node.inputs if n in old.tensors),
+    ]
+    bias = sum((old.array(name).ravel() for name in biases), np.zeros(len(places)))
+    for name, values in zip(after.inputs[1:], (old.array(before.inputs[1]), bias), strict=True):
+        new.array(name)[...] = values[old_rows].mean(axis=0)
+        new.array(name)[rows] = values[old_rows]
 
 
 def ending_in(tail: list[Node]) -> list[Node]:

@@ -34,6 +34,9 @@ class Images:
     def __getitem__(self, rows: Any) -> np.ndarray:
         return layout.fitted(self.graph, self.name, self.data.read(rows), picture=self.picture)
 
+    def read(self, rows: slice) -> list[np.ndarray]:
+        return [self[rows]]
+
 
 class Feed:
     """`images`, and `labels` in the order of the model's outputs, as `loss` takes them."""
@@ -106,9 +109,3 @@ def matched_labels(data: Dataset, task: Task) -> np.ndarray:
     columns = np.zeros((len(labels), task.size), np.float32)
     columns[:, places] = labels
     return columns
-
-
-def first_outputs(engine: Engine, images: Images, count: int) -> np.ndarray:
-    """The model's first output for the first `count` images, with a flat row for each."""
-    chunks = engine.sweep(Job(engine.graph.outputs[:1]), range(count), lambda rows: [images[rows]])
-    return np.concatenate([plan.outputs[0].reshape(plan.samples, -1).copy() for _, plan in chunks])

@@ -56,7 +56,11 @@ def short(name: object, length: int = 14) -> str:
 
 
 def gallery(
-    path: PathLike | None, title: str, images: np.ndarray, captions: Sequence[str], colours: str = "gray"
+    path: PathLike | None,
+    title: str,
+    images: np.ndarray | list[np.ndarray],
+    captions: Sequence[str],
+    colours: str = "gray",
 ) -> Figure:
     """A grid in one set of axes, which draws several times faster than one for each image."""
     columns = min(8, max(4, len(images)))

@@ -9,9 +9,12 @@ from matplotlib.figure import Figure
 
 from tipe.dataset import Dataset, as_dataset
 from tipe.dataset.arrays import visible
-from tipe.errors import ArgumentError, instance
+from tipe.errors import ArgumentError, ShapeError, instance
 from tipe.evaluation import SHARES, TITLES, Evaluation, show, show_metrics
+from tipe.model import Model
+from tipe.model.insight import last_picture
 from tipe.plots.canvas import drawing, gallery, short
+from tipe.readers.pictures import overlay
 from tipe.support.files import PathLike, as_path, make_folder
 from tipe.tasks.multilabel import MultilabelEvaluation
 from tipe.tasks.regress import RegressionEvaluation
@@ -107,15 +110,31 @@ def scatter(evaluation: Evaluation, path: PathLike | None = None) -> Figure:
     return figure
 
 
-def mistakes(evaluation: Evaluation, data: Dataset | tuple[Any, Any], path: PathLike | None = None) -> Figure:
-    """The images of `data` that the model got most wrong."""
+def mistakes(
+    evaluation: Evaluation, data: Dataset | tuple[Any, Any], path: PathLike | None = None, *, model: Model | None = None
+) -> Figure:
+    """The images of `data` that the model got most wrong. Given the `model`, each has its Grad-CAM map beside it."""
     instance("evaluation", evaluation, Evaluation, "what `Model.evaluate` returns")
+    instance("model", model, Model | None, "a tipe.Model")
     data = as_dataset(data, "the data")
     if len(data) != len(evaluation.labels):
         raise ArgumentError(f"the evaluation is of {len(evaluation.labels):,} images, but the data has {len(data):,}")
-    worst, count = evaluation.mistakes(24), len(evaluation._wrong())
-    title = f"The worst of {count:,} mistakes" if count else "No mistakes"
-    return gallery(path, title, visible(data.read([m["index"] for m in worst])), list(map(caption, worst)))
+    worst, count = evaluation.mistakes(16 if model else 24), len(evaluation._wrong())
+    rows, title = (
+        [mistake["index"] for mistake in worst],
+        f"The worst of {count:,} mistakes" if count else "No mistakes",
+    )
+    images, captions = data.read(rows), list(map(caption, worst))
+    if not (model and rows):
+        return gallery(path, title, visible(images), captions)
+    chosen = evaluation.predictions[rows] if evaluation.predictions.ndim == 1 else None  # which spares a pass
+    pairs = [
+        overlay(image, heat) if heated else 255 * np.broadcast_to(visible(image[None])[0], (3, *image.shape[1:]))
+        for image, heat in zip(images, model.explain(images, chosen), strict=True)
+        for heated in (False, True)
+    ]
+    captions = [text for caption in captions for text in (caption, "where it looked")]
+    return gallery(path, title, [pair / 255 for pair in pairs], captions)
 
 
 def caption(mistake: dict[str, Any]) -> str:
@@ -124,11 +143,21 @@ def caption(mistake: dict[str, Any]) -> str:
     return f"is {label}\nsaid {short(prediction, 11) if chance else prediction}{chance}"
 
 
-def report(evaluation: Evaluation, data: Dataset | tuple[Any, Any], folder: PathLike) -> list[str]:
-    """Write the task's pictures in a folder, and return their names."""
+def report(
+    evaluation: Evaluation, data: Dataset | tuple[Any, Any], folder: PathLike, *, model: Model | None = None
+) -> list[str]:
+    """Write the task's pictures in a folder, and return their names. The `model` explains its mistakes if it can."""
     instance("evaluation", evaluation, Evaluation, "what `Model.evaluate` returns")
     charts = {chart.__name__: chart for chart in (confusion, precision_recall, scatter)}
     make_folder(folder := as_path(folder))
     charts[evaluation.chart](evaluation, folder / f"{evaluation.chart}.png")
-    mistakes(evaluation, data, folder / "mistakes.png")
+    mistakes(evaluation, data, folder / "mistakes.png", model=model if explains(model, data) else None)
     return [f"{evaluation.chart}.png", "mistakes.png"]
+
+
+def explains(model: Model | None, data: Dataset | tuple[Any, Any]) -> bool:
+    instance("model", model, Model | None, "a tipe.Model")
+    try:
+        return bool(model and len(as_dataset(data, "the data").shape) == 3 and last_picture(model._engine))
+    except ShapeError:
+        return False

@@ -30,6 +30,7 @@ DAMAGE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombErr
 ORIENTATION, TURNED = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values that swap the sides
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 DIGIT_PAGE = 512  # pixels that are enough to find a pen's line on a page
+OVERLAY_SIDE = 224
 DRAFT_MARGIN = 2  # JPEG may skip detail down to this many times the size wanted, which keeps resizing antialiased
 Box = tuple[float, float, float, float]
 
@@ -191,3 +192,13 @@ def diagnose(file: str, error: Exception) -> str:
     with reading(file) as stream:
         kind = impostor(stream.read(64)) if os.path.getsize(file) else "empty"
     return f"it is {kind or 'damaged, or in none of the formats ' + ', '.join(FORMATS)}"
+
+
+def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """A CHW image as RGB bytes that are large enough to look at, dimmed, and red to yellow where `heat` is high."""
+    pixels = (255 * visible(image[None])[0]).round().astype(np.uint8)
+    size = tuple(side * -(-OVERLAY_SIDE // max(image.shape[1:])) for side in image.shape[:0:-1])
+    picture = np.asarray(as_picture(pixels).convert("RGB").resize(size, Image.Resampling.NEAREST), np.float32)
+    heat = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
+    colour = 255 * np.dstack([np.ones_like(heat), (2 * heat - 1).clip(0), np.zeros_like(heat)])
+    return (0.75 * picture * (1 - 0.5 * heat) + 0.5 * heat * colour).astype(np.uint8).transpose(2, 0, 1)

@@ -49,6 +49,10 @@ class Task:
         """How many samples are right, for the running accuracy; NaN where that has no meaning."""
         return math.nan
 
+    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+        """The output of each sample that an explanation is about."""
+        return outputs.argmax(axis=1)
+
     def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An evaluation's `predictions` and `confidence`."""
         raise NotImplementedError

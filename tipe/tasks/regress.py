@@ -103,6 +103,9 @@ class Regress(Task):
     def training_loss(self, loss: Loss, labels: np.ndarray) -> Loss:
         return MeanSquaredError(tuple(spread(pooled(labels, self.shape)))) if loss == self.loss else loss
 
+    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+        return np.zeros(len(outputs), np.int64)
+
     def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return outputs, np.full(len(outputs), np.nan, np.float32)
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from tipe.dataset.arrays import as_array, as_batch, as_float32, as_floats, as_images
 from tipe.engine import machine
-from tipe.errors import ArgumentError, DataError, ShapeError, one_of, real, whole
+from tipe.engine.plan import refuse_non_finite
+from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
 from tipe.graph import Shape
 from tipe.graph.preparation import LAYOUTS, channels_last
 from tipe.support.native import Clock
@@ -109,8 +110,7 @@ def target_picture(image: Shape, layout: str, target: Shape) -> Shape | None:
 def check_finite(images: np.ndarray, rows: Any) -> None:
     """Before augmentation, since a shift could carry a NaN out of sight."""
     if images.dtype != np.uint8:
-        for sample in np.flatnonzero(~np.isfinite(images).all(axis=tuple(range(1, images.ndim)))):
-            raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
+        refuse_non_finite([images], rows)
 
 
 @dataclass(frozen=True)

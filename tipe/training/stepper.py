@@ -145,6 +145,7 @@ class Stepper:
             raise diverged("BatchNorm's statistics", step + 1, lr)
         pace, limit = self._pace, self.settings.clip_norm
         pace.rate, pace.gradient_scale, pace.step = lr, min(1, limit / (norm + 1e-6)) if limit else 1, step + 1
+        self.engine.note_update()
         descend.run()
         plan.stages["update"].run()
 

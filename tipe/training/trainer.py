@@ -13,7 +13,8 @@ from tipe.dataset import Dataset, as_dataset
 from tipe.dataset.arrays import as_images
 from tipe.engine import machine
 from tipe.engine.plan import Plan
-from tipe.errors import ArgumentError, CorruptError, DataError, DivergedError, FormatError, instance, real, whole
+from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, instance, real, whole
+from tipe.formats import SUFFIXES, check_finite
 from tipe.formats import checkpoint as checkpoints
 from tipe.model import Model
 from tipe.model.adoption import adopt
@@ -97,6 +98,7 @@ class Trainer:
             instance(name, flag, bool | int | np.bool_ | None, "True or False")
         self.model, self._progress, self._own_augment = model, progress, own_augment
         self._loop: Loop | None = None
+        self._kept: dict[str, np.ndarray] = {}  # the frozen layers' outputs for the last training data
         ranks = ranks_for(bool(distributed))
         self._stepper = Stepper(model, settings, ranks, slots, own_augment, Profile() if profile else None)
         ranks.agree(
@@ -144,8 +146,7 @@ class Trainer:
     def save(self, path: PathLike) -> None:
         """Write the model and the whole state of the run, atomically. Among ranks, only the first writes."""
         check_suffix(as_path(path))
-        if not self.model._graph.is_finite():
-            raise DivergedError(f"the model has weights that are NaN or infinite, so {path} is not written")
+        check_finite(self.model, path)
         write_run(path, self._current, self._progress)
 
     @property
@@ -294,6 +295,7 @@ class Trainer:
         if not (names and views) or moves_targets or frozen.cache_bytes(feed, names, views) > frozen.MOST_BYTES:
             return feed, checks
         cached = frozen.CachedFeed(feed, names, stepper.ranks, verbose, views, stepper.change, settings.seed)
+        self._kept = {name: array[0] for name, array in zip(names, cached.arrays, strict=True)}
         return cached, frozen.CachedFeed(checks, names, stepper.ranks, verbose) if checks else None
 
 
@@ -319,7 +321,7 @@ def as_formerly_split(state: Progress, data: Dataset, validation: Dataset | None
 
 
 def check_suffix(path: PathLike) -> None:
-    if str(path).lower().endswith((".onnx", ".safetensors", ".bin")):
+    if as_path(path).suffix.lower() in set(SUFFIXES) - {".tipe"}:
         raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")
 
 

@@ -47,7 +47,7 @@ def evaluate(
     if folder:
         from tipe.plots import report
 
-        note(f"wrote {' and '.join(report(result, part, folder))} in {folder}")
+        note(f"wrote {' and '.join(report(result, part, folder, model=model))} in {folder}")
     return result
 
 

@@ -1,7 +1,7 @@
 """`tipe.export`: write a model in another format or precision, and try the result."""
 
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,9 @@ from tipe.errors import ArgumentError, FormatError, one_of, whole
 from tipe.formats import checkpoint
 from tipe.model import Model
 from tipe.model.feed import Feed, Images
+from tipe.runtime.int8 import Int8Lowering, calibrated
+from tipe.runtime.lowering import Lowering
+from tipe.runtime.session import Bound
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import note
 from tipe.tasks import task_for
@@ -29,7 +32,7 @@ QUANTIZED = ("int8", "uint8")
 
 @dataclass(frozen=True)
 class Export:
-    """What `tipe.export` wrote. The rest is there if onnxruntime could try the file, on `images` or on noise."""
+    """What `tipe.export` wrote. The rest is there if the result could be tried, on `images` or on noise."""
 
     path: Path
     bytes: int
@@ -38,6 +41,8 @@ class Export:
     largest: float | None = None  # of the model's outputs
     before: dict[str, float] | None = None  # the task's metrics, of the model
     after: dict[str, float] | None = None  # and of the file
+    flash: int | None = None  # bytes of a C file's constants
+    ram: int | None = None  # and of its arena
 
 
 def export(
@@ -58,25 +63,56 @@ def export(
     test = data and feed_of(model, unseen_part(data, model)[1])  # refuses wrong data before anything is written
     is_onnx, size = path.suffix.lower() == ".onnx", BATCH if batch_size is None else whole("batch_size", batch_size)
     size = size if model._graph.batched else 1
-    if is_onnx and precision in QUANTIZED:
-        from tipe.formats.onnx import exporter, runtime
-
+    is_c = (
+        path.suffix.lower() == ".c" and (batch_size, external_data) == (None, False) and precision in ("fp32", "int8")
+    )
+    calibration = None
+    if precision in QUANTIZED and (is_onnx or is_c):
         if data is None:
             raise ArgumentError(f"--precision {precision} needs --data, to calibrate on")
         sample = data.train.subset(shuffled(len(data.train), 0, 0)[:CALIBRATION])
-        calibration = batches(Images(model._graph, model.preparation, sample), size)
-        proto = runtime.quantize(exporter.convert(model, batch_size), calibration, precision, unit_nodes(model._graph))
+        calibration = Images(model._graph, model.preparation, sample)
+    if is_c:
+        return export_c(model, path, calibration, test)
+    if calibration:
+        from tipe.formats.onnx import exporter, runtime
+
+        spared = unit_nodes(model._graph)
+        proto = runtime.quantize(exporter.convert(model, batch_size), batches(calibration, size), precision, spared)
         exporter.write(path, proto, external_data)
     else:
         formats.save(model, path, batch_size=batch_size, precision=precision, external_data=external_data)
     written = Export(path, path.stat().st_size)
     if is_onnx and importlib.util.find_spec("onnxruntime"):
-        return tried(written, model, test, size)
+        from tipe.formats.onnx import runtime
+
+        return tried(written, model, runtime.runner(path), test, size)
     if is_onnx:
         note("with onnxruntime installed, the file would be run and compared with the model")
     elif path.suffix.lower() == ".bin" and (model.classes or model.task != "classify"):
         note("the classic format keeps neither the task, class names nor how pictures are prepared")
     return written
+
+
+def export_c(model: Model, path: Path, calibration: Images | None, test: Feed | None) -> Export:
+    """It is tried by running the same calls on the same kernels, which tipe has compiled in."""
+    from tipe.formats.c import exporter
+
+    graph, engine = model._graph, model._engine
+    formats.check_finite(model, path)
+    lowering = Lowering(graph, engine.shapes)
+    if calibration:
+        ranges = calibrated(engine, (calibration[start : start + 16] for start in range(0, len(calibration.data), 16)))
+        lowering = Int8Lowering(graph, engine.shapes, ranges, unit_nodes(graph))
+    exporter.write(path, model, program := lowering.program(graph.outputs))
+    written, bound = Export(path, path.stat().st_size, **exporter.footprint(program)._asdict()), Bound(program, 1)
+
+    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        samples = zip(*(x[:, None] if graph.batched else x[None, None] for x in inputs), strict=True)
+        results = [np.concatenate(parts) for parts in zip(*map(bound.run, samples), strict=True)]
+        return results if graph.batched else [result[0] for result in results]
+
+    return tried(written, model, run, test, BATCH if graph.batched else 1) if test else written
 
 
 def holds_run(path: Path) -> bool:
@@ -99,10 +135,10 @@ def batches(images: Images, size: int) -> Iterator[np.ndarray]:
         yield batch if images.graph.batched else batch[0]
 
 
-def tried(written: Export, model: Model, test: Feed | None, size: int) -> Export:
-    from tipe.formats.onnx import runtime
-
-    graph, run_file, random = model._graph, runtime.runner(written.path), np.random.default_rng(0)
+def tried(
+    written: Export, model: Model, run_file: Callable[..., list[np.ndarray]], test: Feed | None, size: int
+) -> Export:
+    graph, random = model._graph, np.random.default_rng(0)
     noise = [random.random((size, *shape) if graph.batched else shape, np.float32) for shape in graph.inputs.values()]
     difference = largest = 0.0
     firsts: list[np.ndarray] = []

@@ -13,13 +13,14 @@ from tipe.support.records import conform
 from tipe.tasks import TASKS
 from tipe.training.augment import FILLS
 from tipe.training.schedule import KINDS
+from tipe.zoo.hub import DEFAULT
 
 LOSSES: dict[str, type[Loss]] = {"cross-entropy": CrossEntropy, "mse": MeanSquaredError, "bce": BinaryCrossEntropy}
 CHOICES: dict[str, tuple[str, ...]] = {
     "task": tuple(TASKS),
     "resize": RESIZES,
     "layout": LAYOUTS,
-    "normalize": ("data", "imagenet"),
+    "normalize": ("data", "imagenet", "none"),
     "loss": tuple(LOSSES),
     "optimizer": ("adamw", "adam", "sgd"),
     "schedule": KINDS,
@@ -47,6 +48,7 @@ class Recipe:
     validation: float = 0.1
 
     model: str | None = None
+    pretrained: str | None = None
     input_shape: tuple[int, ...] | None = None
     normalize: str | None = None
     dropout: float | None = None
@@ -81,6 +83,8 @@ class Recipe:
     scale: float = 0.0
     erase: float = 0.0
     fill: str = "auto"
+    crop: float | None = None
+    views: int | None = None
 
     def __post_init__(self) -> None:
         conform(self)
@@ -94,6 +98,10 @@ class Recipe:
             other, values = NEEDS[name]
             if getattr(self, other) not in (*values, None):
                 raise ArgumentError(f"{flag(name)} needs {flag(other)} {' or '.join(values)}")
+        if self.model is not None and self.pretrained is not None:
+            raise ArgumentError("--model and --pretrained both name the model; give one of them")
+        if self.views is not None and self.freeze is None:
+            raise ArgumentError("--views needs --freeze: they are what the frozen layers are run on")
         if self.average_flips and not self.flip:
             raise ArgumentError("--average-flips needs --flip, so that the model learns mirror images")
 
@@ -108,7 +116,9 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
     for name in settings.keys() - names:
         raise ArgumentError(f"there is no setting {name!r}; {suggest(name, names)}")
     given = {name: value for name, value in settings.items() if value is not None}
-    for name in given.keys() & {"data", "model"}:
+    if isinstance(given.get("pretrained"), bool) and given.pop("pretrained"):
+        given["pretrained"] = DEFAULT
+    for name in given.keys() & {"data", "model", "pretrained"}:
         given[name] = value = os.fspath(given[name]) if isinstance(given[name], os.PathLike) else given[name]
         if isinstance(value, str) and os.path.exists(path := os.path.expanduser(value)) and value not in zoo.NAMES:
             given[name] = os.path.abspath(path)

@@ -13,6 +13,7 @@ from tipe.support.terminal import command
 from tipe.support.text import csv_text
 
 LAST, BEST, ONNX, HISTORY = "last.tipe", "best.tipe", "model.onnx", "history.csv"
+SUSPECTS, SHARED = "suspect_labels.csv", "duplicates.csv"
 RUNS = Path("runs")
 
 

@@ -13,12 +13,13 @@ from tipe import nn, zoo
 from tipe.data import Data, Dataset
 from tipe.data.loading import fulfil, request_for
 from tipe.dataset.splitting import shuffled
-from tipe.errors import ArgumentError, DataError, one_of, real, whole
+from tipe.errors import ArgumentError, DataError, OpenShapeError, one_of, real, whole
 from tipe.formats import load
 from tipe.graph.ends import ending_of
 from tipe.model import Model
 from tipe.ops.loss import CrossEntropy, Loss
 from tipe.support.terminal import note
+from tipe.support.text import listed
 from tipe.tasks import TASKS, task_for
 from tipe.tasks.endings import bare, finished
 from tipe.training.augment import Augment
@@ -31,11 +32,16 @@ IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 EPOCHS, MOST_EPOCHS = 8, 30
 LEAST_STEPS = 600  # a small set gets more epochs, since a schedule needs about this many steps to settle
 SMALL_SET = 1000  # images, under which smaller batches give it those steps
+VIEWS = 4  # of each image, for frozen layers to be run on
 LARGE_MODEL = 10**6  # parameters, from which the usual rate wrecks a network that has no BatchNorm
 
 
 def model_in_file(s: Recipe) -> Model | None:
     """The model in the file that the recipe names, if it names one."""
+    if s.pretrained is not None and (s.input_shape or s.dropout is not None):
+        raise ArgumentError("--input-shape and --dropout are not for --pretrained; --image-size changes its size")
+    if s.pretrained is not None:
+        return zoo.pretrained(s.pretrained)
     if s.model is None or s.model in zoo.NAMES:
         if s.input_shape or s.new_head:
             raise ArgumentError("--input-shape and --new-head are for a model file; a zoo model takes the data's shape")
@@ -44,11 +50,22 @@ def model_in_file(s: Recipe) -> Model | None:
         one_of("model", s.model, zoo.NAMES)
     if s.dropout is not None:
         raise ArgumentError("--dropout is for zoo models")
-    return load(s.model, input_shape=s.input_shape)
+    try:
+        return load(s.model, input_shape=s.input_shape)
+    except OpenShapeError:
+        if s.input_shape or not s.image_size:
+            raise
+        return load(s.model, input_shape=(s.channels or 3, *s.image_size))
 
 
-def load_data(s: Recipe, source: Any, model: Model | None) -> Data:
-    """The data, with a validation part unless the recipe wants none, and with its task stated."""
+def at_size(model: Model, size: tuple[int, ...] | None) -> Model:
+    """The model for pictures of that height and width, if it has such sides."""
+    picture = model.preparation if len(model._graph.inputs) == 1 and len(model.input_shape) == 3 else None
+    return model.with_image_size(size) if size and picture and picture.shape[1:] != size else model
+
+
+def load_data(s: Recipe, source: Any, model: Model | None, least_to_split: int = 0) -> Data:
+    """The data, with its task stated. It has a validation part, unless the recipe wants none or it is too small."""
     if isinstance(source, Data):
         data = source
     else:
@@ -60,6 +77,8 @@ def load_data(s: Recipe, source: Any, model: Model | None) -> Data:
     if not len(data.test):
         raise DataError(f"{s.data or 'the data'} has only one image of each class, so there is none to test on")
     train, validation, test = copy.copy(data.train), copy.copy(data.validation), copy.copy(data.test)
+    if validation is None and len(train) < least_to_split:
+        s.validation = 0.0
     if validation is None and real("--validation", s.validation, 0, 1):
         train, validation = train.split(s.validation)
     task = s.task or task_for(train, LOSSES[s.loss]() if s.loss else None, output_count(train))
@@ -92,6 +111,8 @@ def settle(s: Recipe, data: Data, loaded: Model | None) -> None:
         s.lr = gentle if large and s.freeze is None else usual
     if s.weight_decay is None:
         s.weight_decay = 0.01 if s.optimizer == "adamw" else 0.0
+    if s.views is None and s.freeze is not None:
+        s.views = min(VIEWS, whole("--epochs", s.epochs))
 
 
 def make_model(s: Recipe, data: Data, loaded: Model | None) -> Model:
@@ -104,19 +125,33 @@ def make_model(s: Recipe, data: Data, loaded: Model | None) -> Model:
     else:
         layers = zoo.layers(str(s.model), count, dropout=s.dropout)
         model = Model([layers, nn.Sigmoid()] if s.loss == "bce" else layers, data.train.shape, seed=s.seed)
-    if s.new_head or count != model._output_size:
-        note(f"the model's head of {model._output_size:,} outputs is replaced by a new one of {count:,}")
-        model = model.with_head(count, seed=s.seed)
+    if needs_head(s, data, model):
+        known = shared_classes(s, data, model)
+        kept = f", which keeps what it knows of {listed(known)}" if known else ""
+        note(f"the model's head of {model._output_size:,} outputs is replaced by a new one of {count:,}{kept}")
+        model = model.with_head(data.classes if data.classes and known else count, seed=s.seed)
     if data.task == "classify" and s.loss == "cross-entropy":
         model = without_sigmoid(model)
     if set(data.classes or ()) != set(model.classes or ()) and (data.classes or data.task != model.task):
         model.classes = data.classes
-    if s.normalize and model._graph.nodes[0].name.startswith("normalize"):
+    normalizes = s.normalize not in (None, "none")
+    if normalizes and model._graph.nodes[0].name.startswith("normalize"):
         note("the model already normalises its input, so --normalize adds nothing")
-    elif s.normalize:
+    elif normalizes:
         model = model.with_normalization(*(IMAGENET if s.normalize == "imagenet" else moments(data.train)))
     model.task = data.task
     return model
+
+
+def shared_classes(s: Recipe, data: Data, model: Model) -> list[str]:
+    """The classes that the model's head knows already."""
+    known = () if s.new_head or "regress" in (data.task, model.task) else model.classes or ()
+    return [name for name in data.classes or () if name in known]
+
+
+def needs_head(s: Recipe, data: Data, model: Model) -> bool:
+    count = output_count(data.train)
+    return bool(s.new_head) or count != model._output_size or 0 < len(shared_classes(s, data, model)) < count
 
 
 def without_sigmoid(model: Model) -> Model:
@@ -132,29 +167,32 @@ def moments(data: Dataset) -> tuple[list[float], list[float]]:
     return values.mean(axis=(0, 2, 3)).tolist(), [std or 1.0 for std in values.std(axis=(0, 2, 3)).tolist()]
 
 
-def make_trainer(s: Recipe, model: Model, distributed: bool, profile: bool) -> Trainer:
+def make_loss(s: Recipe) -> Loss:
+    if s.loss != "cross-entropy":
+        return LOSSES[str(s.loss)]()
+    return CrossEntropy(s.label_smoothing, None if s.class_weights == "none" else s.class_weights, weigh="samples")
+
+
+def make_trainer(s: Recipe, model: Model, **options: Any) -> Trainer:
+    options.setdefault("freeze", () if s.freeze is None else s.freeze or "backbone")
     rates: Any = s.lr, s.weight_decay
     if s.optimizer == "sgd":
         optimizer: Any = SGD(rates[0], s.momentum, rates[1], bool(s.nesterov))
     else:
         optimizer = (Adam if s.optimizer == "adam" else AdamW)(rates[0], s.betas, s.eps, rates[1])  # type: ignore[arg-type]
-    loss: Loss = LOSSES[str(s.loss)]()
-    if s.loss == "cross-entropy":
-        loss = CrossEntropy(s.label_smoothing, s.class_weights, weigh="samples")
     if s.shift is None:  # a regression's target may be a place in the image, which a shift would falsify
         s.shift = 1 if len(model.input_shape) == 3 and model.task != "regress" else 0
-    augment = Augment(s.shift, bool(s.flip), s.rotate, s.scale, s.erase, s.fill)
+    augment = Augment(s.shift, bool(s.flip), s.rotate, s.scale, s.erase, s.fill, 1.0 if s.crop is None else s.crop)
     if model.task == "regress" and len(model.output_shape) == 1 and augment._moves:
         note("augmentation leaves the targets as they are, which is wrong if they are places, sizes or angles")
     return Trainer(
         model,
         optimizer,
-        loss=loss,
+        loss=make_loss(s),
         schedule=Schedule(s.schedule, s.warmup, s.milestones, s.gamma),
         augment=None if augment == Augment(fill=s.fill) else augment,
         clip_norm=s.clip_norm,
-        freeze=() if s.freeze is None else s.freeze or "backbone",
         seed=s.seed,
-        distributed=distributed,
-        profile=profile,
+        views=s.views,
+        **options,
     )

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tipe import formats
 from tipe.data import Data
 from tipe.data.sources import SAMPLE
@@ -16,7 +18,7 @@ from tipe.engine import machine
 from tipe.errors import ArgumentError, FormatError, ResultWarning, TipeError, instance
 from tipe.evaluation import Evaluation
 from tipe.formats.checkpoint import understood
-from tipe.graph.ends import LINEAR
+from tipe.graph.ends import LINEAR, head_of
 from tipe.model import Model
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import complain, note, say
@@ -25,11 +27,13 @@ from tipe.training.loop import shared_evaluation
 from tipe.training.ranks import Ranks, launched_together, ranks_for
 from tipe.training.state import History
 from tipe.training.trainer import Trainer
-from tipe.workflows import run_folder, setup
+from tipe.workflows import audit, run_folder, setup, transfer
 from tipe.workflows.recipe import LOSSES, Recipe, flag, normal_form
-from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX
+from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX, SHARED, SUSPECTS
 
 CHANGEABLE = ("data", "epochs", "patience")  # on resuming; the data may have moved, and is known by its fingerprint
+FEW_PHOTOS = 5000
+FINDINGS = {SUSPECTS: "training pictures whose labels look wrong", SHARED: "test pictures that were also trained on"}
 
 
 @dataclass(frozen=True)
@@ -107,14 +111,46 @@ class Session:
                 "Training on a sample of 5,000 MNIST digits. For all 60,000, add `--data mnist`, which downloads them."
             )
         loaded = own_model or setup.model_in_file(s)
+        if loaded and transfer.applies(s, loaded):
+            return self.start_from(loaded)
+        loaded = loaded and setup.at_size(loaded, s.image_size)
         self.load_data(loaded)
+        if not loaded and self.data.train.files and self.data.train.shape[0] == 3 and len(self.data.train) < FEW_PHOTOS:
+            note(
+                "so few photos give a far better model from pretrained weights: add --pretrained, which downloads them"
+            )
+        model = self.make_model(loaded)
+        self.trainer = setup.make_trainer(s, model, distributed=self.distributed, profile=self.profile)
+
+    def start_from(self, pretrained: Model) -> None:
+        s, chooses_rate = self.recipe, self.recipe.lr is None and self.recipe.optimizer != "sgd"
+        transfer.assume_input(s, pretrained)
+        pretrained = setup.at_size(pretrained, s.image_size)
+        self.load_data(pretrained, 0 if self.given.keys() & {"validation", "patience"} else setup.SMALL_SET)
+        data, pretrained = self.data, setup.at_size(pretrained, self.data.train.shape[1:])
+        transfer.settle(s, data)
+        is_new, is_known = setup.needs_head(s, data, pretrained), bool(setup.shared_classes(s, data, pretrained))
+        model = self.make_model(pretrained)
+        for name in head_of(model._graph)[0].inputs[1:] if is_new and not is_known else ():
+            model.parameters()[name][...] = 0  # a few pictures would never wash random weights out
+        start = transfer.Transfer(s, model, data, chooses_rate, self.distributed, self.tell)
+        options = start.options() | {"distributed": self.distributed, "profile": self.profile}
+        self.trainer = setup.make_trainer(s, model, **options)  # which refuses bad settings before the work begins
+        if s.freeze != ():
+            self.check_labels(start.teach_head() if is_new or not is_known else model.features(data.train.images))
+
+    def make_model(self, loaded: Model | None) -> Model:
         self.explain_task()
-        setup.settle(s, self.data, loaded)
-        s.check_needs(self.given)
-        model = setup.make_model(s, self.data, loaded)
-        if s.average_flips:
+        setup.settle(self.recipe, self.data, loaded)
+        self.recipe.check_needs(self.given)
+        model = setup.make_model(self.recipe, self.data, loaded)
+        if self.recipe.average_flips:
             model.with_flip_averaging()  # so that a model which cannot is refused before it trains
-        self.trainer = setup.make_trainer(s, model, self.distributed, self.profile)
+        return model
+
+    def check_labels(self, features: np.ndarray) -> None:
+        if self.data.task == "classify" and not self.ranks.rank:
+            audit.write_suspects(self.folder / SUSPECTS, self.data.train, features)
 
     def resume(self) -> None:
         last = self.folder / LAST
@@ -138,11 +174,12 @@ class Session:
             raise ArgumentError(f"--epochs counts all of a run's epochs, and this run is already past {s.epochs}")
         self.load_data(self.trainer.model)
 
-    def load_data(self, model: Model | None) -> None:
+    def load_data(self, model: Model | None, least_to_split: int = 0) -> None:
         """The first rank goes first, and fills the cache."""
         if self.ranks.rank:
             self.ranks.gather(None)
-        self.data = setup.load_data(self.recipe, self.recipe.data if self.own_data is None else self.own_data, model)
+        source = self.recipe.data if self.own_data is None else self.own_data
+        self.data = setup.load_data(self.recipe, source, model, least_to_split)
         if not self.ranks.rank:
             self.ranks.gather(None)
         validation = self.data.validation
@@ -172,9 +209,8 @@ class Session:
         state.notes = vars(s)
         size = sum(array.size for array in trainer.model.parameters().values())
         counts = f"{len(data.train):,} training, {len(data.validation or ()):,} validation and {len(data.test):,} test"
-        self.tell(
-            f"{Path(s.model or 'model').name}, {size:,} parameters; {counts} images of {show_shape(data.train.shape)}"
-        )
+        name = Path(s.model or s.pretrained or "model").name
+        self.tell(f"{name}, {size:,} parameters; {counts} images of {show_shape(data.train.shape)}")
         place = f"{machine.get_num_threads()} threads ({machine.instruction_set()})"
         place = f"{ranks.size} ranks, each with {place}" if ranks.size > 1 else place
         self.tell(f"{place}; resuming {folder} at step {state.step:,}" if resume else f"{place}; writing to {folder}")
@@ -206,6 +242,8 @@ class Session:
     def conclude(self, seconds: float, plots: bool) -> Run:
         """Test the best model, and write the remaining files."""
         trainer, s, folder = self.trainer, self.recipe, self.folder
+        if s.freeze == () and transfer.applies(s, trainer.model):
+            self.check_labels(transfer.features_of(trainer, self.data))
         self.ranks.gather(None)  # until the first rank has written it
         model, loss = formats.load(folder / BEST), LOSSES[str(s.loss)]()
         model = model.with_flip_averaging() if s.average_flips else model
@@ -221,6 +259,8 @@ class Session:
                 LAST: "the whole run, for --resume",
                 HISTORY: "each epoch's figures",
             }
+            audit.write_shared(folder / SHARED, self.data.train, self.data.test)
+            files |= {name: what for name, what in FINDINGS.items() if (folder / name).exists()}
             if plots:
                 files["*.png"] = ", ".join(name.removesuffix(".png") for name in self.draw(model, result))
         for text in result.notes:
@@ -237,4 +277,5 @@ class Session:
         if any(node.op in LINEAR for node in model._graph.nodes):
             names.append("filters.png")
             plots.filters(model, self.folder / names[-1])
-        return names + plots.report(result, self.data.test, self.folder)
+        is_photo = min(self.data.test.shape[1:]) >= transfer.SMALLEST_SIDE  # a map of a few cells explains nothing
+        return names + plots.report(result, self.data.test, self.folder, model=model if is_photo else None)

@@ -16,6 +16,7 @@ from tipe.errors import (
     CorruptError,
     FileError,
     LimitError,
+    OpenShapeError,
     ShapeError,
     UnsupportedError,
     instance,
@@ -44,7 +45,7 @@ def read(path: PathLike, input_shape: InputShape = None) -> Graph:
     if attempt.problems:
         raise UnsupportedError(f"{path} cannot be imported:\n" + "\n".join(f"  {line}" for line in attempt.report()))
     if attempt.open_sizes:
-        raise ArgumentError(f"{path} {attempt.open_sizes}")
+        raise OpenShapeError(f"{path} {attempt.open_sizes}")
     return attempt.graph()
 
 

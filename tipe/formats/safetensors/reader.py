@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16)
 from safetensors import SafetensorError, safe_open
 
 from tipe import nn
@@ -36,6 +35,8 @@ def read(path: PathLike) -> Graph:
             slices = {name: file.get_slice(key) for name, key in keys.items()}
             if odd := [name for name, part in slices.items() if part.get_dtype() not in FLOATS]:
                 raise FormatError(f"{path} has tensors that are not of 16, 32 or 64-bit floats: {listed(odd, 5)}")
+            if any(part.get_dtype() == "BF16" for part in slices.values()):
+                import ml_dtypes  # noqa: F401  (it teaches NumPy that type, which takes a second)
             shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
             graph, names = blank_graph(path, config_for(path, file.metadata() or {}), shapes)
             for ours, theirs in names.items():

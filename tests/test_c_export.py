@@ -1,0 +1,182 @@
+"""Exports as C, compiled without a warning and compared with the training engine.
+
+TIPE_TEST_C lists the compilers to try, with their options; `make exports` names many, and adds the large models.
+"""
+
+import ctypes
+import functools
+import itertools
+import os
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import tipe
+from tests.conftest import assert_close, batch, by_engine, small_cnn
+from tests.op_table import TABLE
+from tests.test_onnx_import import REAL
+from tests.test_ops import Rig
+from tipe.nn.backbones import BACKBONES, Layers
+
+COMPILERS = os.environ.get("TIPE_TEST_C", "cc -O0").split(",")
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
+thorough = pytest.mark.skipif("TIPE_TEST_C" not in os.environ, reason="slow to compile; `make exports` runs it")
+serial = itertools.count()
+MAIN = """#include <stdio.h>
+#include "m.h"
+static float input[M_INPUT_SIZE], output[M_OUTPUT_SIZE];
+int main(void) {
+    while (fread(input, sizeof input, 1, stdin)) m_predict(input, output), fwrite(output, sizeof output, 1, stdout);
+}
+"""
+
+
+def build(compiler, *arguments):
+    done = subprocess.run([*shlex.split(compiler), *STRICT, *arguments, "-lm"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def library(*sources, compiler=COMPILERS[0]):
+    build(compiler, "-shared", "-fPIC", *sources, "-o", path := f"./{next(serial)}.so")
+    return ctypes.CDLL(path)
+
+
+def call(function, x, size, *more):
+    y = np.empty(size, np.float32)
+    function(*(array.ctypes.data_as(ctypes.c_void_p) for array in (x, y, *more)))
+    return y
+
+
+def side_by_side(arrays, count):
+    return np.concatenate([array.reshape(count, -1) for array in arrays], axis=1)
+
+
+def check(model, inputs, compiler):
+    """Through ctypes; or in a program of its own, which is what a sanitizer needs."""
+    count = len(inputs[0]) if model._graph.batched else 1
+    rows, expected = side_by_side(inputs, count), side_by_side(by_engine(model, *inputs), count)
+    tipe.save(model, "m.c")
+    if "-fsanitize" in compiler:
+        Path("main.c").write_text(MAIN)
+        build(compiler, "-fno-sanitize-recover=all", "m.c", "main.c", "-o", "main")
+        found = np.frombuffer(subprocess.check_output("./main", input=rows.tobytes()), np.float32).reshape(count, -1)
+    else:
+        predict = library("m.c", compiler=compiler).m_predict
+        found = np.stack([call(predict, row, expected.shape[1]) for row in rows])
+    assert_close(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("name", TABLE)
+def test_each_op(name, compiler):
+    drawn = []
+
+    @settings(max_examples=4, phases=[Phase.generate])
+    @given(st.data())
+    def draw(data):
+        drawn.append(TABLE[name](data.draw))
+
+    draw()
+    rig = Rig(drawn[-1], 2, 0)  # the first cases are the simplest
+    check(rig.model, rig.inputs, compiler)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("seed", range(4))
+def test_random_graphs(seed, compiler):
+    graph = pytest.importorskip("tests.random_graphs").RandomGraph(seed + 4 * COMPILERS.index(compiler))
+    check(graph.model, graph.inputs(2), compiler)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_winograd_and_weights_as_strings(compiler):
+    nn = tipe.nn
+    block = nn.Residual([nn.Conv2d(17, 3, padding=1), nn.BatchNorm()])
+    model = tipe.Model([nn.Conv2d(17, 3), block, nn.ReLU(), nn.Flatten(), nn.Dense(450)], (3, 13, 14))
+    check(model, [batch(model, 2)[0]], compiler)
+    assert all(word in Path("m.c").read_text() for word in ("KERNEL(winograd)", "char bytes["))
+    assert "KERNEL(pool)" not in Path("m.c").read_text()
+
+
+@thorough
+@pytest.mark.parametrize("name", [*(f"zoo {name}" for name in tipe.zoo.NAMES), *BACKBONES])
+def test_every_architecture(name):
+    if name in BACKBONES:
+        model = tipe.Model(functools.partial(BACKBONES[name], Layers(), 10), (3, 64, 64))
+    else:
+        model = tipe.zoo.build(name.split()[1], (3, 64, 64) if name.endswith(("18", "16", "alexnet")) else None)
+    check(model, [batch(model, 1)[0]], "cc -O0")
+
+
+@thorough
+@pytest.mark.parametrize("path", [path for path in REAL if "coreml" not in path.name], ids=lambda path: path.name)
+def test_real_onnx_files(path):
+    model = tipe.load(path, **({"input_shape": (3, 48, 192)} if "paddle" in path.name else {}))
+    random, graph = np.random.default_rng(0), model._graph
+    check(model, [random.random((1,) * graph.batched + shape, np.float32) for shape in graph.inputs.values()], "cc -O0")
+
+
+def test_two_models_in_one_library_and_two_threads_in_one_model():
+    models = {"first": small_cnn(0), "second": small_cnn(1)}
+    for name, model in models.items():
+        ram = tipe.export(model, f"{name}.c").ram
+        assert f"#define {name.upper()}_ARENA_BYTES {ram}\n" in Path(f"{name}.h").read_text()
+    both, images = library("first.c", "second.c"), batch(models["first"], 40)[0]
+    for name, model in models.items():
+        run = getattr(both, f"{name}_run")
+        with ThreadPoolExecutor(2) as pool:  # an arena may hold anything at the start
+            found = pool.map(lambda x, run=run: call(run, x, 10, np.full(ram // 4, np.nan, np.float32)), images)
+            assert_close(list(found), model.predict(images), 1e-4)
+
+
+def test_names_stay_text():
+    names = ['"', "*/ x", "/*", "a\\", "??/", "two\nlines", "猫", "\x1b[2J%s", "\u202e1", "??"]
+    model = tipe.Model([tipe.nn.Dense(10, name='*/ "??/\n层')], (4,))
+    model.classes = names
+    tipe.save(model, "7 wonders*é.c")
+    stem = "model_7_wonders__ue9"
+    Path("user.c").write_text(
+        Path("7 wonders*é.h").read_text() + f"const void *used(void) {{ return {stem}_classes; }}\n"
+    )
+    found = (ctypes.c_char_p * 10).in_dll(library("7 wonders*é.c", "user.c"), f"{stem}_classes")
+    assert [name.decode() for name in found] == names
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_int8_keeps_the_accuracy_and_is_what_the_command_measured(compiler, digits, cli):
+    model = small_cnn()
+    tipe.Trainer(model, tipe.Adam(0.01)).fit(digits.train, 2, progress=False)
+    done = tipe.export(model, "m.c", precision="int8", data=digits)
+    assert done.before["accuracy"] > 0.9 and abs(done.after["accuracy"] - done.before["accuracy"]) <= 0.01
+    assert done.ram < tipe.export(model, "floats.c").ram / 2
+    Path("main.c").write_text(MAIN)
+    build(compiler, "-fno-sanitize-recover=all", "m.c", "main.c", "-o", "main")
+    written = subprocess.check_output("./main", input=(digits.test.images / np.float32(255)).tobytes())
+    predicted = np.frombuffer(written, np.float32).reshape(-1, 10).argmax(axis=1)
+    assert (predicted == digits.test.labels).mean() == pytest.approx(done.after["accuracy"])
+
+    tipe.save(model, "m.tipe")
+    printed = cli("export", "m.tipe", "again.c", "--precision", "int8", "--data", "mnist-sample").out
+    assert all(part in printed for part in (f"{done.flash:,}", f"{done.ram:,}", "before the export"))
+
+
+@pytest.mark.parametrize("name", ["resnet20", "lenet5_classic", "efficientnet_b0"])
+def test_int8_follows_the_floats_through_sums_gates_and_curves(name):
+    shape = (3, 32, 32)
+    if name in BACKBONES:
+        model = tipe.Model(functools.partial(BACKBONES[name], Layers(), 10), shape)
+    else:
+        model = tipe.zoo.build(name, shape)
+    data = batch(model, 32)
+    trainer = tipe.Trainer(model, tipe.SGD(1e-9))
+    for _ in range(40 if model.statistics() else 0):  # for BatchNorm to find its statistics
+        trainer.step(data[0][:16], data[1][:16])
+    data = tipe.data.Data(tipe.data.Dataset(*data), tipe.data.Dataset(data[0][:4], data[1][:4]))
+    done = tipe.export(model, "m.c", precision="int8", data=data)
+    assert 0 < done.difference < 0.25 * done.largest

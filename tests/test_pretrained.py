@@ -1,0 +1,169 @@
+"""Reading weights strictly, and the recipe that starts from them. Nothing here uses the network."""
+
+import csv
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+
+import tipe
+from tests.conftest import assert_close, batch, python, small_cnn, weights_of
+from tipe import nn
+from tipe.errors import ArgumentError, FormatError, ShapeError
+from tipe.formats.safetensors.architectures import outline
+from tipe.workflows import transfer
+
+COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    """A folder as timm writes it, of a random MobileNetV3 for 64 pixels."""
+    folder, random = tmp_path_factory.mktemp("weights"), np.random.default_rng(0)
+    net, _, names = outline("mobilenetv3_small_100", 1000)
+    tensors = {}
+    for name in names:
+        shape = net.shapes[name]
+        flat = np.full(shape, name.endswith(("weight", "running_var")))
+        tensors[name] = np.float32(random.normal(0, 1.65 / np.sqrt(np.prod(shape[1:])), shape) if shape[1:] else flat)
+    save_file(tensors, folder / "model.safetensors")
+    own = {"input_size": [3, 64, 64], "mean": [0.5] * 3, "std": [0.25] * 3, "crop_pct": 0.9, "interpolation": "bicubic"}
+    (folder / "config.json").write_text(json.dumps({"architecture": "mobilenetv3_small_100", "pretrained_cfg": own}))
+    return folder
+
+
+def photos(folder="photos", classes=("red", "green"), train=12):
+    random = np.random.default_rng(0)
+    for part, count in [("train", train), ("test", 4)]:
+        for name in classes:
+            Path(folder, part, name).mkdir(parents=True)
+            for i in range(count):
+                blobs = (COLOURS[name] + random.normal(0, 20, (6, 8, 1))).clip(0, 255).astype(np.uint8)
+                Image.fromarray(blobs).resize((96, 72)).save(f"{folder}/{part}/{name}/{i}.jpg")
+    return folder
+
+
+def test_the_config_gives_the_preparation_and_survives_an_export(weights):
+    model = tipe.zoo.pretrained(weights)
+    assert model.preparation == tipe.Preparation(3, 64, 64, "crop", 0.9, "bicubic")
+    tipe.export(model, "again.safetensors")
+    again, images = tipe.load("again.safetensors"), batch(model, 2)[0]
+    assert again.preparation == model.preparation and np.array_equal(again.predict(images), model.predict(images))
+
+
+def test_every_wrong_tensor_is_named(weights):
+    tensors = load_file(weights / "model.safetensors")
+    tensors["extra.weight"] = tensors.pop("bn1.bias")
+    tensors["conv_stem.weight"] = tensors["conv_stem.weight"][:, :1].copy()
+    save_file(tensors, "wrong.safetensors")
+    with pytest.raises(FormatError, match=r"(?s)missing.*bn1.bias.*spare.*extra.weight.*misshapen.*conv_stem.weight"):
+        tipe.zoo.pretrained("wrong.safetensors")
+
+
+@pytest.mark.parametrize("first_byte", [0x08, 0x80, 0x50])
+def test_a_header_length_that_looks_like_another_format(first_byte, weights):
+    data = (weights / "model.safetensors").read_bytes()
+    length = int.from_bytes(data[:8], "little")
+    more = (0x0200 + first_byte - length) % 0x10000
+    Path("m").write_bytes(
+        (length + more).to_bytes(8, "little") + data[8 : 8 + length] + b" " * more + data[8 + length :]
+    )
+    assert weights_of(tipe.load("m")) == weights_of(tipe.load(weights / "model.safetensors"))
+
+
+def test_a_pickle_is_refused_with_the_line_that_converts_it():
+    Path("folder").mkdir()
+    Path("folder/pytorch_model.bin").write_bytes(b"\x80\x02}q\x00.")
+    for source in ("folder", "folder/pytorch_model.bin"):
+        with pytest.raises(FormatError, match=r"(?s)pickle.*save_file"):
+            tipe.zoo.pretrained(source)
+
+
+def test_offline_a_cached_model_works_and_an_absent_one_says_what_to_do(weights):
+    cached = Path("hub/models--someone--net")
+    shutil.copytree(weights, cached / "snapshots" / ("0" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("0" * 40)
+    code = "import tipe; print(tipe.zoo.pretrained('someone/net').input_shape); tipe.zoo.pretrained('someone/other')"
+    done = python("-c", code, env=os.environ | {"HF_HUB_CACHE": "hub", "HF_HUB_OFFLINE": "1"})
+    assert done.stdout == "(3, 64, 64)\n" and "--pretrained FOLDER" in done.stderr
+
+
+def test_the_whole_job(weights, cli):
+    photos(train=20)
+    shutil.move("photos/train/red/3.jpg", "photos/train/green/mislabelled.jpg")
+    Image.open("photos/test/red/0.jpg").resize((192, 144)).save("photos/train/red/copy.jpg", quality=60)
+    printed = cli("train", "--data", "photos", "--pretrained", weights, "--epochs", 2, "--out", "run")
+    assert "will take about" in printed.out + printed.err and "accuracy 100" in printed.out
+    (suspect,) = csv.DictReader(Path("run/suspect_labels.csv").read_text().splitlines())
+    assert suspect["picture"].endswith("mislabelled.jpg") and suspect["looks_like"] == "red"
+    (pair,) = csv.DictReader(Path("run/duplicates.csv").read_text().splitlines())
+    assert pair["test"].endswith("red/0.jpg") and pair["train"].endswith("copy.jpg")
+
+    before, after = tipe.zoo.pretrained(weights), tipe.load("run/best.tipe")
+    changed = {n for n, x in after.parameters().items() if not np.array_equal(x, before.parameters().get(n))}
+    assert "conv_head.weight" in changed and "conv_stem.weight" not in changed
+    assert all(np.array_equal(x, before.statistics()[name]) for name, x in after.statistics().items())
+
+    record = json.loads(cli("predict", "run/best.tipe", "photos/test/green/1.jpg", "--explain", "why", "--json").out)
+    assert "green" in str(record) and Image.open("why/1-1.png").size == (64, 64)
+
+    more = tipe.train(photos("more", COLOURS), model="run/best.tipe", freeze=True, epochs=1, lr=1e-9, plots=False).model
+    assert more.classes == ("blue", "green", "red")
+    assert_close(more.parameters()["head.weight"][1:], after.parameters()["head.weight"], 1e-4)
+
+
+def test_a_frozen_backbone_runs_once_for_each_view_and_resumes_exactly(monkeypatch):
+    data, seen = batch(small_cnn(), 48), []
+    view = tipe.training.frozen.CachedFeed._view
+    monkeypatch.setattr(tipe.training.frozen.CachedFeed, "_view", lambda *a: seen.append(view(*a)) or seen[-1])
+
+    def trainer():
+        return tipe.Trainer(small_cnn(), freeze="backbone", augment=tipe.Augment(flip=True, crop=0.6), views=3)
+
+    whole, halted = trainer(), trainer()
+    whole.fit(data, 7, 16, progress=False)
+    assert sum(len(images) for (images,) in seen) == 3 * 48
+    halted.fit(data, 7, 16, checkpoint="c.tipe", on_step=lambda f: f["step"] == 8 and halted.stop(), progress=False)
+    resumed = tipe.Trainer.resume("c.tipe")
+    resumed.fit(data, progress=False)
+    assert resumed.steps == 21 and weights_of(resumed.model) == weights_of(whole.model)
+
+
+def test_kept_activations_train_as_the_layers_themselves_do(monkeypatch):
+    data, models = batch(small_cnn(), 48), [small_cnn(), small_cnn()]
+    for model, room in zip(models, (2**30, 0), strict=True):
+        monkeypatch.setattr(tipe.training.frozen, "MOST_BYTES", room)
+        tipe.Trainer(model, tipe.SGD(0.1), freeze="backbone").fit(data, 3, 16, progress=False)
+    assert_close(*(model.parameters()["dense1.weight"] for model in models), 1e-4)
+
+
+def test_an_onnx_file_without_batch_norm_gets_the_recipe_at_any_size():
+    convs = [[nn.Conv2d(width, 3, stride=2, padding=1), nn.ReLU()] for width in (8, 16, 32, 64, 1024)]
+    model = tipe.Model([convs, nn.AvgPool2d(4), nn.Flatten(), nn.Dense(1000)], (3, 128, 128))
+    tipe.save(model, "net.onnx")
+    proto = pytest.importorskip("onnx").load("net.onnx")
+    del proto.metadata_props[:]
+    Path("net.onnx").write_bytes(proto.SerializeToString())
+    with pytest.warns(match="ImageNet's normalisation"):
+        run = tipe.train(photos(), model="net.onnx", image_size=64, epochs=2, plots=False)
+    assert run.evaluation.accuracy == 1
+    assert run.model.preparation == tipe.Preparation(3, 64, 64, "crop")
+
+    rates = transfer.relative_rates(model._graph)
+    model.parameters()["conv3.weight"][...] *= 10  # as folding a BatchNorm into it may
+    assert transfer.relative_rates(model._graph) == pytest.approx(rates | {"conv3.weight": 10 * rates["conv3.weight"]})
+    with pytest.raises(ShapeError, match="only pictures of 28x28"):
+        tipe.zoo.lenet5().with_image_size(40)
+
+
+def test_a_small_photo_set_is_told_of_the_flag_and_the_flags_do_not_mix(weights):
+    with pytest.warns(match="add --pretrained"):
+        tipe.train(photos(), image_size=16, epochs=1, plots=False)
+    with pytest.raises(ArgumentError, match="give one of them"):
+        tipe.train("photos", pretrained=weights, model="resnet20")

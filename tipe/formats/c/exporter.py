@@ -1,0 +1,165 @@
+"""Prints a lowered program as NAME.c and NAME.h."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tipe.formats.c import literals
+from tipe.formats.c.literals import comment, number
+from tipe.model import Model
+from tipe.ops.tape import Buffer
+from tipe.runtime import source
+from tipe.runtime.calls import Call, Program, Tensor
+from tipe.support.files import replacing
+from tipe.support.text import show_shape
+
+MOST_NUMBERS = 10**6  # a model with more has its larger arrays written as strings
+LEAST_STRING = 4096
+
+
+class Footprint(NamedTuple):
+    """Bytes, apart from the kernels' code and a little stack."""
+
+    flash: int
+    ram: int
+
+
+def arrays_of(program: Program) -> dict[int, tuple[str, np.ndarray]]:
+    """Every constant array with a name for it, by its identity."""
+    found: dict[int, tuple[str, np.ndarray]] = {}
+    for place, call in enumerate(program.calls):
+        for field, value in [*call.layer.items(), *call.arguments.items()]:
+            if isinstance(value, np.ndarray):
+                found.setdefault(id(value), (f"{layer_name(place, call)}_{field}", value))
+    return found
+
+
+def layer_name(place: int, call: Call) -> str:
+    return f"{literals.identifier(call.name)[:40]}_{place}"
+
+
+def footprint(program: Program) -> Footprint:
+    constants = sum(array.nbytes for _, array in arrays_of(program).values())
+    return Footprint(
+        constants + len(program.calls) * source.layer_type().itemsize, 4 * (program.floats + program.scratch)
+    )
+
+
+def write(path: Path, model: Model, program: Program) -> None:
+    stem = literals.identifier(path.stem)
+    with replacing(path) as code, replacing(path.with_suffix(".h")) as head:
+        head.write(header(stem, model, program).encode())
+        code.writelines(body(stem, model, program))
+        code.flush()  # before the header is put in place, in case the disk is full
+
+
+def declarations(stem: str, model: Model) -> str:
+    classes = (
+        f"extern const char *const {stem}_classes[{len(model.classes)}]; /* in UTF-8 */\n\n" if model.classes else ""
+    )
+    return (
+        f"{classes}/* Uses one static arena, so only one thread may be in it at a time. */\n"
+        f"void {stem}_predict(const float *input, float *output);\n\n"
+        f"/* For threads, each with an `arena` of {stem.upper()}_ARENA_BYTES. It must be aligned for floats, and is\n"
+        " * fastest at a multiple of 64. Nothing is kept in it between calls. */\n"
+        f"void {stem}_run(const float *input, float *output, void *arena);\n"
+    )
+
+
+def header(stem: str, model: Model, program: Program) -> str:
+    graph, record, capital = model._graph, model.preparation, stem.upper()
+
+    def described(kind: str, names: tuple[str, ...], tensors: list[Tensor]) -> str:
+        parts = ", then ".join(f"{comment(n)}, {show_shape(x.shape)}" for n, x in zip(names, tensors, strict=True))
+        return f"{kind}: floats in row-major order: {parts}."
+
+    steps = f"{record}; " if record else ""
+    paragraphs = [
+        f"A neural network for the task {model.task}, exported by tipe. It needs only C99 and libm.",
+        described("Input", tuple(graph.inputs), program.inputs),
+        f"To prepare a picture: {steps}divide its bytes by 255. Any further normalisation is done inside.",
+        f"{described('Output', graph.outputs, program.outputs)} It holds {model._task().convention}.",
+    ]
+    lines = [line for text in paragraphs for line in [*textwrap.wrap(text, 110, break_long_words=False), ""]]
+    lines += [f"{place:6} {comment(name)}" for place, name in enumerate(model.classes or ())]
+    example = [
+        f"static float input[{capital}_INPUT_SIZE], output[{capital}_OUTPUT_SIZE];",
+        f"for (int i = 0; i < {capital}_INPUT_SIZE; i++) input[i] = pixels[i] / 255.0f;",
+        f"{stem}_predict(input, output);",
+    ]
+    lines += [*([""] if model.classes else []), "For example:", *(f"    {line}" for line in example)]
+    sizes = {"INPUT_SIZE": sum(x.size for x in program.inputs), "OUTPUT_SIZE": sum(y.size for y in program.outputs)}
+    if record:
+        sizes |= {"CHANNELS": record.channels, "HEIGHT": record.height, "WIDTH": record.width}
+    defines = "".join(
+        f"#define {capital}_{name} {size}\n" for name, size in {**sizes, "ARENA_BYTES": footprint(program).ram}.items()
+    )
+    text = "\n".join(f" * {line}".rstrip() for line in lines)
+    return (
+        f"/*{text[2:]}\n */\n#ifndef {capital}_H\n#define {capital}_H\n\n{defines}\n"
+        f'#ifdef __cplusplus\nextern "C" {{\n#endif\n\n{declarations(stem, model)}\n'
+        "#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
+    )
+
+
+def body(stem: str, model: Model, program: Program) -> Iterator[bytes]:
+    arrays, pointers = arrays_of(program), {}
+    is_large = sum(array.size for _, array in arrays.values()) > MOST_NUMBERS
+    yield b"/* Exported by tipe: kernels, weights, layers and calls. The header says how to use it. */\n\n"
+    yield source.pasted(dict.fromkeys(call.kernel for call in program.calls)).encode() + b"\n"
+    if is_large:
+        yield b"#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__\n"
+        yield b'#error "the weights are little-endian"\n#endif\n\n'
+    for key, (name, array) in arrays.items():
+        as_string = is_large and array.size >= LEAST_STRING
+        pointers[key] = f"{name}.values" if as_string else name
+        yield from (literals.as_string if as_string else literals.as_numbers)(name, array)
+
+    def place(data: Buffer | np.ndarray | None) -> str:
+        if isinstance(data, Buffer):
+            return f"memory + {program.offsets[data]}"
+        return "NULL" if data is None else pointers[id(data)]
+
+    lines, calls = [""], []
+    for position, call in enumerate(program.calls):
+        fields = {name: pointers[id(v)] if isinstance(v, np.ndarray) else number(v) for name, v in call.layer.items()}
+        settings = " ".join(f".{name}={text}," for name, text in fields.items() if text not in ("0", "0.0f")) or "0"
+        wrapped = textwrap.fill(settings, 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+        lines += [f"static const layer {layer_name(position, call)} = {{", wrapped.replace("=", " = "), "};"]
+        operands = [*map(place, call.arguments.values()), f"memory + {program.floats}" if call.scratch else "NULL"]
+        calls.append(f"{call.kernel}(&{layer_name(position, call)}, {', '.join(operands)}, 0, {call.items});")
+    arriving = [
+        f"memcpy({place(x.data)}, input + {start}, {x.size} * sizeof(float));" for start, x in starts(program.inputs)
+    ]
+    leaving = [
+        f"memcpy(output + {start}, {place(y.data)}, {y.size} * sizeof(float));" for start, y in starts(program.outputs)
+    ]
+    lines += ["", declarations(stem, model)]
+    if model.classes:
+        lines += [
+            f"const char *const {stem}_classes[] = {{",
+            *(f"    {literals.string(c)}," for c in model.classes),
+            "};",
+            "",
+        ]
+    lines += [
+        f"void {stem}_run(const float *input, float *output, void *arena) {{",
+        "    float *memory = (float *)arena;",
+    ]
+    lines += [*(f"    {line}" for line in [*arriving, *calls, *leaving]), "}", ""]
+    lines += [f"void {stem}_predict(const float *input, float *output) {{"]
+    lines += [
+        f"    static float arena[{footprint(program).ram // 4}] ALIGNED;",
+        f"    {stem}_run(input, output, arena);",
+        "}",
+        "",
+    ]
+    yield "\n".join(lines).encode()
+
+
+def starts(tensors: list[Tensor]) -> list[tuple[int, Tensor]]:
+    """Where each lies when they follow one another."""
+    return [(sum(x.size for x in tensors[:place]), x) for place, x in enumerate(tensors)]

@@ -1,0 +1,52 @@
+"""A copy of a graph for pictures of another size."""
+
+import math
+from dataclasses import replace
+
+from tipe.errors import ShapeError
+from tipe.graph import Graph, Node, Shape
+from tipe.graph.preparation import Preparation
+from tipe.ops import Builder, op_of
+from tipe.ops.movement import Slice, Take
+from tipe.ops.pooling import Pooling
+
+
+def resized(graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Preparation) -> Graph:
+    ((name, shape),), builder = graph.inputs.items(), Builder()
+    sizes = (new.height, new.width, new.channels) if new.layout == "NHWC" else new.shape
+    try:
+        if len(shape) < 3 and new != old:
+            raise ShapeError(f"its input is flat, of shape {shape}")
+        builder.input(name, (*shape[:-3], *sizes) if len(shape) >= 3 else shape)
+        builder.copy_tensors(graph)
+        for node in graph.nodes:
+            builder.node(refitted(node, shapes[node.inputs[0]], builder.shapes[node.inputs[0]]))
+        if graph.classes and builder.shapes[graph.outputs[0]] != shapes[graph.outputs[0]]:
+            raise ShapeError("the number of its outputs would change")
+    except ShapeError as error:
+        raise ShapeError(f"the model takes only pictures of {old.height}x{old.width}: {error}") from None
+    return builder.finish(graph.outputs, **graph.details | {"preparation": new})
+
+
+def refitted(node: Node, before: Shape, after: Shape) -> Node:
+    """Exporters write sizes into some nodes. This one's first input changes its shape from `before` to `after`."""
+    op, changes = op_of(node), dict[str, object]()
+    if before == after:
+        return node
+    if isinstance(op, Pooling) and op.kernel == before[-2:] and not any(op.padding):  # a global pool
+        changes["kernel"] = after[-2:]
+    elif node.op == "Reshape":
+        changes["to"] = reshaped(op.to, before, after)
+    elif isinstance(op, Slice | Take) and before[op.axis] != after[op.axis]:
+        whole = isinstance(op, Slice) and (op.count, abs(op.step)) == (before[op.axis], 1)
+        if not whole:
+            raise ShapeError(f"layer {node.name!r} picks pixels by their places")
+        changes = {"start": 0 if node.attributes["start"] == 0 else after[op.axis] - 1, "count": after[op.axis]}
+    return replace(node, attributes={**node.attributes, **changes})
+
+
+def reshaped(to: Shape, before: Shape, after: Shape) -> Shape:
+    """A reshape keeps the pixels' axes, as a shuffle of channels does; or it merges them into its last."""
+    if len(before) >= 3 and to[-2:] == before[-2:]:
+        return (*to[:-2], *after[-2:])
+    return (*to[:-1], math.prod(after) // math.prod(to[:-1]))

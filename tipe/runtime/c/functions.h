@@ -1,0 +1,75 @@
+#pragma once
+#include "vector.h"
+
+/* Functions of one element. Those that a clamp can do, such as ReLU, are `low` and `high` instead. */
+enum {
+    IDENTITY, LEAKY_RELU, ELU, HARD_SIGMOID, HARD_SWISH, SIGMOID, SILU, GELU_TANH, EXP, NEG, RECIPROCAL,
+    ABS, GELU, TANH, SOFTPLUS, LOG, SQRT, ROUND, ERF
+};
+
+/* 2^n exp(r), for x = n log(2) + r. Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits. */
+INLINE vec exponential(vec x) {
+    vec bounded = clamp(x, -87.0f, 89.0f), shifted = bounded * 1.44269504f + 12582912.0f, n, r, half_power;
+    ints bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    bits -= 0x4b400000;
+#if LANES > 1
+    n = __builtin_convertvector(bits, vec);
+#else
+    n = (float)bits;
+#endif
+    bits = ((bits + 126) & 255) << 23; /* half of 2^n, since 2^128 has no float */
+    memcpy(&half_power, &bits, sizeof bits);
+    r = bounded - n * 0.693359375f + n * 2.12194440e-4f;
+    r = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))))));
+    return 2 * r * half_power;
+}
+
+INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(-x)); }
+
+INLINE float rare_function(int function, float x, float p) {
+    switch (function) {
+    case ELU: return x > 0 ? x : p * expm1f(x);
+    case ABS: return fabsf(x);
+    case GELU: return 0.5f * x * (1 + erff(x * 0.70710678f));
+    case TANH: return tanhf(x);
+    case SOFTPLUS: return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+    case LOG: return logf(x);
+    case SQRT: return sqrtf(x);
+    case ROUND: return rintf(x);
+    default: return erff(x);
+    }
+}
+
+#define EACH_VECTOR(result)                      \
+    for (int i = 0; i < count; i += LANES) {     \
+        vec x = load(source + i);                \
+        store(target + i, (result), count - i);  \
+    }                                            \
+    break
+
+/* The layer's `function`, with the settings `p` and `q`, of `count` elements. */
+static void apply(const layer *l, const float *source, float *target, int count) {
+    const float p = l->p, q = l->q, low = l->low, high = l->high;
+    switch (l->function) {
+    case IDENTITY: EACH_VECTOR(clamp(x, low, high));
+    case LEAKY_RELU: EACH_VECTOR(if_above(x, splat(0), x, p * x));
+    case HARD_SIGMOID: EACH_VECTOR(clamp(p * x + q, 0, 1));
+    case HARD_SWISH: EACH_VECTOR(x * clamp(x * (1.0f / 6) + 0.5f, 0, 1));
+    case SIGMOID: EACH_VECTOR(sigmoid(x));
+    case SILU: EACH_VECTOR(x * sigmoid(x));
+    case GELU_TANH: EACH_VECTOR(x * sigmoid(x * (1.5957691216f + 0.0713548163f * x * x)));
+    case EXP: EACH_VECTOR(exponential(x));
+    case NEG: EACH_VECTOR(-x);
+    case RECIPROCAL: EACH_VECTOR(1 / x);
+    default:
+        for (int i = 0; i < count; i++) target[i] = rare_function(l->function, source[i], p);
+    }
+}
+
+/* What a layer does last to `pixels` runs of `count` results, `pitch` apart, while they are still in the cache. */
+INLINE void finish(const layer *l, float *y, int pixels, int count, ptrdiff_t pitch) {
+    if (l->function == IDENTITY) return;
+    if (count == pitch) count *= pixels, pixels = 1;
+    for (int i = 0; i < pixels; i++) apply(l, y + i * pitch, y + i * pitch, count);
+}

@@ -1,0 +1,325 @@
+"""From a graph's fused steps to the runtime's calls."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tipe.engine import arena
+from tipe.engine.fusion import Step, fuse, with_epilogues
+from tipe.errors import UnsupportedError
+from tipe.graph import Graph, Shape
+from tipe.ops import activation, arithmetic, linear, movement, normalization, pooling
+from tipe.ops.tape import Buffer, block_size, blocks
+from tipe.ops.window import Window
+from tipe.runtime import packing
+from tipe.runtime.calls import PLAIN, Call, Program, Tensor, channels_last, in_storage_order
+from tipe.runtime.moving import Mover, strides
+from tipe.runtime.source import constant_for, constants
+
+STRIP = 12  # pixels: a multiple of every tile's, on any instruction set
+USUAL_SPAN = 48  # pixels in an item of a convolution
+ELEMENTS = 2048  # in an item of a kernel that only streams
+# Winograd's method pays once its transforms are spread over this many channels, and its weights over this many patches.
+WINOGRAD_CHANNELS, WINOGRAD_PATCHES = 16, 4
+WINOGRAD_WEIGHTS = 256 * 256  # pairs of channels; it stores four times the numbers, and more would come from memory
+WINOGRAD_SCRATCH = 2**17  # floats, which must stay in L2 beside the weights
+
+Packed = dict[tuple[str, str], dict[str, Any]]  # by node and kernel, and the same for any number of samples
+
+
+class Lowering(Mover):
+    """`methods` has a function for each kind of op, of the step and its inputs, that returns its output."""
+
+    def __init__(self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: Packed | None = None) -> None:
+        super().__init__(images)
+        self.graph, self.shapes, self.packed = graph, shapes, {} if packed is None else packed
+        self.values: dict[str, Tensor] = {}
+        self.methods: dict[type, Callable[..., Tensor]] = {
+            linear.Linear: self.linear,
+            linear.MatMul: self.matmul,
+            pooling.Pooling: self.pool,
+            activation.Activation: self.activation,
+            arithmetic.Arithmetic: self.arithmetic,
+            normalization.BatchNorm: self.batch_norm,
+            normalization.AlongAxis: self.normalize,
+            movement.Reshape: lambda step, x: x.reshaped(step.op.to),
+            movement.Rearrange: self.rearrange,
+            movement.Concat: self.concat,
+            movement.Sum: self.reduce,
+        }
+
+    def program(self, outputs: Sequence[str]) -> Program:
+        """Raises UnsupportedError, with every op that the runtime lacks."""
+        steps = with_epilogues(fuse(self.graph, self.shapes, outputs, None, ()), outputs, self.takes_residual)
+        methods = [next((m for kind, m in self.methods.items() if isinstance(step.op, kind)), None) for step in steps]
+        if lacking := [
+            f"{step.op.kind} (layer {step.name!r})" for step, m in zip(steps, methods, strict=True) if not m
+        ]:
+            raise UnsupportedError(f"the inference runtime has no kernel for {', '.join(lacking)}")
+        inputs = self.values = {name: self.tensor(shape) for name, shape in self.graph.inputs.items()}
+        program = Program(list(inputs.values()), [], self.calls)
+        for step, method in zip(steps, filter(None, methods), strict=True):
+            self.name = step.name
+            operands = [self.value(name) for i, name in enumerate(step.inputs) if i not in step.op.stored]
+            self.values[step.output] = method(step, *operands)
+        self.name = "output"
+        program.outputs = [self.laid_out(self.as_floats(self.values[name]), PLAIN) for name in outputs]
+        arrival = Call("input", "", {}, {str(i): x.data for i, x in enumerate(program.inputs)}, 0, 0)
+        kept = [y.data for y in program.outputs if isinstance(y.data, Buffer)]
+        program.offsets, floats = arena.place([arrival, *self.calls], kept)
+        program.floats = floats + constants()["BLOCK"]
+        return program
+
+    def value(self, name: str) -> Tensor:
+        return self.values[name] if name in self.values else self.constant(self.graph.array(name))
+
+    def as_floats(self, x: Tensor) -> Tensor:
+        return x
+
+    def takes_residual(self, add: Step) -> bool:
+        return len({self.shapes[name] for name in add.inputs}) == 1 and len(set(add.inputs)) == 2
+
+    def weights(self, step: Step, kernel: str, pack: Callable[[], dict[str, np.ndarray]]) -> dict[str, Any]:
+        if (step.name, kernel) not in self.packed:
+            self.packed[step.name, kernel] = pack()
+        return self.packed[step.name, kernel]
+
+    def linear_parts(
+        self, step: Step, x: Tensor
+    ) -> tuple[Tensor, Callable[[], tuple[np.ndarray, np.ndarray]], dict[str, int]]:
+        """A dense layer or a convolution as the second: its input, what gives its weight and bias, and its sizes."""
+        op, shape = step.op, self.shapes[step.output]
+        if isinstance(op, linear.Conv):
+            x, window = self.as_picture(x), op.window(self.shapes[step.inputs[1]])
+            return (
+                x,
+                lambda: packing.folded(self.graph, step),
+                self.sizes(x.shape, shape, window) | {"groups": op.groups},
+            )
+        x = self.laid_out(x, x.layout if len(x.shape) == 1 else PLAIN)
+
+        def reordered() -> tuple[np.ndarray, np.ndarray]:
+            """A flattened picture stays as it is stored, and the weights follow it."""
+            weight, bias = packing.folded(self.graph, step)
+            return in_storage_order(weight, x.layout).reshape(weight.shape), bias
+
+        stack = math.prod(shape[:-1])
+        return (
+            x,
+            reordered,
+            self.sizes((stack, x.shape[-1], 1, 1), (stack, shape[-1], 1, 1), Window((1, 1))) | {"groups": 1},
+        )
+
+    def sizes(self, x: Shape, y: Shape, window: Window) -> dict[str, int]:
+        names = "channels height width outputs out_height out_width kernel_height kernel_width stride_y stride_x "
+        names += "dilation_y dilation_x top left bottom right"
+        values = (*x[-3:], *y[-3:], *window.kernel, *window.stride, *window.dilation, *window.padding)
+        return {"images": self.images * math.prod(x[:-3]), **dict(zip(names.split(), values, strict=True))}
+
+    def linear(self, step: Step, x: Tensor) -> Tensor:
+        (x, weights, sizes), shape = self.linear_parts(step, x), self.shapes[step.output]
+        y = self.tensor(shape, channels_last(shape) if isinstance(step.op, linear.Conv) else PLAIN)
+        residual = self.laid_out(self.value(step.residual), y.layout) if step.residual else None
+        taps, last = sizes["kernel_height"] * sizes["kernel_width"], epilogue(step)
+        if sizes["groups"] == sizes["channels"] == sizes["outputs"] and taps > 1:
+            packed = self.weights(step, "depthwise", lambda: packing.for_depthwise(*weights()))
+            rows, own = sizes["images"] * sizes["out_height"], epilogue(None) if residual else last
+            self.call("depthwise", y, x, items=rows, work=4 * taps, **sizes, **packed, **own)
+            return self.combine("ADD", y, residual, last) if residual else y
+        work = taps * sizes["channels"] // sizes["groups"]
+        if suits_winograd(sizes):
+            packed = self.weights(step, "winograd", lambda: packing.for_winograd(*weights()))
+            return self.call(
+                "winograd", y, x, residual, work=work // 2, **sizes, **winograd_cuts(sizes), **packed, **last
+            )
+        if any(sizes[side] for side in ("top", "left", "bottom", "right")):
+            x, sizes = self.padded(x, sizes)
+        packed = self.weights(step, "conv", lambda: packing.for_conv(*weights(), sizes["groups"]))
+        pixels = sizes["images"] * sizes["out_height"] * sizes["out_width"]
+        span = block_size(pixels, blocks(pixels, USUAL_SPAN + STRIP), STRIP)
+        items = (
+            blocks(pixels, span) * sizes["groups"] * blocks(sizes["outputs"] // sizes["groups"], constants()["CHUNK"])
+        )
+        cuts = {"span": span, "by_channel": int(packed["weights"].size > self.images * x.size)}
+        work *= max(1, STRIP // pixels)  # few pixels wait for their weights
+        return self.call("conv", y, x, residual, items=items, work=work, **sizes, **cuts, **packed, **last)
+
+    def padded(self, x: Tensor, sizes: dict[str, int]) -> tuple[Tensor, dict[str, int]]:
+        """The picture with its padding, and the sizes of the convolution on that."""
+        height = sizes["height"] + sizes["top"] + sizes["bottom"]
+        width = sizes["width"] + sizes["left"] + sizes["right"]
+        own = {name: sizes[name] for name in ("channels", "height", "width", "top", "left")}
+        y = self.tensor((*x.shape[:-2], height, width))
+        self.call("pad", y, x, items=sizes["images"] * height, work=4, **own, out_height=height, out_width=width)
+        return y, sizes | {"height": height, "width": width, "top": 0, "left": 0, "bottom": 0, "right": 0}
+
+    def pool(self, step: Step, x: Tensor) -> Tensor:
+        assert isinstance(step.op, pooling.Pooling)
+        shape, window = self.shapes[step.output], step.op.window
+        sizes, y = self.sizes(x.shape, shape, window), self.tensor(shape, channels_last(shape))
+        cuts = {"items": sizes["images"] * shape[-2], "work": 16 * math.prod(window.kernel)}
+        return self.call(
+            "pool", y, self.as_picture(x), operation=pooling_kind(step.op), **cuts, **sizes, **epilogue(step)
+        )
+
+    def activation(self, step: Step, x: Tensor) -> Tensor:
+        assert isinstance(step.op, activation.Activation)
+        x, count = self.laid_out(x, x.layout), self.images * x.size
+        y = self.in_place(x.shape, x)
+        cuts = {"items": blocks(count, ELEMENTS), "work": 16, "length": count, "span": ELEMENTS}
+        return self.call("activation", y, x, **cuts, **function_fields(step.op))
+
+    def in_place(self, shape: Shape, x: Tensor, layout: tuple[int, int] | None = None) -> Tensor:
+        """A result that may take the place of `x`."""
+        y = self.tensor(shape, layout or x.layout)
+        if isinstance(x.data, Buffer) and isinstance(y.data, Buffer):
+            y.data.over = x.data
+        return y
+
+    def arithmetic(self, step: Step, a: Tensor, b: Tensor) -> Tensor:
+        return self.combine(constant_for(step.op.kind), a, b, epilogue(step))
+
+    def batch_norm(self, step: Step, x: Tensor) -> Tensor:
+        along = (-1, *[1] * (len(x.shape) - 1))
+        gain, shift = (self.constant(array.reshape(along)) for array in packing.gain_and_shift(self.graph, step))
+        return self.combine("ADD", self.combine("MUL", x, gain, epilogue(None)), shift, epilogue(step))
+
+    def combine(self, operation: str, a: Tensor, b: Tensor, last: dict[str, Any]) -> Tensor:
+        shape, layout, a, b, sizes = self.aligned(a, b)
+        items = self.images * sizes["rows"] * blocks(sizes["length"], ELEMENTS)
+        y = self.in_place(shape, a, layout)
+        return self.call(
+            "arithmetic", y, a, b, items=items, work=16, operation=operation, span=ELEMENTS, **sizes, **last
+        )
+
+    def aligned(self, a: Tensor, b: Tensor) -> tuple[Shape, tuple[int, int], Tensor, Tensor, dict[str, int]]:
+        """The result's shape and layout, both operands stored to match, and their strides along two axes."""
+        shape = arithmetic.broadcast(a.shape, b.shape)
+        a, b = (x.reshaped((1,) * (len(shape) - len(x.shape)) + x.shape) for x in (a, b))
+        is_last = channels_last(shape) in [x.layout for x in (a, b) if x.layout != PLAIN]
+        order = [*range(len(shape) - 3), -2, -1, -3] if is_last else range(len(shape))
+        layout = channels_last(shape) if is_last else PLAIN
+        a, b = (self.laid_out(x, channels_last(x.shape) if is_last else PLAIN, own=False) for x in (a, b))
+        axes = strides(*(tuple(sizes[axis] for axis in order) for sizes in (shape, a.shape, b.shape)))
+        if len(axes) > 2:
+            a, b = (
+                x if x.shape == shape else self.gather(x, np.broadcast_to(x.places(), shape), layout) for x in (a, b)
+            )
+            axes = [(a.size, 1, 1)]
+        (rows, a_row, b_row), (length, a_step, b_step) = [(1, 0, 0), (1, 0, 0), *axes][-2:]
+        sizes = {"rows": rows, "length": length, "x_image": a.stride, "x_row": a_row, "x_step": a_step}
+        return shape, layout, a, b, sizes | {"other_image": b.stride, "other_row": b_row, "other_step": b_step}
+
+    def normalize(self, step: Step, x: Tensor) -> Tensor:
+        (x, order), op = self.with_axes(x), vars(step.op)
+        inner = math.prod(x.shape[axis] for axis in order[order.index(op["axis"]) + 1 :])
+        names = {"epsilon": "p", "alpha": "p", "beta": "q", "bias": "r", "size": "span"}
+        settings = {names[name]: value for name, value in op.items() if name in names}
+        lines = {"length": x.shape[op["axis"]], "inner": inner, "items": self.images * x.size // x.shape[op["axis"]]}
+        y = self.tensor(x.shape, x.layout)
+        return self.call("normalize", y, x, work=256, operation=constant_for(step.op.kind), **lines, **settings)
+
+    def reduce(self, step: Step, x: Tensor) -> Tensor:
+        """A call for each run of axes that are stored side by side."""
+        assert isinstance(step.op, movement.Sum)
+        (x, order), axes = self.with_axes(x), set(step.op.axes)
+        while axes:
+            start = end = min(map(order.index, axes))
+            while end < len(order) and order[end] in axes:
+                end += 1
+            rows, length, inner = (
+                math.prod(x.shape[a] for a in part) for part in (order[:start], order[start:end], order[end:])
+            )
+            axes -= set(order[start:end])
+            shape = tuple(1 if axis in order[start:end] else size for axis, size in enumerate(x.shape))
+            y = self.tensor(shape, PLAIN if order == sorted(order) else channels_last(shape))
+            items = self.images * rows * blocks(inner, constants()["BLOCK"])
+            x = self.call(
+                "reduce", y, x, items=items, work=4 * length, length=length, inner=inner, p=step.op.scale(length)
+            )
+        return x
+
+    def rearrange(self, step: Step, x: Tensor) -> Tensor:
+        assert isinstance(step.op, movement.Rearrange)
+        index = step.op.arrange(x.places())
+        for layout in (PLAIN, channels_last(index.shape)):  # some transpositions only give the storage another name
+            if index.size == x.size and np.array_equal(in_storage_order(index, layout), np.arange(x.size)):
+                return Tensor(index.shape, x.data, layout)
+        return self.gather(x, index, PLAIN if x.layout == PLAIN else channels_last(index.shape), step.op.fill())
+
+    def concat(self, step: Step, *parts: Tensor) -> Tensor:
+        shape, axis = self.shapes[step.output], vars(step.op)["axis"]
+        is_last = any(part.layout == channels_last(part.shape) != PLAIN for part in parts)
+        y = self.tensor(shape, channels_last(shape) if is_last else PLAIN)
+        order = (
+            [*range(len(shape) - 3), len(shape) - 2, len(shape) - 1, len(shape) - 3] if is_last else range(len(shape))
+        )
+        inner, left = math.prod(shape[other] for other in order[order.index(axis) + 1 :]), 0
+        for part in parts:
+            part, length = (
+                self.laid_out(part, channels_last(part.shape) if is_last else PLAIN, own=False),
+                part.shape[axis] * inner,
+            )
+            self.gather_into(y, part, np.arange(part.size), {length}, left=left, y_row=shape[axis] * inner)
+            left += length
+        return y
+
+    def matmul(self, step: Step, a: Tensor, b: Tensor) -> Tensor:
+        shape = self.shapes[step.output]
+        a, b = (
+            self.laid_out(x, PLAIN)
+            if x.shape[:-2] == shape[:-2]
+            else self.gather(x, np.broadcast_to(x.places(), (*shape[:-2], *x.shape[-2:])), PLAIN)
+            for x in (a, b)
+        )
+        sizes = {"rows": shape[-2], "inner": a.shape[-1], "length": shape[-1]}
+        items = self.images * math.prod(shape[:-1])
+        return self.call("matmul", self.tensor(shape), a, b, items=items, work=4 * a.shape[-1], **sizes)
+
+
+def function_fields(op: activation.Activation | None) -> dict[str, Any]:
+    """A clamp, where that is all that the function is."""
+    name, p, q = op.function() if op else ("Clip", -math.inf, math.inf)
+    if name in ("Clip", "Relu"):
+        return {"low": p, "high": q} if name == "Clip" else {"low": 0, "high": math.inf}
+    return {"low": -math.inf, "high": math.inf, "function": constant_for(name), "p": p, "q": q}
+
+
+def epilogue(step: Step | None) -> dict[str, Any]:
+    return function_fields(None if step is None else activation.Relu() if step.relu else step.activation)
+
+
+def pooling_kind(op: pooling.Pooling) -> str:
+    if isinstance(op, pooling.AveragePool):
+        return "PADDED_AVERAGE" if op.count_include_pad else "AVERAGE"
+    return "LARGEST"
+
+
+def patches(sizes: dict[str, int]) -> int:
+    return blocks(sizes["out_height"], 4) * blocks(sizes["out_width"], 4)
+
+
+def suits_winograd(sizes: dict[str, int]) -> bool:
+    """It is judged on one sample, so that a sample's bits do not depend on the others that are run with it."""
+    window = [
+        sizes[name] for name in ("kernel_height", "kernel_width", "stride_y", "stride_x", "dilation_y", "dilation_x")
+    ]
+    inputs, outputs = sizes["channels"], sizes["outputs"]
+    pays = min(inputs, outputs) >= WINOGRAD_CHANNELS and patches(sizes) >= WINOGRAD_PATCHES
+    return window == [3, 3, 1, 1, 1, 1] and sizes["groups"] == 1 and pays and inputs * outputs <= WINOGRAD_WEIGHTS
+
+
+def winograd_cuts(sizes: dict[str, int]) -> dict[str, int]:
+    block, chunk, count = constants()["BLOCK"], constants()["CHUNK"], sizes["images"] * patches(sizes)
+    inputs, outputs = (block_size(sizes[name], 1, block) for name in ("channels", "outputs"))
+    most = min(max(16, WINOGRAD_SCRATCH // (36 * (inputs + min(outputs, chunk)))), constants()["MOST_SPAN"])
+    parts = block_size(
+        blocks(count, most), 1, 1 + blocks(outputs, chunk) % 2
+    )  # an even number of items, for two threads
+    span = min(most, block_size(count, parts, 4))
+    # An odd number of cache lines from one position to the next, so that the 36 do not collide.
+    x_step, y_row = ((span * channels // block | 1) * block for channels in (inputs, min(outputs, chunk)))
+    items = blocks(count, span) * blocks(outputs, chunk)
+    return {"items": items, "span": span, "x_step": x_step, "y_row": y_row, "scratch": 36 * (x_step + y_row)}

@@ -1,0 +1,69 @@
+"""Weights in the forms that the runtime's kernels read."""
+
+import numpy as np
+
+from tipe.engine.fusion import Step
+from tipe.graph import Graph
+from tipe.ops.tape import blocks
+from tipe.runtime.source import constants
+from tipe.support import memory
+
+POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])  # of Winograd's method, beside infinity
+
+
+def gain_and_shift(graph: Graph, norm: Step) -> tuple[np.ndarray, np.ndarray]:
+    """A BatchNorm as x * gain + shift."""
+    scale, shift, mean, variance = (graph.array(name).astype(np.float64) for name in norm.inputs[1:])
+    with np.errstate(all="ignore"):
+        gain = scale / np.sqrt(variance + vars(norm.op)["epsilon"])
+    return gain, shift - mean * gain
+
+
+def folded(graph: Graph, step: Step) -> tuple[np.ndarray, np.ndarray]:
+    """The weight, with four axes, and the bias of a layer and any BatchNorm after it."""
+    weight = graph.array(step.inputs[1])
+    bias = graph.array(step.inputs[2]) if len(step.inputs) > 2 else np.zeros(len(weight), np.float32)
+    weight = weight if weight.ndim == 4 else weight[:, :, None, None]
+    if not step.norm:
+        return weight, bias
+    gain, shift = gain_and_shift(graph, step.norm)
+    return weight * gain.astype(np.float32)[:, None, None, None], (bias * gain + shift).astype(np.float32)
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A flat copy that starts on a cache line."""
+    result = memory.zeros(array.size)
+    result.reshape(array.shape)[...] = array
+    return result
+
+
+def in_whole_blocks(array: np.ndarray, axis: int) -> np.ndarray:
+    """With zeros after the end of one axis, up to a multiple of the block."""
+    sides = [(0, -size % constants()["BLOCK"] if i == axis else 0) for i, size in enumerate(array.shape)]
+    return np.pad(array, sides) if sides[axis][1] else array
+
+
+def by_blocks(matrices: np.ndarray) -> np.ndarray:
+    """[matrix][output][input] as [matrix][block of outputs][input][output in the block]."""
+    padded = in_whole_blocks(matrices, 1)
+    return padded.reshape(len(padded), -1, constants()["BLOCK"], padded.shape[2]).swapaxes(2, 3)
+
+
+def for_conv(weight: np.ndarray, bias: np.ndarray, groups: int) -> dict[str, np.ndarray]:
+    matrices = weight.transpose(0, 2, 3, 1).reshape(groups, len(weight) // groups, -1)
+    return {"weights": aligned(by_blocks(matrices)), "bias": aligned(in_whole_blocks(bias.reshape(groups, -1), 1))}
+
+
+def for_depthwise(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
+    taps = weight.reshape(len(weight), -1).T
+    return {"weights": aligned(in_whole_blocks(taps, 1)), "bias": aligned(in_whole_blocks(bias, 0))}
+
+
+def for_winograd(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
+    """Each filter as a polynomial's values at the points, over the product of a point's distances to the others."""
+    distances = np.subtract.outer(POINTS, POINTS) + np.eye(len(POINTS))
+    g = np.vstack([np.vander(POINTS, 3, increasing=True) / distances.prod(axis=1, keepdims=True), [0, 0, 1]])
+    points = np.einsum("ia,jb,ocab->ijoc", g, g, weight, optimize=True).reshape(36, *weight.shape[:2])
+    size = constants()["CHUNK"]
+    chunks = [by_blocks(points[:, i * size : (i + 1) * size]).ravel() for i in range(blocks(len(weight), size))]
+    return {"weights": aligned(np.concatenate(chunks)), "bias": aligned(in_whole_blocks(bias, 0))}
