@@ -12,7 +12,7 @@ train: build
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/with-test
-	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
@@ -28,7 +28,7 @@ benchmark: .venv/with-peers
 # The C exports under gcc and clang, in each width of vector and with the sanitizers, and those of every architecture.
 COMPILERS ?= gcc -O3 -march=native,clang -O3 -march=native,clang -O2,gcc -O2 -DTIPE_SCALAR,gcc -O0 -march=native $(SANITIZE)
 exports: .venv/with-test
-	TIPE_TEST_C="$(COMPILERS)" $(BIN)/python -m pytest --numprocesses 2 tests/test_c_export.py $(ARGS)
+	TIPE_TEST_C="$(COMPILERS)" $(BIN)/python -m pytest --numprocesses 2 --dist worksteal tests/test_c_export.py $(ARGS)
 
 cortex-m: build
 	$(BIN)/python -m benchmarks.cortex_m

@@ -69,12 +69,27 @@ def test_format_1_opens_whole():
     run = parse(FROZEN.read_bytes())[0]["run"]
     run["progress"]["merits"] = None
     run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
+    run["settings"]["augment"]["crop"], run["settings"]["rates"], run["settings"]["views"] = 1, [], None
     assert parse(again)[0]["run"] == run
     assert {name for name in known if ":" in name} == tensors_in(again).keys() >= {"second_moment:conv1.weight"}
     assert all(np.array_equal(known[name], array) for name, array in tensors_in(again).items())
     data = tipe.data.Dataset(known["images"], known["labels"], trainer.model.classes)
     trainer.fit(data, validation=data.subset(slice(5)))
     assert_close(trainer.model.predict(known["images"]), known["final_outputs"], 1e-4)
+
+
+def test_format_2_opens_whole():
+    known, trainer = np.load(FILES / "format-2.npz"), tipe.Trainer.resume(FILES / "format-2.tipe")
+    model = trainer.model
+    assert_close(model.predict(known["images"]), known["outputs"], 1e-5)
+    assert (trainer.steps, model.task, model.classes) == (4, "multilabel", ("cat", "dog", "émeu"))
+    assert model.preparation == tipe.Preparation(3, 8, 8, "crop", 0.9, "bicubic")
+    trainer.save("again.tipe")
+    found, written = (tensors_in(path.read_bytes()) for path in (Path("again.tipe"), FILES / "format-2.tipe"))
+    assert found.keys() == written.keys() and all(np.array_equal(found[name], written[name]) for name in written)
+    data = tipe.data.Dataset(known["images"], known["labels"], model.classes, task="multilabel")
+    trainer.fit(data, validation=data.subset(slice(5)))
+    assert_close(model.predict(known["images"]), known["final_outputs"], 1e-4)
 
 
 def test_every_truncation_and_every_changed_byte_is_refused():

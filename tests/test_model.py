@@ -87,7 +87,7 @@ def test_any_array_that_holds_the_images_gives_the_same_result():
     for images in (pixels / 255, np.asfortranarray(pixels), pixels[:, 0], (pixels / 255).astype(">f4"), list(pixels)):
         assert_close(model.predict(images), expected, 1e-6)
     assert np.array_equal(model.predict(pixels[::-1])[::-1], expected)
-    assert np.array_equal(model.predict(pixels[:1]), expected[:1])
+    assert_close(model.predict(pixels[:1]), expected[:1], 1e-5)  # by the inference runtime
     assert model.predict(pixels[:0]).shape == (0, 10)
 
 

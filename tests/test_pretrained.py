@@ -23,17 +23,17 @@ COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
 
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
-    """A folder as timm writes it, of a random MobileNetV3 for 64 pixels."""
+    """A folder as timm writes it, of a random ResNet-18 for 64 pixels."""
     folder, random = tmp_path_factory.mktemp("weights"), np.random.default_rng(0)
-    net, _, names = outline("mobilenetv3_small_100", 1000)
+    net, _, names = outline("resnet18", 1000)
     tensors = {}
     for name in names:
         shape = net.shapes[name]
         flat = np.full(shape, name.endswith(("weight", "running_var")))
-        tensors[name] = np.float32(random.normal(0, 1.65 / np.sqrt(np.prod(shape[1:])), shape) if shape[1:] else flat)
+        tensors[name] = np.float32(random.normal(0, 1 / np.sqrt(np.prod(shape[1:])), shape) if shape[1:] else flat)
     save_file(tensors, folder / "model.safetensors")
     own = {"input_size": [3, 64, 64], "mean": [0.5] * 3, "std": [0.25] * 3, "crop_pct": 0.9, "interpolation": "bicubic"}
-    (folder / "config.json").write_text(json.dumps({"architecture": "mobilenetv3_small_100", "pretrained_cfg": own}))
+    (folder / "config.json").write_text(json.dumps({"architecture": "resnet18", "pretrained_cfg": own}))
     return folder
 
 
@@ -59,9 +59,9 @@ def test_the_config_gives_the_preparation_and_survives_an_export(weights):
 def test_every_wrong_tensor_is_named(weights):
     tensors = load_file(weights / "model.safetensors")
     tensors["extra.weight"] = tensors.pop("bn1.bias")
-    tensors["conv_stem.weight"] = tensors["conv_stem.weight"][:, :1].copy()
+    tensors["conv1.weight"] = tensors["conv1.weight"][:, :1].copy()
     save_file(tensors, "wrong.safetensors")
-    with pytest.raises(FormatError, match=r"(?s)missing.*bn1.bias.*spare.*extra.weight.*misshapen.*conv_stem.weight"):
+    with pytest.raises(FormatError, match=r"(?s)missing.*bn1.bias.*spare.*extra.weight.*misshapen.*conv1.weight"):
         tipe.zoo.pretrained("wrong.safetensors")
 
 
@@ -107,11 +107,11 @@ def test_the_whole_job(weights, cli):
 
     before, after = tipe.zoo.pretrained(weights), tipe.load("run/best.tipe")
     changed = {n for n, x in after.parameters().items() if not np.array_equal(x, before.parameters().get(n))}
-    assert "conv_head.weight" in changed and "conv_stem.weight" not in changed
+    assert "layer4.0.conv1.weight" in changed and "conv1.weight" not in changed
     assert all(np.array_equal(x, before.statistics()[name]) for name, x in after.statistics().items())
 
-    record = json.loads(cli("predict", "run/best.tipe", "photos/test/green/1.jpg", "--explain", "why", "--json").out)
-    assert "green" in str(record) and Image.open("why/1-1.png").size == (64, 64)
+    (record,) = json.loads(cli("predict", "run/best.tipe", "photos/test/green/1.jpg", "--explain", "why", "--json").out)
+    assert record["label"] == "green" and Image.open(record["explanation"]).mode == "RGB"
 
     more = tipe.train(photos("more", COLOURS), model="run/best.tipe", freeze=True, epochs=1, lr=1e-9, plots=False).model
     assert more.classes == ("blue", "green", "red")

@@ -1,6 +1,6 @@
 """The recipe for a pretrained network: its head learns first, and then its later layers, gently.
 
-docs/recipes.md gives the reasons for these numbers.
+docs/pretrained.md gives the reasons for these numbers.
 """
 
 import math
