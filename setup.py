@@ -20,6 +20,8 @@ instruction_sets = {"baseline": []}
 if platform.machine() == "x86_64":
     instruction_sets["avx2"] = ["-mavx2", "-mfma"]
     instruction_sets["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma"]
+if only := os.environ.get("TIPE_BUILD_ONLY"):  # for the sanitizers, under which each build takes minutes
+    instruction_sets = {only: instruction_sets[only]}
 
 
 def extension(name: str, sources: list[str], flags: list[str]) -> Extension:

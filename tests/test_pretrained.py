@@ -118,6 +118,16 @@ def test_the_whole_job(weights, cli):
     assert_close(more.parameters()["head.weight"][1:], after.parameters()["head.weight"], 1e-4)
 
 
+@pytest.mark.parametrize(("task", "freeze"), [("regress", None), ("multilabel", None), ("regress", True)])
+def test_the_other_tasks(task, freeze, weights):
+    levels = np.random.default_rng(0).random((64, 3), np.float32)
+    targets = 100 + 50 * levels[:, :2] if task == "regress" else np.float32(levels[:, :2] > 0.5)
+    data = tipe.data.Dataset(np.tile(levels[:, :, None, None], (1, 1, 32, 32)), targets, task=task)
+    data = tipe.data.Data(data.subset(slice(48)), data.subset(slice(48, 64)))
+    run = tipe.train(data, pretrained=weights, image_size=32, freeze=freeze, epochs=30 if freeze else 2, plots=False)
+    assert run.model.task == task and run.evaluation.metrics["r2" if task == "regress" else "f1"] > 0.7
+
+
 def test_a_frozen_backbone_runs_once_for_each_view_and_resumes_exactly(monkeypatch):
     data, seen = batch(small_cnn(), 48), []
     view = tipe.training.frozen.CachedFeed._view
