@@ -128,6 +128,14 @@ def test_the_other_tasks(task, freeze, weights):
     assert run.model.task == task and run.evaluation.metrics["r2" if task == "regress" else "f1"] > 0.7
 
 
+def test_a_tiny_set_trains_only_the_head(weights):
+    with pytest.warns(match="only the head"):
+        model = tipe.train(photos(train=5), pretrained=weights, plots=False).model
+    before = tipe.zoo.pretrained(weights).parameters()
+    changed = {name for name, array in model.parameters().items() if not np.array_equal(array, before.get(name))}
+    assert changed == {"head.weight", "head.bias"}
+
+
 def test_a_frozen_backbone_runs_once_for_each_view_and_resumes_exactly(monkeypatch):
     data, seen = batch(small_cnn(), 48), []
     view = tipe.training.frozen.CachedFeed._view

@@ -41,13 +41,14 @@ def random_models(*names):
 def real_models(*repositories):
     for repository in repositories:
         model = timm.create_model(name := repository.removeprefix("timm/"), pretrained=True).eval()
-        x = timm.data.create_transform(**timm.data.resolve_data_config({}, model=model))(Image.open("photo.jpg"))[None]
-        maps = model.forward_features(x)
+        transform = timm.data.create_transform(**timm.data.resolve_data_config({}, model=model))
+        maps = model.forward_features(transform(Image.open("photo.jpg"))[None])
+        pixels = torchvision.transforms.Compose(transform.transforms[:-1])(Image.open("photo.jpg"))[None]
         logits = model.forward_head(maps)
         (slopes,) = torch.autograd.grad(logits.max(), maps)
         cam = (maps * slopes.mean((2, 3), keepdim=True)).sum(1).relu().detach()
         features = model.forward_head(maps, pre_logits=True).detach()
-        np.savez(f"{name}.npz", logits=logits.detach(), cam=cam / cam.max(), features=features)
+        np.savez(f"{name}.npz", pixels=pixels, logits=logits.detach(), cam=cam / cam.max(), features=features)
 
 
 @torch.no_grad()

@@ -32,6 +32,7 @@ HEAD_SLOWING = 8  # of the head's rate, once the rest learns too
 KEPT_REDUCTION = 8  # layers stay as they are until the picture's side has been reduced so many times
 CROP = 0.5
 VIEWED, MOST_VIEWS = 600, 8  # a frozen backbone sees a small set in as many views as make about so many pictures
+FEW_EACH = 20  # pictures a class, under which only the head learns
 UNEVEN = 2  # times as many pictures in one class as in another
 SAMPLE = 16  # pictures, to time the network and size its features
 STEP_COST = 2.4  # of learning from a picture, in forward passes
@@ -70,6 +71,12 @@ def head_batch(count: int) -> int:
 def settle(s: Recipe, data: Data) -> None:
     """The defaults that differ from those for a new network."""
     count, varies = len(data.train), data.task != "regress"
+    is_tiny = data.task == "classify" and count < FEW_EACH * setup.output_count(data.train)
+    if is_tiny and (s.freeze, s.epochs, s.lr) == (None, None, None):
+        note(
+            f"with under {FEW_EACH} pictures a class, training only the head does best; --epochs N trains the rest too"
+        )
+        s.freeze = ()
     if s.freeze == ():
         asks_for_variety = any((s.flip, s.crop, s.shift, s.rotate, s.scale, s.erase))
         fill(s, views=min(max(VIEWED // count, setup.VIEWS if asks_for_variety else 1), MOST_VIEWS))
