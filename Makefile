@@ -12,7 +12,7 @@ train: build
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/with-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
