@@ -21,7 +21,8 @@ from tipe.model.summary import summarize
 from tipe.nn.formula import as_loss
 from tipe.nn.symbol import Block, Net, Symbol, apply, pair
 from tipe.ops.loss import Loss
-from tipe.runtime.runner import Reader, Runner
+from tipe.runtime.runner import Runner
+from tipe.runtime.session import Reader
 from tipe.support.files import PathLike, as_path
 from tipe.tasks import TASKS, Task, task_for, task_of
 

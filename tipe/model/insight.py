@@ -11,7 +11,8 @@ from tipe.graph import needed_for
 from tipe.graph.ends import ending_of, head_of
 from tipe.nn.formula import as_loss
 from tipe.ops.loss import dense_targets
-from tipe.runtime.runner import Reader, Runner
+from tipe.runtime.runner import Runner
+from tipe.runtime.session import Reader
 
 
 def embeddings(runner: Runner, count: int, read: Reader) -> np.ndarray:

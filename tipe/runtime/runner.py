@@ -1,18 +1,18 @@
 """Predictions, from whichever is faster for their number: the runtime or the training engine."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from tipe.engine import Engine, machine
 from tipe.engine.plan import Job
-from tipe.runtime.session import Session
-
-Reader = Callable[[slice], list[np.ndarray]]  # gives some rows of each input, as kernels take them
+from tipe.ops.tape import blocks
+from tipe.runtime.session import Reader, Session
 
 # The engine does a bundle of samples in about the time that the runtime takes for this share of them.
-BREAK_EVEN = 0.7
+BREAK_EVEN = 0.85  # measured: 0.78 to 0.98, from mnist_cnn to ResNet-18
+# The runtime's lanes are half idle too in a net as narrow as lenet5, whose activations are all under this size.
+NARROW, NARROW_BREAK_EVEN = 2**13, 0.45
 
 
 class Runner:
@@ -24,11 +24,12 @@ class Runner:
         if count < 2 or self.session.lacks_ops:
             return count == 1 and not self.session.lacks_ops
         lanes = machine.kernels().lanes
-        return count < BREAK_EVEN * -(-count // lanes) * lanes
+        share = NARROW_BREAK_EVEN if self.engine.largest < NARROW else BREAK_EVEN
+        return count < share * blocks(count, lanes) * lanes
 
     def outputs(self, names: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray]:
         """Those tensors, for `count` samples."""
-        if self.suits_runtime(count) and (results := self.session.run(names, read(slice(count)))):
+        if self.suits_runtime(count) and (results := self.session.run(names, count, read)):
             return results
         read(slice(0))  # which checks the shapes, even of no samples
         results = [np.empty((count, *self.engine.shapes[name]), np.float32) for name in names]

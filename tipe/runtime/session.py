@@ -1,7 +1,7 @@
 """Runs lowered programs in this process."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from tipe.support import memory, native
 LEAST_WORK = 2**17  # multiplications, of a few microseconds: less is not worth handing to another thread
 CACHED = 2**17  # floats of one activation, for all the samples that are run together: more would leave L2
 MOST_TOGETHER = 12  # samples: as many as fill a tile of a dense layer
+
+Reader = Callable[[slice], list[np.ndarray]]  # gives some rows of each input, as kernels take them
 
 
 class Bound:
@@ -48,9 +50,10 @@ class Bound:
         )
         self.compiled = kernels.RuntimeProgram(native.Program(calls), inputs, outputs)
         # A program that no second thread could help is so short that finding the shared pool would show in its time.
-        self.scratch = memory.zeros(self.compiled.program.scratch // 4 + 1)
-        is_short = all(call.items <= grain for call, grain in zip(program.calls, grains, strict=True))
-        self.alone = (native.ThreadPool(1), self.scratch.ctypes.data) if is_short else None
+        self.alone = None
+        if all(call.items <= grain for call, grain in zip(program.calls, grains, strict=True)):
+            self.scratch = memory.zeros(self.compiled.program.scratch // 4 + 1)
+            self.alone = (native.ThreadPool(1), self.scratch.ctypes.data)
 
     def run(self, arrays: Sequence[np.ndarray], first: int = 0) -> list[np.ndarray]:
         """On contiguous float32 or uint8 arrays, whose samples are numbered from `first`."""
@@ -82,18 +85,17 @@ class Session:
         self._packed: dict[tuple[str, ...], Packed] = {}
         self._bound: dict[tuple[tuple[str, ...], int], Bound] = {}
 
-    def run(self, outputs: tuple[str, ...], arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+    def run(self, outputs: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray] | None:
         """The outputs, or None if the runtime lacks one of the ops."""
-        count = len(arrays[0])
         with self.engine.lock:
             if (state := self.engine.revision()) != self._state:
                 self._state, self._packed, self._bound = state, {}, {}
             try:
                 if count <= self.together:
-                    return self._program(outputs, count).run(arrays)
+                    return self._program(outputs, count).run(read(slice(count)))
                 size = math.ceil(count / blocks(count, self.together))
-                chunks = [(start, [x[start : start + size] for x in arrays]) for start in range(0, count, size)]
-                parts = [self._program(outputs, len(chunk[0])).run(chunk, start) for start, chunk in chunks]
+                chunks = (slice(start, min(start + size, count)) for start in range(0, count, size))
+                parts = [self._program(outputs, rows.stop - rows.start).run(read(rows), rows.start) for rows in chunks]
             except UnsupportedError:
                 self.lacks_ops = True
                 return None

@@ -98,7 +98,7 @@ class Trainer:
             instance(name, flag, bool | int | np.bool_ | None, "True or False")
         self.model, self._progress, self._own_augment = model, progress, own_augment
         self._loop: Loop | None = None
-        self._kept: dict[str, np.ndarray] = {}  # the frozen layers' outputs for the last training data
+        self._kept: dict[str, np.ndarray] = {}  # the frozen layers' embeddings of the last training data
         ranks = ranks_for(bool(distributed))
         self._stepper = Stepper(model, settings, ranks, slots, own_augment, Profile() if profile else None)
         ranks.agree(
@@ -295,7 +295,8 @@ class Trainer:
         if not (names and views) or moves_targets or frozen.cache_bytes(feed, names, views) > frozen.MOST_BYTES:
             return feed, checks
         cached = frozen.CachedFeed(feed, names, stepper.ranks, verbose, views, stepper.change, settings.seed)
-        self._kept = {name: array[0] for name, array in zip(names, cached.arrays, strict=True)}
+        pairs = zip(names, cached.arrays, strict=True)
+        self._kept = {name: views[0].copy() for name, views in pairs if set(views.shape[3:]) <= {1}}
         return cached, frozen.CachedFeed(checks, names, stepper.ranks, verbose) if checks else None
 
 

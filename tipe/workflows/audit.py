@@ -6,6 +6,7 @@ import numpy as np
 
 from tipe.dataset import Dataset
 from tipe.dataset.arrays import as_floats
+from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.ops.loss import dense_targets
 from tipe.support.files import replacing
 from tipe.support.text import csv_text
@@ -13,7 +14,6 @@ from tipe.support.text import csv_text
 RIDGE = 3.0  # of the linear model that judges labels, in units of a mean feature's sum of squares
 SUSPICIOUS = 0.35  # by which another class's score must pass the label's own; scores are about 0 to 1
 THUMBNAIL = 16  # pixels
-SMALLEST_PHOTO = 64  # pixels; smaller images, such as digits, look alike without being copies
 ALIKE = 0.96  # between thumbnails: resized and re-saved photos stayed above 0.97, and other shots below 0.91
 MOST_PAIRS = 10**9  # of thumbnails to compare, in a few seconds; past that only exact copies are found
 BLOCK = 64
@@ -59,7 +59,7 @@ def suspect_labels(features: np.ndarray, labels: np.ndarray, classes: int) -> li
 def shared_pictures(train: Dataset, test: Dataset) -> list[tuple[int, int]]:
     """(test row, training row) of each picture that is in both, as it is or re-saved or resized."""
     pairs: dict[int, int] = {}
-    if len(train) * len(test) <= MOST_PAIRS and min(train.shape[1:]) >= SMALLEST_PHOTO:
+    if len(train) * len(test) <= MOST_PAIRS and min(train.shape[1:]) >= SMALLEST_PHOTO:  # digits all look alike
         known, wanted = thumbnails(train), thumbnails(test)
         for start in range(0, len(test), BLOCK):
             likeness = wanted[start : start + BLOCK] @ known.T

@@ -92,6 +92,10 @@ class Recipe:
             if getattr(self, name) is not None:
                 one_of(name, getattr(self, name), choices)
 
+    def fill_in(self, **defaults: Any) -> None:
+        """Give those of the settings a value that have none."""
+        vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is None})
+
     def check_needs(self, given: dict[str, Any]) -> None:
         """Refuse settings that others leave without effect."""
         for name in given.keys() & NEEDS.keys():

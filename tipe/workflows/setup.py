@@ -15,7 +15,9 @@ from tipe.data.loading import fulfil, request_for
 from tipe.dataset.splitting import shuffled
 from tipe.errors import ArgumentError, DataError, OpenShapeError, one_of, real, whole
 from tipe.formats import load
+from tipe.formats.safetensors.architectures import IMAGENET
 from tipe.graph.ends import ending_of
+from tipe.graph.preparation import Preparation
 from tipe.model import Model
 from tipe.ops.loss import CrossEntropy, Loss
 from tipe.support.terminal import note
@@ -28,7 +30,6 @@ from tipe.training.schedule import Schedule
 from tipe.training.trainer import Trainer
 from tipe.workflows.recipe import LOSSES, Recipe
 
-IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 EPOCHS, MOST_EPOCHS = 8, 30
 LEAST_STEPS = 600  # a small set gets more epochs, since a schedule needs about this many steps to settle
 SMALL_SET = 1000  # images, under which smaller batches give it those steps
@@ -58,9 +59,14 @@ def model_in_file(s: Recipe) -> Model | None:
         return load(s.model, input_shape=(s.channels or 3, *s.image_size))
 
 
+def plain_picture(model: Model) -> Preparation | None:
+    """The preparation of a model whose one input has a picture's sides."""
+    return model.preparation if len(model._graph.inputs) == 1 and len(model.input_shape) == 3 else None
+
+
 def at_size(model: Model, size: tuple[int, ...] | None) -> Model:
     """The model for pictures of that height and width, if it has such sides."""
-    picture = model.preparation if len(model._graph.inputs) == 1 and len(model.input_shape) == 3 else None
+    picture = plain_picture(model)
     return model.with_image_size(size) if size and picture and picture.shape[1:] != size else model
 
 
@@ -100,17 +106,12 @@ def settle(s: Recipe, data: Data, loaded: Model | None) -> None:
         s.loss = next(name for name, kind in LOSSES.items() if isinstance(TASKS[data.task].loss, kind))
     elif s.loss == "cross-entropy" and data.task != "classify":
         raise ArgumentError(f"cross-entropy is for classes, but the task is {data.task}; leave --loss out")
-    if s.batch_size is None:
-        s.batch_size = 16 if len(data.train) < SMALL_SET else 64
-    if s.epochs is None:
-        steps = math.ceil(len(data.train) / whole("--batch-size", s.batch_size))
-        s.epochs = min(max(EPOCHS, math.ceil(LEAST_STEPS / steps)), MOST_EPOCHS)
-    if s.lr is None:
-        large = loaded._graph.ends["parameter"] > LARGE_MODEL if loaded else s.model in ("alexnet", "vgg16")
-        usual, gentle = (0.05, 0.005) if s.optimizer == "sgd" else (0.004, 0.0003)
-        s.lr = gentle if large and s.freeze is None else usual
-    if s.weight_decay is None:
-        s.weight_decay = 0.01 if s.optimizer == "adamw" else 0.0
+    s.fill_in(batch_size=16 if len(data.train) < SMALL_SET else 64)
+    steps = math.ceil(len(data.train) / whole("--batch-size", s.batch_size))
+    s.fill_in(epochs=min(max(EPOCHS, math.ceil(LEAST_STEPS / steps)), MOST_EPOCHS))
+    large = loaded._graph.ends["parameter"] > LARGE_MODEL if loaded else s.model in ("alexnet", "vgg16")
+    usual, gentle = (0.05, 0.005) if s.optimizer == "sgd" else (0.004, 0.0003)
+    s.fill_in(lr=gentle if large and s.freeze is None else usual, weight_decay=0.01 if s.optimizer == "adamw" else 0.0)
     if s.views is None and s.freeze is not None:
         s.views = min(VIEWS, whole("--epochs", s.epochs))
 

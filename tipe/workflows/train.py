@@ -19,6 +19,7 @@ from tipe.errors import ArgumentError, FormatError, ResultWarning, TipeError, in
 from tipe.evaluation import Evaluation
 from tipe.formats.checkpoint import understood
 from tipe.graph.ends import LINEAR, head_of
+from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import complain, note, say
@@ -78,7 +79,7 @@ def train(
             if ranks.rank:
                 stack.enter_context(warnings.catch_warnings(action="ignore"))  # the first rank speaks for all
             claimed = None if ranks.rank else str(stack.enter_context(run_folder.claimed(out, resume)))
-            tell = say if progress and not ranks.rank else lambda text: None
+            tell = say if progress and not ranks.rank else keep_quiet
             session = Session(Path(ranks.gather(claimed)[0]), ranks, tell, given, own_data, distributed, profile)
             session.resume() if resume else session.start(own_model)
             return session.conclude(session.fit(resume, save_every, progress), plots)
@@ -88,6 +89,10 @@ def train(
             complain(f"rank {ranks.rank}: {str(error) or 'out of memory'}")
             ranks.abort(1)
         raise
+
+
+def keep_quiet(text: str) -> None:
+    pass
 
 
 @dataclass
@@ -133,7 +138,9 @@ class Session:
         model = self.make_model(pretrained)
         for name in head_of(model._graph)[0].inputs[1:] if is_new and not is_known else ():
             model.parameters()[name][...] = 0  # a few pictures would never wash random weights out
-        start = transfer.Transfer(s, model, data, chooses_rate, self.distributed, self.tell)
+        start = transfer.Transfer(
+            s, model, data, chooses_rate, self.distributed, None if self.tell is keep_quiet else self.tell
+        )
         options = start.options() | {"distributed": self.distributed, "profile": self.profile}
         self.trainer = setup.make_trainer(s, model, **options)  # which refuses bad settings before the work begins
         if s.freeze != ():
@@ -277,5 +284,5 @@ class Session:
         if any(node.op in LINEAR for node in model._graph.nodes):
             names.append("filters.png")
             plots.filters(model, self.folder / names[-1])
-        is_photo = min(self.data.test.shape[1:]) >= transfer.SMALLEST_SIDE  # a map of a few cells explains nothing
+        is_photo = min(self.data.test.shape[1:]) >= SMALLEST_PHOTO  # a map of a few cells explains nothing
         return names + plots.report(result, self.data.test, self.folder, model=model if is_photo else None)

@@ -14,6 +14,7 @@ import numpy as np
 from tipe.data import Data
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import LINEAR, head_of
+from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
 from tipe.model.insight import flat
 from tipe.support.terminal import note
@@ -23,7 +24,6 @@ from tipe.training.trainer import Trainer
 from tipe.workflows import setup
 from tipe.workflows.recipe import Recipe
 
-SMALLEST_SIDE = 64  # pixels of a model file's input, from which it is taken for a network of photos
 IMAGENET_CLASSES = 1000
 HEAD_EPOCHS, HEAD_STEPS_AN_EPOCH, HEAD_BATCH = 30, 16, 32
 STEPS, LEAST_EPOCHS, MOST_EPOCHS, BATCH = 200, 4, 10, 16  # once the head has learned
@@ -40,22 +40,17 @@ STEP_COST = 2.4  # of learning from a picture, in forward passes
 
 def applies(s: Recipe, model: Model) -> bool:
     """To what `--pretrained` names, and to any large model of colour pictures."""
-    picture = model.preparation if len(model._graph.inputs) == 1 else None
-    if not picture or len(model.input_shape) != 3:
+    if not (picture := setup.plain_picture(model)):
         return False
-    is_large = model._graph.ends["parameter"] > setup.LARGE_MODEL and picture.height >= SMALLEST_SIDE
+    is_large = model._graph.ends["parameter"] > setup.LARGE_MODEL and picture.height >= SMALLEST_PHOTO
     return s.pretrained is not None or (is_large and picture.channels == 3)
-
-
-def fill(s: Recipe, **defaults: Any) -> None:
-    vars(s).update({name: value for name, value in defaults.items() if getattr(s, name) is None})
 
 
 def assume_input(s: Recipe, model: Model) -> None:
     """What a file from elsewhere does not say about its pictures."""
     graph, picture = model._graph, model._picture()
     if s.pretrained is not None:
-        fill(s, image_size=(picture.height, picture.width), channels=picture.channels)
+        s.fill_in(image_size=(picture.height, picture.width), channels=picture.channels)
     if graph.preparation is None:
         model.preparation = replace(picture, resize="crop")
         first = next(node for node in graph.nodes if node.op not in ("Transpose", "Pad"))
@@ -79,11 +74,11 @@ def settle(s: Recipe, data: Data) -> None:
         s.freeze = ()
     if s.freeze == ():
         asks_for_variety = any((s.flip, s.crop, s.shift, s.rotate, s.scale, s.erase))
-        fill(s, views=min(max(VIEWED // count, setup.VIEWS if asks_for_variety else 1), MOST_VIEWS))
-        fill(s, batch_size=head_batch(count), epochs=HEAD_EPOCHS)
+        s.fill_in(views=min(max(VIEWED // count, setup.VIEWS if asks_for_variety else 1), MOST_VIEWS))
+        s.fill_in(batch_size=head_batch(count), epochs=HEAD_EPOCHS)
         varies = varies and s.views != 1
-    fill(s, batch_size=BATCH, shift=0, flip=varies, crop=CROP if varies else 1.0)
-    fill(s, epochs=min(max(round(STEPS * (s.batch_size or 1) / count), LEAST_EPOCHS), MOST_EPOCHS))
+    s.fill_in(batch_size=BATCH, shift=0, flip=varies, crop=CROP if varies else 1.0)
+    s.fill_in(epochs=min(max(round(STEPS * (s.batch_size or 1) / count), LEAST_EPOCHS), MOST_EPOCHS))
     sizes = [size for size in data.counts["train"] if size] if data.task == "classify" else [1]
     if max(sizes) > UNEVEN * min(sizes) and s.class_weights is None and s.loss in (None, "cross-entropy"):
         note("the classes are uneven, so each is given the same weight in all; --class-weights none turns that off")
@@ -116,15 +111,16 @@ class Transfer:
     data: Data
     chooses_rate: bool
     distributed: bool
-    tell: Callable[[str], None]
+    tell: Callable[[str], None] | None
 
     def __post_init__(self) -> None:
         sample = self.data.train.read(np.linspace(0, len(self.data.train) - 1, SAMPLE).astype(int))
         # Adam moves every weight of the head by the rate, and so a logit by the rate times the sum of the features.
         self.head_rate = float(f"{1 / max(np.abs(self.model.features(sample)).sum(axis=1).mean(), 10):.2g}")
-        start = time.perf_counter()
-        self.model.features(sample)
-        self.tell(f"This will take about {in_words(self.passes() * (time.perf_counter() - start) / SAMPLE + 5)}.")
+        if self.tell:  # the second run has nothing to set up
+            start = time.perf_counter()
+            self.model.features(sample)
+            self.tell(f"This will take about {in_words(self.passes() * (time.perf_counter() - start) / SAMPLE + 5)}.")
 
     def passes(self) -> float:
         s, train, checked = self.s, len(self.data.train), len(self.data.validation or ())
@@ -134,7 +130,8 @@ class Transfer:
 
     def teach_head(self) -> np.ndarray:
         """A new head's wild gradients would spoil the backbone. Returns the training pictures' features."""
-        self.tell("The head learns first, on the frozen backbone.")
+        if self.tell:
+            self.tell("The head learns first, on the frozen backbone.")
         loss, schedule = setup.make_loss(self.s), Schedule(warmup=0.1)
         how: dict[str, Any] = {"freeze": "backbone", "seed": self.s.seed, "distributed": self.distributed}
         trainer = Trainer(self.model, AdamW(self.head_rate), loss=loss, schedule=schedule, **how)

@@ -21,7 +21,7 @@
 #if defined(__clang__)
 #define UNROLLED _Pragma("unroll")
 #elif defined(__GNUC__) && __GNUC__ >= 8
-#define UNROLLED _Pragma("GCC unroll 12")
+#define UNROLLED _Pragma("GCC unroll 24")
 #else
 #define UNROLLED
 #endif

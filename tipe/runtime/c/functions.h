@@ -41,15 +41,17 @@ INLINE float rare_function(int function, float x, float p) {
     }
 }
 
-#define EACH_VECTOR(result)                      \
-    for (int i = 0; i < count; i += LANES) {     \
-        vec x = load(source + i);                \
-        store(target + i, (result), count - i);  \
-    }                                            \
+#define EACH_VECTOR(result)                                       \
+    for (; runs--; source += pitch, target += pitch) {            \
+        for (int i = 0; i < count; i += LANES) {                  \
+            vec x = load(source + i);                             \
+            store(target + i, (result), count - i);               \
+        }                                                         \
+    }                                                             \
     break
 
-/* The layer's `function`, with the settings `p` and `q`, of `count` elements. */
-static void apply(const layer *l, const float *source, float *target, int count) {
+/* The layer's `function`, with the settings `p` and `q`, of `runs` runs of `count` elements, `pitch` apart. */
+static void apply(const layer *l, const float *source, float *target, int runs, int count, ptrdiff_t pitch) {
     const float p = l->p, q = l->q, low = l->low, high = l->high;
     switch (l->function) {
     case IDENTITY: EACH_VECTOR(clamp(x, low, high));
@@ -63,7 +65,9 @@ static void apply(const layer *l, const float *source, float *target, int count)
     case NEG: EACH_VECTOR(-x);
     case RECIPROCAL: EACH_VECTOR(1 / x);
     default:
-        for (int i = 0; i < count; i++) target[i] = rare_function(l->function, source[i], p);
+        for (; runs--; source += pitch, target += pitch) {
+            for (int i = 0; i < count; i++) target[i] = rare_function(l->function, source[i], p);
+        }
     }
 }
 
@@ -71,5 +75,5 @@ static void apply(const layer *l, const float *source, float *target, int count)
 INLINE void finish(const layer *l, float *y, int pixels, int count, ptrdiff_t pitch) {
     if (l->function == IDENTITY) return;
     if (count == pitch) count *= pixels, pixels = 1;
-    for (int i = 0; i < pixels; i++) apply(l, y + i * pitch, y + i * pitch, count);
+    apply(l, y, y, pixels, count, pitch);
 }

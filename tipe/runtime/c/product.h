@@ -32,8 +32,10 @@ INLINE void tile(const product *m, const float *const *x, int pixels, int channe
         for (int j = 0; j < m->across; j++) {
             const ptrdiff_t start = i * m->down_step + j * m->across_step, end = start + m->run;
             for (ptrdiff_t k = start; k < end; k++, w += BLOCK) {
-                UNROLLED for (int v = 0; v < V; v++)
+                UNROLLED for (int v = 0; v < V; v++) {
                     weights[v] = load(w + v * LANES / BLOCK * block + v * LANES % BLOCK);
+                    if (v * LANES % BLOCK == 0) prefetch(w, v * LANES / BLOCK * block + 32 * BLOCK);
+                }
                 UNROLLED for (int p = 0; p < P; p++) {
                     UNROLLED for (int v = 0; v < V; v++) sums[p][v] += splat(source[p][k]) * weights[v];
                 }

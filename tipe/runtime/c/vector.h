@@ -38,6 +38,14 @@ INLINE vec load(const float *p) {
     return v;
 }
 
+/* Asks for the float that lies `ahead` of p, which need not exist. Only wide vectors outrun the caches. */
+INLINE void prefetch(const float *p, ptrdiff_t ahead) {
+#if LANES >= 8
+    __builtin_prefetch((const void *)((uintptr_t)p + ahead * sizeof(float)));
+#endif
+    (void)p, (void)ahead;
+}
+
 /* Stores the first `count` lanes, or all. The pieces have fixed sizes, since a call of memcpy would cost more. */
 INLINE void store(float *p, vec v, int count) {
     if (count >= LANES) {
