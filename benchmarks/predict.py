@@ -32,7 +32,7 @@ def batched(nets: list[str], batches: list[int]) -> None:
         for batch in batches:
             for runner in runners:
                 runner.batch = batch
-            gains.append(gain(*race(runners, rounds=3, seconds=0.08, last=batch == batches[-1])))
+            gains.append(gain(*race(runners, rounds=5, seconds=0.06, last=batch == batches[-1])))
         row(net, *gains)
 
 

@@ -60,3 +60,63 @@ cdef class RuntimeProgram:
                 return None
         pool.run(self.program, scratch)
         return [output.copy() for output in self.outputs]
+
+
+cdef struct Port:  # an input or an output
+    char* batch
+    index itemsize
+    float* place  # in the arena
+    index size
+
+
+cdef class RuntimeRepeats(Kernel):
+    """A whole program as each item, on its part of the `arrays`, with the thread's scratch memory as its arena.
+
+    Nothing then passes from core to core. The caller keeps the program and its arena alive.
+    """
+
+    cdef const index* calls
+    cdef const Port* ports
+    cdef const char* arena
+    cdef index count, inputs, outputs, arena_bytes
+    cdef readonly bint finite
+    cdef readonly list results
+
+    def __init__(self, RuntimeProgram whole, arena, arrays, index repeats):
+        self.items, self.finite = repeats, True
+        self.arena, self.arena_bytes = <char*>address(arena), blocks(arena.nbytes, 64) * 64
+        self.scratch = self.arena_bytes + whole.program.scratch
+        self.count, self.inputs, self.outputs = len(whole.program.kernels), len(whole.inputs), len(whole.outputs)
+        self.calls = table(self, [<size_t><void*>call for call in whole.program.kernels])
+        self.results = [np.empty((repeats * len(y), *y.shape[1:]), np.float32) for y in whole.outputs]
+        ports = []
+        for array, (place, size) in zip(arrays, whole.inputs):
+            ports.append((<size_t>batch_address(array, repeats * size), array.itemsize, place, size))
+        for array, y in zip(self.results, whole.outputs):
+            ports.append((<size_t>address(array), array.itemsize, <size_t>address(y), y.size))
+        self.ports = <const Port*>table(self, ports)
+
+    cdef inline void* moved(self, const void* place, void* scratch) noexcept nogil:
+        """The same place in this thread's arena; a constant stays where it is."""
+        cdef size_t offset = <size_t>place - <size_t>self.arena
+        return <char*>scratch + offset if offset < <size_t>self.arena_bytes else <void*>place
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index item, i
+        cdef Port port
+        cdef void* call
+        for item in range(first, last):
+            for i in range(self.inputs):
+                port = self.ports[i]
+                if not copy_finite(port.batch + item * port.size * port.itemsize, port.itemsize == 1,
+                                   <float*>self.moved(port.place, scratch), port.size):
+                    self.finite = False
+            for i in range(self.count):
+                call = <void*>self.calls[i]
+                (<RuntimeCall>call).kernel(
+                    (<RuntimeCall>call).layer, self.moved((<RuntimeCall>call).x, scratch),
+                    self.moved((<RuntimeCall>call).other, scratch), self.moved((<RuntimeCall>call).y, scratch),
+                    <char*>scratch + self.arena_bytes, 0, (<RuntimeCall>call).items)
+            for i in range(self.inputs, self.inputs + self.outputs):
+                port = self.ports[i]
+                memcpy(<float*>port.batch + item * port.size, self.moved(port.place, scratch), 4 * port.size)

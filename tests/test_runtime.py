@@ -70,6 +70,10 @@ def test_bytes_and_bad_numbers():
     floats[1, 0, 27, 27] = np.inf
     with pytest.raises(DataError, match="1"):
         model.predict(floats)
+    many = np.tile(pixels, (15, 1, 1, 1))  # which are dealt out to the threads whole
+    assert np.array_equal(by_runtime(model, many)[0], np.tile(model.predict(pixels), (15, 1)))
+    with pytest.raises(DataError, match="31"):
+        by_runtime(model, np.concatenate([many / np.float32(255), floats]))
 
 
 def test_an_op_that_the_runtime_lacks_goes_to_the_engine_and_is_refused_in_c(monkeypatch, tmp_path):

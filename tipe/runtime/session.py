@@ -1,7 +1,6 @@
 """Runs lowered programs in this process."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -63,6 +62,16 @@ class Bound:
             refuse_non_finite(arrays, range(first, first + len(arrays[0])))
         return results
 
+    def repeat(self, arrays: Sequence[np.ndarray], times: int, first: int) -> list[np.ndarray]:
+        """`run` on so many parts of the arrays, each of which stays on one thread."""
+        if times == 1:
+            return self.run(arrays, first)
+        repeats = machine.kernels().RuntimeRepeats(self.compiled, self.arena, arrays, times)
+        machine.run(native.Program([repeats]), machine.get_num_threads())
+        if not repeats.finite:
+            refuse_non_finite(arrays, range(first, first + len(arrays[0])))
+        return repeats.results
+
 
 def layer_of(call: Call) -> np.ndarray:
     layer = np.zeros(1, layer_type())
@@ -93,13 +102,23 @@ class Session:
             try:
                 if count <= self.together:
                     return self._program(outputs, count).run(read(slice(count)))
-                size = math.ceil(count / blocks(count, self.together))
-                chunks = (slice(start, min(start + size, count)) for start in range(0, count, size))
-                parts = [self._program(outputs, rows.stop - rows.start).run(read(rows), rows.start) for rows in chunks]
+                parts = [
+                    self._program(outputs, size).repeat(read(slice(start, start + size * times)), times, start)
+                    for start, size, times in self._cuts(count)
+                ]
             except UnsupportedError:
                 self.lacks_ops = True
                 return None
         return [np.concatenate(results) for results in zip(*parts, strict=True)]
+
+    def _cuts(self, count: int) -> Iterator[tuple[int, int, int]]:
+        """(start, size, times): as many whole groups for each thread as there are, and then the rest, shared."""
+        start, threads = 0, machine.get_num_threads()
+        while left := count - start:
+            rounds = blocks(left // threads, self.together)
+            size, times = (left // threads // rounds, rounds * threads) if rounds else (min(left, self.together), 1)
+            yield start, size, times
+            start += size * times
 
     def _program(self, outputs: tuple[str, ...], images: int) -> Bound:
         if (outputs, images) not in self._bound:

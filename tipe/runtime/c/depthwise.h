@@ -12,7 +12,8 @@ INLINE void depthwise_run(const layer *l, const float *x, reach down, int column
     UNROLLED for (int p = 0; p < RUN; p++) sums[p] = load(l->bias + channel);
     for (int i = down.first; i < down.last; i++) {
         ptrdiff_t place = ((ptrdiff_t)(down.start + i * l->dilation_y) * l->width + left) * pitch + channel;
-        UNROLLED for (int j = 0; j < K; j++) weights[j] = load((const float *)l->weights + (i * K + j) * packed + channel);
+        const float *w = (const float *)l->weights + i * K * packed + channel;
+        UNROLLED for (int j = 0; j < K; j++) weights[j] = load(w + j * packed);
         UNROLLED for (int c = 0; c < (RUN - 1) * S + K; c++, place += pitch) {
             if (c < first || c >= last) continue;
             const vec input = load(x + place);

@@ -3,8 +3,8 @@
 
 /* Functions of one element. Those that a clamp can do, such as ReLU, are `low` and `high` instead. */
 enum {
-    IDENTITY, LEAKY_RELU, ELU, HARD_SIGMOID, HARD_SWISH, SIGMOID, SILU, GELU_TANH, EXP, NEG, RECIPROCAL,
-    ABS, GELU, TANH, SOFTPLUS, LOG, SQRT, ROUND, ERF
+    IDENTITY, LEAKY_RELU, ELU, HARD_SIGMOID, HARD_SWISH, SIGMOID, SILU, GELU, GELU_TANH, ERF, EXP, NEG, RECIPROCAL,
+    ABS, TANH, SOFTPLUS, LOG, SQRT, ROUND
 };
 
 /* 2^n exp(r), for x = n log(2) + r. Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits. */
@@ -27,17 +27,24 @@ INLINE vec exponential(vec x) {
 
 INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(-x)); }
 
+/* Abramowitz and Stegun's 7.1.26, and the Taylor series where that would cancel. */
+INLINE vec error_function(vec x) {
+    const vec s = x * x, t = 1 / (1 + 0.3275911f * most(x, -x));
+    const vec terms = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    const vec large = 1 - exponential(-s) * t * terms;
+    const vec small = 1 + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216 - s * (1.0f / 1320)))));
+    return if_above(splat(0.25f), s, 1.12837917f * x * small, if_above(x, splat(0), large, -large));
+}
+
 INLINE float rare_function(int function, float x, float p) {
     switch (function) {
     case ELU: return x > 0 ? x : p * expm1f(x);
     case ABS: return fabsf(x);
-    case GELU: return 0.5f * x * (1 + erff(x * 0.70710678f));
     case TANH: return tanhf(x);
     case SOFTPLUS: return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
     case LOG: return logf(x);
     case SQRT: return sqrtf(x);
-    case ROUND: return rintf(x);
-    default: return erff(x);
+    default: return rintf(x);
     }
 }
 
@@ -61,6 +68,8 @@ static void apply(const layer *l, const float *source, float *target, int runs, 
     case SIGMOID: EACH_VECTOR(sigmoid(x));
     case SILU: EACH_VECTOR(x * sigmoid(x));
     case GELU_TANH: EACH_VECTOR(x * sigmoid(x * (1.5957691216f + 0.0713548163f * x * x)));
+    case GELU: EACH_VECTOR(0.5f * x * (1 + error_function(x * 0.70710678f)));
+    case ERF: EACH_VECTOR(error_function(x));
     case EXP: EACH_VECTOR(exponential(x));
     case NEG: EACH_VECTOR(-x);
     case RECIPROCAL: EACH_VECTOR(1 / x);
