@@ -14,13 +14,19 @@ train: build
 test: .venv/with-test
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
-lint: .venv/with-lint
+node_modules: package.json
+	npm install --silent --no-package-lock
+	touch $@
+
+lint: .venv/with-lint node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint cython_kernels/*.pyx cython_kernels/*.pxd
 	$(BIN)/mypy
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability,performance --std=c99 --language=c \
 		-D__GNUC__=12 -I tipe/runtime/c cython_kernels/runtime.c benchmarks/cortex_m/main.c
+	npx eslint tipe benchmarks eslint.config.js
+	npx tsc --noEmit --strict tipe/formats/web/module/model.d.mts
 
 benchmark: .venv/with-peers
 	$(BIN)/python -m benchmarks.steps $(ARGS)
@@ -59,7 +65,7 @@ sanitize: .venv/with-test
 		../../$(BIN)/python -m pytest --capture=sys --guard-buffers $(TESTS) $(ARGS)
 
 clean:
-	rm -rf .venv build dist *.egg-info tipe/*.so
+	rm -rf .venv node_modules build dist *.egg-info tipe/*.so
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tipe needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,5 +1,7 @@
 import ctypes
+import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -24,6 +26,12 @@ settings.register_profile(
     "tipe", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("tipe")
+
+
+needs_wasm = pytest.mark.skipif(
+    not (shutil.which("clang") and shutil.which("wasm-ld")) and not importlib.util.find_spec("ziglang"),
+    reason="no compiler for WebAssembly: install clang with lld, or the web extra",
+)
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,4 @@
-"""Convert a model to ONNX, C, .safetensors, .tipe or the classic format."""
+"""Convert a model to ONNX, C, a web page, an ES module, .safetensors, .tipe or the classic format."""
 
 import argparse
 import os
@@ -16,6 +16,7 @@ EXAMPLES = """
   tipe export runs/1/best.tipe model.onnx
   tipe export runs/1/best.tipe small.onnx --precision int8 --data mnist
   tipe export runs/1/best.tipe digits.c --precision int8 --data mnist
+  tipe export runs/1/best.tipe demo.html
   tipe export classic.bin model.tipe"""
 
 
@@ -26,10 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "out",
         type=as_path,
         metavar="OUT",
-        help="the file to write; its suffix is .onnx, .c, .safetensors, .tipe or .bin",
+        help="the file to write; its suffix is .onnx, .c, .html, .mjs, .safetensors, .tipe or .bin",
     )
-    add("--precision", choices=PRECISIONS, default="fp32", help="for ONNX; int8 also for C (default: %(default)s)")
-    add("--data", metavar="D", help="images to calibrate int8 and uint8 on, and to measure the result on")
+    add(
+        "--precision",
+        choices=PRECISIONS,
+        default="fp32",
+        help="uint8 is for ONNX alone, and C has no fp16 (default: %(default)s)",
+    )
+    add("--data", metavar="D", help="images to measure the result on, and to calibrate 8-bit ONNX and C on")
     options.add_image_size(parser, "picture files get the model's size")
     add("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
     add("--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)")
@@ -46,12 +52,15 @@ def run(args: argparse.Namespace) -> None:
     }
     done = tipe.export(model, args.out, **settings)
     print(f"wrote {printable(done.path)} ({show_bytes(done.bytes)})")
+    suffix = done.path.suffix.lower()
+    if suffix == ".mjs":
+        print(f"and {printable(done.path.with_suffix('.d.mts'))}")
     if done.flash is not None:
         print(f"and {printable(done.path.with_suffix('.h'))}")
         print(f"flash: {done.flash:,} bytes, and the kernels' code; RAM: {done.ram:,} bytes")
     if done.difference is not None:
         on = f"{done.images:,} images" if done.images else "random input"
-        by = "onnxruntime" if done.flash is None else "its kernels"
+        by = "onnxruntime" if suffix == ".onnx" else "its kernels"
         print(f"{by}, on {on}: largest difference {done.difference:.2g}, in outputs of up to {done.largest:.3g}")
     if done.before and done.after:
         print(f"{show_metrics(done.after)}; {show_metrics(done.before)} before the export")

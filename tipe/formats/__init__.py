@@ -1,6 +1,7 @@
 """Model files. Each format maps bytes to a graph and back; `save` and `load` choose among them."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from tipe.errors import ArgumentError, DivergedError, FormatError, TruncatedError, instance, one_of, whole
 from tipe.formats import checkpoint, classic
@@ -8,12 +9,20 @@ from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.graph import Graph
 from tipe.model import Model
 from tipe.model.layout import FORMER_HELD_OUT
+from tipe.runtime.calls import Program
 from tipe.runtime.lowering import Lowering
 from tipe.support.files import PathLike, as_path, impostor, reading
 from tipe.tasks import task_of_targets
 
-SUFFIXES = (".tipe", ".onnx", ".safetensors", ".c", ".bin")
 PRECISIONS = ("fp32", "fp16", "int8", "uint8")
+WEB = (".html", ".mjs")
+PROGRAMS = (".c", *WEB)  # which hold the inference runtime's calls
+SUFFIXES = {  # with their precisions
+    **dict.fromkeys([".tipe", ".safetensors", ".bin"], ("fp32",)),
+    **dict.fromkeys(WEB, ("fp32", "fp16", "int8")),
+    ".onnx": PRECISIONS,
+    ".c": ("fp32", "int8"),
+}
 InputShape = Sequence[int] | Mapping[str, Sequence[int]]
 
 FROM_PICKLE = (
@@ -102,16 +111,8 @@ def check_finite(model: Model, path: PathLike) -> None:
         raise DivergedError(f"the model has weights that are NaN or infinite, so {path} is not written")
 
 
-def save(
-    model: Model, path: PathLike, *, batch_size: int | None = None, precision: str = "fp32", external_data: bool = False
-) -> None:
-    """Write a model, atomically, as its suffix says: .tipe, .onnx, .c, .safetensors or .bin.
-
-    A .c file gets its header beside it. The options are for ONNX: a fixed `batch_size`, a `precision` of "fp16",
-    and weights in a file of their own.
-    """
-    if not isinstance(model, Model):
-        raise ArgumentError(f"expected a tipe.Model and then a file name, found {type(model).__name__}")
+def checked_suffix(path: PathLike, precision: str, batch_size: int | None, external_data: bool) -> str:
+    """The format that a name asks for, if it has those options."""
     suffix = as_path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise ArgumentError(f"cannot tell the format of {path}: its name must end in {', '.join(SUFFIXES)}")
@@ -119,29 +120,59 @@ def save(
     instance("external_data", external_data, bool | int, "True or False")
     if batch_size is not None:
         whole("batch_size", batch_size)
-    if suffix == ".c" and precision == "int8":
-        raise ArgumentError("int8 needs calibrating: use tipe.export, with data to calibrate on")
-    if suffix != ".onnx" and (batch_size, precision, external_data) != (None, "fp32", False):
-        raise ArgumentError(
-            f"a batch size, a precision and external data are options of .onnx files, not of {path}; C takes only int8"
-        )
-    if precision in ("int8", "uint8"):
+    if suffix != ".onnx" and (batch_size is not None or external_data):
+        raise ArgumentError(f"a batch size and external data are options of .onnx files, not of {path}")
+    if precision not in SUFFIXES[suffix]:
+        takers = ", ".join(other for other, precisions in SUFFIXES.items() if precision in precisions)
+        raise ArgumentError(f"the precision {precision} is one of the options of {takers} files, not of {path}")
+    return suffix
+
+
+def write_program(model: Model, path: Path, precision: str = "fp32", lowering: Lowering | None = None) -> Program:
+    """Write C or a web export, and return the calls and weights that it holds."""
+    from tipe.formats.c import exporter as c
+    from tipe.formats.web import exporter as web
+
+    with model._engine.lock:
+        check_finite(model, path)
+        program = (lowering or Lowering(model._graph, model._engine.shapes)).program(model._graph.outputs)
+    if path.suffix.lower() in WEB:
+        web.write(path, model, program, precision)
+    else:
+        c.write(path, model, program)
+    return program
+
+
+def save(
+    model: Model, path: PathLike, *, batch_size: int | None = None, precision: str = "fp32", external_data: bool = False
+) -> None:
+    """Write a model, atomically, as its suffix says: .tipe, .onnx, .c, .html, .mjs, .safetensors or .bin.
+
+    A .c file gets its header beside it, and an .mjs file its type declarations. The `precision` may be "fp16" for
+    ONNX and the web, and "int8" for the web. ONNX may have a fixed `batch_size`, and its weights in another file.
+    """
+    if not isinstance(model, Model):
+        raise ArgumentError(f"expected a tipe.Model and then a file name, found {type(model).__name__}")
+    suffix = checked_suffix(path, precision, batch_size, external_data)
+    if needs_calibrating(suffix, precision):
         raise ArgumentError(f"{precision} needs calibrating: use tipe.export, with data to calibrate on")
+    if suffix in PROGRAMS:
+        write_program(model, as_path(path), precision)
+        return
     with model._engine.lock:
         check_finite(model, path)
         if suffix == ".onnx":
             from tipe.formats.onnx import exporter
 
             exporter.write(path, exporter.convert(model, batch_size, precision), external_data)
-        elif suffix == ".c":
-            from tipe.formats.c import exporter as c_exporter
-
-            c_exporter.write(
-                as_path(path), model, Lowering(model._graph, model._engine.shapes).program(model._graph.outputs)
-            )
         elif suffix == ".safetensors":
             from tipe.formats.safetensors import writer
 
             writer.write(path, model)
         else:
             (checkpoint if suffix == ".tipe" else classic).write(path, model._graph)
+
+
+def needs_calibrating(suffix: str, precision: str) -> bool:
+    """A web export narrows only its weights."""
+    return precision in ("int8", "uint8") and suffix not in WEB

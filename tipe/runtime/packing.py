@@ -59,11 +59,15 @@ def for_depthwise(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]
     return {"weights": aligned(in_whole_blocks(taps, 1)), "bias": aligned(in_whole_blocks(bias, 0))}
 
 
-def for_winograd(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
-    """Each filter as a polynomial's values at the points, over the product of a point's distances to the others."""
+def winograd_matrix() -> np.ndarray:
+    """From 9 taps to 36 positions: a polynomial's values at the points, over the product of their distances."""
     distances = np.subtract.outer(POINTS, POINTS) + np.eye(len(POINTS))
     g = np.vstack([np.vander(POINTS, 3, increasing=True) / distances.prod(axis=1, keepdims=True), [0, 0, 1]])
-    points = np.einsum("ia,jb,ocab->ijoc", g, g, weight, optimize=True).reshape(36, *weight.shape[:2])
+    return np.kron(g, g)
+
+
+def for_winograd(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
+    points = (winograd_matrix() @ weight.reshape(-1, 9).T).reshape(36, *weight.shape[:2])
     size = constants()["CHUNK"]
     chunks = [by_blocks(points[:, i * size : (i + 1) * size]).ravel() for i in range(blocks(len(weight), size))]
     return {"weights": aligned(np.concatenate(chunks)), "bias": aligned(in_whole_blocks(bias, 0))}

@@ -12,12 +12,11 @@ from tipe import formats
 from tipe.data import Data, Dataset, load
 from tipe.dataset.arrays import as_floats
 from tipe.dataset.splitting import shuffled
-from tipe.errors import ArgumentError, FormatError, one_of, whole
+from tipe.errors import ArgumentError, FormatError
 from tipe.formats import checkpoint
 from tipe.model import Model
 from tipe.model.feed import Feed, Images
 from tipe.runtime.int8 import Int8Lowering, calibrated
-from tipe.runtime.lowering import Lowering
 from tipe.runtime.session import Bound
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import note
@@ -27,7 +26,6 @@ from tipe.workflows.evaluate import as_model, unseen_part
 
 CALIBRATION = 512  # training images
 BATCH = 32
-QUANTIZED = ("int8", "uint8")
 
 
 @dataclass(frozen=True)
@@ -55,25 +53,21 @@ def export(
     batch_size: int | None = None,
     external_data: bool = False,
 ) -> Export:
-    """Convert a model as `tipe export` does. "int8" and "uint8" are calibrated on `data`, which also tests the file."""
-    model, path, precision = as_model(model), as_path(path), one_of("precision", precision, formats.PRECISIONS)
+    """Convert a model as `tipe export` does. `data` calibrates 8-bit ONNX and C, and tests the file."""
+    model, path = as_model(model), as_path(path)
+    suffix = formats.checked_suffix(path, precision, batch_size, external_data)
     if path.suffix == ".tipe" and path.is_file() and holds_run(path):
         raise ArgumentError(f"{path} holds a run, which could no longer be resumed; choose another name")
     data = data if isinstance(data, Data | None) else load(data, image_size=image_size, model=model)
     test = data and feed_of(model, unseen_part(data, model)[1])  # refuses wrong data before anything is written
-    is_onnx, size = path.suffix.lower() == ".onnx", BATCH if batch_size is None else whole("batch_size", batch_size)
-    size = size if model._graph.batched else 1
-    is_c = (
-        path.suffix.lower() == ".c" and (batch_size, external_data) == (None, False) and precision in ("fp32", "int8")
-    )
-    calibration = None
-    if precision in QUANTIZED and (is_onnx or is_c):
+    size, calibration = (batch_size or BATCH) if model._graph.batched else 1, None
+    if formats.needs_calibrating(suffix, precision):
         if data is None:
             raise ArgumentError(f"--precision {precision} needs --data, to calibrate on")
         sample = data.train.subset(shuffled(len(data.train), 0, 0)[:CALIBRATION])
         calibration = Images(model._graph, model.preparation, sample)
-    if is_c:
-        return export_c(model, path, calibration, test)
+    if suffix in formats.PROGRAMS:
+        return export_program(model, path, precision, calibration, test)
     if calibration:
         from tipe.formats.onnx import exporter, runtime
 
@@ -83,29 +77,29 @@ def export(
     else:
         formats.save(model, path, batch_size=batch_size, precision=precision, external_data=external_data)
     written = Export(path, path.stat().st_size)
-    if is_onnx and importlib.util.find_spec("onnxruntime"):
+    if suffix == ".onnx" and importlib.util.find_spec("onnxruntime"):
         from tipe.formats.onnx import runtime
 
         return tried(written, model, runtime.runner(path), test, size)
-    if is_onnx:
+    if suffix == ".onnx":
         note("with onnxruntime installed, the file would be run and compared with the model")
-    elif path.suffix.lower() == ".bin" and (model.classes or model.task != "classify"):
+    elif suffix == ".bin" and (model.classes or model.task != "classify"):
         note("the classic format keeps neither the task, class names nor how pictures are prepared")
     return written
 
 
-def export_c(model: Model, path: Path, calibration: Images | None, test: Feed | None) -> Export:
+def export_program(model: Model, path: Path, precision: str, calibration: Images | None, test: Feed | None) -> Export:
     """It is tried by running the same calls on the same kernels, which tipe has compiled in."""
-    from tipe.formats.c import exporter
+    from tipe.formats.c.exporter import footprint
 
-    graph, engine = model._graph, model._engine
-    formats.check_finite(model, path)
-    lowering = Lowering(graph, engine.shapes)
+    graph, engine, lowering = model._graph, model._engine, None
     if calibration:
+        formats.check_finite(model, path)
         ranges = calibrated(engine, (calibration[start : start + 16] for start in range(0, len(calibration.data), 16)))
         lowering = Int8Lowering(graph, engine.shapes, ranges, unit_nodes(graph))
-    exporter.write(path, model, program := lowering.program(graph.outputs))
-    written, bound = Export(path, path.stat().st_size, **exporter.footprint(program)._asdict()), Bound(program, 1)
+    program = formats.write_program(model, path, precision, lowering)
+    sizes = {} if path.suffix.lower() in formats.WEB else footprint(program)._asdict()
+    written, bound = Export(path, path.stat().st_size, **sizes), Bound(program, 1)
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         samples = zip(*(x[:, None] if graph.batched else x[None, None] for x in inputs), strict=True)

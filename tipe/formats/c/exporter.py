@@ -109,7 +109,7 @@ def body(stem: str, model: Model, program: Program) -> Iterator[bytes]:
     arrays, pointers = arrays_of(program), {}
     is_large = sum(array.size for _, array in arrays.values()) > MOST_NUMBERS
     yield b"/* Exported by tipe: kernels, weights, layers and calls. The header says how to use it. */\n\n"
-    yield source.pasted(dict.fromkeys(call.kernel for call in program.calls)).encode() + b"\n"
+    yield source.pasted(call.kernel for call in program.calls).encode() + b"\n"
     if is_large:
         yield b"#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__\n"
         yield b'#error "the weights are little-endian"\n#endif\n\n'
@@ -117,18 +117,27 @@ def body(stem: str, model: Model, program: Program) -> Iterator[bytes]:
         as_string = is_large and array.size >= LEAST_STRING
         pointers[key] = f"{name}.values" if as_string else name
         yield from (literals.as_string if as_string else literals.as_numbers)(name, array)
+    lines = ["", declarations(stem, model)]
+    if model.classes:
+        names = (f"    {literals.string(name)}," for name in model.classes)
+        lines += [f"const char *const {stem}_classes[] = {{", *names, "};", ""]
+    yield "\n".join([*lines, *functions(stem, program, pointers)]).encode()
+
+
+def functions(stem: str, program: Program, pointers: dict[int, str]) -> list[str]:
+    """The lines of the layers and their calls. `pointers` says where each array is, by its identity."""
 
     def place(data: Buffer | np.ndarray | None) -> str:
         if isinstance(data, Buffer):
             return f"memory + {program.offsets[data]}"
         return "NULL" if data is None else pointers[id(data)]
 
-    lines, calls = [""], []
+    layers, calls = [], []
     for position, call in enumerate(program.calls):
         fields = {name: pointers[id(v)] if isinstance(v, np.ndarray) else number(v) for name, v in call.layer.items()}
         settings = " ".join(f".{name}={text}," for name, text in fields.items() if text not in ("0", "0.0f")) or "0"
         wrapped = textwrap.fill(settings, 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
-        lines += [f"static const layer {layer_name(position, call)} = {{", wrapped.replace("=", " = "), "};"]
+        layers += [f"static const layer {layer_name(position, call)} = {{", wrapped.replace("=", " = "), "};"]
         operands = [*map(place, call.arguments.values()), f"memory + {program.floats}" if call.scratch else "NULL"]
         calls.append(f"{call.kernel}(&{layer_name(position, call)}, {', '.join(operands)}, 0, {call.items});")
     arriving = [
@@ -137,27 +146,15 @@ def body(stem: str, model: Model, program: Program) -> Iterator[bytes]:
     leaving = [
         f"memcpy(output + {start}, {place(y.data)}, {y.size} * sizeof(float));" for start, y in starts(program.outputs)
     ]
-    lines += ["", declarations(stem, model)]
-    if model.classes:
-        lines += [
-            f"const char *const {stem}_classes[] = {{",
-            *(f"    {literals.string(c)}," for c in model.classes),
-            "};",
-            "",
-        ]
-    lines += [
-        f"void {stem}_run(const float *input, float *output, void *arena) {{",
-        "    float *memory = (float *)arena;",
-    ]
-    lines += [*(f"    {line}" for line in [*arriving, *calls, *leaving]), "}", ""]
-    lines += [f"void {stem}_predict(const float *input, float *output) {{"]
-    lines += [
+    return [
+        *layers,
+        f"\nvoid {stem}_run(const float *input, float *output, void *arena) {{",
+        *(f"    {line}" for line in ["float *memory = (float *)arena;", *arriving, *calls, *leaving]),
+        f"}}\n\nvoid {stem}_predict(const float *input, float *output) {{",
         f"    static float arena[{footprint(program).ram // 4}] ALIGNED;",
         f"    {stem}_run(input, output, arena);",
-        "}",
-        "",
+        "}\n",
     ]
-    yield "\n".join(lines).encode()
 
 
 def starts(tensors: list[Tensor]) -> list[tuple[int, Tensor]]:

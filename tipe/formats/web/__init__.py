@@ -1,0 +1,1 @@
+"""A model as an ES module and as one web page: its C export, compiled to WebAssembly."""

@@ -1,0 +1,124 @@
+"""Writes NAME.mjs with its type declarations, or NAME.html, from the files beside this one."""
+
+import base64
+import dataclasses
+import html
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from zlib_ng import gzip_ng
+
+from tipe.errors import LimitError
+from tipe.formats.c import exporter as c
+from tipe.formats.c.literals import TYPES
+from tipe.formats.web import compiler, weights
+from tipe.model import Model
+from tipe.runtime import source
+from tipe.runtime.calls import Program
+from tipe.runtime.packing import winograd_matrix
+from tipe.support.files import replacing
+from tipe.support.memory import show_bytes
+from tipe.support.text import printable
+
+MODULE, PAGE = Path(__file__).with_name("module"), Path(__file__).with_name("page")
+IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.*)";\n+', re.MULTILINE)
+MOST_BYTES = 300 * 10**6  # of stored weights; as base64, more would near the longest string that browsers hold
+MOST_MEMORY = 2 * 10**9  # WebAssembly has 32-bit addresses
+
+
+def write(path: Path, model: Model, program: Program, precision: str) -> None:
+    if path.suffix.lower() == ".mjs":
+        text = module(model, program, precision)
+        with replacing(path) as code, replacing(path.with_suffix(".d.mts")) as types:
+            types.write((MODULE / "model.d.mts").read_bytes())
+            code.write(text.encode())
+            code.flush()  # before the declarations are put in place, in case the disk is full
+        return
+    model._picture()  # which refuses a model that takes no pictures, as the next line does one with nothing to show
+    model._task().records(np.zeros((1, model._output_size), np.float32), 1)
+    text = page(path.stem, module(model, program, precision))
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def module(model: Model, program: Program, precision: str) -> str:
+    arrays, pieces = c.arrays_of(program), list(weights.pieces(program, precision))
+    stored = b"".join(piece.stored() for piece in pieces)
+    if len(stored) > MOST_BYTES:
+        advice = "" if precision == "int8" else "; try --precision int8"
+        raise LimitError(
+            f"a web export holds {show_bytes(MOST_BYTES)} of weights, not {show_bytes(len(stored))}{advice}"
+        )
+    if (needed := sum(c.footprint(program))) > MOST_MEMORY:
+        raise LimitError(f"a web export has {show_bytes(MOST_MEMORY)} of memory, but this needs {show_bytes(needed)}")
+    code, places = compiler.compiled(c_code(program)), {key: place for place, key in enumerate(arrays)}
+    facts = description(model, program) | {
+        "codeBytes": len(code),
+        "pieces": [{"array": places[id(piece.array)], **piece.fields()} for piece in pieces],
+        "winograd": winograd_matrix().tolist() if any(piece.is_taps for piece in pieces) else [],
+    }
+    packed = base64.b64encode(gzip_ng.compress(code + stored, 4, mtime=0)).decode()
+    literal = json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c")  # which cannot end a page's script
+    data = f'const FACTS = {literal};\nconst PACKED = "{packed}";\n'
+    return "// A neural network, exported by tipe.\n\n" + joined(MODULE / "model.js", {"data.js": ""}) + data
+
+
+def description(model: Model, program: Program) -> dict[str, Any]:
+    record = model.preparation if len(program.inputs) == 1 else None
+    return {
+        "task": model.task,
+        "classes": model.classes,
+        "inputShape": model.input_shape,
+        "outputShape": model.output_shape,
+        "preparation": record and dataclasses.asdict(record),
+        "ending": model._task().ending.op,
+        "inputSize": sum(x.size for x in program.inputs),
+        "outputSizes": [y.size for y in program.outputs],
+    }
+
+
+def c_code(program: Program) -> str:
+    """The C export, with arrays that the module fills in."""
+    arrays = c.arrays_of(program)
+    sizes = {"input": sum(x.size for x in program.inputs), "output": sum(y.size for y in program.outputs)}
+    lines = [
+        source.pasted(call.kernel for call in program.calls),
+        *(f"static {TYPES[array.dtype.name]} {name}[{array.size}] ALIGNED;" for name, array in arrays.values()),
+        *(f"static float {name}[{size}];" for name, size in sizes.items()),
+        *c.functions("model", program, {key: name for key, (name, _) in arrays.items()}),
+        f"static void *const arrays[] = {{{''.join(f'{name}, ' for name, _ in arrays.values())}NULL}};",
+        '__attribute__((export_name("array"))) void *array_place(int number) { return arrays[number]; }',
+        *(f'__attribute__((export_name("{name}"))) void *{name}_place(void) {{ return {name}; }}' for name in sizes),
+        '__attribute__((export_name("predict"))) void predict(void) { model_predict(input, output); }',
+    ]
+    return "\n".join(lines)
+
+
+def joined(entry: Path, texts: dict[str, str] | None = None) -> str:
+    """A script and all that it imports, each once, as one module that exports what `entry` does."""
+    texts = dict(texts or {})
+
+    def join(text: str) -> str:
+        for name in IMPORT.findall(text):
+            if name not in texts:
+                texts[name] = re.sub("(?m)^export ", "", join(entry.with_name(name).read_text("utf-8")))
+        return IMPORT.sub("", text)
+
+    last = join(entry.read_text("utf-8"))
+    return "\n".join([*filter(None, texts.values()), last, ""])
+
+
+def page(title: str, model: str) -> str:
+    """page.html, with what it links to put inside it."""
+    inside = {
+        "{{title}}": html.escape(printable(title)),
+        '<link rel="stylesheet" href="page.css">': f"<style>\n{(PAGE / 'page.css').read_text('utf-8')}</style>",
+        ' src="page.js">': f">\n{joined(PAGE / 'page.js')}",
+        ' src="worker.js">': f">\n{joined(PAGE / 'worker.js')}",
+        ' src="model.mjs">': f">\n{model}",
+    }
+    template = (PAGE / "page.html").read_text("utf-8")
+    return re.sub("|".join(map(re.escape, inside)), lambda found: inside[found[0]], template)

@@ -1,0 +1,57 @@
+// From anything that a browser can draw to { width, height, data } with RGBA bytes.
+
+const CANVAS_PIXELS = 2 ** 22; // a phone's canvas holds fewer pixels than its photos have
+const ORIENTATION = 0x0112; // EXIF's tag; for each of its values, where the file's x and y axes point
+const AXES = [[1, 0, 0, 1], [-1, 0, 0, 1], [-1, 0, 0, -1], [1, 0, 0, -1]];
+AXES.push([0, 1, 1, 0], [0, 1, -1, 0], [0, -1, -1, 0], [0, -1, 1, 0]);
+
+/** The picture is upright. As in tipe, colour profiles are ignored. */
+export async function pixelsOf(source) {
+  if (source?.data) {
+    if (source.data.length === 4 * source.width * source.height && source.data.length) return source;
+    throw new RangeError(`${source.data.length} bytes are not ${source.width} by ${source.height} pixels of RGBA`);
+  }
+  if (!globalThis.createImageBitmap) throw new TypeError("outside a browser, give { width, height, data } of RGBA");
+  const [bitmap, [a, b, c, d]] = await opened(source).catch((cause) => {
+    throw new TypeError("it is not a picture that this browser can open", { cause });
+  });
+  const [width, height] = a ? [bitmap.width, bitmap.height] : [bitmap.height, bitmap.width];
+  const [data, band] = [new Uint8ClampedArray(4 * width * height), Math.min(height, Math.ceil(CANVAS_PIXELS / width))];
+  const context = new OffscreenCanvas(width, band).getContext("2d", { willReadFrequently: true });
+  context.globalCompositeOperation = "copy";
+  for (let top = 0; top < height; top += band) {
+    context.setTransform(a, b, c, d, a + c < 0 ? width : 0, (b + d < 0 ? height : 0) - top);
+    context.drawImage(bitmap, 0, 0);
+    data.set(context.getImageData(0, 0, width, Math.min(band, height - top)).data, 4 * width * top);
+  }
+  bitmap.close();
+  return { width, height, data };
+}
+
+/** Browsers apply EXIF's orientation, but not all of them to WebP. There it is taken out, and applied here. */
+async function opened(source) {
+  let orientation = 1;
+  if (source instanceof Blob && (await source.slice(8, 12).text()) === "WEBP") {
+    const file = new DataView(await source.arrayBuffer());
+    orientation = takeOrientation(file);
+    source = new Blob([file]);
+  }
+  return [await createImageBitmap(source, { colorSpaceConversion: "none" }), AXES[orientation - 1] ?? AXES[0]];
+}
+
+function takeOrientation(file) {
+  const word = (at) => String.fromCharCode(...new Uint8Array(file.buffer, at, 4));
+  for (let chunk = 12; chunk + 24 <= file.byteLength; chunk += 8 + 2 * Math.ceil(file.getUint32(chunk + 4, true) / 2)) {
+    if (word(chunk) !== "EXIF") continue;
+    const start = chunk + (word(chunk + 8) === "Exif" ? 14 : 8);
+    const isLittle = word(start).startsWith("II");
+    const tags = start + file.getUint32(start + 4, isLittle) + 2;
+    for (let i = 0, at = tags; at + 12 <= file.byteLength && i < file.getUint16(tags - 2, isLittle); i++, at += 12) {
+      if (file.getUint16(at, isLittle) !== ORIENTATION) continue;
+      const found = file.getUint16(at + 8, isLittle);
+      file.setUint16(at + 8, 1, isLittle);
+      return found;
+    }
+  }
+  return 1;
+}

@@ -1,0 +1,55 @@
+/** RGBA bytes, row by row, as in an ImageData. */
+export interface Pixels {
+  width: number;
+  height: number;
+  data: Uint8ClampedArray | Uint8Array;
+}
+
+/** How a picture becomes the input. */
+export interface Preparation {
+  channels: number;
+  height: number;
+  width: number;
+  resize: "stretch" | "crop" | "pad";
+  crop: number;
+  interpolation: "bilinear" | "bicubic" | "nearest" | "lanczos";
+  digit: boolean;
+  layout: "NCHW" | "NHWC";
+}
+
+/** The record that `tipe predict --json` prints, and what lies behind it. */
+export interface Prediction {
+  /** classify: the likeliest class, and its probability. */
+  label?: string;
+  probability?: number;
+  /** multilabel: the labels that apply. */
+  labels?: string[];
+  /** classify and multilabel: the likeliest, in falling order. */
+  top?: { label: string; probability: number }[];
+  /** regress: each target's value. */
+  values?: Record<string, number>;
+  /** What `predict` gives. */
+  output: Float32Array;
+  /** The picture as the model saw it. */
+  seen: Pixels;
+  /** The network's time, without the preparation. */
+  milliseconds: number;
+}
+
+export interface Model {
+  readonly task: "classify" | "multilabel" | "regress";
+  /** The name of each output, if the model has names. */
+  readonly classes: string[] | null;
+  /** One sample's shape, or a list of shapes if there are several inputs. */
+  readonly inputShape: number[] | number[][];
+  readonly outputShape: number[] | number[][];
+  /** Null if the model takes no pictures. */
+  readonly preparation: Preparation | null;
+  /** One sample, with pixels from 0 to 1; bytes are divided by 255. Several inputs or outputs follow one another. */
+  predict(floats: ArrayLike<number>): Float32Array;
+  /** Prepares a picture as `tipe predict` does, and runs it. Outside a browser it takes only Pixels. */
+  predictImage(source: ImageBitmapSource | Pixels, options?: { top?: number }): Promise<Prediction>;
+}
+
+/** Unpacks the weights. Each call gives a model with memory of its own. */
+export function load(): Promise<Model>;

@@ -1,0 +1,38 @@
+// The module's interface, which model.d.mts describes. The export writes what data.js stands for at the end.
+import { FACTS, PACKED } from "./data.js";
+import { pixelsOf } from "./decoding.js";
+import { asInput, asPixels, prepared } from "./pictures.js";
+import { recordOf } from "./records.js";
+import { instantiate } from "./weights.js";
+
+export async function load() {
+  const { task, classes, inputShape, outputShape, preparation, inputSize, outputSizes } = structuredClone(FACTS);
+  const wasm = await instantiate(FACTS, PACKED);
+  const input = new Float32Array(wasm.memory.buffer, wasm.input(), inputSize);
+  const output = new Float32Array(wasm.memory.buffer, wasm.output(), outputSizes.reduce((a, b) => a + b));
+
+  function predict(floats) {
+    if (floats?.length !== inputSize) {
+      throw new RangeError(`expected the ${inputSize} numbers of ${JSON.stringify(inputShape)}, not ${floats?.length}`);
+    }
+    const isBytes = floats instanceof Uint8Array || floats instanceof Uint8ClampedArray;
+    input.set(isBytes ? Float32Array.from(floats, (byte) => byte / 255) : floats);
+    for (let i = 0; i < inputSize; i++) {
+      if (!Number.isFinite(input[i])) throw new RangeError(`input ${i} is not a finite number`);
+    }
+    wasm.predict();
+    return output.slice();
+  }
+
+  async function predictImage(source, { top = 3 } = {}) {
+    if (!preparation) throw new TypeError(`the model takes no pictures: its input is ${JSON.stringify(inputShape)}`);
+    const planes = prepared(preparation, await pixelsOf(source));
+    const [floats, start] = [asInput(planes, preparation.layout), performance.now()];
+    const found = predict(floats);
+    const milliseconds = performance.now() - start;
+    const record = recordOf(FACTS, found.subarray(0, outputSizes[0]), top);
+    return { ...record, output: found, seen: asPixels(planes), milliseconds };
+  }
+
+  return { task, classes, inputShape, outputShape, preparation, predict, predictImage };
+}
