@@ -6,6 +6,8 @@
 enum { MOST_PIXELS = 12, MOST_VECTORS = 4, CHUNK = 64, MOST_SPAN = 96 };
 #if LANES == 16 || defined(__aarch64__)
 #define SUMS 24 /* of 32 registers */
+#elif defined(__wasm__)
+#define SUMS 8 /* browsers keep some of the 16 for themselves, and a product needs one before it is added */
 #else
 #define SUMS 12 /* of 16 */
 #endif

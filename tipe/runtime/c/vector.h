@@ -74,6 +74,9 @@ INLINE vec least(vec a, vec b) { return __builtin_ia32_minps512_mask(a, b, a, 0x
 #elif LANES == 8
 INLINE vec most(vec a, vec b) { return __builtin_ia32_maxps256(a, b); }
 INLINE vec least(vec a, vec b) { return __builtin_ia32_minps256(a, b); }
+#elif LANES == 4 && defined(__wasm__)
+INLINE vec most(vec a, vec b) { return __builtin_wasm_pmax_f32x4(b, a); }
+INLINE vec least(vec a, vec b) { return __builtin_wasm_pmin_f32x4(b, a); }
 #else
 INLINE vec most(vec a, vec b) { return if_above(a, b, a, b); }
 INLINE vec least(vec a, vec b) { return if_above(b, a, a, b); }
