@@ -1,4 +1,4 @@
-"""Saving and loading a 200 MB model beside PyTorch, and reading folders of 5,000 and 50,000 pictures."""
+"""Saving and loading a 200 MB model beside PyTorch, and reading large sets of picture files."""
 
 import os
 import tempfile
@@ -59,7 +59,21 @@ def folders(folder: Path) -> None:
         row(f"{count:,}", *first[:2], again[0], count * 3 * 96 * 96 / 1e6)
 
 
+def tables(folder: Path) -> None:
+    data = tipe.data.load(MNIST).train
+    heading(["rows and PNG files of 28x28", "first load, s", "peak MB", "next load, s"], "pillow")
+    for count in (10_000, 100_000):
+        (root := folder / f"table{count}" / "images").mkdir(parents=True)
+        for i in range(count):
+            Image.fromarray(data.read(i % len(data))[0]).save(root / f"IMG_{i}.png")
+        rows = (f"IMG_{i},{data.labels[i % len(data)]}\n" for i in range(count))
+        root.with_name("labels.csv").write_text("id,label\n" + "".join(rows))
+        first, again = (measured("tipe.data.load", root.parent) for _ in range(2))
+        row(f"{count:,}", *first[:2], again[0])
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir=".") as scratch:
         checkpoints(Path(scratch))
         folders(Path(scratch))
+        tables(Path(scratch))

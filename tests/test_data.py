@@ -174,6 +174,35 @@ def test_csv_with_names_fractions_or_no_labels(few):
         load("last.csv")
 
 
+def test_csv_with_decimal_commas_or_all_pixels_in_a_cell(few):
+    images, labels = few
+    rows = csv_rows((images / 255).round(3), labels)
+    for start in (0, 1):
+        write_csv("commas.csv", [[cell.replace(".", ",") for cell in row] for row in rows[start:]], ";")
+        assert_holds(load("commas.csv").unsplit, np.float32((images / 255).round(3)), labels)
+    usage = ["Training"] * 30 + ["PublicTest"] * 4 + ["PrivateTest"] * 6
+    rows = [[row[0], " ".join(row[1:]), part] for row, part in zip(csv_rows(*few)[1:], usage, strict=True)]
+    write_csv("fer.csv", [["emotion", "pixels", "Usage"], *rows])
+    for part, span in zip(load("fer.csv").parts.values(), [slice(30), slice(30, 34), slice(34, 40)], strict=True):
+        assert_holds(part, images[span], labels[span])
+    assert len(tipe.zoo.mlp().predict_files("fer.csv")) == 40
+    write_csv("bare.csv", [row[1::-1] for row in rows])
+    assert_holds(load("bare.csv").unsplit, *few)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_csv_in_colour_and_oblong(order, few):
+    colour = np.concatenate([few[0], 255 - few[0], few[0] // 2], axis=1)[:, :, 4:24]
+    for start in (1, 0):
+        write_csv("set.csv", csv_rows(colour.transpose(order), few[1])[start:])
+        with pytest.warns(UserWarning, match="--layout"):
+            assert_holds(load("set.csv", image_size=(20, 28)).unsplit, colour, few[1])
+    with pytest.raises(DataError, match="--image-size HxW"):
+        load("set.csv")
+    write_csv("set.csv", csv_rows(colour[:, :1], few[1]))
+    assert_holds(load("set.csv", image_size=(20, 28)).unsplit, colour[:, :1], few[1])
+
+
 def test_npz_of_keras_and_medmnist(few):
     images, labels = few
     np.savez("keras.npz", x_train=images[:, 0], y_train=np.eye(10)[labels], x_test=images[:5, 0], y_test=labels[:5])

@@ -63,8 +63,8 @@ def test_parts_share_their_classes():
 
 def test_a_class_may_be_called_train_and_what_is_left_out_is_said():
     write_folder("set", np.zeros((4, 1, 5, 5), np.uint8), ["bus", "train"] * 2)
-    put("set/bus/photo.heic", b"")
-    with pytest.warns(UserWarning, match="photo.heic"):
+    put("set/bus/photo.raw", b"")
+    with pytest.warns(UserWarning, match="photo.raw"):
         assert load("set").classes == ("bus", "train")
 
 
@@ -149,3 +149,10 @@ def test_parts_as_archives_name_them_and_runs_are_no_class():
     with pytest.warns(UserWarning, match="runs holds no pictures"):
         data = load("set")
     assert (data.classes, len(data.train), len(data.test)) == (("a", "b"), 4, 4)
+
+
+def test_a_broken_link_to_a_class_is_named():
+    write_folder("set", np.zeros((4, 1, 5, 5), np.uint8), ["a", "b"] * 2)
+    os.symlink("/nowhere/c", "set/c")
+    with pytest.raises(DataError, match="set/c is a broken link, to /nowhere/c"):
+        load("set")

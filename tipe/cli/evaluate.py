@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--data", required=True, metavar="D", help=options.DATA_HELP)
     options.add_image_size(parser, "picture files get the model's size")
     add("--layout", choices=CHOICES["layout"], help="where stored arrays have their channels (default: as fits)")
+    options.add_reading(parser)
     add("--split", choices=SPLITS, help="the part to use (default: test, or all of a set without parts)")
     add("--loss", choices=CHOICES["loss"], help="the loss to report (default: the task's)")
     add(
@@ -36,7 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = {name: getattr(args, name) for name in ("split", "loss", "image_size", "layout", "plots")}
+    settings = {
+        name: getattr(args, name) for name in ("split", "loss", "image_size", "layout", "plots", *options.READING)
+    }
     result = tipe.evaluate(options.model_of(args), args.data, **settings)
     count, mistakes = len(result.labels), result.mistakes(args.mistakes)
     if args.json:

@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--data", metavar="D", help="images to measure the result on, and to calibrate 8-bit ONNX and C on")
     options.add_image_size(parser, "picture files get the model's size")
+    options.add_reading(parser, ["skip_unreadable"])
     add("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
     add("--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)")
 
@@ -48,7 +49,8 @@ def run(args: argparse.Namespace) -> None:
             f"{args.out} is the model itself, and would lose what an export leaves out; choose another name"
         )
     settings = {
-        name: getattr(args, name) for name in ("precision", "data", "image_size", "batch_size", "external_data")
+        name: getattr(args, name)
+        for name in ("precision", "data", "image_size", "batch_size", "external_data", "skip_unreadable")
     }
     done = tipe.export(model, args.out, **settings)
     print(f"wrote {printable(done.path)} ({show_bytes(done.bytes)})")

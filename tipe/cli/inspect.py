@@ -4,6 +4,8 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 import tipe
 from tipe.cli import options
 from tipe.cli.console import as_json
@@ -11,11 +13,13 @@ from tipe.errors import ArgumentError
 from tipe.evaluation import show_metrics
 from tipe.support.memory import show_bytes
 from tipe.support.text import amount, listed, printable, show_shape, table
+from tipe.workflows.recipe import CHOICES
 
 EXAMPLES = """
   tipe inspect runs/1/last.tipe
   tipe inspect model.onnx --dot | dot -Tsvg > model.svg
-  tipe inspect photos"""
+  tipe inspect photos
+  tipe inspect labels.csv --target age --group patient"""
 OWN_METADATA = ("classes", "task", "input", "input_convention", "trained_on")  # which has rows of its own, or none
 FORMATS = {
     "tipe": "tipe format {}, checksums verified",
@@ -35,13 +39,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ascii", action="store_true", help="draw the graph in the terminal")
     add("--check-ops", action="store_true", help="list what cannot be imported, and exit with 1 if there is any")
     options.add_input_shape(parser)
+    data = parser.add_argument_group("for a data set, as in `tipe train`")
+    options.add_image_size(data, "their own size if they share one up to 128, else 64")
+    data.add_argument("--channels", type=int, choices=[1, 3], help="grey or colour")
+    data.add_argument("--task", choices=CHOICES["task"], help="what to predict (default: as the labels suggest)")
+    data.add_argument("--layout", choices=CHOICES["layout"], help="where stored arrays have their channels")
+    options.add_reading(data)
 
 
 def run(args: argparse.Namespace) -> int:
     if tipe.data.holds_data(args.file):
         if args.dot or args.ascii or args.check_ops:
             raise ArgumentError(f"{args.file} is a data set, so it has no graph")
-        describe_data(tipe.data.load(args.file), args.json)
+        how = {name: getattr(args, name) for name in ("image_size", "channels", "task", "layout", *options.READING)}
+        describe_data(tipe.data.load(args.file, **how), args.json)
         return 0
     model = tipe.inspect(args.file)
     if args.check_ops:
@@ -110,12 +121,20 @@ def run_rows(run: dict[str, Any]) -> list[list[Any]]:
 
 def describe_data(data: tipe.data.Data, json: bool) -> None:
     sizes, counts, shape = {name: len(part) for name, part in data.parts.items()}, data.counts, data.train.shape
+    scale = record.scale if (record := data.train.preparation) else None
     if json:
-        print(as_json({"shape": shape, "task": data.task, "classes": data.classes, "images": sizes, "counts": counts}))
+        about = {"shape": shape, "task": data.task, "target": data.target, "scale": scale, "classes": data.classes}
+        print(as_json(about | {"images": sizes, "counts": counts}))
         return
-    labels, classes = data.train.labels, data.classes if counts["train"] else ()
+    labels = np.concatenate([part.labels for part in data.parts.values()])
+    classes = data.classes if counts["train"] else ()
     values = f"target(s) from {amount(labels.min())} to {amount(labels.max())}"
     kind = f"in {len(classes)} classes" if classes else f"with {labels[0].size} {values}"
-    print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}\n")
+    print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}")
+    if data.target:
+        print(f"the labels are from the column(s) {printable(listed(data.target))}")
+    if scale:
+        print(f"the pictures have over 8 bits: {amount(scale[0])} becomes 0, and {amount(scale[1])} becomes 1")
+    print("there is no test part, so about a fifth is held out\n" if data.unsplit else "")
     rows = [[name, *(f"{counts[part][i]:,}" for part in sizes)] for i, name in enumerate(classes or ())]
     print(table([["class", *sizes], *rows, ["total", *(f"{size:,}" for size in sizes.values())]]))

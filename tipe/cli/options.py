@@ -1,13 +1,22 @@
 """Options that several commands have."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tipe
-from tipe.workflows.recipe import CHOICES
+from tipe.workflows.recipe import CHOICES, flag
 
-DATA_HELP = f"a folder of pictures, IDX, CSV, .npz or CIFAR-10 files, or one of {', '.join(tipe.data.NAMES)}"
+DATA_HELP = (
+    "a folder of pictures, a table of their labels, IDX, CSV, .npz or CIFAR-10 files, a zip or tar archive, "
+    f"or one of {', '.join(tipe.data.NAMES)}"
+)
+# How data is read: each option's help, and how it is parsed.
+READING: dict[str, tuple[str, dict[str, Any]]] = {
+    "target": ("a table's columns of labels (default: as its header suggests)", {"nargs": "+", "metavar": "COLUMN"}),
+    "group": ("keep rows that agree in this column, such as a patient's, in one part", {"metavar": "COLUMN"}),
+    "skip_unreadable": ("list the pictures that cannot be read, and go on", {"action": "store_const", "const": True}),
+}
 
 
 def listing(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]:
@@ -38,6 +47,11 @@ def add_image_size(parser: Any, default: str) -> None:
     parser.add_argument(
         "--image-size", type=image_size, metavar="N|HxW", help=f"resize the images (default: {default})"
     )
+
+
+def add_reading(parser: Any, names: Iterable[str] = READING) -> None:
+    for name in names:
+        parser.add_argument(flag(name), help=READING[name][0], **READING[name][1])
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

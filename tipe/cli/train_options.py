@@ -31,6 +31,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "resize": ("how a picture of another shape is made to fit (default: as a model file says, or stretch)", CHOICE),
         "layout": ("where stored arrays have their channels (default: as their sizes suggest)", CHOICE),
         "validation": ("the share held out to choose the best epoch, if the data has no such part", NUMBER),
+        **options.READING,
     },
     "model": {
         "model": (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tipe.data.labels import labelling
+from tipe.data.labels import labelling, warn_of_spellings
 from tipe.dataset import Dataset
 from tipe.errors import DataError
 from tipe.readers.parts import Part
@@ -35,6 +35,11 @@ class Data:
         return self.train.task or task_suggested(self.train.labels)
 
     @property
+    def target(self) -> tuple[str, ...] | None:
+        """The columns that the labels were read from, if the source is a table."""
+        return self.train._columns and self.train._columns[0]
+
+    @property
     def parts(self) -> dict[str, Dataset]:
         """Those that there are, by name: "all" (`unsplit`), "train", "validation" and "test"."""
         parts = {"all": self.unsplit, "train": self.train, "validation": self.validation, "test": self.test}
@@ -51,19 +56,23 @@ class Data:
         return {name: count(part.labels) if size else [] for name, part in self.parts.items()}
 
 
-def assemble(parts: Mapping[str, Part], seed: int, task: str | None, whole_numbers: str) -> Data:
+def assemble(parts: Mapping[str, Part], seed: int, task: str | None, whole_numbers: str, former: bool = False) -> Data:
     """Without a test part, the validation part serves as one, or else one is split off."""
     labelled = {name: part for name, part in parts.items() if part.labels is not None}
     for name in parts.keys() - labelled.keys():
         if name == "train" or not labelled:
             raise DataError(f"{parts[name].source} has images but no labels, so it can only be used to predict")
         warnings.warn(f"{parts[name].source} has no labels, so it is left out", stacklevel=3)
+    labelled = dict(sorted(labelled.items(), key=lambda item: item[0] != "train"))
     first = next(iter(labelled.values()))
     for part in labelled.values():
         if (part.images.shape[1:], part.images.dtype.kind) != (first.images.shape[1:], first.images.dtype.kind):
             kinds = [f"{p.source} has {p.images.dtype} images of shape {p.images.shape[1:]}" for p in (first, part)]
             raise DataError(", but ".join(kinds))
-    labels, classes = labelling(list(labelled.values()), task, whole_numbers)
+    labels, classes, task = labelling(list(labelled.values()), task, whole_numbers, former)
+    warn_of_spellings(classes or ())
+    if first.columns and first.files and not classes and labels[0].ndim == 1:  # one column to regress
+        classes, task = first.columns.target, task or "regress"
     sets = {}
     for (name, part), numbers in zip(labelled.items(), labels, strict=True):
         try:
@@ -71,11 +80,23 @@ def assemble(parts: Mapping[str, Part], seed: int, task: str | None, whole_numbe
         except DataError as error:
             raise DataError(f"{part.source}: {error}") from None
         sets[name].preparation, sets[name]._keys = part.preparation, part.keys
+        sets[name]._groups, sets[name]._columns = part.groups, part.columns
     if len(sets) == 1:
         (whole,) = sets.values()
-        return Data(*whole.split(TEST_FRACTION, seed), unsplit=whole)
+        train, test = whole.split(TEST_FRACTION, seed)
+        if first.columns and first.columns.group and not len(test):
+            raise DataError(f"no {first.columns.group} can be held out for testing and leave every class to train on")
+        return Data(train, test, unsplit=whole)
     if "train" not in sets:
         raise DataError(f"there is no training part beside {first.source}")
+    warn_of_shared_groups(labelled)
     return Data(
         sets["train"], sets.get("test") or sets["validation"], sets.get("validation") if "test" in sets else None
     )
+
+
+def warn_of_shared_groups(parts: Mapping[str, Part]) -> None:
+    groups = {name: part.groups for name, part in parts.items() if part.groups is not None}
+    for name in sorted(groups.keys() - {"train"}):
+        if shared := len(np.intersect1d(groups[name], groups.get("train", []))):
+            warnings.warn(f"the data's own train and {name} parts have {shared:,} groups in common", stacklevel=4)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from tipe.data.cache import cache_folder
 from tipe.errors import DataError, FileError
 from tipe.readers.streams import unpacking
+from tipe.support.cache import cache_folder
 from tipe.support.files import reading, replacing
 from tipe.support.terminal import bar
 

@@ -9,7 +9,7 @@ import numpy as np
 from tipe.dataset.arrays import as_array, as_float32
 from tipe.errors import DataError
 from tipe.ops.loss import dense_targets
-from tipe.readers.parts import Part, natural
+from tipe.readers.parts import Part, composed, natural
 
 FEW_VALUES = 20  # whole numbers of no more kinds than this are classes, wherever they start
 MOST_UNUSED = 256  # labels are class numbers as they stand unless that would leave many classes empty
@@ -20,14 +20,30 @@ class Labelling(NamedTuple):
 
     labels: list[np.ndarray]
     classes: Sequence[str] | None
+    task: str | None = None  # where the labels' values alone would suggest another
 
 
-def labelling(parts: list[Part], task: str | None, whole_numbers: str = "by type") -> Labelling:
+def labelling(parts: list[Part], task: str | None, whole_numbers: str, former: bool) -> Labelling:
+    """The release of format 1 is `former`: it kept two Unicode forms of one name apart."""
+    labels, classes = list(map(plain_labels, parts)), parts[0].classes
+    if not former:
+        labels = [np.array(list(map(composed, found))) if found.dtype.kind == "U" else found for found in labels]
+    if not (classes and np.ndim(parts[0].labels) == 2):  # type: ignore[arg-type]
+        return Labelling(*judged(parts, labels, task, whole_numbers)[:2], task)
+    rows = [found.reshape(len(found), -1) for found in labels]  # a table's columns, which `classes` names
+    if task in (None, "classify") and all(map(is_one_hot, rows)):
+        return Labelling([found.argmax(axis=1) for found in rows], classes, task)
+    return Labelling(
+        list(map(as_float32, rows)), classes, task or ("multilabel" if rows[0].dtype.kind == "i" else "regress")
+    )
+
+
+def judged(parts: list[Part], labels: list[np.ndarray], task: str | None, whole_numbers: str) -> Labelling:
     """With no `task`, one whole number for each image is a class, unless the numbers look like measurements.
 
     `whole_numbers` is "classes" or "values" to settle that case, or "by type" to take only floats as values.
     """
-    labels, classes = list(map(plain_labels, parts)), parts[0].classes
+    classes = parts[0].classes
     if task == "regress":
         return Labelling(
             [values_of(found, classes, part.source) for found, part in zip(labels, parts, strict=True)], None
@@ -39,7 +55,7 @@ def labelling(parts: list[Part], task: str | None, whole_numbers: str = "by type
             if whole_numbers == "values" or any(found.dtype.kind == "f" for found in labels):
                 return Labelling(list(map(as_float32, labels)), None)
             advice = "if they are measurements, use --task regress"
-            warnings.warn(f"the labels are whole numbers, so they are taken as classes; {advice}", stacklevel=4)
+            warnings.warn(f"the labels are whole numbers, so they are taken as classes; {advice}", stacklevel=5)
         labels = [found.astype(np.int64) for found in labels]
     if classes is None and any(found.dtype.kind == "f" or found.ndim > 1 for found in labels):
         if task and any(found.ndim == 1 for found in labels):
@@ -99,3 +115,11 @@ def numbered(labels: list[np.ndarray]) -> tuple[list[np.ndarray], Sequence[str]]
     names = [part.astype(str).tolist() for part in labels]
     places = {name: place for place, name in enumerate(sorted(set().union(*names), key=natural))}
     return [np.array([places[name] for name in part]) for part in names], list(places)
+
+
+def warn_of_spellings(classes: Sequence[str]) -> None:
+    first: dict[str, str] = {}
+    for name in classes:
+        if (other := first.setdefault(name.strip().casefold(), name)) != name:
+            why = "differ only in case or in the space around them"
+            warnings.warn(f"{other!r} and {name!r} {why}, but are kept as two classes", stacklevel=4)

@@ -1,24 +1,29 @@
 """`load` and `prepare`."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tipe.data import sources
 from tipe.data.assembly import Data, assemble
+from tipe.data.decoded import Wish, parts_from
 from tipe.dataset import Dataset
 from tipe.dataset.splitting import keys_of
-from tipe.errors import instance, one_of, whole
+from tipe.errors import ArgumentError, DataError, instance, one_of, whole
 from tipe.graph.preparation import LAYOUTS, RESIZES, Preparation
 from tipe.model import Model
-from tipe.model.layout import FORMER_HELD_OUT
+from tipe.model.adoption import COLUMNS, TRAINED_ON, columns_of
+from tipe.model.layout import FORMER_HELD_OUT, FORMER_PREPARATION
 from tipe.nn.symbol import pair
-from tipe.readers.parts import Part, nchw, stored_part
+from tipe.readers.parallel import Failure, complaint
+from tipe.readers.parts import Hints, Part, nchw, stored_part
+from tipe.readers.pictures import prepared_array
+from tipe.readers.samples import as_items, read_pictures
 from tipe.support.files import PathLike
 from tipe.tasks import TASKS
 
@@ -34,7 +39,11 @@ class Request:
     task: str | None
     resize: str | None
     layout: str | None
+    target: tuple[str, ...] | None
+    group: str | None
+    skip_unreadable: bool
     picture: Preparation | None  # the model's
+    finds_scale: bool  # for deep pictures; a model that tipe has trained reads them as it did then
     whole_numbers: str = "by type"  # see `labelling`
     former: bool = False
 
@@ -49,21 +58,30 @@ def load(
     task: str | None = None,
     resize: str | None = None,
     layout: str | None = None,
+    target: str | Sequence[str] | None = None,
+    group: str | None = None,
+    skip_unreadable: bool = False,
 ) -> Data:
-    """Read a folder of pictures, IDX, CSV, .npz or CIFAR-10 files, (images, labels), or one of `NAMES`.
+    """Read pictures in folders or with a table of labels, IDX, CSV, .npz or CIFAR-10 files, a zip or tar archive of
+    any of these, (images, labels), or one of `NAMES`.
 
     Only a name that is not also a path is ever downloaded. Images are brought to `image_size` and `channels`,
     as `resize` says; picture files are prepared as `model` takes them, if one is given. `seed` decides the
     fifth that is held out of a source that has no test part. `task` says what the labels are, and `layout`
-    where an array has its channels, when the data would be judged otherwise.
+    where an array has its channels, when the data would be judged otherwise. `target` names a table's columns
+    of labels, and rows that agree in the column `group` stay in one part. `skip_unreadable` leaves bad pictures out.
     """
-    return fulfil(request_for(source, image_size, channels, model, seed, task, resize, layout), model)
+    settings = (image_size, channels, seed, task, resize, layout, target, group, skip_unreadable)
+    return fulfil(request_for(source, model, *settings), model)
 
 
-def request_for(
-    source: Any, image_size: Any, channels: Any, model: Model | None, seed: int, task: Any, resize: Any, layout: Any
-) -> Request:
+def request_for(source: Any, model: Model | None, *settings: Any) -> Request:
+    """From `load`'s arguments, in their order."""
+    image_size, channels, seed, task, resize, layout, target, group, skip_unreadable = settings
     instance("model", model, Model | None, "a tipe.Model")
+    instance("target", target, str | list | tuple | None, "the names of columns")
+    instance("group", group, str | None, "the name of a column")
+    instance("skip_unreadable", skip_unreadable, bool | None, "True or False")
     return Request(
         source,
         None if image_size is None else pair("image_size", image_size),
@@ -72,17 +90,24 @@ def request_for(
         None if task is None else one_of("task", task, TASKS),
         None if resize is None else one_of("resize", resize, RESIZES),
         None if layout is None else one_of("layout", layout, LAYOUTS),
+        (target,) if isinstance(target, str) else target and tuple(map(str, target)),
+        group,
+        bool(skip_unreadable),
         model.preparation if model else None,
+        not model or model._graph.metadata.keys().isdisjoint([TRAINED_ON, FORMER_PREPARATION]),
     )
 
 
 def fulfil(request: Request, model: Model | None) -> Data:
     """The data as this release gives it; but a model of format 1 gets the parts that it was trained and tested on."""
     if model and FORMER_HELD_OUT in model._graph.metadata:
-        former = quietly_former(request)
-        if former.test._fingerprint() == model._graph.metadata[FORMER_HELD_OUT]:
-            return former
+        with contextlib.suppress(DataError):  # that release could not read it
+            former = quietly_former(request)
+            if former.test._fingerprint() == model._graph.metadata[FORMER_HELD_OUT]:
+                return former
     parts = parts_of(request, model)
+    if (request.target or request.group) and not any(part.columns for part in parts.values()):
+        raise ArgumentError("--target and --group name columns of a table, but the data has no table of labels")
     if model and not request.task:
         request = suited(request, model, next(iter(parts.values())))
     data = assemble(parts, request.seed, request.task, request.whole_numbers)
@@ -97,6 +122,8 @@ def suited(request: Request, model: Model, part: Part) -> Request:
     names = part.classes or (np.unique(labels) if labels.dtype.kind in "SU" else ())
     if task == "regress" and all(str(name).replace(".", "").removeprefix("-").isdecimal() for name in names):
         return replace(request, task=task)
+    if task in ("multilabel", "regress") and part.classes and labels.ndim == 2:
+        return replace(request, task=task)
     if task == "multilabel" and labels.shape[1:] == (model._output_size,) and np.isin(labels, (0, 1)).all():
         return replace(request, task=task)
     if model.classes and labels.dtype.kind in "iuf" and {f"{n:g}" for n in np.unique(labels)} <= set(model.classes):
@@ -106,7 +133,7 @@ def suited(request: Request, model: Model, part: Part) -> Request:
 
 def quietly_former(request: Request) -> Data:
     with warnings.catch_warnings(action="ignore"):  # they are the same as this release's
-        return assemble(parts_of(replace(request, former=True), None), request.seed, None, "classes")
+        return assemble(parts_of(replace(request, former=True), None), request.seed, None, "classes", former=True)
 
 
 def former_part(request: Request, name: str) -> Dataset:
@@ -115,21 +142,22 @@ def former_part(request: Request, name: str) -> Dataset:
 
 def parts_of(request: Request, model: Model | None) -> dict[str, Part]:
     """The source's parts, as NCHW images of the size asked for."""
-    source = request.source
+    source, known = request.source, request.picture
+    size = request.size or (known.shape[1:] if known else None)
+    channels = request.channels or (known.channels if known else None)
+    task = request.task or (model._graph.task if model and COLUMNS in model._graph.metadata else None)
+    hints = Hints(task, request.target, request.group, size, channels, request.layout, not request.former)
     if isinstance(source, tuple | list) and len(source) == 2:
-        parts = {"train": stored_part("the data", *source)}
-    elif isinstance(found := sources.read(source), Path):
-        from tipe.data import folders
-
-        if model:
-            model._picture()  # refuses one that takes no pictures
-        record = functools.partial(record_for, request)
-        known = request.picture
-        size, channels = (known.shape[1:], known.channels) if known else (None, None)
-        return folders.read(found, request.size or size, request.channels or channels, record, request.former)
+        found: Any = {"train": stored_part("the data", *source)}
     else:
-        parts = found
-    return {name: arranged(part, request, len(parts) > 1) for name, part in parts.items()}
+        found = sources.read(source, replace(hints, remembered=columns_of(model) if model else None), request.former)
+    if not isinstance(found, sources.Pictures):
+        return {name: arranged(part, request, len(found) > 1) for name, part in found.items()}
+    if model:
+        model._picture()  # refuses one that takes no pictures
+    finds_scale = request.finds_scale and not request.former
+    wish = Wish(record_for(request, 1, 1, 1), size, channels, finds_scale, request.skip_unreadable, request.former)
+    return parts_from(found.root, found.listings, wish)
 
 
 def record_for(request: Request, channels: int, height: int, width: int) -> Preparation:
@@ -146,20 +174,19 @@ def arranged(part: Part, request: Request, has_parts: bool) -> Part:
     keys = None if request.former or (part.is_published and has_parts) else keys_of(images)
     if not (request.size or request.channels):
         return replace(part, images=images, keys=keys)
-    from tipe.readers.pictures import prepared_array
-
     channels = request.channels or (picture.channels if picture else images.shape[1])
     record = replace(record_for(request, channels, *(request.size or images.shape[2:])), digit=False)
     return replace(part, images=prepared_array(record, images, part.source), keys=keys, preparation=record)
 
 
 def prepare(model: Model, files: Any, *, digit: bool | None = None) -> np.ndarray:
-    """Picture files or PIL images as NCHW bytes, prepared as the model's training images were.
+    """Picture files or PIL images as NCHW images, prepared as the model's training images were.
 
     For a model trained on MNIST, a drawing is inverted, cropped, scaled and centred; `digit` overrides that.
     """
-    from tipe.readers.samples import as_items, read_pictures
-
     instance("model", model, Model, "a tipe.Model")
     record = model._picture(digit)
-    return np.array(list(read_pictures(record, as_items(files))), np.uint8).reshape(-1, *record.shape)
+    found = list(read_pictures(record, as_items(files)))
+    if failures := [image for image in found if isinstance(image, Failure)]:
+        raise DataError(complaint(failures, len(found)))
+    return np.array(found, np.float32 if record.scale else np.uint8).reshape(-1, *record.shape)

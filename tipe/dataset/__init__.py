@@ -10,7 +10,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.dataset.arrays import as_array, as_batch, as_images, class_numbers
-from tipe.dataset.splitting import held_by_class, held_by_key
+from tipe.dataset.splitting import held_by_class, held_by_group, held_by_key
 from tipe.errors import DataError, instance, real, whole
 from tipe.graph.preparation import Preparation
 
@@ -43,6 +43,8 @@ class Dataset:
         self.files = None if files is None else tuple(map(str, files))
         self.preparation: Preparation | None = None  # how the images were made, if from picture files
         self._keys: np.ndarray | None = None  # of each image's content, where a loader has worked them out
+        self._groups: np.ndarray | None = None  # likewise, of what must stay in one part
+        self._columns: tuple[tuple[str, ...], str | None] | None = None  # of a table: the labels', and the groups'
         self._depth = 0  # the splits that it has come through
         self._former: Callable[[], Dataset] | None = None  # what the same calls gave in the release of format 1
         for what, items in [("labels", self.labels), ("files", self.files)]:
@@ -89,6 +91,7 @@ class Dataset:
         part._rows, part.labels = places if self._rows is None else self._rows[places], self.labels[places]
         part.files = self.files and tuple(self.files[place] for place in places)
         part._keys = None if self._keys is None else self._keys[places]
+        part._groups = None if self._groups is None else self._groups[places]
         part._former = self._former and partial(former_subset, self._former, rows)
         return part
 
@@ -97,13 +100,16 @@ class Dataset:
 
         In a set loaded from your own files, an image's part depends on its content alone, so it stays there
         when others come and go. Any other set, and one too small for that, gives exactly that share of each class.
+        A set that was loaded with a `group` is split between groups.
         """
         real("the fraction to split off", fraction, 0, 1, "()")
         seed = whole("seed", seed, 0, 2**63 - 1)
         by_class = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
         strata = self.labels if by_class else np.zeros(len(self), int)
         held = None if self._keys is None else held_by_key(self._keys, strata, fraction, seed, self._depth)
-        if held is None or not held.any():
+        if self._groups is not None:
+            held = held_by_group(self._groups, strata, fraction, seed, self._depth)
+        elif held is None or not held.any():
             held = held_by_class(strata, fraction, seed)
         parts = self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
         for side, part in enumerate(parts):

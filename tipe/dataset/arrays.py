@@ -1,5 +1,6 @@
 """The conversions that every way into a model shares."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,7 +69,8 @@ def match_classes(found: Sequence[str], known: Sequence[str]) -> np.ndarray | No
 
     Classes match by name. Where one side has only numbers and the other only names, they match in order.
     """
-    places = {name: place for place, name in enumerate(known)}
+    places = {unicodedata.normalize("NFC", name): place for place, name in enumerate(known)}
+    places |= {name: place for place, name in enumerate(known)}
     if all(name in places for name in found):
         return np.array([places[name] for name in found], np.int64)
     for numbers, names in [(found, known), (known, found)]:

@@ -1,5 +1,7 @@
 """Seeded orders and splits that no NumPy release can change."""
 
+import itertools
+
 import numpy as np
 from zlib_ng import zlib_ng
 
@@ -30,6 +32,16 @@ def held_by_key(keys: np.ndarray, strata: np.ndarray, fraction: float, seed: int
     """Which samples are held out, each by its own key. `depth` makes a split of a part independent of the last."""
     held = scrambled(keys, seed, depth) / 2.0**64 < fraction
     return held & np.isin(strata, strata[~held])  # a class must have something to learn from
+
+
+def held_by_group(groups: np.ndarray, strata: np.ndarray, fraction: float, seed: int, depth: int) -> np.ndarray:
+    """As `held_by_key`, but a group is never divided. If chance holds none out, it is the first that can be spared."""
+    draws = scrambled(groups, seed, depth) / 2.0**64
+    for held in itertools.chain([draws < fraction], (draws == draw for draw in np.unique(draws))):
+        held &= ~np.isin(groups, groups[~np.isin(strata, strata[~held])])
+        if held.any():
+            break
+    return held
 
 
 def held_by_class(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tipe.errors import ShapeError, one_of, real, whole
+from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
 from tipe.support.records import conform
 
 RESIZES = ("stretch", "crop", "pad")
@@ -21,6 +21,7 @@ class Preparation:
 
     `resize` is "stretch", "crop" (cover the size, and keep the middle) or "pad" (fit inside it, on grey).
     Cropping first enlarges the size by 1 / `crop`. A `digit` is a drawing, to be laid out as MNIST's.
+    In pictures of over 8 bits, the two values of `scale` become 0 and 1.
     """
 
     channels: int
@@ -31,6 +32,7 @@ class Preparation:
     interpolation: str = "bilinear"
     digit: bool = False
     layout: str = "NCHW"
+    scale: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         conform(self)
@@ -40,6 +42,8 @@ class Preparation:
         real("crop", self.crop, 0.01, 1, "[]")
         one_of("interpolation", self.interpolation, INTERPOLATIONS)
         one_of("layout", self.layout, LAYOUTS)
+        if self.scale and not self.scale[0] < self.scale[1]:
+            raise ArgumentError(f"scale must be a lower value and a higher one, not {self.scale}")
 
     @classmethod
     def _of(cls, shape: tuple[int, ...], **more: Any) -> "Preparation":
@@ -78,7 +82,10 @@ class Preparation:
                 "as in MNIST"
             )
         colours = {1: "grey (ITU-R 601 luma)", 3: "RGB", 4: "RGBA"}.get(self.channels, f"{self.channels} channels")
-        steps = ["turn the picture as its EXIF tag says", "divide 16-bit values by 257"]
+        depth = "divide 16-bit values by 257"
+        if self.scale:
+            depth = "if it has over 8 bits, map {:.9g} to 0 and {:.9g} to 255, without rounding".format(*self.scale)
+        steps = ["turn the picture as its EXIF tag says", depth]
         if self.channels < 4:
             steps.append("put what is transparent on white")
         steps += [f"make it {colours}", fitting, f"lay it out as {self.layout}, reshaped to the input's shape"]

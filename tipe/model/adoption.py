@@ -1,14 +1,20 @@
 """What a model takes from the data that it is about to be trained on."""
 
+import contextlib
+import json
+
 import numpy as np
 
 from tipe.dataset import Dataset
 from tipe.model import Model, layout
 from tipe.model.feed import Feed
 from tipe.ops.loss import Loss
+from tipe.readers.parts import Columns
+from tipe.support.records import convert
 from tipe.tasks import task_for
 
 TRAINED_ON = "trained_on"  # metadata: the keys of some of the training images, in hexadecimal
+COLUMNS = "columns"  # metadata: those of the table that it was trained on, as JSON
 REMEMBERED = 64  # so many that a test part cannot miss them all by chance
 PROBED = 64  # images on which a task may try the model
 
@@ -35,6 +41,9 @@ def adopt(model: Model, data: Dataset, loss: Loss | None, is_new: bool) -> tuple
     graph.metadata.pop(layout.FORMER_PREPARATION, None)
     if data._keys is not None:
         graph.metadata[TRAINED_ON] = np.unique(data._keys)[:REMEMBERED].astype(">u4").tobytes().hex()
+    graph.metadata.pop(COLUMNS, None)
+    if data._columns:
+        graph.metadata[COLUMNS] = json.dumps(Columns(*data._columns)._asdict())
     if adapts:
         loss = task.training_loss(loss, feed.labels)
         adapted = task.adapted(
@@ -53,3 +62,11 @@ def has_seen(model: Model, data: Dataset) -> float:
     if data._keys is None or not remembered:
         return 0
     return len(remembered & {f"{key:08x}" for key in data._keys.tolist()}) / len(remembered)
+
+
+def columns_of(model: Model) -> Columns | None:
+    """So that `eval` reads and splits a table as training did."""
+    with contextlib.suppress(KeyError, ValueError, TypeError):  # another program's metadata may use the name
+        found = json.loads(model._graph.metadata[COLUMNS])
+        return Columns(convert(found["target"], tuple[str, ...]), convert(found["group"], str | None))
+    return None

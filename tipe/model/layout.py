@@ -53,7 +53,7 @@ def preparation_for(graph: Graph, known: Preparation | None, data: Dataset) -> P
         known = replace(data.preparation, layout=known.layout)
     elif known:
         known = replace(known, digit=False)
-    return known and replace(known, digit=known.digit or are_digits(data.read(slice(256))))
+    return known and replace(known, digit=known.digit or (not known.scale and are_digits(data.read(slice(256)))))
 
 
 def are_digits(images: np.ndarray) -> bool:

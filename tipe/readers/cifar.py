@@ -39,7 +39,7 @@ def read_archive(path: Path) -> dict[str, Part]:
         except tarfile.TarError as error:
             raise DataError(f"{path} is truncated or corrupt: {error}") from None
     if not batches:
-        raise DataError(f"{path} is an archive, and not CIFAR-10's: unpack it, and give the folder")
+        raise DataError(f"{path} is a tar archive, and not CIFAR-10's; one of pictures needs a suffix such as .tar")
     return parts(batches, path)
 
 

@@ -1,6 +1,7 @@
 """What a folder holds, without what systems and notebooks leave in it."""
 
 import os
+import re
 import warnings
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from tipe.readers.parts import natural
 from tipe.support.files import named_errors
 
 LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
-PICTURES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".pbm")
+FORMER_PICTURES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".pbm")
+PICTURES = (*FORMER_PICTURES, ".jpe", ".mpo", ".heic", ".heif", ".hif", ".avif")  # the release of format 1 lacked these
+FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,3}$")
 
 
 def is_picture(name: str) -> bool:
@@ -30,14 +33,23 @@ def has_pictures(folder: Path) -> bool:
     return any(is_picture(name) for _, _, names in os.walk(folder, followlinks=True) for name in names)
 
 
-def pictures_under(folder: Path) -> list[str]:
+def sub_folders(folder: Path) -> list[Path]:
+    """Those of a data set, where a link that leads nowhere may be a class on a disk that is not there."""
+    folders, names = entries(folder)
+    for link in (folder / name for name in names if not FILE_SUFFIX.search(name)):
+        if not os.path.exists(link):
+            raise DataError(f"{link} is a broken link, to {os.readlink(link)}")
+    return folders
+
+
+def pictures_under(folder: Path, quietly: bool = False) -> list[str]:
     """The pictures at any depth, but for the plots of tipe's own runs."""
     if (folder / "last.tipe").exists():
         return []
     if folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve()):
         raise DataError(f"{folder} is a link to a folder that holds it")
     folders, names = entries(folder)
-    if others := [name for name in names if not is_picture(name)]:
+    if not quietly and (others := [name for name in names if not is_picture(name)]):
         warnings.warn(f"files in {folder} are left out, as not named like pictures: {others!r:.100}", stacklevel=2)
     files = [os.path.join(folder, name) for name in names if is_picture(name)]
-    return files + [file for child in folders for file in pictures_under(child)]
+    return files + [file for child in folders for file in pictures_under(child, quietly)]

@@ -32,7 +32,7 @@ def read(path: Path) -> dict[str, Part]:
     if not found or any("images" not in arrays for arrays in found.values()):
         raise DataError(
             f"expected arrays such as x_train and y_train, train_images and train_labels, or images and labels in "
-            f"{path}, found {names!r:.200}. If it is a zip archive of pictures, unpack it"
+            f"{path}, found {names!r:.200}. An archive of pictures needs the suffix .zip"
         )
     sources = {name: f"the {name} part of {path}" if len(found) > 1 else path for name in found}
     return {name: stored_part(sources[name], a["images"], a.get("labels")) for name, a in found.items()}

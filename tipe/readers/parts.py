@@ -2,10 +2,11 @@
 
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,34 @@ class Part:
     preparation: Preparation | None = None
     is_nchw: bool = True  # False while the channels may be last
     is_published: bool = False  # whether it is a public set, to which nobody adds
+    groups: np.ndarray | None = None  # a key for each image; those that share one stay in one part
+    columns: "Columns | None" = None  # of a table
+
+
+class Columns(NamedTuple):
+    """Which of a table's columns were read as the labels, and as the groups."""
+
+    target: tuple[str, ...]
+    group: str | None
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user or a model says about a table. Without `has_parts`, a column of parts is not looked for."""
+
+    task: str | None = None
+    target: tuple[str, ...] | None = None
+    group: str | None = None
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    layout: str | None = None
+    has_parts: bool = True
+    remembered: Columns | None = None  # by the model; they serve if the table has them
+
+
+def composed(name: str) -> str:
+    """The one form of a name that macOS and Linux write differently."""
+    return unicodedata.normalize("NFC", name)
 
 
 def natural(name: str) -> tuple[list[Any], str]:

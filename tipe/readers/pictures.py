@@ -1,38 +1,30 @@
-"""Picture files of any kind and size, as NCHW bytes of one shape."""
+"""From a picture to a model's input, as its preparation says."""
 
-import itertools
 import math
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
-from zlib_ng import zlib_ng
 
 from tipe.dataset.arrays import visible
 from tipe.engine.machine import get_num_threads
 from tipe.errors import DataError
 from tipe.graph.preparation import DIGIT_FIELD, PAD_GREY, Preparation
+from tipe.readers import decoding
+from tipe.readers.decoding import Box, Deep, Opened
 from tipe.readers.digits import as_digit
+from tipe.readers.parallel import BATCH
 from tipe.support import memory
-from tipe.support.files import impostor, make_folder, reading, replacing
-from tipe.support.terminal import bar
-from tipe.support.text import printable
+from tipe.support.files import make_folder, replacing
+from tipe.support.terminal import note
 
-FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM")
-GREY_MODES = ("1", "L", "LA", "I")
-BATCH = 32  # files in one thread's task
-DAMAGE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # what Pillow raises
-ORIENTATION, TURNED = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values that swap the sides
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+LUMA = (0.299, 0.587, 0.114)
 DIGIT_PAGE = 512  # pixels that are enough to find a pen's line on a page
 OVERLAY_SIDE = 224
 DRAFT_MARGIN = 2  # JPEG may skip detail down to this many times the size wanted, which keeps resizing antialiased
-Box = tuple[float, float, float, float]
+SIXTEEN_BITS, TWELVE_BITS = 65535, 4095
 
 
 def check(record: Preparation) -> Preparation:
@@ -44,52 +36,66 @@ def check(record: Preparation) -> Preparation:
 
 
 def read(record: Preparation, picture: str | Image.Image) -> np.ndarray:
-    """A picture file, or one that is open, as CHW bytes."""
-    if isinstance(picture, Image.Image):
-        return prepared(record, ImageOps.exif_transpose(known_scale(picture)))
-    with Image.open(picture, formats=FORMATS) as opened:
-        return decoded(record, opened)
+    """A picture file, or one that is open, as a CHW image of the record's type."""
+    with decoding.opened(picture) if isinstance(picture, str) else decoding.reopened(picture) as opened:
+        return decoded(record, opened, may_draft=isinstance(picture, str))
 
 
 def read_with_key(record: Preparation, file: str, former: bool = False) -> tuple[int, np.ndarray]:
-    """A number that depends on the picture's content alone, and its pixels."""
-    with Image.open(file, formats=FORMATS) as opened:
-        pixels = decoded(record, opened, former)
-        # A JPEG is decoded to a size that depends on the record, so its own bytes stand for it.
-        is_jpeg = opened.format in ("JPEG", "MPO")
-        return zlib_ng.crc32(Path(file).read_bytes() if is_jpeg else opened.tobytes()), pixels
+    with decoding.opened(file) as opened:
+        pixels = decoded(record, opened, former=former)
+        return decoding.key_of(opened, file), pixels
 
 
-def known_scale(image: Image.Image) -> Image.Image:
-    if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
-        raise ValueError("its pixels have 32 bits, and no known scale")
-    return image
-
-
-def decoded(record: Preparation, opened: Image.Image, former: bool = False) -> np.ndarray:
-    """The release of format 1 ignored how much of a drafted JPEG's last row and column is picture: `former`."""
+def decoded(record: Preparation, opened: Opened, may_draft: bool = True, former: bool = False) -> np.ndarray:
+    """The release of format 1 is `former`: it kept a colour's high byte, and ignored a drafted JPEG's box."""
     side = DIGIT_PAGE if record.digit else DRAFT_MARGIN * max(record.uncropped)
-    drafted = known_scale(opened).draft(None, (side, side))
-    box = upright(drafted[1], opened.size, opened.getexif().get(ORIENTATION, 1)) if drafted and not former else None
-    return prepared(record, ImageOps.exif_transpose(opened), box)
+    if former and isinstance(opened, Image.Image):
+        opened.draft(None, (side, side))
+        opened.load()
+    picture, box = decoding.upright(opened, side if may_draft else None)
+    if isinstance(picture, Deep) and record.scale and not record.digit:
+        return prepared_deep(record, picture, record.scale)
+    pixels = prepared(record, as_bytes(picture, record.scale) if isinstance(picture, Deep) else picture, box)
+    return pixels / np.float32(255) if record.scale else pixels
 
 
-def upright(box: Box, size: tuple[int, int], orientation: int) -> Box:
-    """Where a box in the top left corner lies once the picture is turned as its EXIF tag says."""
-    (right, bottom), (width, height) = box[2:], size
-    if orientation in TURNED:
-        right, bottom, width, height = bottom, right, height, width
-    left, top = (
-        width - right if orientation in (2, 3, 6, 7) else 0,
-        height - bottom if orientation in (3, 4, 7, 8) else 0,
+def on_scale(values: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
+    """From 0 to 255, and beyond where the values pass the scale's ends."""
+    low, high = scale
+    return (np.subtract(values, low, dtype=np.float64) * (255 / (high - low))).astype(np.float32)
+
+
+def as_bytes(deep: Deep, scale: tuple[float, float] | None) -> Image.Image:
+    values = deep.values
+    if not scale and (values.dtype.kind == "f" or not 0 <= values.min() <= values.max() <= SIXTEEN_BITS):
+        raise ValueError(f"its pixels are {values.dtype}, and the model was not trained on such, so it has no scale")
+    if not scale and 0 < values.max() <= TWELVE_BITS:
+        note("a 16-bit picture uses 12 bits at most, and is nearly black to a model that was not trained on such")
+    planes = [on_scale(values, scale or (0, SIXTEEN_BITS)), *([] if deep.opacity is None else [255 * deep.opacity])]
+    return as_picture(np.dstack(planes).round().clip(0, 255).astype(np.uint8).transpose(2, 0, 1))
+
+
+def deep_planes(deep: Deep, scale: tuple[float, float], channels: int) -> list[np.ndarray]:
+    """One for each channel, in floats from 0 to 255."""
+    pixels, opacity = on_scale(deep.values, scale), deep.opacity
+    if opacity is not None and channels < 4:
+        pixels = 255 + (pixels - 255) * opacity
+    if pixels.shape[2] == 3 and channels == 1:
+        return [pixels @ np.array(LUMA, np.float32)]
+    planes = [pixels[..., channel % pixels.shape[2]] for channel in range(min(channels, 3))]
+    return (
+        planes if channels < 4 else [*planes, 255 * (np.ones_like(planes[0]) if opacity is None else opacity[..., 0])]
     )
-    return left, top, min(left + right, width), min(top + bottom, height)
+
+
+def prepared_deep(record: Preparation, deep: Deep, scale: tuple[float, float]) -> np.ndarray:
+    planes = map(Image.fromarray, deep_planes(deep, scale, record.channels))
+    return np.stack([np.asarray(resized(record, plane, (0, 0, *plane.size))) for plane in planes]) / np.float32(255)
 
 
 def prepared(record: Preparation, image: Image.Image, box: Box | None = None) -> np.ndarray:
-    """An upright picture, or a `box` of it, as CHW bytes."""
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
+    """An upright picture of 8 bits, or a `box` of it, as CHW bytes."""
     if image.has_transparency_data and record.channels < 4:
         image = image.convert("RGBA")
         white_ink = record.digit and image.convert("LA").getcolors(1) is None and is_white(on(image, "white"))
@@ -149,49 +155,6 @@ def on(image: Image.Image, colour: str) -> Image.Image:
 
 def is_white(image: Image.Image) -> bool:
     return bool(np.asarray(image).min() > 250)
-
-
-def measure(file: str) -> tuple[bool, tuple[int, int]] | None:
-    """Whether a picture is grey, and its upright height and width, from its header. None if it has none."""
-    try:
-        with Image.open(file, formats=FORMATS) as image:
-            palette = image.mode == "P" and not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
-            turned = (image.format != "PNG" or "exif" in image.info) and image.getexif().get(ORIENTATION, 1) in TURNED
-            grey = palette or image.mode.partition(";")[0] in GREY_MODES
-            return grey, image.size if turned else (image.height, image.width)
-    except DAMAGE:
-        return None
-
-
-def in_parallel(function: Callable[[Any], Any], files: Sequence[Any], title: str) -> Iterator[Any]:
-    """`function` of each file, in order and a few at a time. At the end, all that it failed on are named."""
-
-    def attempt(file: Any) -> Any:
-        try:
-            return function(file)
-        except DAMAGE as error:
-            return DataError(f"{printable(file)}: {printable(diagnose(file, error))}")
-
-    failures, threads = [], get_num_threads()
-    batches = (files[start : start + BATCH] for start in range(0, len(files), BATCH))
-    with ThreadPoolExecutor(threads) as pool, bar(len(files), title, unit=" images", delay=0.5) as progress:
-        while wave := list(itertools.islice(batches, 2 * threads)):
-            for results in pool.map(lambda batch: list(map(attempt, batch)), wave):
-                failures += [result for result in results if isinstance(result, DataError)]
-                yield from [] if failures else results
-                progress.update(len(results))
-    if failures:
-        raise DataError(
-            f"{len(failures)} of {len(files):,} images cannot be read:\n  " + "\n  ".join(map(str, failures))
-        )
-
-
-def diagnose(file: str, error: Exception) -> str:
-    if not isinstance(error, Image.UnidentifiedImageError):
-        return getattr(error, "strerror", None) or str(error)
-    with reading(file) as stream:
-        kind = impostor(stream.read(64)) if os.path.getsize(file) else "empty"
-    return f"it is {kind or 'damaged, or in none of the formats ' + ', '.join(FORMATS)}"
 
 
 def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:

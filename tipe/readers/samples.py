@@ -1,22 +1,28 @@
 """Unlabelled input for a model: picture files, folders of them, PIL images, and the images in data files."""
 
+import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from tipe.errors import DataError
+from tipe.errors import DataError, ShapeError
 from tipe.graph.preparation import Preparation
 from tipe.readers import pictures
+from tipe.readers.archives import is_archive, unpacked_folder
 from tipe.readers.listing import is_picture, pictures_under
-from tipe.readers.parts import nchw
+from tipe.readers.parallel import Failure, complaint, in_parallel
+from tipe.readers.parts import Hints, nchw
 from tipe.readers.stored import read_file
 from tipe.support.files import as_path, reading
+from tipe.support.terminal import note
 
-PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"BM")
+PICTURE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|BM|....ftyp|II\*\0|MM\0\*", re.DOTALL)
 Item = str | Image.Image
 
 
@@ -32,38 +38,55 @@ def as_items(files: Any) -> list[Item]:
     return [file if isinstance(file, Image.Image) else str(as_path(file)) for file in files]
 
 
-def read_pictures(record: Preparation, items: list[Item]) -> Iterator[np.ndarray]:
-    return pictures.in_parallel(functools.partial(pictures.read, pictures.check(record)), items, "reading")
+def read_pictures(record: Preparation, items: list[Item]) -> Iterator[np.ndarray | Failure]:
+    return in_parallel(functools.partial(pictures.read, pictures.check(record)), items, "reading")
 
 
 def samples(files: Any, record: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]) -> Iterator[Sample]:
-    """The images, prepared as `record` says. Stored ones are left alone if they fit."""
-    items = [found for item in as_items(files) for found in unfolded(item)]
-    single = list(map(holds_picture, items))
-    wanted = [item for item, is_single in zip(items, single, strict=True) if is_single]
-    decoded = read_pictures(record(), wanted) if wanted else iter([])
-    for item, is_single in zip(items, single, strict=True):
+    """The images, prepared as `record` says. Stored ones are left alone if they fit.
+
+    A bad picture in a folder gets a note. One that was asked for by name is an error, once the rest are done.
+    """
+    items = [(found, found is item) for item in as_items(files) for found in unfolded(item)]
+    single = [holds_picture(item) for item, _ in items]
+    wanted = [item for (item, _), is_single in zip(items, single, strict=True) if is_single]
+    decoded, failures, is_error = read_pictures(record(), wanted) if wanted else iter([]), [], False
+    for (item, is_named), is_single in zip(items, single, strict=True):
         name = item if isinstance(item, str) else str(getattr(item, "filename", ""))
-        if is_single:
-            yield Sample(name, None, next(decoded))
-            continue
-        parts = read_file(Path(name))
-        part = parts.get("test") or next(iter(parts.values()))
-        images = part.images if part.is_nchw else nchw(part.images, name, fits=fits)
-        images = images if fits(images) else pictures.prepared_array(record(), images, name)
-        yield from (Sample(name, index, image) for index, image in enumerate(images))
+        if not is_single:
+            yield from (Sample(name, *pair) for pair in enumerate(stored_images(Path(name), record, fits)))
+        elif isinstance(image := next(decoded), Failure):
+            failures.append(image)
+            is_error = is_error or is_named
+        else:
+            yield Sample(name, None, image)
+    if is_error or 0 < len(failures) == len(items):
+        raise DataError(complaint(failures, len(wanted)))
+    if failures:
+        note(complaint(failures, len(wanted), ", and are left out"))
+
+
+def stored_images(path: Path, record: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]) -> np.ndarray:
+    hints = Hints(has_parts=False)
+    with contextlib.suppress(ShapeError):  # from a model that takes no pictures
+        hints = replace(hints, size=record().shape[1:], channels=record().channels)
+    parts = read_file(path, hints)
+    part = parts.get("test") or next(iter(parts.values()))
+    images = part.images if part.is_nchw else nchw(part.images, path, fits=fits)
+    return images if fits(images) else pictures.prepared_array(record(), images, path)
 
 
 def unfolded(item: Item) -> list[Any]:
-    if not (isinstance(item, str) and Path(item).is_dir()):
+    if not isinstance(item, str) or not (Path(item).is_dir() or is_archive(Path(item))):
         return [item]
-    if not (files := pictures_under(Path(item))):
+    folder = Path(item) if Path(item).is_dir() else unpacked_folder(Path(item))
+    if not (files := pictures_under(folder)) and folder == Path(item):
         raise DataError(f"{item} holds no pictures")
-    return files
+    return files or [item]  # which may be CIFAR-10
 
 
 def holds_picture(item: Item) -> bool:
     if not isinstance(item, str) or is_picture(item):
         return True
     with reading(item) as stream:
-        return stream.read(4).startswith(PICTURE_STARTS)
+        return bool(PICTURE_START.match(stream.read(8)))

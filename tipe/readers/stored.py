@@ -3,22 +3,26 @@
 from pathlib import Path
 
 from tipe.errors import DataError
-from tipe.readers import cifar, idx, npz, table
-from tipe.readers.parts import Part
+from tipe.readers import cifar, idx, npz, sheet, table
+from tipe.readers.parts import Hints, Part
 from tipe.readers.streams import unpacked
 
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
-def read_file(path: Path) -> dict[str, Part]:
+
+def read_file(path: Path, hints: Hints) -> dict[str, Part]:
     if cifar.NAME.fullmatch(path.name):
         return cifar.read_files([path])
+    if path.suffix.lower() in WORKBOOKS:
+        raise DataError(f"{path} is a workbook; save its sheet as CSV UTF-8")
     with unpacked(path) as file:
         start = file.read(512)
-    if start.startswith(b"PK"):
+    if start.startswith(b"PK\3\4"):
         return npz.read(path)
     if idx.recognises(start):
         return {"train": idx.read(path, idx.labels_of(path))}
     if start[257:262] == b"ustar":
         return cifar.read_archive(path)
-    if path.name.lower().endswith(table.SUFFIXES):
-        return {"train": table.read(path)}
-    raise DataError(f"{path} is not a data file: expected IDX, .npz, .csv, CIFAR-10, or a folder of pictures")
+    if path.name.lower().endswith(sheet.SUFFIXES):
+        return table.read(path, hints)
+    raise DataError(f"{path} is not a data file: expected IDX, .npz, .csv, CIFAR-10, pictures, or a zip or tar archive")

@@ -29,6 +29,9 @@ def evaluate(
     image_size: int | Sequence[int] | None = None,
     layout: str | None = None,
     plots: PathLike | None = None,
+    target: str | Sequence[str] | None = None,
+    group: str | None = None,
+    skip_unreadable: bool = False,
 ) -> Evaluation:
     """Measure a model as `tipe eval` does. `data` is anything that `tipe.data.load` takes or gives.
 
@@ -36,7 +39,8 @@ def evaluate(
     The task's pictures go to the folder `plots`.
     """
     model, folder = as_model(model), None if plots is None else as_path(plots)
-    data = data if isinstance(data, Data) else load(data, image_size=image_size, model=model, layout=layout)
+    how: dict[str, Any] = {"target": target, "group": group, "skip_unreadable": skip_unreadable}
+    data = data if isinstance(data, Data) else load(data, image_size=image_size, model=model, layout=layout, **how)
     split, part = unseen_part(data, model) if split is None else (split, getattr(data, one_of("split", split, SPLITS)))
     if part is None:
         raise DataError(f"the data has no {split} part")

@@ -52,13 +52,15 @@ def export(
     image_size: int | Sequence[int] | None = None,
     batch_size: int | None = None,
     external_data: bool = False,
+    skip_unreadable: bool = False,
 ) -> Export:
     """Convert a model as `tipe export` does. `data` calibrates 8-bit ONNX and C, and tests the file."""
     model, path = as_model(model), as_path(path)
     suffix = formats.checked_suffix(path, precision, batch_size, external_data)
     if path.suffix == ".tipe" and path.is_file() and holds_run(path):
         raise ArgumentError(f"{path} holds a run, which could no longer be resumed; choose another name")
-    data = data if isinstance(data, Data | None) else load(data, image_size=image_size, model=model)
+    if not isinstance(data, Data | None):
+        data = load(data, image_size=image_size, model=model, skip_unreadable=skip_unreadable)
     test = data and feed_of(model, unseen_part(data, model)[1])  # refuses wrong data before anything is written
     size, calibration = (batch_size or BATCH) if model._graph.batched else 1, None
     if formats.needs_calibrating(suffix, precision):

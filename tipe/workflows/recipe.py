@@ -86,6 +86,10 @@ class Recipe:
     crop: float | None = None
     views: int | None = None
 
+    target: tuple[str, ...] | None = None
+    group: str | None = None
+    skip_unreadable: bool | None = None
+
     def __post_init__(self) -> None:
         conform(self)
         for name, choices in CHOICES.items():
@@ -126,6 +130,8 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
         given[name] = value = os.fspath(given[name]) if isinstance(given[name], os.PathLike) else given[name]
         if isinstance(value, str) and os.path.exists(path := os.path.expanduser(value)) and value not in zoo.NAMES:
             given[name] = os.path.abspath(path)
+    if isinstance(target := given.get("target"), str):
+        given["target"] = [target]
     if isinstance(size := given.get("image_size"), int):
         given["image_size"] = (size, size)
     if isinstance(freeze := given.get("freeze"), str | bool):

@@ -75,7 +75,8 @@ def load_data(s: Recipe, source: Any, model: Model | None, least_to_split: int =
     if isinstance(source, Data):
         data = source
     else:
-        request = request_for(source, s.image_size, s.channels, model, 0, s.task, s.resize, s.layout)
+        how = (s.image_size, s.channels, 0, s.task, s.resize, s.layout, s.target, s.group, s.skip_unreadable)
+        request = replace(request_for(source, model, *how), finds_scale=True)
         picture = request.picture and replace(request.picture, digit=False)  # training pictures are taken as they are
         data = fulfil(
             replace(request, picture=picture, whole_numbers="values" if s.loss == "mse" else "by type"), model

@@ -32,7 +32,8 @@ from tipe.workflows import audit, run_folder, setup, transfer
 from tipe.workflows.recipe import LOSSES, Recipe, flag, normal_form
 from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX, SHARED, SUSPECTS
 
-CHANGEABLE = ("data", "epochs", "patience")  # on resuming; the data may have moved, and is known by its fingerprint
+# On resuming. The data may have moved, and is known by its fingerprint.
+CHANGEABLE = ("data", "skip_unreadable", "epochs", "patience")
 FEW_PHOTOS = 5000
 FINDINGS = {SUSPECTS: "training pictures whose labels look wrong", SHARED: "test pictures that were also trained on"}
 

@@ -84,7 +84,7 @@ def blank_graph(path: Path, config: dict[str, Any], shapes: dict[str, Shape]) ->
         record = Preparation._of(
             given["input_size"], resize=RESIZES[given["crop_mode"]], interpolation=given["interpolation"]
         )
-        record = replace(record, crop=given["crop_pct"]) if record.resize == "crop" else record
+        record = replace(record, crop=given["crop_pct"] if record.resize == "crop" else 1, scale=config.get("scale"))
         normalize = nn.Normalize(given["mean"], given["std"], name="normalize")
         net, output, _ = outline(architecture, head[0] if head else 1, record.shape, normalize, eps)
     except (TipeError, KeyError, ValueError, TypeError) as error:

@@ -50,6 +50,7 @@ def write(path: PathLike, model: Model) -> None:
         "std": std,
     }
     config["pretrained_cfg"] |= {"crop_pct": record.crop, "crop_mode": mode}
+    config["scale"] = record.scale
     with replacing(path) as file:
         file.write(save(tensors, {CONFIG: json.dumps(config)}))
 

@@ -1,4 +1,4 @@
-"""Where downloads and decoded folders are kept."""
+"""Where downloads, unpacked archives and decoded pictures are kept."""
 
 import os
 from pathlib import Path

@@ -1,0 +1,168 @@
+"""A set's picture files, decoded once into a memory-mapped file in the cache."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from tipe.errors import DataError
+from tipe.graph.preparation import Preparation
+from tipe.readers import decoding, pictures
+from tipe.readers.parallel import Failure, complaint, in_parallel
+from tipe.readers.parts import Columns, Part
+from tipe.support.cache import cache_folder
+from tipe.support.files import named_errors, replacing
+from tipe.support.terminal import note
+
+USUAL_SIDE = 64  # for pictures of mixed sizes, or larger than LARGEST_KEPT
+LARGEST_KEPT = 128
+FULL_SCALES = (1, 255, 65535)  # a set that comes near one of these is taken to have it as its white
+ADVICE = " (--skip-unreadable leaves them out)"
+REVISION = 3  # changes whenever the same files would be decoded differently
+
+
+class Listing(NamedTuple):
+    """A part whose pictures have not been read yet."""
+
+    source: str
+    files: list[str]
+    labels: np.ndarray | None
+    classes: Sequence[str] | None = None
+    groups: np.ndarray | None = None
+    columns: Columns | None = None
+
+
+@dataclass(frozen=True)
+class Wish:
+    """How to decode. `record` has all but the shape, which is the pictures' own where it is not given."""
+
+    record: Preparation
+    size: tuple[int, int] | None
+    channels: int | None
+    finds_scale: bool  # if the record has none
+    skip_unreadable: bool
+    former: bool
+
+
+def parts_from(root: Path, listings: Mapping[str, Listing], wish: Wish) -> dict[str, Part]:
+    for name in [name for name, listing in listings.items() if listing.labels is None]:
+        if name == "train":
+            raise DataError(f"{listings[name].source} has no labels, so it can only be used to predict")
+        note(f"{listings[name].source} has no labels, so it is left out")
+    listings = {name: listing for name, listing in listings.items() if listing.labels is not None}
+    files = [file for listing in listings.values() for file in listing.files]
+    cached, record, skipped = from_cache(root, files, wish)
+    if skipped:
+        note(complaint([Failure(files[row], why) for row, why in skipped.items()], len(files), ", and are left out"))
+    is_kept, first_file, first_row, parts = ~np.isin(np.arange(len(files)), list(skipped)), 0, 0, {}
+    for name, (source, names, labels, classes, groups, columns) in listings.items():
+        kept = np.flatnonzero(is_kept[first_file : (first_file := first_file + len(names))])
+        rows = cached[first_row : (first_row := first_row + len(kept))]
+        if not len(rows):
+            raise DataError(f"none of the pictures in {source} can be read")
+        keys = None if wish.former else np.array(rows["key"])
+        part = Part(source, rows["pixels"], np.asarray(labels)[kept], classes, [names[i] for i in kept], keys, record)
+        parts[name] = replace(part, groups=None if groups is None else groups[kept], columns=columns)
+    return parts
+
+
+def cache_path(root: Path, files: list[str], wish: object) -> Path:
+    """Its name holds a hash of the request, and one of the files' names, lengths and times."""
+    request = hashlib.sha256(ascii((REVISION, str(root.resolve()), wish, decoding.reads_heic())).encode())
+    state = hashlib.sha256()
+    for file in files:
+        with contextlib.suppress(OSError):  # it will be named when it is read
+            facts = os.stat(file)
+            state.update(ascii((file[len(str(root)) :], facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)).encode())
+        state.update(b"\n")
+    return cache_folder("folders") / f"{request.hexdigest()[:16]}-{state.hexdigest()[:16]}.npy"
+
+
+def drop_older(path: Path) -> None:
+    for stale in set(path.parent.glob(f"{path.name.partition('-')[0]}-*")) - {path}:
+        stale.unlink(missing_ok=True)
+
+
+def from_cache(root: Path, files: list[str], wish: Wish) -> tuple[np.ndarray, Preparation, dict[int, str]]:
+    """Each good file's `key` and `pixels`; how they were made; and why the others, by their place, were skipped."""
+    path = cache_path(root, files, wish)
+    with contextlib.suppress(OSError, ValueError, EOFError):  # a cache that is missing or damaged is made again
+        return read_cache(path)
+    with replacing(path) as cache:
+        write_cache(cache, files, wish)
+    with named_errors("read", path):
+        drop_older(path)
+        return read_cache(path)
+
+
+def write_cache(cache: BinaryIO, files: list[str], wish: Wish) -> None:
+    """A .npy file, followed by JSON."""
+    record, skipped = pictures.check(record_for(files, wish)), {}
+    row = np.dtype([("key", "<u4"), ("pixels", "<f4" if record.scale else "u1", record.shape)])
+    header: dict[str, Any] = {"descr": row.descr, "fortran_order": False}
+    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(files),)})
+    read = functools.partial(pictures.read_with_key, record, former=wish.former)
+    for place, found in enumerate(in_parallel(read, files, "decoding")):
+        if isinstance(found, Failure):
+            skipped[place] = found.reason
+        elif wish.skip_unreadable or not skipped:
+            cache.write(np.array(found, row).tobytes())
+    if skipped and (not wish.skip_unreadable or len(skipped) == len(files)):
+        failures = [Failure(files[place], reason) for place, reason in skipped.items()]
+        raise DataError(complaint(failures, len(files), "" if wish.skip_unreadable else ADVICE))
+    cache.write(json.dumps([asdict(record), list(skipped.items())]).encode())
+    cache.seek(0)  # NumPy leaves room for the count to change
+    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(files) - len(skipped),)})
+
+
+def read_cache(path: Path) -> tuple[np.ndarray, Preparation, dict[int, str]]:
+    rows = np.load(path, mmap_mode="r")
+    with open(path, "rb") as cache:
+        cache.seek(rows.offset + rows.nbytes)
+        record, skipped = json.load(cache)
+    return rows, Preparation(**record), dict(skipped)
+
+
+def record_for(files: list[str], wish: Wish) -> Preparation:
+    """Grey if every picture is, of their own size if they share a small one, and on one scale if any is deep."""
+    size, channels, scale = wish.size, wish.channels, wish.record.scale
+    needs_scale = wish.finds_scale and not scale
+    if not size or not channels or needs_scale:
+        headers, low, high, has_floats = set(), np.inf, -np.inf, False
+        for found in in_parallel(functools.partial(measure, needs_scale), files, "measuring"):
+            if not isinstance(found, Failure):
+                headers.add(found[0])
+                for end in found[1]:
+                    low, high, has_floats = min(low, end), max(high, end), has_floats or isinstance(end, float)
+        sizes = {header.size for header in headers}
+        channels = channels or (1 if all(header.is_grey for header in headers) else 3)
+        size = size or (min(sizes) if len(sizes) == 1 and max(min(sizes)) <= LARGEST_KEPT else (USUAL_SIDE,) * 2)
+        if low <= high:
+            scale = scale_for(low, high)
+            if scale == (0, FULL_SCALES[-1]) and not (has_floats or all(header.is_deep for header in headers)):
+                scale = None  # a few 16-bit files among ordinary ones are not worth four times the cache
+    return replace(wish.record, channels=channels, height=size[0], width=size[1], scale=scale)
+
+
+def measure(needs_scale: bool, file: str) -> tuple[decoding.Header, list[float]]:
+    """A picture's header, and a deep one's least and greatest value."""
+    with decoding.opened(file) as picture:
+        header = decoding.header_of(picture)
+        if needs_scale and header.is_deep and isinstance(deep := decoding.upright(picture)[0], decoding.Deep):
+            return header, [deep.values.min().item(), deep.values.max().item()]
+    return header, []
+
+
+def scale_for(low: float, high: float) -> tuple[float, float]:
+    """From 0, unless the values are negative or lie far above it, as temperatures in kelvin do."""
+    if low < high and not 0 <= low <= high / 2:
+        return low, high
+    full = next((full for full in FULL_SCALES if full / 2 < high <= full), high)
+    return (0, full) if high > 0 else (low, 1)

@@ -1,0 +1,108 @@
+"""CSV as spreadsheets and programs write it: its rows, and the numbers in its cells."""
+
+import contextlib
+import csv
+import io
+import math
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tipe.errors import DataError
+from tipe.readers.streams import unpacked
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
+DELIMITERS = "\t;|,"  # of two that fit equally, the first is taken: commas may be decimal
+SAMPLE = 50  # lines
+MINUS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
+SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+# By the decimal mark: a number, whose thousands may be set apart by the other mark or by spaces.
+NUMBERS = {
+    mark: re.compile(rf"[+-]?(?=[{mark}]?\d)([1-9]\d?\d?([{other}{SPACES}]\d\d\d)+|\d*)([{mark}]\d*)?([eE][+-]?\d+)?")
+    for mark, other in [(".", ","), (",", ".")]
+}
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+@contextlib.contextmanager
+def rows_of(path: Path) -> Iterator[tuple[Rows, str]]:
+    """Each row that is not blank, with its line number; and the delimiter."""
+    with unpacked(path) as file:
+        text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+        try:
+            sample = [line for _, line in zip(range(SAMPLE), text, strict=False) if line.strip()]
+            delimiter = delimiter_of(sample)
+            text.seek(0)
+            is_spaced = delimiter == " " or any(f'{delimiter} "' in line for line in sample)
+            reader = csv.reader(text, delimiter=delimiter, skipinitialspace=is_spaced)
+            yield ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells))), delimiter
+        except UnicodeDecodeError:
+            raise DataError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+        except csv.Error as error:
+            raise DataError(f"{path} is not valid CSV: {error}") from None
+
+
+def delimiter_of(lines: list[str]) -> str:
+    """The one that cuts the most lines into the same number of cells. Spaces serve only where nothing else does."""
+    unquoted = re.sub('"[^"]*"', "", "".join(lines)).splitlines()
+
+    def fit(delimiter: str) -> int:
+        counts = [count for line in unquoted if (count := line.count(delimiter))]
+        return counts.count(statistics.mode(counts)) if counts else 0
+
+    best = max(DELIMITERS, key=fit)
+    return best if 2 * fit(best) >= fit(" ") or not is_pair(unquoted[-1]) else " "
+
+
+def is_pair(line: str) -> bool:
+    return len(line.split()) > 1 and set(line).isdisjoint(DELIMITERS)
+
+
+def number(cell: str, mark: str = ".") -> float:
+    """NaN if it is none."""
+    if not NUMBERS[mark].fullmatch(cell := cell.strip().translate(MINUS)):
+        return math.nan
+    return float(re.sub(f"[^-+eE0-9{mark}]", "", cell).replace(mark, ".") or "nan")
+
+
+def is_number(cell: str) -> bool:
+    return not (math.isnan(number(cell)) and math.isnan(number(cell, ",")))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Columns of text by their headings, and the line that each row is on."""
+
+    path: Path
+    delimiter: str
+    lines: Sequence[object]
+    columns: dict[str, list[str]]
+
+    def at(self, rows: np.ndarray) -> "Sheet":
+        """Some of its rows, in rising order."""
+        if len(rows) == len(self.lines):
+            return self
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, lines=[self.lines[row] for row in rows], columns=columns)
+
+    def error(self, row: int, text: str) -> DataError:
+        return DataError(f"{self.path}, line {self.lines[row]}: {text}")
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column, with the one decimal mark that suits it. NaN stands for a cell that is no number."""
+        cells = self.columns[name]
+        points, commas = ({cell: number(cell, mark) for cell in set(cells)} for mark in ".,")
+        misfits = [sum(map(math.isnan, found.values())) for found in (points, commas)]
+        doubtful = [cell for cell in points if abs(points[cell] - commas[cell]) > 0] if len(set(misfits)) == 1 else []
+        usual = "," if self.delimiter == ";" else "."
+        if odd := [cell for cell in doubtful if usual not in cell]:
+            cell = min(odd, key=cells.index)
+            advice = "save the numbers without thousands separators, or with other than three decimals"
+            raise self.error(cells.index(cell), f"{cell!r} may be {points[cell]:g} or {commas[cell]:g}; {advice}")
+        chosen = commas if (misfits[1], usual == ".") < (misfits[0], usual == ",") else points
+        return np.array([chosen[cell] for cell in cells])
