@@ -239,3 +239,10 @@ def test_labels_and_values(task, visit):
     assert shown == (
         ("a, c", ["100.0%", "88.1%", "37.5%"]) if task == "multilabel" else ("a: 2", ["2", "-0.5123", "12,345"])
     )
+
+
+def test_a_deep_picture_is_not_misread(visit):
+    with pytest.warns(UserWarning, match="8-bit copies"):
+        tipe.save(model_for(tipe.Preparation(1, 8, 8, scale=(0, 4095))), "m.html")
+    write_picture("deep.png", np.full((8, 8), 4000, np.uint16))
+    assert choose(page := visit("m.html"), "deep.png") == "" and "16 bits" in page.text_content("#error")

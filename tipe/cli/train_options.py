@@ -80,7 +80,10 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "eps": ("for adam and adamw", NUMBER),
         "momentum": ("for sgd", NUMBER),
         "nesterov": ("for sgd: Nesterov's momentum", SWITCH),
-        "clip_norm": ("the greatest length of the gradient", NUMBER),
+        "clip_norm": (
+            "the greatest length of the gradient (default: 1 for a new model with balanced class weights)",
+            NUMBER,
+        ),
         "schedule": ("how the rate falls after the warm-up", CHOICE),
         "warmup": ("the share of the steps over which the rate rises", NUMBER),
         "milestones": (

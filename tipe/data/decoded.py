@@ -51,6 +51,15 @@ class Wish:
     former: bool
 
 
+class Cached(NamedTuple):
+    """The good files' images and keys; how they were made; and why the others, by their place, were skipped."""
+
+    pixels: np.ndarray
+    keys: np.ndarray
+    record: Preparation
+    skipped: dict[int, str]
+
+
 def parts_from(root: Path, listings: Mapping[str, Listing], wish: Wish) -> dict[str, Part]:
     for name in [name for name, listing in listings.items() if listing.labels is None]:
         if name == "train":
@@ -58,17 +67,17 @@ def parts_from(root: Path, listings: Mapping[str, Listing], wish: Wish) -> dict[
         note(f"{listings[name].source} has no labels, so it is left out")
     listings = {name: listing for name, listing in listings.items() if listing.labels is not None}
     files = [file for listing in listings.values() for file in listing.files]
-    cached, record, skipped = from_cache(root, files, wish)
+    pixels, all_keys, record, skipped = from_cache(root, files, wish)
     if skipped:
         note(complaint([Failure(files[row], why) for row, why in skipped.items()], len(files), ", and are left out"))
     is_kept, first_file, first_row, parts = ~np.isin(np.arange(len(files)), list(skipped)), 0, 0, {}
     for name, (source, names, labels, classes, groups, columns) in listings.items():
         kept = np.flatnonzero(is_kept[first_file : (first_file := first_file + len(names))])
-        rows = cached[first_row : (first_row := first_row + len(kept))]
-        if not len(rows):
+        rows = slice(first_row, first_row := first_row + len(kept))
+        if not len(kept):
             raise DataError(f"none of the pictures in {source} can be read")
-        keys = None if wish.former else np.array(rows["key"])
-        part = Part(source, rows["pixels"], np.asarray(labels)[kept], classes, [names[i] for i in kept], keys, record)
+        keys = None if wish.former else all_keys[rows]
+        part = Part(source, pixels[rows], np.asarray(labels)[kept], classes, [names[i] for i in kept], keys, record)
         parts[name] = replace(part, groups=None if groups is None else groups[kept], columns=columns)
     return parts
 
@@ -90,8 +99,7 @@ def drop_older(path: Path) -> None:
         stale.unlink(missing_ok=True)
 
 
-def from_cache(root: Path, files: list[str], wish: Wish) -> tuple[np.ndarray, Preparation, dict[int, str]]:
-    """Each good file's `key` and `pixels`; how they were made; and why the others, by their place, were skipped."""
+def from_cache(root: Path, files: list[str], wish: Wish) -> Cached:
     path = cache_path(root, files, wish)
     with contextlib.suppress(OSError, ValueError, EOFError):  # a cache that is missing or damaged is made again
         return read_cache(path)
@@ -104,30 +112,30 @@ def from_cache(root: Path, files: list[str], wish: Wish) -> tuple[np.ndarray, Pr
 
 def write_cache(cache: BinaryIO, files: list[str], wish: Wish) -> None:
     """A .npy file, followed by JSON."""
-    record, skipped = pictures.check(record_for(files, wish)), {}
-    row = np.dtype([("key", "<u4"), ("pixels", "<f4" if record.scale else "u1", record.shape)])
-    header: dict[str, Any] = {"descr": row.descr, "fortran_order": False}
-    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(files),)})
+    record, keys, skipped = pictures.check(record_for(files, wish)), [], {}
+    header: dict[str, Any] = {"descr": "<f4" if record.scale else "|u1", "fortran_order": False}
+    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(files), *record.shape)})
     read = functools.partial(pictures.read_with_key, record, former=wish.former)
     for place, found in enumerate(in_parallel(read, files, "decoding")):
         if isinstance(found, Failure):
             skipped[place] = found.reason
         elif wish.skip_unreadable or not skipped:
-            cache.write(np.array(found, row).tobytes())
+            keys.append(found[0])
+            cache.write(found[1].tobytes())
     if skipped and (not wish.skip_unreadable or len(skipped) == len(files)):
         failures = [Failure(files[place], reason) for place, reason in skipped.items()]
         raise DataError(complaint(failures, len(files), "" if wish.skip_unreadable else ADVICE))
-    cache.write(json.dumps([asdict(record), list(skipped.items())]).encode())
+    cache.write(json.dumps([keys, asdict(record), list(skipped.items())]).encode())
     cache.seek(0)  # NumPy leaves room for the count to change
-    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(files) - len(skipped),)})
+    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(keys), *record.shape)})
 
 
-def read_cache(path: Path) -> tuple[np.ndarray, Preparation, dict[int, str]]:
+def read_cache(path: Path) -> Cached:
     rows = np.load(path, mmap_mode="r")
     with open(path, "rb") as cache:
         cache.seek(rows.offset + rows.nbytes)
-        record, skipped = json.load(cache)
-    return rows, Preparation(**record), dict(skipped)
+        keys, record, skipped = json.load(cache)
+    return Cached(rows, np.array(keys, np.uint32), Preparation(**record), dict(skipped))
 
 
 def record_for(files: list[str], wish: Wish) -> Preparation:

@@ -12,7 +12,7 @@ from tipe.runtime.session import Reader, Session
 # The engine does a bundle of samples in about the time that the runtime takes for this share of them.
 BREAK_EVEN = 0.85  # measured: 0.78 to 0.98, from mnist_cnn to ResNet-18
 # The runtime's lanes are half idle too in a net as narrow as lenet5, whose activations are all under this size.
-NARROW, NARROW_BREAK_EVEN = 2**13, 0.45
+NARROW, NARROW_BREAK_EVEN = 2**13, 0.6
 
 
 class Runner:

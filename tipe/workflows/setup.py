@@ -113,6 +113,8 @@ def settle(s: Recipe, data: Data, loaded: Model | None) -> None:
     large = loaded._graph.ends["parameter"] > LARGE_MODEL if loaded else s.model in ("alexnet", "vgg16")
     usual, gentle = (0.05, 0.005) if s.optimizer == "sgd" else (0.004, 0.0003)
     s.fill_in(lr=gentle if large and s.freeze is None else usual, weight_decay=0.01 if s.optimizer == "adamw" else 0.0)
+    if s.class_weights == "balanced" and not loaded:  # a batch with a rare image has a far longer gradient
+        s.fill_in(clip_norm=1.0)
     if s.views is None and s.freeze is not None:
         s.views = min(VIEWS, whole("--epochs", s.epochs))
 

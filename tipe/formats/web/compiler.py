@@ -11,7 +11,8 @@ from pathlib import Path
 from tipe.errors import FormatError
 
 INCLUDE = Path(__file__).with_name("include")
-OPTIONS = ["-O3", "-msimd128", "-mbulk-memory", "-nostdlib", "-s", "-Wl,--no-entry", f"-I{INCLUDE}"]
+# With clang 14, the longer code of -O3 runs a fifth slower.
+OPTIONS = ["-O2", "-msimd128", "-mbulk-memory", "-nostdlib", "-s", "-Wl,--no-entry", f"-I{INCLUDE}"]
 
 
 def commands() -> Iterator[list[str]]:

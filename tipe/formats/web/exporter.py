@@ -21,6 +21,7 @@ from tipe.runtime.calls import Program
 from tipe.runtime.packing import winograd_matrix
 from tipe.support.files import replacing
 from tipe.support.memory import show_bytes
+from tipe.support.terminal import note
 from tipe.support.text import printable
 
 MODULE, PAGE = Path(__file__).with_name("module"), Path(__file__).with_name("page")
@@ -39,6 +40,8 @@ def write(path: Path, model: Model, program: Program, precision: str) -> None:
         return
     model._picture()  # which refuses a model that takes no pictures, as the next line does one with nothing to show
     model._task().records(np.zeros((1, model._output_size), np.float32), 1)
+    if model._picture().scale:
+        note("the model was trained on pictures of over 8 bits, but a browser reads only 8-bit copies of them")
     text = page(path.stem, module(model, program, precision))
     with replacing(path) as file:
         file.write(text.encode())

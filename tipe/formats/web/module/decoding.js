@@ -28,6 +28,13 @@ export async function pixelsOf(source) {
   return { width, height, data };
 }
 
+/** A browser keeps the high 8 of a PNG's 16 bits, which is of use only if the model's `scale` is the full one. */
+export async function refuseDeep(source, scale) {
+  if (!scale || String(scale) === "0,65535" || !(source instanceof Blob)) return;
+  const start = new Uint8Array(await source.slice(0, 25).arrayBuffer());
+  if (start[0] === 0x89 && start[24] === 16) throw new RangeError("it has 16 bits, of which a browser reads only 8");
+}
+
 /** Browsers apply EXIF's orientation, but not all of them to WebP. There it is taken out, and applied here. */
 async function opened(source) {
   let orientation = 1;

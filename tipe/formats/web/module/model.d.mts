@@ -15,6 +15,8 @@ export interface Preparation {
   interpolation: "bilinear" | "bicubic" | "nearest" | "lanczos";
   digit: boolean;
   layout: "NCHW" | "NHWC";
+  /** The values that become 0 and 1 in a picture of over 8 bits. A browser cannot read those: use `predict`. */
+  scale: [number, number] | null;
 }
 
 /** The record that `tipe predict --json` prints, and what lies behind it. */

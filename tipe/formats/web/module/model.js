@@ -1,6 +1,6 @@
 // The module's interface, which model.d.mts describes. The export writes what data.js stands for at the end.
 import { FACTS, PACKED } from "./data.js";
-import { pixelsOf } from "./decoding.js";
+import { pixelsOf, refuseDeep } from "./decoding.js";
 import { asInput, asPixels, prepared } from "./pictures.js";
 import { recordOf } from "./records.js";
 import { instantiate } from "./weights.js";
@@ -26,6 +26,7 @@ export async function load() {
 
   async function predictImage(source, { top = 3 } = {}) {
     if (!preparation) throw new TypeError(`the model takes no pictures: its input is ${JSON.stringify(inputShape)}`);
+    await refuseDeep(source, preparation.scale);
     const planes = prepared(preparation, await pixelsOf(source));
     const [floats, start] = [asInput(planes, preparation.layout), performance.now()];
     const found = predict(floats);
