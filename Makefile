@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/* tipe/runtime/c/*)
 SANITIZE := -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 
-.PHONY: build train test lint benchmark sanitize exports cortex-m test-timm photos clean
+.PHONY: build train test lint benchmark sanitize exports cortex-m test-timm families photos clean
 
 build: .venv/built
 
@@ -43,10 +43,13 @@ cortex-m: build
 TIMM_PYTHON ?= build/timm/bin/python
 build/timm/bin/python:
 	$(PYTHON) -m venv build/timm
-	build/timm/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm || { rm -r build/timm; false; }
+	build/timm/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm onnxscript || { rm -r build/timm; false; }
 
 test-timm: .venv/with-test $(TIMM_PYTHON)
 	TIPE_TEST_TIMM=$(abspath $(TIMM_PYTHON)) $(BIN)/python -m pytest tests/test_timm.py $(ARGS)
+
+families: build $(TIMM_PYTHON)
+	$(BIN)/python -m benchmarks.families --peer $(TIMM_PYTHON) $(ARGS)
 
 photos: build $(TIMM_PYTHON)
 	$(BIN)/python -m benchmarks.photos --peer $(TIMM_PYTHON) $(ARGS)

@@ -2,12 +2,12 @@
 
 cdef enum Function:
     RELU, LEAKY_RELU, CLIP, ELU, TANH, SIGMOID, SILU, GELU, GELU_TANH, HARD_SIGMOID, HARD_SWISH
-    SOFTPLUS, NEG, ABS, EXP, LOG, SQRT, RECIPROCAL, ROUND, ERF
+    SOFTPLUS, NEG, ABS, EXP, LOG, SQRT, RECIPROCAL, ROUND, NARROW, ERF
 
 FUNCTIONS = dict(
     Relu=RELU, LeakyRelu=LEAKY_RELU, Clip=CLIP, Elu=ELU, Tanh=TANH, Sigmoid=SIGMOID, Silu=SILU, Gelu=GELU,
     GeluTanh=GELU_TANH, HardSigmoid=HARD_SIGMOID, HardSwish=HARD_SWISH, Softplus=SOFTPLUS, Neg=NEG, Abs=ABS,
-    Exp=EXP, Log=LOG, Sqrt=SQRT, Reciprocal=RECIPROCAL, Round=ROUND, Erf=ERF,
+    Exp=EXP, Log=LOG, Sqrt=SQRT, Reciprocal=RECIPROCAL, Round=ROUND, Narrow=NARROW, Erf=ERF,
 )
 
 
@@ -22,6 +22,14 @@ cdef inline bits between(vec x, vec low, vec high) noexcept nogil:
 cdef inline vec gelu_gate(vec x) noexcept nogil:
     """The tanh form's approximation of the normal distribution function."""
     return sigmoid(x * (splat(1.5957691216) + splat(0.0713548163) * x * x))
+
+
+cdef inline vec narrowed(vec x, vec p, vec largest) noexcept nogil:
+    """Adding `p` times x's power of two rounds away the bits that a narrower float lacks."""
+    cdef vec size = at_most(at_least(magnitude(x), splat(4) / largest), splat(1e30))
+    cdef vec shift = p * as_vec(as_bits(size) & 0x7f800000U)
+    x = x + shift - shift
+    return choose(greater(magnitude(x), largest), x * splat(math.INFINITY), x)
 
 
 cdef inline vec evaluate(Function f, vec x, vec p, vec q) noexcept nogil:
@@ -63,6 +71,8 @@ cdef inline vec evaluate(Function f, vec x, vec p, vec q) noexcept nogil:
         return splat(1) / x
     elif f == ROUND:
         return each_lane(math.rintf, x)
+    elif f == NARROW:
+        return narrowed(x, p, q)
     else:
         return erf(x)
 
@@ -110,7 +120,7 @@ cdef inline vec derivative(Function f, vec x, vec p, vec q) noexcept nogil:
         return splat(0.5) / root(x)
     elif f == RECIPROCAL:
         return -one / (x * x)
-    elif f == ROUND:
+    elif f == ROUND or f == NARROW:
         return one
     else:
         return splat(math.M_2_SQRTPI) * exp(-x * x)

@@ -9,7 +9,7 @@ cdef struct Distortion:
     bint flip
     float rotate, scale, erase, crop
 
-cdef enum Fill:  # what comes in from outside an image
+cdef enum Outside:  # what comes in from outside an image
     ZEROS, EDGES, AS_ITS_BORDER
 
 FILLS = dict(zero=ZEROS, edge=EDGES, auto=AS_ITS_BORDER)
@@ -37,7 +37,7 @@ cdef class Augment(Kernel):
 
     cdef const void* source
     cdef bint is_bytes, nearest
-    cdef Fill fill
+    cdef Outside fill
     cdef float* y
     cdef Clock clock
     cdef Picture picture

@@ -11,9 +11,9 @@ cdef class Loss(Kernel):
     cdef vec* losses
     cdef index samples, size
 
-    def __init__(self, x, targets, scale, dx, losses, index samples, index size, weights=None):
+    def __init__(self, x, targets, scale, dx, losses, index samples, index size, weights=None, index classes=1):
         self.items, self.grain = blocks(samples, LANES), blocks(STREAM // 8, size)
-        self.x, self.targets = vectors(x, self.items * size), vectors(targets, self.items * size)
+        self.x, self.targets = vectors(x, self.items * size), vectors(targets, self.items * size // classes)
         self.dx, self.losses = vectors(dx, self.items * size, True), vectors(losses, self.items)
         self.scale, self.weights, self.samples, self.size = floats(scale, 1), floats(weights, size, True), samples, size
 
@@ -55,6 +55,72 @@ cdef class CrossEntropy(Loss):
                 for c in range(self.size):
                     slope = (exp(x[c] - peak) / total * mass - self.target(given, c, weight)) * splat(self.scale[0])
                     self.dx[bundle * self.size + c] = keep(live_lanes(self.samples, bundle), slope)
+
+
+cdef class MaskLoss(Loss):
+    """The mean cross-entropy of a picture's pixels, and `dice` times one minus the mean of its classes' Dice scores.
+
+    `x` is [class][pixel], and a target is a pixel's class number. A pixel with any other number is left out.
+    """
+
+    cdef index classes, pixels
+    cdef float dice
+
+    def __init__(self, index classes, float dice, **common):
+        super().__init__(classes=classes, **common)
+        self.classes, self.pixels, self.dice = classes, self.size // classes, dice
+        self.scratch = 3 * classes * sizeof(vec)
+
+    cdef inline vec softmax(self, const vec* x, vec target, vec* chances) noexcept nogil:
+        """Fills in a pixel's `chances`, which are 0 if it is left out, and returns its cross-entropy."""
+        cdef vec peak, right = splat(0), total = exponentials(x, self.classes, self.pixels, &peak)
+        cdef bits counts = greater(splat(self.classes), target)
+        cdef index c
+        for c in range(self.classes):
+            chances[c] = keep(counts, exp(x[c * self.pixels] - peak) / total)
+            right += keep(equal(target, splat(c)), x[c * self.pixels] - peak)
+        return keep(counts, log(total) - right)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec* chances = <vec*>scratch
+        cdef vec* overlaps = chances + self.classes  # a class's Dice score is its overlap over its total
+        cdef vec* totals = overlaps + self.classes
+        cdef vec entropy, count, share = splat(self.dice / self.classes), truth
+        cdef const vec* targets
+        cdef index bundle, i, c
+        for bundle in range(first, last):
+            targets, entropy, count = self.targets + bundle * self.pixels, splat(0), splat(0)
+            for c in range(self.classes):
+                overlaps[c] = totals[c] = splat(1)  # so that a class that is rightly absent scores 1
+            for i in range(self.pixels):
+                entropy += self.softmax(self.x + bundle * self.size + i, targets[i], chances)
+                for c in range(self.classes):
+                    truth = keep(equal(targets[i], splat(c)), splat(1))
+                    overlaps[c] += splat(2) * truth * chances[c]
+                    totals[c] += truth + chances[c]
+                    count += truth
+            count = at_least(count, splat(1))
+            self.losses[bundle] = entropy / count + splat(self.dice)
+            for c in range(self.classes):
+                self.losses[bundle] -= share * overlaps[c] / totals[c]
+                # The Dice term's slope by a chance is now overlaps[c] - truth * totals[c].
+                overlaps[c], totals[c] = share * overlaps[c] / (totals[c] * totals[c]), splat(2) * share / totals[c]
+            if self.dx:
+                self.slopes(bundle, chances, overlaps, totals, splat(1) / count)
+
+    cdef void slopes(self, index bundle, vec* chances, const vec* level, const vec* drop, vec each) noexcept nogil:
+        cdef vec target, mean, slope
+        cdef bits live = live_lanes(self.samples, bundle), truth
+        cdef index i, c
+        for i in range(self.pixels):
+            target, mean = self.targets[bundle * self.pixels + i], splat(0)
+            self.softmax(self.x + bundle * self.size + i, target, chances)
+            for c in range(self.classes):
+                mean += chances[c] * (level[c] - keep(equal(target, splat(c)), drop[c]))
+            for c in range(self.classes):
+                truth = equal(target, splat(c))
+                slope = chances[c] * (level[c] - keep(truth, drop[c]) - mean + each) - keep(truth, each)
+                self.dx[bundle * self.size + c * self.pixels + i] = keep(live, slope * splat(self.scale[0]))
 
 
 cdef enum Term:

@@ -2,24 +2,23 @@
 
 
 cdef class Gather(Kernel):
-    """y[offset + i] = scale * the sum of x[sources[starts[i] : starts[i + 1]]], or `fill` if there is none.
+    """y[i] = scale * the sum of x[sources[starts[i] : starts[i + 1]]], or `fill` if there is none.
 
-    Slices, transposes, pads, concatenation, broadcasting, sums and all their gradients are this.
+    Slices, transposes, pads, broadcasting, sums and all their gradients are this.
     """
 
     cdef const vec* x
     cdef vec* y
     cdef const index* starts
     cdef const index* sources
-    cdef index count, x_size, y_size, offset
+    cdef index count, x_size
     cdef float scale, fill
 
-    def __init__(self, x, index x_size, y, index y_size, index bundles, starts, sources,
-                 index offset=0, float scale=1, float fill=0):
-        if reach(sources) > x_size or offset + len(starts) - 1 > y_size:
+    def __init__(self, x, index x_size, y, index bundles, starts, sources, float scale=1, float fill=0):
+        if reach(sources) > x_size:
             raise ValueError("a table points outside its sample")
-        self.x, self.y = vectors(x, bundles * x_size), vectors(y, bundles * y_size)
-        self.x_size, self.y_size, self.offset = x_size, y_size, offset
+        self.x, self.y = vectors(x, bundles * x_size), vectors(y, bundles * (len(starts) - 1))
+        self.x_size = x_size
         self.starts, self.sources = table(self, starts), table(self, sources)
         self.count, self.scale, self.fill = len(starts) - 1, scale, fill
         self.items = bundles * self.count
@@ -33,7 +32,7 @@ cdef class Gather(Kernel):
         cdef vec* y
         cdef index bundle, i, j
         for bundle in range(first // self.count, blocks(last, self.count)):
-            x, y = self.x + bundle * self.x_size, self.y + bundle * self.y_size + self.offset
+            x, y = self.x + bundle * self.x_size, self.y + bundle * self.count
             for i in range(max(0, first - bundle * self.count), min(self.count, last - bundle * self.count)):
                 if starts[i] == starts[i + 1]:
                     y[i] = fill
@@ -77,13 +76,81 @@ cdef class Frame(Kernel):
                         outer[column] = inner[column]
 
 
-cdef class Clear(Kernel):
-    """y = 0"""
+cdef class Fill(Kernel):
+    """Each plane of `y` becomes its channel's `bias`, or 0."""
 
     cdef vec* y
+    cdef const float* bias
+    cdef index channels, size
 
-    def __init__(self, y, index count):
-        self.y, self.items, self.grain = vectors(y, count), count, 4 * STREAM
+    def __init__(self, y, index images, index channels, index size, bias=None):
+        self.items, self.grain, self.channels, self.size = images * channels, blocks(4 * STREAM, size), channels, size
+        self.y, self.bias = vectors(y, self.items * size), floats(bias, channels, True)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        clear(self.y + first, last - first)
+        cdef index plane, i
+        cdef vec* y = self.y
+        cdef vec value
+        for plane in range(first, last):
+            value = splat(self.bias[plane % self.channels] if self.bias else 0)
+            for i in range(plane * self.size, (plane + 1) * self.size):
+                y[i] = value
+
+
+cdef class Copy(Kernel):
+    """y[row][y_start + i] = x[row][x_start + i], for `length` values of i. It joins tensors, and takes them apart."""
+
+    cdef const vec* x
+    cdef vec* y
+    cdef index length, x_row, y_row
+
+    def __init__(self, x, x_layout, y, y_layout, index rows, index length):
+        (x_start, self.x_row), (y_start, self.y_row) = x_layout, y_layout
+        if x_start + length > self.x_row or y_start + length > self.y_row:
+            raise ValueError("a stretch passes the end of its row")
+        self.x = vectors(x, rows * self.x_row) + <index>x_start
+        self.y = vectors(y, rows * self.y_row) + <index>y_start
+        self.length, self.items, self.grain = length, rows * length, 2 * STREAM
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index row, start, end
+        for row in range(first // self.length, blocks(last, self.length)):
+            start, end = max(0, first - row * self.length), min(self.length, last - row * self.length)
+            memcpy(self.y + row * self.y_row + start, self.x + row * self.x_row + start, (end - start) * sizeof(vec))
+
+
+cdef class Blend(Kernel):
+    """y[line][i][k] = the sum of weights[j] * x[line][sources[j]][k], for j from starts[i] up to starts[i + 1].
+
+    That is linear interpolation along one axis, and its gradient. An item is `inner` values of k.
+    """
+
+    cdef const vec* x
+    cdef vec* y
+    cdef const index* starts
+    cdef const index* sources
+    cdef const float* weights
+    cdef index count, length, inner
+
+    def __init__(self, x, y, index lines, index length, index inner, starts, sources, weights):
+        if reach(sources) > length or reach(starts) > len(sources) + 1:
+            raise ValueError("a table points outside its line")
+        self.count, self.length, self.inner = len(starts) - 1, length, inner
+        self.items, self.grain = lines * self.count, blocks(STREAM, inner)
+        self.x, self.y = vectors(x, lines * length * inner), vectors(y, self.items * inner)
+        self.starts, self.sources = table(self, starts), table(self, sources, inner)
+        self.weights = floats(weights, len(sources))
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index line, i, j, k, inner = self.inner
+        cdef const vec* x
+        cdef vec* y
+        cdef vec total
+        for line in range(first // self.count, blocks(last, self.count)):
+            x, y = self.x + line * self.length * inner, self.y + line * self.count * inner
+            for i in range(max(0, first - line * self.count), min(self.count, last - line * self.count)):
+                for k in range(inner):
+                    total = splat(0)
+                    for j in range(self.starts[i], self.starts[i + 1]):
+                        total += splat(self.weights[j]) * x[self.sources[j] + k]
+                    y[i * inner + k] = total

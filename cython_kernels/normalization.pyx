@@ -102,6 +102,44 @@ cdef class L2Normalize(AlongAxis):
             dx[i * self.step] = (dy[i * self.step] - y[i * self.step] * along) / at_least(norm, splat(self.epsilon))
 
 
+cdef class Standardize(AlongAxis):
+    """(x - mean) / sqrt(variance + epsilon)"""
+
+    cdef float epsilon
+
+    def __init__(self, float epsilon, **common):
+        super().__init__(**common)
+        self.epsilon = epsilon
+
+    cdef vec moment(self, const vec* a, const vec* b, vec centre) noexcept nogil:
+        """The mean of a - centre, times b - centre if given. A line may be a whole picture, so it is added in runs."""
+        cdef vec part, total = splat(0)
+        cdef index run, i
+        for run in range(blocks(self.length, 256)):
+            part = splat(0)
+            for i in range(run * 256, min(run * 256 + 256, self.length)):
+                part += (a[i * self.step] - centre) * (b[i * self.step] - centre if b else splat(1))
+            total += part
+        return total / splat(self.length)
+
+    cdef vec gain(self, const vec* x, vec* mean) noexcept nogil:
+        mean[0] = x[0] + self.moment(x, NULL, x[0])
+        return splat(1) / root(self.moment(x, x, mean[0]) + splat(self.epsilon))
+
+    cdef void forward(self, const vec* x, vec* y) noexcept nogil:
+        cdef vec mean, gain = self.gain(x, &mean)
+        cdef index i
+        for i in range(self.length):
+            y[i * self.step] = (x[i * self.step] - mean) * gain
+
+    cdef void backward(self, const vec* x, const vec* y, const vec* dy, vec* dx, vec* scratch) noexcept nogil:
+        cdef vec mean, gain = self.gain(x, &mean)
+        cdef vec level = self.moment(dy, NULL, splat(0)), tilt = self.moment(dy, y, splat(0))
+        cdef index i
+        for i in range(self.length):
+            dx[i * self.step] = (dy[i * self.step] - level - y[i * self.step] * tilt) * gain
+
+
 cdef class LocalResponseNorm(AlongAxis):
     """x / (bias + alpha * the mean of x**2 over `size` neighbouring channels) ** beta"""
 

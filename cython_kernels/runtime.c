@@ -9,6 +9,7 @@
 #include "depthwise.h"
 #include "dequantize.h"
 #include "gather.h"
+#include "interpolate.h"
 #include "lookup_int8.h"
 #include "matmul.h"
 #include "normalize.h"
@@ -31,6 +32,7 @@ runtime_kernel runtime_kernel_named(const char *name) {
     NAMED(depthwise);
     NAMED(dequantize);
     NAMED(gather);
+    NAMED(interpolate);
     NAMED(lookup_int8);
     NAMED(matmul);
     NAMED(normalize);

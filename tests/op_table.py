@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from hypothesis import strategies as st
+from ml_dtypes import bfloat16
 
 from tipe.ops import OPS
 
@@ -87,6 +88,52 @@ def conv(draw):
     return convolution(*channels, size, (draw(st.sampled_from([3, 5])),) * 2, padding=padding, bias=bias)
 
 
+def conv_transpose(draw):
+    size, kernel, stride, _, dilation = draw_window(draw)
+    groups, extra = number(draw, 1, 2), (number(draw, 0, 2), number(draw, 0, 2))
+    channels, outputs = number(draw, 1, 20), number(draw, 1, 20)
+    if draw(st.booleans()):
+        kernel, dilation, extra = stride, (1, 1), (0, 0)
+    full = [(size[i] - 1) * stride[i] + (kernel[i] - 1) * dilation[i] + 1 + extra[i] for i in (0, 1)]
+    top, left, bottom, right = (min(draw(st.sampled_from([0, 0, 1, 2])), (full[i % 2] - 1) // 2) for i in range(4))
+
+    def reference(x, w, b=None):
+        y = np.zeros((len(x), groups, outputs, *full))
+        for i, j in np.ndindex(kernel):
+            spread = y[..., i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]][..., : size[0], : size[1]]
+            taps = w[:, :, i, j].reshape(groups, channels, outputs)
+            spread += np.einsum("ngchw,gco->ngohw", x.reshape(len(x), groups, channels, *size), taps)
+        y = y.reshape(len(x), -1, *full)[..., top : full[0] - bottom, left : full[1] - right]
+        return y if b is None else y + b[:, None, None]
+
+    weights = ((groups * channels, outputs, *kernel), (groups * outputs,))[: number(draw, 1, 2)]
+    op = OPS["ConvTranspose"](stride, (top, left, bottom, right), dilation, groups, extra)
+    return Case(op, [(groups * channels, *size)], reference, weights)
+
+
+def resize(draw):
+    shape, kind = any_shape(draw, 3), draw(st.sampled_from(["half_pixel", "align_corners", "asymmetric"]))
+    sizes = (draw(st.sampled_from([shape[0], shape[0], 3])), number(draw, 1, 11), number(draw, 1, 11))
+
+    def reference(x):
+        for axis, (m, n) in enumerate(zip(shape, sizes, strict=True), 1):
+            places = {"half_pixel": (np.arange(n) + 0.5) * m / n - 0.5, "asymmetric": np.arange(n) * m / n}
+            matrix = [np.interp(places.get(kind, np.linspace(0, m - 1, n)), range(m), row) for row in np.eye(m)]
+            x = np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(matrix), -1, axis)
+        return x
+
+    return Case(OPS["Resize"](sizes, kind), [shape], reference)
+
+
+def narrow(draw):
+    kind = draw(st.sampled_from([np.float16, bfloat16]))
+
+    def reference(x):  # with the gradient of the identity, as for Round
+        return x.astype(np.float32).astype(kind).astype(float) + x - x.astype(np.float32)
+
+    return Case(OPS["Narrow"](kind is bfloat16), [any_shape(draw)], reference)
+
+
 def dense(draw):
     inputs, outputs = (draw(st.integers(1, 40) | st.integers(120, 600)) for _ in range(2))
     weights = ((outputs, inputs), (outputs,))[: number(draw, 1, 2)]
@@ -105,6 +152,8 @@ def pool(name):
         if number(draw, 0, 3) == 0:
             size, kernel, stride, padding, dilation = [2 * n for n in size], (2, 2), (2, 2), (0, 0, 0, 0), (1, 1)
         ceil_mode, counts_padding = draw(st.booleans()), draw(st.booleans())
+        if ceil_mode and dilation == (1, 1) and not any(padding):  # a window may then pass the whole input
+            size = [max(1, k - s + 1) + number(draw, 0, 2) for k, s in zip(kernel, stride, strict=True)]
         plane = []
         for i in (0, 1):
             count = (size[i] + padding[i] + padding[i + 2] - (kernel[i] - 1) * dilation[i] - 1) / stride[i] + 1
@@ -250,6 +299,9 @@ def reduction(name, function):
 
 TABLE = {
     "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "Resize": resize,
+    "Narrow": narrow,
     "Dense": dense,
     "MatMul": matmul,
     "MaxPool": pool("MaxPool"),
@@ -259,6 +311,9 @@ TABLE = {
     "LogSoftmax": along_axis("LogSoftmax", log_softmax),
     "L2Normalize": along_axis(
         "L2Normalize", lambda x, axis: x / np.maximum(np.linalg.norm(x, axis=axis, keepdims=True), 0.5), 0.5
+    ),
+    "Standardize": along_axis(
+        "Standardize", lambda x, a: (x - x.mean(a, keepdims=True)) / np.sqrt(x.var(a, keepdims=True) + 0.1), 0.1
     ),
     "LocalResponseNorm": lrn,
     "Relu": unary("Relu", lambda x: np.maximum(x, 0)),

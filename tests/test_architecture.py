@@ -162,6 +162,7 @@ def test_no_wrong_argument_gives_a_plain_python_error():
 
 def test_no_wrong_argument_of_a_layer_gives_a_plain_python_error():
     needed = {"Conv2d": [2, 1], "Dense": [2], "MaxPool2d": [1], "AvgPool2d": [1], "Normalize": [0, 1], "Pad": [1]}
+    needed |= {"ConvTranspose2d": [2, 1], "GroupNorm": [2], "Resize": [3]}
     needed |= {"Reshape": [(-1,)], "Transpose": [(0, 1, 2, 3)], "Residual": [[]], "split": [None, 2], "concat": [None]}
     failures = []
     for name in sorted(set(nn.__all__) - {"Layer", "Symbol"}):

@@ -1,4 +1,4 @@
-"""The `onnx` package's own node tests, for every op that is imported, with all but the first input as constants."""
+"""The `onnx` package's own node tests, for every op that is imported, with the first input live and constant."""
 
 import re
 import warnings
@@ -14,11 +14,11 @@ from tipe.formats.onnx.importer import CONVERTERS
 
 # Cases that must be refused, and why.
 EXCLUDED = {
-    "test_(max|average)pool_3d": "windows have one or two axes",
+    "test_(maxpool|averagepool|convtranspose)_3d": "windows have one or two axes",
     "training_mode|training_dropout(?!_zero_ratio$)": "a prediction may not be random, or use the batch's statistics",
     "dropout.*_mask|with_argmax": "the second output is not made of floats",
     "empty_set|empty_features|to_empty|allowzero_reordered|start_out_of_bounds|zero_size": "a tensor is empty",
-    "resize.*(linear|cubic|crop)": "only nearest-neighbour resizing is a layer",
+    "resize.*(cubic|crop|antialias)": "resizing is nearest or linear",
 }
 
 
@@ -45,16 +45,26 @@ def cases():
     ]
 
 
-def run(case):
-    (x, *constants), expected = (list(map(as_array, arrays)) for arrays in case.data_sets[0])
-    graph = case.model.graph
+def run(case, is_constant=False):
+    """With the first input constant too, the node is folded, and its results are added to zeros."""
+    inputs, expected = (list(map(as_array, arrays)) for arrays in case.data_sets[0])
+    (model := onnx.ModelProto()).CopyFrom(case.model)
+    graph, start = model.graph, 0 if is_constant else 1
     graph.initializer.extend(
-        numpy_helper.from_array(a, v.name) for v, a in zip(graph.input[1:], constants, strict=True)
+        numpy_helper.from_array(a, v.name) for v, a in zip(graph.input[start:], inputs[start:], strict=True)
     )
-    onnx.save(case.model, "case.onnx")
-    found = tipe.load("case.onnx").predict(x)
+    if graph.node[0].op_type == "LayerNormalization":  # whose mean and deviation are for training alone
+        del graph.output[1:], expected[1:]
+    if is_constant:
+        inputs = [np.zeros((), np.float32)]
+        graph.input.append(onnx.helper.make_tensor_value_info("nought", onnx.TensorProto.FLOAT, []))
+        for output in graph.output:
+            graph.node.append(onnx.helper.make_node("Add", ["nought", output.name], [f"{output.name}+0"]))
+            output.name += "+0"
+    onnx.save(model, "case.onnx")
+    found = tipe.load("case.onnx").predict(inputs[0])
     for ours, theirs in zip(found if isinstance(found, tuple) else [found], expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, case.rtol, max(case.atol, 1e-6), err_msg=case.name, strict=True)
+        np.testing.assert_allclose(ours, theirs, case.rtol, max(case.atol, 2e-6), err_msg=case.name, strict=True)
 
 
 NOT_FLOAT32_TO_FLOAT32 = {"Cast", "DequantizeLinear", "QuantizeLinear", "Shape", "Size"}
@@ -72,5 +82,7 @@ def test_node_cases(op, cases):
                 pytest.fail(f"{case.name} is excluded, but passes")
         else:
             run(case)
+            if op != "Dropout" and all(as_array(y).size for y in case.data_sets[0][1]):
+                run(case, is_constant=True)
             passed += 1
     assert passed

@@ -73,7 +73,16 @@ def test_every_op_has_a_row_and_an_exporter():
 
 @pytest.mark.parametrize("name", TABLE)
 def test_forward_and_gradients(name, isa):
-    @settings(max_examples={"Conv": 80, "Dense": 25, "MaxPool": 30, "AveragePool": 30, "BatchNorm": 25}.get(name, 10))
+    @settings(
+        max_examples={
+            "Conv": 80,
+            "ConvTranspose": 25,
+            "Dense": 25,
+            "MaxPool": 30,
+            "AveragePool": 30,
+            "BatchNorm": 25,
+        }.get(name, 10)
+    )
     @given(st.data(), BATCHES, st.integers(0, 999), st.booleans())
     def check(data, samples, seed, relu):
         case = TABLE[name](data.draw)
@@ -116,7 +125,7 @@ def test_depthwise_past_a_run_of_channels_and_with_pixels_that_no_tap_reads(chan
 
 @pytest.mark.parametrize("name", TABLE)
 def test_checkpoint_and_onnx(name):
-    @settings(max_examples=25 if "Pool" in name or name == "Conv" else 5)
+    @settings(max_examples=25 if "Pool" in name or name in ("Conv", "ConvTranspose", "Resize") else 5)
     @given(st.data())
     def check(data):
         rig = Rig(TABLE[name](data.draw), 3, 0)

@@ -22,7 +22,7 @@ from tipe.errors import (
     VersionError,
     one_of,
 )
-from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor
+from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor, class_counts
 from tipe.graph.preparation import Preparation
 from tipe.ops import Builder
 from tipe.support import memory
@@ -195,7 +195,7 @@ def read_graph(fields: dict[str, Any], entries: list[Entry]) -> Graph:
         builder.node(node)
     outputs, classes = convert(fields["outputs"], names), convert(fields["classes"], names | None)
     builder.check_outputs(outputs)
-    if classes is not None and len(classes) != math.prod(builder.shapes[outputs[0]]):
+    if classes is not None and len(classes) not in class_counts(builder.shapes[outputs[0]]):
         raise ShapeError(f"it names {len(classes)} classes for an output of shape {builder.shapes[outputs[0]]}")
     task, record, shape = fields["task"], fields["preparation"], next(iter(builder.inputs.values()))
     return Graph(

@@ -122,6 +122,11 @@ def needed_for(nodes: Iterable[Node], outputs: Iterable[str], given: Iterable[st
     return kept[::-1]
 
 
+def class_counts(output: Shape) -> list[int]:
+    """How many classes an output may stand for: one for each element or, in a picture, for each channel."""
+    return [math.prod(output), output[0]] if len(output) == 3 else [math.prod(output)]
+
+
 def check_shape(shape: Shape, what: str) -> None:
     """Refuse a shape that is empty or past the limits."""
     if len(shape) > MAX_RANK:

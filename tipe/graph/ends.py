@@ -8,7 +8,7 @@ from tipe.graph import Graph, Node, Shape
 from tipe.graph.preparation import channels_last
 
 LINEAR = ("Dense", "Conv")
-WINDOWED = ("Conv", "MaxPool", "AveragePool")
+WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 
 
 class Ending(NamedTuple):

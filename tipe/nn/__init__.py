@@ -24,20 +24,32 @@ from tipe.nn.activations import (
 )
 from tipe.nn.layers import (
     AvgPool2d,
-    BatchNorm,
     Bias,
     Conv2d,
+    ConvTranspose2d,
     Dense,
     Dropout,
     GlobalAvgPool2d,
     GlobalMaxPool2d,
-    LocalResponseNorm,
     MaxPool2d,
     Normalize,
     PReLU,
     Scale,
 )
-from tipe.nn.structure import Concat, Flatten, Pad, Reshape, Residual, Sequential, Transpose, Upsample, concat, split
+from tipe.nn.normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, LocalResponseNorm
+from tipe.nn.structure import (
+    Concat,
+    Flatten,
+    Pad,
+    Reshape,
+    Residual,
+    Resize,
+    Sequential,
+    Transpose,
+    Upsample,
+    concat,
+    split,
+)
 from tipe.nn.symbol import Layer, Symbol
 
 __all__ = [
@@ -49,15 +61,19 @@ __all__ = [
     "Clip",
     "Concat",
     "Conv2d",
+    "ConvTranspose2d",
     "Dense",
     "Dropout",
     "Flatten",
     "GlobalAvgPool2d",
     "GlobalMaxPool2d",
+    "GroupNorm",
     "HardSigmoid",
     "HardSwish",
+    "InstanceNorm",
     "L2Normalize",
     "Layer",
+    "LayerNorm",
     "LeakyReLU",
     "LocalResponseNorm",
     "LogSoftmax",
@@ -68,6 +84,7 @@ __all__ = [
     "ReLU",
     "Reshape",
     "Residual",
+    "Resize",
     "Scale",
     "Sequential",
     "SiLU",

@@ -8,7 +8,7 @@ import numpy as np
 from tipe.dataset.arrays import as_array, as_float32
 from tipe.errors import ArgumentError, ShapeError, real, whole
 from tipe.nn.symbol import Layer, Symbol, pair, sides
-from tipe.ops import Op, activation, arithmetic, linear, movement, normalization, pooling
+from tipe.ops import Op, activation, arithmetic, linear, movement, pooling
 from tipe.ops.base import Pair
 from tipe.ops.window import same_padding
 from tipe.support.records import LARGEST_FLOAT
@@ -84,6 +84,29 @@ class Conv2d(Layer, stem="conv"):
         return x._then(linear.Conv(stride, padding, dilation, self.groups), *weights, name=name)
 
 
+class ConvTranspose2d(Layer, stem="up"):
+    """A transposed convolution, which enlarges by `stride`. `output_padding` adds pixels at the bottom and right."""
+
+    channels: int
+    kernel_size: Size
+    stride: Size = 1
+    padding: Size = 0
+    output_padding: Size = 0
+    dilation: Size = 1
+    groups: int = 1
+    bias: bool = True
+    init: str = "he"
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        need_images(x, name)
+        kernel, stride, dilation = (pair(n, getattr(self, n)) for n in ("kernel_size", "stride", "dilation"))
+        if whole("channels", self.channels) % whole("groups", self.groups):
+            raise ShapeError(f"layer {name!r}: groups={self.groups} must divide its {self.channels} channels")
+        op = linear.ConvTranspose(stride, sides(self.padding), dilation, self.groups, sides(self.output_padding)[:2])
+        shape = (x.shape[0], self.channels // self.groups, *kernel)
+        return x._then(op, *x._net.transposed_weights(name, shape, op, self.init, self.bias), name=name)
+
+
 class MaxPool2d(Layer, stem="pool"):
     """The largest value in each window. `stride` defaults to the window."""
 
@@ -132,35 +155,6 @@ class GlobalMaxPool2d(Layer, stem="pool"):
     def _build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
         return x._then(pooling.MaxPool((x.shape[1], x.shape[2]), (1, 1)), name=name)
-
-
-class BatchNorm(Layer, stem="bn"):
-    """Batch normalisation of images or vectors, with running statistics as PyTorch keeps them."""
-
-    eps: float = 1e-5
-    momentum: float = 0.1
-
-    def _build(self, x: Symbol, name: str) -> Symbol:
-        real("eps (the channels are inferred, and not given)", self.eps, 0, 1)
-        parts = [("weight", 1, "parameter"), ("bias", 0, "parameter")]
-        parts += [("running_mean", 0, "statistic"), ("running_var", 1, "statistic")]
-        tensors = [x._net.store(f"{name}.{part}", np.full(x.shape[:1], value), role) for part, value, role in parts]
-        return x._then(normalization.BatchNorm(self.eps, self.momentum), *tensors, name=name)
-
-
-class LocalResponseNorm(Layer, stem="lrn"):
-    """Divides by (k + alpha * the mean square of `size` neighbouring channels) ** beta."""
-
-    size: int = 5
-    alpha: float = 1e-4
-    beta: float = 0.75
-    k: float = 1.0
-
-    def _build(self, x: Symbol, name: str) -> Symbol:
-        need_images(x, name)
-        if whole("size", self.size) % 2 == 0:  # PyTorch and ONNX centre an even window differently
-            raise ArgumentError(f"size must be odd, not {self.size}")
-        return x._then(normalization.LocalResponseNorm(0, self.size, self.alpha, self.beta, self.k), name=name)
 
 
 class Normalize(Layer):

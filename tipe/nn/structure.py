@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from tipe.errors import ArgumentError, ShapeError, instance, whole
+from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
+from tipe.graph import check_shape
 from tipe.nn.layers import Size, need_images
 from tipe.nn.symbol import Block, Layer, Symbol, apply, pair, sides
-from tipe.ops import arithmetic, movement
+from tipe.ops import arithmetic, movement, resizing
 
 
 class Flatten(Layer):
@@ -53,13 +54,40 @@ class Pad(Layer):
 
 
 class Upsample(Layer):
-    """Nearest-neighbour upsampling by a whole `factor`."""
+    """Enlarges images by a whole `factor`. `mode` is "nearest" or "bilinear", as in PyTorch."""
 
     factor: Size = 2
+    mode: str = "nearest"
+    align_corners: bool = False
 
     def _build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
-        return x._then(movement.Upsample((1, *pair("factor", self.factor))), name=name)
+        down, across = pair("factor", self.factor)
+        return Resize((x.shape[1] * down, x.shape[2] * across), self.mode, self.align_corners)._build(x, name)
+
+
+class Resize(Layer):
+    """Brings images to any `size`. `mode` is "bilinear" or "nearest", as in PyTorch."""
+
+    size: Size
+    mode: str = "bilinear"
+    align_corners: bool = False
+
+    def _build(self, x: Symbol, name: str) -> Symbol:
+        need_images(x, name)
+        instance("align_corners", self.align_corners, bool, "True or False")
+        check_shape(sizes := (x.shape[0], *pair("size", self.size)), f"the output of layer {name!r}")
+        if one_of("mode", self.mode, ["nearest", "bilinear"]) == "bilinear":
+            return x._then(resizing.Resize(sizes, "align_corners" if self.align_corners else "half_pixel"), name=name)
+        if self.align_corners:
+            raise ArgumentError('align_corners needs mode="bilinear"')
+        if not (sizes[1] % x.shape[1] or sizes[2] % x.shape[2]):
+            return x._then(movement.Upsample((1, sizes[1] // x.shape[1], sizes[2] // x.shape[2])), name=name)
+        for axis in (1, 2):
+            x = x._then(
+                movement.Take(axis, tuple(i * x.shape[axis] // sizes[axis] for i in range(sizes[axis]))), name=name
+            )
+        return x
 
 
 class Sequential(Layer, stem="block"):

@@ -42,11 +42,23 @@ class Net(Builder):
 
     def weights(self, layer: str, shape: Shape, init: str, bias: bool) -> list[str]:
         """A linear layer's weight, by He's or Glorot's rule, and its bias."""
-        instance("bias", bias, bool, "True or False (input sizes are inferred, and not given)")
         fan_in, fan_out = math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
+        return self._drawn(layer, shape, shape[0], fan_in, fan_out, init, bias)
+
+    def transposed_weights(
+        self, layer: str, shape: Shape, op: linear.ConvTranspose, init: str, bias: bool
+    ) -> list[str]:
+        """At a stride, an output gets only some of the taps."""
+        fan_in = shape[0] / op.groups * max(1, math.prod(shape[2:]) / math.prod(op.stride))
+        return self._drawn(layer, shape, shape[1] * op.groups, fan_in, math.prod(shape[1:]), init, bias)
+
+    def _drawn(
+        self, layer: str, shape: Shape, outputs: int, fan_in: float, fan_out: float, init: str, bias: bool
+    ) -> list[str]:
+        instance("bias", bias, bool, "True or False (input sizes are inferred, and not given)")
         fan = fan_in if one_of("init", init, ["he", "glorot"]) == "he" else fan_in + fan_out
         # Biases of exactly zero would put blank pixels right on a ReLU's kink.
-        bounds = {"weight": (shape, math.sqrt(6 / fan)), "bias": (shape[:1], 0.1 / math.sqrt(fan_in))}
+        bounds = {"weight": (shape, math.sqrt(6 / fan)), "bias": ((outputs,), 0.1 / math.sqrt(fan_in))}
         names = {f"{layer}.{part}": bounds[part] for part in (["weight", "bias"] if bias else ["weight"])}
         return [self.store(name, self.draw(name, *drawn), "parameter") for name, drawn in names.items()]
 

@@ -128,6 +128,15 @@ class Round(Activation):
     """The nearest whole number, halves going to the even one. The gradient passes straight through."""
 
 
+class Narrow(Activation):
+    """The nearest float16 or, with `brain`, bfloat16. The gradient passes straight through."""
+
+    brain: bool = False
+
+    def function(self) -> tuple[str, float, float]:
+        return ("Narrow", 1.5 * 2**16, 2.0**128 - 2.0**120) if self.brain else ("Narrow", 1.5 * 2**13, 65504)
+
+
 class Dropout(Op):
     """While training, zeroes elements at `rate` and scales up the rest. The planner drops it otherwise."""
 

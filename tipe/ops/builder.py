@@ -93,6 +93,15 @@ class Builder:
         self._node_names.add(node.name)
         return node.outputs[0]
 
+    def rename(self, old: str, new: str) -> None:
+        """Give a node's output another name."""
+
+        def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(new if name == old else name for name in names)
+
+        self.nodes = [replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs)) for node in self.nodes]
+        self.shapes[new] = self.shapes.pop(old)
+
     def check_outputs(self, outputs: Iterable[str]) -> None:
         need(self.inputs and outputs, "a network needs an input and an output")
         for name in outputs:

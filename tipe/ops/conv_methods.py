@@ -44,10 +44,11 @@ class Geometry:
     channel_groups: int
     plane: Pair
     window: Window
+    used: Pair | None = None  # the windows down and across, if not all that fit
 
     @property
     def out_plane(self) -> Pair:
-        return self.window.output(self.plane)
+        return self.used or self.window.output(self.plane)
 
     @property
     def pixels(self) -> int:
@@ -89,84 +90,107 @@ def fastest(g: Geometry, tape: Tape) -> Callable[..., Backward]:
     return direct
 
 
-def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
-    """One matrix product, in which offset tables stand in for im2col."""
-    area, channels, rows = math.prod(g.padded), g.inputs // g.channel_groups, g.outputs // g.channel_groups
-    depth, columns = channels * g.taps, g.images * g.pixels
-    x_layout = (
-        np.add.outer(grid((channels, area)), g.offsets(g.window.kernel, g.window.dilation)).ravel(),
-        np.add.outer(grid((g.images, g.inputs * area)), g.offsets(g.out_plane, g.window.stride)).ravel(),
-        channels * area,
-    )
-    y_layout = (grid((rows, g.pixels)), grid((g.images, g.outputs * g.pixels), (g.pixels, 1)), rows * g.pixels)
-    frame = {"planes": g.images * g.inputs, "shape": g.plane, "full_shape": g.padded, "corner": g.window.padding[:2]}
-    pieces, tile = blocks(PIECES, g.channel_groups), (tape.kernels.tile_rows, tape.kernels.tile_columns)
+class Direct:
+    """A convolution and its two gradients, each as one matrix product in which offset tables stand in for im2col."""
 
-    framed = x.data
-    if g.padded != g.plane:
-        framed = Buffer(g.images * g.inputs * area * tape.lanes)
-        tape.call("Frame", x=x.data, framed=framed, **frame)
-    tape.call(
-        "Product",
-        a=weight.data,
-        b=framed,
-        b_layout=x_layout,
-        c=y.data,
-        c_layout=y_layout,
-        channel_groups=g.channel_groups,
-        block=cut(rows, columns, pieces, *tile),
-        bias=bias and bias.data,
-        relu=y.relu,
-    )
+    def __init__(self, tape: Tape, g: Geometry, weight: Weight) -> None:
+        self.tape, self.g, self.weight, self.area = tape, g, weight, math.prod(g.padded)
+        channels, self.rows = g.inputs // g.channel_groups, g.outputs // g.channel_groups
+        self.depth, self.columns = channels * g.taps, g.images * g.pixels
+        self.x_layout = (
+            np.add.outer(grid((channels, self.area)), g.offsets(g.window.kernel, g.window.dilation)).ravel(),
+            np.add.outer(grid((g.images, g.inputs * self.area)), g.offsets(g.out_plane, g.window.stride)).ravel(),
+            channels * self.area,
+        )
+        pixels = grid((g.images, g.outputs * g.pixels), (g.pixels, 1))
+        self.y_layout = (grid((self.rows, g.pixels)), pixels, self.rows * g.pixels)
+        self.pieces, self.tile = blocks(PIECES, g.channel_groups), (tape.kernels.tile_rows, tape.kernels.tile_columns)
 
-    def weight_gradient(dy: Buffer) -> None:
-        wide = g.pixels < FEW_PIXELS or (rows >= MANY_ROWS and depth >= tile[1] * tape.lanes)
+    def padded_for(self, x: Buffer) -> Buffer:
+        g = self.g
+        return x if g.padded == g.plane else Buffer(g.images * g.inputs * self.area * self.tape.lanes)
+
+    def frame(self, x: Buffer, framed: Buffer, crop: bool = False) -> Buffer:
+        if framed is not x:
+            g = self.g
+            sizes = {"planes": g.images * g.inputs, "shape": g.plane, "full_shape": g.padded}
+            self.tape.call("Frame", x=x, framed=framed, corner=g.window.padding[:2], crop=crop, **sizes)
+        return framed
+
+    def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, relu: bool = False) -> Buffer:
+        """Returns `x` with its padding. Without a `y`, that is all."""
+        framed = self.frame(x, self.padded_for(x))
+        if y:
+            self.tape.call(
+                "Product",
+                a=self.weight.data,
+                b=framed,
+                b_layout=self.x_layout,
+                c=y,
+                c_layout=self.y_layout,
+                channel_groups=self.g.channel_groups,
+                block=cut(self.rows, self.columns, self.pieces, *self.tile),
+                bias=bias and bias.data,
+                relu=relu,
+            )
+        return framed
+
+    def weight_gradient(self, framed: Buffer, dy: Buffer) -> None:
+        tape, rows, depth, tile = self.tape, self.rows, self.depth, self.tile
+        wide = self.g.pixels < FEW_PIXELS or (rows >= MANY_ROWS and depth >= tile[1] * tape.lanes)
         most_rows, most_depth = WIDE_BLOCK if wide else NARROW_BLOCK
         height = block_size(rows, blocks(rows, most_rows), tile[0])
         width = block_size(depth, blocks(depth, most_depth), tile[1] * tape.lanes if wide else tile[1])
-        wanted = blocks(pieces, blocks(rows, height) * blocks(depth, width))
-        shares = max(1, min(wanted, columns // SHARE_COLUMNS))
+        wanted = blocks(self.pieces, blocks(rows, height) * blocks(depth, width))
+        shares = max(1, min(wanted, self.columns // SHARE_COLUMNS))
         if wanted >= 2 * shares:  # too few columns to share out, so the rows are cut finer
             height = block_size(rows, min(blocks(rows, height) * (wanted // shares), rows // SPLIT_ROWS), tile[0])
         tape.call(
             "WideWeightGradient" if wide else "NarrowWeightGradient",
             dy=dy,
-            dy_layout=y_layout,
+            dy_layout=self.y_layout,
             x=framed,
-            x_layout=x_layout,
-            dw=tape.weight_gradient(weight, shares),
-            channel_groups=g.channel_groups,
+            x_layout=self.x_layout,
+            dw=tape.weight_gradient(self.weight, shares),
+            channel_groups=self.g.channel_groups,
             shares=shares,
             block=(height, width),
         )
 
-    def input_gradient(dy: Buffer) -> None:
-        transposed, dx = Buffer(weight.size), tape.gradient(x)
-        dframed = dx if framed is x.data else Buffer(framed.floats)
-        tape.call("Transpose", x=weight.data, y=transposed, matrices=g.channel_groups, rows=rows, columns=depth)
-        one_to_one = g.taps == 1 and g.pixels == area
-        if not one_to_one:
-            tape.call("Clear", y=dframed, count=g.images * g.inputs * area)
+    def adjoint(self, dy: Buffer, dx: Buffer | None, bias: Weight | None = None) -> None:
+        """The input gradient, which is also a transposed convolution."""
+        assert dx
+        tape, g, transposed, dframed = self.tape, self.g, Buffer(self.weight.size), self.padded_for(dx)
+        sizes = {"matrices": g.channel_groups, "rows": self.rows, "columns": self.depth}
+        tape.call_on_weights("Transpose", tape.training, x=self.weight.data, y=transposed, **sizes)
+        are_apart = all(g.window.extent(axis) <= g.window.stride[axis] for axis in (0, 1))
+        adds = bias is not None or not are_apart or g.pixels * g.taps < self.area
+        if adds:
+            tape.call("Fill", y=dframed, images=g.images, channels=g.inputs, size=self.area, bias=bias and bias.data)
         tape.call(
             "Product",
             a=transposed,
             b=dy,
-            b_layout=y_layout,
+            b_layout=self.y_layout,
             c=dframed,
-            c_layout=x_layout,
+            c_layout=self.x_layout,
             channel_groups=g.channel_groups,
-            # Windows overlap, so an item must own whole planes.
-            block=cut(depth, columns, pieces, *(tile if g.taps == 1 else (g.taps, g.pixels))),
-            add=not one_to_one,
+            # Where windows overlap, an item must own whole planes.
+            block=cut(self.depth, self.columns, self.pieces, *(self.tile if are_apart else (g.taps, g.pixels))),
+            add=adds,
         )
-        if dframed is not dx:
-            tape.call("Frame", x=dx, framed=dframed, crop=True, **frame)
+        self.frame(dx, dframed, crop=True)
+
+
+def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
+    products = Direct(tape, g, weight)
+    framed = products.forward(x.data, y.data, bias, y.relu)
 
     def backward(dy: Buffer) -> None:
         if weight.learns:
-            weight_gradient(dy)
+            products.weight_gradient(framed, dy)
         if x.learns:
-            input_gradient(dy)
+            products.adjoint(dy, tape.gradient(x))
 
     return backward
 

@@ -86,6 +86,55 @@ class Conv(Linear):
         return Geometry(bundles * math.prod(x[:-3]), x[-3], weight[0], self.groups, (x[-2], x[-1]), self.window(weight))
 
 
+class ConvTranspose(Op):
+    """The adjoint of a convolution, whose weight it has. `output_padding` adds rows and columns at the far ends."""
+
+    arity: ClassVar = range(2, 4)
+    stored: ClassVar = {1: LEARNED, 2: LEARNED}
+
+    stride: Pair = (1, 1)
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0)
+    dilation: Pair = (1, 1)
+    groups: int = 1
+    output_padding: Pair = (0, 0)
+
+    def window(self, weight: Shape) -> Window:
+        return Window((weight[2], weight[3]), self.stride, self.padding, self.dilation)
+
+    def shape(self, x: Shape, weight: Shape, bias: Shape | None = None) -> Shape:
+        need(len(x) >= 3, f"expected images of shape (channels, height, width), found {x}")
+        need(len(weight) == 4 and weight[0] == x[-3], f"a weight of shape {weight} does not fit the input {x}")
+        need(self.groups >= 1 and x[-3] % self.groups == 0, f"groups={self.groups} must divide the channels of {x}")
+        need(min(self.output_padding) >= 0, f"output_padding must not be negative, but is {self.output_padding}")
+        need_bias(bias, weight[1] * self.groups)
+        window = self.window(weight)
+        plane = tuple(
+            (x[i - 2] - 1) * self.stride[i] + window.extent(i) + self.output_padding[i] - sum(self.padding[i::2])
+            for i in (0, 1)
+        )
+        window.output(plane)  # which checks the settings
+        return (*x[:-3], weight[1] * self.groups, *plane)
+
+    def flops(self, y: Shape, *inputs: Shape) -> int:
+        return 2 * math.prod(inputs[0]) * math.prod(inputs[1][1:])
+
+    def record(self, tape: Tape, y: Value, x: Value, weight: Weight, bias: Weight | None = None) -> Backward:
+        images, (outputs, height, width) = tape.bundles * math.prod(x.shape[:-3]), y.shape[-3:]
+        sizes = (outputs, x.shape[-3], self.groups, (height, width), self.window(weight.shape))
+        products = conv_methods.Direct(tape, Geometry(images, *sizes, (x.shape[-2], x.shape[-1])), weight)
+        products.adjoint(x.data, y.data, bias)
+
+        def backward(dy: Buffer) -> None:
+            if bias and bias.learns:
+                db = tape.weight_gradient(bias, shares=images)
+                tape.call("BiasGradient", dy=dy, db=db, planes=images * outputs, size=height * width)
+            framed = products.forward(dy, tape.gradient(x))
+            if weight.learns:
+                products.weight_gradient(framed, x.data)
+
+        return backward
+
+
 class Dense(Linear):
     """x @ weight.T + bias, over the last axis: a convolution on a single pixel."""
 

@@ -1,5 +1,6 @@
 """Ops that move or add up elements. NumPy works out, on indices, which goes where; one kernel does it."""
 
+import itertools
 import math
 from typing import Any, ClassVar
 
@@ -16,16 +17,15 @@ def positions(shape: Shape) -> np.ndarray:
 
 
 def move(tape: Tape, x: Buffer, y: Buffer | None, sources: np.ndarray, targets: np.ndarray, **options: Any) -> None:
-    """Add up x[sources[i]] in y[targets[i]]. Only `count` elements of `y` are written, if that is given."""
+    """Add up x[sources[i]] in y[targets[i]]."""
     assert y is not None
     x_size, y_size = (buffer.floats // (tape.bundles * tape.lanes) for buffer in (x, y))
-    counts = np.bincount(targets.ravel(), minlength=options.pop("count", y_size))
+    counts = np.bincount(targets.ravel(), minlength=y_size)
     tape.call(
         "Gather",
         x=x,
         x_size=x_size,
         y=y,
-        y_size=y_size,
         bundles=tape.bundles,
         starts=np.concatenate([[0], np.cumsum(counts)]),
         sources=sources.ravel()[np.argsort(targets.ravel(), kind="stable")],
@@ -168,22 +168,19 @@ class Concat(Op):
         return shapes.pop()
 
     def record(self, tape: Tape, y: Value, *parts: Value) -> Backward:
-        # A kernel writes one stretch of each sample, so the parts are first laid end to end.
-        in_order = math.prod(y.shape[: self.axis]) == 1
-        joined = y.data if in_order else tape.buffer(y.size)
-        offsets = np.cumsum([0] + [part.size for part in parts])[:-1]
-        for part, offset in zip(parts, offsets, strict=True):
-            index = np.arange(part.size)
-            move(tape, part.data, joined, index, index, count=part.size, offset=offset)
-        cuts = np.cumsum([part.shape[self.axis] for part in parts])[:-1]
-        places = [piece.ravel() for piece in np.split(positions(y.shape), cuts, self.axis)]
-        if not in_order:
-            move(tape, joined, y.data, np.arange(y.size), np.concatenate(places))
+        before = math.prod(y.shape[: self.axis])
+        lengths = [part.size // before for part in parts]
+        stretches = [
+            (part, (0, length), (start, y.size // before), {"rows": tape.bundles * before, "length": length})
+            for part, length, start in zip(parts, lengths, itertools.accumulate(lengths, initial=0), strict=False)
+        ]
+        for part, own, joined, sizes in stretches:
+            tape.call("Copy", x=part.data, x_layout=own, y=y.data, y_layout=joined, **sizes)
 
         def backward(dy: Buffer) -> None:
-            for part, place in zip(parts, places, strict=True):
+            for part, own, joined, sizes in stretches:
                 if part.learns:
-                    move(tape, dy, tape.gradient(part), place, np.arange(part.size))
+                    tape.call("Copy", x=dy, x_layout=joined, y=tape.gradient(part), y_layout=own, **sizes)
 
         return backward
 

@@ -120,6 +120,16 @@ class L2Normalize(AlongAxis):
     epsilon: float = 1e-12
 
 
+class Standardize(AlongAxis):
+    """To a mean of 0 and a variance of 1 along the axis: the heart of LayerNorm, GroupNorm and InstanceNorm."""
+
+    epsilon: float = 1e-5
+
+    def shape(self, x: Shape) -> Shape:
+        need(self.epsilon >= 0, "epsilon must not be negative")
+        return super().shape(x)
+
+
 class LocalResponseNorm(AlongAxis):
     """x / (bias + alpha * the mean of x**2 over `size` neighbours along the axis) ** beta"""
 

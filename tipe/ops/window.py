@@ -33,7 +33,7 @@ class Window:
         padded = self.padded(shape)
         need(padded[0] * padded[1] <= MAX_ELEMENTS, f"padding of {self.padding} is too large")
         need(
-            self.extent(0) <= padded[0] and self.extent(1) <= padded[1],
+            all(self.extent(i) - padded[i] < (self.stride[i] if self.ceil_mode else 1) for i in (0, 1)),
             f"a {self.extent(0)}x{self.extent(1)} window is larger than its input {shape}"
             + (f", padded to {padded[0]}x{padded[1]}" if any(self.padding) else ""),
         )

@@ -1,5 +1,6 @@
 """From a graph's fused steps to the runtime's calls."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from tipe.engine import arena
 from tipe.engine.fusion import Step, fuse, with_epilogues
 from tipe.errors import UnsupportedError
 from tipe.graph import Graph, Shape
-from tipe.ops import activation, arithmetic, linear, movement, normalization, pooling
+from tipe.ops import activation, arithmetic, linear, movement, normalization, pooling, resizing
 from tipe.ops.tape import Buffer, block_size, blocks
 from tipe.ops.window import Window
 from tipe.runtime import packing
@@ -26,6 +27,7 @@ WINOGRAD_CHANNELS, WINOGRAD_PATCHES = 16, 4
 WINOGRAD_WEIGHTS = 256 * 256  # pairs of channels; it stores four times the numbers, and more would come from memory
 WINOGRAD_SCRATCH = 2**17  # floats, which must stay in L2 beside the weights
 
+Weights = Callable[[], tuple[np.ndarray, np.ndarray]]  # gives the weight and the bias of a convolution
 Packed = dict[tuple[str, str], dict[str, Any]]  # by node and kernel, and the same for any number of samples
 
 
@@ -38,7 +40,9 @@ class Lowering(Mover):
         self.values: dict[str, Tensor] = {}
         self.methods: dict[type, Callable[..., Tensor]] = {
             linear.Linear: self.linear,
+            linear.ConvTranspose: self.conv_transpose,
             linear.MatMul: self.matmul,
+            resizing.Resize: self.resize,
             pooling.Pooling: self.pool,
             activation.Activation: self.activation,
             arithmetic.Arithmetic: self.arithmetic,
@@ -86,9 +90,7 @@ class Lowering(Mover):
             self.packed[step.name, kernel] = pack()
         return self.packed[step.name, kernel]
 
-    def linear_parts(
-        self, step: Step, x: Tensor
-    ) -> tuple[Tensor, Callable[[], tuple[np.ndarray, np.ndarray]], dict[str, int]]:
+    def linear_parts(self, step: Step, x: Tensor) -> tuple[Tensor, Weights, dict[str, int]]:
         """A dense layer or a convolution as the second: its input, what gives its weight and bias, and its sizes."""
         op, shape = step.op, self.shapes[step.output]
         if isinstance(op, linear.Conv):
@@ -119,8 +121,30 @@ class Lowering(Mover):
         return {"images": self.images * math.prod(x[:-3]), **dict(zip(names.split(), values, strict=True))}
 
     def linear(self, step: Step, x: Tensor) -> Tensor:
-        (x, weights, sizes), shape = self.linear_parts(step, x), self.shapes[step.output]
+        shape = self.shapes[step.output]
         y = self.tensor(shape, channels_last(shape) if isinstance(step.op, linear.Conv) else PLAIN)
+        return self.convolve(step, y, *self.linear_parts(step, x))
+
+    def conv_transpose(self, step: Step, x: Tensor) -> Tensor:
+        """A convolution that gives each phase of the stride as channels of its own, which are then interleaved."""
+        assert isinstance(step.op, linear.ConvTranspose)
+        shape, stride, window = self.shapes[step.output], step.op.stride, step.op.window(self.shapes[step.inputs[1]])
+        down, across = (blocks(window.extent(axis), stride[axis]) for axis in (0, 1))
+        ends = [shape[axis - 2] + window.padding[axis] for axis in (0, 1)]
+        bottom, right = (max(0, blocks(ends[axis], stride[axis]) - x.shape[axis - 2]) for axis in (0, 1))
+        plane, groups = (x.shape[-2] + bottom, x.shape[-1] + right), step.op.groups
+        deep = (*shape[:-3], shape[-3] * math.prod(stride), *plane)
+        sizes = self.sizes(x.shape, deep, Window((down, across), padding=(down - 1, across - 1, bottom, right)))
+        weights = functools.partial(packing.by_phases, self.graph, step)
+        y = self.tensor(deep, channels_last(deep))
+        y = self.convolve(step, y, self.as_picture(x), weights, sizes | {"groups": groups})
+        index = y.places().reshape(-1, *stride, shape[-3] // groups, *plane).transpose(0, 3, 4, 1, 5, 2)
+        index = index.reshape(*shape[:-2], plane[0] * stride[0], -1)
+        return self.gather(
+            y, index[..., window.padding[0] : ends[0], window.padding[1] : ends[1]], channels_last(shape)
+        )
+
+    def convolve(self, step: Step, y: Tensor, x: Tensor, weights: Weights, sizes: dict[str, int]) -> Tensor:
         residual = self.laid_out(self.value(step.residual), y.layout) if step.residual else None
         taps, last = sizes["kernel_height"] * sizes["kernel_width"], epilogue(step)
         if sizes["groups"] == sizes["channels"] == sizes["outputs"] and taps > 1:
@@ -239,6 +263,17 @@ class Lowering(Mover):
             x = self.call(
                 "reduce", y, x, items=items, work=4 * length, length=length, inner=inner, p=step.op.scale(length)
             )
+        return x
+
+    def resize(self, step: Step, x: Tensor) -> Tensor:
+        assert isinstance(step.op, resizing.Resize)
+        x, order = self.with_axes(x)
+        for one in step.op.passes(x.shape):
+            y = self.tensor(one.result, PLAIN if order == sorted(order) else channels_last(one.result))
+            inner = math.prod(y.shape[axis] for axis in order[order.index(one.axis) + 1 :])
+            sizes = {"length": x.shape[one.axis], "rows": len(one.lows), "inner": inner}
+            items = self.images * y.size // inner
+            x = self.call("interpolate", y, x, items=items, work=8, table=one.lows, bias=one.shares, **sizes)
         return x
 
     def rearrange(self, step: Step, x: Tensor) -> Tensor:

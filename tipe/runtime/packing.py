@@ -30,6 +30,20 @@ def folded(graph: Graph, step: Step) -> tuple[np.ndarray, np.ndarray]:
     return weight * gain.astype(np.float32)[:, None, None, None], (bias * gain + shift).astype(np.float32)
 
 
+def by_phases(graph: Graph, step: Step) -> tuple[np.ndarray, np.ndarray]:
+    """A transposed convolution's weight and bias as a plain one's, with outputs as [group][row][column][channel]."""
+    op, weight = vars(step.op), graph.array(step.inputs[1])
+    (rows, columns), (gap_down, gap_across), groups = op["stride"], op["dilation"], op["groups"]
+    height, width = (weight.shape[2] - 1) * gap_down + 1, (weight.shape[3] - 1) * gap_across + 1
+    down, across, outputs = blocks(height, rows), blocks(width, columns), weight.shape[1]
+    spread = np.zeros((*weight.shape[:2], down * rows, across * columns), np.float32)
+    spread[:, :, :height:gap_down, :width:gap_across] = weight
+    taps = spread.reshape(groups, -1, outputs, down, rows, across, columns).transpose(0, 4, 6, 2, 1, 3, 5)
+    bias = graph.array(step.inputs[2]) if len(step.inputs) > 2 else np.zeros(groups * outputs, np.float32)
+    biases = np.tile(bias.reshape(groups, outputs), rows * columns).ravel()
+    return taps[..., ::-1, ::-1].reshape(len(biases), -1, down, across), biases
+
+
 def aligned(array: np.ndarray) -> np.ndarray:
     """A flat copy that starts on a cache line."""
     result = memory.zeros(array.size)

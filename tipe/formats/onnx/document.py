@@ -41,6 +41,7 @@ class Document:
         self.opset = max((item.version for item in self.proto.opset_import if item.domain in STANDARD), default=0)
         self.metadata = {text(item.key): text(item.value) for item in self.proto.metadata_props}
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.initializers |= {tensor.values.name: self._dense(tensor) for tensor in graph.sparse_initializer}
         self.inputs = [value for value in graph.input if value.name not in self.initializers]
         self.protos: dict[str, onnx.NodeProto] = {}
         with self.understood():
@@ -107,8 +108,19 @@ class Document:
             sorter.done(heapq.heappop(ready))
         return ordered
 
-    def array(self, tensor: onnx.TensorProto) -> np.ndarray:
+    def _dense(self, sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+        values, places = self.array(sparse.values), self.array(sparse.indices)
+        memory.require(3 * values.itemsize * math.prod(sparse.dims), f"the tensor {sparse.values.name!r}")
+        with self.understood():
+            dense = np.zeros(sparse.dims, values.dtype)
+            at = tuple(places.T) if places.ndim == 2 else np.unravel_index(places, dense.shape)
+            dense.flat[np.ravel_multi_index(at, dense.shape)] = values
+        return onnx.numpy_helper.from_array(dense, sparse.values.name)
+
+    def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
         """A tensor's value, in its own type."""
+        if isinstance(tensor, onnx.SparseTensorProto):
+            tensor = self._dense(tensor)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=self._external(tensor))
         with self.understood():

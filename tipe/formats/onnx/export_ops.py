@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from tipe.formats.onnx.writer import Writer
-from tipe.ops import Op, activation, linear, movement, normalization, pooling
+from tipe.ops import Op, activation, linear, movement, normalization, pooling, resizing
 from tipe.support.records import LARGEST_FLOAT
 
 Exporter = Callable[..., str]
@@ -65,6 +65,22 @@ def conv(w: Writer, op: linear.Conv, x: str, *weights: str) -> str:
     return w.emit("Conv", w.value(x), *map(w.weight, weights), **window, dilations=op.dilation, group=op.groups)
 
 
+@exports("ConvTranspose")
+def conv_transpose(w: Writer, op: linear.ConvTranspose, x: str, *weights: str) -> str:
+    """Runtimes take less `output_padding` than the stride, so any more is spelt out."""
+    settings = {"kernel_shape": w.shapes[weights[0]][2:], "strides": op.stride, "dilations": op.dilation}
+    more = [extra // step for extra, step in zip(op.output_padding, op.stride, strict=True)]
+    x = w.emit("Pad", w.value(x), w.integers([0] * 6 + more)) if any(more) else w.value(x)
+    settings["output_padding"] = tuple(np.mod(op.output_padding, op.stride).tolist())
+    return w.emit("ConvTranspose", x, *map(w.weight, weights), **settings, pads=op.padding, group=op.groups)
+
+
+@exports("Narrow")
+def narrow(w: Writer, op: activation.Narrow, x: str) -> str:
+    y = w.emit("Cast", w.value(x), to=TensorProto.BFLOAT16 if op.brain else TensorProto.FLOAT16)
+    return w.emit("Cast", y, to=helper.np_dtype_to_tensor_dtype(np.dtype(w.dtype)))
+
+
 @exports("Dense")
 def dense(w: Writer, op: Op, x: str, weight: str, *bias: str) -> str:
     if len(w.shapes[x]) + w.offset == 2:
@@ -77,11 +93,11 @@ def dense(w: Writer, op: Op, x: str, weight: str, *bias: str) -> str:
 def pool(w: Writer, op: pooling.Pooling, x: str) -> str:
     shape, window, is_max = w.shapes[x], op.window, op.kind == "MaxPool"
     plane, counts_padding = window.output(shape), getattr(op, "count_include_pad", False)
-    ceil_mode = plane != replace(window, ceil_mode=False).output(shape)
     # What the last windows overhang the padded input by; negative where they fall short of its edge.
     overhang = [(plane[i] - 1) * op.stride[i] + window.extent(i) - window.padded(shape)[i] for i in (0, 1)]
+    ceil_mode, is_past = max(overhang) > 0, any(window.extent(i) > window.padded(shape)[i] for i in (0, 1))
     sizes: dict[str, Any] = {"kernel_shape": op.kernel, "strides": op.stride}
-    if op.dilation == (1, 1) and not (ceil_mode and (counts_padding or min(overhang) < 0)):
+    if op.dilation == (1, 1) and not (ceil_mode and (counts_padding or is_past or min(overhang) < 0)):
         sizes |= {} if is_max else {"count_include_pad": int(counts_padding)}
         return w.emit(op.kind, w.value(x), **sizes, pads=op.padding, ceil_mode=int(ceil_mode))
 
@@ -113,6 +129,18 @@ def lrn(w: Writer, op: normalization.LocalResponseNorm, x: str) -> str:
 def l2_normalize(w: Writer, op: normalization.L2Normalize, x: str) -> str:
     length = w.emit("ReduceL2", w.value(x), axes=[op.axis + w.offset])
     return w.emit("Div", w.value(x), w.emit("Clip", length, w.number(op.epsilon)))
+
+
+@exports("Standardize")
+def standardize(w: Writer, op: normalization.Standardize, x: str) -> str:
+    order, axis = list(range(len(w.shapes[x]) + w.offset)), op.axis + w.offset
+    order[axis], order[-1] = order[-1], order[axis]
+
+    def swapped(name: str) -> str:
+        return name if order == sorted(order) else w.emit("Transpose", name, perm=order)
+
+    ones = w.constant(np.ones(w.shapes[x][op.axis]))
+    return swapped(w.emit("LayerNormalization", swapped(w.value(x)), ones, epsilon=op.epsilon))
 
 
 @exports("Softmax LogSoftmax")
@@ -155,6 +183,27 @@ def pad(w: Writer, op: movement.Pad, x: str) -> str:
 def upsample(w: Writer, op: movement.Upsample, x: str) -> str:
     scales = w.constant([1] * w.offset + list(op.factors), np.float32)
     return w.emit("Resize", w.value(x), "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+
+@exports("Resize")
+def resize(w: Writer, op: resizing.Resize, x: str) -> str:
+    """Opset 17 lacks two kinds of coordinates, and runtimes resize only pictures' sides, so the rest is spelt out."""
+    shape, y, passes = w.shapes[x], w.value(x), list(op.passes(w.shapes[x]))
+    scaled = np.floor(np.multiply(op.scales, shape, dtype=np.float32)).tolist() if op.scales else list(op.sizes)
+    are_sides = len(shape) + w.offset == 4 and all(
+        one.axis + w.offset >= 2 and one.shape != one.result for one in passes
+    )
+    if are_sides and op.coordinates not in ("half_pixel_symmetric", "tf_half_pixel_for_nn") and scaled == [*op.sizes]:
+        how = {"mode": "linear", "coordinate_transformation_mode": op.coordinates}
+        if op.scales:
+            return w.emit("Resize", y, "", w.constant([1] * w.offset + list(op.scales), np.float32), **how)
+        sizes = w.emit("Concat", w.emit("Shape", y, end=2), w.integers(op.sizes[-2:]), axis=0)
+        return w.emit("Resize", y, "", "", sizes, **how)
+    for one in passes:
+        shares, axis = one.shares.reshape(-1, *[1] * (len(shape) - one.axis - 1)), one.axis + w.offset
+        low, high = (w.emit("Gather", y, w.integers(at.tolist()), axis=axis) for at in (one.lows, one.highs))
+        y = w.emit("Add", w.emit("Mul", low, w.constant(1 - shares)), w.emit("Mul", high, w.constant(shares)))
+    return y
 
 
 @exports("Concat")

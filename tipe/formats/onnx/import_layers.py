@@ -20,12 +20,10 @@ from tipe.formats.onnx.translation import (
 )
 from tipe.graph import Shape
 from tipe.ops import OPS, Op
-from tipe.ops.activation import Abs, Dropout
-from tipe.ops.arithmetic import Div, Max
+from tipe.ops.activation import Dropout
 from tipe.ops.base import need
-from tipe.ops.linear import Conv, Dense, MatMul
+from tipe.ops.linear import Conv, ConvTranspose, Dense, MatMul
 from tipe.ops.movement import Mean, Sum, Transpose
-from tipe.ops.normalization import BatchNorm, L2Normalize, LocalResponseNorm
 from tipe.ops.pooling import AveragePool, MaxPool
 from tipe.ops.window import same_padding
 
@@ -75,6 +73,42 @@ def conv(
     return windowed(t, x, kernel, lambda _, *sizes: Conv(*sizes, groups=group), *weights, **window)  # type: ignore[misc]
 
 
+@converts("ConvTranspose", auto_pad=AUTO_PADS)
+def conv_transpose(
+    t: Translation,
+    x: Flow,
+    weight: Any,
+    bias: Any = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Shape = (),
+    group: int = 1,
+    kernel_shape: Shape = (),
+    output_padding: Shape = (),
+    output_shape: Shape = (),
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Flow:
+    kernel = constant(weight, "its weight").shape[2:]
+    need(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
+    weights = [t.store(weight, "parameter", lambda w: w[:, :, None] if w.ndim == 3 else w)]
+    weights += [] if bias is None else [t.store(bias, "parameter")]
+    plane = np.array((1, *flow(x).shape[-len(kernel) :])[-2:])
+
+    def make(taps: Shape, stride: Any, padding: Any, dilation: Any) -> Op:
+        extra = np.array((0, 0, *output_padding)[-2:])
+        if output_shape or auto_pad.startswith("SAME"):  # the padding is then what is left over
+            wanted = (1, *output_shape[-len(kernel) :])[-2:] if output_shape else plane * stride
+            total = (plane - 1) * stride + (np.array(taps) - 1) * dilation + 1 + extra - wanted
+            extra, total = extra + (-total).clip(0) * bool(output_shape), total.clip(0)
+            first = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            padding = (*first, *(total - first))
+        return ConvTranspose(stride, padding, dilation, group, tuple(extra))
+
+    given = "VALID" if auto_pad != "NOTSET" else auto_pad
+    return windowed(t, x, kernel, make, *weights, auto_pad=given, dilations=dilations, pads=pads, strides=strides)
+
+
 @converts("MaxPool", "AveragePool", auto_pad=AUTO_PADS)
 def pool(
     t: Translation,
@@ -114,7 +148,8 @@ def largest(t: Translation, x: Flow, axes: list[int]) -> Flow:
     if order != sorted(order):
         x = t.add(Transpose(tuple(order)), x)
     length = math.prod(x.shape) // math.prod(result)
-    return t.reshape(t.add(MaxPool((1, length), (1, 1)), t.reshape(x, (math.prod(result), 1, length))), result)
+    rows = (math.prod(result), 1, length) if t.batched else (1, math.prod(result), 1, length)  # as ONNX needs it
+    return t.reshape(t.add(MaxPool((1, length), (1, 1)), t.reshape(x, rows)), result)
 
 
 @converts("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2")
@@ -175,52 +210,12 @@ def gemm(
         return x if factor == 1 else Known(x.name, factor * constant(x).astype(np.float32), x.role)
 
     need(t.rank(b) == 2 and (t.rank(a) == 2 or t.opset >= 29), "its inputs must be matrices")
-    a, b, c = turned(a, transA), scaled(turned(b, transB), alpha), c and scaled(c, beta)
+    a, b, c = turned(a, transA), scaled(turned(b, transB), alpha), scaled(c, beta) if c and beta else None
     if isinstance(b, Known) and isinstance(c, Known) and c.array.shape in [b.array.shape[1:], (1, b.array.shape[1])]:
         t.axis(a, -1)
         return t.add(Dense(), a, t.store(b, "parameter", np.transpose), t.store(c, "parameter", np.ravel))
     y = matmul(t, a, b) if isinstance(a, Flow) or isinstance(b, Flow) else constant(a) @ constant(b)
     return y if c is None else combine(t, "Add", y, c)
-
-
-@converts("BatchNormalization", spatial=[1], training_mode=[0])
-def batch_norm(
-    t: Translation,
-    x: Flow,
-    *tensors: Any,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    training_mode: int = 0,
-) -> Flow:
-    roles = ("parameter", "parameter", "statistic", "statistic")
-    stored = [t.store(tensor, role) for tensor, role in zip(tensors, roles, strict=True)]
-    op = BatchNorm(epsilon, round(1 - momentum, 6) if 0 <= momentum <= 1 else 0.1)
-    if t.axis(x, 1) == 0:
-        return t.add(op, x, *stored)
-    swap = Transpose((1, 0, *range(2, len(x.shape))))
-    return t.add(swap, t.add(op, t.add(swap, x), *stored))
-
-
-@converts("LRN")
-def lrn(t: Translation, x: Flow, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Flow:
-    return t.add(LocalResponseNorm(t.axis(x, 1), size, alpha, beta, bias), x)
-
-
-@converts("LpNormalization", p=[1, 2])
-def lp_normalization(t: Translation, x: Flow, *, axis: int = -1, p: int = 2) -> Flow:
-    if p == 2:
-        return t.add(L2Normalize(t.axis(x, axis), 1e-30), x)
-    length = t.add(Sum((t.axis(x, axis),)), t.add(Abs(), x))
-    return t.add(Div(), x, t.add(Max(), length, t.store(1e-30, "constant")))
-
-
-@converts("Softmax", "LogSoftmax")
-def softmax(t: Translation, x: Flow, *, axis: int | None = None) -> Flow:
-    axis, shape = t.axis(x, axis if axis is not None else -1 if t.opset >= 13 else 1), x.shape
-    if t.opset < 13:  # it then took in all the axes from `axis` on
-        x = t.reshape(x, (*shape[:axis], math.prod(shape[axis:])))
-    return t.reshape(t.add(OPS[t.node.op](axis), x), shape)  # type: ignore[call-arg]
 
 
 @converts("Dropout")

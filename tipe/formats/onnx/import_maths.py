@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from tipe.formats.onnx.translation import Flow, Known, Translation, Unsupported, constant, converts, flow, number
 from tipe.ops import OPS
-from tipe.ops.activation import Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Round, Sigmoid, Silu, Softplus, Tanh
+from tipe.ops.activation import Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Narrow, Round, Sigmoid, Silu, Softplus, Tanh
 from tipe.support.records import LARGEST_FLOAT
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
@@ -93,6 +93,8 @@ def variadic(t: Translation, *inputs: Any) -> Flow:
 def cast(t: Translation, x: Flow, *, to: int, saturate: int = 1, round_mode: str = "up") -> Flow:
     if to not in FLOATS:  # the other two attributes concern only 8-bit floats
         raise Unsupported(f"to={TensorProto.DataType.Name(to)}: computed tensors are floats")
+    if to in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
+        x = t.add(Narrow(brain=to == TensorProto.BFLOAT16), x)
     return replace(x, integer=False)
 
 

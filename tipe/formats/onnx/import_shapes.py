@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tipe.formats.onnx.translation import (
-    TRIAL_BATCHES,
     Flow,
     PerBatch,
     Translation,
+    Unsupported,
     constant,
     converts,
     flow,
@@ -19,17 +19,9 @@ from tipe.formats.onnx.translation import (
 from tipe.graph import check_shape
 from tipe.ops.base import need
 from tipe.ops.movement import Concat, Pad, Slice, Take, Transpose, Upsample, replaced
+from tipe.ops.resizing import COORDINATES, Resize
 from tipe.support.records import LARGEST_FLOAT
 
-# Where output pixel i lies in the input, for an axis that goes from m to n pixels at scale s.
-COORDINATES = {
-    "asymmetric": lambda i, m, n, s: i / s,
-    "half_pixel": lambda i, m, n, s: (i + 0.5) / s - 0.5,
-    "half_pixel_symmetric": lambda i, m, n, s: m / 2 * (1 - n / (s * m)) + (i + 0.5) / s - 0.5,
-    "pytorch_half_pixel": lambda i, m, n, s: (i + 0.5) / s - 0.5 if n > 1 else np.zeros(1),
-    "tf_half_pixel_for_nn": lambda i, m, n, s: (i + 0.5) / s,
-    "align_corners": lambda i, m, n, s: i * (m - 1) / max(n - 1, 1),
-}
 ROUNDINGS: dict[str, Any] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -148,21 +140,31 @@ def pad(t: Translation, x: Flow, pads: Any, value: Any = None, axes: Any = None,
 
 @converts("Expand", moves=True)
 def expand(t: Translation, x: Flow, shape: Any) -> Flow:
-    pairs = zip(t.shapes(flow(x)), t.sizes(shape), strict=True)
+    pairs = zip(t.shapes(flow(x)), t.sizes(shape, t.rank(x)), strict=True)
     new = t.per_sample([np.broadcast_shapes(old, sizes) for old, sizes in pairs])
     t.keep_apart(len(new) == len(x.shape))
     x = t.reshape(x, (1,) * (len(new) - len(x.shape)) + x.shape)
     return t.add(Upsample(tuple(n // m for m, n in zip(x.shape, new, strict=True))), x)
 
 
-@converts("Upsample", mode=["nearest"], moves=True)
+@converts("Tile", moves=True)
+def tile(t: Translation, x: Flow, repeats: Any) -> Flow:
+    for axis, count in enumerate(integers(repeats)):
+        if count != 1:
+            axis = t.axis(x, axis)
+            check_shape(replaced(x.shape, axis, count * x.shape[axis]), "its output")
+            x = t.add(Take(axis, tuple(range(x.shape[axis])) * count), x)
+    return x
+
+
+@converts("Upsample", mode=["nearest", "linear"], moves=True)
 def upsample(t: Translation, x: Flow, scales: Any, *, mode: str = "nearest") -> Flow:
-    return resize(t, x, scales)
+    return resize(t, x, scales, mode=mode)
 
 
 @converts(
     "Resize",
-    mode=["nearest"],
+    mode=["nearest", "linear"],
     coordinate_transformation_mode=COORDINATES,
     nearest_mode=ROUNDINGS,
     keep_aspect_ratio_policy=["stretch", "not_larger", "not_smaller"],
@@ -182,7 +184,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
     mode: str = "nearest",
     antialias: int = 0,
-    cubic_coeff_a: float = 0,  # these three concern only modes that are refused
+    cubic_coeff_a: float = 0,  # these three change nothing in the modes that are read
     exclude_outside: int = 0,
     extrapolation_value: float = 0,
 ) -> Flow:
@@ -194,21 +196,22 @@ def resize(
         factors = constant(scales).astype(np.float64)
         new = np.floor((factors * old).astype(np.float32))
     else:
-        trials = t.sizes(sizes) if axes[0] == 0 else [integers(sizes)] * 2
-        t.keep_apart(trials[0][1:] == trials[1][1:])
+        trials = t.sizes(sizes) if axes[0] == 0 else [integers(sizes)]
+        t.keep_apart(len({trial[1:] for trial in trials}) == 1)
         new = np.array(trials[0])
         factors = new / old
         if keep_aspect_ratio_policy != "stretch":
             factors[:] = factors.min() if keep_aspect_ratio_policy == "not_larger" else factors.max()
             new = np.floor(factors * old + 0.5)
-    repeats = [1] * len(x.shape)
+    repeats, shape, ratios = [1] * len(x.shape), list(x.shape), [1.0] * len(x.shape)
     for axis, m, n, factor in zip(axes, old, map(int, new), factors, strict=True):
-        if (m, factor) == (n, 1) and coordinate_transformation_mode != "tf_half_pixel_for_nn":
-            continue
-        if t.batched and axis == 0 and (m, factor) == (TRIAL_BATCHES[0], 1):
+        if (m, factor) == (n, 1):
             continue
         axis = t.axis(x, axis)
         check_shape(replaced(x.shape, axis, n), "its output")
+        if mode == "linear":
+            shape[axis], ratios[axis] = n, factor
+            continue
         rounding = ROUNDINGS[nearest_mode if t.opset >= 11 else "floor" if factor >= 1 else "ceil"]
         places = COORDINATES[coordinate_transformation_mode](np.arange(n), m, n, factor)
         index = np.clip(rounding(np.round(places, 5)), 0, m - 1).astype(int)
@@ -216,6 +219,11 @@ def resize(
             repeats[axis] = int(n // m)
         else:
             x = t.add(Take(axis, tuple(index)), x)
+    if set(ratios) != {1}:
+        if x.integer:
+            raise Unsupported("it interpolates integers")
+        are_ratios = np.allclose(np.multiply(ratios, x.shape), shape, 1e-7, 0)
+        return t.add(Resize(tuple(shape), coordinate_transformation_mode, None if are_ratios else tuple(ratios)), x)
     return t.add(Upsample(tuple(repeats)), x) if max(repeats) > 1 else x
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import inspect
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,18 +21,19 @@ from tipe.errors import (
     instance,
     whole,
 )
-from tipe.formats.onnx import import_layers, import_maths, import_shapes  # noqa: F401  (they register converters)
+from tipe.formats.onnx import import_layers, import_maths, import_norms, import_shapes  # noqa: F401  (they register)
 from tipe.formats.onnx.document import Document, declared_shape, declared_type, reads
+from tipe.formats.onnx.folding import fold
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
-from tipe.graph import Graph, Node, check_shape, needed_for
+from tipe.graph import Graph, Node, class_counts, needed_for
 from tipe.ops.movement import Reshape
-from tipe.support import memory
 from tipe.support.files import PathLike
+from tipe.support.terminal import note
+from tipe.support.text import listed
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # an operator revised after this is refused until its converter has been checked
 INPUT_TYPES = ("float32", "float16", "float64", "bfloat16", "uint8")
-NEVER_FOLDED = ("Bernoulli", "Dropout", "If", "Loop", "Multinomial", "Random", "Scan")
 QUANTIZATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # whose converters work out constants themselves
 UNKNOWN = object()  # the output of a node that could not be converted
 
@@ -46,6 +46,8 @@ def read(path: PathLike, input_shape: InputShape = None) -> Graph:
         raise UnsupportedError(f"{path} cannot be imported:\n" + "\n".join(f"  {line}" for line in attempt.report()))
     if attempt.open_sizes:
         raise OpenShapeError(f"{path} {attempt.open_sizes}")
+    if tied := attempt.t.tied:
+        note(f"several layers of {path} share the tensor(s) {listed(list(tied), 5)}, which training will keep tied")
     return attempt.graph()
 
 
@@ -135,7 +137,7 @@ class Attempt:
         results: Any = [UNKNOWN] * len(node.outputs)
         try:
             if not any(isinstance(x, Flow) or x is UNKNOWN for x in inputs) and node.op not in QUANTIZATION_OPS:
-                results = self.fold(node, inputs)
+                results = fold(self.document, self.t, inputs, is_convertible=not self.refusals(node))
             elif refusals := self.refusals(node):
                 for refusal in refusals:
                     self.problems[refusal].append(node.name)
@@ -153,7 +155,7 @@ class Attempt:
             result = results[index] if index < len(results) else UNKNOWN
             if index >= len(results) and name and name in self.used:
                 self.problems[f"{node.op}: its output number {index + 1}"].append(node.name)
-            if isinstance(result, PerBatch) and np.array_equal(result.arrays[0], result.arrays[1]):
+            if isinstance(result, PerBatch) and all(np.array_equal(result.arrays[0], x) for x in result.arrays):
                 result = result.arrays[0]
             if name:
                 self.values[name] = (
@@ -190,38 +192,6 @@ class Attempt:
             return [dataclasses.replace(y, integer=True) if isinstance(y, Flow) else y for y in results]
         return results
 
-    def fold(self, node: Node, inputs: list[Any]) -> list[Any]:
-        """Work out a node whose inputs are all known, with ONNX's own reference implementation."""
-        if node.op == "Constant" and "value" in node.attributes:
-            return [self.document.array(node.attributes["value"])]
-        if node.op == "Identity":
-            return inputs
-        if node.op == "Expand" and isinstance(inputs[0], Known) and isinstance(inputs[1], PerBatch):
-            x, shapes = inputs[0], self.t.sizes(inputs[1])
-            arrays = [np.broadcast_to(x.array, np.broadcast_shapes(x.array.shape, shape)) for shape in shapes]
-            check_shape(self.t.per_sample([array.shape for array in arrays]), f"the output of node {node.name!r}")
-            return [PerBatch(tuple(arrays), Known(x.name, arrays[0][:1], x.role))]
-        if node.op.startswith(NEVER_FOLDED) or "." in node.op:
-            raise Unsupported("it is random, control flow, or outside the standard")
-        from onnx.reference import ReferenceEvaluator
-
-        trials = []
-        for trial in range(2 if any(isinstance(x, PerBatch) for x in inputs) else 1):
-            arrays = [x.arrays[trial] if isinstance(x, PerBatch) else x and x.array for x in inputs]
-            if node.op in ("ConstantOfShape", "Expand", "Tile"):
-                count = math.prod(map(int, arrays[-1])) * (arrays[0].size if node.op == "Tile" else 1)
-                self.t.keep_apart(len(inputs) < 3 and not (isinstance(inputs[-1], PerBatch) and count > 2**16))
-                memory.require(8 * count, f"the constant that node {node.name!r} makes")
-            feeds = {name: array for name, array in zip(node.inputs, arrays, strict=True) if name}
-            ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.outputs))
-            graph = onnx.helper.make_graph([self.document.protos[node.name]], "fold", *ends)  # type: ignore[arg-type]
-            try:
-                with np.errstate(all="ignore"):
-                    trials.append(ReferenceEvaluator(graph, {"": self.document.opset}).run(None, feeds))
-            except Exception as error:  # the evaluator raises all kinds
-                raise Unsupported(f"it cannot be worked out on constants ({str(error)[:100]})") from None
-        return [PerBatch(tuple(map(np.asarray, arrays * 2))[:2]) for arrays in zip(*trials, strict=True)]
-
     def report(self) -> list[str]:
         return [
             f"{problem} ({'nodes' if nodes[1:] else 'node'} {', '.join(map(repr, nodes))})" if nodes else problem
@@ -232,12 +202,16 @@ class Attempt:
         builder, outputs = self.t.builder, []
         for name in self.outputs:  # under their own names
             y = self.values[name]
+            if y.name != name and any(
+                name in node.outputs for node in builder.nodes
+            ):  # a step on its way took the name
+                builder.rename(name, builder.unique(name))
             same = y.name == name or name in builder.shapes
             outputs.append(
                 y.name if same else builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name)
             )
         document, classes, record = self.document, self.document.classes, self.document.preparation
-        if classes and len(classes) != math.prod(builder.shapes[outputs[0]]):
+        if classes and len(classes) not in class_counts(builder.shapes[outputs[0]]):
             classes = None
         if record:
             with document.understood():

@@ -12,8 +12,8 @@ from tipe.ops import Builder, Op
 from tipe.ops.base import need
 from tipe.ops.movement import Reshape
 
-# Shape chains are worked out at two batch sizes. What comes out the same does not depend on the batch.
-TRIAL_BATCHES = (1009, 1013)
+# Shape chains are worked out at these batch sizes, and the file's own. What comes out the same does not depend on it.
+LARGE_BATCHES = (1009, 1013)
 
 
 class Unsupported(Exception):
@@ -77,7 +77,9 @@ class Translation:
 
     def __init__(self, opset: int, batched: bool, batch: int | None) -> None:
         self.opset, self.batched, self.batch = opset, batched, batch
+        self.trials = (*LARGE_BATCHES, batch or 1)
         self.builder = Builder()
+        self.tied: dict[str, None] = {}  # the parameters that several layers share
         self.node = Node("", "", (), ())  # the one being converted
         self._stored: dict[tuple[object, ...], str] = {}
 
@@ -86,18 +88,29 @@ class Translation:
         name = self.builder.add(op, *names, name=self.node.name, output=self.node.outputs[0] or self.node.name)
         tensors = self.builder.tensors
         learned = any(x.learned if isinstance(x, Flow) else tensors[x].role == "parameter" for x in inputs)
-        return Flow(name, self.builder.shapes[name], learned, op.kind in ("Conv", "Dense") and len(inputs) == 2)
+        return Flow(
+            name, self.builder.shapes[name], learned, op.kind in ("Conv", "ConvTranspose", "Dense") and len(inputs) == 2
+        )
 
     def store(self, value: Any, role: str, change: Callable[[np.ndarray], np.ndarray] = np.asarray) -> str:
-        """A known tensor as a stored one, after a `change` of layout. Nodes that share it go on sharing it."""
+        """A known tensor as a stored one, after a `change` of layout.
+
+        Exporters merge tensors that happen to be equal, as new biases, scales and statistics are. So a layer gets its
+        own copy of one that has a single value, unless it shares its weight too. Others stay shared.
+        """
         array = np.asarray(change(constant(value)), np.float32)
         if not isinstance(value, Known):
             return self.builder.store(f"{self.node.name}.value", array, role)
         if role != "statistic" and value.role in ("parameter", "constant"):
             role = value.role
-        key = (value.name, role, array.shape)
+        is_plain = role == "parameter" and not value.role and array.ndim > 0 and not np.ptp(array)
+        is_bias = self.node.op in ("Conv", "ConvTranspose", "Gemm") and value.name not in self.node.inputs[1:2]
+        owner = self.node.inputs[1] if is_bias else self.node.name
+        key = (value.name, role, array.shape, owner if is_plain or role == "statistic" else None)
         if key not in self._stored or not np.array_equal(self.builder.arrays[self._stored[key]], array):
             self._stored[key] = self.builder.store(value.name, array, role)
+        elif role == "parameter" and not value.role:
+            self.tied[value.name] = None
         return self._stored[key]
 
     def operand(self, value: Any, rank: int, role: str = "constant") -> Flow | str:
@@ -131,23 +144,22 @@ class Translation:
 
     def shapes(self, x: Flow) -> list[Shape]:
         """The whole ONNX shape of `x`, at each trial batch size."""
-        return [(batch, *x.shape) if self.batched else x.shape for batch in TRIAL_BATCHES]
+        return [(batch, *x.shape) if self.batched else x.shape for batch in self.trials]
 
     def per_sample(self, shapes: list[Shape]) -> Shape:
         """The inverse of `shapes`."""
         if self.batched:
-            self.keep_apart([shape[:1] for shape in shapes] == [(batch,) for batch in TRIAL_BATCHES])
-            self.keep_apart(shapes[0][1:] == shapes[1][1:])
+            self.keep_apart([shape[:1] for shape in shapes] == [(batch,) for batch in self.trials])
+            self.keep_apart(len({shape[1:] for shape in shapes}) == 1)
         return shapes[0][self.batched :]
 
-    def sizes(self, value: Any) -> list[Shape]:
-        """A list of sizes at each trial batch size. A batch size that the file fixes is set free."""
+    def sizes(self, value: Any, rank: int = 0) -> list[Shape]:
+        """A list of sizes at each trial batch size. If it has `rank` or more, a fixed batch size is set free."""
         if isinstance(value, PerBatch):
             return [tuple(map(int, array)) for array in value.arrays]
         sizes = integers(value)
-        return [
-            (batch, *sizes[1:]) if self.batched and sizes[:1] == (self.batch,) else sizes for batch in TRIAL_BATCHES
-        ]
+        has_batch = self.batched and sizes[:1] == (self.batch,) and len(sizes) >= rank
+        return [(batch, *sizes[1:]) if has_batch else sizes for batch in self.trials]
 
     def reshape(self, x: Flow, shape: Shape) -> Flow:
         self.keep_apart(math.prod(shape) == math.prod(flow(x).shape))

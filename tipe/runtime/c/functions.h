@@ -4,7 +4,7 @@
 /* Functions of one element. Those that a clamp can do, such as ReLU, are `low` and `high` instead. */
 enum {
     IDENTITY, LEAKY_RELU, ELU, HARD_SIGMOID, HARD_SWISH, SIGMOID, SILU, GELU, GELU_TANH, ERF, EXP, NEG, RECIPROCAL,
-    ABS, TANH, SOFTPLUS, LOG, SQRT, ROUND
+    ABS, TANH, SOFTPLUS, LOG, SQRT, ROUND, NARROW
 };
 
 /* 2^n exp(r), for x = n log(2) + r. Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits. */
@@ -36,7 +36,19 @@ INLINE vec error_function(vec x) {
     return if_above(splat(0.25f), s, 1.12837917f * x * small, if_above(x, splat(0), large, -large));
 }
 
-INLINE float rare_function(int function, float x, float p) {
+/* Adding `p` times x's power of two rounds away the bits that a narrower float lacks. */
+INLINE float narrowed(float x, float p, float largest) {
+    float shift = fminf(fmaxf(fabsf(x), 4 / largest), 1e30f);
+    volatile float sum;
+    uint32_t bits;
+    memcpy(&bits, &shift, sizeof bits);
+    bits &= 0x7f800000u;
+    memcpy(&shift, &bits, sizeof bits);
+    sum = x + p * shift, x = sum - p * shift;
+    return fabsf(x) > largest ? x * INFINITY : x;
+}
+
+INLINE float rare_function(int function, float x, float p, float q) {
     switch (function) {
     case ELU: return x > 0 ? x : p * expm1f(x);
     case ABS: return fabsf(x);
@@ -44,6 +56,7 @@ INLINE float rare_function(int function, float x, float p) {
     case SOFTPLUS: return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
     case LOG: return logf(x);
     case SQRT: return sqrtf(x);
+    case NARROW: return narrowed(x, p, q);
     default: return rintf(x);
     }
 }
@@ -75,7 +88,7 @@ static void apply(const layer *l, const float *source, float *target, int runs, 
     case RECIPROCAL: EACH_VECTOR(1 / x);
     default:
         for (; runs--; source += pitch, target += pitch) {
-            for (int i = 0; i < count; i++) target[i] = rare_function(l->function, source[i], p);
+            for (int i = 0; i < count; i++) target[i] = rare_function(l->function, source[i], p, q);
         }
     }
 }

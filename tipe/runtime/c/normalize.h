@@ -1,7 +1,7 @@
 #include "base.h"
 
 /* Rescaling along one axis. An item is a line of `length` elements, `inner` apart. */
-enum { SOFTMAX, LOG_SOFTMAX, L2_NORMALIZE, LOCAL_RESPONSE_NORM };
+enum { SOFTMAX, LOG_SOFTMAX, L2_NORMALIZE, STANDARDIZE, LOCAL_RESPONSE_NORM };
 
 KERNEL(normalize) {
     const ptrdiff_t step = l->inner, end = l->length * step;
@@ -21,6 +21,13 @@ KERNEL(normalize) {
             for (ptrdiff_t i = 0; i < end; i += step) total += x[i] * x[i];
             total = fmaxf(sqrtf(total), l->p);
             for (ptrdiff_t i = 0; i < end; i += step) y[i] = x[i] / total;
+        } else if (l->operation == STANDARDIZE) {
+            double sum = 0, squares = 0; /* a line may be a whole picture */
+            for (ptrdiff_t i = 0; i < end; i += step) sum += x[i];
+            const float mean = (float)(sum / l->length);
+            for (ptrdiff_t i = 0; i < end; i += step) squares += (x[i] - mean) * (x[i] - mean);
+            total = 1 / sqrtf((float)(squares / l->length) + l->p);
+            for (ptrdiff_t i = 0; i < end; i += step) y[i] = (x[i] - mean) * total;
         } else {
             for (ptrdiff_t i = 0; i < end; i += step) peak = x[i] > peak ? x[i] : peak;
             for (ptrdiff_t i = 0; i < end; i += step) total += y[i] = expf(x[i] - peak);

@@ -12,6 +12,7 @@ FROM_MATH(expm1)(float);
 FROM_MATH(log)(float);
 FROM_MATH(log1p)(float);
 FROM_MATH(max)(float, float);
+FROM_MATH(min)(float, float);
 FROM_MATH(pow)(float, float);
 FROM_MATH(tanh)(float);
 #define expf math_exp
@@ -19,5 +20,6 @@ FROM_MATH(tanh)(float);
 #define logf math_log
 #define log1pf math_log1p
 #define fmaxf math_max
+#define fminf math_min
 #define powf math_pow
 #define tanhf math_tanh
