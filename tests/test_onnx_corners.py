@@ -83,7 +83,8 @@ def test_a_cast_to_half_rounds():
         ("(float[N,4] x) => (float[N,5] y) { y = Gemm<beta=0.0>(x, g, nan) }", True),
         ("(float[1,3,2,1] x) => (float[1,3,2,4] y) { y = Expand(x, wide) }", True),
         (
-            "(float[N,3,9,9] x) => (float[N,3,9,9] y) { a = Shape(x) c = ConstantOfShape(a) d = Sub(c, half) y = Add(x, d) }",
+            "(float[N,3,9,9] x) => (float[N,3,9,9] y) "
+            "{ a = Shape(x) c = ConstantOfShape(a) d = Sub(c, half) y = Add(x, d) }",
             True,
         ),
         ("(float[N,1,3,3] x) => (float[N] y) { p = GlobalMaxPool(x)  y = Squeeze(p) }", True),

@@ -15,6 +15,7 @@ from .graph.preparation import Preparation as Preparation
 from .model import Model as Model
 from .ops.loss import BinaryCrossEntropy as BinaryCrossEntropy
 from .ops.loss import CrossEntropy as CrossEntropy
+from .ops.loss import DiceCrossEntropy as DiceCrossEntropy
 from .ops.loss import MeanSquaredError as MeanSquaredError
 from .training.augment import Augment as Augment
 from .training.optimizers import SGD as SGD

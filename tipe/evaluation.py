@@ -13,7 +13,8 @@ from tipe.support.text import amount, listed, percent
 Z = 1.96  # standard errors on each side of a 95% interval
 FOLDS = 20  # of a jackknife
 TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "average_precision": "average precision"}
-SHARES = ("accuracy", "precision", "recall", "f1", "average_precision", "probability")
+TITLES |= {"miou": "mean IoU", "iou": "IoU"}
+SHARES = ("accuracy", "precision", "recall", "f1", "average_precision", "probability", "miou", "iou")
 
 
 def show(name: str, value: Any) -> str:

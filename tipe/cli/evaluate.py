@@ -52,4 +52,4 @@ def run(args: argparse.Namespace) -> None:
     print(f"{uncertainty(result)}\n\n{figure_table(result.per_class)}")
     if mistakes:
         named = [{key: cell for key, cell in row.items() if key != "index" or "file" not in row} for row in mistakes]
-        print(f"\n{figure_table(named, left=3)}")
+        print(f"\n{figure_table(named, left=min(3, len(named[0]) - 1))}")

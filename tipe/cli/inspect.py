@@ -126,10 +126,14 @@ def describe_data(data: tipe.data.Data, json: bool) -> None:
         about = {"shape": shape, "task": data.task, "target": data.target, "scale": scale, "classes": data.classes}
         print(as_json(about | {"images": sizes, "counts": counts}))
         return
-    labels = np.concatenate([part.labels for part in data.parts.values()])
-    classes = data.classes if counts["train"] else ()
-    values = f"target(s) from {amount(labels.min())} to {amount(labels.max())}"
-    kind = f"in {len(classes)} classes" if classes else f"with {labels[0].size} {values}"
+    classes = (data.classes or ()) if counts["train"] else ()
+    if data.task == "segment":
+        kind = f"or smaller, with masks of {len(classes)} classes, which are counted in pixels"
+    elif classes:
+        kind = f"in {len(classes)} classes"
+    else:
+        labels = np.concatenate([part.labels for part in data.parts.values()])
+        kind = f"with {labels[0].size} target(s) from {amount(labels.min())} to {amount(labels.max())}"
     print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}")
     if data.target:
         print(f"the labels are from the column(s) {printable(listed(data.target))}")
@@ -137,4 +141,12 @@ def describe_data(data: tipe.data.Data, json: bool) -> None:
         print(f"the pictures have over 8 bits: {amount(scale[0])} becomes 0, and {amount(scale[1])} becomes 1")
     print("there is no test part, so about a fifth is held out\n" if data.unsplit else "")
     rows = [[name, *(f"{counts[part][i]:,}" for part in sizes)] for i, name in enumerate(classes or ())]
-    print(table([["class", *sizes], *rows, ["total", *(f"{size:,}" for size in sizes.values())]]))
+    print(
+        table(
+            [
+                ["class", *sizes],
+                *rows,
+                ["images" if data.task == "segment" else "total", *(f"{size:,}" for size in sizes.values())],
+            ]
+        )
+    )

@@ -16,6 +16,7 @@ READING: dict[str, tuple[str, dict[str, Any]]] = {
     "target": ("a table's columns of labels (default: as its header suggests)", {"nargs": "+", "metavar": "COLUMN"}),
     "group": ("keep rows that agree in this column, such as a patient's, in one part", {"metavar": "COLUMN"}),
     "skip_unreadable": ("list the pictures that cannot be read, and go on", {"action": "store_const", "const": True}),
+    "ignore": ("the masks' value to leave out, or `none` (default: 255 among class numbers)", {"metavar": "VALUE"}),
 }
 
 

@@ -14,7 +14,8 @@ from tipe.tasks import TASKS
 
 EXAMPLES = """
   tipe predict runs/1/best.tipe my-digit.png --save-inputs seen
-  tipe predict model.onnx photos/ test.csv --csv > labels.csv"""
+  tipe predict model.onnx photos/ test.csv --csv > labels.csv
+  tipe predict runs/2/best.tipe slides/ --out masks"""
 PAGE = 1000  # records that are printed together, so that memory does not grow with their number
 
 
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--save-inputs", metavar="DIR", help="save what the model saw there, as PNG files")
     add("--explain", metavar="DIR", help="save each image there under its Grad-CAM map: what spoke for the answer")
+    add("--out", metavar="DIR", help="where a model that segments writes its masks and overlays (default: predicted)")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print one JSON list")
     formats.add_argument("--csv", action="store_true", help="print CSV")
@@ -37,9 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = options.model_of(args)
-    records = model.iter_predictions(
-        args.files, top=whole("--top", args.top), digit=args.digit, save_inputs=args.save_inputs, explain=args.explain
-    )
+    how = {name: getattr(args, name) for name in ("digit", "save_inputs", "explain", "out")}
+    records = model.iter_predictions(args.files, top=whole("--top", args.top), **how)
     task = TASKS[model.task]
     for number, page in enumerate(pages(records)):
         if args.json:

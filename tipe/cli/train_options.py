@@ -22,9 +22,13 @@ SWITCH, CHOICE = {"action": "store_const", "const": True}, dict[str, Any]()
 SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "data": {
         "data": (f"{options.DATA_HELP} (default: mnist-sample; for train.py, datasets/mnist)", {"metavar": "D"}),
-        "task": ("what to predict: one class, several labels, or numbers (default: as the labels suggest)", CHOICE),
+        "task": (
+            "what to predict: one class, several labels, numbers, or masks (default: as the labels suggest)",
+            CHOICE,
+        ),
         "image_size": (
-            "resize the images (default: their own size if they share one up to 128, else 64)",
+            "resize the images (default: their own size if they share one up to 128, else 64); "
+            "to segment, the size of a patch (default: 128)",
             {"type": options.image_size, "metavar": "N|HxW"},
         ),
         "channels": ("grey or colour (default: grey if all pictures are)", {"type": int, "choices": [1, 3]}),
@@ -36,7 +40,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "model": {
         "model": (
             f"{', '.join(tipe.zoo.NAMES)}, or a model file to fine-tune "
-            "(default: lenet5 for grey images of 12 to 32 pixels, else resnet20)",
+            "(default: lenet5 for grey images of 12 to 32 pixels, else resnet20; unet to segment)",
             {"metavar": "NAME|FILE"},
         ),
         "pretrained": (
@@ -61,7 +65,11 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "batch_size": (f"(default: 64, or 16 for under {SMALL_SET} images)", COUNT),
         "seed": ("of the first weights, shuffling, dropout and augmentation", COUNT),
         "patience": ("stop after this many epochs without a better validation result", COUNT),
-        "loss": ("what to minimise (default: cross-entropy to classify, bce for multilabel, mse to regress)", CHOICE),
+        "loss": (
+            "what to minimise (default: cross-entropy to classify, bce for multilabel, mse to regress, "
+            "dice to segment)",
+            CHOICE,
+        ),
         "label_smoothing": ("for cross-entropy", NUMBER),
         "class_weights": (
             "for cross-entropy: how much each class's images count, `balanced` or `none`",
@@ -95,7 +103,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "augmentation": {
         "shift": ("by up to this many pixels (default: 1, or 0 to regress or if the model takes no images)", COUNT),
         "flip": (
-            "mirror half of the images (default: only when fine-tuning)",
+            "mirror half of the images (default: only when fine-tuning or segmenting)",
             {"action": argparse.BooleanOptionalAction},
         ),
         "crop": (

@@ -8,6 +8,7 @@ import numpy as np
 
 from tipe.data.labels import labelling, warn_of_spellings
 from tipe.dataset import Dataset
+from tipe.dataset.scenes import Scenes
 from tipe.errors import DataError
 from tipe.readers.parts import Part
 from tipe.tasks import task_suggested
@@ -47,7 +48,9 @@ class Data:
 
     @property
     def counts(self) -> dict[str, list[int]]:
-        """For each part, the images of each of `classes`."""
+        """For each part, the images of each of `classes`; or, in masks, the pixels."""
+        if isinstance(self.train, Scenes):
+            return {name: part.counts.tolist() for name, part in self.parts.items() if isinstance(part, Scenes)}
         size = 0 if self.task == "regress" else len(self.classes or ())
 
         def count(labels: np.ndarray) -> list[int]:
@@ -57,7 +60,6 @@ class Data:
 
 
 def assemble(parts: Mapping[str, Part], seed: int, task: str | None, whole_numbers: str, former: bool = False) -> Data:
-    """Without a test part, the validation part serves as one, or else one is split off."""
     labelled = {name: part for name, part in parts.items() if part.labels is not None}
     for name in parts.keys() - labelled.keys():
         if name == "train" or not labelled:
@@ -81,15 +83,20 @@ def assemble(parts: Mapping[str, Part], seed: int, task: str | None, whole_numbe
             raise DataError(f"{part.source}: {error}") from None
         sets[name].preparation, sets[name]._keys = part.preparation, part.keys
         sets[name]._groups, sets[name]._columns = part.groups, part.columns
+    warn_of_shared_groups(labelled)
+    return with_test_part(sets, seed, first.source)
+
+
+def with_test_part(sets: Mapping[str, Dataset], seed: int, source: object) -> Data:
+    """Without a test part, the validation part serves as one, or else one is split off."""
     if len(sets) == 1:
         (whole,) = sets.values()
         train, test = whole.split(TEST_FRACTION, seed)
-        if first.columns and first.columns.group and not len(test):
-            raise DataError(f"no {first.columns.group} can be held out for testing and leave every class to train on")
+        if whole._columns and whole._columns[1] and not len(test):
+            raise DataError(f"no {whole._columns[1]} can be held out for testing and leave every class to train on")
         return Data(train, test, unsplit=whole)
     if "train" not in sets:
-        raise DataError(f"there is no training part beside {first.source}")
-    warn_of_shared_groups(labelled)
+        raise DataError(f"there is no training part beside {source}")
     return Data(
         sets["train"], sets.get("test") or sets["validation"], sets.get("validation") if "test" in sets else None
     )

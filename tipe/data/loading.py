@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tipe.data import sources
-from tipe.data.assembly import Data, assemble
+from tipe.data import masked, sources
+from tipe.data.assembly import Data, assemble, with_test_part
 from tipe.data.decoded import Wish, parts_from
+from tipe.data.pairing import Pairs
 from tipe.dataset import Dataset
+from tipe.dataset.scenes import stacked
 from tipe.dataset.splitting import keys_of
 from tipe.errors import ArgumentError, DataError, instance, one_of, whole
-from tipe.graph.preparation import LAYOUTS, RESIZES, Preparation
+from tipe.graph.preparation import LAYOUTS, RESIZES, TILE, Preparation
 from tipe.model import Model
 from tipe.model.adoption import COLUMNS, TRAINED_ON, columns_of
 from tipe.model.layout import FORMER_HELD_OUT, FORMER_PREPARATION
@@ -42,10 +44,18 @@ class Request:
     target: tuple[str, ...] | None
     group: str | None
     skip_unreadable: bool
+    ignore: str | None
     picture: Preparation | None  # the model's
     finds_scale: bool  # for deep pictures; a model that tipe has trained reads them as it did then
     whole_numbers: str = "by type"  # see `labelling`
     former: bool = False
+
+    @property
+    def shape(self) -> tuple[tuple[int, int] | None, int | None]:
+        """The size and the channels that were asked for, or else the model's."""
+        if not self.picture:
+            return self.size, self.channels
+        return self.size or self.picture.shape[1:], self.channels or self.picture.channels
 
 
 def load(
@@ -61,6 +71,7 @@ def load(
     target: str | Sequence[str] | None = None,
     group: str | None = None,
     skip_unreadable: bool = False,
+    ignore: int | str | None = None,
 ) -> Data:
     """Read pictures in folders or with a table of labels, IDX, CSV, .npz or CIFAR-10 files, a zip or tar archive of
     any of these, (images, labels), or one of `NAMES`.
@@ -70,18 +81,20 @@ def load(
     fifth that is held out of a source that has no test part. `task` says what the labels are, and `layout`
     where an array has its channels, when the data would be judged otherwise. `target` names a table's columns
     of labels, and rows that agree in the column `group` stay in one part. `skip_unreadable` leaves bad pictures out.
+    A folder with images/ and masks/ is a set to segment; `ignore` is the masks' value to leave out, or "none".
     """
-    settings = (image_size, channels, seed, task, resize, layout, target, group, skip_unreadable)
+    settings = (image_size, channels, seed, task, resize, layout, target, group, skip_unreadable, ignore)
     return fulfil(request_for(source, model, *settings), model)
 
 
 def request_for(source: Any, model: Model | None, *settings: Any) -> Request:
     """From `load`'s arguments, in their order."""
-    image_size, channels, seed, task, resize, layout, target, group, skip_unreadable = settings
+    image_size, channels, seed, task, resize, layout, target, group, skip_unreadable, ignore = settings
     instance("model", model, Model | None, "a tipe.Model")
     instance("target", target, str | list | tuple | None, "the names of columns")
     instance("group", group, str | None, "the name of a column")
     instance("skip_unreadable", skip_unreadable, bool | None, "True or False")
+    instance("ignore", ignore, int | str | None, 'a mask\'s value, a colour such as "#ffffff", or "none"')
     return Request(
         source,
         None if image_size is None else pair("image_size", image_size),
@@ -93,6 +106,7 @@ def request_for(source: Any, model: Model | None, *settings: Any) -> Request:
         (target,) if isinstance(target, str) else target and tuple(map(str, target)),
         group,
         bool(skip_unreadable),
+        None if ignore is None else str(ignore),
         model.preparation if model else None,
         not model or model._graph.metadata.keys().isdisjoint([TRAINED_ON, FORMER_PREPARATION]),
     )
@@ -105,7 +119,19 @@ def fulfil(request: Request, model: Model | None) -> Data:
             former = quietly_former(request)
             if former.test._fingerprint() == model._graph.metadata[FORMER_HELD_OUT]:
                 return former
-    parts = parts_of(request, model)
+    if model and model._graph.task == "segment" and not request.task:
+        request = replace(request, task="segment")
+    found = located(request, model)
+    if isinstance(found, Pairs):
+        return with_test_part(
+            masked.from_files(found, wish_for(request, model), request.ignore), request.seed, found.root
+        )
+    if request.task == "segment":
+        sets = masked.from_arrays(parts_of(replace(request, size=None, channels=None), found, model), request.ignore)
+        return with_test_part(sets, request.seed, "the masks")
+    if request.ignore:
+        raise ArgumentError("--ignore is a value in masks, but the data has none")
+    parts = parts_of(request, found, model)
     if (request.target or request.group) and not any(part.columns for part in parts.values()):
         raise ArgumentError("--target and --group name columns of a table, but the data has no table of labels")
     if model and not request.task:
@@ -133,31 +159,35 @@ def suited(request: Request, model: Model, part: Part) -> Request:
 
 def quietly_former(request: Request) -> Data:
     with warnings.catch_warnings(action="ignore"):  # they are the same as this release's
-        return assemble(parts_of(replace(request, former=True), None), request.seed, None, "classes", former=True)
+        request = replace(request, former=True)
+        return assemble(parts_of(request, located(request, None), None), request.seed, None, "classes", former=True)
 
 
 def former_part(request: Request, name: str) -> Dataset:
     return quietly_former(request).parts[name]
 
 
-def parts_of(request: Request, model: Model | None) -> dict[str, Part]:
-    """The source's parts, as NCHW images of the size asked for."""
-    source, known = request.source, request.picture
-    size = request.size or (known.shape[1:] if known else None)
-    channels = request.channels or (known.channels if known else None)
+def located(request: Request, model: Model | None) -> Any:
+    """What the source holds: parts that are stored as arrays, or picture files with their labels or masks."""
+    if isinstance(request.source, tuple | list) and len(request.source) == 2:
+        return {"train": stored_part("the data", *request.source)}
     task = request.task or (model._graph.task if model and COLUMNS in model._graph.metadata else None)
-    hints = Hints(task, request.target, request.group, size, channels, request.layout, not request.former)
-    if isinstance(source, tuple | list) and len(source) == 2:
-        found: Any = {"train": stored_part("the data", *source)}
-    else:
-        found = sources.read(source, replace(hints, remembered=columns_of(model) if model else None), request.former)
-    if not isinstance(found, sources.Pictures):
-        return {name: arranged(part, request, len(found) > 1) for name, part in found.items()}
+    hints = Hints(task, request.target, request.group, *request.shape, request.layout, not request.former)
+    return sources.read(request.source, replace(hints, remembered=columns_of(model) if model else None), request.former)
+
+
+def parts_of(request: Request, found: Any, model: Model | None) -> dict[str, Part]:
+    """The parts that were `found`, as NCHW images of the size asked for."""
+    if isinstance(found, sources.Pictures):
+        return parts_from(found.root, found.listings, wish_for(request, model))
+    return {name: arranged(part, request, len(found) > 1) for name, part in found.items()}
+
+
+def wish_for(request: Request, model: Model | None) -> Wish:
     if model:
         model._picture()  # refuses one that takes no pictures
     finds_scale = request.finds_scale and not request.former
-    wish = Wish(record_for(request, 1, 1, 1), size, channels, finds_scale, request.skip_unreadable, request.former)
-    return parts_from(found.root, found.listings, wish)
+    return Wish(record_for(request, 1, 1, 1), *request.shape, finds_scale, request.skip_unreadable, request.former)
 
 
 def record_for(request: Request, channels: int, height: int, width: int) -> Preparation:
@@ -189,4 +219,6 @@ def prepare(model: Model, files: Any, *, digit: bool | None = None) -> np.ndarra
     found = list(read_pictures(record, as_items(files)))
     if failures := [image for image in found if isinstance(image, Failure)]:
         raise DataError(complaint(failures, len(found)))
+    if record.resize == TILE and found:
+        return stacked(found)  # type: ignore[arg-type]
     return np.array(found, np.float32 if record.scale else np.uint8).reshape(-1, *record.shape)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tipe.data import downloads, folders, tables
+from tipe.data import downloads, folders, pairing, tables
 from tipe.data.decoded import Listing
 from tipe.data.finder import Finder
 from tipe.errors import DataError, FileError, suggest
@@ -35,6 +35,9 @@ class Pictures(NamedTuple):
     listings: dict[str, Listing]
 
 
+Found = dict[str, Part] | Pictures | pairing.Pairs
+
+
 def holds_data(source: PathLike) -> bool:
     """Whether a name stands for a data set rather than a model."""
     path = as_path(source)
@@ -49,7 +52,7 @@ def holds_data(source: PathLike) -> bool:
     return bool(named) or is_archive(path) or start.startswith(GZIP) or idx.recognises(start)
 
 
-def read(source: Any, hints: Hints, former: bool) -> dict[str, Part] | Pictures:
+def read(source: Any, hints: Hints, former: bool) -> Found:
     path = as_path(source)
     with named_errors("read", path):
         if path.is_dir() or is_archive(path):
@@ -78,7 +81,7 @@ def labelled_by(path: Path, hints: Hints) -> Pictures | None:
     return Pictures(finder.root, tables.listings([found], finder, hints)) if found else None
 
 
-def read_folder(folder: Path, hints: Hints, former: bool = False) -> dict[str, Part] | Pictures:
+def read_folder(folder: Path, hints: Hints, former: bool = False) -> Found:
     children, names = entries(folder)
     files = [folder / name for name in names]
     if sets := idx.sets_among(files):
@@ -88,16 +91,36 @@ def read_folder(folder: Path, hints: Hints, former: bool = False) -> dict[str, P
         return idx.read_set(sets[min(sets)])
     if batches := [file for file in files if cifar.NAME.fullmatch(file.name)]:
         return cifar.read_files(batches)
+    if not (former or hints.target) and hints.task in (None, "segment") and (masked := pairing.folders_in(folder)):
+        return pairing.pairs_in(folder, masked)
     if not former and (found := labelled_in(folder, hints)):
         return found
     stored = [file for file in files if file.name.lower().endswith((*TABLES, ".npz"))]
     if stored and not any(map(has_pictures, children)) and (parts := read_stored(folder, stored, hints)):
         return parts
-    # One level down is where torchvision (MNIST/raw) and unpacked archives put things.
+    if inner := wrapped_in(folder):
+        return read_folder(inner, hints, former)
+    if hints.task == "segment":
+        raise DataError(f"to segment, {folder} needs the folders images/ and masks/, perhaps under train/ and test/")
+    return Pictures(folder, folders.listings(folder, former))
+
+
+def wrapped_in(folder: Path) -> Path | None:
+    """One level down is where torchvision (MNIST/raw) and unpacked archives put things."""
+    children = entries(folder)[0]
     inner = [child for child in children if child.name == "raw"] or children
     if len(inner) == 1 and inner[0].name.lower() not in PART_NAMES and not any(map(is_picture, entries(inner[0])[1])):
-        return read_folder(inner[0], hints, former)
-    return Pictures(folder, folders.listings(folder, former))
+        return inner[0]
+    return None
+
+
+def holds_masks(source: Any) -> bool:
+    """Whether `read` would give pairs, if it were told nothing."""
+    path = as_path(source)
+    folder = unpacked_folder(path) if is_archive(path) else path if os.path.isdir(path) else None
+    while folder and not pairing.folders_in(folder):
+        folder = wrapped_in(folder)
+    return folder is not None
 
 
 def labelled_in(folder: Path, hints: Hints) -> Pictures | None:

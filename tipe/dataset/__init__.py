@@ -41,17 +41,20 @@ class Dataset:
         self.classes = None if classes is None else tuple(map(str, classes))
         self.task = task
         self.files = None if files is None else tuple(map(str, files))
+        self._forget_origin()
+        for what, items in [("labels", self.labels), ("files", self.files)]:
+            if items is not None and len(items) != len(self._source):
+                raise DataError(f"there are {len(self._source):,} images but {len(items):,} {what}")
+        if self.classes is not None and task != "segment":
+            self._check_classes(self.classes)
+
+    def _forget_origin(self) -> None:
         self.preparation: Preparation | None = None  # how the images were made, if from picture files
         self._keys: np.ndarray | None = None  # of each image's content, where a loader has worked them out
         self._groups: np.ndarray | None = None  # likewise, of what must stay in one part
         self._columns: tuple[tuple[str, ...], str | None] | None = None  # of a table: the labels', and the groups'
         self._depth = 0  # the splits that it has come through
         self._former: Callable[[], Dataset] | None = None  # what the same calls gave in the release of format 1
-        for what, items in [("labels", self.labels), ("files", self.files)]:
-            if items is not None and len(items) != len(self._source):
-                raise DataError(f"there are {len(self._source):,} images but {len(items):,} {what}")
-        if self.classes is not None:
-            self._check_classes(self.classes)
 
     def _check_classes(self, classes: tuple[str, ...]) -> None:
         if len(set(classes)) != len(classes):
@@ -88,12 +91,20 @@ class Dataset:
         places = np.atleast_1d(pick(np.arange(len(self)), rows))
         if places.ndim > 1:
             raise DataError(f"expected a slice or a list of rows, found {rows!r:.80}")
-        part._rows, part.labels = places if self._rows is None else self._rows[places], self.labels[places]
+        part._keep(places)
         part.files = self.files and tuple(self.files[place] for place in places)
         part._keys = None if self._keys is None else self._keys[places]
         part._groups = None if self._groups is None else self._groups[places]
         part._former = self._former and partial(former_subset, self._former, rows)
         return part
+
+    def _keep(self, places: np.ndarray) -> None:
+        self._rows, self.labels = places if self._rows is None else self._rows[places], self.labels[places]
+
+    def _strata(self) -> np.ndarray:
+        """What a split keeps in proportion."""
+        by_class = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
+        return self.labels if by_class else np.zeros(len(self), int)
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """(the rest, a seeded `fraction`).
@@ -104,8 +115,7 @@ class Dataset:
         """
         real("the fraction to split off", fraction, 0, 1, "()")
         seed = whole("seed", seed, 0, 2**63 - 1)
-        by_class = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
-        strata = self.labels if by_class else np.zeros(len(self), int)
+        strata = self._strata()
         held = None if self._keys is None else held_by_key(self._keys, strata, fraction, seed, self._depth)
         if self._groups is not None:
             held = held_by_group(self._groups, strata, fraction, seed, self._depth)

@@ -9,6 +9,7 @@ import numpy as np
 from tipe.errors import DataError, ShapeError
 
 BATCH_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))
+IGNORED = 255  # in a mask: a pixel that is neither learned from nor tested on
 
 
 def as_array(values: Any, what: str) -> np.ndarray:

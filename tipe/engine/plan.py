@@ -73,15 +73,16 @@ class Plan:
     def _record_loss(self, loss: Loss, x: Value, recording: Recording) -> None:
         """The loss and, when training, all of the backward pass."""
         tape, passes = self.tape, [recording]
-        targets = Value(x.shape, tape.buffer(x.size))
-        self._pack(targets.data, x.size)
+        shape = loss._target(x.shape)
+        targets = Value(shape, tape.buffer(math.prod(shape)))
+        self._pack(targets.data, targets.size)
         if formula := loss._formula(x.shape):
             operands = dict(zip(formula.inputs, (x, targets), strict=True))
             passes.insert(0, Recording(tape, formula, shapes_of(formula), {}, operands))
             (x,) = passes[0].forward(formula.outputs)
         tape.label = ("loss", "forward")
         buffers = {"x": x.data, "targets": targets.data, "dx": tape.gradient(x), "losses": self._losses}
-        loss._record(tape, **buffers, scale=self.scale, samples=self.samples, size=x.size)
+        loss._record(tape, x.shape, **buffers, scale=self.scale, samples=self.samples, size=x.size)
         for part in passes:
             part.backward()
 

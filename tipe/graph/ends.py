@@ -23,7 +23,7 @@ def ending_of(graph: Graph, shapes: dict[str, Shape]) -> Ending:
     name, logarithm = graph.outputs[0], False
     while node := makers.get(name):
         name, shape = node.inputs[0], shapes[node.outputs[0]]
-        if node.op in ("Softmax", "LogSoftmax") and shape[node.attributes["axis"]] == math.prod(shape):
+        if node.op in ("Softmax", "LogSoftmax") and is_over_classes(node.attributes["axis"], shape):
             return Ending("LogSoftmax" if logarithm else node.op, name)
         if node.op == "Sigmoid" and not logarithm:
             return Ending(node.op, name)
@@ -32,6 +32,17 @@ def ending_of(graph: Graph, shapes: dict[str, Shape]) -> Ending:
         elif node.op != "Reshape":
             break
     return Ending(None, graph.outputs[0])
+
+
+def is_over_classes(axis: int, shape: Shape) -> bool:
+    """They are the whole output, or a picture's channels."""
+    return shape[axis] == math.prod(shape) or (axis == 0 and len(shape) == 3)
+
+
+def gives_picture(graph: Graph, shapes: dict[str, Shape]) -> bool:
+    """Whether the first output has a pixel for each of the one input's."""
+    (x, *others), y = graph.inputs.values(), shapes[graph.outputs[0]]
+    return not others and len(x) == len(y) == 3 and x[1:] == y[1:] != (1, 1)
 
 
 def head_of(graph: Graph) -> list[Node]:

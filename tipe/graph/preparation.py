@@ -8,6 +8,7 @@ from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
 from tipe.support.records import conform
 
 RESIZES = ("stretch", "crop", "pad")
+TILE = "tile"  # in place of those, for a model that segments
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 LAYOUTS = ("NCHW", "NHWC")
 PAD_GREY = 128
@@ -19,7 +20,8 @@ DIGIT_FIELD, DIGIT_BOX = 28, 20  # MNIST's images, and the box that its digits w
 class Preparation:
     """How a picture becomes the input. `str()` of it spells every step out.
 
-    `resize` is "stretch", "crop" (cover the size, and keep the middle) or "pad" (fit inside it, on grey).
+    `resize` is "stretch", "crop" (cover the size, and keep the middle) or "pad" (fit inside it, on grey);
+    or "tile", which keeps a picture's size, for a model that segments it a part at a time.
     Cropping first enlarges the size by 1 / `crop`. A `digit` is a drawing, to be laid out as MNIST's.
     In pictures of over 8 bits, the two values of `scale` become 0 and 1.
     """
@@ -38,7 +40,7 @@ class Preparation:
         conform(self)
         for name in ("channels", "height", "width"):
             whole(name, getattr(self, name))
-        one_of("resize", self.resize, RESIZES)
+        one_of("resize", self.resize, [*RESIZES, TILE])
         real("crop", self.crop, 0.01, 1, "[]")
         one_of("interpolation", self.interpolation, INTERPOLATIONS)
         one_of("layout", self.layout, LAYOUTS)
@@ -75,6 +77,7 @@ class Preparation:
             "stretch": f"stretch it to {size} {how}",
             "crop": f"scale it {how} until it just covers {width} wide by {height} high, and keep the middle {size}",
             "pad": f"scale it {how} until it just fits in {size}, and centre it on grey {PAD_GREY}",
+            TILE: f"keep its size, and cut it into overlapping tiles of {size}, whose outputs are blended",
         }[self.resize]
         if self.digit:
             fitting = (

@@ -10,13 +10,15 @@ import numpy as np
 
 from tipe.dataset import Dataset, as_dataset
 from tipe.dataset.arrays import as_images, class_numbers
+from tipe.dataset.scenes import as_scenes
 from tipe.engine import Engine
 from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
 from tipe.evaluation import Evaluation
-from tipe.graph import Graph
-from tipe.graph.preparation import Preparation
-from tipe.model import editing, insight, layout, resizing
+from tipe.graph import Graph, class_counts
+from tipe.graph.preparation import TILE, Preparation
+from tipe.model import decoders, editing, insight, layout, resizing, tiling
 from tipe.model.feed import Feed, Images
+from tipe.model.patches import SceneFeed
 from tipe.model.summary import summarize
 from tipe.nn.formula import as_loss
 from tipe.nn.symbol import Block, Net, Symbol, apply, pair
@@ -25,6 +27,7 @@ from tipe.runtime.runner import Runner
 from tipe.runtime.session import Reader
 from tipe.support.files import PathLike, as_path
 from tipe.tasks import TASKS, Task, task_for, task_of
+from tipe.tasks.segment import Segment
 
 
 class Model:
@@ -97,8 +100,9 @@ class Model:
     def classes(self, names: Sequence[str] | None) -> None:
         instance("classes", names, Iterable | None, "a list of names")
         names = None if names is None else tuple(map(str, names))
-        if names is not None and not len(names) == len(set(names)) == self._output_size:
-            raise ArgumentError(f"expected {self._output_size} different class names, found {names!r:.200}")
+        counts = class_counts(self._engine.shapes[self._graph.outputs[0]])
+        if names is not None and (len(names) != len(set(names)) or len(names) not in counts):
+            raise ArgumentError(f"expected {counts[-1]} different class names, found {names!r:.200}")
         self._graph.classes = names
 
     @property
@@ -107,7 +111,7 @@ class Model:
 
     @property
     def task(self) -> str:
-        """What it predicts: "classify", "multilabel" or "regress". `fit` sets it, and it is saved with the model."""
+        """What it predicts: "classify", "multilabel", "regress" or "segment". `fit` sets it, and it is saved."""
         return task_of(self._graph, self._engine.shapes)
 
     @task.setter
@@ -117,7 +121,8 @@ class Model:
     @property
     def preparation(self) -> Preparation | None:
         """How a picture becomes its input, if it takes pictures. `fit` sets it, and it is saved with the model."""
-        return layout.preparation_of(self._graph, self._output_size)
+        record = layout.preparation_of(self._graph, self._output_size)
+        return dataclasses.replace(record, resize=TILE) if record and self._graph.task == Segment.name else record
 
     @preparation.setter
     def preparation(self, record: Preparation) -> None:
@@ -161,11 +166,11 @@ class Model:
         Where the names add to the model's or take from them, the head keeps what it knows of those that stay.
         """
         count = len(classes) if isinstance(classes, Sequence) else classes
-        model = self._of(
-            editing.replace_head(self._graph, whole("classes", count), whole("seed", seed, 0, 2**63 - 1)), seed
-        )
+        segments = self.task == Segment.name
+        change = decoders.with_classes if segments else editing.replace_head
+        model = self._of(change(self._graph, whole("classes", count), whole("seed", seed, 0, 2**63 - 1)), seed)
         model.classes = classes if isinstance(classes, Sequence) else None
-        if set(model.classes or ()) != set(self.classes or ()) and self.task != "regress":
+        if set(model.classes or ()) != set(self.classes or ()) and self.task != "regress" and not segments:
             editing.carry_classes(self._graph, model._graph)
         return model
 
@@ -190,6 +195,12 @@ class Model:
         results = self._runner.outputs(graph.outputs, len(arrays[0]), lambda rows: self._batch(arrays, rows))
         results = results if graph.batched else [result[0] for result in results]
         return tuple(results) if len(results) > 1 else results[0]
+
+    def segment(self, image: Any) -> np.ndarray:
+        """The class number of each pixel of one CHW image of any size, which is run as overlapping tiles."""
+        if (image := as_images(image)).ndim != 3 or not image.size:
+            raise ShapeError(f"expected one image of (channels, height, width), found {image.shape}")
+        return tiling.mask_of(self._runner, Segment(self._graph, self._engine.shapes), image)
 
     def features(self, images: Any) -> np.ndarray:
         """An embedding for each image, as a row: what the head takes."""
@@ -226,13 +237,16 @@ class Model:
         digit: bool | None = None,
         save_inputs: PathLike | None = None,
         explain: PathLike | None = None,
+        out: PathLike | None = None,
     ) -> list[dict[str, Any]]:
         """The records that `tipe predict` prints: for pictures, folders of them, data files and PIL images.
 
         `digit` overrides the preparation's. `save_inputs` is a folder for what the model saw, and `explain` one for
-        the same under its Grad-CAM map.
+        the same under its Grad-CAM map. Masks and their overlays go to the folder `out`, by default `predicted`.
         """
-        return list(self.iter_predictions(files, top=top, digit=digit, save_inputs=save_inputs, explain=explain))
+        return list(
+            self.iter_predictions(files, top=top, digit=digit, save_inputs=save_inputs, explain=explain, out=out)
+        )
 
     def iter_predictions(
         self,
@@ -242,16 +256,25 @@ class Model:
         digit: bool | None = None,
         save_inputs: PathLike | None = None,
         explain: PathLike | None = None,
+        out: PathLike | None = None,
     ) -> Iterator[dict[str, Any]]:
         """`predict_files`, a record at a time, in memory that does not grow with their number."""
-        from tipe.model.predicting import Predictor  # the readers take time to import
+        from tipe.model.predicting import Predictor, mask_records  # the readers take time to import
         from tipe.readers.samples import samples
 
         instance("digit", digit, bool | None, "True, False or None")
         inputs, maps = (None if folder is None else as_path(folder) for folder in (save_inputs, explain))
         if inputs and maps and inputs.resolve() == maps.resolve():
             raise ArgumentError("the inputs and the explanations have the same names, so they need different folders")
-        predictor = Predictor(self._runner, self.preparation, self._task(), whole("top", top), inputs, maps)
+        if isinstance(task := self._task(), Segment):
+            if inputs or maps or digit:
+                raise ArgumentError("a model that segments writes an overlay, and has no other picture to show")
+            record = dataclasses.replace(self._picture(False), resize=TILE)
+            found = samples(files, lambda: record, lambda images: images.shape[1] == record.channels)
+            return mask_records(self._runner, task, found, as_path("predicted" if out is None else out))
+        if out is not None:
+            raise ArgumentError(f"--out is for masks, but the model's task is {task.name}; see --task")
+        predictor = Predictor(self._runner, self.preparation, task, whole("top", top), inputs, maps)
         return predictor.records(samples(files, lambda: self._picture(digit), self._takes))
 
     def _takes(self, images: np.ndarray) -> bool:
@@ -272,6 +295,8 @@ class Model:
         return feed.conclude(loss, feed.measure(loss, range(len(data))))
 
     def _feed(self, data: Dataset, task: Task, loss: Loss) -> Feed:
+        if isinstance(task, Segment):
+            return SceneFeed(self._runner, task, as_scenes(data, task.count), loss)
         return Feed(self._engine, self.preparation, task, data, loss)
 
     def _inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:

@@ -30,9 +30,9 @@ def adopt(model: Model, data: Dataset, loss: Loss | None, is_new: bool) -> tuple
     adapts = is_new and (loss is None or data.task == task.name)
     loss = loss or task.loss
     try:
-        graph.preparation = layout.preparation_for(graph, model.preparation, data)
+        graph.preparation = layout.preparation_for(graph, model.preparation, data, task.name == "segment")
         if data.classes and not set(data.classes) <= set(graph.classes or ()):
-            graph.classes = data.classes if len(data.classes) == task.size else None
+            graph.classes = data.classes if len(data.classes) == task.count else None
         feed = model._feed(data, task, loss)
     except BaseException:
         vars(graph).update(before)

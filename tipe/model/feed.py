@@ -41,6 +41,8 @@ class Images:
 class Feed:
     """`images`, and `labels` in the order of the model's outputs, as `loss` takes them."""
 
+    is_fixed = True  # whether a sample is the same in every epoch
+
     def __init__(self, engine: Engine, picture: Preparation | None, task: Task, data: Dataset, loss: Loss) -> None:
         self.engine, self.task, self.data = engine, task, data
         self.images = Images(engine.graph, picture, data)
@@ -52,6 +54,16 @@ class Feed:
 
     def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:
         return [self.images[rows]]
+
+    def batch(self, rows: np.ndarray, part: slice, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
+        """The inputs of one rank's `part` of the rows, and the labels of them all."""
+        return self.inputs(rows[part], epoch), self.labels[rows]
+
+    def for_training(self, seed: int) -> "Feed":
+        return self
+
+    def for_validation(self) -> "Feed":
+        return self
 
     def measure(self, loss: Loss, rows: range) -> dict[str, np.ndarray]:
         """An evaluation's arrays, filled in for `rows` and zero elsewhere."""

@@ -10,7 +10,7 @@ from tipe.dataset.arrays import as_batch
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import layout_of
-from tipe.graph.preparation import DIGIT_BOX, DIGIT_FIELD, Preparation
+from tipe.graph.preparation import DIGIT_BOX, DIGIT_FIELD, TILE, Preparation
 
 CLASSIC = "classic.initialisation"  # metadata that marks a model as having come from a 1013 file
 FORMER_PREPARATION = "preparation"  # metadata of format 1: "digit" or "plain"
@@ -45,8 +45,12 @@ def preparation_of(graph: Graph, outputs: int) -> Preparation | None:
     return Preparation._of(shape, digit=digit, layout=layout_of(graph))
 
 
-def preparation_for(graph: Graph, known: Preparation | None, data: Dataset) -> Preparation | None:
+def preparation_for(graph: Graph, known: Preparation | None, data: Dataset, tiles: bool) -> Preparation | None:
     """The record of a model that is trained on `data`, and was `known` to have another."""
+    if tiles:
+        return Preparation._of(
+            next(iter(graph.inputs.values())), resize=TILE, scale=data.preparation and data.preparation.scale
+        )
     if len(data.shape) == 3 and len(next(iter(graph.inputs.values()))) == 1:  # only the data has the picture's sides
         known = Preparation._of(data.shape) if known is None or known.shape != data.shape else known
     if known and data.preparation and data.preparation.shape == known.shape:

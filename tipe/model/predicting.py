@@ -11,10 +11,12 @@ from tipe.dataset import Dataset
 from tipe.graph.preparation import Preparation
 from tipe.model.feed import Images
 from tipe.model.insight import grad_cam
-from tipe.readers import pictures
+from tipe.model.tiling import mask_of
+from tipe.readers import overlays, pictures
 from tipe.readers.samples import Sample
 from tipe.runtime.runner import Runner
 from tipe.tasks.base import Record, Task
+from tipe.tasks.segment import Segment
 
 CHUNK = 256  # images that are read before they are run
 
@@ -51,3 +53,19 @@ class Predictor:
                 pictures.write(pictures.overlay(image, maps[row]), self.explain / name)
                 record["explanation"] = str(self.explain / name)
             yield {"file": file, **({} if index is None else {"index": index}), **record}
+
+
+def mask_records(runner: Runner, task: Segment, samples: Iterator[Sample], out: Path) -> Iterator[Record]:
+    """Writes NAME_mask.png and NAME_overlay.png. Pictures of the same name are numbered."""
+    taken: set[str] = set()
+    for file, index, picture in samples:
+        stem = Path(file or "picture").stem[:100] + ("" if index is None else f"_{index}")
+        name = next(
+            n for n in itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(2))) if n.casefold() not in taken
+        )
+        taken.add(name.casefold())
+        mask, paths = mask_of(runner, task, picture), {kind: out / f"{name}_{kind}.png" for kind in ("mask", "overlay")}
+        overlays.write_mask(paths["mask"], mask, task.names)
+        overlays.write_overlay(paths["overlay"], picture, mask, task.names)
+        written = {kind: str(path) for kind, path in paths.items()}
+        yield {"file": file, **({} if index is None else {"index": index}), **written, **task.record(mask)}

@@ -29,7 +29,7 @@ class Formula(Loss):
         outputs = [net.node(Node(**node)) for node in fields["nodes"]]
         return net.finish(outputs[-1:])
 
-    def _record(self, tape: Tape, **common: Any) -> None:
+    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
         tape.call("ElementLoss", term="Itself", **{**common, "targets": common["x"]})
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tipe.dataset.arrays import as_array, as_float32, class_numbers
+from tipe.dataset.arrays import IGNORED, as_array, as_float32, class_numbers
 from tipe.errors import ArgumentError, DataError, ShapeError, one_of, real
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import ending_of
@@ -39,6 +39,10 @@ class Loss:
             raise DataError(f"the target of sample {np.argwhere(~np.isfinite(targets))[0, 0]} is NaN or infinite")
         return targets
 
+    def _target(self, shape: Shape) -> Shape:
+        """The shape of a sample's targets, for outputs of `shape`."""
+        return shape
+
     def _mass(self, labels: np.ndarray) -> float:
         """What the sum of the samples' losses is divided by."""
         return len(labels)
@@ -51,7 +55,7 @@ class Loss:
         """A graph of the output and the target, to be run before the kernel."""
         return None
 
-    def _record(self, tape: Tape, **common: Any) -> None:
+    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
         raise NotImplementedError
 
 
@@ -128,7 +132,7 @@ class CrossEntropy(Loss):
         weights = len(labels) / np.count_nonzero(counts) / counts.clip(1)
         return replace(self, class_weights=tuple(weights), weigh="samples")
 
-    def _record(self, tape: Tape, **common: Any) -> None:
+    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
         weights = None if self._weights is None else as_float32(self._weights)
         by_sample = self.weigh == "samples"
         tape.call("CrossEntropy", weights=weights, smoothing=self.label_smoothing, by_sample=by_sample, **common)
@@ -155,7 +159,7 @@ class MeanSquaredError(Loss):
             raise ArgumentError(f"expected one scale or {math.prod(shape)}, found {len(self.scale)}")
         return super()._check(labels, shape)
 
-    def _record(self, tape: Tape, **common: Any) -> None:
+    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
         weights = None if self.scale is None else as_float32(np.broadcast_to(1 / np.array(self.scale), common["size"]))
         tape.call("ElementLoss", term="SquaredError", weights=weights, **common)
 
@@ -173,5 +177,38 @@ class BinaryCrossEntropy(Loss):
             raise DataError(f"binary targets must lie in [0, 1], but run from {targets.min():g} to {targets.max():g}")
         return targets
 
-    def _record(self, tape: Tape, **common: Any) -> None:
+    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
         tape.call("ElementLoss", term="BinaryCrossEntropy", **common)
+
+
+@dataclass(frozen=True)
+class DiceCrossEntropy(Loss):
+    """For masks: the mean cross-entropy of a sample's pixels, plus `dice` times one minus its classes' mean Dice score.
+
+    The second term makes a small class count as much as a large one. Pixels labelled 255 are left out.
+    """
+
+    _under: ClassVar = ("Softmax", "LogSoftmax")
+    _task: ClassVar = "segment"
+
+    dice: float = 1.0
+
+    def __post_init__(self) -> None:
+        conform(self)
+        real("dice", self.dice)
+
+    def _target(self, shape: Shape) -> Shape:
+        if len(shape) != 3 or not 2 <= shape[0] <= IGNORED:
+            raise ShapeError(
+                f"masks need outputs of (classes, height, width), with 2 to {IGNORED} classes, not {shape}"
+            )
+        return shape[1:]
+
+    def _check(self, labels: Any, shape: Shape) -> np.ndarray:
+        targets = super()._check(labels, self._target(shape))
+        if wrong := set(np.unique(targets).tolist()) - {*range(shape[0]), IGNORED}:
+            raise DataError(f"a mask holds {min(wrong):g}; expected numbers below {shape[0]}, or {IGNORED} to ignore")
+        return targets
+
+    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
+        tape.call("MaskLoss", classes=shape[0], dice=self.dice, **common)

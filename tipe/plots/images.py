@@ -9,10 +9,12 @@ from matplotlib.figure import Figure
 
 from tipe.dataset import Dataset, as_dataset
 from tipe.dataset.arrays import visible
+from tipe.dataset.scenes import Scenes
 from tipe.dataset.splitting import shuffled
 from tipe.errors import ShapeError, instance
 from tipe.model import Model
 from tipe.plots.canvas import gallery, short
+from tipe.plots.masks import patch_preview
 from tipe.support.files import PathLike
 from tipe.support.text import amount
 
@@ -40,6 +42,8 @@ def preview(data: Dataset | tuple[Any, Any], path: PathLike | None = None, augme
     """Some of the images with their labels, as training sees them after an `Augment`."""
     data = as_dataset(data, "the data")
     instance("augment", augment, Callable | None, "a tipe.Augment")
+    if isinstance(data, Scenes):
+        return patch_preview(data, path, augment)
     rows = shuffled(len(data), 0, 0)[:32]
     images = data.read(rows).reshape(len(rows), *(1, *data.shape)[-3:])
     captions = [short(label_text(label, data)) for label in data.labels[rows]]

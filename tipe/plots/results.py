@@ -14,6 +14,7 @@ from tipe.evaluation import SHARES, TITLES, Evaluation, show, show_metrics
 from tipe.model import Model
 from tipe.model.insight import last_picture
 from tipe.plots.canvas import drawing, gallery, short
+from tipe.plots.masks import overlays
 from tipe.readers.pictures import overlay
 from tipe.support.files import PathLike, as_path, make_folder
 from tipe.tasks.multilabel import MultilabelEvaluation
@@ -150,6 +151,9 @@ def report(
     instance("evaluation", evaluation, Evaluation, "what `Model.evaluate` returns")
     charts = {chart.__name__: chart for chart in (confusion, precision_recall, scatter)}
     make_folder(folder := as_path(folder))
+    if evaluation.task == "segment":
+        overlays(evaluation, data, model, folder / "overlays.png")  # type: ignore[arg-type]
+        return ["overlays.png"]
     charts[evaluation.chart](evaluation, folder / f"{evaluation.chart}.png")
     mistakes(evaluation, data, folder / "mistakes.png", model=model if explains(model, data) else None)
     return [f"{evaluation.chart}.png", "mistakes.png"]

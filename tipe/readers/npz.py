@@ -11,7 +11,7 @@ from tipe.readers.parts import PART_NAMES, Part, stored_part
 from tipe.support import memory
 from tipe.support.files import reading
 
-KINDS = {"x": "images", "images": "images", "y": "labels", "labels": "labels"}
+KINDS = {"x": "images", "images": "images", "y": "labels", "labels": "labels", "masks": "labels"}
 
 
 def read(path: Path) -> dict[str, Part]:

@@ -18,8 +18,10 @@ class Failure(NamedTuple):
     reason: str
 
 
-def in_parallel(function: Callable[[Any], Any], files: Sequence[Any], title: str, batch: int = BATCH) -> Iterator[Any]:
-    """`function` of each file, or else a Failure; in order, and a few at a time."""
+def in_parallel(
+    function: Callable[[Any], Any], files: Sequence[Any], title: str, are_large: bool = False
+) -> Iterator[Any]:
+    """`function` of each file, or else a Failure; in order, and a few at a time. Large ones are taken singly."""
 
     def attempt(file: Any) -> Any:
         try:
@@ -27,9 +29,12 @@ def in_parallel(function: Callable[[Any], Any], files: Sequence[Any], title: str
         except DAMAGE as error:
             return Failure(str(file), getattr(error, "strerror", None) or str(error).strip())
 
-    threads, batches = get_num_threads(), (files[start : start + batch] for start in range(0, len(files), batch))
+    threads, batches = get_num_threads(), (files[start : start + BATCH] for start in range(0, len(files), BATCH))
     with ThreadPoolExecutor(threads) as pool, bar(len(files), title, unit=" images", delay=0.5) as progress:
-        while wave := list(itertools.islice(batches, 2 * threads)):
+        for file in files if are_large else ():
+            yield attempt(file)
+            progress.update()
+        while not are_large and (wave := list(itertools.islice(batches, 2 * threads))):
             for results in pool.map(lambda part: list(map(attempt, part)), wave):
                 yield from results
                 progress.update(len(results))

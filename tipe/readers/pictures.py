@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from tipe.dataset.arrays import visible
 from tipe.engine.machine import get_num_threads
 from tipe.errors import DataError
-from tipe.graph.preparation import DIGIT_FIELD, PAD_GREY, Preparation
+from tipe.graph.preparation import DIGIT_FIELD, PAD_GREY, TILE, Preparation
 from tipe.readers import decoding
 from tipe.readers.decoding import Box, Deep, Opened
 from tipe.readers.digits import as_digit
@@ -53,7 +53,25 @@ def decoded(record: Preparation, opened: Opened, may_draft: bool = True, former:
     if former and isinstance(opened, Image.Image):
         opened.draft(None, (side, side))
         opened.load()
-    picture, box = decoding.upright(opened, side if may_draft else None)
+    if record.resize == TILE:
+        return at_full_size(record, decoding.upright(opened)[0])
+    return converted(record, *decoding.upright(opened, side if may_draft else None))
+
+
+def at_full_size(record: Preparation, picture: Opened) -> np.ndarray:
+    """A band at a time, since each step makes a copy."""
+    height, width = picture.values.shape[:2] if isinstance(picture, Deep) else (picture.height, picture.width)
+    result = np.empty((record.channels, height, width), np.float32 if record.scale else np.uint8)
+    for rows in memory.bands(result.shape):
+        if isinstance(picture, Deep):
+            band: Opened = Deep(picture.values[rows], None if picture.opacity is None else picture.opacity[rows])
+        else:
+            band = picture.crop((0, rows.start, width, rows.stop))
+        result[:, rows] = converted(record, band)
+    return result
+
+
+def converted(record: Preparation, picture: Opened, box: Box | None = None) -> np.ndarray:
     if isinstance(picture, Deep) and record.scale and not record.digit:
         return prepared_deep(record, picture, record.scale)
     pixels = prepared(record, as_bytes(picture, record.scale) if isinstance(picture, Deep) else picture, box)
@@ -107,6 +125,8 @@ def prepared(record: Preparation, image: Image.Image, box: Box | None = None) ->
 
 
 def resized(record: Preparation, image: Image.Image, box: Box) -> Image.Image:
+    if record.resize == TILE:
+        return image
     size, method = (record.width, record.height), Image.Resampling[record.interpolation.upper()]
     left, top, width, height = box[0], box[1], box[2] - box[0], box[3] - box[1]
     if record.resize == "pad":
@@ -127,6 +147,8 @@ def resized(record: Preparation, image: Image.Image, box: Box) -> Image.Image:
 
 def prepared_array(record: Preparation, images: np.ndarray, source: object) -> np.ndarray:
     """NCHW images, brought to the record's shape."""
+    if record.resize == TILE:
+        record = replace(record, height=images.shape[2], width=images.shape[3])
     if images.shape[1:] == record.shape:
         return images
     if images.dtype != np.uint8 or images.shape[1] not in MODES:

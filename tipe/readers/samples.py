@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from tipe.errors import DataError, ShapeError
-from tipe.graph.preparation import Preparation
+from tipe.graph.preparation import TILE, Preparation
 from tipe.readers import pictures
 from tipe.readers.archives import is_archive, unpacked_folder
 from tipe.readers.listing import is_picture, pictures_under
@@ -39,7 +39,8 @@ def as_items(files: Any) -> list[Item]:
 
 
 def read_pictures(record: Preparation, items: list[Item]) -> Iterator[np.ndarray | Failure]:
-    return in_parallel(functools.partial(pictures.read, pictures.check(record)), items, "reading")
+    read = functools.partial(pictures.read, pictures.check(record))
+    return in_parallel(read, items, "reading", are_large=record.resize == TILE)
 
 
 def samples(files: Any, record: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]) -> Iterator[Sample]:

@@ -56,3 +56,9 @@ def show_bytes(size: float) -> str:
         if size >= scale:
             return f"{size / scale:,.1f} {unit}"
     return f"{size:.0f} bytes"
+
+
+def bands(shape: tuple[int, ...]) -> list[slice]:
+    """The rows of a picture, in bands of about a million pixels, so that work on a large one needs little more."""
+    step = max(1, 2**20 // shape[-1])
+    return [slice(top, min(top + step, shape[-2])) for top in range(0, shape[-2], step)]

@@ -5,19 +5,21 @@ import math
 import numpy as np
 
 from tipe.dataset import Dataset
+from tipe.dataset.arrays import IGNORED
 from tipe.errors import one_of
 from tipe.graph import Graph, Shape
-from tipe.graph.ends import ending_of
+from tipe.graph.ends import ending_of, gives_picture
 from tipe.ops.loss import Loss, are_distributions
 from tipe.tasks.base import Task
 from tipe.tasks.classify import Classify
 from tipe.tasks.endings import unit_nodes
 from tipe.tasks.multilabel import Multilabel
 from tipe.tasks.regress import Regress
+from tipe.tasks.segment import Segment
 
 __all__ = ["TASKS", "Task", "task_for", "task_of", "task_of_targets", "task_suggested"]
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Multilabel, Regress)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Multilabel, Regress, Segment)}
 
 
 def task_of(graph: Graph, shapes: dict[str, Shape]) -> str:
@@ -26,6 +28,9 @@ def task_of(graph: Graph, shapes: dict[str, Shape]) -> str:
         return graph.task
     if unit_nodes(graph) or math.prod(shapes[graph.outputs[0]]) == 1:
         return task_of_targets(graph, shapes)
+    if gives_picture(graph, shapes):  # with its input's channels it is more likely to restore pictures
+        (channels, *_), (classes, *_) = *graph.inputs.values(), shapes[graph.outputs[0]]
+        return Segment.name if classes != channels and 1 < classes <= IGNORED else Classify.name
     return Classify.name
 
 
@@ -50,6 +55,10 @@ def task_for(data: Dataset, loss: Loss | None, outputs: int, known: str = Classi
         return data.task
     if math.prod(data.labels.shape[1:]) == 1 and outputs > 1:
         return Classify.name
+    if data.labels.shape[1:] == data.shape[1:] and math.prod(data.shape[1:]) < outputs and loss in (None, Segment.loss):
+        return Segment.name
+    if known == Segment.name and (loss is None or loss._task != Segment.name):
+        known = Classify.name  # its shape suggested that, but these are no masks
     if loss and loss._task and (known == Classify.name or outputs == 1):  # those two are what an untrained model says
         return loss._task
     return task_suggested(data.labels) if known == Classify.name else known

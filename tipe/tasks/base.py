@@ -24,7 +24,7 @@ class Task:
     def __init__(self, graph: Graph, shapes: dict[str, Shape]) -> None:
         self.graph, self.shapes = graph, shapes
         self.shape = shapes[graph.outputs[0]]
-        self.size = math.prod(self.shape)
+        self.size = self.count = math.prod(self.shape)  # elements in the output, and things that have names
         self.ending = ending_of(graph, shapes)
 
     @property

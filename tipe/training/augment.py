@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.dataset.arrays import as_array, as_batch, as_float32, as_floats, as_images
+from tipe.dataset.arrays import IGNORED, as_array, as_batch, as_float32, as_floats, as_images
 from tipe.engine import machine
 from tipe.engine.plan import refuse_non_finite
 from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
@@ -80,6 +80,12 @@ class Augment:
             return self._warp(images, clock, layout), targets
 
         return change
+
+    def _change_with_masks(self, images: np.ndarray, masks: np.ndarray, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
+        """What comes into a mask from outside is ignored, so the masks are moved with that number as their zero."""
+        shifted = (masks - np.float32(IGNORED)).reshape(len(masks), 1, *images.shape[2:])
+        moved = replace(self, erase=0, fill="zero")._warp(shifted, clock, "NCHW", nearest=True) + np.float32(IGNORED)
+        return self._warp(images, clock, "NCHW"), moved.reshape(masks.shape)
 
     def _warp(self, images: np.ndarray, clock: Clock, layout: str, nearest: bool = False) -> np.ndarray:
         shape = images.shape[1:]

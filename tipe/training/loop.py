@@ -113,7 +113,7 @@ class Loop:
 
     def step(self, rows: np.ndarray) -> None:
         progress, lr = self.progress, self.rate(self.progress.position)
-        inputs, labels = self.data.inputs(rows[self.ranks.part(len(rows))], progress.epoch), self.data.labels[rows]
+        inputs, labels = self.data.batch(rows, self.ranks.part(len(rows)), progress.epoch)
         with self.stepper.engine.lock:
             outcome, plan = self.stepper.gradients(
                 inputs, labels, rows, progress.step, self.signals.received, self.data.given

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tipe.errors import ArgumentError, real, whole
 from tipe.formats.checkpoint import understood
 from tipe.nn.formula import Formula
-from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError
+from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, DiceCrossEntropy, Loss, MeanSquaredError
 from tipe.support.files import PathLike
 from tipe.support.records import conform
 from tipe.training.augment import Augment, OwnAugment
@@ -28,6 +28,7 @@ PARTS = {
         CrossEntropy,
         MeanSquaredError,
         BinaryCrossEntropy,
+        DiceCrossEntropy,
         Formula,
         Schedule,
         Augment,

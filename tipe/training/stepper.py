@@ -13,7 +13,7 @@ from tipe.engine.plan import Plan, Stage
 from tipe.errors import DivergedError
 from tipe.model import Model
 from tipe.model.feed import loss_job
-from tipe.ops.loss import dense_targets
+from tipe.ops.loss import DiceCrossEntropy, dense_targets
 from tipe.ops.tape import PIECES, Tape
 from tipe.support import memory
 from tipe.support.native import Pace
@@ -55,14 +55,17 @@ class Stepper:
         self.live = live
         self.slots = slots or {slot: memory.zeros(graph.ends["parameter"]) for slot in settings.optimizer._slots}
 
-        self.change: Change | None = own_augment and own_change(own_augment, self.task.shape)
+        target = settings.loss._target(self.task.shape)
+        self.change: Change | None = own_augment and own_change(own_augment, target)
         image, layout = next(iter(graph.inputs.values())), record.layout if (record := model.preparation) else "NCHW"
-        picture = target_picture(image, layout, self.task.shape)
+        picture = target_picture(image, layout, target)
         is_flat_classifier = self.task.name == "classify" and len(self.task.shape) == 1
         picture = None if is_flat_classifier else picture
         self.has_picture_targets = picture is not None
-        if isinstance(settings.augment, Augment):
-            self.change = settings.augment._change(layout, self.task.shape, picture, self.task.name != "regress")
+        if isinstance(settings.augment, Augment) and isinstance(settings.loss, DiceCrossEntropy):
+            self.change = settings.augment._change_with_masks
+        elif isinstance(settings.augment, Augment):
+            self.change = settings.augment._change(layout, target, picture, self.task.name != "regress")
 
         self._stretches: list[tuple[slice, float]] = []  # of the parameters that learn, each with its rate's factor
         factors = dict(settings.rates)

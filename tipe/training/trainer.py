@@ -16,7 +16,7 @@ from tipe.engine.plan import Plan
 from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, instance, real, whole
 from tipe.formats import SUFFIXES, check_finite
 from tipe.formats import checkpoint as checkpoints
-from tipe.model import Model
+from tipe.model import Model, patches
 from tipe.model.adoption import adopt
 from tipe.model.feed import Feed
 from tipe.nn.formula import as_loss
@@ -235,7 +235,7 @@ class Trainer:
     ) -> History:
         """Train until `epochs` are finished in total, and return the history.
 
-        `epochs`, `batch_size` and `patience` default to the run's own, and at first to 1, 64 and none.
+        `epochs`, `batch_size` and `patience` default to the run's own, and at first to 1, 64 (or 16 patches) and none.
         The run is written to `checkpoint` after each epoch, every `save_every` seconds, and on Ctrl-C
         or SIGTERM; the model that does best on `validation` goes to `best`. The run ends early after
         `patience` epochs without a better one. Each callback gets a dict of figures.
@@ -264,7 +264,7 @@ class Trainer:
         real("save_every", save_every, ends="[]")
         if plan["patience"] and not validation:
             raise ArgumentError("patience needs validation data to judge the epochs by")
-        check_continuation(state, plan, len(data))
+        check_continuation(state, plan)
         if epochs is not None and epochs <= state.epoch:
             warnings.warn(f"{state.epoch} epochs are finished already, and `epochs` counts them too", stacklevel=2)
             return self.history
@@ -272,8 +272,13 @@ class Trainer:
         loss = self._stepper.settings.loss
         feed, loss = adopt(model, data, loss if self._loss_is_given or state.data else None, is_new=state.data is None)
         stepper = self._renew(loss=loss)
-        checks = model._feed(validation, stepper.task, loss) if validation else None
-        own_part = -(-min(plan["batch_size"], len(data)) // ranks.size)
+        feed = feed.for_training(stepper.settings.seed)
+        if state.position > len(feed):
+            raise CorruptError(f"the run claims to be at sample {state.position} of {len(feed)}")
+        checks = model._feed(validation, stepper.task, loss).for_validation() if validation else None
+        if batch_size is None and state.data is None and not feed.is_fixed:
+            plan["batch_size"] = patches.BATCH
+        own_part = -(-min(plan["batch_size"], len(feed)) // ranks.size)
         stepper.check_batch(own_part)
         verbose = progress and ranks.rank == 0
         feed, checks = self._cached(feed, checks, verbose)
@@ -292,7 +297,11 @@ class Trainer:
         stepper, settings = self._stepper, self._stepper.settings
         names, views = frozen.frontier(stepper.graph, stepper.live), settings.views if settings.augment else 1
         moves_targets = self._own_augment or (settings.augment and stepper.has_picture_targets)
-        if not (names and views) or moves_targets or frozen.cache_bytes(feed, names, views) > frozen.MOST_BYTES:
+        if (
+            not (names and views and feed.is_fixed)
+            or moves_targets
+            or frozen.cache_bytes(feed, names, views) > frozen.MOST_BYTES
+        ):
             return feed, checks
         cached = frozen.CachedFeed(feed, names, stepper.ranks, verbose, views, stepper.change, settings.seed)
         pairs = zip(names, cached.arrays, strict=True)
@@ -326,7 +335,7 @@ def check_suffix(path: PathLike) -> None:
         raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")
 
 
-def check_continuation(state: Progress, plan: dict[str, Any], samples: int) -> None:
+def check_continuation(state: Progress, plan: dict[str, Any]) -> None:
     """Refuse to carry a run on as a different one."""
     if state.data is None:
         return
@@ -336,7 +345,5 @@ def check_continuation(state: Progress, plan: dict[str, Any], samples: int) -> N
                 f"this run was started on different {what}: {getattr(state, name) or 'none'}, "
                 f"not {plan[name] or 'none'}. To train its model on other data, start a new run from it"
             )
-    if state.position > samples:
-        raise CorruptError(f"the run claims to be at sample {state.position} of {samples}")
     if state.position and plan["batch_size"] != state.batch_size:
         raise ArgumentError(f"the batch size cannot change from {state.batch_size} in the middle of an epoch")

@@ -59,7 +59,8 @@ def suspect_labels(features: np.ndarray, labels: np.ndarray, classes: int) -> li
 def shared_pictures(train: Dataset, test: Dataset) -> list[tuple[int, int]]:
     """(test row, training row) of each picture that is in both, as it is or re-saved or resized."""
     pairs: dict[int, int] = {}
-    if len(train) * len(test) <= MOST_PAIRS and min(train.shape[1:]) >= SMALLEST_PHOTO:  # digits all look alike
+    are_photos = min(train.shape[1:]) >= SMALLEST_PHOTO and train.task != "segment"  # digits all look alike
+    if len(train) * len(test) <= MOST_PAIRS and are_photos:
         known, wanted = thumbnails(train), thumbnails(test)
         for start in range(0, len(test), BLOCK):
             likeness = wanted[start : start + BLOCK] @ known.T

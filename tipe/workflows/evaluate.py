@@ -32,6 +32,7 @@ def evaluate(
     target: str | Sequence[str] | None = None,
     group: str | None = None,
     skip_unreadable: bool = False,
+    ignore: int | str | None = None,
 ) -> Evaluation:
     """Measure a model as `tipe eval` does. `data` is anything that `tipe.data.load` takes or gives.
 
@@ -39,7 +40,7 @@ def evaluate(
     The task's pictures go to the folder `plots`.
     """
     model, folder = as_model(model), None if plots is None else as_path(plots)
-    how: dict[str, Any] = {"target": target, "group": group, "skip_unreadable": skip_unreadable}
+    how: dict[str, Any] = {"target": target, "group": group, "skip_unreadable": skip_unreadable, "ignore": ignore}
     data = data if isinstance(data, Data) else load(data, image_size=image_size, model=model, layout=layout, **how)
     split, part = unseen_part(data, model) if split is None else (split, getattr(data, one_of("split", split, SPLITS)))
     if part is None:

@@ -16,6 +16,7 @@ from tipe.errors import ArgumentError, FormatError
 from tipe.formats import checkpoint
 from tipe.model import Model
 from tipe.model.feed import Feed, Images
+from tipe.model.patches import SceneFeed
 from tipe.runtime.int8 import Int8Lowering, calibrated
 from tipe.runtime.session import Bound
 from tipe.support.files import PathLike, as_path
@@ -25,6 +26,7 @@ from tipe.tasks.endings import unit_nodes
 from tipe.workflows.evaluate import as_model, unseen_part
 
 CALIBRATION = 512  # training images
+PATCHES = 64  # of pictures to segment, to calibrate on and to test on
 BATCH = 32
 
 
@@ -67,7 +69,9 @@ def export(
         if data is None:
             raise ArgumentError(f"--precision {precision} needs --data, to calibrate on")
         sample = data.train.subset(shuffled(len(data.train), 0, 0)[:CALIBRATION])
-        calibration = Images(model._graph, model.preparation, sample)
+        calibration = (
+            feed_of(model, sample).images if data.task == "segment" else Images(model._graph, model.preparation, sample)
+        )
     if suffix in formats.PROGRAMS:
         return export_program(model, path, precision, calibration, test)
     if calibration:
@@ -120,7 +124,10 @@ def holds_run(path: Path) -> bool:
 
 def feed_of(model: Model, data: Dataset) -> Feed:
     task = model._task(task_for(data, None, model._output_size, model.task))
-    return model._feed(data, task, task.loss)
+    feed = model._feed(data, task, task.loss)
+    if isinstance(feed, SceneFeed):  # an export takes one tile
+        return Feed(model._engine, model.preparation, task, feed.patches().sample(PATCHES), task.loss)
+    return feed
 
 
 def batches(images: Images, size: int) -> Iterator[np.ndarray]:

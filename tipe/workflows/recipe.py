@@ -8,7 +8,7 @@ from typing import Any
 from tipe import zoo
 from tipe.errors import ArgumentError, one_of, suggest
 from tipe.graph.preparation import LAYOUTS, RESIZES
-from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError
+from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, DiceCrossEntropy, Loss, MeanSquaredError
 from tipe.support.records import conform
 from tipe.tasks import TASKS
 from tipe.training.augment import FILLS
@@ -16,6 +16,7 @@ from tipe.training.schedule import KINDS
 from tipe.zoo.hub import DEFAULT
 
 LOSSES: dict[str, type[Loss]] = {"cross-entropy": CrossEntropy, "mse": MeanSquaredError, "bce": BinaryCrossEntropy}
+LOSSES["dice"] = DiceCrossEntropy
 CHOICES: dict[str, tuple[str, ...]] = {
     "task": tuple(TASKS),
     "resize": RESIZES,
@@ -89,6 +90,7 @@ class Recipe:
     target: tuple[str, ...] | None = None
     group: str | None = None
     skip_unreadable: bool | None = None
+    ignore: str | None = None
 
     def __post_init__(self) -> None:
         conform(self)
@@ -132,6 +134,8 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
             given[name] = os.path.abspath(path)
     if isinstance(target := given.get("target"), str):
         given["target"] = [target]
+    if isinstance(given.get("ignore"), int):
+        given["ignore"] = str(given["ignore"])
     if isinstance(size := given.get("image_size"), int):
         given["image_size"] = (size, size)
     if isinstance(freeze := given.get("freeze"), str | bool):

@@ -75,14 +75,15 @@ def load_data(s: Recipe, source: Any, model: Model | None, least_to_split: int =
     if isinstance(source, Data):
         data = source
     else:
-        how = (s.image_size, s.channels, 0, s.task, s.resize, s.layout, s.target, s.group, s.skip_unreadable)
+        how = (s.image_size, s.channels, 0, s.task, s.resize, s.layout, s.target, s.group, s.skip_unreadable, s.ignore)
         request = replace(request_for(source, model, *how), finds_scale=True)
         picture = request.picture and replace(request.picture, digit=False)  # training pictures are taken as they are
         data = fulfil(
             replace(request, picture=picture, whole_numbers="values" if s.loss == "mse" else "by type"), model
         )
     if not len(data.test):
-        raise DataError(f"{s.data or 'the data'} has only one image of each class, so there is none to test on")
+        few = "one picture" if data.task == "segment" else "one image of each class"
+        raise DataError(f"{s.data or 'the data'} has only {few}, so there is none to test on")
     train, validation, test = copy.copy(data.train), copy.copy(data.validation), copy.copy(data.test)
     if validation is None and len(train) < least_to_split:
         s.validation = 0.0
@@ -107,6 +108,8 @@ def settle(s: Recipe, data: Data, loaded: Model | None) -> None:
         s.loss = next(name for name, kind in LOSSES.items() if isinstance(TASKS[data.task].loss, kind))
     elif s.loss == "cross-entropy" and data.task != "classify":
         raise ArgumentError(f"cross-entropy is for classes, but the task is {data.task}; leave --loss out")
+    elif (s.loss == "dice") != (data.task == "segment"):
+        raise ArgumentError(f"the loss {s.loss} is not for the task {data.task}; leave --loss out")
     s.fill_in(batch_size=16 if len(data.train) < SMALL_SET else 64)
     steps = math.ceil(len(data.train) / whole("--batch-size", s.batch_size))
     s.fill_in(epochs=min(max(EPOCHS, math.ceil(LEAST_STEPS / steps)), MOST_EPOCHS))
@@ -115,12 +118,14 @@ def settle(s: Recipe, data: Data, loaded: Model | None) -> None:
     s.fill_in(lr=gentle if large and s.freeze is None else usual, weight_decay=0.01 if s.optimizer == "adamw" else 0.0)
     if s.class_weights == "balanced" and not loaded:  # a batch with a rare image has a far longer gradient
         s.fill_in(clip_norm=1.0)
-    if s.views is None and s.freeze is not None:
+    if s.views is None and s.freeze is not None and data.task != "segment":
         s.views = min(VIEWS, whole("--epochs", s.epochs))
 
 
 def make_model(s: Recipe, data: Data, loaded: Model | None) -> Model:
     count = output_count(data.train)
+    if s.model == "unet":
+        raise ArgumentError("unet segments, so it needs a folder with images/ and masks/")
     if data.task == "classify" and count < 2:
         found = f"only the class {data.classes[0]!r}" if data.classes else "numbers, for --task regress"
         raise DataError(f"a classifier needs at least two classes, but {s.data or 'the data'} has {found}")
@@ -138,13 +143,18 @@ def make_model(s: Recipe, data: Data, loaded: Model | None) -> Model:
         model = without_sigmoid(model)
     if set(data.classes or ()) != set(model.classes or ()) and (data.classes or data.task != model.task):
         model.classes = data.classes
-    normalizes = s.normalize not in (None, "none")
-    if normalizes and model._graph.nodes[0].name.startswith("normalize"):
-        note("the model already normalises its input, so --normalize adds nothing")
-    elif normalizes:
-        model = model.with_normalization(*(IMAGENET if s.normalize == "imagenet" else moments(data.train)))
+    model = normalized(s, model, data.train)
     model.task = data.task
     return model
+
+
+def normalized(s: Recipe, model: Model, images: Dataset) -> Model:
+    if s.normalize in (None, "none"):
+        return model
+    if model._graph.nodes[0].name.startswith("normalize"):
+        note("the model already normalises its input, so --normalize adds nothing")
+        return model
+    return model.with_normalization(*(IMAGENET if s.normalize == "imagenet" else moments(images)))
 
 
 def shared_classes(s: Recipe, data: Data, model: Model) -> list[str]:

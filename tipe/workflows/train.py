@@ -23,12 +23,12 @@ from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import complain, note, say
-from tipe.support.text import listed, show_shape
+from tipe.support.text import listed, printable, show_shape
 from tipe.training.loop import shared_evaluation
 from tipe.training.ranks import Ranks, launched_together, ranks_for
 from tipe.training.state import History
 from tipe.training.trainer import Trainer
-from tipe.workflows import audit, run_folder, setup, transfer
+from tipe.workflows import audit, run_folder, segmenting, setup, transfer
 from tipe.workflows.recipe import LOSSES, Recipe, flag, normal_form
 from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX, SHARED, SUSPECTS
 
@@ -117,6 +117,8 @@ class Session:
                 "Training on a sample of 5,000 MNIST digits. For all 60,000, add `--data mnist`, which downloads them."
             )
         loaded = own_model or setup.model_in_file(s)
+        if segmenting.applies(s, s.data if self.own_data is None else self.own_data):
+            return self.start_segmenting(loaded)
         if loaded and transfer.applies(s, loaded):
             return self.start_from(loaded)
         loaded = loaded and setup.at_size(loaded, s.image_size)
@@ -146,6 +148,17 @@ class Session:
         self.trainer = setup.make_trainer(s, model, **options)  # which refuses bad settings before the work begins
         if s.freeze != ():
             self.check_labels(start.teach_head() if is_new or not is_known else model.features(data.train.images))
+
+    def start_segmenting(self, loaded: Model | None) -> None:
+        s, chooses_rate = self.recipe, self.recipe.lr is None
+        segmenting.refuse_unused(self.given)
+        s.task = "segment"
+        self.load_data(loaded)
+        self.tell(f"The task is segment: the masks have the classes {printable(listed(self.data.classes or ()))}.")
+        segmenting.settle(s, self.data, loaded)
+        model = segmenting.make_model(s, self.data, loaded)
+        options = segmenting.options(s, model, loaded, chooses_rate)
+        self.trainer = setup.make_trainer(s, model, distributed=self.distributed, profile=self.profile, **options)
 
     def make_model(self, loaded: Model | None) -> Model:
         self.explain_task()
@@ -218,7 +231,9 @@ class Session:
         size = sum(array.size for array in trainer.model.parameters().values())
         counts = f"{len(data.train):,} training, {len(data.validation or ()):,} validation and {len(data.test):,} test"
         name = Path(s.model or s.pretrained or "model").name
-        self.tell(f"{name}, {size:,} parameters; {counts} images of {show_shape(data.train.shape)}")
+        shape = f", in patches of {show_shape(trainer.model.input_shape)}"
+        shape = shape if data.task == "segment" else f" of {show_shape(data.train.shape)}"
+        self.tell(f"{name}, {size:,} parameters; {counts} images{shape}")
         place = f"{machine.get_num_threads()} threads ({machine.instruction_set()})"
         place = f"{ranks.size} ranks, each with {place}" if ranks.size > 1 else place
         self.tell(f"{place}; resuming {folder} at step {state.step:,}" if resume else f"{place}; writing to {folder}")
@@ -285,5 +300,7 @@ class Session:
         if any(node.op in LINEAR for node in model._graph.nodes):
             names.append("filters.png")
             plots.filters(model, self.folder / names[-1])
-        is_photo = min(self.data.test.shape[1:]) >= SMALLEST_PHOTO  # a map of a few cells explains nothing
+        is_photo = (
+            result.task == "segment" or min(self.data.test.shape[1:]) >= SMALLEST_PHOTO
+        )  # a few cells explain nothing
         return names + plots.report(result, self.data.test, self.folder, model=model if is_photo else None)

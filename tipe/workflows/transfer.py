@@ -40,7 +40,7 @@ STEP_COST = 2.4  # of learning from a picture, in forward passes
 
 def applies(s: Recipe, model: Model) -> bool:
     """To what `--pretrained` names, and to any large model of colour pictures."""
-    if not (picture := setup.plain_picture(model)):
+    if not (picture := setup.plain_picture(model)) or s.task == "segment":
         return False
     is_large = model._graph.ends["parameter"] > setup.LARGE_MODEL and picture.height >= SMALLEST_PHOTO
     return s.pretrained is not None or (is_large and picture.channels == 3)
@@ -97,7 +97,7 @@ def early_tensors(graph: Graph, shapes: dict[str, Shape], height: int) -> list[s
 
 def relative_rates(graph: Graph) -> dict[str, float]:
     """Adam's steps have one size, but weights do not: that depends on how they were trained, and on any folding."""
-    filters = {node.inputs[1] for node in graph.nodes if node.op in LINEAR} - {head_of(graph)[0].inputs[1]}
+    filters = {node.inputs[1] for node in graph.nodes if node.op in LINEAR}
     sizes = {name: np.sqrt(np.mean(graph.array(name) ** 2)) for name in graph.names("parameter") if name in filters}
     return {name: float(f"{size / USUAL_WEIGHT:.3g}") or 1.0 for name, size in sizes.items()}
 

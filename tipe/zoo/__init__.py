@@ -127,6 +127,19 @@ def _mobilenet(classes: int, dropout: float) -> Layers:
     return [stem, blocks, nn.GlobalAvgPool2d(), nn.Flatten(), _classifier(classes, dropout)]
 
 
+def _unet(classes: int, dropout: float) -> Layers:
+    def level(x: nn.Symbol, widths: Sequence[int]) -> nn.Symbol:
+        twice = nn.Sequential([_conv_bn(widths[0]), nn.ReLU()] * 2)
+        skip = twice(x)
+        if len(widths) == 1:
+            return skip
+        x = nn.ConvTranspose2d(widths[0], 2, stride=2, bias=False)(level(_halve(skip), widths[1:]))
+        return twice(nn.concat([skip, x[:, :, : skip.shape[1], : skip.shape[2]]]))
+
+    head = nn.Conv2d(classes, 1, init="glorot", name="head")
+    return [functools.partial(level, widths=(16, 32, 64, 128)), _dropout(dropout), head]
+
+
 # name: (layers, default input shape, default dropout)
 _ZOO: dict[str, tuple[Callable[[int, float], Layers], tuple[int, ...], float]] = {
     "mlp": (_mlp, (1, 28, 28), 0),
@@ -140,6 +153,7 @@ _ZOO: dict[str, tuple[Callable[[int, float], Layers], tuple[int, ...], float]] =
     "resnet18": (_resnet18, (3, 224, 224), 0),
     "alexnet": (_alexnet, (3, 224, 224), 0.5),
     "vgg16": (_vgg16, (3, 224, 224), 0.5),
+    "unet": (_unet, (3, 128, 128), 0),
 }
 
 NAMES = tuple(_ZOO)
@@ -160,9 +174,11 @@ def build(
     seed: int = 0,
 ) -> Model:
     """A new model of one of the architectures in `NAMES`. `zoo.lenet5(...)` is `zoo.build("lenet5", ...)`."""
-    return Model(
-        layers(name, classes, dropout=dropout), _ZOO[name][1] if input_shape is None else input_shape, seed=seed
-    )
+    blocks = layers(name, classes, dropout=dropout)
+    model = Model(blocks, _ZOO[name][1] if input_shape is None else input_shape, seed=seed)
+    if name == "unet":
+        model.task = "segment"
+    return model
 
 
 mlp = functools.partial(build, "mlp")
@@ -176,3 +192,4 @@ mobilenet = functools.partial(build, "mobilenet")
 resnet18 = functools.partial(build, "resnet18")
 alexnet = functools.partial(build, "alexnet")
 vgg16 = functools.partial(build, "vgg16")
+unet = functools.partial(build, "unet")
