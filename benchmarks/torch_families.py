@@ -40,7 +40,8 @@ def made(name: str) -> torch.nn.Module:
 def export(name: str, folder: Path) -> None:
     """With gains and shifts that are not those of a new network, and statistics near those of its activations."""
     torch.manual_seed(0)
-    model, x = made(name), torch.rand(8, 3, SIDE, SIDE)
+    side = 224 if "vgg" in name or "alexnet" in name else SIDE  # their dense layers are made for that size
+    model, x = made(name), torch.rand(8, 3, side, side)
     for vector in (tensor for tensor in model.parameters() if tensor.squeeze().ndim == 1):
         vector += torch.rand_like(vector) * 0.2
     for norm in (layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)):

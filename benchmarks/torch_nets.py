@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 Maker = Callable[..., nn.Module]
@@ -25,6 +26,35 @@ class Block(nn.Module):
         y = self.body(x)
         y += self.shortcut(x)
         return self.act(y)
+
+
+class UNet(nn.Module):
+    def __init__(self, before: int, widths: tuple[int, ...], act: Maker) -> None:
+        super().__init__()
+
+        def twice(inputs: int) -> nn.Module:
+            return nn.Sequential(*conv_bn(inputs, widths[0]), act(), *conv_bn(widths[0], widths[0]), act())
+
+        self.down, self.is_last = twice(before), len(widths) == 1
+        if not self.is_last:
+            up = nn.ConvTranspose2d(widths[1], widths[0], 2, 2, bias=False)
+            self.below = nn.Sequential(nn.MaxPool2d(2), UNet(widths[0], widths[1:], act), up)
+            self.up = twice(2 * widths[0])
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.down(x)
+        return x if self.is_last else self.up(torch.cat([x, self.below(x)], 1))
+
+
+def unet(channels: int, classes: int, act: Maker = partial(nn.ReLU, inplace=True)) -> nn.Module:  # noqa: B008
+    return nn.Sequential(UNet(channels, (16, 32, 64, 128), act), nn.Conv2d(16, classes, 1))
+
+
+def dice_cross_entropy(logits: Tensor, masks: Tensor) -> Tensor:
+    logs, truth = logits.log_softmax(1), nn.functional.one_hot(masks, logits.shape[1]).permute(0, 3, 1, 2)
+    chances = logs.exp()
+    dice = (2 * (chances * truth).sum((2, 3)) + 1) / ((chances + truth).sum((2, 3)) + 1)
+    return nn.functional.nll_loss(logs, masks) + 1 - dice.mean()
 
 
 def build(name: str, act: Maker = partial(nn.ReLU, inplace=True), pool: Maker = nn.MaxPool2d) -> nn.Module:  # noqa: B008

@@ -91,6 +91,8 @@ def test_a_cast_to_half_rounds():
         ("(float[1,1,3,3] x) => (float y) { p = GlobalMaxPool(x)  y = Squeeze(p) }", False),
         ("(float[1,3,3,3] x) => (float[3] y) { p = GlobalMaxPool(x)  y = Squeeze(p) }", False),
         ("(float[N,3,3,3] x) => (float[N,3] y) { p = GlobalMaxPool(x)  y = Squeeze(p) }", True),
+        ("(float[1,2,2] x) => (float[1,3] y) { f = Reshape(x, flat)  y = Gather(f, picks) }", True),
+        ("(float[1,2,2] x) => (float[4] y) { f = Reshape(x, flat)  y = Relu(f) }", False),
         ("(float[N,3] x) => (float[N,3] y) { y = Selu(x) }", True),
         (
             "(float[1,3] x) => (float[1,3] y) "
@@ -100,7 +102,17 @@ def test_a_cast_to_half_rounds():
     ],
 )
 def test_small_graphs(text, is_batched):
-    write(text, g=(4, 5), nan=np.full(5, np.nan, np.float32), wide=[1, 4], zero=0, eight=8, half=np.float32(0.5))
+    write(
+        text,
+        flat=[-1],
+        picks=[[3, 0, 3]],
+        g=(4, 5),
+        nan=np.full(5, np.nan, np.float32),
+        wide=[1, 4],
+        zero=0,
+        eight=8,
+        half=np.float32(0.5),
+    )
     first = 2 if "Squeeze" in text and is_batched else 1
     assert check("model.onnx", first)._graph.batched == is_batched
     assert onnx.load("again.onnx").graph.output[0].name == "y"

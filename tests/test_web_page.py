@@ -15,6 +15,7 @@ from tests.browser import CHROMIUM, chromium
 from tests.conftest import ROOT, needs_wasm
 from tests.datafiles import write_picture
 from tests.test_preparation import model_for, scene
+from tipe import nn
 
 pytestmark = [needs_wasm, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")]
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -246,3 +247,17 @@ def test_a_deep_picture_is_not_misread(visit):
         tipe.save(model_for(tipe.Preparation(1, 8, 8, scale=(0, 4095))), "m.html")
     write_picture("deep.png", np.full((8, 8), 4000, np.uint16))
     assert choose(page := visit("m.html"), "deep.png") == "" and "16 bits" in page.text_content("#error")
+
+
+@pytest.mark.parametrize("channels", [3, 1])
+def test_an_overlay_is_that_of_predict(channels, visit):
+    model = tipe.Model([nn.Normalize(0.5, 0.2), nn.Conv2d(channels, 5, padding=2)], (3, 16, 24))
+    model.task = "segment"
+    tipe.save(model, "m.html")
+    page = visit("m.html")
+    for size in [(70, 45), (9, 30)]:
+        write_picture("a.png", scene(*size))
+        (record,) = model.predict_files("a.png")
+        assert choose(page, "a.png") == "Shares of the picture" and 0.1 < max(record["shares"].values()) < 1
+        shown = np.asarray(picture_of(page, "overlay").convert("RGB"), int)
+        assert np.mean(np.abs(shown - np.asarray(Image.open(record["overlay"]))) > 1) < 0.001

@@ -55,7 +55,8 @@ def head_of(graph: Graph) -> list[Node]:
         if node.op in LINEAR:
             return tail
         activations = [name for name in node.inputs if name not in graph.tensors]
-        if len(activations) != 1:
+        are_heads = node.op == "Add" and all(name in makers and makers[name].op == "Dense" for name in activations)
+        if len(activations) != 1 and not (activations and are_heads):  # a distilled model averages two
             break
         name = activations[0]
     raise ShapeError("the model has no head to replace: its output does not come from one dense layer or convolution")

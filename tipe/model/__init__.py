@@ -122,7 +122,7 @@ class Model:
     def preparation(self) -> Preparation | None:
         """How a picture becomes its input, if it takes pictures. `fit` sets it, and it is saved with the model."""
         record = layout.preparation_of(self._graph, self._output_size)
-        return dataclasses.replace(record, resize=TILE) if record and self._graph.task == Segment.name else record
+        return dataclasses.replace(record, resize=TILE) if record and self.task == Segment.name else record
 
     @preparation.setter
     def preparation(self, record: Preparation) -> None:

@@ -1,5 +1,6 @@
 """Pictures of masks, laid over what they mark."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,9 @@ def overlays(
             found = model.segment(picture)
             wrong = ((found != truth) & (truth != IGNORED)).astype(np.uint8)
             panels = {
-                f"{short(mistake.get('file', mistake['index']), 30)}: its mask": tinted(picture, truth, palette),
+                f"{short(os.path.basename(str(mistake.get('file', mistake['index']))), 30)}: its mask": tinted(
+                    picture, truth, palette
+                ),
                 f"the model's: {show_metrics({'miou': mistake['miou']})}": tinted(picture, found, palette),
                 "where they differ": tinted(picture, wrong, np.array([(0, 0, 0), (255, 0, 0)], np.uint8)),
             }

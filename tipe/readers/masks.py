@@ -16,7 +16,9 @@ from tipe.support.text import listed
 COLOUR = 1 << 32  # is added to a colour's 0xRRGGBB, to tell it from a number
 SMALL = 64  # values below this are class numbers, and never shades
 SOLID = 0.1  # the share of a class's pixels that equal their neighbours; a soft edge's shades have fewer
+NOISE = 6  # levels, between neighbours in an area that was flat before JPEG
 APART = 48  # levels, between the classes of noisy masks
+CANDIDATES = 1000  # of the commonest values of noisy masks, among which the classes are looked for
 MANY = 32  # classes, from which the values may rather number objects
 
 
@@ -88,6 +90,15 @@ def counted(codes: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(kinds.tolist(), np.bincount(places, lengths).astype(int).tolist(), strict=True)))
 
 
+def is_flat(pixels: np.ndarray, noise: int) -> np.ndarray:
+    """Which pixels are like those to their right and below."""
+    levels = np.atleast_3d(pixels).astype(np.int32)
+    return (
+        np.maximum(*(np.abs(levels[:-1, :-1] - other) for other in (levels[1:, :-1], levels[:-1, 1:]))).max(axis=2)
+        <= noise
+    )
+
+
 @dataclass
 class Survey:
     """The pixels of each (code, the colour that it shows), and those of them that equal their neighbours."""
@@ -101,8 +112,7 @@ class Survey:
         seen: set[int] = set()
         for rows in bands(mask.pixels.shape[:2]):
             codes = mask.codes(rows)
-            corner = codes[:-1, :-1]
-            inside = corner[(corner == codes[1:, :-1]) & (corner == codes[:-1, 1:])]
+            inside = codes[:-1, :-1][is_flat(mask.pixels[rows], NOISE if mask.is_lossy else 0)]
             for total, found in [(self.pixels, counted(codes)), (self.inner, counted(inside))]:
                 total.update({(c, c if mask.colours is None else int(mask.colours[c])): n for c, n in found.items()})
                 seen |= found.keys()
@@ -111,7 +121,7 @@ class Survey:
     @property
     def by_colour(self) -> bool:
         """A palette's numbers are the classes, unless they stand for other colours from file to file."""
-        codes, colours = (set(side) for side in zip(*self.pixels, strict=True))
+        codes, colours = {code for code, _ in self.pixels}, {colour for _, colour in self.pixels}
         return len(codes) < len(self.pixels) or (len(colours) < len(codes) and any(a == b != 0 for a, b in self.pixels))
 
     def totals(self, counts: Counter[tuple[int, int]]) -> Counter[int]:
@@ -135,9 +145,7 @@ class Legend:
         result = np.empty(mask.pixels.shape[:2], np.uint8)
         for rows in bands(result.shape):
             values, lengths = runs(mask.codes(rows, self.by_colour).ravel())
-            result[rows] = (
-                self.numbers[np.searchsorted(self.codes, values)].repeat(lengths).reshape(-1, result.shape[1])
-            )
+            result[rows] = self.numbers[np.searchsorted(self.codes, values)].repeat(lengths).reshape(result[rows].shape)
         return result
 
 
@@ -184,10 +192,12 @@ def legend_for(survey: Survey, ignore: str | None, source: object) -> Legend:
 def sharpened(codes: np.ndarray, pixels: Counter[int], inner: Counter[int], source: object) -> np.ndarray:
     """The class that each code is nearest to. Among three or more, a shade that is near to none gets -1."""
     levels, anchors = levels_of(codes), list[int]()
-    solid = [i for i, code in enumerate(codes.tolist()) if inner[code] >= max(4, SOLID * pixels[code])]
-    for i in sorted(solid, key=lambda i: -inner[codes[i]]) or [0]:
+    counts, inside = (np.array([found[code] for code in codes.tolist()]) for found in (pixels, inner))
+    for i in np.argsort(-inside, kind="stable")[:CANDIDATES].tolist():
         if all(np.abs(levels[i] - levels[other]).max() >= APART for other in anchors):
-            anchors.append(i)
+            near = np.abs(levels - levels[i]).max(axis=1) <= APART // 2
+            if not anchors or inside[near].sum() >= max(4, SOLID * counts[near].sum()):
+                anchors.append(i)
     if len(anchors) == 1:  # thin lines have no inside, so they are what lies farthest from the ground
         anchors.append(int(np.abs(levels - levels[anchors[0]]).sum(axis=1).argmax()))
     distances = np.stack([np.abs(levels - levels[anchor]).max(axis=1) for anchor in anchors], axis=1)

@@ -1,12 +1,14 @@
 """Converters for operators that move values about, or read shapes."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tipe.formats.onnx.translation import (
     Flow,
+    Known,
     PerBatch,
     Translation,
     Unsupported,
@@ -47,6 +49,9 @@ def size(t: Translation, x: Flow) -> PerBatch:
 
 @converts("Reshape", moves=True)
 def reshape(t: Translation, x: Flow, shape: Any, *, allowzero: int = 0) -> Flow:
+    size = math.prod(flow(x).shape)
+    if t.batched and t.batch == 1 < size and isinstance(shape, Known) and integers(shape) in [(-1,), (size,)]:
+        return replace(t.reshape(x, (size,)), is_flat=True)  # the first half of PyTorch's as_strided
     results = []
     for old, new in zip(t.shapes(flow(x)), t.sizes(shape), strict=True):
         new = tuple(old[axis] if size == 0 and not allowzero else size for axis, size in enumerate(new))
@@ -114,8 +119,13 @@ def slice_(t: Translation, x: Flow, starts: Any, ends: Any, axes: Any = None, st
 
 @converts("Gather", moves=True)
 def gather(t: Translation, x: Flow, indices: Any, *, axis: int = 0) -> Flow:
-    axis, index = t.axis(x, axis), constant(indices, "its index")
-    y = t.add(Take(axis, integers(np.where(index < 0, index + x.shape[axis], index))), x)
+    index = constant(indices, "its index")
+    if flow(x).is_flat:
+        t.keep_apart(index.shape[:1] == (1,))
+        x, index, axis = replace(x, is_flat=False), index[0], 1
+    axis = t.axis(x, axis)
+    places = integers(np.where(index < 0, index + x.shape[axis], index))
+    y = x if places == tuple(range(x.shape[axis])) else t.add(Take(axis, places), x)
     return t.reshape(y, (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
 
 

@@ -82,7 +82,9 @@ class Attempt:
             if node.name in names:
                 self.convert(node)
         for name in self.outputs:
-            self.t.keep_apart(not isinstance(self.value(name), PerBatch))
+            self.t.keep_apart(
+                not (isinstance(self.value(name), PerBatch) or getattr(self.value(name), "is_flat", False))
+            )
             if isinstance(self.value(name), Known) or getattr(self.value(name), "integer", False):
                 self.problems[f"the output {name!r} is constant, or is not made of floats"] = []
 
@@ -181,6 +183,7 @@ class Attempt:
 
     def apply(self, node: Node, inputs: list[Any]) -> list[Any]:
         converter = CONVERTERS[node.op]
+        self.t.keep_apart(node.op == "Gather" or not any(isinstance(x, Flow) and x.is_flat for x in inputs))
         integer = any(isinstance(x, Flow) and x.integer for x in inputs)
         if integer and not converter.moves and node.op != "MaxPool":
             raise Unsupported("arithmetic on integers")

@@ -33,6 +33,7 @@ class Flow:
     learned: bool = False  # whether a layer with weights comes before it
     awaits_bias: bool = False  # whether it comes straight from a linear layer that has none
     integer: bool = False  # whether ONNX would hold it as integers
+    is_flat: bool = False  # whether ONNX has merged it with its batch of one, as only Gather may take it
 
 
 @dataclass(frozen=True, eq=False)

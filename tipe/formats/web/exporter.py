@@ -16,6 +16,7 @@ from tipe.formats.c import exporter as c
 from tipe.formats.c.literals import TYPES
 from tipe.formats.web import compiler, weights
 from tipe.model import Model
+from tipe.readers.overlays import colours
 from tipe.runtime import source
 from tipe.runtime.calls import Program
 from tipe.runtime.packing import winograd_matrix
@@ -71,9 +72,12 @@ def module(model: Model, program: Program, precision: str) -> str:
 
 def description(model: Model, program: Program) -> dict[str, Any]:
     record = model.preparation if len(program.inputs) == 1 else None
+    segments = model.task == "segment"
+    classes = model._task().names if segments else model.classes
     return {
         "task": model.task,
-        "classes": model.classes,
+        "classes": classes,
+        "colours": colours(classes or ()).tolist() if segments else None,
         "inputShape": model.input_shape,
         "outputShape": model.output_shape,
         "preparation": record and dataclasses.asdict(record),

@@ -10,7 +10,7 @@ export interface Preparation {
   channels: number;
   height: number;
   width: number;
-  resize: "stretch" | "crop" | "pad";
+  resize: "stretch" | "crop" | "pad" | "tile";
   crop: number;
   interpolation: "bilinear" | "bicubic" | "nearest" | "lanczos";
   digit: boolean;
@@ -30,8 +30,12 @@ export interface Prediction {
   top?: { label: string; probability: number }[];
   /** regress: each target's value. */
   values?: Record<string, number>;
-  /** What `predict` gives. */
-  output: Float32Array;
+  /** segment: each pixel's class number, the picture tinted by them, and each class's share of the pixels. */
+  mask?: { width: number; height: number; data: Uint8Array };
+  overlay?: Pixels;
+  shares?: Record<string, number>;
+  /** What `predict` gives; not for segment, which runs many tiles. */
+  output?: Float32Array;
   /** The picture as the model saw it. */
   seen: Pixels;
   /** The network's time, without the preparation. */
@@ -39,7 +43,7 @@ export interface Prediction {
 }
 
 export interface Model {
-  readonly task: "classify" | "multilabel" | "regress";
+  readonly task: "classify" | "multilabel" | "regress" | "segment";
   /** The name of each output, if the model has names. */
   readonly classes: string[] | null;
   /** One sample's shape, or a list of shapes if there are several inputs. */

@@ -3,6 +3,7 @@ import { FACTS, PACKED } from "./data.js";
 import { pixelsOf, refuseDeep } from "./decoding.js";
 import { asInput, asPixels, prepared } from "./pictures.js";
 import { recordOf } from "./records.js";
+import { maskOf, maskRecord } from "./tiles.js";
 import { instantiate } from "./weights.js";
 
 export async function load() {
@@ -28,6 +29,11 @@ export async function load() {
     if (!preparation) throw new TypeError(`the model takes no pictures: its input is ${JSON.stringify(inputShape)}`);
     await refuseDeep(source, preparation.scale);
     const planes = prepared(preparation, await pixelsOf(source));
+    if (task === "segment") {
+      const start = performance.now();
+      const mask = maskOf(FACTS, planes, predict);
+      return { milliseconds: performance.now() - start, ...maskRecord(FACTS, planes, mask), seen: asPixels(planes) };
+    }
     const [floats, start] = [asInput(planes, preparation.layout), performance.now()];
     const found = predict(floats);
     const milliseconds = performance.now() - start;

@@ -43,6 +43,7 @@ function pageOf(pixels) {
 
 function fitted(record, source, fill = PAD_GREY) {
   const { width, height, interpolation } = record;
+  if (record.resize === "tile") return source;
   if (record.resize === "pad") {
     const scale = Math.min(width / source.width, height / source.height);
     const [across, down] = [source.width, source.height].map((size) => Math.max(1, round(size * scale)));

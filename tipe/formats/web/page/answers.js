@@ -19,10 +19,14 @@ function paint(canvas, { width, height, data }) {
   canvas.getContext("2d").putImageData(new ImageData(data, width, height), 0, 0);
 }
 
-export function showAnswer({ label, labels, top, values, seen, milliseconds }) {
+export function showAnswer({ label, labels, top, values, shares, overlay, seen, milliseconds }) {
+  const regions = shares && Object.entries(shares).map(([label, probability]) => ({ label, probability }));
   const numbers = Object.entries(values ?? {}).map(([name, x]) => [name, Math.abs(x) < 1000 ? amount(x) : whole(x)]);
-  const bars = top?.map((choice) => row(choice.label, percent(choice.probability), choice.probability));
-  const headline = values ? numbers[0].join(": ") : (label ?? (labels.join(", ") || "None of the labels"));
+  const bars = (regions ?? top)?.map((choice) => row(choice.label, percent(choice.probability), choice.probability));
+  const found = regions ? "Shares of the picture" : (label ?? (labels?.join(", ") || "None of the labels"));
+  const headline = values ? numbers[0].join(": ") : found;
+  $("overlay").hidden = !overlay;
+  if (overlay) paint($("overlay"), overlay);
   if ($("answer").textContent !== headline) $("answer").textContent = headline; // a screen reader says each change
   $("rows").replaceChildren(...(bars ?? numbers.map(([name, text]) => row(name, text))));
   paint($("seen"), seen);
@@ -36,5 +40,6 @@ export function showMessage(text, isError = false) {
   $("answer").textContent = isError ? "" : text;
   $("error").textContent = isError ? text : "";
   $("rows").replaceChildren();
+  $("overlay").hidden = true;
   $("result").className = "card empty";
 }

@@ -6,6 +6,7 @@ const PURPOSES = {
   classify: "A neural network that tells what a picture shows.",
   multilabel: "A neural network that finds the labels that fit a picture.",
   regress: "A neural network that estimates numbers from a picture.",
+  segment: "A neural network that marks regions in a picture.",
 };
 const worker = new Worker(URL.createObjectURL(new Blob([$("worker").textContent], { type: "text/javascript" })));
 
@@ -61,6 +62,7 @@ function open(file, name = file.name) {
   URL.revokeObjectURL($("preview").src);
   Object.assign($("preview"), { src: URL.createObjectURL(file), alt: name });
   display("preview");
+  showMessage("Working…");
   run(file, name);
 }
 

@@ -1,0 +1,39 @@
+"""From pictures and masks to a tested U-Net, in tipe and in PyTorch; and the memory for one huge picture.
+
+The folder has train/ and test/, each with images/ and masks/: square grey pictures, and masks of 0 and 255.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks.race import environment
+from benchmarks.report import fresh, heading, row
+
+HUGE = 8000  # pixels of a side
+# In a process of its own, since a child starts with its parent's peak memory.
+TILED = """
+import sys, numpy as np
+from PIL import Image
+Image.fromarray(np.pad(np.asarray(Image.open(sys.argv[1])), (0, {0}), "symmetric")[:{0}, :{0}]).save(sys.argv[2])
+"""
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", nargs="+", default=[0])
+    args = parser.parse_args()
+    heading(["seed", "tipe's mean IoU", "s", "MB", "PyTorch's", "s", "MB"], "torch")
+    with tempfile.TemporaryDirectory() as work:
+        for seed in args.seeds:
+            options = ["--data", args.folder, "--seed", seed, "--out", run := Path(work, str(seed)), "--json"]
+            printed, *ours = fresh("-m", "tipe", "train", *options, env=environment("tipe", TIPE_CACHE=f"{run}.cache"))
+            facts = json.loads(printed)
+            answer, *theirs = fresh(
+                "-m", "benchmarks.torch_masks", args.folder, facts["epochs"], seed, env=environment("torch")
+            )
+            row(seed, facts["test_miou"], *ours, float(answer), *theirs)
+        fresh("-c", TILED.format(HUGE), min((args.folder / "test/images").iterdir()), huge := Path(work, "huge.tif"))
+        _, seconds, peak = fresh("-m", "tipe", "predict", run / "best.tipe", huge, "--out", work)
+        print(f"\na picture of {HUGE:,} by {HUGE:,} pixels: {seconds:.0f} s, {peak:.0f} MB")
