@@ -11,6 +11,19 @@ from jax import lax
 
 from tipe.graph import Graph
 
+PLAIN: dict[str, Callable[..., Any]] = {
+    "Relu": jax.nn.relu,
+    "Silu": jax.nn.silu,
+    "HardSwish": jax.nn.hard_swish,
+    "HardSigmoid": jax.nn.hard_sigmoid,
+    "Sigmoid": jax.nn.sigmoid,
+    "Add": jnp.add,
+    "Mul": jnp.multiply,
+    "Mean": partial(jnp.mean, axis=(1, 2), keepdims=True),
+    "Reshape": lambda x: x.reshape(len(x), -1),
+    "Concat": lambda *parts: jnp.concatenate(parts, -1),
+}
+
 
 def forward(graph: Graph, weights: dict[str, Any], statistics: dict[str, Any], images: Any) -> tuple[Any, Any]:
     values, updated = {"input": images.transpose(0, 2, 3, 1), **weights}, {}
@@ -21,6 +34,8 @@ def forward(graph: Graph, weights: dict[str, Any], statistics: dict[str, Any], i
         if node.op == "Conv":
             layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": a["groups"]}
             y = sum(rest[1:], lax.conv_general_dilated(x, rest[0], a["stride"], pads, **layout))
+        elif node.op == "ConvTranspose":
+            y = lax.conv_transpose(x, rest[0].swapaxes(2, 3), a["stride"], "VALID")
         elif node.op == "Dense":
             y = x @ rest[0] + rest[1]
         elif node.op == "MaxPool":
@@ -33,8 +48,7 @@ def forward(graph: Graph, weights: dict[str, Any], statistics: dict[str, Any], i
             for name, value in zip(node.inputs[3:], (mean, variance), strict=True):
                 updated[name] = 0.9 * statistics[name] + 0.1 * value
         else:
-            plain = {"Relu": jax.nn.relu, "Add": jnp.add, "Mean": partial(jnp.mean, axis=(1, 2))}
-            y = x.reshape(len(x), -1) if node.op == "Reshape" else plain[node.op](x, *rest)
+            y = PLAIN[node.op](x, *rest)
         values[node.outputs[0]] = y
     return values[graph.outputs[0]], updated
 
@@ -42,7 +56,12 @@ def forward(graph: Graph, weights: dict[str, Any], statistics: dict[str, Any], i
 def stepper(graph: Graph) -> Callable[[Any, Any], float]:
     def loss_of(weights: Any, statistics: Any, images: Any, labels: Any) -> tuple[Any, Any]:
         logits, updated = forward(graph, weights, statistics, images)
-        return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean(), updated
+        logs = jax.nn.log_softmax(logits)
+        loss = -jnp.take_along_axis(logs, labels[..., None], -1).mean()
+        if labels.ndim > 1:  # masks
+            chances, truth = jnp.exp(logs), jax.nn.one_hot(labels, logs.shape[-1])
+            loss += 1 - ((2 * (chances * truth).sum((1, 2)) + 1) / ((chances + truth).sum((1, 2)) + 1)).mean()
+        return loss, updated
 
     @partial(jax.jit, donate_argnums=0)
     def update(state: Any, images: Any, labels: Any) -> tuple[Any, Any]:

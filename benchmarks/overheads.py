@@ -11,6 +11,7 @@ import numpy as np
 import tipe
 from benchmarks.race import Runner, race
 from benchmarks.report import MNIST, fresh, heading, row
+from benchmarks.worker import PHOTO, tipe_model
 
 IMPORTS = ("import tipe", "from tipe import Model, Trainer, zoo", "import numpy")
 TIMED = "import time; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
@@ -59,6 +60,19 @@ def main() -> None:
     trainer, augment = tipe.Trainer(tipe.zoo.mnist_cnn()), tipe.Augment(2, True, 15, 0.1, 0.5)
     step, augmenting = medians(100, lambda: trainer.step(*batches[0]), lambda: augment(data.images[:64]))
     row("all augmentations, as a share of a `mnist_cnn` step", f"{augmenting / step:.1%}")
+
+    random = np.random.default_rng(0)
+    photos, labels = random.integers(0, 256, (128, *PHOTO), np.uint8), random.integers(0, 10, 128)
+    batches = [(photos[i : i + 32] / np.float32(255), labels[i : i + 32]) for i in range(0, 128, 32)]
+    for net in ("mobilenetv3_small_100", "resnet18"):
+        model = tipe_model(f"{net}@224").with_head(10)
+        plain, trainer = tipe.Trainer(model), tipe.Trainer(model, augment=tipe.Augment(8, True, 15, 0.1, 0.5, crop=0.4))
+        bare, fit = medians(
+            5,
+            lambda plain=plain: [plain.step(*batch) for batch in batches],
+            lambda trainer=trainer: trainer.fit((photos, labels), len(trainer.history) + 1, 32, progress=False),
+        )
+        row(f"`fit` with all augmentations at 224 pixels, over the bare steps of `{net}`", f"{fit / bare - 1:+.1%}")
 
 
 if __name__ == "__main__":

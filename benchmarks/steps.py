@@ -8,7 +8,7 @@ from pathlib import Path
 import tipe
 from benchmarks.race import Runner, race
 from benchmarks.report import heading, row
-from benchmarks.worker import NETS, tipe_model
+from benchmarks.worker import LARGE, NETS, sizes_of, tipe_model
 from tipe.plots.canvas import drawing
 
 PEERS = ("torch", "torch.compile", "jax")
@@ -32,11 +32,11 @@ def fma_peak() -> float:
 def step_flops(net: str) -> int:
     """Of the textbook algorithm, so Winograd's can pass 100% of the peak."""
     model = tipe_model(net)
-    return NETS[net][1] * sum(model._engine.draft(tipe.Trainer(model)._stepper.job, 1).flops.values())
+    return sizes_of(net)[1] * sum(model._engine.draft(tipe.Trainer(model)._stepper.job, 1).flops.values())
 
 
 def chart(gains: dict[str, tuple[float, str]], path: str) -> None:
-    with drawing(path, "Training speed, against the fastest float32 peer", 7, 3.4) as figure:
+    with drawing(path, "Training speed, against the fastest float32 peer", 8, 0.8 + 0.32 * len(gains)) as figure:
         figure.set_layout_engine("tight")
         axes = figure.subplots()
         bars = axes.barh(list(gains), [gain for gain, _ in gains.values()])
@@ -49,17 +49,21 @@ def chart(gains: dict[str, tuple[float, str]], path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=list(NETS), help=", ".join(NETS))
+    parser.add_argument("nets", nargs="*", default=[*NETS, *LARGE], help=", ".join([*NETS, *LARGE]))
+    parser.add_argument(
+        "--peers", nargs="+", default=PEERS, choices=[*PEERS, "torch-bf16"], help="bfloat16 is only shown"
+    )
     parser.add_argument("--avx2", action="store_true", help="race tuned torch alone, with both held to AVX2")
     parser.add_argument("--chart", metavar="PNG")
     args = parser.parse_args()
-    peers, extras = (PEERS[:1], ()) if args.avx2 else (PEERS, ("torch-bf16",))
+    peers = PEERS[:1] if args.avx2 else [name for name in args.peers if name in PEERS]
+    extras = [name for name in args.peers if name not in PEERS]
     peak, gains = fma_peak(), {}
     print(f"FMA peak {peak:.0f} GFLOP/s; median ms for a step")
     heading(["net", "tipe", *peers, "gain", "share of peak", *extras], "torch", "jax")
     for net in args.nets:
         ours, *theirs = race(
-            [Runner(name, net, NETS[net][1], AVX2 if args.avx2 else {}) for name in ("tipe", *peers, *extras)]
+            [Runner(name, net, sizes_of(net)[1], AVX2 if args.avx2 else {}) for name in ("tipe", *peers, *extras)]
         )
         fastest = min(theirs[: len(peers)], key=lambda runner: runner.ms)
         gains[net] = fastest.ms / ours.ms, fastest.framework

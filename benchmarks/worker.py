@@ -27,22 +27,33 @@ NETS = {
     "resnet18": ((3, 128, 128), 32),
     "odd": ((3, 45, 37), 50),  # not in the zoo, with no round size anywhere
 }
-PHOTO = (3, 224, 224)  # the input of any other net: a pretrained family's, perhaps marked @224
+PHOTO = (3, 224, 224)
+# These are named as NET@SIDE, and then perhaps xBATCH. All but the last are pretrained families.
+LARGE = ["resnet18@224x32", "resnet50@224x16", "mobilenetv3_large_100@224x32", "efficientnet_b0@224x32"]
+LARGE += ["resnet18@224x4", "unet@256x2"]
 Step = Callable[[Any, Any], Any]
+
+
+def sizes_of(net: str) -> tuple[tuple[int, ...], int]:
+    """The input's shape, and the batch size."""
+    side, _, batch = net.partition("@")[2].partition("x")
+    return NETS.get(net) or ((3, int(side), int(side)) if side else PHOTO, int(batch or 1))
 
 
 def torch_step(net: str, framework: str) -> tuple[Step, Callable[[np.ndarray], Any]]:
     import torch
 
-    from benchmarks import torch_nets
+    from benchmarks import torch_graph, torch_nets
 
     torch.set_flush_denormal(True)
-    model = torch_nets.build(net).to(memory_format=torch.channels_last)
+    model = torch_nets.build(net) if net in NETS else torch_graph.Traced(tipe_model(net)._graph)
+    model = model.to(memory_format=torch.channels_last)
+    loss_function = torch_nets.dice_cross_entropy if net.startswith("unet") else torch.nn.functional.cross_entropy
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def loss_of(images: Any, labels: Any) -> Any:
         images = images if net == "mlp" else images.contiguous(memory_format=torch.channels_last)
-        return torch.nn.functional.cross_entropy(model(images), labels)
+        return loss_function(model(images), labels)
 
     if framework == "torch.compile":
         loss_of = torch.compile(loss_of)
@@ -64,8 +75,10 @@ def tipe_model(net: str) -> Any:
     from tipe import nn
     from tipe.nn.backbones import BACKBONES, Layers
 
+    if net.startswith("unet"):
+        return tipe.zoo.unet(sizes_of(net)[0], 2)
     if net not in NETS:
-        return tipe.Model(functools.partial(BACKBONES[net.removesuffix("@224")], Layers(), 1000), PHOTO)
+        return tipe.Model(functools.partial(BACKBONES[net.partition("@")[0]], Layers(), 1000), sizes_of(net)[0])
     if net != "odd":
         return tipe.zoo.build(net, NETS[net][0])
     convs = [nn.Conv2d(after, kernel, padding=kernel // 2, bias=False) for after, kernel in [(20, 5), (44, 3), (70, 3)]]
@@ -113,11 +126,14 @@ def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]
 
 def main(framework: str, net: str) -> None:
     step, preload = prepare(framework, net)
-    random, shape = np.random.default_rng(0), NETS[net][0] if net in NETS else PHOTO
+    random, shape = np.random.default_rng(0), sizes_of(net)[0]
+    classes, plane = (2, shape[1:]) if net.startswith("unet") else (10, ())
 
     @functools.lru_cache(1)
     def batches_of(size: int) -> Iterator[tuple[Any, ...]]:
-        arrays = [(random.random((size, *shape), np.float32), random.integers(0, 10, size)) for _ in range(4)]
+        arrays = [
+            (random.random((size, *shape), np.float32), random.integers(0, classes, (size, *plane))) for _ in range(4)
+        ]
         return itertools.cycle([tuple(map(preload, pair)) for pair in arrays])
 
     for seconds, size in map(str.split, sys.stdin):

@@ -126,6 +126,13 @@ cdef inline vec derivative(Function f, vec x, vec p, vec q) noexcept nogil:
         return splat(math.M_2_SQRTPI) * exp(-x * x)
 
 
+cdef inline vec chain_rule(Function f, vec dy, vec x, vec p, vec q) noexcept nogil:
+    """A zero gradient, as in an idle lane, stays zero even where the slope is infinite."""
+    if f == CLIP:
+        return keep(between(x, p, q), dy)
+    return keep(~equal(dy, splat(0)), dy * derivative(f, x, p, q))
+
+
 cdef class Activation(Kernel):
     """y = f(x) or, given `dy`, y = dy * f'(x)."""
 
@@ -149,8 +156,7 @@ cdef class Activation(Kernel):
         cdef index i
         if dy:
             for i in range(first, last):
-                # A zero gradient, as in an idle lane, stays zero even where the slope is infinite.
-                y[i] = keep(~equal(dy[i], splat(0)), dy[i] * derivative(f, x[i], p, q))
+                y[i] = chain_rule(f, dy[i], x[i], p, q)
         else:
             for i in range(first, last):
                 y[i] = evaluate(f, x[i], p, q)

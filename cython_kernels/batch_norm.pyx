@@ -1,6 +1,6 @@
 # BatchNorm. Each pass takes three steps: two sums over every plane, a few numbers for every channel,
 # and every plane again. Planes go in the order of their bundles, as in the convolutions on either
-# side, so a bundle stays with one core. Cut by channel, half of the data would cross between caches.
+# side, so a bundle stays with one core. On tensors that outgrow the cache, a Chain runs the steps by channel.
 
 cdef enum:
     AHEAD = 512 // LANES  # vectors between the one in hand and the one asked for
@@ -24,11 +24,12 @@ cdef class BatchNormStep(Kernel):
     cdef Channel* state
     cdef Sums* sums
     cdef index samples, bundles, channels, size
-    cdef bint relu
+    cdef Epilogue last
 
-    def __init__(self, x, state, index samples, index channels, index size, bint relu, sums=None):
+    def __init__(self, x, state, index samples, index channels, index size, sums=None,
+                 residual=None, function=None):
         self.samples, self.bundles, self.channels = samples, blocks(samples, LANES), channels
-        self.size, self.relu = size, relu
+        self.size, self.last = size, epilogue(residual, function, self.bundles * channels * size)
         self.items, self.grain = self.bundles * channels, blocks(STREAM, size + 4)
         self.x, self.state = self.planes(x), <Channel*>floats(state, channels * channel_floats)
         self.sums = <Sums*>floats(sums, self.items * sums_floats, True)
@@ -110,44 +111,70 @@ cdef class BatchNorm(BatchNormStep):
         self.y = self.planes(y)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef vec floor = floor_of(self.relu)
+        if self.last.function == CLIP:
+            self.apply(first, last, CLIP)
+        elif self.last.function == SILU:
+            self.apply(first, last, SILU)
+        elif self.last.function == HARD_SWISH:
+            self.apply(first, last, HARD_SWISH)
+        else:
+            self.apply(first, last, self.last.function)
+
+    cdef inline void apply(self, index first, index last, const Function f) noexcept nogil:
+        cdef Epilogue e = self.last
         cdef const vec* x = self.x
         cdef vec* y = self.y
-        cdef index plane, i
+        cdef index plane, i, size = self.size
         cdef Channel c
         for plane in range(first, last):
             c = self.state[plane % self.channels]
-            for i in range(plane * self.size, (plane + 1) * self.size):
+            for i in range(plane * size, (plane + 1) * size):
                 prefetch(y + i + AHEAD)
-                y[i] = at_least((x[i] - splat(c.mean)) * splat(c.gain) + splat(c.shift), floor)
+                y[i] = evaluate(f, before_function(e, c, x[i] - splat(c.mean), i), splat(e.p), splat(e.q))
 
 
-cdef inline vec below_relu(vec dy, vec centred, Channel c, vec floor) noexcept nogil:
-    """A fused ReLU's mask is worked out again from x."""
-    return keep(greater(centred * splat(c.gain) + splat(c.shift), floor), dy)
+cdef inline vec before_function(Epilogue e, Channel c, vec centred, index i) noexcept nogil:
+    cdef vec z = centred * splat(c.gain) + splat(c.shift)
+    return z + e.residual[i] if e.residual else z
 
 
 cdef class BatchNormSlopeSums(BatchNormStep):
-    """The sums of dy and of dy * (x - mean)."""
+    """The sums of dz and of dz * (x - mean). Without `dz` that is dy; else it is worked out through the function."""
 
     cdef const vec* dy
+    cdef vec* dz
 
-    def __init__(self, dy, **common):
+    def __init__(self, dy, dz, **common):
         super().__init__(**common)
-        self.dy = self.planes(dy)
+        self.dy, self.dz = self.planes(dy), NULL if dz is None else self.planes(dz)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef vec d, slope, sum_a, sum_b, dot_a, dot_b, floor = floor_of(self.relu)
-        cdef index plane, i
+        if self.last.function == CLIP:
+            self.add_up(first, last, CLIP)
+        elif self.last.function == SILU:
+            self.add_up(first, last, SILU)
+        elif self.last.function == HARD_SWISH:
+            self.add_up(first, last, HARD_SWISH)
+        else:
+            self.add_up(first, last, self.last.function)
+
+    cdef inline void add_up(self, index first, index last, const Function f) noexcept nogil:
+        cdef Epilogue e = self.last
+        cdef const vec* x = self.x
+        cdef const vec* dy = self.dy
+        cdef vec* dz = self.dz
+        cdef vec d, slope, sum_a, sum_b, dot_a, dot_b
+        cdef index plane, i, size = self.size
         cdef Channel c
         for plane in range(first, last):
             c = self.state[plane % self.channels]
             sum_a = sum_b = dot_a = dot_b = splat(0)
-            for i in range(plane * self.size, (plane + 1) * self.size):
-                prefetch(self.x + i + AHEAD)
-                prefetch(self.dy + i + AHEAD)
-                d = self.x[i] - splat(c.mean)
-                slope = below_relu(self.dy[i], d, c, floor)
+            for i in range(plane * size, (plane + 1) * size):
+                prefetch(x + i + AHEAD)
+                prefetch(dy + i + AHEAD)
+                d, slope = x[i] - splat(c.mean), dy[i]
+                if dz:
+                    slope = dz[i] = chain_rule(f, slope, before_function(e, c, d, i), splat(e.p), splat(e.q))
                 sum_a, sum_b = sum_b, sum_a + slope
                 dot_a, dot_b = dot_b, dot_a + slope * d
             self.sums[plane] = Sums(lane_sum(sum_a + sum_b), lane_sum(dot_a + dot_b), 0)
@@ -191,7 +218,6 @@ cdef class BatchNormBackward(BatchNormStep):
         self.dy, self.dx = self.planes(dy), self.planes(dx)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef vec d, slope, floor = floor_of(self.relu)
         cdef const vec* x = self.x
         cdef const vec* dy = self.dy
         cdef vec* dx = self.dx
@@ -201,6 +227,4 @@ cdef class BatchNormBackward(BatchNormStep):
         for plane in range(first, last):
             c, live = self.state[plane % self.channels], live_lanes(self.samples, plane // self.channels)
             for i in range(plane * self.size, (plane + 1) * self.size):
-                d = x[i] - splat(c.mean)
-                slope = below_relu(dy[i], d, c, floor)
-                dx[i] = keep(live, (slope - splat(c.level) - d * splat(c.tilt)) * splat(c.gain))
+                dx[i] = keep(live, (dy[i] - splat(c.level) - (x[i] - splat(c.mean)) * splat(c.tilt)) * splat(c.gain))

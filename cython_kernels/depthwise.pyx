@@ -23,8 +23,7 @@ cdef struct Planes:
     const index* steps  # for each tap: its offset in a window,
     const vec* w        # its weight,
     vec* dw             # and that weight's gradient
-    float bias
-    bint relu
+    float bias, floor
 
 
 cdef inline void sum_windows(Planes p, Phase phase, index first, const int count, const bint learns) noexcept nogil:
@@ -50,7 +49,7 @@ cdef inline void sum_windows(Planes p, Phase phase, index first, const int count
         if learns:
             p.dw[tap] = dw
     for j in range(count):
-        p.target[phase.pixels[first + j]] = at_least(sums[j], floor_of(p.relu))
+        p.target[phase.pixels[first + j]] = at_least(sums[j], splat(p.floor))
 
 
 cdef inline void sum_phase(Planes p, Phase phase, const bint learns) noexcept nogil:
@@ -80,12 +79,14 @@ cdef class Depthwise(Kernel):
     cdef const index* taps
     cdef const index* steps
     cdef Phase* phases
+    cdef const index* border
     cdef index bundles, channels, shares, source_size, size, tap_count, phase_count, padded
-    cdef bint relu
+    cdef Epilogue last
 
     def __init__(self, source, w, target, index bundles, index channels, index shares, places, index padded,
-                 phases, taps, steps, bias=None, bint relu=False, x=None, dw=None):
+                 phases, taps, steps, bias=None, residual=None, function=None, x=None, dw=None):
         self.places, self.source_size, self.padded = offsets(self, places), len(places), padded
+        self.border = offsets(self, np.setdiff1d(np.arange(padded), places, assume_unique=True))
         self.taps, self.steps = table(self, taps), offsets(self, steps)
         self.phases = <Phase*>table(self, np.zeros(len(phases) * sizeof(Phase) // sizeof(index)))
         for i, (pixels, windows, count) in enumerate(phases):
@@ -101,14 +102,15 @@ cdef class Depthwise(Kernel):
         self.x = vectors(x, bundles * channels * self.size, dw is None)
         self.w, self.bias = floats(w, channels * self.tap_count), floats(bias, channels, True)
         self.dw = floats(dw, shares * channels * self.tap_count, True)
-        self.items, self.relu = shares * channels, relu
+        self.items, self.last = shares * channels, epilogue(residual, function, bundles * channels * self.size)
         self.scratch = (padded + 2 * min(channels, <index>CHANNEL_RUN) * self.tap_count) * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef index share, channel, count, bundle, c, i, taps = self.tap_count
         cdef vec* w = <vec*>scratch + self.padded
         cdef vec* dw
-        clear(<vec*>scratch, self.padded)
+        for i in range(self.padded - self.source_size):
+            at(<vec*>scratch, self.border[i])[0] = splat(0)
         while first < last:
             share, channel = first // self.channels, first % self.channels
             count = take(min(last - first, self.channels - channel), CHANNEL_RUN)
@@ -132,7 +134,7 @@ cdef class Depthwise(Kernel):
         cdef const index* places = self.places
         cdef Planes p = Planes(
             padded, source + self.source_size, x, self.target + plane * self.size, self.size, self.steps, w, dw,
-            self.bias[channel] if self.bias else 0, self.relu,
+            self.bias[channel] if self.bias else 0, self.last.floor,
         )
         for i in range(self.source_size):
             at(padded, places[i])[0] = source[i]
@@ -141,3 +143,5 @@ cdef class Depthwise(Kernel):
                 sum_phase(p, self.phases[i], True)
             else:
                 sum_phase(p, self.phases[i], False)
+        if not self.last.is_floor:
+            finish(self.last, self.target, plane * self.size, (plane + 1) * self.size)

@@ -71,21 +71,21 @@ cdef class MaskLoss(Loss):
         self.classes, self.pixels, self.dice = classes, self.size // classes, dice
         self.scratch = 3 * classes * sizeof(vec)
 
-    cdef inline vec softmax(self, const vec* x, vec target, vec* chances) noexcept nogil:
-        """Fills in a pixel's `chances`, which are 0 if it is left out, and returns its cross-entropy."""
-        cdef vec peak, right = splat(0), total = exponentials(x, self.classes, self.pixels, &peak)
+    cdef inline vec softmax(self, const vec* x, vec target, vec* chances, vec* peak) noexcept nogil:
+        """Fills in a pixel's `chances`, and returns their divisor. If it is left out, these are 0 and 1."""
+        cdef vec total = exponentials(x, self.classes, self.pixels, peak)
         cdef bits counts = greater(splat(self.classes), target)
         cdef index c
         for c in range(self.classes):
-            chances[c] = keep(counts, exp(x[c * self.pixels] - peak) / total)
-            right += keep(equal(target, splat(c)), x[c * self.pixels] - peak)
-        return keep(counts, log(total) - right)
+            chances[c] = keep(counts, exp(x[c * self.pixels] - peak[0]) / total)
+        return choose(counts, total, splat(1))
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec* chances = <vec*>scratch
         cdef vec* overlaps = chances + self.classes  # a class's Dice score is its overlap over its total
         cdef vec* totals = overlaps + self.classes
-        cdef vec entropy, count, share = splat(self.dice / self.classes), truth
+        cdef vec entropy, count, share = splat(self.dice / self.classes), truth, peak, divisors = splat(1)
+        cdef const vec* x
         cdef const vec* targets
         cdef index bundle, i, c
         for bundle in range(first, last):
@@ -93,9 +93,13 @@ cdef class MaskLoss(Loss):
             for c in range(self.classes):
                 overlaps[c] = totals[c] = splat(1)  # so that a class that is rightly absent scores 1
             for i in range(self.pixels):
-                entropy += self.softmax(self.x + bundle * self.size + i, targets[i], chances)
+                x = self.x + bundle * self.size + i
+                divisors *= self.softmax(x, targets[i], chances, &peak)
+                if i % 8 == 7 or i == self.pixels - 1:  # logarithms are slow, and 255**8 fits a float
+                    entropy, divisors = entropy + log(divisors), splat(1)
                 for c in range(self.classes):
                     truth = keep(equal(targets[i], splat(c)), splat(1))
+                    entropy += keep(greater(truth, splat(0)), peak - x[c * self.pixels])
                     overlaps[c] += splat(2) * truth * chances[c]
                     totals[c] += truth + chances[c]
                     count += truth
@@ -109,12 +113,12 @@ cdef class MaskLoss(Loss):
                 self.slopes(bundle, chances, overlaps, totals, splat(1) / count)
 
     cdef void slopes(self, index bundle, vec* chances, const vec* level, const vec* drop, vec each) noexcept nogil:
-        cdef vec target, mean, slope
+        cdef vec target, mean, slope, peak
         cdef bits live = live_lanes(self.samples, bundle), truth
         cdef index i, c
         for i in range(self.pixels):
             target, mean = self.targets[bundle * self.pixels + i], splat(0)
-            self.softmax(self.x + bundle * self.size + i, target, chances)
+            self.softmax(self.x + bundle * self.size + i, target, chances, &peak)
             for c in range(self.classes):
                 mean += chances[c] * (level[c] - keep(equal(target, splat(c)), drop[c]))
             for c in range(self.classes):

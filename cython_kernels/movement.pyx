@@ -154,3 +154,79 @@ cdef class Blend(Kernel):
                     for j in range(self.starts[i], self.starts[i + 1]):
                         total += splat(self.weights[j]) * x[self.sources[j] + k]
                     y[i * inner + k] = total
+
+
+cdef class SumRuns(Kernel):
+    """y[run] = scale * the sum of that run of x; or, backward, each of the run's x = scale * y[run]."""
+
+    cdef vec* x
+    cdef vec* y
+    cdef index length
+    cdef float scale
+    cdef bint is_backward
+
+    def __init__(self, x, y, index runs, index length, float scale, bint is_backward=False):
+        self.x, self.y = vectors(x, runs * length), vectors(y, runs)
+        self.items, self.grain = runs, blocks(STREAM, length)
+        self.length, self.scale, self.is_backward = length, scale, is_backward
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index run, i, length = self.length
+        cdef vec total, other
+        cdef vec* x = self.x
+        for run in range(first, last):
+            total, other = self.y[run] * splat(self.scale) if self.is_backward else splat(0), splat(0)
+            if self.is_backward:
+                for i in range(run * length, (run + 1) * length):
+                    x[i] = total
+            else:
+                for i in range(run * length, (run + 1) * length):
+                    total, other = other, total + x[i]  # two sums hide the latency of one
+                self.y[run] = (total + other) * splat(self.scale)
+
+
+cdef class Shuffle(Kernel):
+    """Moves between lanes. In each plane, y[i] is the sum of the terms from starts[i] up to starts[i + 1].
+
+    Term j is x[sources[j]] with its lanes in the order patterns[kinds[j]]. Where that has -1 the term has nothing,
+    and a lane that no term has anything for gets `fill`.
+    """
+
+    cdef const vec* x
+    cdef vec* y
+    cdef const index* starts
+    cdef const index* sources
+    cdef const index* kinds
+    cdef const float* patterns
+    cdef index size, count
+    cdef float fill
+
+    def __init__(self, x, y, index planes, index size, starts, sources, kinds, patterns, float fill):
+        if reach(sources) > size or reach(kinds) > len(patterns) or reach(patterns) > LANES:
+            raise ValueError("a table points outside its plane")
+        self.items, self.size, self.count, self.fill = planes, size, len(starts) - 1, fill
+        self.x, self.y = vectors(x, planes * size), vectors(y, planes * self.count)
+        self.starts, self.sources, self.kinds = table(self, starts), table(self, sources), table(self, kinds, LANES)
+        self.tables.append(orders := np.ascontiguousarray(patterns, np.int32))
+        self.patterns, self.grain = <float*>address(orders), blocks(STREAM, self.count)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef const index* starts = self.starts
+        cdef const index* sources = self.sources
+        cdef const index* kinds = self.kinds
+        cdef const float* patterns = self.patterns
+        cdef const vec* x
+        cdef vec* y
+        cdef vec total, fill = splat(self.fill)
+        cdef bits order, has, filled
+        cdef index plane, i, j
+        for plane in range(first, last):
+            x, y = self.x + plane * self.size, self.y + plane * self.count
+            for i in range(self.count):
+                total, filled = splat(0), as_bits(splat(0))
+                for j in range(starts[i], starts[i + 1]):
+                    order = as_bits(load(patterns + kinds[j]))
+                    has = (order >> 31) - 1U
+                    total += keep(has, reordered(x[sources[j]], order))
+                    filled |= has
+                y[i] = choose(filled, total, fill)

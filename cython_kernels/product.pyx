@@ -5,9 +5,9 @@
 # input gradient swaps the roles of `b` and `c`, and adds where taps overlap.
 
 cdef enum:
-    DEPTH = 16384 // (TILE_COLUMNS * LANES * 4)  # steps of a sum before it is stored
-    BLOCK = 4 * DEPTH * TILE_COLUMNS             # vectors of `b` in use at a time: 64 kB, which stay in L2
-    WIDEST = 256                                 # columns in them, at most
+    DEPTH = 256   # steps of a sum before it is stored. It decides the last bits, so no cache's size may
+    WIDEST = 256  # columns of `b` in use at a time, at most
+    PAGE = 4096   # bytes
 
 cdef struct Scalars:  # element (i, k) is data[i * row + k * step]
     const float* data
@@ -49,7 +49,7 @@ cdef inline index take(index left, index most) noexcept nogil:
     return left if left <= most else most if left >= 2 * most else (left + 1) // 2
 
 
-cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
+cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish ending,
                       const int rows, const int columns) noexcept nogil:
     """A block of `c` small enough to be summed in registers."""
     cdef vec[TILE_ROWS][TILE_COLUMNS] sums
@@ -63,8 +63,8 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
         source[j] = at(b.data, b.columns[j])
     for i in range(rows):
         for j in range(columns):
-            sums[i][j] = splat(finish.bias[i] if finish.bias else 0)
-    if depth >= 48:  # long enough for `c` to arrive from memory
+            sums[i][j] = splat(ending.bias[i] if ending.bias else 0)
+    if depth >= 16:  # long enough for `c` to get on its way from memory
         for i in range(rows):
             for j in range(columns):
                 prefetch(at(c.data, c.rows[i] + c.columns[j]))
@@ -83,47 +83,47 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish finish,
     for i in range(rows):
         row = at(c.data, c.rows[i])
         for j in range(columns):
-            if finish.add:
+            if ending.add:
                 sums[i][j] += at(row, target[j])[0]
-            at(row, target[j])[0] = at_least(sums[i][j], splat(finish.floor))
+            at(row, target[j])[0] = at_least(sums[i][j], splat(ending.floor))
 
 
-cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish finish,
+cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish ending,
                        const int rows) noexcept nogil:
     cdef index j = 0
     while j + TILE_COLUMNS <= columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, finish, rows, TILE_COLUMNS)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, TILE_COLUMNS)
         j += TILE_COLUMNS
     if TILE_COLUMNS > 2 and j + 2 <= columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, finish, rows, 2)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 2)
         j += 2
     if j < columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, finish, rows, 1)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 1)
 
 
 cdef void strips(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
-                 Finish finish) noexcept nogil:
+                 Finish ending) noexcept nogil:
     """The product for one block of `b`, which streams past a strip of `a` in L1."""
     cdef index height
     while rows:
         height = take(rows, TILE_ROWS)
         if height == 6:  # each branch compiles a tile of its own height
-            strip(a, b, c, columns, depth, finish, 6)
+            strip(a, b, c, columns, depth, ending, 6)
         elif height == 5:
-            strip(a, b, c, columns, depth, finish, 5)
+            strip(a, b, c, columns, depth, ending, 5)
         elif height == 4:
-            strip(a, b, c, columns, depth, finish, 4)
+            strip(a, b, c, columns, depth, ending, 4)
         elif height == 3:
-            strip(a, b, c, columns, depth, finish, 3)
+            strip(a, b, c, columns, depth, ending, 3)
         elif height == 2:
-            strip(a, b, c, columns, depth, finish, 2)
+            strip(a, b, c, columns, depth, ending, 2)
         else:
-            strip(a, b, c, columns, depth, finish, 1)
+            strip(a, b, c, columns, depth, ending, 1)
         rows -= height
         a.data += height * a.row
         c.rows += height
-        if finish.bias:
-            finish.bias += height
+        if ending.bias:
+            ending.bias += height
 
 
 cdef inline Matrix panels(vec* data, index* columns, index count, index depth) noexcept nogil:
@@ -146,22 +146,21 @@ cdef Matrix gathered(Matrix source, Matrix target, index rows, index columns) no
     return target
 
 
-cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
-                   Finish finish, bint scattered) noexcept nogil:
-    """The product at any size. A `scattered` b is copied, as planes would collide in the cache."""
-    cdef vec[BLOCK] copy
+cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth, Finish ending,
+                   index room=WIDEST * DEPTH, vec* copy=NULL) noexcept nogil:
+    """The product at any size, with `room` vectors of `b` in use at a time. They may be put in a `copy` first."""
     cdef index[WIDEST] copy_columns
     cdef index j, steps, width, count, done = 0
     cdef Matrix part
-    cdef Finish stage = finish
+    cdef Finish stage = ending
     while done < depth:
         steps = take(depth - done, DEPTH)
-        width = min(BLOCK // TILE_COLUMNS // steps * TILE_COLUMNS, <index>WIDEST)
-        stage.floor = finish.floor if done + steps == depth else -math.INFINITY
+        width = min(room // TILE_COLUMNS // steps * TILE_COLUMNS, <index>WIDEST)
+        stage.floor = ending.floor if done + steps == depth else -math.INFINITY
         j = 0
         while j < columns:
             part, count = corner(b, done, j), min(width, columns - j)
-            if scattered:
+            if copy:
                 part = gathered(part, panels(copy, copy_columns, count, steps), steps, count)
             strips(a, part, corner(c, 0, j), rows, count, steps, stage)
             j += count
@@ -170,31 +169,44 @@ cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, ind
         done += steps
 
 
+cdef bint copying_pays(Matrix b, index rows, index depth) noexcept:
+    """Where many tiles read rows that collide in the cache; or each row is a stream, too many to be foreseen."""
+    if rows > 4 * TILE_ROWS and depth > 32 and b.rows[depth - 1] > 8 * depth * LANES:
+        return True
+    return rows > TILE_ROWS and depth > 8 and b.rows[1] - b.rows[0] > 2 * PAGE
+
+
 cdef class Product(Kernel):
     """c = a @ b + bias for each channel group, with `a` as [channel group][row][depth].
 
     An item is a `block` of rows by columns. With `add`, blocks must not share elements of `c`.
+    `room` is the bytes of `b` that can stay in the cache.
     """
 
     cdef const float* a
     cdef Matrix b, c
-    cdef Finish finish
-    cdef index rows, columns, depth, b_group, c_group, block_rows, block_columns, channel_groups
+    cdef Finish ending
+    cdef Epilogue last
+    cdef index rows, columns, depth, b_group, c_group, block_rows, block_columns, channel_groups, room
 
-    def __init__(self, a, b, b_layout, c, c_layout, index channel_groups, block, bias=None,
-                 bint relu=False, bint add=False):
+    def __init__(self, a, b, b_layout, c, c_layout, index channel_groups, block, index room, bias=None,
+                 bint add=False, residual=None, function=None):
         self.rows, self.columns, self.depth = len(c_layout[0]), len(c_layout[1]), len(b_layout[0])
         self.a = floats(a, channel_groups * self.rows * self.depth)
         self.b, self.c = matrix(self, b, b_layout, channel_groups), matrix(self, c, c_layout, channel_groups)
-        self.finish = Finish(floats(bias, channel_groups * self.rows, True), add, 0 if relu else -math.INFINITY)
+        self.last = epilogue(residual, function, channel_groups * self.rows * self.columns)
+        self.ending = Finish(floats(bias, channel_groups * self.rows, True), add, self.last.floor)
         self.b_group, self.c_group, self.channel_groups = b_layout[2], c_layout[2], channel_groups
         self.block_rows, self.block_columns = block
         self.items = channel_groups * blocks(self.rows, self.block_rows) * blocks(self.columns, self.block_columns)
+        self.room = max(room // <index>sizeof(vec), <index>(DEPTH * TILE_COLUMNS))
+        if copying_pays(self.b, self.block_rows, self.depth):
+            self.scratch = self.room * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef index item, group, row, rows, column, down = blocks(self.rows, self.block_rows)
         cdef Matrix b, c
-        cdef Finish finish = self.finish
+        cdef Finish ending = self.ending
         for item in range(first, last):
             row, group = item % down * self.block_rows, item // down % self.channel_groups
             column = item // down // self.channel_groups * self.block_columns
@@ -202,14 +214,27 @@ cdef class Product(Kernel):
             b, c = corner(self.b, 0, column), corner(self.c, row, column)
             b.data += group * self.b_group
             c.data += group * self.c_group
-            if self.finish.bias:
-                finish.bias = self.finish.bias + group * self.rows + row
-            # Copying b pays where many tiles will read it, and its rows are far apart.
+            if self.ending.bias:
+                ending.bias = self.ending.bias + group * self.rows + row
             multiply(
                 Scalars(self.a + (group * self.rows + row) * self.depth, self.depth, 1), b, c,
-                rows, min(self.block_columns, self.columns - column), self.depth, finish,
-                rows > 4 * TILE_ROWS and self.depth > 32 and self.b.rows[self.depth - 1] > 8 * self.depth * LANES,
+                rows, min(self.block_columns, self.columns - column), self.depth, ending,
+                self.room, <vec*>scratch if self.scratch else NULL,
             )
+            if not self.last.is_floor:
+                self.finish_block(c, rows, min(self.block_columns, self.columns - column))
+
+    cdef void finish_block(self, Matrix c, index rows, index columns) noexcept nogil:
+        """Each stretch of columns that lie side by side, in each row."""
+        cdef index i, start, end, j = 0
+        while j < columns:
+            end = j + 1
+            while end < columns and c.columns[end] == c.columns[end - 1] + <index>sizeof(vec):
+                end += 1
+            for i in range(rows):
+                start = at(c.data, c.rows[i] + c.columns[j]) - self.c.data
+                finish(self.last, self.c.data, start, start + end - j)
+            j = end
 
 
 cdef class LaneProduct(Kernel):

@@ -71,6 +71,16 @@ INLINE vec at_most(vec x, vec high) { return choose(greater(x, high), high, x); 
 INLINE vec root(vec x) { return (vec){EACH_LANE(ROOT)}; }
 #endif
 
+/* Lane i of the result is lane order[i] of x; only the low bits of an order count. */
+#if defined(X86) && LANES == 16
+INLINE vec reordered(vec x, bits order) { return _mm512_permutexvar_ps((__m512i)order, x); }
+#elif defined(X86) && LANES == 8
+INLINE vec reordered(vec x, bits order) { return _mm256_permutevar8x32_ps(x, (__m256i)order); }
+#else
+#define PICKED(i) x[order[i] % LANES]
+INLINE vec reordered(vec x, bits order) { return (vec){EACH_LANE(PICKED)}; }
+#endif
+
 #ifdef __clang__
 #define SHUFFLE(a, b, f) __builtin_shufflevector(a, b, EACH_LANE(f))
 #else

@@ -32,6 +32,7 @@ cdef extern from "vec.h" nogil:
     vec at_most(vec x, vec high)
     vec root(vec x)
     float lane_sum(vec x)
+    vec reordered(vec x, bits order)
     void transpose(vec* v)
     void prefetch "__builtin_prefetch"(const void* p)
 

@@ -95,7 +95,7 @@ cdef class WideWeightGradient(WeightGradient):
             turned = turn(corner(x, 0, done), depth, count, x_copy, <index*>(x_copy + self.width * DEPTH))
             multiply(
                 Scalars(<float*>dy_copy, self.span * LANES, 1), turned, sums,
-                rows, blocks(depth, LANES), count * LANES, ADD if done else SET, False,
+                rows, blocks(depth, LANES), count * LANES, ADD if done else SET,
             )
             done += count
         for i in range(rows):

@@ -191,7 +191,7 @@ def winograd_floats(index outputs, index inputs):
 cdef class Winograd(Kernel):
     """What the three kernels share: the geometry, and the transformed weights `u`.
 
-    They take `span` patches at a time, which is at most `winograd_span`.
+    They take `span` patches at a time, which is at most SPAN.
     """
 
     cdef Tiling t
@@ -284,43 +284,46 @@ cdef class WinogradWeights(Winograd):
 
 
 cdef class WinogradForward(Winograd):
-    """An item is `span` patches by `block` output channels."""
+    """An item is `span` patches by `block` output channels.
+
+    Each position's product overwrites the inputs of the position before, which are still in the cache.
+    """
 
     cdef const vec* x
     cdef const float* bias
     cdef vec* y
-    cdef index block, v_apart, m_apart
-    cdef bint relu
+    cdef index block, apart
+    cdef Epilogue last
 
-    def __init__(self, x, u, bias, y, tiling, index span, index block, bint relu):
+    def __init__(self, x, u, bias, y, tiling, index span, index block, residual, function):
         super().__init__(u, tiling, span)
         self.x, self.y, self.bias = self.inputs(x), self.outputs(y), floats(bias, self.t.outputs, True)
-        self.block, self.relu = block, relu
-        self.v_apart, self.m_apart = spaced(self.t.inputs * span), spaced(block * span)
+        self.block = block
+        self.last = epilogue(residual, function, self.t.bundles * self.t.outputs * self.t.out_height * self.t.out_width)
+        self.apart = spaced(max(self.t.inputs, block) * span)
         self.items = blocks(self.patches, span) * blocks(self.t.outputs, block)
-        self.scratch = 36 * (self.v_apart + self.m_apart) * sizeof(vec)
+        self.scratch = 37 * self.apart * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef Place[SPAN] inputs, outputs
-        cdef vec* v = <vec*>scratch
-        cdef vec* m = v + 36 * self.v_apart
+        cdef vec* m = <vec*>scratch
+        cdef vec* v = m + self.apart
         cdef index item, start, count, output, rows, p, down = blocks(self.t.outputs, self.block)
         for item in range(first, last):
             start, output = item // down * self.span, item % down * self.block
             count, rows = min(self.span, self.patches - start), min(self.block, self.t.outputs - output)
-            if item == first or output == 0:
-                self.locate(start, count, inputs, outputs)
-                self.transform_inputs(self.x, self.t.inputs, inputs, count, v, self.v_apart)
+            self.locate(start, count, inputs, outputs)
+            self.transform_inputs(self.x, self.t.inputs, inputs, count, v, self.apart)
             for p in range(36):
                 multiply(
                     Scalars(self.weights(p, output, 0), self.u_row * LANES, 1),
-                    self.position(v + p * self.v_apart), self.position(m + p * self.m_apart),
-                    rows, count, self.t.inputs, SET, False,
+                    self.position(v + p * self.apart), self.position(m + p * self.apart),
+                    rows, count, self.t.inputs, SET,
                 )
             self.write(m, output, rows, outputs, count)
 
     cdef void write(self, const vec* m, index output, index rows, const Place* places, index count) noexcept nogil:
-        cdef vec bias, floor = floor_of(self.relu)
+        cdef vec bias, floor = splat(self.last.floor)
         cdef vec* plane
         cdef index k, i
         for k in range(rows):
@@ -329,9 +332,17 @@ cdef class WinogradForward(Winograd):
             for i in range(count):
                 expect(plane + self.t.out_height * self.t.out_width, places[i], 4, 4)
                 if self.side == 4:
-                    write_output(m + k * self.span + i, self.m_apart, plane, places[i], bias, floor, 4)
+                    write_output(m + k * self.span + i, self.apart, plane, places[i], bias, floor, 4)
                 else:
-                    write_output(m + k * self.span + i, self.m_apart, plane, places[i], bias, floor, 2)
+                    write_output(m + k * self.span + i, self.apart, plane, places[i], bias, floor, 2)
+                if not self.last.is_floor:
+                    self.finish_patch(plane - self.y, places[i])
+
+    cdef void finish_patch(self, index plane, Place p) noexcept nogil:
+        cdef index i, start
+        for i in range(min(self.side, p.height - p.row)):
+            start = plane + p.start + i * p.width
+            finish(self.last, self.y, start, start + min(self.side, p.width - p.column))
 
 
 cdef class WinogradBackward(Winograd):
@@ -387,13 +398,13 @@ cdef class WinogradBackward(Winograd):
                         Scalars(<float*>(m + p * self.m_apart), self.span * LANES, 1),
                         turn(self.position(v + p * self.v_apart), channels, count, turned, turned_columns),
                         Matrix(du + p * self.du_apart, self.du_layout.rows, self.du_layout.columns),
-                        self.t.outputs, blocks(channels, LANES), count * LANES, ADD if start > first else SET, False,
+                        self.t.outputs, blocks(channels, LANES), count * LANES, ADD if start > first else SET,
                     )
                 if self.dx:  # v has served, and now takes its own gradient
                     multiply(
                         Scalars(self.weights(p, 0, channel), 1, self.u_row * LANES),
                         self.position(m + p * self.m_apart), self.position(v + p * self.v_apart),
-                        channels, count, self.t.outputs, SET, False,
+                        channels, count, self.t.outputs, SET,
                     )
             if self.dx:
                 self.add_input_gradients(v, self.dx + channel * plane, channels, inputs, start, count)
@@ -443,6 +454,3 @@ cdef class WinogradBackward(Winograd):
                 for lane in range(min(<index>LANES, channels - j * LANES)):
                     for i in range(size):
                         dw[lane * size + i] = (<float*>taps)[i * LANES + lane]
-
-
-winograd_span = SPAN

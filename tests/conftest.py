@@ -131,7 +131,8 @@ def fuzz_rounds(request, usual):
 
 def batch(model, count, seed=0):
     random = np.random.default_rng(seed)
-    return random.random((count, *model.input_shape), np.float32), random.integers(0, model.output_shape[0], count)
+    images, (classes, *plane) = random.random((count, *model.input_shape), np.float32), model.output_shape
+    return images, random.integers(0, classes, (count, *plane) if model.task == "segment" else count)
 
 
 def assert_close(found, expected, tolerance, what=""):

@@ -157,7 +157,7 @@ def test_a_plan_too_large_suggests_a_batch_that_fits(monkeypatch):
 def test_the_zoo_takes_any_shape_and_class_count(name):
     model = tipe.zoo.build(name, (2, 21, 30), 7)
     assert np.isfinite(tipe.Trainer(model, tipe.SGD()).step(*batch(model, 3)))
-    assert model.predict(batch(model, 2)[0]).shape == (2, 7)
+    assert model.predict(batch(model, 2)[0]).shape == ((2, 7, 21, 30) if name == "unet" else (2, 7))
 
 
 def test_a_mistyped_name_suggests_the_nearest():

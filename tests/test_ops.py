@@ -86,7 +86,7 @@ def test_forward_and_gradients(name, isa):
     @given(st.data(), BATCHES, st.integers(0, 999), st.booleans())
     def check(data, samples, seed, relu):
         case = TABLE[name](data.draw)
-        rig = Rig(case, samples, seed, relu and case.op.fuses_relu)
+        rig = Rig(case, samples, seed, relu and name in ("Conv", "Dense", "BatchNorm", "MaxPool", "Add", "Mul"))
         rig.check_forward()
         rig.check_gradients()
 

@@ -137,6 +137,8 @@ def test_the_loss_and_its_gradient():
     slopes = [(reference(x + nudge) - reference(x - nudge)) / 2e-6 for nudge in nudges.reshape(-1, 3, 5, 7)]
     assert_close(trainer.gradients(x, masks)["bias1.bias"].ravel(), np.array(slopes), 1e-5)
     assert trainer.step(x, masks) == pytest.approx(reference(x), 1e-5)
+    with pytest.raises(tipe.ShapeError, match="expected a mask"):
+        trainer.step(x, np.zeros(len(x), int))
     result = model.evaluate((x, masks), loss=tipe.DiceCrossEntropy(0.7))
     found = np.where(masks == 255, 255, x.argmax(1))
     ious = [((found == c) & (masks == c)).sum() / ((found == c) | (masks == c)).sum() for c in range(3)]

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -16,7 +16,7 @@ from tipe.errors import DataError
 from tipe.graph.preparation import Preparation
 from tipe.readers import decoding, pictures
 from tipe.readers.parallel import Failure, complaint, in_parallel
-from tipe.readers.parts import Columns, Part
+from tipe.readers.parts import Listing, Part
 from tipe.support.cache import cache_folder
 from tipe.support.files import named_errors, replacing
 from tipe.support.terminal import note
@@ -26,17 +26,6 @@ LARGEST_KEPT = 128
 FULL_SCALES = (1, 255, 65535)  # a set that comes near one of these is taken to have it as its white
 ADVICE = " (--skip-unreadable leaves them out)"
 REVISION = 3  # changes whenever the same files would be decoded differently
-
-
-class Listing(NamedTuple):
-    """A part whose pictures have not been read yet."""
-
-    source: str
-    files: list[str]
-    labels: np.ndarray | None
-    classes: Sequence[str] | None = None
-    groups: np.ndarray | None = None
-    columns: Columns | None = None
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe.data.decoded import Listing
 from tipe.errors import DataError
 from tipe.readers.listing import FORMER_PICTURES, entries, is_picture, pictures_under, sub_folders
-from tipe.readers.parts import composed, natural, part_named
+from tipe.readers.parts import Listing, composed, natural, part_named
 from tipe.readers.stored import WORKBOOKS
 
 

@@ -5,13 +5,12 @@ import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tipe.data import masked, sources
+from tipe.data import sources
 from tipe.data.assembly import Data, assemble, with_test_part
-from tipe.data.decoded import Wish, parts_from
 from tipe.data.pairing import Pairs
 from tipe.dataset import Dataset
 from tipe.dataset.scenes import stacked
@@ -22,12 +21,12 @@ from tipe.model import Model
 from tipe.model.adoption import COLUMNS, TRAINED_ON, columns_of
 from tipe.model.layout import FORMER_HELD_OUT, FORMER_PREPARATION
 from tipe.nn.symbol import pair
-from tipe.readers.parallel import Failure, complaint
 from tipe.readers.parts import Hints, Part, nchw, stored_part
-from tipe.readers.pictures import prepared_array
-from tipe.readers.samples import as_items, read_pictures
 from tipe.support.files import PathLike
 from tipe.tasks import TASKS
+
+if TYPE_CHECKING:  # what needs Pillow is imported where it is used, since arrays do without
+    from tipe.data.decoded import Wish
 
 
 @dataclass(frozen=True)
@@ -122,13 +121,8 @@ def fulfil(request: Request, model: Model | None) -> Data:
     if model and model._graph.task == "segment" and not request.task:
         request = replace(request, task="segment")
     found = located(request, model)
-    if isinstance(found, Pairs):
-        return with_test_part(
-            masked.from_files(found, wish_for(request, model), request.ignore), request.seed, found.root
-        )
-    if request.task == "segment":
-        sets = masked.from_arrays(parts_of(replace(request, size=None, channels=None), found, model), request.ignore)
-        return with_test_part(sets, request.seed, "the masks")
+    if isinstance(found, Pairs) or request.task == "segment":
+        return with_masks(request, found, model)
     if request.ignore:
         raise ArgumentError("--ignore is a value in masks, but the data has none")
     parts = parts_of(request, found, model)
@@ -140,6 +134,16 @@ def fulfil(request: Request, model: Model | None) -> Data:
     for name, part in data.parts.items():
         part._former = functools.partial(former_part, request, name)
     return data
+
+
+def with_masks(request: Request, found: Any, model: Model | None) -> Data:
+    from tipe.data import masked
+
+    if isinstance(found, Pairs):
+        sets = masked.from_files(found, wish_for(request, model), request.ignore)
+        return with_test_part(sets, request.seed, found.root)
+    sets = masked.from_arrays(parts_of(replace(request, size=None, channels=None), found, model), request.ignore)
+    return with_test_part(sets, request.seed, "the masks")
 
 
 def suited(request: Request, model: Model, part: Part) -> Request:
@@ -179,11 +183,15 @@ def located(request: Request, model: Model | None) -> Any:
 def parts_of(request: Request, found: Any, model: Model | None) -> dict[str, Part]:
     """The parts that were `found`, as NCHW images of the size asked for."""
     if isinstance(found, sources.Pictures):
+        from tipe.data.decoded import parts_from
+
         return parts_from(found.root, found.listings, wish_for(request, model))
     return {name: arranged(part, request, len(found) > 1) for name, part in found.items()}
 
 
-def wish_for(request: Request, model: Model | None) -> Wish:
+def wish_for(request: Request, model: Model | None) -> "Wish":
+    from tipe.data.decoded import Wish
+
     if model:
         model._picture()  # refuses one that takes no pictures
     finds_scale = request.finds_scale and not request.former
@@ -204,6 +212,8 @@ def arranged(part: Part, request: Request, has_parts: bool) -> Part:
     keys = None if request.former or (part.is_published and has_parts) else keys_of(images)
     if not (request.size or request.channels):
         return replace(part, images=images, keys=keys)
+    from tipe.readers.pictures import prepared_array
+
     channels = request.channels or (picture.channels if picture else images.shape[1])
     record = replace(record_for(request, channels, *(request.size or images.shape[2:])), digit=False)
     return replace(part, images=prepared_array(record, images, part.source), keys=keys, preparation=record)
@@ -214,6 +224,9 @@ def prepare(model: Model, files: Any, *, digit: bool | None = None) -> np.ndarra
 
     For a model trained on MNIST, a drawing is inverted, cropped, scaled and centred; `digit` overrides that.
     """
+    from tipe.readers.parallel import Failure, complaint
+    from tipe.readers.samples import as_items, read_pictures
+
     instance("model", model, Model, "a tipe.Model")
     record = model._picture(digit)
     found = list(read_pictures(record, as_items(files)))

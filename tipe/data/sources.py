@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tipe.data import downloads, folders, pairing, tables
-from tipe.data.decoded import Listing
 from tipe.data.finder import Finder
 from tipe.errors import DataError, FileError, suggest
 from tipe.formats import SUFFIXES
 from tipe.readers import cifar, idx, sheet, table
 from tipe.readers.archives import is_archive, unpacked_folder
 from tipe.readers.listing import entries, has_pictures, is_picture
-from tipe.readers.parts import PART_NAMES, Hints, Part, part_named
+from tipe.readers.parts import PART_NAMES, Hints, Listing, Part, part_named
 from tipe.readers.stored import WORKBOOKS, read_file
 from tipe.readers.streams import GZIP
 from tipe.support.files import PathLike, as_path, named_errors, reading

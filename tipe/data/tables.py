@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe.data.decoded import Listing
 from tipe.data.finder import Finder
 from tipe.errors import DataError
 from tipe.readers import columns
 from tipe.readers.listing import is_picture
-from tipe.readers.parts import Columns, Hints, composed, part_named
+from tipe.readers.parts import Columns, Hints, Listing, composed, part_named
 from tipe.readers.sheet import Sheet, is_number, rows_of
 from tipe.support.terminal import note
 from tipe.support.text import listed

@@ -19,15 +19,20 @@ def buffers(calls: Sequence[HasBuffers]) -> list[Buffer]:
     return [value for call in calls for value in call.arguments.values() if isinstance(value, Buffer)]
 
 
-def place(calls: Sequence[HasBuffers], kept: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the arena's size, in floats. `kept` buffers last to the end."""
+def place(
+    calls: Sequence[HasBuffers], kept: Collection[Buffer], joined: Collection[int] = ()
+) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, and the arena's size, in floats. `kept` buffers last to the end.
+
+    The calls at the places `joined` take turns with the next, so what they free cannot be used until that is done.
+    """
     last = {buffer: time for time, call in enumerate(calls) for buffer in buffers([call])}
     last.update(dict.fromkeys(kept, len(calls)))
     ending: dict[int, dict[Buffer, None]] = defaultdict(dict)  # an ordered set for each time
     for buffer, time in last.items():
         ending[time][buffer] = None
 
-    heap, offsets = Heap(), dict[Buffer, int]()
+    heap, offsets, waiting = Heap(), dict[Buffer, int](), list[Buffer]()
     for time, call in enumerate(calls):
         for buffer in buffers([call]):
             if buffer in offsets:
@@ -37,8 +42,12 @@ def place(calls: Sequence[HasBuffers], kept: Collection[Buffer]) -> tuple[dict[B
                 del ending[time][buffer.over]
             else:
                 offsets[buffer] = heap.take(whole_lines(buffer.floats))
-        for buffer in ending[time]:
+        if time in joined:
+            waiting += ending[time]
+            continue
+        for buffer in [*waiting, *ending[time]]:
             heap.give(offsets[buffer], whole_lines(buffer.floats))
+        waiting.clear()
     return offsets, heap.size
 
 

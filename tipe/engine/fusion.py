@@ -1,13 +1,13 @@
-"""Rewrites a graph's nodes as fewer steps that give the same result."""
+"""Rewrites a graph's nodes as fewer steps that give the same result. Both engines use these rules."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from tipe.graph import Graph, Shape, needed_for
 from tipe.ops import Op, op_of
-from tipe.ops.activation import Activation, Dropout, Relu
-from tipe.ops.arithmetic import Add, Arithmetic
+from tipe.ops.activation import Activation, Dropout, HardSigmoid, HardSwish, Relu, Sigmoid, Silu
+from tipe.ops.arithmetic import Add, Arithmetic, Mul
 from tipe.ops.linear import Conv, Dense, Linear
 from tipe.ops.movement import Reshape
 from tipe.ops.normalization import BatchNorm
@@ -16,10 +16,7 @@ from tipe.ops.pooling import MaxPool
 
 @dataclass(frozen=True)
 class Step:
-    """An op, then perhaps a BatchNorm folded into its weights, then perhaps a ReLU.
-
-    For the inference runtime, `with_epilogues` also merges a sum with a `residual`, and any other `activation`.
-    """
+    """An op and its epilogue: a BatchNorm folded into its weights, a sum with a `residual`, and an `activation`."""
 
     name: str
     number: int  # the node's place in the graph, from 1
@@ -27,81 +24,104 @@ class Step:
     inputs: tuple[str, ...]
     output: str
     norm: "Step | None" = None
-    relu: bool = False
     residual: str | None = None
     activation: Activation | None = None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*self.inputs, self.residual) if self.residual else self.inputs
+
+
+class Sweep:
+    """One rule's way through the steps. `live` names the tensors that training changes; None when predicting."""
+
+    def __init__(
+        self, steps: list[Step], outputs: Collection[str], shapes: dict[str, Shape], live: Collection[str] | None
+    ) -> None:
+        self.shapes, self.live = shapes, live
+        self.readers = Counter([name for step in steps for name in step.reads] + list(outputs))
+        self.done: dict[str, Step] = {}  # by output, in running order
+
+    def open_end(self, name: str, kinds: type | tuple[type, ...]) -> Step | None:
+        """The step that makes a tensor, if it has no activation yet and nothing else sees its output."""
+        step = self.done.get(name)
+        return step if step and self.readers[name] == 1 and isinstance(step.op, kinds) and not step.activation else None
+
+
+# A rule looks at a step, and may name an earlier one and the step that replaces the two.
+Merge = tuple[Step, Step] | None
+Rule = Callable[[Sweep, Step], Merge]
+
+
+def gate_is_an_activation(sweep: Sweep, step: Step) -> Merge:
+    """Exporters write SiLU as x * sigmoid(x), and HardSwish likewise."""
+    for x, other in (step.inputs, step.inputs[::-1]) if isinstance(step.op, Mul) else ():
+        if (gate := sweep.open_end(other, (Sigmoid, HardSigmoid))) and gate.inputs == (x,):
+            if gate.op == Sigmoid():
+                return gate, replace(step, op=Silu(), inputs=(x,))
+            if vars(gate.op)["beta"] == 0.5 and abs(6 * vars(gate.op)["alpha"] - 1) < 1e-7:
+                return gate, replace(step, op=HardSwish(), inputs=(x,))
+    return None
+
+
+def weights_take_a_fixed_norm(sweep: Sweep, step: Step) -> Merge:
+    if not (isinstance(step.op, BatchNorm) and (layer := sweep.open_end(step.inputs[0], Linear))):
+        return None
+    has_channels = len(sweep.shapes[layer.output]) == {Conv: 3, Dense: 1}[type(layer.op)]
+    is_fixed = not any(name in (sweep.live or ()) for name in (*layer.inputs[1:], *step.inputs[1:]))
+    return (
+        (layer, replace(layer, output=step.output, norm=step)) if has_channels and is_fixed and not layer.norm else None
+    )
+
+
+def pool_takes_a_relu(sweep: Sweep, step: Step) -> Merge:
+    """The two commute, and the pool applies it for nothing, to a quarter of the pixels."""
+    relu = isinstance(step.op, MaxPool) and sweep.open_end(step.inputs[0], Relu)
+    return (relu, replace(step, inputs=relu.inputs, activation=Relu())) if relu else None
+
+
+def layer_takes_a_residual(sweep: Sweep, step: Step) -> Merge:
+    if not isinstance(step.op, Add) or len({sweep.shapes[name] for name in step.inputs}) > 1:
+        return None
+    for own, other in (step.inputs, step.inputs[::-1]):
+        if (layer := sweep.open_end(own, (Linear, BatchNorm))) and not layer.residual:
+            return layer, replace(layer, output=step.output, residual=other)
+    return None
+
+
+def layer_takes_an_activation(sweep: Sweep, step: Step) -> Merge:
+    if isinstance(step.op, Activation) and (layer := sweep.open_end(step.inputs[0], (Linear, BatchNorm, Arithmetic))):
+        return layer, replace(layer, output=step.output, activation=step.op)
+    return None
+
+
+FIRST: list[Rule] = [gate_is_an_activation, weights_take_a_fixed_norm]
+FOR_ENGINE = [*FIRST, pool_takes_a_relu, layer_takes_a_residual, layer_takes_an_activation]
+# With no backward pass, a ReLU costs a layer nothing either, and there it halves the range that 8 bits must cover.
+FOR_RUNTIME = [*FIRST, layer_takes_a_residual, layer_takes_an_activation, pool_takes_a_relu]
 
 
 def fuse(
     graph: Graph,
     shapes: dict[str, Shape],
+    rules: Sequence[Rule],
     outputs: Collection[str],
-    live: Collection[str] | None,
-    given: Collection[str],
+    live: Collection[str] | None = None,
+    given: Collection[str] = (),
 ) -> list[Step]:
-    """The steps from `given` to `outputs`. `live` names the tensors that training changes; None when predicting."""
-    numbers = {node.name: number for number, node in enumerate(graph.nodes, 1)}
-    nodes = needed_for(graph.nodes, outputs, given)
-    readers = Counter([name for node in nodes for name in node.inputs] + list(outputs))
-    steps: dict[str, Step] = {}  # by output, in running order
-
-    def is_fixed(*steps: Step) -> bool:
-        return live is None or not any(name in live for step in steps for name in step.inputs[1:])
-
-    def feeder(step: Step) -> Step | None:
-        """The step before, if nothing else sees its output."""
-        return steps.get(step.inputs[0]) if readers[step.inputs[0]] == 1 else None
-
-    def absorb(before: Step, merged: Step) -> None:
-        del steps[before.output]
-        steps[merged.output] = merged
-
-    # ReLU and max pooling commute, and the pool applies it for nothing, to a quarter of the pixels.
-    pooled = {node.inputs[0] for node in nodes if node.op == "MaxPool" and readers[node.inputs[0]] == 1}
-
-    for node in nodes:
-        step = Step(node.name, numbers[node.name], op_of(node), node.inputs, node.outputs[0])
-        before = feeder(step)
-        if isinstance(step.op, Dropout) and (live is None or step.op.rate == 0):
-            steps[step.output] = replace(step, op=Reshape(shapes[step.output]))
-        elif before and isinstance(step.op, MaxPool) and isinstance(before.op, Relu):
-            absorb(before, replace(step, inputs=before.inputs, relu=True))
-        elif before and isinstance(step.op, Relu) and before.op.fuses_relu and step.output not in pooled:
-            absorb(before, replace(before, output=step.output, relu=True))
-        elif before and isinstance(step.op, BatchNorm) and folds(before, shapes) and is_fixed(step, before):
-            absorb(before, replace(before, output=step.output, norm=step))
-        else:
-            steps[step.output] = step
-    return list(steps.values())
-
-
-def folds(step: Step, shapes: dict[str, Shape]) -> bool:
-    """Whether a step's output channels are those of a BatchNorm that follows it."""
-    rank = {Conv: 3, Dense: 1}.get(type(step.op))
-    return len(shapes[step.output]) == rank and not step.relu and not step.norm
-
-
-def with_epilogues(steps: list[Step], outputs: Collection[str], takes_residual: Callable[[Step], bool]) -> list[Step]:
-    """The steps with what follows a layer merged into it, for kernels that can do so while they store."""
-    readers = Counter([name for step in steps for name in step.inputs] + list(outputs))
-    merged: dict[str, Step] = {}  # by output, in running order
-
-    def open_end(name: str, kinds: type | tuple[type, ...]) -> Step | None:
-        """The step that makes a tensor, if it has no activation yet and nothing else reads it."""
-        step = merged.get(name)
-        is_open = step and readers[name] == 1 and not (step.relu or step.activation)
-        return step if step and is_open and isinstance(step.op, kinds) else None
-
-    for step in steps:
-        before = open_end(step.inputs[0], (Linear, Arithmetic))
-        makers = [open_end(name, Linear) for name in step.inputs] if isinstance(step.op, Add) else []
-        makers = [maker for maker in makers if maker and not maker.residual and takes_residual(step)]
-        if before and isinstance(step.op, Activation):
-            step = replace(merged.pop(before.output), output=step.output, activation=step.op)
-        elif makers and (maker := makers[0]):
-            (other,) = set(step.inputs) - {maker.output}
-            step = replace(merged.pop(maker.output), output=step.output, residual=other, relu=step.relu)
-        elif before and isinstance(step.op, MaxPool) and step.relu:  # it costs nothing there, and halves the range
-            merged[before.output], step = replace(before, relu=True), replace(step, relu=False)
-        merged[step.output] = step
-    return list(merged.values())
+    """The steps from `given` to `outputs`."""
+    numbers, steps = {node.name: number for number, node in enumerate(graph.nodes, 1)}, []
+    for node in needed_for(graph.nodes, outputs, given):
+        op, (output,) = op_of(node), node.outputs
+        is_idle = isinstance(op, Dropout) and (live is None or op.rate == 0)
+        steps.append(
+            Step(node.name, numbers[node.name], Reshape(shapes[output]) if is_idle else op, node.inputs, output)
+        )
+    for rule in rules:
+        sweep = Sweep(steps, outputs, shapes, live)
+        for step in steps:
+            if merge := rule(sweep, step):
+                del sweep.done[merge[0].output]
+            sweep.done[step.output] = merge[1] if merge else step
+        steps = list(sweep.done.values())
+    return steps

@@ -1,14 +1,17 @@
 """The instruction set and the threads that kernels run on."""
 
+import functools
 import importlib
 import os
 import sys
 import threading
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from tipe.errors import ArgumentError, whole
+from tipe.ops.tape import USUAL_CACHE
 from tipe.support import memory
 from tipe.support.native import Program, ThreadPool, instruction_sets
 
@@ -43,6 +46,15 @@ def usable_cores() -> int:
 
 
 _cores = usable_cores()
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """The size of a core's L2 cache. It may decide only what leaves a result's bits as they are."""
+    try:
+        return 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
+    except (OSError, ValueError):
+        return USUAL_CACHE
 
 
 def requested_threads() -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.engine import arena, machine
+from tipe.engine import arena, chains, machine
 from tipe.engine.recording import Recording
 from tipe.errors import DataError
 from tipe.graph import Graph, Shape
@@ -37,7 +37,7 @@ class Plan:
         self, graph: Graph, shapes: dict[str, Shape], job: Job, samples: int, threads: int, gradients: np.ndarray | None
     ) -> None:
         self.samples, self.threads = samples, threads
-        tape = self.tape = Tape(machine.kernels(), samples, threads, training=job.live is not None)
+        tape = self.tape = Tape(machine.kernels(), samples, threads, job.live is not None, machine.cache_bytes())
         stretches = {name: gradients[graph.spans[name]] for name in job.live or ()} if gradients is not None else {}
         inputs = {
             name: Value(shapes[name], tape.buffer(math.prod(shapes[name]))) for name in job.inputs or graph.inputs
@@ -59,7 +59,11 @@ class Plan:
         kept = [self._losses] if job.loss else []
         kept += [value.data for value in self._results]
         kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
-        self._offsets, self.floats = arena.place(tape.setup + self._packs + tape.calls, kept)
+        self._chains, calls = chains.chained(tape.calls), tape.setup + self._packs + tape.calls
+        leading = {id(call) for chain in self._chains for call in chain[:-1]}
+        self._offsets, self.floats = arena.place(
+            calls, kept, {i for i, call in enumerate(calls) if id(call) in leading}
+        )
 
     def _pack(self, y: Buffer, size: int) -> None:
         self.tape.label = ("input", "forward")
@@ -92,13 +96,9 @@ class Plan:
         tape = self.tape
         self.stages = {
             name: Stage(calls, self._views, tape)
-            for name, calls in [
-                ("setup", tape.setup),
-                ("pack", self._packs),
-                ("run", tape.calls),
-                ("update", tape.update),
-            ]
+            for name, calls in [("setup", tape.setup), ("pack", self._packs), ("update", tape.update)]
         }
+        self.stages["run"] = Stage(tape.calls, self._views, tape, self._chains)
         # Views of the last batch's results, which the next overwrites.
         self.outputs = [
             self._views[value.data][: self.samples * value.size].reshape(self.samples, *value.shape)
@@ -125,17 +125,29 @@ def refuse_non_finite(arrays: Sequence[np.ndarray], rows: Sequence[int] | np.nda
 
 
 class Stage:
-    """Calls made into kernels. While `seconds` is set, it adds up the time of each."""
+    """Calls made into kernels. While `seconds` is set, it adds up the time of each of the `groups`."""
 
-    def __init__(self, calls: Sequence[Call], views: Mapping[Buffer, np.ndarray], tape: Tape) -> None:
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        views: Mapping[Buffer, np.ndarray],
+        tape: Tape,
+        groups: list[list[Call]] | None = None,
+    ) -> None:
         def kernel(call: Call) -> Any:
             arguments = {name: views[v] if isinstance(v, Buffer) else v for name, v in call.arguments.items()}
             return call.kernel(**arguments)
 
-        self.calls, self.threads = calls, tape.threads
-        self.program = machine.Program(map(kernel, calls))
+        def joined(group: list[Call]) -> Any:
+            if len(group) == 1:
+                return kernel(group[0])
+            members = [(kernel(call), *call.channels[:2]) for call in group if call.channels]
+            return tape.kernels.Chain(members, chains.channels_at_a_time(group))
+
+        self.groups, self.threads = groups or [[call] for call in calls], tape.threads
+        self.program = machine.Program(map(joined, self.groups))
         self.seconds: np.ndarray | None = None
 
     def run(self) -> None:
-        if self.calls:
+        if self.groups:
             machine.run(self.program, self.threads, self.seconds)

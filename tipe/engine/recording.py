@@ -2,14 +2,16 @@
 
 import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from tipe.engine.fusion import Step, fuse
+from tipe.engine.cutting import cut_up
+from tipe.engine.fusion import FOR_ENGINE, Step, fuse
 from tipe.graph import Graph, Shape
+from tipe.ops.activation import Activation
 from tipe.ops.arithmetic import Add
-from tipe.ops.base import Backward
+from tipe.ops.base import Backward, Op
 from tipe.ops.normalization import BatchNorm
 from tipe.ops.tape import Buffer, Tape, Value, Weight
 
@@ -32,15 +34,26 @@ class Recording:
             for name, tensor in graph.tensors.items()
         }
         self.flops: dict[tuple[str, str], int] = {}  # for one sample, by (layer, pass)
+        self.parts: dict[str, int] = {}  # of each picture, in the tensors that are cut up
         self._trail: list[tuple[str, Value, Backward]] = []
 
     def forward(self, outputs: Collection[str], watched: str | None = None) -> list[Value]:
         """The backward pass will stop at a `watched` output, and leave its gradient there."""
-        live = self.gradients if self.tape.training else None
-        for step in fuse(self.graph, self.shapes, outputs, live, given=list(self.values)):
-            self.tape.label, self.tape.stream = (step.name, "forward"), step.number
+        tape, samples = self.tape, self.tape.samples
+        steps = fuse(
+            self.graph, self.shapes, FOR_ENGINE, outputs, self.gradients if tape.training else None, list(self.values)
+        )
+        room = 1 if watched else tape.lanes // samples
+        steps, self.shapes, self.parts = cut_up(steps, self.shapes, list(self.values), outputs, room)
+        for step in steps:
+            tape.label, tape.stream, tape.samples = (
+                (step.name, "forward"),
+                step.number,
+                samples * self.parts.get(step.output, 1),
+            )
             y = self._step(step)
             self.values[step.output] = Value(y.shape, y.data, learns=True) if step.output == watched else y
+        tape.samples = samples
         return [self.values[name] for name in outputs]
 
     def _step(self, step: Step) -> Value:
@@ -52,11 +65,36 @@ class Recording:
             assert isinstance(step.norm.op, BatchNorm)
             statistics = [self.weights[name] for name in step.norm.inputs[1:]]
             inputs[1:] = step.norm.op.fold(self.tape, statistics, *(self.weights[name] for name in step.inputs[1:]))
-        shape = self.shapes[step.output]
-        y = Value(shape, self.tape.buffer(math.prod(shape)), any(x.learns for x in inputs), step.relu)
-        self._trail.append((step.name, y, step.op.record(self.tape, y, *inputs)))
-        flops = self.flops[step.name, "forward"] = step.op.flops(shape, *(x.shape for x in inputs))
-        self.flops[step.name, "backward"] = flops * sum(x.learns for x in inputs[:2])
+        shape, residual = self.shapes[step.output], self._value(step.residual, step.name) if step.residual else None
+        if flops := step.op.flops(shape, *(x.shape for x in inputs)) * self.parts.get(step.output, 1):
+            self.flops[step.name, "forward"] = flops
+            self.flops[step.name, "backward"] = flops * sum(x.learns for x in inputs[:2])
+        return self._record(step.name, step.op, shape, inputs, residual, step.activation)
+
+    def _record(
+        self,
+        name: str,
+        op: Op,
+        shape: Shape,
+        inputs: Sequence[Value | Weight],
+        residual: Value | None = None,
+        activation: Activation | None = None,
+    ) -> Value:
+        learns = any(x.learns for x in filter(None, [*inputs, residual]))
+        y = Value(
+            shape,
+            self.tape.buffer(math.prod(shape)),
+            learns,
+            [],
+            residual,
+            activation.function() if activation else None,
+        )
+        if (residual or activation) and not op.absorbs(y):
+            y = self._record(name, op, shape, inputs)
+            if residual:
+                return self._record(name, Add(), shape, [y, residual], None, activation)
+            return self._record(name, activation, shape, [y]) if activation else y
+        self._trail.append((name, y, op.record(self.tape, y, *inputs)))
         return y
 
     def _value(self, name: str, layer: str) -> Value:
@@ -79,13 +117,15 @@ class Recording:
             if y.learns and y.gradients:
                 self.tape.label = (name, "backward")
                 backward(self.gradient(y))
-                self.tape.settle()
+                if not self.tape.calls[-1].channels:  # it would break a chain
+                    self.tape.settle()
+        self.tape.settle()
 
     def gradient(self, y: Value) -> Buffer:
         """The sum of what its readers have given it."""
-        return functools.reduce(functools.partial(self._add, y.size), y.gradients)
+        return functools.reduce(functools.partial(self._add, y.shape), y.gradients)
 
-    def _add(self, size: int, a: Buffer, b: Buffer) -> Buffer:
-        total = Value((size,), self.tape.buffer(size))
-        Add().record(self.tape, total, Value((size,), a), Value((size,), b))
+    def _add(self, shape: Shape, a: Buffer, b: Buffer) -> Buffer:
+        total = Value(shape, self.tape.buffer(math.prod(shape)))
+        Add().record(self.tape, total, Value(shape, a), Value(shape, b))
         return total.data

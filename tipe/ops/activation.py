@@ -21,8 +21,8 @@ class Activation(Op, abstract=True):
         kept = y.data if function == "Relu" else x.data
         common = {"function": function, "p": p, "q": q, "count": tape.bundles * x.size}
         y.data.over = x.data
-        tape.call("Activation", x=x.data, y=y.data, **common)
-        return lambda dy: tape.call("Activation", x=kept, dy=dy, y=tape.gradient(x, over=dy), **common)
+        tape.call("Activation", by := tape.by_pixel(x.shape), x=x.data, y=y.data, **common)
+        return lambda dy: tape.call("Activation", by, x=kept, dy=dy, y=tape.gradient(x, over=dy), **common)
 
 
 def undo_relu(tape: Tape, y: Value, dy: Buffer) -> Buffer:
@@ -30,7 +30,7 @@ def undo_relu(tape: Tape, y: Value, dy: Buffer) -> Buffer:
     if not y.relu:
         return dy
     dz = tape.buffer(y.size, over=dy)
-    tape.call("Activation", function="Relu", x=y.data, dy=dy, y=dz, count=tape.bundles * y.size)
+    tape.call("Activation", tape.by_pixel(y.shape), function="Relu", x=y.data, dy=dy, y=dz, count=tape.bundles * y.size)
     return dz
 
 

@@ -33,7 +33,9 @@ def layouts(shape: Shape, a: Shape, b: Shape) -> dict[str, Any]:
 
 class Arithmetic(Op, abstract=True):
     arity: ClassVar = range(2, 3)
-    fuses_relu: ClassVar = True
+
+    def absorbs(self, y: Value) -> bool:
+        return y.relu
 
     def shape(self, a: Shape, b: Shape) -> Shape:
         return broadcast(a, b)
@@ -41,7 +43,8 @@ class Arithmetic(Op, abstract=True):
     def record(self, tape: Tape, y: Value, a: Value, b: Value) -> Backward:
         common = {"function": self.kind, "bundles": tape.bundles, **layouts(y.shape, a.shape, b.shape)}
         y.data.over = a.data
-        tape.call("Arithmetic", a=a.data, b=b.data, y=y.data, relu=y.relu, **common)
+        by = tape.by_pixel(y.shape) if all(x.shape[-3:-2] == y.shape[:1] for x in (a, b)) else None
+        tape.call("Arithmetic", by, a=a.data, b=b.data, y=y.data, relu=y.relu, **common)
 
         def backward(dy: Buffer) -> None:
             dy = undo_relu(tape, y, dy)
@@ -50,7 +53,7 @@ class Arithmetic(Op, abstract=True):
                     full = dy
                     if not (self.kind == "Add" or (self.kind == "Sub" and not by_b)):
                         full = tape.buffer(y.size, over=dy)
-                        tape.call("Arithmetic", a=a.data, b=b.data, y=full, dy=dy, by_b=by_b, **common)
+                        tape.call("Arithmetic", by, a=a.data, b=b.data, y=full, dy=dy, by_b=by_b, **common)
                     sum_back(tape, x, full, y.shape)
 
         return backward

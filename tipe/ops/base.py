@@ -7,7 +7,7 @@ from typing import Any, ClassVar, dataclass_transform
 
 from tipe.errors import ShapeError
 from tipe.graph import Node, Shape
-from tipe.ops.tape import Buffer
+from tipe.ops.tape import Buffer, Value
 from tipe.support.records import adds_fields, conform
 
 Backward = Callable[[Buffer], None]
@@ -26,7 +26,6 @@ class Op:
 
     arity: ClassVar[range] = range(1, 2)
     stored: ClassVar[dict[int, tuple[str, ...]]] = {}  # inputs that must be stored tensors, with the roles allowed
-    fuses_relu: ClassVar[bool] = False  # whether `record` honours `y.relu`
 
     # The output's shape, from the inputs'. Raises ShapeError if they do not fit.
     shape: ClassVar[Callable[..., Shape]]
@@ -45,6 +44,10 @@ class Op:
     @property
     def kind(self) -> str:
         return type(self).__name__
+
+    def absorbs(self, y: Value) -> bool:
+        """Whether `record` can add y's residual and apply its function. If not, they get kernels of their own."""
+        return False
 
     def flops(self, y: Shape, *inputs: Shape) -> int:
         """The multiplications and additions of one sample's matrix products."""

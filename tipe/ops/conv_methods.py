@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tipe.ops.base import Backward, Pair
-from tipe.ops.tape import PIECES, Buffer, Tape, Value, Weight, block_size, blocks
+from tipe.ops.tape import PIECES, USUAL_CACHE, Buffer, Tape, Value, Weight, block_size, blocks
 from tipe.ops.window import Window
 
 # What Winograd's method costs beside the direct one, in rough cycles.
@@ -27,9 +27,12 @@ SPLIT_ROWS = 48  # the fewest rows that repay transposing x once more
 # A block of a product, within which tiles share their operands in the cache.
 MOST_ROWS, FEWEST_ROWS = 512, 24
 USUAL_COLUMNS, FEWEST_COLUMNS = 256, 8
+OPERAND_SHARE = 8  # its activations take this part of L2 at a time. From a half to an eighth, the speed is the same
 
-WINOGRAD_SPAN = 8  # patches at a time: more outgrow L2, fewer use a weight too little
-WINOGRAD_CHANNELS = 64  # in a block, whose 36 transformed matrices must stay in L2
+# Winograd takes some patches at a time, counted here times their lanes: fewer would use a weight too little.
+FEWEST_PATCHES, MOST_PATCHES = 64, 128
+PATCH_SHARE = 0.6  # of L2, for their transforms
+WINOGRAD_CHANNELS = 64  # in a block of the backward pass, which has their gradients too
 SHARE_PATCHES = 16  # the fewest that repay a share's own copy of the gradient
 DEPTHWISE_SHARES = 4  # enough to keep bundles with their cores; more would repeat the sums across lanes
 
@@ -105,6 +108,7 @@ class Direct:
         pixels = grid((g.images, g.outputs * g.pixels), (g.pixels, 1))
         self.y_layout = (grid((self.rows, g.pixels)), pixels, self.rows * g.pixels)
         self.pieces, self.tile = blocks(PIECES, g.channel_groups), (tape.kernels.tile_rows, tape.kernels.tile_columns)
+        self.room = tape.cache // OPERAND_SHARE
 
     def padded_for(self, x: Buffer) -> Buffer:
         g = self.g
@@ -117,7 +121,7 @@ class Direct:
             self.tape.call("Frame", x=x, framed=framed, corner=g.window.padding[:2], crop=crop, **sizes)
         return framed
 
-    def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, relu: bool = False) -> Buffer:
+    def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, **epilogue: Any) -> Buffer:
         """Returns `x` with its padding. Without a `y`, that is all."""
         framed = self.frame(x, self.padded_for(x))
         if y:
@@ -130,8 +134,9 @@ class Direct:
                 c_layout=self.y_layout,
                 channel_groups=self.g.channel_groups,
                 block=cut(self.rows, self.columns, self.pieces, *self.tile),
+                room=self.room,
                 bias=bias and bias.data,
-                relu=relu,
+                **epilogue,
             )
         return framed
 
@@ -177,6 +182,7 @@ class Direct:
             channel_groups=g.channel_groups,
             # Where windows overlap, an item must own whole planes.
             block=cut(self.depth, self.columns, self.pieces, *(self.tile if are_apart else (g.taps, g.pixels))),
+            room=self.room,
             add=adds,
         )
         self.frame(dx, dframed, crop=True)
@@ -184,7 +190,7 @@ class Direct:
 
 def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
     products = Direct(tape, g, weight)
-    framed = products.forward(x.data, y.data, bias, y.relu)
+    framed = products.forward(x.data, y.data, bias, **y.epilogue)
 
     def backward(dy: Buffer) -> None:
         if weight.learns:
@@ -209,19 +215,23 @@ def patches(tape: Tape, g: Geometry) -> int:
     return g.images * math.prod(blocks(size, side) for size in g.out_plane)
 
 
+def span_for(tape: Tape, g: Geometry, cache: int) -> int:
+    fits = 36 * 4 * MOST_PATCHES * max(g.inputs, g.outputs) <= PATCH_SHARE * cache
+    return (MOST_PATCHES if fits else FEWEST_PATCHES) // tape.lanes
+
+
 def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
     """Fewer multiplications for 3x3 and 5x5 kernels at stride 1."""
     names = ("bundles", "inputs", "outputs", "height", "width", "top", "left", "out_height", "out_width", "kernel")
     sizes = (g.images, g.inputs, g.outputs, *g.plane, *g.window.padding[:2], *g.out_plane, g.window.kernel[0])
     u = Buffer(tape.kernels.winograd_floats(g.outputs, g.inputs))
     common = {"x": x.data, "u": u, "tiling": dict(zip(names, sizes, strict=True))}
-    total, span, strip = patches(tape, g), min(WINOGRAD_SPAN, tape.kernels.winograd_span), tape.kernels.tile_rows
+    total, span, strip = patches(tape, g), span_for(tape, g, tape.cache), tape.kernels.tile_rows
 
     tape.call_on_weights("WinogradWeights", weight.learns, w=weight.data, u=u, tiling=common["tiling"])
-    for_threads = min(blocks(2 * tape.threads, blocks(total, span)), g.outputs // (2 * strip))
-    for_cache = blocks(g.outputs, block_size(WINOGRAD_CHANNELS, 1, strip))
-    block = block_size(g.outputs, max(for_threads, for_cache), strip)
-    tape.call("WinogradForward", bias=bias and bias.data, y=y.data, span=span, block=block, relu=y.relu, **common)
+    # Every block of outputs transforms x again, so there are no more than the threads ask for.
+    block = block_size(g.outputs, min(blocks(tape.threads, blocks(total, span)), g.outputs // (2 * strip)), strip)
+    tape.call("WinogradForward", bias=bias and bias.data, y=y.data, span=span, block=block, **y.epilogue, **common)
 
     def backward(dy: Buffer) -> None:
         shares = max(1, min(g.images, total // SHARE_PATCHES, PIECES))
@@ -231,6 +241,7 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
         unit = next((unit for unit in units if g.inputs >= across * unit), 1)
         dx, dw = tape.gradient(x), tape.weight_gradient(weight, shares)
         block = min(g.inputs, block_size(g.inputs, across, unit))
+        span = span_for(tape, g, USUAL_CACHE)  # it decides the order of dw's sums
         tape.call("WinogradBackward", dy=dy, dx=dx, dw=dw, span=span, block=block, shares=shares, **common)
 
     return backward
@@ -240,11 +251,14 @@ def depthwise(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias:
     """One filter for each channel."""
     shares = min(g.images, DEPTHWISE_SHARES)
     common = {"w": weight.data, "bundles": g.images, "channels": g.inputs, "shares": shares}
-    tape.call("Depthwise", source=x.data, target=y.data, bias=bias and bias.data, relu=y.relu, **common, **reads(g))
+    by = tape.by_plane(x.shape)
+    tape.call(
+        "Depthwise", by, source=x.data, target=y.data, bias=bias and bias.data, **y.epilogue, **common, **reads(g)
+    )
 
     def backward(dy: Buffer) -> None:
         dx, dw = tape.gradient(x) or Buffer(x.data.floats), tape.weight_gradient(weight, shares)
-        tape.call("Depthwise", source=dy, target=dx, x=x.data, dw=dw, **common, **readers(g))
+        tape.call("Depthwise", by, source=dy, target=dx, x=x.data, dw=dw, **common, **readers(g))
 
     return backward
 

@@ -23,7 +23,10 @@ class Linear(Op, abstract=True):
 
     arity: ClassVar = range(2, 4)
     stored: ClassVar = {1: LEARNED, 2: LEARNED}
-    fuses_relu: ClassVar = True
+
+    def absorbs(self, y: Value) -> bool:
+        """Only a ReLU's slope can be told from its output."""
+        return y.relu or not y.learns
 
     def flops(self, y: Shape, *inputs: Shape) -> int:
         return 2 * math.prod(y) * math.prod(inputs[1][1:])

@@ -205,7 +205,9 @@ class DiceCrossEntropy(Loss):
         return shape[1:]
 
     def _check(self, labels: Any, shape: Shape) -> np.ndarray:
-        targets = super()._check(labels, self._target(shape))
+        targets = super()._check(labels, plane := self._target(shape))
+        if targets.ndim == 1:
+            raise ShapeError(f"expected a mask of {plane} class numbers for each sample, found one number")
         if wrong := set(np.unique(targets).tolist()) - {*range(shape[0]), IGNORED}:
             raise DataError(f"a mask holds {min(wrong):g}; expected numbers below {shape[0]}, or {IGNORED} to ignore")
         return targets

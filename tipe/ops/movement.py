@@ -8,7 +8,7 @@ import numpy as np
 
 from tipe.graph import MAX_NODES, Shape
 from tipe.ops.base import Backward, Op, need, need_axis
-from tipe.ops.tape import Buffer, Tape, Value
+from tipe.ops.tape import Buffer, Channels, Tape, Value
 
 
 def positions(shape: Shape) -> np.ndarray:
@@ -38,7 +38,27 @@ def sum_back(tape: Tape, x: Value, slope: Buffer, shape: Shape) -> None:
     if x.size == math.prod(shape):
         x.gradients.append(slope)
     else:
-        move(tape, slope, tape.gradient(x), positions(shape), np.broadcast_to(positions(x.shape), shape))
+        reduce(tape, slope, tape.gradient(x), shape, x.shape)
+
+
+def reduce(tape: Tape, x: Buffer, y: Buffer | None, shape: Shape, kept: Shape, scale: float = 1) -> None:
+    """Add up a tensor of `shape` along the axes that `kept` has at size 1, or lacks."""
+    if length := run_length(shape, kept):
+        runs = tape.bundles * math.prod(kept)
+        tape.call("SumRuns", by_channel(tape, shape, kept), x=x, y=y, runs=runs, length=length, scale=scale)
+    else:
+        move(tape, x, y, positions(shape), np.broadcast_to(positions(kept), shape), scale=scale)
+
+
+def run_length(shape: Shape, kept: Shape) -> int | None:
+    """If only the last axes are added up, as a picture's pixels are: how many elements they have."""
+    kept = (1,) * (len(shape) - len(kept)) + kept
+    split = next((axis for axis, size in enumerate(shape) if kept[axis] != size), len(shape))
+    return math.prod(shape[split:]) if math.prod(kept[split:]) == 1 else None
+
+
+def by_channel(tape: Tape, shape: Shape, kept: Shape) -> Channels | None:
+    return tape.by_plane(shape) if kept == (*shape[:1], 1, 1) else None
 
 
 def replaced(shape: Shape, axis: int, size: int) -> Shape:
@@ -200,10 +220,18 @@ class Sum(Op):
         return 1
 
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
-        terms, sums = positions(x.shape), np.broadcast_to(positions(y.shape), x.shape)
         scale = self.scale(x.size // y.size)
-        move(tape, x.data, y.data, terms, sums, scale=scale)
-        return lambda dy: move(tape, dy, tape.gradient(x), sums, terms, scale=scale)
+        reduce(tape, x.data, y.data, x.shape, y.shape, scale)
+
+        def backward(dy: Buffer) -> None:
+            dx = tape.gradient(x)
+            if length := run_length(x.shape, y.shape):
+                sizes = {"runs": tape.bundles * y.size, "length": length, "scale": scale}
+                tape.call("SumRuns", by_channel(tape, x.shape, y.shape), x=dx, y=dy, is_backward=True, **sizes)
+            else:
+                move(tape, dy, dx, np.broadcast_to(positions(y.shape), x.shape), positions(x.shape), scale=scale)
+
+        return backward
 
 
 class Mean(Sum):

@@ -19,7 +19,6 @@ class BatchNorm(Op):
 
     arity: ClassVar = range(5, 6)
     stored: ClassVar = {1: LEARNED, 2: LEARNED, 3: ("statistic",), 4: ("statistic",)}
-    fuses_relu: ClassVar = True
 
     epsilon: float = 1e-5
     momentum: float = 0.1
@@ -28,6 +27,9 @@ class BatchNorm(Op):
         need(x and all(shape == x[:1] for shape in per_channel), f"tensors of shapes {per_channel} do not fit {x}")
         need(self.epsilon >= 0 and 0 <= self.momentum <= 1, "epsilon must not be negative, and momentum be in [0, 1]")
         return x
+
+    def absorbs(self, y: Value) -> bool:
+        return True
 
     def record(
         self, tape: Tape, y: Value, x: Value, scale: Weight, shift: Weight, mean: Weight, variance: Weight
@@ -41,8 +43,8 @@ class BatchNorm(Op):
             "samples": tape.samples,
             "channels": channels,
             "size": size,
-            "relu": y.relu,
         }
+        by = tape.by_plane(x.shape)
         sums_floats, found = tape.kernels.sums_floats * tape.bundles * channels, {}
         for name, statistic in [("mean", mean), ("variance", variance)]:
             found[name] = statistic.gradient if on_batch else statistic.data
@@ -57,19 +59,23 @@ class BatchNorm(Op):
                 statistic.written = True
         sums = Buffer(sums_floats) if on_batch else None
         if sums:
-            tape.call("BatchNormSums", sums=sums, **common)
+            tape.call("BatchNormSums", by, sums=sums, **common)
         weights = {"scale": scale.data, "shift": shift.data, **found}
-        tape.call("BatchNormChannels", sums=sums, epsilon=self.epsilon, **weights, **common)
+        tape.call("BatchNormChannels", by, sums=sums, epsilon=self.epsilon, **weights, **common)
         y.data.over = x.data
-        tape.call("BatchNorm", y=y.data, **common)
+        tape.call("BatchNorm", by, y=y.data, **y.epilogue, **common)
 
         def backward(dy: Buffer) -> None:
             sums = Buffer(sums_floats)
             dscale, dshift = tape.weight_gradient(scale), tape.weight_gradient(shift)
-            tape.call("BatchNormSlopeSums", sums=sums, dy=dy, **common)
-            tape.call("BatchNormSlopes", sums=sums, dscale=dscale, dshift=dshift, on_batch=on_batch, **common)
+            dz = tape.buffer(y.size, over=dy) if y.function else None  # the gradient below the activation
+            tape.call("BatchNormSlopeSums", by, sums=sums, dy=dy, dz=dz, **(y.epilogue if dz else {}), **common)
+            dy = dz or dy
+            if y.residual and y.residual.learns:
+                y.residual.gradients.append(dy)
+            tape.call("BatchNormSlopes", by, sums=sums, dscale=dscale, dshift=dshift, on_batch=on_batch, **common)
             if x.learns:
-                tape.call("BatchNormBackward", dy=dy, dx=tape.gradient(x, over=dy), **common)
+                tape.call("BatchNormBackward", by, dy=dy, dx=tape.gradient(x, over=dy), **common)
 
         return backward
 

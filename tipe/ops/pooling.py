@@ -1,7 +1,7 @@
 """Max and average pooling over the last two axes."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -58,12 +58,13 @@ class Pooling(Op, abstract=True):
 
 
 class MaxPool(Pooling):
-    fuses_relu: ClassVar = True
+    def absorbs(self, y: Value) -> bool:
+        return y.relu
 
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
         common = {"winners": tape.buffer(y.size) if x.learns else None, **self.geometry(tape, x.shape)}
-        tape.call("MaxPool", x=x.data, y=y.data, relu=y.relu, **common)
-        return lambda dy: tape.call("MaxPoolBackward", x=tape.gradient(x), y=dy, **common)
+        tape.call("MaxPool", tape.by_plane(x.shape), x=x.data, y=y.data, relu=y.relu, **common)
+        return lambda dy: tape.call("MaxPoolBackward", tape.by_plane(x.shape), x=tape.gradient(x), y=dy, **common)
 
 
 class AveragePool(Pooling):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tipe.graph import Shape
 from tipe.support.native import Clock
 
 PIECES = 32  # items to cut a kernel's work into, where it is large enough: two each for 16 cores
+USUAL_CACHE = 2**20  # bytes of L2: where the system does not say, and for the block sizes that decide a result's bits
 
 
 @dataclass(eq=False)
@@ -28,8 +29,20 @@ class Value:
     shape: Shape
     data: Buffer
     learns: bool = False  # whether anything below it needs its gradient
-    relu: bool = False  # whether the op that makes it must apply a ReLU too
     gradients: list[Buffer] = field(default_factory=list)  # one from each reader
+    # What the op that makes it must do last, if it `absorbs` that: add a residual, and apply (function, p, q).
+    residual: "Value | None" = None
+    function: tuple[str, float, float] | None = None
+
+    @property
+    def relu(self) -> bool:
+        """Whether a ReLU is all of that."""
+        return self.function is not None and self.function[0] == "Relu" and not self.residual
+
+    @property
+    def epilogue(self) -> dict[str, Any]:
+        """As a kernel's arguments."""
+        return {"residual": self.residual and self.residual.data, "function": self.function}
 
     @property
     def size(self) -> int:
@@ -54,6 +67,14 @@ class Weight:
         return self.gradient is not None
 
 
+class Channels(NamedTuple):
+    """Says of a kernel that it keeps channels apart, and that its items go as [anything][channel][`items`]."""
+
+    count: int  # type: ignore[assignment]
+    items: int
+    floats: int  # in one channel of a picture
+
+
 @dataclass
 class Call:
     """A kernel's class and arguments, and the (layer, pass) that it belongs to."""
@@ -61,6 +82,7 @@ class Call:
     kernel: type
     arguments: dict[str, Any]
     label: tuple[str, str]
+    channels: Channels | None = None
 
     def __post_init__(self) -> None:
         """Making the kernel checks its arguments' names, types and sizes, while the op is still on the stack."""
@@ -68,14 +90,16 @@ class Call:
 
 
 class Tape:
-    """The calls for one batch size. What the thread count decides must never change a result's bits."""
+    """The calls for one batch size. What `threads` and `cache` decide must never change a result's bits."""
 
-    def __init__(self, kernels: ModuleType, samples: int, threads: int, training: bool) -> None:
+    def __init__(
+        self, kernels: ModuleType, samples: int, threads: int, training: bool, cache: int = USUAL_CACHE
+    ) -> None:
         self.kernels = kernels
         self.lanes: int = kernels.lanes
         self.samples = samples
         self.bundles = blocks(samples, self.lanes)  # a bundle is the samples that share a vector, one in each lane
-        self.threads = threads
+        self.threads, self.cache = threads, cache  # the bytes of a core's L2
         self.training = training
         self.clock = Clock()
         self.stream = 0  # tells one node's random numbers from another's
@@ -88,8 +112,16 @@ class Tape:
     def checked(self, kernel: str, **arguments: Any) -> Call:
         return Call(getattr(self.kernels, kernel), arguments, self.label)
 
-    def call(self, kernel: str, **arguments: Any) -> None:
-        self.calls.append(self.checked(kernel, **arguments))
+    def call(self, kernel: str, by: Channels | None = None, /, **arguments: Any) -> None:
+        self.calls.append(Call(getattr(self.kernels, kernel), arguments, self.label, by))
+
+    def by_plane(self, shape: Shape) -> Channels | None:
+        """For a kernel that keeps the channels of such pictures apart, and whose items are their planes."""
+        return Channels(shape[0], 1, self.bundles * self.lanes * shape[1] * shape[2]) if len(shape) == 3 else None
+
+    def by_pixel(self, shape: Shape) -> Channels | None:
+        """Likewise, if its items are their elements."""
+        return (planes := self.by_plane(shape)) and planes._replace(items=shape[1] * shape[2])
 
     def call_on_weights(self, kernel: str, learns: bool, **arguments: Any) -> None:
         """A call that reads only weights. Unless one of them `learns`, it is needed once for any number of batches."""

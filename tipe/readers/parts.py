@@ -117,3 +117,14 @@ def stored_part(source: object, images: Any, labels: Any, **more: Any) -> Part:
     """A part from an array whose layout is its author's choice."""
     array = as_array(images, f"images in {source}")
     return Part(source, four_axes(array, source), labels, is_nchw=array.ndim != 4, **more)
+
+
+class Listing(NamedTuple):
+    """A part whose pictures have not been read yet."""
+
+    source: str
+    files: list[str]
+    labels: np.ndarray | None
+    classes: Sequence[str] | None = None
+    groups: np.ndarray | None = None
+    columns: Columns | None = None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tipe.engine import Engine
-from tipe.engine.fusion import Step
+from tipe.engine.fusion import FOR_RUNTIME, Step, layer_takes_a_residual
 from tipe.engine.plan import Job
 from tipe.errors import DataError
 from tipe.graph import Graph, Shape, needed_for
@@ -40,6 +40,8 @@ def calibrated(engine: Engine, batches: Iterable[np.ndarray]) -> Ranges:
 class Int8Lowering(Lowering):
     """An activation has one scale, from `ranges`, and weights one for each output. `spared` nodes stay in floats."""
 
+    rules = [rule for rule in FOR_RUNTIME if rule is not layer_takes_a_residual]  # noqa: RUF012
+
     def __init__(self, graph: Graph, shapes: dict[str, Shape], ranges: Ranges, spared: Iterable[str] = ()) -> None:
         super().__init__(graph, shapes)
         self.ranges, self.spared = ranges, set(spared)
@@ -51,9 +53,6 @@ class Int8Lowering(Lowering):
             arithmetic.Arithmetic: self.arithmetic_int8,
         }
         self.methods = {kind: self.either(method) for kind, method in self.methods.items()}
-
-    def takes_residual(self, add: Step) -> bool:
-        return False
 
     def either(self, in_floats: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def method(step: Step, *operands: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tipe.engine import arena
-from tipe.engine.fusion import Step, fuse, with_epilogues
+from tipe.engine.fusion import FOR_RUNTIME, Step, fuse
 from tipe.errors import UnsupportedError
 from tipe.graph import Graph, Shape
 from tipe.ops import activation, arithmetic, linear, movement, normalization, pooling, resizing
@@ -34,6 +34,8 @@ Packed = dict[tuple[str, str], dict[str, Any]]  # by node and kernel, and the sa
 class Lowering(Mover):
     """`methods` has a function for each kind of op, of the step and its inputs, that returns its output."""
 
+    rules = FOR_RUNTIME
+
     def __init__(self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: Packed | None = None) -> None:
         super().__init__(images)
         self.graph, self.shapes, self.packed = graph, shapes, {} if packed is None else packed
@@ -56,7 +58,7 @@ class Lowering(Mover):
 
     def program(self, outputs: Sequence[str]) -> Program:
         """Raises UnsupportedError, with every op that the runtime lacks."""
-        steps = with_epilogues(fuse(self.graph, self.shapes, outputs, None, ()), outputs, self.takes_residual)
+        steps = fuse(self.graph, self.shapes, self.rules, outputs)
         methods = [next((m for kind, m in self.methods.items() if isinstance(step.op, kind)), None) for step in steps]
         if lacking := [
             f"{step.op.kind} (layer {step.name!r})" for step, m in zip(steps, methods, strict=True) if not m
@@ -81,9 +83,6 @@ class Lowering(Mover):
 
     def as_floats(self, x: Tensor) -> Tensor:
         return x
-
-    def takes_residual(self, add: Step) -> bool:
-        return len({self.shapes[name] for name in add.inputs}) == 1 and len(set(add.inputs)) == 2
 
     def weights(self, step: Step, kernel: str, pack: Callable[[], dict[str, np.ndarray]]) -> dict[str, Any]:
         if (step.name, kernel) not in self.packed:
@@ -208,7 +207,9 @@ class Lowering(Mover):
     def batch_norm(self, step: Step, x: Tensor) -> Tensor:
         along = (-1, *[1] * (len(x.shape) - 1))
         gain, shift = (self.constant(array.reshape(along)) for array in packing.gain_and_shift(self.graph, step))
-        return self.combine("ADD", self.combine("MUL", x, gain, epilogue(None)), shift, epilogue(step))
+        x = self.combine("MUL", x, gain, epilogue(None))
+        x = self.combine("ADD", x, self.value(step.residual), epilogue(None)) if step.residual else x
+        return self.combine("ADD", x, shift, epilogue(step))
 
     def combine(self, operation: str, a: Tensor, b: Tensor, last: dict[str, Any]) -> Tensor:
         shape, layout, a, b, sizes = self.aligned(a, b)
@@ -323,7 +324,7 @@ def function_fields(op: activation.Activation | None) -> dict[str, Any]:
 
 
 def epilogue(step: Step | None) -> dict[str, Any]:
-    return function_fields(None if step is None else activation.Relu() if step.relu else step.activation)
+    return function_fields(step.activation if step else None)
 
 
 def pooling_kind(op: pooling.Pooling) -> str:

@@ -21,14 +21,15 @@ class Profile:
         self._samples[plan] += plan.samples
         for stage in [*plan.stages.values(), *others]:
             if stage not in self._stages:
-                stage.seconds = self._stages[stage] = np.zeros(len(stage.calls))
+                stage.seconds = self._stages[stage] = np.zeros(len(stage.groups))
 
     def __repr__(self) -> str:
         seconds: dict[tuple[str, str], float] = defaultdict(float)
         flops: dict[tuple[str, str], float] = defaultdict(float)
         for stage, times in self._stages.items():
-            for call, time in zip(stage.calls, times, strict=True):
-                seconds[call.label] += time
+            for group, time in zip(stage.groups, times, strict=True):
+                layers = dict.fromkeys(call.label[0] for call in group)  # those of a chain run as one
+                seconds[" + ".join(layers), group[0].label[1]] += time
         for plan, samples in self._samples.items():
             for label, count in plan.flops.items():
                 flops[label] += count * samples

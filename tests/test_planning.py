@@ -1,0 +1,97 @@
+"""Fusion, chains and the cutting of pictures change how a plan runs, and not what it gives."""
+
+import numpy as np
+import pytest
+
+import tipe
+from tests.conftest import assert_close, by_engine
+from tipe import nn
+from tipe.engine import cutting, fusion, machine
+
+ACTIVATIONS = [nn.ReLU(), nn.Clip(0, 6), nn.SiLU(), nn.HardSwish(), nn.GELU(), nn.LeakyReLU(0.1)]
+
+
+def mobile(activation):
+    """Each kind of convolution, with and without BatchNorm, a residual and a gate."""
+
+    def layers(x):
+        x = activation(nn.Conv2d(24, 3, stride=2, padding=1)(x))
+        x = activation(nn.BatchNorm()(nn.Conv2d(24, 3, padding=1, bias=False)(x)) + x)
+        y = nn.Sequential(nn.Conv2d(40, 1, bias=False), nn.BatchNorm(), activation)(x)
+        y = nn.Sequential(nn.Conv2d(40, 5, padding=2, groups=40, bias=False), nn.BatchNorm(), activation)(y)
+        y = activation(y + nn.Conv2d(40, 3, padding=1, groups=40)(y))
+        y = y * nn.Sigmoid()(nn.Conv2d(40, 1)(nn.GlobalAvgPool2d()(y)))
+        x = activation(x + nn.Conv2d(24, 1)(y * nn.Sigmoid()(y)))
+        return nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.GlobalAvgPool2d(), nn.Flatten(), nn.Dense(3))(x)
+
+    return layers
+
+
+def results(model, count):
+    """Outputs and gradients, and the plan that gave the latter."""
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(count, *model.input_shape)), random.normal(size=(count, *model.output_shape))
+    output, gradients = (
+        by_engine(model, np.float32(x))[0],
+        tipe.Trainer(model, loss=tipe.MeanSquaredError()).gradients(x, y),
+    )
+    found = {"output": output, "gradients": np.concatenate([array.ravel() for array in gradients.values()])}
+    return found, list(model._engine._plans.values())[-1]
+
+
+def kernels_of(plan):
+    return [call.kernel.__name__ for call in plan.tape.calls]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=lambda layer: type(layer).__name__)
+def test_fusion(activation, isa, monkeypatch):
+    fused, plan = results(tipe.Model(mobile(activation), (3, 18, 22)), 19)
+    monkeypatch.setattr("tipe.engine.recording.FOR_ENGINE", [])
+    plain, plain_plan = results(tipe.Model(mobile(activation), (3, 18, 22)), 19)
+    assert len(kernels_of(plan)) <= len(kernels_of(plain_plan)) - 9
+    for name in plain:
+        assert_close(fused[name], plain[name], 1e-5, name)
+
+
+def test_a_prediction_has_no_kernel_for_an_activation_or_a_sum():
+    model = tipe.Model(mobile(nn.HardSwish()), (3, 18, 22))
+    steps = fusion.fuse(model._graph, model._engine.shapes, fusion.FOR_ENGINE, model._graph.outputs)
+    assert {step.op.kind for step in steps} == {"Conv", "Mean", "Mul", "MaxPool", "Reshape", "Dense"}
+
+
+@pytest.mark.parametrize("cache", [2**11, 2**16])
+def test_chains_give_the_same_bits(cache, isa, monkeypatch):
+    found = []
+    for size, threads in [(cache, 3), (2**40, 1)]:
+        monkeypatch.setattr(machine, "cache_bytes", lambda size=size: size)
+        tipe.set_num_threads(threads)
+        found.append(results(tipe.Model(mobile(nn.SiLU()), (3, 18, 22)), 35))
+    assert [max(map(len, plan._chains)) > 6 for _, plan in found] == [True, False]
+    for name, array in found[0][0].items():
+        np.testing.assert_array_equal(array, found[1][0][name])
+
+
+def awkward(x):
+    """Windows of other shapes, a tensor that is needed both whole and in parts, and sides that stop dividing."""
+    x = nn.Sequential(nn.Normalize([0.1, 0.2, 0.3], 2), nn.Conv2d(5, (7, 2), stride=(2, 1), padding=(3, 1, 3, 0)))(x)
+    y = nn.Sequential(nn.Conv2d(6, 3, padding=2, dilation=2), nn.BatchNorm(), nn.MaxPool2d(3, 2, 1), nn.Upsample(2))(x)
+    y = nn.Sequential(nn.Conv2d(4, 1, stride=2), nn.Tanh(), *[nn.Conv2d(4, 3, stride=2, padding=1)] * 3)(
+        nn.concat([x, y])
+    )
+    return nn.concat([nn.Flatten()(y), nn.Flatten()(nn.AvgPool2d(3, padding=1)(x))])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7])
+@pytest.mark.parametrize("layers", [awkward, mobile(nn.SiLU()), "unet"])
+def test_a_few_pictures_are_cut_into_parts(layers, count, isa, monkeypatch):
+    monkeypatch.setattr(nn, "ReLU", nn.SiLU)  # rounding may flip a ReLU
+    found = []
+    for smallest in (8, 999):
+        monkeypatch.setattr(cutting, "SMALLEST_PART", smallest)
+        found.append(
+            results(tipe.Model(tipe.zoo.layers("unet", 2) if layers == "unet" else layers, (3, 32, 48)), count)
+        )
+    (parts, plan), (whole, _) = found
+    assert ("Shuffle" in kernels_of(plan)) == (2 * count <= machine.kernels().lanes)
+    for name in whole:
+        assert_close(parts[name], whole[name], 2e-5, name)
