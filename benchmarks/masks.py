@@ -8,6 +8,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import tipe
 from benchmarks.race import environment
 from benchmarks.report import fresh, heading, row
 
@@ -25,15 +26,16 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs="+", default=[0])
     args = parser.parse_args()
     heading(["seed", "tipe's mean IoU", "s", "MB", "PyTorch's", "s", "MB"], "torch")
+    held_out = [Path(file).name for file in tipe.data.load(args.folder).train.split(0.1)[1].files]
     with tempfile.TemporaryDirectory() as work:
         for seed in args.seeds:
             options = ["--data", args.folder, "--seed", seed, "--out", run := Path(work, str(seed)), "--json"]
             printed, *ours = fresh("-m", "tipe", "train", *options, env=environment("tipe", TIPE_CACHE=f"{run}.cache"))
             facts = json.loads(printed)
             answer, *theirs = fresh(
-                "-m", "benchmarks.torch_masks", args.folder, facts["epochs"], seed, env=environment("torch")
+                "-m", "benchmarks.torch_masks", args.folder, facts["epochs"], seed, *held_out, env=environment("torch")
             )
-            row(seed, facts["test_miou"], *ours, float(answer), *theirs)
+            row(seed, f"{facts['test_miou']:.4f}", *ours, f"{float(answer):.4f}", *theirs)
         fresh("-c", TILED.format(HUGE), min((args.folder / "test/images").iterdir()), huge := Path(work, "huge.tif"))
         _, seconds, peak = fresh("-m", "tipe", "predict", run / "best.tipe", huge, "--out", work)
         print(f"\na picture of {HUGE:,} by {HUGE:,} pixels: {seconds:.0f} s, {peak:.0f} MB")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.torch_nets import dice_cross_entropy, unet
 
-PATCH, BATCH, RATE, WARMUP, HELD_OUT = 128, 16, 0.004, 0.2, 2
+PATCH, BATCH, RATE, WARMUP = 128, 16, 0.004, 0.2
 
 
 def part(folder: Path) -> tuple[torch.Tensor, torch.Tensor]:
@@ -27,25 +27,27 @@ def miou(model: torch.nn.Module, pictures: torch.Tensor, masks: torch.Tensor) ->
     return float(np.mean([((found == c) & (masks == c)).sum() / ((found == c) | (masks == c)).sum() for c in (0, 1)]))
 
 
-def main(root: Path, epochs: int, seed: int) -> float:
+def main(root: Path, epochs: int, seed: int, held_out: list[str]) -> float:
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
     (pictures, masks), random = part(root / "train"), np.random.default_rng(seed)
-    checked, count, side = (pictures[:HELD_OUT], masks[:HELD_OUT]), len(masks), masks.shape[1]
+    is_held = torch.tensor([file.name in held_out for file in sorted((root / "train/images").iterdir())])
+    checked, pictures, masks = (pictures[is_held], masks[is_held]), pictures[~is_held], masks[~is_held]
+    count, side = masks.shape[:2]
     model = unet(1, 2).to(memory_format=torch.channels_last)
     for layer in list(model.modules())[:-1]:  # as tipe starts them, by He's rule
         if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
             bound = math.sqrt(6 / (layer.in_channels * (9 if isinstance(layer, torch.nn.Conv2d) else 1)))
             torch.nn.init.uniform_(layer.weight, -bound, bound)
     optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=0.01, fused=True)
-    each = masks[HELD_OUT:].numel() // PATCH**2 // BATCH
+    each = masks.numel() // PATCH**2 // BATCH
     rise, steps = WARMUP * epochs * each, epochs * each
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: min((i + 1) / rise, (steps - i) / (steps - rise)))
     for _ in range(epochs):
         model.train()
         for _ in range(each):
             x, y = torch.empty(BATCH, 1, PATCH, PATCH), torch.empty(BATCH, PATCH, PATCH, dtype=torch.long)
-            for i, row in enumerate(random.integers(HELD_OUT, count, BATCH)):
+            for i, row in enumerate(random.integers(count, size=BATCH)):
                 top, left = (random.integers(side, size=2) - random.integers(PATCH, size=2)).clip(0, side - PATCH)
                 flips = [-1] if random.random() < 0.5 else []
                 x[i], y[i] = (
@@ -60,4 +62,4 @@ def main(root: Path, epochs: int, seed: int) -> float:
 
 
 if __name__ == "__main__":
-    print(main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))
+    print(main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:]))

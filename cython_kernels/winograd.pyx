@@ -14,6 +14,9 @@ cdef struct Tiling:
 cdef struct Place:  # where a patch lies in a plane, perhaps partly outside it
     index start, row, column, height, width
 
+cdef struct Stretch:
+    index start, count
+
 
 cdef inline vec near(const int n) noexcept nogil:
     """The nth power of the point 2/3."""
@@ -346,19 +349,20 @@ cdef class WinogradForward(Winograd):
 
 
 cdef class WinogradBackward(Winograd):
-    """dx and dw; either may be None. An item is a share of the bundles by `block` input channels.
+    """dx and dw; either may be None. An item is a share of the patches by `block` input channels.
 
-    Each share has a copy of dw to itself.
+    Each share has a copy of dw to itself. It is some whole bundles or, given a `turn`, at least two rows of patches.
+    Those overlap their neighbours in dx, so the even shares run in turn 0, and the odd ones in turn 1.
     """
 
     cdef const vec* x
     cdef const vec* dy
     cdef vec* dx
     cdef float* dw
-    cdef index shares, block, width, v_apart, m_apart, du_apart
+    cdef index shares, turn, turns, unit, block, width, v_apart, m_apart, du_apart
     cdef Matrix du_layout
 
-    def __init__(self, x, u, dy, dx, dw, tiling, index span, index block, index shares):
+    def __init__(self, x, u, dy, dx, dw, tiling, index span, index block, index shares, turn):
         super().__init__(u, tiling, span)
         self.x, self.dy = self.inputs(x), self.outputs(dy)
         self.dx, self.dw = self.inputs(dx, True), self.filters(dw, shares, True)
@@ -366,7 +370,9 @@ cdef class WinogradBackward(Winograd):
         self.v_apart, self.m_apart = spaced(block * span), spaced(self.t.outputs * span)
         self.du_apart = spaced(self.t.outputs * self.width)
         self.du_layout = row_major(self, self.t.outputs, self.width)
-        self.items = shares * blocks(self.t.inputs, block)
+        self.turn, self.turns = turn or 0, 1 if turn is None else 2
+        self.unit = self.per_bundle if turn is None else self.across
+        self.items = blocks(shares - self.turn, self.turns) * blocks(self.t.inputs, block)
         self.scratch = sizeof(vec) * (
             36 * (self.v_apart + self.m_apart + self.du_apart) + (self.width + TILE_COLUMNS) * (span * LANES + 1)
         )
@@ -374,17 +380,18 @@ cdef class WinogradBackward(Winograd):
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef index item, across = blocks(self.t.inputs, self.block)
         for item in range(first, last):
-            self.share(item // across, item % across * self.block, <vec*>scratch)
+            self.share(item // across * self.turns + self.turn, item % across * self.block, <vec*>scratch)
 
     cdef void share(self, index share, index channel, vec* v) noexcept nogil:
         cdef Place[SPAN] inputs, outputs
+        cdef Stretch[SPAN] fresh
         cdef vec* m = v + 36 * self.v_apart
         cdef vec* du = m + 36 * self.m_apart
         cdef index* turned_columns = <index*>(du + 36 * self.du_apart)
         cdef vec* turned = du + 36 * self.du_apart + self.width
         cdef index channels = min(self.block, self.t.inputs - channel), plane = self.t.height * self.t.width
-        cdef index first = self.t.bundles * share // self.shares * self.per_bundle
-        cdef index last = self.t.bundles * (share + 1) // self.shares * self.per_bundle
+        cdef index first = self.patches // self.unit * share // self.shares * self.unit
+        cdef index last = self.patches // self.unit * (share + 1) // self.shares * self.unit
         cdef index count, p, start = first
         while start < last:
             count = min(self.span, last - start)
@@ -407,7 +414,9 @@ cdef class WinogradBackward(Winograd):
                         channels, count, self.t.outputs, SET,
                     )
             if self.dx:
-                self.add_input_gradients(v, self.dx + channel * plane, channels, inputs, start, count)
+                for p in range(count):
+                    fresh[p] = self.fresh_rows(inputs[p], start + p, first, last)
+                self.add_input_gradients(v, self.dx + channel * plane, channels, inputs, fresh, count)
             start += count
         if self.dw:
             self.write_weight_gradient(du, share, channel, channels)
@@ -422,20 +431,25 @@ cdef class WinogradBackward(Winograd):
                 else:
                     transform_slope(self.dy + k * plane, places[i], m + k * self.span + i, self.m_apart, 2)
 
+    cdef Stretch fresh_rows(self, Place p, index patch, index first, index last) noexcept nogil:
+        """The rows of dx that this patch of a share is the first to reach, and so must zero."""
+        cdef bint leads = p.row == -self.t.top or (patch == first and self.turn == 0)
+        cdef index top = max(0, p.row if leads else p.row + 6 - self.side), bottom = min(p.height, p.row + 6)
+        if self.turn == 1 and patch // self.per_bundle == last // self.per_bundle:  # the next share has run
+            bottom = min(bottom, last % self.per_bundle // self.across * self.side - self.t.top)
+        return Stretch(
+            p.start - p.column + (top - p.row) * p.width, (bottom - top) * p.width if p.column == -self.t.left else 0
+        )
+
     cdef void add_input_gradients(self, const vec* v, vec* dx, index channels, const Place* places,
-                                  index start, index count) noexcept nogil:
-        cdef index c, i, top, bottom, plane = self.t.height * self.t.width
-        cdef Place p
+                                  const Stretch* fresh, index count) noexcept nogil:
+        cdef index c, i, plane = self.t.height * self.t.width
         for c in range(channels):
             for i in range(count):
-                p = places[i]
-                expect(dx + (c + 1) * plane, p, 6, 4)
-                if p.column == -self.t.left:  # rows are zeroed as the patches reach them
-                    top = 0 if p.row == -self.t.top else max(0, p.row + 6 - self.side)
-                    bottom = min(p.height, p.row + 6)
-                    if top < bottom:
-                        clear(dx + (c * plane + p.start - p.column + (top - p.row) * p.width), (bottom - top) * p.width)
-                add_input_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, p)
+                expect(dx + (c + 1) * plane, places[i], 6, 4)
+                if fresh[i].count > 0:
+                    clear(dx + c * plane + fresh[i].start, fresh[i].count)
+                add_input_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, places[i])
 
     cdef void write_weight_gradient(self, const vec* du, index share, index channel, index channels) noexcept nogil:
         cdef vec[25] taps

@@ -7,6 +7,7 @@ import tipe
 from tests.conftest import assert_close, by_engine
 from tipe import nn
 from tipe.engine import cutting, fusion, machine
+from tipe.ops import conv_methods
 
 ACTIVATIONS = [nn.ReLU(), nn.Clip(0, 6), nn.SiLU(), nn.HardSwish(), nn.GELU(), nn.LeakyReLU(0.1)]
 
@@ -95,3 +96,19 @@ def test_a_few_pictures_are_cut_into_parts(layers, count, isa, monkeypatch):
     assert ("Shuffle" in kernels_of(plan)) == (2 * count <= machine.kernels().lanes)
     for name in whole:
         assert_close(parts[name], whole[name], 2e-5, name)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "padding", "plane"), [(3, 1, (45, 38)), (3, 0, (35, 66)), (5, 2, (17, 23)), (5, 7, (9, 30))]
+)
+def test_a_lone_bundle_is_shared_out_in_bands(kernel, padding, plane, isa, monkeypatch):
+    found = []
+    for method, threads in [(conv_methods.winograd, 1), (conv_methods.winograd, 5), (conv_methods.direct, 1)]:
+        monkeypatch.setattr(conv_methods, "fastest", lambda *_, method=method: method)
+        tipe.set_num_threads(threads)
+        layers = [nn.BatchNorm(), nn.Conv2d(7, kernel, padding=padding), nn.Tanh(), nn.Conv2d(3, kernel, padding=2)]
+        found.append(results(tipe.Model(layers, (5, *plane)), machine.kernels().lanes - 1))
+    (bands, plan), (shared, _), (direct, _) = found
+    assert kernels_of(plan).count("WinogradBackward") == 4
+    np.testing.assert_array_equal(bands["gradients"], shared["gradients"])
+    assert_close(bands["gradients"], direct["gradients"], 1e-5)

@@ -1,7 +1,7 @@
 """The three ways to compute a convolution, which to use, and how each cuts up its work."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -220,6 +220,14 @@ def span_for(tape: Tape, g: Geometry, cache: int) -> int:
     return (MOST_PATCHES if fits else FEWEST_PATCHES) // tape.lanes
 
 
+def winograd_shares(tape: Tape, g: Geometry) -> tuple[int, Sequence[int | None]]:
+    """The shares of the backward pass, and the turns that they take: whole bundles, or bands of a lone large one."""
+    most = max(1, min(patches(tape, g) // SHARE_PATCHES, PIECES))
+    rows = blocks(g.out_plane[0], tape.kernels.winograd_side(g.window.kernel[0]))
+    bands = 2 ** int(math.log2(max(1, min(most, rows // 2))))
+    return (bands, [0, 1]) if g.images == 1 and bands > 2 else (min(most, g.images), [None])
+
+
 def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
     """Fewer multiplications for 3x3 and 5x5 kernels at stride 1."""
     names = ("bundles", "inputs", "outputs", "height", "width", "top", "left", "out_height", "out_width", "kernel")
@@ -234,15 +242,16 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
     tape.call("WinogradForward", bias=bias and bias.data, y=y.data, span=span, block=block, **y.epilogue, **common)
 
     def backward(dy: Buffer) -> None:
-        shares = max(1, min(g.images, total // SHARE_PATCHES, PIECES))
+        shares, turns = winograd_shares(tape, g)
         # Every block of channels transforms dy again, so there are no more than the cache and the threads ask for.
-        across = max(blocks(g.inputs, WINOGRAD_CHANNELS), blocks(tape.threads, shares))
+        across = max(blocks(g.inputs, WINOGRAD_CHANNELS), blocks(tape.threads, shares // len(turns)))
         units = (tape.kernels.tile_columns * tape.lanes, tape.lanes)
         unit = next((unit for unit in units if g.inputs >= across * unit), 1)
-        dx, dw = tape.gradient(x), tape.weight_gradient(weight, shares)
+        buffers = {"dy": dy, "dx": tape.gradient(x), "dw": tape.weight_gradient(weight, shares)}
         block = min(g.inputs, block_size(g.inputs, across, unit))
         span = span_for(tape, g, USUAL_CACHE)  # it decides the order of dw's sums
-        tape.call("WinogradBackward", dy=dy, dx=dx, dw=dw, span=span, block=block, shares=shares, **common)
+        for turn in turns:
+            tape.call("WinogradBackward", span=span, block=block, shares=shares, turn=turn, **buffers, **common)
 
     return backward
 
