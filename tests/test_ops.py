@@ -10,7 +10,8 @@ import tipe
 from tests.conftest import assert_close, by_engine, by_runtime, run_onnx
 from tests.op_table import TABLE, convolution
 from tipe.formats.onnx.export_ops import EXPORTERS
-from tipe.ops import OPS, Builder, conv_methods
+from tipe.ops import OPS, Builder
+from tipe.ops.convolution import choice
 
 BATCHES = st.integers(1, 20) | st.sampled_from([31, 32, 33, 37, 64, 65])
 
@@ -108,7 +109,7 @@ def test_forward_and_gradients(name, isa):
 def test_each_method_at_the_edges_of_its_blocks(
     method, threads, channels, outputs, size, kernel, padding, isa, monkeypatch
 ):
-    monkeypatch.setattr(conv_methods, "fastest", lambda *_: getattr(conv_methods, method))
+    monkeypatch.setattr(choice, "fastest", lambda *_: getattr(choice, method))
     tipe.set_num_threads(threads)
     rig = Rig(convolution(channels, outputs, size, (kernel, kernel), padding=(padding,) * 4), 19, 0)
     rig.check_forward()

@@ -7,7 +7,7 @@ import tipe
 from tests.conftest import assert_close, by_engine
 from tipe import nn
 from tipe.engine import cutting, fusion, machine
-from tipe.ops import conv_methods
+from tipe.ops.convolution import choice
 
 ACTIVATIONS = [nn.ReLU(), nn.Clip(0, 6), nn.SiLU(), nn.HardSwish(), nn.GELU(), nn.LeakyReLU(0.1)]
 
@@ -103,8 +103,8 @@ def test_a_few_pictures_are_cut_into_parts(layers, count, isa, monkeypatch):
 )
 def test_a_lone_bundle_is_shared_out_in_bands(kernel, padding, plane, isa, monkeypatch):
     found = []
-    for method, threads in [(conv_methods.winograd, 1), (conv_methods.winograd, 5), (conv_methods.direct, 1)]:
-        monkeypatch.setattr(conv_methods, "fastest", lambda *_, method=method: method)
+    for method, threads in [(choice.winograd, 1), (choice.winograd, 5), (choice.direct, 1)]:
+        monkeypatch.setattr(choice, "fastest", lambda *_, method=method: method)
         tipe.set_num_threads(threads)
         layers = [nn.BatchNorm(), nn.Conv2d(7, kernel, padding=padding), nn.Tanh(), nn.Conv2d(3, kernel, padding=2)]
         found.append(results(tipe.Model(layers, (5, *plane)), machine.kernels().lanes - 1))

@@ -46,11 +46,8 @@ class Recording:
         room = 1 if watched else tape.lanes // samples
         steps, self.shapes, self.parts = cut_up(steps, self.shapes, list(self.values), outputs, room)
         for step in steps:
-            tape.label, tape.stream, tape.samples = (
-                (step.name, "forward"),
-                step.number,
-                samples * self.parts.get(step.output, 1),
-            )
+            tape.label, tape.stream = (step.name, "forward"), step.number
+            tape.samples = samples * self.parts.get(step.output, 1)
             y = self._step(step)
             self.values[step.output] = Value(y.shape, y.data, learns=True) if step.output == watched else y
         tape.samples = samples
@@ -81,14 +78,8 @@ class Recording:
         activation: Activation | None = None,
     ) -> Value:
         learns = any(x.learns for x in filter(None, [*inputs, residual]))
-        y = Value(
-            shape,
-            self.tape.buffer(math.prod(shape)),
-            learns,
-            [],
-            residual,
-            activation.function() if activation else None,
-        )
+        function = activation.function() if activation else None
+        y = Value(shape, self.tape.buffer(math.prod(shape)), learns, residual=residual, function=function)
         if (residual or activation) and not op.absorbs(y):
             y = self._record(name, op, shape, inputs)
             if residual:

@@ -81,9 +81,8 @@ class Join(AcrossLanes, abstract=True):
 
     def sources(self, tape: Tape, x: Shape, y: Shape) -> tuple[np.ndarray, np.ndarray]:
         (rows, columns), sample = np.indices(y[1:])[..., None], np.minimum(np.arange(tape.lanes), tape.samples - 1)
-        return rows % x[1] * x[2] + columns % x[2], (sample * self.grid[0] + rows // x[1]) * self.grid[
-            1
-        ] + columns // x[2]
+        (down, rows), (across, columns) = np.divmod(rows, x[1]), np.divmod(columns, x[2])
+        return rows * x[2] + columns, (sample * self.grid[0] + down) * self.grid[1] + across
 
 
 class Surround(AcrossLanes, abstract=True):

@@ -6,11 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from tipe.graph import Shape
-from tipe.ops import conv_methods
 from tipe.ops.activation import undo_relu
 from tipe.ops.arithmetic import broadcast
 from tipe.ops.base import Backward, Op, Pair, need
-from tipe.ops.conv_methods import Geometry
+from tipe.ops.convolution import choice
+from tipe.ops.convolution.direct import Direct
+from tipe.ops.convolution.geometry import Geometry
 from tipe.ops.movement import positions, sum_back
 from tipe.ops.tape import Buffer, Tape, Value, Weight
 from tipe.ops.window import Window
@@ -36,7 +37,7 @@ class Linear(Op, abstract=True):
 
     def record(self, tape: Tape, y: Value, x: Value, weight: Weight, bias: Weight | None = None) -> Backward:
         g = self.geometry(tape.bundles, x.shape, weight.shape)
-        rest = conv_methods.fastest(g, tape)(tape, g, y, x, weight, bias)
+        rest = choice.fastest(g, tape)(tape, g, y, x, weight, bias)
 
         def backward(dy: Buffer) -> None:
             if bias and bias.learns:
@@ -124,7 +125,7 @@ class ConvTranspose(Op):
     def record(self, tape: Tape, y: Value, x: Value, weight: Weight, bias: Weight | None = None) -> Backward:
         images, (outputs, height, width) = tape.bundles * math.prod(x.shape[:-3]), y.shape[-3:]
         sizes = (outputs, x.shape[-3], self.groups, (height, width), self.window(weight.shape))
-        products = conv_methods.Direct(tape, Geometry(images, *sizes, (x.shape[-2], x.shape[-1])), weight)
+        products = Direct(tape, Geometry(images, *sizes, (x.shape[-2], x.shape[-1])), weight)
         products.adjoint(x.data, y.data, bias)
 
         def backward(dy: Buffer) -> None:

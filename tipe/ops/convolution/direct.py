@@ -1,0 +1,139 @@
+"""The method for any convolution, and how it cuts up its work."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tipe.ops.base import Backward, Pair
+from tipe.ops.convolution.geometry import Geometry, grid
+from tipe.ops.tape import PIECES, Buffer, Tape, Value, Weight, block_size, blocks
+
+# A weight gradient is `wide` if a sum across lanes for each weight would cost more than transposing x.
+FEW_PIXELS, MANY_ROWS = 64, 32
+# The most (rows, depth) in a block of a weight gradient, so that the block and its operands stay in L2.
+WIDE_BLOCK, NARROW_BLOCK = (192, 128), (96, 256)
+SHARE_COLUMNS = 96  # the fewest that repay a share's own copy of the gradient
+SPLIT_ROWS = 48  # the fewest rows that repay transposing x once more
+
+# A block of a product, within which tiles share their operands in the cache.
+MOST_ROWS, FEWEST_ROWS = 512, 24
+USUAL_COLUMNS, FEWEST_COLUMNS = 256, 8
+OPERAND_SHARE = 8  # its activations take this part of L2 at a time. From a half to an eighth, the speed is the same
+
+
+class Direct:
+    """A convolution and its two gradients, each as one matrix product in which offset tables stand in for im2col."""
+
+    def __init__(self, tape: Tape, g: Geometry, weight: Weight) -> None:
+        self.tape, self.g, self.weight, self.area = tape, g, weight, math.prod(g.padded)
+        channels, self.rows = g.inputs // g.channel_groups, g.outputs // g.channel_groups
+        self.depth, self.columns = channels * g.taps, g.images * g.pixels
+        self.x_layout = (
+            np.add.outer(grid((channels, self.area)), g.offsets(g.window.kernel, g.window.dilation)).ravel(),
+            np.add.outer(grid((g.images, g.inputs * self.area)), g.offsets(g.out_plane, g.window.stride)).ravel(),
+            channels * self.area,
+        )
+        pixels = grid((g.images, g.outputs * g.pixels), (g.pixels, 1))
+        self.y_layout = (grid((self.rows, g.pixels)), pixels, self.rows * g.pixels)
+        self.pieces, self.tile = blocks(PIECES, g.channel_groups), (tape.kernels.tile_rows, tape.kernels.tile_columns)
+        self.room = tape.cache // OPERAND_SHARE
+
+    def padded_for(self, x: Buffer) -> Buffer:
+        g = self.g
+        return x if g.padded == g.plane else Buffer(g.images * g.inputs * self.area * self.tape.lanes)
+
+    def frame(self, x: Buffer, framed: Buffer, crop: bool = False) -> Buffer:
+        if framed is not x:
+            g = self.g
+            sizes = {"planes": g.images * g.inputs, "shape": g.plane, "full_shape": g.padded}
+            self.tape.call("Frame", x=x, framed=framed, corner=g.window.padding[:2], crop=crop, **sizes)
+        return framed
+
+    def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, **epilogue: Any) -> Buffer:
+        """Returns `x` with its padding. Without a `y`, that is all."""
+        framed = self.frame(x, self.padded_for(x))
+        if y:
+            self.tape.call(
+                "Product",
+                a=self.weight.data,
+                b=framed,
+                b_layout=self.x_layout,
+                c=y,
+                c_layout=self.y_layout,
+                channel_groups=self.g.channel_groups,
+                block=cut(self.rows, self.columns, self.pieces, *self.tile),
+                room=self.room,
+                bias=bias and bias.data,
+                **epilogue,
+            )
+        return framed
+
+    def weight_gradient(self, framed: Buffer, dy: Buffer) -> None:
+        tape, rows, depth, tile = self.tape, self.rows, self.depth, self.tile
+        wide = self.g.pixels < FEW_PIXELS or (rows >= MANY_ROWS and depth >= tile[1] * tape.lanes)
+        most_rows, most_depth = WIDE_BLOCK if wide else NARROW_BLOCK
+        height = block_size(rows, blocks(rows, most_rows), tile[0])
+        width = block_size(depth, blocks(depth, most_depth), tile[1] * tape.lanes if wide else tile[1])
+        wanted = blocks(self.pieces, blocks(rows, height) * blocks(depth, width))
+        shares = max(1, min(wanted, self.columns // SHARE_COLUMNS))
+        if wanted >= 2 * shares:  # too few columns to share out, so the rows are cut finer
+            height = block_size(rows, min(blocks(rows, height) * (wanted // shares), rows // SPLIT_ROWS), tile[0])
+        tape.call(
+            "WideWeightGradient" if wide else "NarrowWeightGradient",
+            dy=dy,
+            dy_layout=self.y_layout,
+            x=framed,
+            x_layout=self.x_layout,
+            dw=tape.weight_gradient(self.weight, shares),
+            channel_groups=self.g.channel_groups,
+            shares=shares,
+            block=(height, width),
+        )
+
+    def adjoint(self, dy: Buffer, dx: Buffer | None, bias: Weight | None = None) -> None:
+        """The input gradient, which is also a transposed convolution."""
+        assert dx
+        tape, g, transposed, dframed = self.tape, self.g, Buffer(self.weight.size), self.padded_for(dx)
+        sizes = {"matrices": g.channel_groups, "rows": self.rows, "columns": self.depth}
+        tape.call_on_weights("Transpose", tape.training, x=self.weight.data, y=transposed, **sizes)
+        are_apart = all(g.window.extent(axis) <= g.window.stride[axis] for axis in (0, 1))
+        adds = bias is not None or not are_apart or g.pixels * g.taps < self.area
+        if adds:
+            tape.call("Fill", y=dframed, images=g.images, channels=g.inputs, size=self.area, bias=bias and bias.data)
+        tape.call(
+            "Product",
+            a=transposed,
+            b=dy,
+            b_layout=self.y_layout,
+            c=dframed,
+            c_layout=self.x_layout,
+            channel_groups=g.channel_groups,
+            # Where windows overlap, an item must own whole planes.
+            block=cut(self.depth, self.columns, self.pieces, *(self.tile if are_apart else (g.taps, g.pixels))),
+            room=self.room,
+            add=adds,
+        )
+        self.frame(dx, dframed, crop=True)
+
+
+def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
+    products = Direct(tape, g, weight)
+    framed = products.forward(x.data, y.data, bias, **y.epilogue)
+
+    def backward(dy: Buffer) -> None:
+        if weight.learns:
+            products.weight_gradient(framed, dy)
+        if x.learns:
+            products.adjoint(dy, tape.gradient(x))
+
+    return backward
+
+
+def cut(rows: int, columns: int, pieces: int, row_unit: int, column_unit: int) -> Pair:
+    """The block that cuts a product into about `pieces`: by columns if it can, as they read different inputs."""
+    down = blocks(rows, MOST_ROWS)
+    across = max(1, min(max(blocks(pieces, down), columns // USUAL_COLUMNS), columns // FEWEST_COLUMNS))
+    width = block_size(columns, across, column_unit)
+    down = max(down, min(blocks(pieces, blocks(columns, width)), rows // FEWEST_ROWS))
+    return block_size(rows, down, row_unit), width
