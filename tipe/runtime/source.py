@@ -9,7 +9,6 @@ import numpy as np
 
 FOLDER = Path(__file__).with_name("c")
 INCLUDE = re.compile(r'^#include "(.*)\.h"\n+', re.MULTILINE)
-POINTERS = ("weights", "bias", "table")
 
 
 def text_of(name: str) -> str:

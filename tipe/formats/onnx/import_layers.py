@@ -51,6 +51,14 @@ def windowed(t: Translation, x: Flow, kernel: Shape, make: Callable[..., Op], *w
     return y if axes == 2 else t.reshape(y, (*y.shape[:-2], y.shape[-1]))
 
 
+def filters(t: Translation, weight: Any, bias: Any, kernel_shape: Shape) -> tuple[Shape, list[Any]]:
+    """A convolution's kernel size, and its stored tensors. One of a single axis gets a height of 1."""
+    kernel = constant(weight, "its weight").shape[2:]
+    need(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
+    weights = [t.store(weight, "parameter", lambda w: w[:, :, None] if w.ndim == 3 else w)]
+    return kernel, weights if bias is None else [*weights, t.store(bias, "parameter")]
+
+
 @converts("Conv", auto_pad=AUTO_PADS)
 def conv(
     t: Translation,
@@ -65,10 +73,7 @@ def conv(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Flow:
-    kernel = constant(weight, "its weight").shape[2:]
-    need(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
-    weights = [t.store(weight, "parameter", lambda w: w[:, :, None] if w.ndim == 3 else w)]
-    weights += [] if bias is None else [t.store(bias, "parameter")]
+    kernel, weights = filters(t, weight, bias, kernel_shape)
     window = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
     return windowed(t, x, kernel, lambda _, *sizes: Conv(*sizes, groups=group), *weights, **window)  # type: ignore[misc]
 
@@ -89,10 +94,7 @@ def conv_transpose(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Flow:
-    kernel = constant(weight, "its weight").shape[2:]
-    need(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
-    weights = [t.store(weight, "parameter", lambda w: w[:, :, None] if w.ndim == 3 else w)]
-    weights += [] if bias is None else [t.store(bias, "parameter")]
+    kernel, weights = filters(t, weight, bias, kernel_shape)
     plane = np.array((1, *flow(x).shape[-len(kernel) :])[-2:])
 
     def make(taps: Shape, stride: Any, padding: Any, dilation: Any) -> Op:
