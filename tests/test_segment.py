@@ -13,7 +13,7 @@ from tests.conftest import assert_close
 from tests.datafiles import put, write_picture
 from tipe import nn
 from tipe.data import load
-from tipe.errors import ArgumentError, DataError, FileError
+from tipe.errors import ArgumentError, DataError, FileError, ShapeError
 from tipe.model import decoders
 from tipe.model.patches import Patches
 from tipe.nn.backbones import BACKBONES, Layers
@@ -137,7 +137,7 @@ def test_the_loss_and_its_gradient():
     slopes = [(reference(x + nudge) - reference(x - nudge)) / 2e-6 for nudge in nudges.reshape(-1, 3, 5, 7)]
     assert_close(trainer.gradients(x, masks)["bias1.bias"].ravel(), np.array(slopes), 1e-5)
     assert trainer.step(x, masks) == pytest.approx(reference(x), 1e-5)
-    with pytest.raises(tipe.ShapeError, match="expected a mask"):
+    with pytest.raises(ShapeError, match="expected a mask"):
         trainer.step(x, np.zeros(len(x), int))
     result = model.evaluate((x, masks), loss=tipe.DiceCrossEntropy(0.7))
     found = np.where(masks == 255, 255, x.argmax(1))
@@ -242,6 +242,17 @@ def test_a_model_from_elsewhere_with_one_channel():
     assert np.array_equal(model.segment(image), model.predict(image[None])[0, 0] > 0.5)
     write_set()
     assert tipe.train("set", model=model, epochs=1, plots=False, progress=False).model.output_shape == (3, 16, 16)
+
+
+def test_as_many_classes_as_colours():
+    pictures, masks = map(np.stack, zip(*map(shapes, range(4)), strict=True))
+    data, shape = (pictures[:, None].repeat(3, axis=1), masks), (3, *masks.shape[1:])
+    models = [tipe.zoo.unet(shape, 3), tipe.Model([nn.Conv2d(5, 1)], shape).with_head(3)]
+    for model in models:
+        assert np.isfinite(tipe.Trainer(model).step(*data))
+    for model in [*models, tipe.Model([nn.Conv2d(3, 1)], shape)]:
+        tipe.Trainer(model).fit(data, progress=False)
+        assert model.task == "segment"
 
 
 def test_arrays_of_masks():

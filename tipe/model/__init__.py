@@ -170,6 +170,8 @@ class Model:
         change = decoders.with_classes if segments else editing.replace_head
         model = self._of(change(self._graph, whole("classes", count), whole("seed", seed, 0, 2**63 - 1)), seed)
         model.classes = classes if isinstance(classes, Sequence) else None
+        if segments and model.task != Segment.name:  # its new shape does not suggest it
+            model.task = Segment.name
         if set(model.classes or ()) != set(self.classes or ()) and self.task != "regress" and not segments:
             editing.carry_classes(self._graph, model._graph)
         return model

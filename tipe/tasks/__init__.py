@@ -55,9 +55,10 @@ def task_for(data: Dataset, loss: Loss | None, outputs: int, known: str = Classi
         return data.task
     if math.prod(data.labels.shape[1:]) == 1 and outputs > 1:
         return Classify.name
+    are_masks = data.labels.shape[1:] == data.shape[1:] and (loss is None or loss._task == Segment.name)
+    if are_masks and (known == Segment.name or (known == Classify.name and outputs > math.prod(data.shape[1:]) > 1)):
+        return Segment.name
     if known == Segment.name:  # which its shape alone may have suggested
-        if data.labels.shape[1:] == data.shape[1:] and (loss is None or loss._task == Segment.name):
-            return known
         known = Classify.name
     if loss and loss._task and (known == Classify.name or outputs == 1):  # those two are what an untrained model says
         return loss._task
