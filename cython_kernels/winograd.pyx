@@ -14,8 +14,13 @@ cdef struct Tiling:
 cdef struct Place:  # where a patch lies in a plane, perhaps partly outside it
     index start, row, column, height, width
 
-cdef struct Stretch:
-    index start, count
+cdef enum:
+    ROW = 4 * SPAN + 2  # the most columns under a span of patches
+
+cdef vec[ROW] NO_ROW  # zeros, for the padding above and below
+
+cdef struct Fresh:  # the rows of a patch that no other has reached yet, from the column `left` on
+    index top, bottom, left
 
 
 cdef inline vec near(const int n) noexcept nogil:
@@ -113,11 +118,11 @@ cdef inline bint holds(Place p, index i, index j) noexcept nogil:
     return <size_t>(p.row + i) < <size_t>p.height and <size_t>(p.column + j) < <size_t>p.width
 
 
-cdef inline void expect(const vec* plane, Place p, const int rows, const int columns) noexcept nogil:
+cdef inline void expect(const vec* plane, Place p) noexcept nogil:
     """Ask for a patch ahead of time: the hardware does not foresee the jump to the next channel."""
     cdef index i, j
-    for i in range(rows):
-        for j in range(columns * LANES // 16):
+    for i in range(4):
+        for j in range(4 * LANES // 16):
             prefetch(<float*>(plane + p.start + i * p.width) + 16 * j)
 
 
@@ -128,31 +133,60 @@ cdef inline void read_patch(const vec* plane, Place p, vec* patch, const int n) 
             patch[i * n + j] = plane[p.start + i * p.width + j] if holds(p, i, j) else splat(0)
 
 
-cdef inline void transform_input(const vec* plane, Place p, vec* v, index apart) noexcept nogil:
-    cdef vec[36] half
-    cdef index i
-    if is_inside(p, 6):
-        for i in range(6):
-            input_line(plane + p.start + i, p.width, half + i, 6)
-    else:
-        read_patch(plane, p, half, 6)
-        for i in range(6):
-            input_line(half + i, 6, half + i, 6)
+cdef inline index in_a_row(const Place* places, index count) noexcept nogil:
+    """How many of the patches lie side by side, from the first."""
+    cdef index n = 1
+    while n < count and places[n].column > places[n - 1].column:
+        n += 1
+    return n
+
+
+cdef inline void transform_row(const vec* plane, Place p, index count, index side, vec* v, index apart,
+                               index ahead) noexcept nogil:
+    """`count` patches side by side, which share the work on the columns that they overlap in.
+
+    The next channel lies `ahead`, and is asked for meanwhile.
+    """
+    cdef vec[6 * ROW] half
+    cdef vec[6] column
+    cdef const vec* rows[6]
+    cdef index i, j, width = (count - 1) * side + 6
     for i in range(6):
-        input_line(half + 6 * i, 1, v + 6 * i * apart, apart)
+        rows[i] = plane + p.start + i * p.width if <size_t>(p.row + i) < <size_t>p.height else &NO_ROW[0]
+    for j in range(width):
+        if <size_t>(p.column + j) < <size_t>p.width:
+            for i in range(6):
+                column[i] = rows[i][j]
+                prefetch(rows[i] + j + ahead)
+            input_line(column, 1, half + 6 * j, 1)
+        else:
+            for i in range(6):
+                half[6 * j + i] = splat(0)
+    for i in range(6):
+        for j in range(count):
+            input_line(half + 6 * side * j + i, 6, v + 6 * i * apart + j, apart)
 
 
-cdef inline void add_input_gradient(const vec* v, index apart, vec* plane, Place p) noexcept nogil:
-    cdef vec[36] half
+cdef inline void row_gradient(const vec* v, index apart, vec* plane, Place p, index count, const int side,
+                              Fresh fresh, index ahead) noexcept nogil:
+    """The adjoint of `transform_row`. It overwrites the `fresh` pixels, and adds to the others."""
+    cdef vec[6 * ROW] half
     cdef vec[6] line
-    cdef index i, j
+    cdef vec* pixel
+    cdef index i, j, k
     for i in range(6):
-        input_adjoint(v + i * apart, 6 * apart, half + i, 6)
-    for i in range(max(0, -p.row), min(6, p.height - p.row)):
-        input_adjoint(half + 6 * i, 1, line, 1)
-        for j in range(6):
-            if <size_t>(p.column + j) < <size_t>p.width:
-                plane[p.start + i * p.width + j] += line[j]
+        for j in range(count):
+            input_adjoint(v + 6 * i * apart + j, apart, line, 1)
+            for k in range(6):
+                pixel = half + 6 * (side * j + k) + i
+                pixel[0] = pixel[0] + line[k] if j and k < 6 - side else line[k]
+    for j in range(max(0, -p.column), min((count - 1) * side + 6, p.width - p.column)):
+        input_adjoint(half + 6 * j, 1, line, 1)
+        for i in range(6):
+            if <size_t>(p.row + i) < <size_t>p.height:
+                pixel = plane + p.start + i * p.width + j
+                prefetch(pixel + ahead)
+                pixel[0] = line[i] if fresh.top <= i < fresh.bottom and j >= fresh.left else pixel[0] + line[i]
 
 
 cdef inline void write_output(const vec* v, index apart, vec* plane, Place p, vec bias, vec floor,
@@ -246,11 +280,13 @@ cdef class Winograd(Kernel):
 
     cdef void transform_inputs(self, const vec* x, index channels, const Place* places, index count,
                                vec* v, index apart) noexcept nogil:
-        cdef index c, i, plane = self.t.height * self.t.width
+        cdef index c, i, n, plane = self.t.height * self.t.width
         for c in range(channels):
-            for i in range(count):
-                expect(x + (c + 1) * plane, places[i], 6, 4)
-                transform_input(x + c * plane, places[i], v + c * self.span + i, apart)
+            i = 0
+            while i < count:
+                n = in_a_row(places + i, count - i)
+                transform_row(x + c * plane, places[i], n, self.side, v + c * self.span + i, apart, plane)
+                i += n
 
 
 cdef class WinogradWeights(Winograd):
@@ -333,7 +369,7 @@ cdef class WinogradForward(Winograd):
             plane = self.y + (output + k) * self.t.out_height * self.t.out_width
             bias = splat(self.bias[output + k] if self.bias else 0)
             for i in range(count):
-                expect(plane + self.t.out_height * self.t.out_width, places[i], 4, 4)
+                expect(plane + self.t.out_height * self.t.out_width, places[i])
                 if self.side == 4:
                     write_output(m + k * self.span + i, self.apart, plane, places[i], bias, floor, 4)
                 else:
@@ -384,7 +420,7 @@ cdef class WinogradBackward(Winograd):
 
     cdef void share(self, index share, index channel, vec* v) noexcept nogil:
         cdef Place[SPAN] inputs, outputs
-        cdef Stretch[SPAN] fresh
+        cdef Fresh[SPAN] fresh
         cdef vec* m = v + 36 * self.v_apart
         cdef vec* du = m + 36 * self.m_apart
         cdef index* turned_columns = <index*>(du + 36 * self.du_apart)
@@ -415,7 +451,7 @@ cdef class WinogradBackward(Winograd):
                     )
             if self.dx:
                 for p in range(count):
-                    fresh[p] = self.fresh_rows(inputs[p], start + p, first, last)
+                    fresh[p] = self.fresh_part(inputs[p], start + p, first, last)
                 self.add_input_gradients(v, self.dx + channel * plane, channels, inputs, fresh, count)
             start += count
         if self.dw:
@@ -425,31 +461,32 @@ cdef class WinogradBackward(Winograd):
         cdef index k, i, plane = self.t.out_height * self.t.out_width
         for k in range(self.t.outputs):
             for i in range(count):
-                expect(self.dy + (k + 1) * plane, places[i], 4, 4)
+                expect(self.dy + (k + 1) * plane, places[i])
                 if self.side == 4:
                     transform_slope(self.dy + k * plane, places[i], m + k * self.span + i, self.m_apart, 4)
                 else:
                     transform_slope(self.dy + k * plane, places[i], m + k * self.span + i, self.m_apart, 2)
 
-    cdef Stretch fresh_rows(self, Place p, index patch, index first, index last) noexcept nogil:
-        """The rows of dx that this patch of a share is the first to reach, and so must zero."""
-        cdef bint leads = p.row == -self.t.top or (patch == first and self.turn == 0)
-        cdef index top = max(0, p.row if leads else p.row + 6 - self.side), bottom = min(p.height, p.row + 6)
+    cdef Fresh fresh_part(self, Place p, index patch, index first, index last) noexcept nogil:
+        """For a patch of the share that runs from `first` up to `last`."""
+        cdef bint leads = p.row == -self.t.top or (patch < first + self.across and self.turn == 0)
+        cdef index bottom = 6, overlap = 6 - self.side
         if self.turn == 1 and patch // self.per_bundle == last // self.per_bundle:  # the next share has run
-            bottom = min(bottom, last % self.per_bundle // self.across * self.side - self.t.top)
-        return Stretch(
-            p.start - p.column + (top - p.row) * p.width, (bottom - top) * p.width if p.column == -self.t.left else 0
-        )
+            bottom = last % self.per_bundle // self.across * self.side - self.t.top - p.row
+        return Fresh(0 if leads else overlap, bottom, 0 if p.column == -self.t.left else overlap)
 
     cdef void add_input_gradients(self, const vec* v, vec* dx, index channels, const Place* places,
-                                  const Stretch* fresh, index count) noexcept nogil:
-        cdef index c, i, plane = self.t.height * self.t.width
+                                  const Fresh* fresh, index count) noexcept nogil:
+        cdef index c, i, n, plane = self.t.height * self.t.width
         for c in range(channels):
-            for i in range(count):
-                expect(dx + (c + 1) * plane, places[i], 6, 4)
-                if fresh[i].count > 0:
-                    clear(dx + c * plane + fresh[i].start, fresh[i].count)
-                add_input_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, places[i])
+            i = 0
+            while i < count:
+                n = in_a_row(places + i, count - i)
+                if self.side == 4:
+                    row_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, places[i], n, 4, fresh[i], plane)
+                else:
+                    row_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, places[i], n, 2, fresh[i], plane)
+                i += n
 
     cdef void write_weight_gradient(self, const vec* du, index share, index channel, index channels) noexcept nogil:
         cdef vec[25] taps
