@@ -25,6 +25,7 @@ lint: .venv/with-lint node_modules
 	$(BIN)/mypy
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability,performance --std=c99 --language=c \
 		-D__GNUC__=12 -I tipe/runtime/c cython_kernels/runtime.c benchmarks/cortex_m/main.c
+	$(BIN)/check-jsonschema --quiet --builtin-schema vendor.github-workflows .github/workflows/*.yml
 	npx eslint tipe benchmarks eslint.config.js
 	npx tsc --noEmit --strict tipe/formats/web/module/model.d.mts
 
@@ -55,7 +56,7 @@ photos: build $(TIMM_PYTHON)
 	$(BIN)/python -m benchmarks.photos --peer $(TIMM_PYTHON) $(ARGS)
 
 # The kernel tests, or those in TESTS, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
-TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py
+TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py tests/test_planning.py
 sanitize: .venv/with-test
 	rm -rf build/sanitize
 	mkdir -p build/sanitize

@@ -15,7 +15,7 @@ from tipe.cli import COMMANDS
 from tipe.formats.onnx.importer import CONVERTERS
 from tipe.ops.base import OPS, attribute_names
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.name: page for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]}
 EXAMPLES = {name: re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL) for name, page in PAGES.items()}
 
 
