@@ -32,13 +32,7 @@ cdef inline vec expm1(vec x) noexcept nogil:
 
 
 cdef inline vec sigmoid(vec x) noexcept nogil:
-    """1 / (1 + 2**n * exp(r)). It has a shorter `exp` of its own, since the 1 hides what that gets wrong."""
-    cdef vec bounded = at_most(at_least(x, splat(-89)), splat(87))
-    cdef vec shifted = splat(12582912 + 127) - bounded * splat(math.M_LOG2E)
-    cdef vec r = (splat(12582912 + 127) - shifted) * splat(math.M_LN2) - bounded
-    cdef vec tail = splat(0.166676402) + r * (splat(0.0418984148) + r * splat(0.0082902271))
-    cdef vec series = splat(1) + r * (splat(0.999999705) + r * (splat(0.49999146) + r * tail))
-    return splat(1) / (splat(1) + series * as_vec(as_bits(shifted) << 23))
+    return splat(1) / (splat(1) + exp(-x))
 
 
 cdef inline vec tanh(vec x) noexcept nogil:

@@ -5,7 +5,6 @@
 # input gradient swaps the roles of `b` and `c`, and adds where taps overlap.
 
 cdef enum:
-    DEPTH = 256   # steps of a sum before it is stored. It decides the last bits, so no cache's size may
     WIDEST = 256  # columns of `b` in use at a time, at most
     PAGE = 4096   # bytes
 

@@ -31,6 +31,9 @@ enum { TILE_COLUMNS = WIDEST_TILE, DOT_ROWS = 6 };
 enum { TILE_COLUMNS = WIDEST_TILE / 2, DOT_ROWS = 3 };
 #endif
 
+/* The steps of a sum before it is stored. It decides the last bits, so it does not follow a cache's size. */
+enum { DEPTH = LANES * TILE_COLUMNS > 8 ? 256 : 512 };
+
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));

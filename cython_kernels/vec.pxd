@@ -14,6 +14,7 @@ cdef extern from "vec.h" nogil:
         WIDEST_TILE
         DOT_ROWS
         DOT_COLUMNS
+        DEPTH
 
     vec splat(float x)
     vec lane_numbers()
