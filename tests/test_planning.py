@@ -1,10 +1,12 @@
 """Fusion, chains and the cutting of pictures change how a plan runs, and not what it gives."""
 
+import re
+
 import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import assert_close, by_engine
+from tests.conftest import assert_close, batch, by_engine
 from tipe import nn
 from tipe.engine import cutting, fusion, machine
 from tipe.ops.convolution import choice
@@ -112,3 +114,14 @@ def test_a_lone_bundle_is_shared_out_in_bands(kernel, padding, plane, isa, monke
     assert kernels_of(plan).count("WinogradBackward") == 4
     np.testing.assert_array_equal(bands["gradients"], shared["gradients"])
     assert_close(bands["gradients"], direct["gradients"], 1e-5)
+
+
+def test_a_profile_gives_a_chain_one_row(monkeypatch):
+    """Even if the last batch is too small to be chained."""
+    monkeypatch.setattr(machine, "cache_bytes", lambda: 2**16)
+    model = tipe.Model([nn.Conv2d(8, 1), nn.BatchNorm(), nn.Conv2d(8, 3, groups=8), nn.Flatten()], (1, 14, 14))
+    trainer = tipe.Trainer(model, profile=True)
+    trainer.fit(batch(model, 257), 1, 256, progress=False)
+    rows = [re.split(r"  +", line) for line in str(trainer.profile).splitlines() if "forward" in line]
+    (chain,) = [row for row in rows if "bn1" in row[0] or "conv2" in row[0]]
+    assert chain[0] == "bn1 + conv2" and len(chain) == 5  # with its GFLOP/s
