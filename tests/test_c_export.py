@@ -22,6 +22,7 @@ from tests.conftest import assert_close, batch, by_engine, small_cnn
 from tests.op_table import TABLE
 from tests.test_onnx_import import REAL
 from tests.test_ops import Rig
+from tipe import nn
 from tipe.nn.backbones import BACKBONES, Layers
 
 COMPILERS = os.environ.get("TIPE_TEST_C", "cc -O0").split(",")
@@ -180,3 +181,22 @@ def test_int8_follows_the_floats_through_sums_gates_and_curves(name):
     data = tipe.data.Data(tipe.data.Dataset(*data), tipe.data.Dataset(data[0][:4], data[1][:4]))
     done = tipe.export(model, "m.c", precision="int8", data=data)
     assert 0 < done.difference < 0.25 * done.largest
+
+
+@pytest.mark.parametrize("gate", [lambda x: x * nn.Sigmoid()(x), lambda x: nn.Sigmoid()(x) * x])
+def test_int8_takes_a_gate_on_either_side(gate):
+    model = tipe.Model([nn.Conv2d(8, 3), gate, nn.Flatten(), nn.Dense(4)], (3, 10, 10))
+    part = tipe.data.Dataset(*batch(model, 32))
+    done = tipe.export(model, "m.c", precision="int8", data=tipe.data.Data(part, part))
+    assert 0 < done.difference < 0.1 * done.largest
+
+
+def test_a_header_that_someone_wrote_is_kept():
+    model = tipe.Model([nn.Dense(2)], (5,))
+    for _ in ("written", "replaced"):
+        tipe.save(model, "net.c")
+    assert "picture" not in Path("net.h").read_text()
+    Path("mine.h").write_text("int mine(void);")
+    with pytest.raises(tipe.errors.FileError, match=r"mine\.h is not one of tipe's"):
+        tipe.save(model, "mine.c")
+    assert Path("mine.h").read_text() == "int mine(void);" and not Path("mine.c").exists()

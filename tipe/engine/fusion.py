@@ -26,6 +26,7 @@ class Step:
     norm: "Step | None" = None
     residual: str | None = None
     activation: Activation | None = None
+    unactivated: str = ""  # the tensor that the activation took
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -59,7 +60,7 @@ def gate_is_an_activation(sweep: Sweep, step: Step) -> Merge:
         if (gate := sweep.open_end(other, (Sigmoid, HardSigmoid))) and gate.inputs == (x,):
             if gate.op == Sigmoid():
                 return gate, replace(step, op=Silu(), inputs=(x,))
-            if vars(gate.op)["beta"] == 0.5 and abs(6 * vars(gate.op)["alpha"] - 1) < 1e-7:
+            if isinstance(gate.op, HardSigmoid) and gate.op.beta == 0.5 and abs(6 * gate.op.alpha - 1) < 1e-7:
                 return gate, replace(step, op=HardSwish(), inputs=(x,))
     return None
 
@@ -91,7 +92,7 @@ def layer_takes_a_residual(sweep: Sweep, step: Step) -> Merge:
 
 def layer_takes_an_activation(sweep: Sweep, step: Step) -> Merge:
     if isinstance(step.op, Activation) and (layer := sweep.open_end(step.inputs[0], (Linear, BatchNorm, Arithmetic))):
-        return layer, replace(layer, output=step.output, activation=step.op)
+        return layer, replace(layer, output=step.output, activation=step.op, unactivated=layer.output)
     return None
 
 

@@ -113,8 +113,7 @@ class Int8Lowering(Lowering):
     def result(self, step: Step, layout: tuple[int, int]) -> tuple[Tensor, dict[str, Any]]:
         """A step's output and its clamp. For any other activation, it is the output before that."""
         last = epilogue(step)
-        before = next(node.inputs[0] for node in self.graph.nodes if node.outputs[0] == step.output)
-        steps = self.steps_of(before if "function" in last else step.output)
+        steps = self.steps_of(step.unactivated if "function" in last else step.output)
         return self.tensor(self.shapes[step.output], layout, steps), bounds(steps, last["low"], last["high"])
 
     def finished(self, step: Step, y: Tensor) -> Tensor:

@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tipe.errors import FileError
 from tipe.formats.c import literals
 from tipe.formats.c.literals import comment, number
 from tipe.model import Model
 from tipe.ops.tape import Buffer
 from tipe.runtime import source
 from tipe.runtime.calls import Call, Program, Tensor
-from tipe.support.files import replacing
+from tipe.support.files import reading, replacing
 from tipe.support.text import show_shape
 
 MOST_NUMBERS = 10**6  # a model with more has its larger arrays written as strings
 LEAST_STRING = 4096
+MARK = "exported by tipe"  # in a header's first line
 
 
 class Footprint(NamedTuple):
@@ -49,8 +51,12 @@ def footprint(program: Program) -> Footprint:
 
 
 def write(path: Path, model: Model, program: Program) -> None:
-    stem = literals.identifier(path.stem)
-    with replacing(path) as code, replacing(path.with_suffix(".h")) as head:
+    stem, beside = literals.identifier(path.stem), path.with_suffix(".h")
+    if beside.is_file():
+        with reading(beside) as old:
+            if MARK.encode() not in old.read(256):
+                raise FileError(f"{beside} is not one of tipe's, so it is not replaced; choose another name")
+    with replacing(path) as code, replacing(beside) as head:
         head.write(header(stem, model, program).encode())
         code.writelines(body(stem, model, program))
         code.flush()  # before the header is put in place, in case the disk is full
@@ -76,18 +82,18 @@ def header(stem: str, model: Model, program: Program) -> str:
         parts = ", then ".join(f"{comment(n)}, {show_shape(x.shape)}" for n, x in zip(names, tensors, strict=True))
         return f"{kind}: floats in row-major order: {parts}."
 
-    steps = f"{record}; " if record else ""
+    steps = f"To prepare a picture: {record}; divide its bytes by 255. Any further normalisation is done inside."
     paragraphs = [
-        f"A neural network for the task {model.task}, exported by tipe. It needs only C99 and libm.",
+        f"A neural network for the task {model.task}, {MARK}. It needs only C99 and libm.",
         described("Input", tuple(graph.inputs), program.inputs),
-        f"To prepare a picture: {steps}divide its bytes by 255. Any further normalisation is done inside.",
+        *([steps] if record else []),
         f"{described('Output', graph.outputs, program.outputs)} It holds {model._task().convention}.",
     ]
     lines = [line for text in paragraphs for line in [*textwrap.wrap(text, 110, break_long_words=False), ""]]
     lines += [f"{place:6} {comment(name)}" for place, name in enumerate(model.classes or ())]
     example = [
         f"static float input[{capital}_INPUT_SIZE], output[{capital}_OUTPUT_SIZE];",
-        f"for (int i = 0; i < {capital}_INPUT_SIZE; i++) input[i] = pixels[i] / 255.0f;",
+        f"for (int i = 0; i < {capital}_INPUT_SIZE; i++) input[i] = {'pixels[i] / 255.0f' if record else 'values[i]'};",
         f"{stem}_predict(input, output);",
     ]
     lines += [*([""] if model.classes else []), "For example:", *(f"    {line}" for line in example)]
