@@ -12,6 +12,8 @@ from tipe.support.text import amount, listed, percent
 
 Z = 1.96  # standard errors on each side of a 95% interval
 FOLDS = 20  # of a jackknife
+# Student's t takes the place of Z where the error is itself judged from few folds: from two, three and so on.
+T = (12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2, 2.18, 2.16, 2.14, 2.13, 2.12, 2.11, 2.1, 2.09)
 TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "average_precision": "average precision"}
 TITLES |= {"miou": "mean IoU", "iou": "IoU"}
 SHARES = ("accuracy", "precision", "recall", "f1", "average_precision", "probability", "miou", "iou")
@@ -38,6 +40,7 @@ class Evaluation:
 
     task: ClassVar[str] = "classify"
     chart: ClassVar[str] = "confusion"  # the function of `tipe.plots` that shows it
+    _counted: ClassVar[str] = "images"
 
     accuracy: float
     loss: float
@@ -87,7 +90,7 @@ class Evaluation:
     def notes(self) -> list[str]:
         """What the chief figure may hide."""
         missed = [name for name, recall in zip(self.classes, self.recall, strict=True) if recall == 0]
-        return [f"the model never finds {listed(missed)}: it got none of those images right"] if missed else []
+        return [f"the model never finds {listed(missed)}: it got none of those {self._counted} right"] if missed else []
 
     def mistakes(self, most: int | None = None) -> list[dict[str, Any]]:
         """The samples that it got wrong, worst first: each one's `index`, `file`, `label` and `prediction`."""
@@ -123,6 +126,12 @@ class Evaluation:
         folds = min(FOLDS, len(self.labels))
         places = np.arange(len(self.labels)) % folds
         return math.sqrt((folds - 1) * np.var([figure(places != fold) for fold in range(folds)])) if folds > 1 else 0
+
+    def _around(self, figure: float, error: float, most: float = 1) -> tuple[float, float]:
+        """The 95% interval, from a jackknife's `error`. One sample says nothing."""
+        folds = min(FOLDS, len(self.labels))
+        half = T[folds - 2] * error if folds > 1 else math.inf
+        return max(0, figure - half), min(most, figure + half)
 
     def _rows(self, title: str, **columns: np.ndarray) -> list[dict[str, Any]]:
         cells = zip(self.classes, *(column.tolist() for column in columns.values()), strict=True)

@@ -39,7 +39,7 @@ class Task:
 
     def adapted(self, labels: np.ndarray, outputs: Callable[[], np.ndarray]) -> Graph:
         """The graph, or a copy with the last layers that the task needs. `outputs` gives those of the first samples."""
-        raise NotImplementedError
+        return self.graph
 
     def training_loss(self, loss: Loss, labels: np.ndarray) -> Loss:
         """`loss`, as the adapted graph should be trained with it."""

@@ -1,13 +1,11 @@
 """One class for each picture."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tipe.errors import ShapeError
 from tipe.evaluation import Evaluation
-from tipe.graph import Graph
 from tipe.ops.loss import CrossEntropy
 from tipe.support.text import percent
 from tipe.tasks.base import Record, Task, ranked
@@ -20,9 +18,6 @@ class Classify(Task):
     def convention(self) -> str:
         kinds = {"Softmax": "a probability", "LogSoftmax": "a log-probability", "Sigmoid": "a probability of its own"}
         return f"{kinds[self.ending.op] if self.ending.op else 'a logit'} for each class; the largest wins"
-
-    def adapted(self, labels: np.ndarray, outputs: Callable[[], np.ndarray]) -> Graph:
-        return self.graph
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """A softmax, unless the model ends in one, or in a sigmoid, which judges each class by itself."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import Evaluation, Z
+from tipe.evaluation import Evaluation
 from tipe.graph import Graph
 from tipe.ops.loss import BinaryCrossEntropy, dense_targets
 from tipe.support.text import percent
@@ -69,8 +69,7 @@ class MultilabelEvaluation(Evaluation):
 
     @property
     def interval(self) -> tuple[float, float]:
-        f1, error = self._merit(None)
-        return max(0, f1 - Z * error), min(1, f1 + Z * error)
+        return self._around(*self._merit(None))
 
     @property
     def per_class(self) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import Evaluation, Z
+from tipe.evaluation import Evaluation
 from tipe.graph import Graph
 from tipe.ops.loss import Loss, MeanSquaredError
 from tipe.support.text import amount
@@ -54,7 +54,7 @@ class RegressionEvaluation(Evaluation):
     @property
     def interval(self) -> tuple[float, float]:
         error = self._jackknife(lambda rows: np.abs(self._errors[rows]).mean())
-        return max(0, self.mae - Z * error), self.mae + Z * error
+        return self._around(self.mae, error, math.inf)
 
     @property
     def per_class(self) -> list[dict[str, Any]]:

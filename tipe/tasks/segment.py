@@ -1,18 +1,17 @@
 """A class for each pixel."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tipe.dataset.arrays import IGNORED
 from tipe.errors import ShapeError
-from tipe.evaluation import Evaluation, Z
+from tipe.evaluation import Evaluation
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import gives_picture
 from tipe.ops.loss import DiceCrossEntropy
-from tipe.support.text import listed, percent
+from tipe.support.text import percent
 from tipe.tasks.base import Record, Task
 from tipe.tasks.multilabel import known_mean
 
@@ -34,7 +33,7 @@ def confusion_of(masks: np.ndarray, found: np.ndarray, classes: int) -> np.ndarr
 class SegmentEvaluation(Evaluation):
     """It counts pixels. `labels` has each picture's by class, and `predictions` by [true class, predicted class]."""
 
-    task, chart = "segment", "overlays"
+    task, chart, _counted = "segment", "overlays", "pixels"
 
     def __repr__(self) -> str:
         return f"SegmentEvaluation(miou={self.miou}, loss={self.loss})"
@@ -69,18 +68,12 @@ class SegmentEvaluation(Evaluation):
 
     @property
     def interval(self) -> tuple[float, float]:
-        error = self._merit(None)[1]
-        return (max(0, self.miou - Z * error), min(1, self.miou + Z * error)) if len(self.labels) > 1 else (0, 1)
+        return self._around(*self._merit(None))
 
     @property
     def per_class(self) -> list[dict[str, Any]]:
         figures = {name: getattr(self, name) for name in ("iou", "precision", "recall")}
         return self._rows("class", pixels=self.labels.sum(axis=0), **figures)
-
-    @property
-    def notes(self) -> list[str]:
-        missed = [name for name, recall in zip(self.classes, self.recall, strict=True) if recall == 0]
-        return [f"the model never finds {listed(missed)}: it got none of those pixels right"] if missed else []
 
     def _wrong(self) -> np.ndarray:
         return np.argsort([known_mean(ious(confusion)) for confusion in self.predictions], kind="stable")
@@ -119,10 +112,9 @@ class Segment(Task):
     @property
     def convention(self) -> str:
         kind = "a probability" if self.ending.op in ("Softmax", "Sigmoid") else "a logit"
+        if self.shape[0] == 1:
+            return f"{kind} for each pixel; above {0.5 if self.ending.op else 0}, it is of the second class"
         return f"{kind} for each class and pixel; at a pixel, the largest wins"
-
-    def adapted(self, labels: np.ndarray, outputs: Callable[[], np.ndarray]) -> Graph:
-        return self.graph
 
     def logits(self, outputs: np.ndarray) -> np.ndarray:
         """[sample][class][row][column], whatever the model ends in."""
@@ -147,7 +139,7 @@ class Segment(Task):
         return list(map(self.record, self.judge(outputs)[0]))
 
     def record(self, mask: np.ndarray) -> Record:
-        return {"shares": {name: np.count_nonzero(mask == i) / mask.size for i, name in enumerate(self.names)}}
+        return {"shares": {name: int(np.count_nonzero(mask == i)) / mask.size for i, name in enumerate(self.names)}}
 
     @staticmethod
     def columns(record: Record) -> list[tuple[str, object]]:
