@@ -69,6 +69,19 @@ np.savez(str(rank), weights=np.frombuffer(weights_of(model), np.float32), thread
 
 
 @needs_mpi
+def test_a_rank_that_never_has_a_sample_validates_with_the_latest_weights():
+    script = """
+import copy
+model = small_cnn()
+checks = batch(model, 8, 1)
+history = tipe.Trainer(model, distributed=True).fit(batch(model, 3), 3, 1, validation=checks)
+np.testing.assert_allclose(history[-1]["val_loss"], copy.deepcopy(model).evaluate(checks).loss, 1e-4)
+"""
+    done = mpiexec(2, "-c", PRELUDE + script)
+    assert done.returncode == 0, done.stderr
+
+
+@needs_mpi
 def test_every_rank_gets_the_whole_evaluation():
     script = """
 from tipe.training.loop import shared_evaluation

@@ -18,8 +18,10 @@ from tipe.support import memory
 KEPT_PLANS = 8  # training and validation, each with a full and a last batch, and room to spare
 CHUNK = 64  # samples that `sweep` runs at a time: enough to share among threads, few enough to stay in the cache
 LARGE_SAMPLE = 2**19  # elements in an activation from which one bundle is work enough, and more only take memory
+WIDEST_BUNDLE = 16  # samples
 TABLE_BYTES = 80  # planning builds index tables, of some ten numbers for each element of a sample
 TRIAL_BATCH = 256  # a larger one is judged from this, before it is planned
+TRIAL_MARGIN = 4  # times too large that it may seem, and still be planned in full
 
 
 class Engine:
@@ -99,7 +101,7 @@ class Engine:
 
     def sweep(self, job: Job, rows: range, read: Callable[[slice], list[np.ndarray]]) -> Iterator[tuple[slice, Plan]]:
         """Run the samples in `rows` a chunk at a time, in memory that does not grow with them."""
-        size, plan = CHUNK if self.largest < LARGE_SAMPLE else memory.LINE, None
+        size, plan = CHUNK if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE, None
         with self.lock:
             for start in rows[::size]:
                 chunk = slice(start, min(start + size, rows.stop))
@@ -110,10 +112,10 @@ class Engine:
 
     def _fitting(self, job: Job, samples: int) -> Plan:
         """A draft, if the machine has the memory. A huge batch is judged from a small one, before it is planned."""
-        trial = min(samples, TRIAL_BATCH if self.largest < LARGE_SAMPLE else memory.LINE)
+        trial = min(samples, TRIAL_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE)
         plan = self.draft(job, trial)
         room = memory.capacity() - self._weight_bytes(job)
-        if trial < samples and plan.floats * (samples / trial) < room:  # within four times of fitting
+        if trial < samples and 4 * plan.floats * (samples / trial) < TRIAL_MARGIN * room:
             plan = self.draft(job, samples)
         lanes = plan.tape.lanes
         per_bundle = 4 * plan.floats / plan.tape.bundles

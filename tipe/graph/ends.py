@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Node, Shape
-from tipe.graph.preparation import channels_last
+from tipe.graph.preparation import looks_channels_last
 
 LINEAR = ("Dense", "Conv")
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
@@ -77,4 +77,4 @@ def layout_of(graph: Graph) -> str:
             return "NHWC"  # a transposition of one channel, as converters from Keras write it
         if node.op not in ("Reshape", "Transpose", "Dense"):
             unmoved.add(node.outputs[0])
-    return "NHWC" if channels_last(shape[-3:]) else "NCHW"
+    return "NHWC" if looks_channels_last(shape[-3:]) else "NCHW"

@@ -63,9 +63,13 @@ class Preparation:
         """The height and width that a picture is scaled to cover, before its middle is cut out."""
         return int(self.height / self.crop), int(self.width / self.crop)
 
+    @property
+    def _laid_out(self) -> tuple[int, int, int]:
+        return (self.height, self.width, self.channels) if self.layout == "NHWC" else self.shape
+
     def _checked(self, shape: tuple[int, ...]) -> "Preparation":
         """Itself, if it makes an input of that shape."""
-        sizes = (self.height, self.width, self.channels) if self.layout == "NHWC" else self.shape
+        sizes = self._laid_out
         if math.prod(sizes) != math.prod(shape) or (len(shape) >= 3 and shape[-3:] != sizes):
             raise ShapeError(f"pictures of {self.shape} laid out as {self.layout} do not make an input of {shape}")
         return self
@@ -95,6 +99,6 @@ class Preparation:
         return "; ".join(steps)
 
 
-def channels_last(shape: tuple[int, ...]) -> bool:
+def looks_channels_last(shape: tuple[int, ...]) -> bool:
     """Whether the sizes of a sample can only be height, width and channels. For when nothing else tells."""
     return len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4

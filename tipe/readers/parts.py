@@ -12,7 +12,7 @@ import numpy as np
 
 from tipe.dataset.arrays import as_array
 from tipe.errors import DataError
-from tipe.graph.preparation import Preparation, channels_last
+from tipe.graph.preparation import Preparation, looks_channels_last
 
 MOST_CHANNELS = 16  # that instruments commonly give; a first axis longer than this is a height
 PART_NAMES = {
@@ -102,7 +102,7 @@ def nchw(
     turned, (first, middle, last) = images.transpose(0, 3, 1, 2), images.shape[1:]
     if layout is None and fits and fits(images) != fits(turned):
         layout = "NCHW" if fits(images) else "NHWC"
-    if layout is None and channels_last(images.shape[1:]):
+    if layout is None and looks_channels_last(images.shape[1:]):
         layout = "NHWC"
         if first <= MOST_CHANNELS and first != middle:
             warnings.warn(

@@ -13,7 +13,7 @@ from tipe.engine import machine
 from tipe.engine.plan import refuse_non_finite
 from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
 from tipe.graph import Shape
-from tipe.graph.preparation import LAYOUTS, channels_last
+from tipe.graph.preparation import LAYOUTS, looks_channels_last
 from tipe.support.native import Clock
 from tipe.support.records import conform
 
@@ -56,8 +56,8 @@ class Augment:
         clock, images = Clock(), as_batch(as_images(images))
         clock.seed, clock.step = whole("seed", seed, 0, 2**63 - 1), whole("step", step, 0, 2**63 - 1)
         if layout is None:
-            layout = "NHWC" if channels_last(images.shape[1:]) else "NCHW"
-        check_finite(images, range(len(images)))
+            layout = "NHWC" if looks_channels_last(images.shape[1:]) else "NCHW"
+        check_images(images, range(len(images)))
         return self._warp(images, clock, one_of("layout", layout, LAYOUTS))
 
     @property
@@ -113,7 +113,7 @@ def target_picture(image: Shape, layout: str, target: Shape) -> Shape | None:
     return picture if pixels > 1 and (target in (picture, plane) or is_flat) else None
 
 
-def check_finite(images: np.ndarray, rows: Any) -> None:
+def check_images(images: np.ndarray, rows: Any) -> None:
     """Before augmentation, since a shift could carry a NaN out of sight."""
     if images.dtype != np.uint8:
         refuse_non_finite([images], rows)

@@ -14,7 +14,7 @@ from tipe.model.feed import Feed
 from tipe.ops.loss import dense_targets
 from tipe.support.native import Clock
 from tipe.support.terminal import bar
-from tipe.training.augment import Change, check_finite
+from tipe.training.augment import Change, check_images
 from tipe.training.ranks import Ranks
 
 MOST_BYTES = 2**30  # of kept activations. It is no share of the memory, since a run must go the same way anywhere
@@ -68,7 +68,7 @@ class CachedFeed(Feed):
         if not (view and self._change):
             return [images]
         clock.seed, clock.step, clock.first_sample = self._seed, view, rows.start
-        check_finite(images, range(rows.start, rows.stop))
+        check_images(images, range(rows.start, rows.stop))
         return [self._change(images, dense_targets(self.labels[rows], self.task.size), clock)[0]]
 
     def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:

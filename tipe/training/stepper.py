@@ -17,7 +17,7 @@ from tipe.ops.loss import DiceCrossEntropy, dense_targets
 from tipe.ops.tape import PIECES, Tape
 from tipe.support import memory
 from tipe.support.native import Pace
-from tipe.training.augment import Augment, Change, check_finite, own_change, target_picture
+from tipe.training.augment import Augment, Change, check_images, own_change, target_picture
 from tipe.training.profile import Profile
 from tipe.training.ranks import Ranks
 from tipe.training.state import Settings
@@ -106,7 +106,8 @@ class Stepper:
         part, mass = self.ranks.part(len(labels)), self.settings.loss._mass(labels)
         count = part.stop - part.start
         job, change = (replace(self.job, inputs=given), None) if given else (self.job, self.change)
-        plan = self.engine.plan(job, max(1, count))
+        # Even a rank without samples prepares, or its next validation would find the old weights still folded.
+        plan = self.engine.prepare(self.engine.plan(job, max(1, count)))
         total = hits = 0.0
         if self.profile:
             self.profile.watch(plan, *self._update_stages())
@@ -115,10 +116,10 @@ class Stepper:
             clock.seed, clock.step, clock.first_sample = self.settings.seed, step, part.start
             plan.scale[0] = 1 / mass
             if change:
-                check_finite(inputs[0], rows[part])
+                check_images(inputs[0], rows[part])
                 images, targets = change(inputs[0], targets, clock)
                 inputs = [images, *inputs[1:]]
-            self.engine.prepare(plan).run([*inputs, targets], rows[part])
+            plan.run([*inputs, targets], rows[part])
             total = float(np.add.reduce(plan.losses, dtype=np.float64))
             hits = self.task.hits(plan.outputs[0].reshape(count, -1), targets if change else labels[part])
         if self.ranks.size > 1:
