@@ -29,7 +29,7 @@ def thinned(root: Path, folder: Path, each: int | None) -> Path:
 
 
 def race(photos: Path, work: Path, peer: str, frozen: bool) -> list[object]:
-    options = ["--data", photos, "--pretrained", "--out", work / "run", "--json", *["--freeze"] * frozen]
+    options = ["--data", photos, "--pretrained", "--out", work / "run", "--json", *(["--freeze"] if frozen else [])]
     printed, *ours = fresh("-m", "tipe", "train", *options, env=environment("tipe", TIPE_CACHE=str(work / "cache")))
     answer, *theirs = fresh(PEER, photos, 0 if frozen else PEER_EPOCHS, env=environment("torch"), python=peer)
     return [f"{json.loads(printed)['test_accuracy']:.1%}", *ours, f"{float(answer):.1%}", *theirs]

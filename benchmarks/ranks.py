@@ -21,7 +21,7 @@ WORLD = MPI.COMM_WORLD
 def turn(action: Callable[[], Any], active: bool = True) -> list[float]:
     """Milliseconds for each of a few calls, after one to warm up. A rank that is not `active` sleeps."""
     times = []
-    for _ in range((1 + STEPS) * active):
+    for _ in range(1 + STEPS if active else 0):
         start = time.perf_counter()
         action()
         times.append(1e3 * (time.perf_counter() - start))

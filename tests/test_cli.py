@@ -14,7 +14,7 @@ from PIL import Image
 
 import tipe
 from tests.conftest import ROOT, python, run_onnx, small_cnn
-from tests.datafiles import csv_rows, write_csv, write_folder, write_idx
+from tests.datafiles import csv_rows, write_csv, write_folder, write_idx, write_picture
 
 QUICK = ["train", "--no-plots", "--epochs", 1]
 PICTURES = ["confusion.png", "curves.png", "filters.png", "mistakes.png", "preview.png"]
@@ -159,7 +159,7 @@ def test_predict_on_data_files_gives_probabilities(cli, digits):
         ("predict model.tipe junk", "junk is not a data file"),
         ("export model.tipe model.pt", "must end in .tipe"),
         ("export model.tipe model.tipe", "the model itself"),
-        ("export model.tipe out.tipe --precision int8", "options of .html, .mjs, .onnx, .c files"),
+        ("export model.tipe out.tipe --precision int8", "is for .html, .mjs, .onnx, .c files"),
         ("export model.tipe gone/model.onnx", "cannot write"),
         ("inspect gone.onnx", "No such file"),
     ],
@@ -209,3 +209,27 @@ def test_a_full_standard_output_is_no_traceback():
     command = f"'{sys.executable}' -m tipe inspect mnist-sample > /dev/full"
     done = subprocess.run(command, shell=True, capture_output=True)
     assert (done.returncode, done.stderr) == (1, b"tipe: error: cannot print: No space left on device\n")
+
+
+def test_good_pictures_are_predicted_before_a_bad_one_is_an_error(cli):
+    tipe.save(tipe.zoo.mlp(), "m.tipe")
+    write_picture("good.png", np.zeros((28, 28), np.uint8))
+    Path("bad.png").write_text("no picture")
+    printed = cli("predict", "m.tipe", "bad.png", "good.png", "--json", status=1)
+    assert [record["file"] for record in json.loads(printed.out)] == ["good.png"] and "bad.png" in printed.err
+
+
+def test_a_runs_folder_is_not_taken_for_a_model_or_for_data(cli):
+    Path("run").mkdir()
+    tipe.save(tipe.zoo.mlp(), "run/best.tipe")
+    for command in (["inspect", "run"], ["predict", "run", "a.png"]):
+        assert "its model is run/best.tipe" in cli(*command, status=1).err
+
+
+def test_as_many_other_classes_get_a_new_head(cli):
+    model = tipe.zoo.mlp(classes=2)
+    model.classes = ["glass", "metal"]
+    tipe.save(model, "m.tipe")
+    np.savez("d.npz", images=np.uint8(np.arange(20)).repeat(784).reshape(20, 28, 28), labels=["ant", "bee"] * 10)
+    said = cli("train", "--data", "d.npz", "--model", "m.tipe", "--epochs", 1, "--no-plots").err
+    assert "replaced by a new one" in said

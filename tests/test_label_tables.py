@@ -193,7 +193,7 @@ def test_groups_stay_together_from_training_to_eval(cli):
         patients = [set(part.images[:, 0, 0, 0] // 4) for part in (*data.train.split(0.1), data.test)]
         assert all(patients) and sum(map(len, patients)) == 30
     said = cli("inspect", "set", "--target", "age", "--group", "patient").out
-    assert "regress" in said and "column(s) age" in said and "from 0.5 to 119.5" in said
+    assert "regress" in said and "from age" in said and "from 0.5 to 119.5" in said
     run = tipe.train("set", target="age", group="patient", epochs=1, plots=False, progress=False)
     assert tipe.evaluate(run.folder / "model.onnx", Path("set").absolute()).files == run.evaluation.files
     assert list(json.loads(cli("predict", run.folder / "best.tipe", "set/1.png", "--json").out)[0]["values"]) == ["age"]
@@ -215,3 +215,19 @@ def test_spellings_of_a_label():
         "'Un' and 'un'",
         "'Un' and 'un '",
     ]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "task", "classes"),
+    [
+        ("file,stars", lambda i: f"{i}.png,{1 + i % 3 * 2}", None, "1 3 5"),
+        ("file,label,verified", lambda i: f"{i}.png,{i % 2},{i // 6}", None, "0 1"),
+        ("file,grade", lambda i: f"{i}.png,{['1', '2', '3', '4a'][i % 4]}", "classify", "1 2 3 4a"),
+    ],
+)
+def test_classes_that_look_like_numbers(header, row, task, classes):
+    pictures("set/{}.png")
+    table("set/labels.csv", header, row)
+    data = load("set", task=task)
+    assert (data.task, data.classes) == ("classify", tuple(classes.split()))
+    assert by_picture(data.unsplit) == [row(i).split(",")[1] for i in range(12)]

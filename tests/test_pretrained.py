@@ -176,7 +176,7 @@ def test_an_onnx_file_without_batch_norm_gets_the_recipe_at_any_size():
     rates = transfer.relative_rates(model._graph)
     model.parameters()["conv3.weight"][...] *= 10  # as folding a BatchNorm into it may
     assert transfer.relative_rates(model._graph) == pytest.approx(rates | {"conv3.weight": 10 * rates["conv3.weight"]})
-    with pytest.raises(ShapeError, match="only pictures of 28x28"):
+    with pytest.raises(ShapeError, match="made for 28x28, and cannot take"):
         tipe.zoo.lenet5().with_image_size(40)
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageFilter
 
 import tipe
-from tests.conftest import assert_close
+from tests.conftest import assert_close, weights_of
 from tests.datafiles import put, write_picture
 from tipe import nn
 from tipe.data import load
@@ -262,3 +262,52 @@ def test_arrays_of_masks():
     model = tipe.zoo.unet((1, 20, 28), 3)
     tipe.Trainer(model).fit((pictures[:, None], masks), progress=False)
     assert model.preparation.resize == "tile" and model.evaluate((pictures[:, None], masks)).labels.sum() == masks.size
+
+
+def discs(count=20, side=32):
+    pictures, masks = zip(*(shapes(number, side, side) for number in range(count)), strict=True)
+    return np.stack(pictures)[:, None], np.uint8(np.stack(masks) == 1)
+
+
+def test_a_new_model_of_ones_own_learns_as_a_named_one_does():
+    models = ["unet", tipe.zoo.unet((1, 32, 32), 2)]
+    named, own = (tipe.train(discs(), task="segment", model=model, epochs=1, plots=False) for model in models)
+    assert weights_of(named.model) == weights_of(own.model)
+
+
+def test_freezing_leaves_a_kept_head_to_learn(capsys):
+    before = tipe.train(discs(), task="segment", epochs=1, plots=False).model
+    capsys.readouterr()
+    after = tipe.train(discs(), task="segment", model=before, freeze=(), epochs=1, plots=False).model
+    changed = [name for name, array in after.parameters().items() if (array != before.parameters()[name]).any()]
+    assert changed == ["head.weight", "head.bias"] and "lenet5" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stated", [None, "segment"])
+def test_arrays_of_black_and_white_are_two_classes(stated):
+    (images, masks), model = discs(), tipe.Model([nn.Conv2d(2, 1)], (1, 32, 32))
+    model._graph.task = stated
+    for found in (model.evaluate((images, 255 * masks)), tipe.evaluate(model, (images, 255 * masks))):
+        assert found.confusion.sum(axis=1).tolist() == np.bincount(masks.ravel()).tolist()
+
+
+def test_a_model_remembers_what_was_ignored_and_exports_larger_tiles(cli):
+    write_set(lambda mask: np.uint8([0, 255, 128])[mask])
+    run = tipe.train("set", ignore=128, image_size=20, epochs=1, plots=False)
+    assert tipe.evaluate(run.folder / "best.tipe", "set").miou == run.evaluation.miou
+    assert "patches" in cli("export", run.folder / "best.tipe", "m.onnx", "--data", "set", "--image-size", 48).out
+    assert tipe.load("m.onnx").input_shape == (1, 48, 48)
+
+
+def test_a_unet_of_odd_sizes_is_resized():
+    model, built = tipe.zoo.unet((1, 50, 36), 2).with_image_size(64), tipe.zoo.unet((1, 64, 64), 2)
+    images = discs(2, 64)[0]
+    assert_close(model.predict(images), built.predict(images), 1e-5)
+
+
+def test_a_refused_fit_leaves_a_model_that_loads():
+    model = tipe.Model([nn.Conv2d(1, 3, padding=1), nn.Sigmoid()], (1, 32, 32))
+    with pytest.raises(tipe.TipeError):
+        tipe.Trainer(model).fit(load(discs(), task="segment").train, 1)
+    tipe.save(model, "m.tipe")
+    assert tipe.load("m.tipe").classes is None

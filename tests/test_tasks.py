@@ -213,4 +213,13 @@ def test_predictions_are_printed_as_they_come(cli):
     assert json.loads(cli("predict", "model.tipe", "many.npz", "--json").out) == model.predict_files("many.npz")
     assert len(cli("predict", "model.tipe", "many.npz", "--csv").out.splitlines()) == 2501
     Path("junk").write_text("junk")
-    assert len(cli("predict", "model.tipe", "many.npz", "junk", status=1).out.splitlines()) == 2001
+    assert len(cli("predict", "model.tipe", "many.npz", "junk", status=1).out.splitlines()) == 2501
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 40])
+def test_an_interval_holds_the_truth_19_times_in_20(count):
+    model, random = tipe.Model([nn.Dense(1)], (1,)), np.random.default_rng(0)
+    model.task = "regress"
+    zeros = np.zeros((count, 1), np.float32)
+    intervals = [model.evaluate((zeros, random.normal(100, 1, (count, 1)))).interval for _ in range(600)]
+    assert 0.925 < np.mean([low < 100 < high for low, high in intervals]) < 0.975

@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="uint8 is for ONNX alone, and C has no fp16 (default: %(default)s)",
     )
     add("--data", metavar="D", help="images to measure the result on, and to calibrate 8-bit ONNX and C on")
-    options.add_image_size(parser, "picture files get the model's size")
+    options.add_image_size(parser, "picture files get the model's size; to segment, this sets the size of a tile")
     options.add_reading(parser, ["skip_unreadable"])
     add("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
     add("--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)")
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"and {printable(done.path.with_suffix('.h'))}")
         print(f"flash: {done.flash:,} bytes, and the kernels' code; RAM: {done.ram:,} bytes")
     if done.difference is not None:
-        on = f"{done.images:,} images" if done.images else "random input"
+        on = f"{done.images:,} {'patches' if model.task == 'segment' else 'images'}" if done.images else "random input"
         by = "onnxruntime" if suffix == ".onnx" else "its kernels"
         print(f"{by}, on {on}: largest difference {done.difference:.2g}, in outputs of up to {done.largest:.3g}")
     if done.before and done.after:

@@ -12,7 +12,7 @@ from tipe.cli.console import as_json
 from tipe.errors import ArgumentError
 from tipe.evaluation import show_metrics
 from tipe.support.memory import show_bytes
-from tipe.support.text import amount, listed, printable, show_shape, table
+from tipe.support.text import amount, counted, listed, printable, show_shape, table
 from tipe.workflows.recipe import CHOICES
 
 EXAMPLES = """
@@ -31,7 +31,7 @@ FORMATS = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a .tipe, ONNX or classic 1013 file, or anything that --data takes"
+        "file", metavar="FILE", help="a .tipe, ONNX, .safetensors or 1013 file, or anything that --data takes"
     )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="print one JSON object")
@@ -128,15 +128,15 @@ def describe_data(data: tipe.data.Data, json: bool) -> None:
         return
     classes = (data.classes or ()) if counts["train"] else ()
     if data.task == "segment":
-        kind = f"or smaller, with masks of {len(classes)} classes, which are counted in pixels"
+        kind = f"at the largest, with masks of {len(classes)} classes (counted below in pixels)"
     elif classes:
         kind = f"in {len(classes)} classes"
     else:
         labels = np.concatenate([part.labels for part in data.parts.values()])
-        kind = f"with {labels[0].size} target(s) from {amount(labels.min())} to {amount(labels.max())}"
+        kind = f"with {counted(labels[0].size, 'target')} from {amount(labels.min())} to {amount(labels.max())}"
     print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}")
     if data.target:
-        print(f"the labels are from the column(s) {printable(listed(data.target))}")
+        print(f"the labels are from {printable(listed(data.target))}")
     if scale:
         print(f"the pictures have over 8 bits: {amount(scale[0])} becomes 0, and {amount(scale[1])} becomes 1")
     print("there is no test part, so about a fifth is held out\n" if data.unsplit else "")

@@ -56,7 +56,7 @@ def add_reading(parser: Any, names: Iterable[str] = READING) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .tipe, ONNX or classic 1013 file")
+    parser.add_argument("model", metavar="MODEL", help="a .tipe, ONNX, .safetensors or classic 1013 file")
     add_input_shape(parser)
     parser.add_argument("--task", choices=CHOICES["task"], help="what the model predicts (default: what its file says)")
 

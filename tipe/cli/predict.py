@@ -1,16 +1,17 @@
 """Run a model on pictures, folders of them, or the images in a CSV, IDX or .npz file."""
 
 import argparse
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from tipe.cli import options
 from tipe.cli.console import as_json
 from tipe.errors import whole
+from tipe.support.chunks import chunks
 from tipe.support.terminal import say
 from tipe.support.text import csv_text, table
 from tipe.tasks import TASKS
+from tipe.tasks.base import Record, Task
 
 EXAMPLES = """
   tipe predict runs/1/best.tipe my-digit.png --save-inputs seen
@@ -41,11 +42,31 @@ def run(args: argparse.Namespace) -> None:
     model = options.model_of(args)
     how = {name: getattr(args, name) for name in ("digit", "save_inputs", "explain", "out")}
     records = model.iter_predictions(args.files, top=whole("--top", args.top), **how)
-    task = TASKS[model.task]
-    for number, page in enumerate(pages(records)):
-        if args.json:
-            print("," if number else "[", as_json(page).removeprefix("[\n").removesuffix("\n]"), sep="\n", end="")
-        elif args.csv:
+    if args.json:
+        print_json(chunks(records, PAGE))
+    else:
+        print_rows(chunks(records, PAGE), TASKS[model.task], args.csv)
+    if args.save_inputs:
+        say(f"saved what the model saw in {args.save_inputs}")
+    if args.explain:
+        say(f"saved where the model looked in {args.explain}")
+
+
+def print_json(pages: Iterator[list[Record]]) -> None:
+    """One list, which is closed even if a bad picture ends it."""
+    opening = "["
+    try:
+        for page in pages:
+            print(opening, as_json(page).removeprefix("[\n").removesuffix("\n]"), sep="\n", end="")
+            opening = ","
+    finally:
+        if opening == ",":
+            print("\n]")
+
+
+def print_rows(pages: Iterator[list[Record]], task: type[Task], as_csv: bool) -> None:
+    for number, page in enumerate(pages):
+        if as_csv:
             rows = [[("file", r["file"]), ("index", r.get("index")), *task.columns(r)] for r in page]
             print(csv_text(cells(rows, with_heading=not number)), end="")
         else:
@@ -53,17 +74,6 @@ def run(args: argparse.Namespace) -> None:
                 [("file", f"{r['file']}[{r['index']}]" if "index" in r else r["file"]), *task.words(r)] for r in page
             ]
             print(table(cells(rows, with_heading=not number), left=len(rows[0])))
-    if args.json:
-        print("\n]")
-    if args.save_inputs:
-        say(f"saved what the model saw in {args.save_inputs}")
-    if args.explain:
-        say(f"saved where the model looked in {args.explain}")
-
-
-def pages(records: Iterator[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    while page := list(itertools.islice(records, PAGE)):
-        yield page
 
 
 def cells(rows: list[list[tuple[str, Any]]], with_heading: bool) -> list[list[Any]]:

@@ -1,10 +1,7 @@
 """A set's picture files, decoded once into a memory-mapped file in the cache."""
 
-import contextlib
 import functools
-import hashlib
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,20 +9,18 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from tipe.data.caching import cache_path, cached
 from tipe.errors import DataError
 from tipe.graph.preparation import Preparation
 from tipe.readers import decoding, pictures
 from tipe.readers.parallel import Failure, complaint, in_parallel
 from tipe.readers.parts import Listing, Part
-from tipe.support.cache import cache_folder
-from tipe.support.files import named_errors, replacing
 from tipe.support.terminal import note
 
 USUAL_SIDE = 64  # for pictures of mixed sizes, or larger than LARGEST_KEPT
 LARGEST_KEPT = 128
 FULL_SCALES = (1, 255, 65535)  # a set that comes near one of these is taken to have it as its white
 ADVICE = " (--skip-unreadable leaves them out)"
-REVISION = 3  # changes whenever the same files would be decoded differently
 
 
 @dataclass(frozen=True)
@@ -71,32 +66,8 @@ def parts_from(root: Path, listings: Mapping[str, Listing], wish: Wish) -> dict[
     return parts
 
 
-def cache_path(root: Path, files: list[str], wish: object) -> Path:
-    """Its name holds a hash of the request, and one of the files' names, lengths and times."""
-    request = hashlib.sha256(ascii((REVISION, str(root.resolve()), wish, decoding.reads_heic())).encode())
-    state = hashlib.sha256()
-    for file in files:
-        with contextlib.suppress(OSError):  # it will be named when it is read
-            facts = os.stat(file)
-            state.update(ascii((file[len(str(root)) :], facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)).encode())
-        state.update(b"\n")
-    return cache_folder("folders") / f"{request.hexdigest()[:16]}-{state.hexdigest()[:16]}.npy"
-
-
-def drop_older(path: Path) -> None:
-    for stale in set(path.parent.glob(f"{path.name.partition('-')[0]}-*")) - {path}:
-        stale.unlink(missing_ok=True)
-
-
 def from_cache(root: Path, files: list[str], wish: Wish) -> Cached:
-    path = cache_path(root, files, wish)
-    with contextlib.suppress(OSError, ValueError, EOFError):  # a cache that is missing or damaged is made again
-        return read_cache(path)
-    with replacing(path) as cache:
-        write_cache(cache, files, wish)
-    with named_errors("read", path):
-        drop_older(path)
-        return read_cache(path)
+    return cached(cache_path(root, files, wish), read_cache, lambda cache: write_cache(cache, files, wish))
 
 
 def write_cache(cache: BinaryIO, files: list[str], wish: Wish) -> None:

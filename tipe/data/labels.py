@@ -29,7 +29,7 @@ def labelling(parts: list[Part], task: str | None, whole_numbers: str, former: b
     if not former:
         labels = [np.array(list(map(composed, found))) if found.dtype.kind == "U" else found for found in labels]
     if not (classes and np.ndim(parts[0].labels) == 2):  # type: ignore[arg-type]
-        return Labelling(*judged(parts, labels, task, whole_numbers)[:2], task)
+        return judged(parts, labels, task, whole_numbers)._replace(task=task)
     rows = [found.reshape(len(found), -1) for found in labels]  # a table's columns, which `classes` names
     if task in (None, "classify") and all(map(is_one_hot, rows)):
         return Labelling([found.argmax(axis=1) for found in rows], classes, task)
@@ -62,7 +62,7 @@ def judged(parts: list[Part], labels: list[np.ndarray], task: str | None, whole_
             raise DataError(f"the labels in {parts[0].source} have fractions, so the task is regress, not {task}")
         return Labelling(list(map(as_float32, labels)), None)
     if classes is None:
-        labels, classes = numbered(labels)
+        labels, classes = numbered(labels, are_names=parts[0].files is not None)
     if task == "multilabel":
         labels = [dense_targets(found, len(classes)) for found in labels]
     return Labelling(labels, classes)
@@ -106,9 +106,12 @@ def values_of(labels: np.ndarray, classes: Sequence[str] | None, source: object)
         raise DataError(f"regression needs numbers, but {source} has names for labels ({error})") from None
 
 
-def numbered(labels: list[np.ndarray]) -> tuple[list[np.ndarray], Sequence[str]]:
-    """Each part's class numbers, and the classes. Labels that can serve as class numbers stay as they are."""
-    if all(part.dtype.kind == "i" for part in labels):
+def numbered(labels: list[np.ndarray], are_names: bool) -> tuple[list[np.ndarray], Sequence[str]]:
+    """Each part's class numbers, and the classes. Stored labels that can serve as class numbers stay as they are.
+
+    Those of picture files `are_names`, as folders' are: ratings from 1 to 5 are five classes.
+    """
+    if not are_names and all(part.dtype.kind == "i" for part in labels):
         found = np.unique(np.concatenate(labels))
         if found[0] >= 0 and found[-1] < max(MOST_UNUSED, 2 * len(found)):
             return labels, [str(number) for number in range(found[-1] + 1)]

@@ -18,7 +18,7 @@ from tipe.dataset.splitting import keys_of
 from tipe.errors import ArgumentError, DataError, instance, one_of, whole
 from tipe.graph.preparation import LAYOUTS, RESIZES, TILE, Preparation
 from tipe.model import Model
-from tipe.model.adoption import COLUMNS, TRAINED_ON, columns_of
+from tipe.model.adoption import COLUMNS, IGNORE, TRAINED_ON, columns_of
 from tipe.model.layout import FORMER_HELD_OUT, FORMER_PREPARATION
 from tipe.nn.symbol import pair
 from tipe.readers.parts import Hints, Part, nchw, stored_part
@@ -82,13 +82,27 @@ def load(
     of labels, and rows that agree in the column `group` stay in one part. `skip_unreadable` leaves bad pictures out.
     A folder with images/ and masks/ is a set to segment; `ignore` is the masks' value to leave out, or "none".
     """
-    settings = (image_size, channels, seed, task, resize, layout, target, group, skip_unreadable, ignore)
-    return fulfil(request_for(source, model, *settings), model)
+    pictures = {"image_size": image_size, "channels": channels, "resize": resize, "layout": layout}
+    labels = {"task": task, "target": target, "group": group, "ignore": ignore}
+    return fulfil(request_for(source, model, seed=seed, skip_unreadable=skip_unreadable, **pictures, **labels), model)
 
 
-def request_for(source: Any, model: Model | None, *settings: Any) -> Request:
-    """From `load`'s arguments, in their order."""
-    image_size, channels, seed, task, resize, layout, target, group, skip_unreadable, ignore = settings
+def request_for(
+    source: Any,
+    model: Model | None,
+    *,
+    image_size: Any,
+    channels: Any,
+    seed: Any,
+    task: Any,
+    resize: Any,
+    layout: Any,
+    target: Any,
+    group: Any,
+    skip_unreadable: Any,
+    ignore: Any,
+) -> Request:
+    """Checks `load`'s arguments."""
     instance("model", model, Model | None, "a tipe.Model")
     instance("target", target, str | list | tuple | None, "the names of columns")
     instance("group", group, str | None, "the name of a column")
@@ -139,11 +153,14 @@ def fulfil(request: Request, model: Model | None) -> Data:
 def with_masks(request: Request, found: Any, model: Model | None) -> Data:
     from tipe.data import masked
 
+    ignore = request.ignore or (model._graph.metadata.get(IGNORE) if model else None)
     if isinstance(found, Pairs):
-        sets = masked.from_files(found, wish_for(request, model), request.ignore)
-        return with_test_part(sets, request.seed, found.root)
-    sets = masked.from_arrays(parts_of(replace(request, size=None, channels=None), found, model), request.ignore)
-    return with_test_part(sets, request.seed, "the masks")
+        sets = masked.from_files(found, wish_for(request, model), ignore)
+    else:
+        sets = masked.from_arrays(parts_of(replace(request, size=None, channels=None), found, model), ignore)
+    for part in sets.values():
+        part._ignore = ignore
+    return with_test_part(sets, request.seed, found.root if isinstance(found, Pairs) else "the masks")
 
 
 def suited(request: Request, model: Model, part: Part) -> Request:

@@ -1,6 +1,5 @@
 """Pictures and their masks at full size, decoded once into a memory-mapped file in the cache."""
 
-import contextlib
 import functools
 import json
 from collections.abc import Mapping
@@ -10,7 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tipe.data.decoded import ADVICE, Wish, cache_path, drop_older, record_for
+from tipe.data.caching import cache_path, cached
+from tipe.data.decoded import ADVICE, Wish, record_for
 from tipe.data.pairing import Pairs
 from tipe.dataset.scenes import Scene, Scenes
 from tipe.errors import DataError
@@ -18,10 +18,9 @@ from tipe.graph.preparation import TILE, Preparation
 from tipe.readers import masks, pictures
 from tipe.readers.parallel import Failure, complaint, in_parallel
 from tipe.readers.parts import Part
-from tipe.support.files import named_errors, replacing
 from tipe.support.terminal import note
 
-LINE = 64  # bytes, at a multiple of which each array starts
+ALIGNMENT = 64  # bytes, at a multiple of which each array starts
 
 
 def from_files(pairs: Pairs, wish: Wish, ignore: str | None) -> dict[str, Scenes]:
@@ -29,13 +28,7 @@ def from_files(pairs: Pairs, wish: Wish, ignore: str | None) -> dict[str, Scenes
     path = cache_path(
         pairs.root, [file for part in pairs.parts.values() for pair in part for file in pair], (wish, ignore)
     )
-    with contextlib.suppress(OSError, ValueError):  # a cache that is missing or damaged is made again
-        return read_cache(path, pairs)
-    with replacing(path) as cache:
-        write_cache(cache, pairs, wish, ignore)
-    with named_errors("read", path):
-        drop_older(path)
-        return read_cache(path, pairs)
+    return cached(path, lambda path: read_cache(path, pairs), lambda cache: write_cache(cache, pairs, wish, ignore))
 
 
 def write_cache(cache: BinaryIO, pairs: Pairs, wish: Wish, ignore: str | None) -> None:
@@ -52,7 +45,7 @@ def write_cache(cache: BinaryIO, pairs: Pairs, wish: Wish, ignore: str | None) -
     legend, record = masks.legend_for(survey, ignore, pairs.root), record_for(list(picture_files), wish)
 
     def place(array: np.ndarray) -> int:
-        cache.write(bytes(-cache.tell() % LINE))
+        cache.write(bytes(-cache.tell() % ALIGNMENT))
         start = cache.tell()
         cache.write(array.data)
         return start

@@ -41,7 +41,7 @@ def holds_data(source: PathLike) -> bool:
     """Whether a name stands for a data set rather than a model."""
     path = as_path(source)
     if not os.path.isfile(path):
-        return path.suffix.lower() not in SUFFIXES
+        return path.suffix.lower() not in SUFFIXES and not os.path.isfile(path / "best.tipe")
     with reading(path) as file:
         start = file.read(4)
     if zipfile.is_zipfile(path) and is_archive(path):  # as PyTorch's .pth.tar files are too

@@ -17,7 +17,7 @@ from tipe.readers.listing import is_picture
 from tipe.readers.parts import Columns, Hints, Listing, composed, part_named
 from tipe.readers.sheet import Sheet, is_number, rows_of
 from tipe.support.terminal import note
-from tipe.support.text import listed
+from tipe.support.text import counted, listed
 
 FILE_HEADING = re.compile(r"(image|img|file|picture|photo)?[ _]?(file)?[ _]?(name|id|path)?s?", re.IGNORECASE)
 SAMPLE = 2000  # rows, among which the column of file names is looked for
@@ -99,21 +99,21 @@ def listings(tables: Sequence[Table], finder: Finder, hints: Hints) -> dict[str,
     files = files_of(tables, parts or own, finder)
     rows = np.flatnonzero([file is not None for file in files])
     if missing := [name.strip() or "(no name)" for name, file in zip(table.names, files, strict=True) if file is None]:
-        note(f"{count(missing, 'row')} of {sheet.path} without a picture, left out: {listed(missing, NAMED)}")
+        note(f"{counted(len(missing), 'row')} of {sheet.path} without a picture, left out: {listed(missing, NAMED)}")
     columns.check_parts(sheet, parts_name, parts, rows)
     named = set(files)
     if unnamed := [os.path.relpath(file, finder.root) for file in finder.files if file not in named]:
-        note(f"{count(unnamed, 'picture')} without a row in {sheet.path}, left out: {listed(unnamed, NAMED)}")
+        note(f"{counted(len(unnamed), 'picture')} without a row in {sheet.path}, left out: {listed(unnamed, NAMED)}")
 
     sheet, paths = sheet.at(rows), [str(files[row]) for row in rows]
     free = [name for name in sheet.columns if name not in (asked.group, parts_name)]
     if not (target := asked.target or tuple(columns.targets_among(sheet, free, hints))):
         raise DataError(f"{sheet.path} names pictures, but has no column of labels")
-    labels = columns.labels_in(sheet, target, hints.task)
+    labels = columns.labels_in(sheet, target, hints.task, may_mix=hints.task == "classify")
     has_columns = [set(target) <= table.sheet.columns.keys() for table in tables for _ in table.names]
     known = labels.known & np.array(has_columns)[rows]
     if blank := [os.path.basename(path) for path in itertools.compress(paths, ~known)]:
-        note(f"{count(blank, 'row')} of {sheet.path} without a label, left out: {listed(blank, NAMED)}")
+        note(f"{counted(len(blank), 'row')} of {sheet.path} without a label, left out: {listed(blank, NAMED)}")
     kept = without_repeats(sheet, paths, labels, known, hints.task == "multilabel")
     if not kept.size:
         raise DataError(f"no row of {sheet.path} has both a picture and a label")
@@ -131,10 +131,6 @@ def listings(tables: Sequence[Table], finder: Finder, hints: Hints) -> dict[str,
             groups=None if groups is None else groups[inside], columns=Columns(target, asked.group)
         )
     return result
-
-
-def count(items: Sequence[object], noun: str) -> str:
-    return f"1 {noun}" if len(items) == 1 else f"{len(items):,} {noun}s"
 
 
 def joined(tables: Sequence[Table]) -> Table:

@@ -53,6 +53,7 @@ class Dataset:
         self._keys: np.ndarray | None = None  # of each image's content, where a loader has worked them out
         self._groups: np.ndarray | None = None  # likewise, of what must stay in one part
         self._columns: tuple[tuple[str, ...], str | None] | None = None  # of a table: the labels', and the groups'
+        self._ignore: str | None = None  # the masks' value that the user had left out
         self._depth = 0  # the splits that it has come through
         self._former: Callable[[], Dataset] | None = None  # what the same calls gave in the release of format 1
 

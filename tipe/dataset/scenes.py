@@ -125,7 +125,10 @@ def as_scenes(data: Dataset, classes: int) -> Scenes:
     images, masks = as_images(data.images), as_array(data.labels, "masks")
     if images.ndim != 4 or masks.shape[1:] not in [images.shape[2:], (1, *images.shape[2:])]:
         raise DataError(f"expected NCHW images and masks of their size, found {images.shape} and {masks.shape}")
-    if wrong := set(np.unique(masks).tolist()) - {*range(classes), IGNORED}:
+    values = set(np.unique(masks).tolist())
+    if classes == 2 and values == {0, 255}:  # black and white, as in files
+        masks = masks > 0
+    if wrong := values - {*range(classes), IGNORED}:
         raise DataError(f"a mask holds {min(wrong)}; expected class numbers below {classes}, or {IGNORED} to ignore")
     scenes = map(Scene, images, masks.astype(np.uint8).reshape(-1, *images.shape[2:]))
     return Scenes(list(scenes), data.classes or map(str, range(classes)), data.files)

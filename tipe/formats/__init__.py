@@ -1,5 +1,6 @@
 """Model files. Each format maps bytes to a graph and back; `save` and `load` choose among them."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -40,6 +41,8 @@ STRANGERS = {
 
 def format_of(path: PathLike) -> str:
     """One of "tipe", "classic", "safetensors" and "onnx", from a file's first bytes."""
+    if os.path.isfile(best := as_path(path) / "best.tipe"):
+        raise ArgumentError(f"{path} is a run's folder; its model is {best}")
     with reading(path) as file:
         start = file.read(64)
     if not start:
@@ -124,11 +127,11 @@ def checked_suffix(path: PathLike, precision: str, batch_size: int | None, exter
         raise ArgumentError(f"a batch size and external data are options of .onnx files, not of {path}")
     if precision not in SUFFIXES[suffix]:
         takers = ", ".join(other for other, precisions in SUFFIXES.items() if precision in precisions)
-        raise ArgumentError(f"the precision {precision} is one of the options of {takers} files, not of {path}")
+        raise ArgumentError(f"{path} cannot hold {precision}, which is for {takers} files")
     return suffix
 
 
-def write_program(model: Model, path: Path, precision: str = "fp32", lowering: Lowering | None = None) -> Program:
+def write_program(model: Model, path: Path, precision: str, lowering: Lowering | None = None) -> Program:
     """Write C or a web export, and return the calls and weights that it holds."""
     from tipe.formats.c import exporter as c
     from tipe.formats.web import exporter as web

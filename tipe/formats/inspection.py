@@ -35,7 +35,7 @@ class TensorInfo:
 class Inspection:
     """What `tipe.inspect` finds. `nodes` are in topological order, and `stored` lists the tensors in the file."""
 
-    format: str  # "tipe", "classic" or "onnx"
+    format: str  # "tipe", "classic", "safetensors" or "onnx"
     version: int  # the format's version, its magic number, or the opset
     inputs: Sequence[TensorInfo]
     outputs: Sequence[TensorInfo]
@@ -112,7 +112,7 @@ class Inspection:
 
 
 class GraphInspection(Inspection):
-    """Of a .tipe or classic file."""
+    """Of a .tipe, .safetensors or classic file."""
 
     def __init__(self, format: str, version: int, model: Model, run: dict[str, Any] | None = None) -> None:
         graph = self._graph = model._graph

@@ -72,7 +72,7 @@ class Model:
         raise ArgumentError("a Model is not pickled; write it with tipe.save, and read it with tipe.load")
 
     def __repr__(self) -> str:
-        count = sum(array.size for array in self.parameters().values())
+        count = sum(self._graph.array(name).size for name in self._graph.names("parameter"))
         return f"Model({self.input_shape} -> {self.output_shape}, {count:,} parameters)"
 
     @property

@@ -15,6 +15,7 @@ from tipe.tasks import task_for
 
 TRAINED_ON = "trained_on"  # metadata: the keys of some of the training images, in hexadecimal
 COLUMNS = "columns"  # metadata: those of the table that it was trained on, as JSON
+IGNORE = "masks_ignore"  # metadata: the `ignore` with which its masks were read
 REMEMBERED = 64  # so many that a test part cannot miss them all by chance
 PROBED = 64  # images on which a task may try the model
 
@@ -34,6 +35,7 @@ def adopt(model: Model, data: Dataset, loss: Loss | None, is_new: bool) -> tuple
         if data.classes and not set(data.classes) <= set(graph.classes or ()):
             graph.classes = data.classes if len(data.classes) == task.count else None
         feed = model._feed(data, task, loss)
+        loss._target(task.shape)  # which refuses an output that the loss cannot take
     except BaseException:
         vars(graph).update(before)
         raise
@@ -44,6 +46,9 @@ def adopt(model: Model, data: Dataset, loss: Loss | None, is_new: bool) -> tuple
     graph.metadata.pop(COLUMNS, None)
     if data._columns:
         graph.metadata[COLUMNS] = json.dumps(Columns(*data._columns)._asdict())
+    graph.metadata.pop(IGNORE, None)
+    if data._ignore:
+        graph.metadata[IGNORE] = data._ignore
     if adapts:
         loss = task.training_loss(loss, feed.labels)
         adapted = task.adapted(

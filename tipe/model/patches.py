@@ -59,7 +59,7 @@ class Patches:
         return Dataset(*self.batch(0, range(count)), task="segment")
 
 
-def class_numbers(data: Scenes, task: Segment) -> np.ndarray:
+def mask_numbering(data: Scenes, task: Segment) -> np.ndarray:
     """The model's number for each byte of the masks. Classes match by name, or else in order."""
     found, numbers = data.classes or (), np.full(256, IGNORED, np.uint8)
     places = match_classes(found, task.names)
@@ -77,7 +77,7 @@ class SceneFeed(Feed):
 
     def __init__(self, runner: Runner, task: Segment, data: Scenes, loss: Loss) -> None:
         self.runner, self.engine, self.task, self.data, self.given = runner, runner.engine, task, data, None
-        self.numbers, self.labels = class_numbers(data, task), np.zeros((0, 0))
+        self.numbers, self.labels = mask_numbering(data, task), np.zeros((0, 0))
         if not isinstance(loss, DiceCrossEntropy):
             raise ArgumentError(f"masks are learned with DiceCrossEntropy, not with {type(loss).__name__}")
         if data.shape[0] != (channels := next(iter(task.graph.inputs.values()))[0]):

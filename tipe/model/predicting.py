@@ -12,9 +12,10 @@ from tipe.graph.preparation import Preparation
 from tipe.model.feed import Images
 from tipe.model.insight import grad_cam
 from tipe.model.tiling import mask_of
-from tipe.readers import overlays, pictures
+from tipe.readers import overlays
 from tipe.readers.samples import Sample
 from tipe.runtime.runner import Runner
+from tipe.support.chunks import chunks
 from tipe.tasks.base import Record, Task
 from tipe.tasks.segment import Segment
 
@@ -33,7 +34,7 @@ class Predictor:
     def records(self, samples: Iterator[Sample]) -> Iterator[Record]:
         numbers = itertools.count(1)
         for _, alike in itertools.groupby(samples, lambda sample: (sample.image.shape, sample.image.dtype)):
-            while chunk := list(itertools.islice(alike, CHUNK)):
+            for chunk in chunks(alike, CHUNK):
                 yield from self._records(chunk, numbers)
 
     def _records(self, chunk: list[Sample], numbers: Iterator[int]) -> Iterator[Record]:
@@ -48,9 +49,9 @@ class Predictor:
                 f"{next(numbers)}-{Path(file or 'picture').stem[:50]}.png" if self.save_inputs or self.explain else ""
             )
             if self.save_inputs:
-                pictures.write(image, self.save_inputs / name)
+                overlays.write_image(image, self.save_inputs / name)
             if self.explain:
-                pictures.write(pictures.overlay(image, maps[row]), self.explain / name)
+                overlays.write_image(overlays.heat_map(image, maps[row]), self.explain / name)
                 record["explanation"] = str(self.explain / name)
             yield {"file": file, **({} if index is None else {"index": index}), **record}
 

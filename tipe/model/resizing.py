@@ -14,11 +14,10 @@ from tipe.ops.pooling import Pooling
 
 def resized(graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Preparation) -> Graph:
     ((name, shape),), builder = graph.inputs.items(), Builder()
-    sizes = (new.height, new.width, new.channels) if new.layout == "NHWC" else new.shape
     try:
         if len(shape) < 3 and new != old:
             raise ShapeError(f"its input is flat, of shape {shape}")
-        builder.input(name, (*shape[:-3], *sizes) if len(shape) >= 3 else shape)
+        builder.input(name, (*shape[:-3], *new._laid_out) if len(shape) >= 3 else shape)
         builder.copy_tensors(graph)
         planes: dict[Shape, Shape] = {old.shape[1:]: new.shape[1:]}  # what each height and width has become
         for node in graph.nodes:
@@ -31,7 +30,8 @@ def resized(graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Prepa
         if graph.classes and len(graph.classes) not in class_counts(builder.shapes[graph.outputs[0]]):
             raise ShapeError("the number of its outputs would change")
     except ShapeError as error:
-        raise ShapeError(f"the model takes only pictures of {old.height}x{old.width}: {error}") from None
+        sizes = f"{old.height}x{old.width}, and cannot take {new.height}x{new.width}"
+        raise ShapeError(f"the model is made for {sizes}: {error}") from None
     return builder.finish(graph.outputs, **graph.details | {"preparation": new})
 
 
@@ -44,12 +44,21 @@ def refitted(node: Node, before: Shape, after: Shape, planes: dict[Shape, Shape]
         changes["kernel"] = after[-2:]
     elif node.op == "Reshape":
         changes["to"] = reshaped(op.to, before, after, planes)
+    elif isinstance(op, Slice) and (side := trimmed_side(op, before, planes)):
+        changes["count"] = side
     elif isinstance(op, Slice | Take) and before[op.axis] != after[op.axis]:
         whole = isinstance(op, Slice) and (op.count, abs(op.step)) == (before[op.axis], 1)
         if not whole:
             raise ShapeError(f"layer {node.name!r} picks pixels by their places")
         changes = {"start": 0 if node.attributes["start"] == 0 else after[op.axis] - 1, "count": after[op.axis]}
     return replace(node, attributes={**node.attributes, **changes})
+
+
+def trimmed_side(op: Slice, before: Shape, planes: dict[Shape, Shape]) -> int | None:
+    """A U-Net cuts off the one row or column by which an enlarged picture exceeds an earlier one."""
+    if len(before) != 3 or not op.axis or (op.start, op.step, op.count) != (0, 1, before[op.axis] - 1):
+        return None
+    return {old[op.axis - 1]: new[op.axis - 1] for old, new in planes.items()}.get(op.count)
 
 
 def refitted_resize(node: Node, before: Shape, after: Shape, result: Shape, planes: dict[Shape, Shape]) -> Node:

@@ -13,7 +13,7 @@ from tipe.dataset.scenes import Scenes, as_scenes, copied
 from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation, show_metrics
 from tipe.model import Model
-from tipe.model.patches import Patches, class_numbers
+from tipe.model.patches import Patches, mask_numbering
 from tipe.plots.canvas import drawing, gallery, short
 from tipe.readers.overlays import colours, tinted
 from tipe.support.files import PathLike
@@ -41,7 +41,7 @@ def overlays(
         figure.subplots_adjust(0.01, 0.45 / figure.get_figheight(), 0.99, 1 - 0.7 / figure.get_figheight(), 0.02, 0.1)
         for row, mistake in zip(grid, worst, strict=True):
             scene = scenes.scenes[mistake["index"]].middle(SIDE)
-            picture, truth = copied(scene.picture), class_numbers(scenes, task)[scene.mask]
+            picture, truth = copied(scene.picture), mask_numbering(scenes, task)[scene.mask]
             found = model.segment(picture)
             wrong = ((found != truth) & (truth != IGNORED)).astype(np.uint8)
             panels = {
@@ -66,8 +66,8 @@ def patch_preview(data: Scenes, path: PathLike | None, augment: Any) -> Figure:
         pictures, masks = augment._change_with_masks(pictures, masks.astype(np.float32), Clock())
     palette = colours(data.classes or ())
     shown = [
-        tinted(picture, (mask * is_marked).astype(np.uint8), palette).transpose(2, 0, 1) / 255
+        tinted(picture, marks.astype(np.uint8), palette).transpose(2, 0, 1) / 255
         for picture, mask in zip(pictures, masks, strict=True)
-        for is_marked in (False, True)
+        for marks in (np.zeros_like(mask), mask)
     ]
     return gallery(path, "Training patches, and the same under their masks", shown, [])

@@ -15,7 +15,7 @@ from tipe.model import Model
 from tipe.model.insight import last_picture
 from tipe.plots.canvas import drawing, gallery, short
 from tipe.plots.masks import overlays
-from tipe.readers.pictures import overlay
+from tipe.readers.overlays import heat_map
 from tipe.support.files import PathLike, as_path, make_folder
 from tipe.tasks.multilabel import MultilabelEvaluation
 from tipe.tasks.regress import RegressionEvaluation
@@ -117,6 +117,8 @@ def mistakes(
     """The images of `data` that the model got most wrong. Given the `model`, each has its Grad-CAM map beside it."""
     instance("evaluation", evaluation, Evaluation, "what `Model.evaluate` returns")
     instance("model", model, Model | None, "a tipe.Model")
+    if evaluation.task == "segment":
+        raise ArgumentError("the mistakes of a model that segments are drawn by `overlays`")
     data = as_dataset(data, "the data")
     if len(data) != len(evaluation.labels):
         raise ArgumentError(f"the evaluation is of {len(evaluation.labels):,} images, but the data has {len(data):,}")
@@ -130,7 +132,7 @@ def mistakes(
         return gallery(path, title, visible(images), captions)
     chosen = evaluation.predictions[rows] if evaluation.predictions.ndim == 1 else None  # which spares a pass
     pairs = [
-        overlay(image, heat) if heated else 255 * np.broadcast_to(visible(image[None])[0], (3, *image.shape[1:]))
+        heat_map(image, heat) if heated else 255 * np.broadcast_to(visible(image[None])[0], (3, *image.shape[1:]))
         for image, heat in zip(images, model.explain(images, chosen), strict=True)
         for heated in (False, True)
     ]
@@ -151,8 +153,10 @@ def report(
     instance("evaluation", evaluation, Evaluation, "what `Model.evaluate` returns")
     charts = {chart.__name__: chart for chart in (confusion, precision_recall, scatter)}
     make_folder(folder := as_path(folder))
-    if evaluation.task == "segment":
-        overlays(evaluation, data, model, folder / "overlays.png")  # type: ignore[arg-type]
+    if evaluation.chart == "overlays":
+        if not model:
+            raise ArgumentError("overlays are drawn by running the model, so give it as model=")
+        overlays(evaluation, data, model, folder / "overlays.png")
         return ["overlays.png"]
     charts[evaluation.chart](evaluation, folder / f"{evaluation.chart}.png")
     mistakes(evaluation, data, folder / "mistakes.png", model=model if explains(model, data) else None)

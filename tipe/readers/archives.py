@@ -39,18 +39,22 @@ def is_archive(path: Path) -> bool:
 
 
 def unpacked_folder(path: Path) -> Path:
-    """What the archive holds, below any folder on top. It is unpacked again once the archive changes."""
+    """What the archive holds, below any folder on top. It is unpacked again once the archive changes.
+
+    The folder has the archive's name, so that a path in a message or a prediction says where its file is from.
+    """
     cache = cache_folder("archives")
     with named_errors("unpack", path):
         facts = path.stat()
-        place, state = digest(path.resolve()), digest((facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+        place, state = digest(path.resolve()), digest((path.name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
         if not (folder := cache / f"{place}-{state}").is_dir():
             with tempfile.TemporaryDirectory(dir=cache, prefix=f"{place}-") as draft:
-                unpack(path, Path(draft, "files"))
+                unpack(path, Path(draft, "files", path.name))
                 with contextlib.suppress(OSError):  # if another run was quicker
                     os.rename(Path(draft, "files"), folder)
             for stale in set(cache.glob(f"{place}-{'?' * len(state)}")) - {folder}:
                 shutil.rmtree(stale, ignore_errors=True)
+    (folder,) = folder.iterdir()
     folders, names = entries(folder)
     return folders[0] if len(folders) == 1 and not names else folder
 
@@ -60,7 +64,7 @@ def digest(value: object) -> str:
 
 
 def unpack(path: Path, folder: Path) -> None:
-    folder.mkdir()
+    folder.mkdir(parents=True)
     limit = min(MOST_BYTES, max(ALWAYS_ALLOWED, MOST_GROWTH * path.stat().st_size))
     try:
         with contextlib.ExitStack() as stack:

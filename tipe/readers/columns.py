@@ -96,7 +96,8 @@ def targets_among(sheet: Sheet, names: list[str], hints: Hints) -> list[str]:
     cells = sheet.columns
     names = [name for name in names if any(map(str.strip, cells[name]))]
     names = [name for name in names if plain(name) not in ROW_NUMBERS] or [name for name in names if name.strip()]
-    if len(names) < 2 or all(are_flags(cells[name]) for name in names):
+    has_label = any(plain(name) in LABELS for name in names)
+    if len(names) < 2 or (not has_label and all(are_flags(cells[name]) for name in names)):
         return names
     numeric = [name for name in names if are_numbers(cells[name])]
     words = {name: re.findall(r"[^\W_]+", plain(name)) for name in names}
@@ -119,7 +120,8 @@ def targets_among(sheet: Sheet, names: list[str], hints: Hints) -> list[str]:
     raise DataError(f"several columns of {sheet.path} may hold the labels; name yours with --target: {listed(names)}")
 
 
-def labels_in(sheet: Sheet, names: Sequence[str], task: str | None) -> Labels:
+def labels_in(sheet: Sheet, names: Sequence[str], task: str | None, may_mix: bool = False) -> Labels:
+    """A word among numbers is a mistake, unless the classes `may_mix` them, as 1, 2 and 3a do."""
     cells = sheet.columns[names[0]]
     if len(names) > 1 and task != "regress" and (task or all(are_flags(sheet.columns[name]) for name in names)):
         return flag_labels(sheet, names, task)
@@ -128,7 +130,8 @@ def labels_in(sheet: Sheet, names: Sequence[str], task: str | None) -> Labels:
         return Labels(values, ~np.isnan(values).any(axis=1), names)
     if task == "multilabel":
         return flag_labels(sheet, names, task) if are_flags(cells) else tag_labels(cells)
-    if not are_numbers(cells):
+    has_words = not all(is_number(cell) or plain(cell) in MISSING for cell in set(cells))
+    if not are_numbers(cells) or (has_words and may_mix):
         return class_labels(sheet, names[0], task)
     known = ~np.isnan(values := numbers_in(sheet, names[0]))
     are_integers = all(re.fullmatch(r"\s*[+-]?\d{1,15}\s*", cell) for cell in set(np.array(cells, object)[known]))

@@ -1,4 +1,4 @@
-"""Masks as pictures: in their classes' colours, and laid over what they mark."""
+"""Predictions as pictures: what a model saw, and a mask or a Grad-CAM map laid over it."""
 
 import colorsys
 import contextlib
@@ -9,11 +9,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from tipe.dataset.arrays import visible
 from tipe.errors import FileError
+from tipe.readers.pictures import as_picture
 from tipe.support.files import make_folder, replacing
 from tipe.support.memory import bands
 
 OPACITY = 0.4
+OVERLAY_SIDE = 224
 GOLDEN = 0.618  # of a turn, from one class's hue to the next
 MAKER = "Software", "tipe"
 
@@ -64,3 +67,20 @@ def write_png(path: Path, image: Image.Image) -> None:
     (notes := PngImagePlugin.PngInfo()).add_text(*MAKER)
     with replacing(path) as file:
         image.save(file, "PNG", pnginfo=notes, compress_level=1)
+
+
+def write_image(image: np.ndarray, path: Path) -> None:
+    """One CHW image, of any type, as a PNG file."""
+    make_folder(path.parent)
+    with replacing(path) as file:
+        as_picture((255 * visible(image[None])[0]).round().astype(np.uint8)).save(file, "PNG")
+
+
+def heat_map(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """A CHW image as RGB bytes that are large enough to look at, dimmed, and red to yellow where `heat` is high."""
+    pixels = (255 * visible(image[None])[0]).round().astype(np.uint8)
+    size = tuple(side * -(-OVERLAY_SIDE // max(image.shape[1:])) for side in image.shape[:0:-1])
+    picture = np.asarray(as_picture(pixels).convert("RGB").resize(size, Image.Resampling.NEAREST), np.float32)
+    heat = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
+    colour = 255 * np.dstack([np.ones_like(heat), (2 * heat - 1).clip(0), np.zeros_like(heat)])
+    return (0.75 * picture * (1 - 0.5 * heat) + 0.5 * heat * colour).astype(np.uint8).transpose(2, 0, 1)

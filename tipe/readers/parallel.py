@@ -21,7 +21,7 @@ class Failure(NamedTuple):
 def in_parallel(
     function: Callable[[Any], Any], files: Sequence[Any], title: str, are_large: bool = False
 ) -> Iterator[Any]:
-    """`function` of each file, or else a Failure; in order, and a few at a time. Large ones are taken singly."""
+    """`function` of each file, or else a Failure; in order. Large ones are read singly, to spare memory."""
 
     def attempt(file: Any) -> Any:
         try:
@@ -31,10 +31,12 @@ def in_parallel(
 
     threads, batches = get_num_threads(), (files[start : start + BATCH] for start in range(0, len(files), BATCH))
     with ThreadPoolExecutor(threads) as pool, bar(len(files), title, unit=" images", delay=0.5) as progress:
-        for file in files if are_large else ():
-            yield attempt(file)
-            progress.update()
-        while not are_large and (wave := list(itertools.islice(batches, 2 * threads))):
+        if are_large:
+            for file in files:
+                yield attempt(file)
+                progress.update()
+            return
+        while wave := list(itertools.islice(batches, 2 * threads)):
             for results in pool.map(lambda part: list(map(attempt, part)), wave):
                 yield from results
                 progress.update(len(results))

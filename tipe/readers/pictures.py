@@ -2,12 +2,10 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from tipe.dataset.arrays import visible
 from tipe.engine.machine import get_num_threads
 from tipe.errors import DataError
 from tipe.graph.preparation import DIGIT_FIELD, PAD_GREY, TILE, Preparation
@@ -16,13 +14,11 @@ from tipe.readers.decoding import Box, Deep, Opened
 from tipe.readers.digits import as_digit
 from tipe.readers.parallel import BATCH
 from tipe.support import memory
-from tipe.support.files import make_folder, replacing
 from tipe.support.terminal import note
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 LUMA = (0.299, 0.587, 0.114)
 DIGIT_PAGE = 512  # pixels that are enough to find a pen's line on a page
-OVERLAY_SIDE = 224
 DRAFT_MARGIN = 2  # JPEG may skip detail down to this many times the size wanted, which keeps resizing antialiased
 SIXTEEN_BITS, TWELVE_BITS = 65535, 4095
 
@@ -164,26 +160,9 @@ def as_picture(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
-def write(image: np.ndarray, path: Path) -> None:
-    """One CHW image, of any type, as a PNG file."""
-    make_folder(path.parent)
-    with replacing(path) as file:
-        as_picture((255 * visible(image[None])[0]).round().astype(np.uint8)).save(file, "PNG")
-
-
 def on(image: Image.Image, colour: str) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
 
 
 def is_white(image: Image.Image) -> bool:
     return bool(np.asarray(image).min() > 250)
-
-
-def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """A CHW image as RGB bytes that are large enough to look at, dimmed, and red to yellow where `heat` is high."""
-    pixels = (255 * visible(image[None])[0]).round().astype(np.uint8)
-    size = tuple(side * -(-OVERLAY_SIDE // max(image.shape[1:])) for side in image.shape[:0:-1])
-    picture = np.asarray(as_picture(pixels).convert("RGB").resize(size, Image.Resampling.NEAREST), np.float32)
-    heat = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
-    colour = 255 * np.dstack([np.ones_like(heat), (2 * heat - 1).clip(0), np.zeros_like(heat)])
-    return (0.75 * picture * (1 - 0.5 * heat) + 0.5 * heat * colour).astype(np.uint8).transpose(2, 0, 1)

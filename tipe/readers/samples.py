@@ -13,7 +13,7 @@ from PIL import Image
 
 from tipe.errors import DataError, ShapeError
 from tipe.graph.preparation import TILE, Preparation
-from tipe.readers import pictures
+from tipe.readers import pictures, sheet
 from tipe.readers.archives import is_archive, unpacked_folder
 from tipe.readers.listing import is_picture, pictures_under
 from tipe.readers.parallel import Failure, complaint, in_parallel
@@ -90,4 +90,4 @@ def holds_picture(item: Item) -> bool:
     if not isinstance(item, str) or is_picture(item):
         return True
     with reading(item) as stream:
-        return bool(PICTURE_START.match(stream.read(8)))
+        return bool(PICTURE_START.match(stream.read(8))) and not item.lower().endswith(sheet.SUFFIXES)

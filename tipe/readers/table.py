@@ -17,7 +17,7 @@ from tipe.readers.parts import Columns, Hints, Part, natural, stored_part
 from tipe.readers.sheet import Rows, Sheet, is_number, rows_of
 from tipe.support.terminal import note
 
-LABELS = ("label", "labels", "class", "target", "digit", "category", "y")
+LABELS = (*columns.LABELS, "y")  # of which the last may also be a label itself, as in a set of letters
 MANY_PIXELS = 16  # a table of labels seldom has so many numbered columns, or numbers in a cell
 PACKED = re.compile(rf"[\s\[]*([-+.\deE]+,?\s+){{{MANY_PIXELS - 1}}}[-+.,\deE\s]+\]?\s*")
 
@@ -60,7 +60,8 @@ def unpacked(rows: Rows) -> Rows:
 
     numbered = [f"pixel {i}" for i in range(len(pixels(first[-1][1])))]
     if packed_column(first[0][1]) is not None:
-        first.insert(0, (first[0][0], ["label" if i == (not place) else "" for i in range(len(first[0][1]))]))
+        label = 1 if place == 0 else 0
+        first.insert(0, (first[0][0], ["label" if i == label else "" for i in range(len(first[0][1]))]))
     for number, (line, cells) in enumerate(itertools.chain(first, rows)):
         yield line, [*cells[:place], *cells[place + 1 :], *(pixels(cells) if number else numbered)]
 
@@ -81,7 +82,7 @@ def layout_of(where: str, first: list[str], hints: Hints) -> tuple[bool, int | N
     last = int(names[-1]) if names[-1].isdecimal() else 0
     counts = last > 255 and names[-256:] == list(map(str, range(last - 255, last + 1)))  # as pandas writes
     words = sum(not is_number(name) for name in names)
-    header = counts or words > max(1, len(names) / 2) or not set(names).isdisjoint(LABELS[:-1])
+    header = counts or words > max(1, len(names) / 2) or not set(names).isdisjoint(columns.LABELS)
     pixels, label = list(range(len(names))), None
     if header:  # pixels have names that differ only in their numbers, such as pixel0 or 1x1
         forms = [re.sub(r"\d+", "0", name) for name in names]
@@ -105,7 +106,8 @@ def layout_of(where: str, first: list[str], hints: Hints) -> tuple[bool, int | N
 def parse(path: Path, delimiter: str, rows: Rows, hints: Hints) -> dict[str, Part]:
     start, first = next(rows, (0, []))
     if not first:
-        raise DataError(f"{path} holds no rows of pixels, and names no pictures beside it")
+        advice = "a table of labels must name pictures beside it, and `predict` takes their folder instead"
+        raise DataError(f"{path} holds no rows of pixels; {advice}")
     while not first[-1].strip():
         first.pop()
     header, label, pixels = layout_of(f"{path}, line {start}", first, hints)

@@ -58,6 +58,11 @@ def channels_last(shape: Shape) -> tuple[int, int]:
     return PLAIN if 1 in (channels, pixels) else (channels, pixels)
 
 
+def axis_order(rank: int, is_last: bool) -> list[int]:
+    """A tensor's axes as they are stored: in their own order, or with the channels last."""
+    return [*range(rank - 3), rank - 2, rank - 1, rank - 3] if is_last else [*range(rank)]
+
+
 def in_storage_order(array: np.ndarray, layout: tuple[int, int]) -> np.ndarray:
     """An array's elements as a tensor of that layout stores them."""
     return array.reshape(-1, *layout).swapaxes(1, 2).ravel()

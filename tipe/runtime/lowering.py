@@ -15,7 +15,7 @@ from tipe.ops import activation, arithmetic, linear, movement, normalization, po
 from tipe.ops.tape import Buffer, block_size, blocks
 from tipe.ops.window import Window
 from tipe.runtime import packing
-from tipe.runtime.calls import PLAIN, Call, Program, Tensor, channels_last, in_storage_order
+from tipe.runtime.calls import PLAIN, Call, Program, Tensor, axis_order, channels_last, in_storage_order
 from tipe.runtime.moving import Mover, strides
 from tipe.runtime.source import constant_for, constants
 
@@ -224,7 +224,7 @@ class Lowering(Mover):
         shape = arithmetic.broadcast(a.shape, b.shape)
         a, b = (x.reshaped((1,) * (len(shape) - len(x.shape)) + x.shape) for x in (a, b))
         is_last = channels_last(shape) in [x.layout for x in (a, b) if x.layout != PLAIN]
-        order = [*range(len(shape) - 3), -2, -1, -3] if is_last else range(len(shape))
+        order = axis_order(len(shape), is_last)
         layout = channels_last(shape) if is_last else PLAIN
         a, b = (self.laid_out(x, channels_last(x.shape) if is_last else PLAIN, own=False) for x in (a, b))
         axes = strides(*(tuple(sizes[axis] for axis in order) for sizes in (shape, a.shape, b.shape)))
@@ -289,9 +289,7 @@ class Lowering(Mover):
         shape, axis = self.shapes[step.output], vars(step.op)["axis"]
         is_last = any(part.layout == channels_last(part.shape) != PLAIN for part in parts)
         y = self.tensor(shape, channels_last(shape) if is_last else PLAIN)
-        order = (
-            [*range(len(shape) - 3), len(shape) - 2, len(shape) - 1, len(shape) - 3] if is_last else range(len(shape))
-        )
+        order = axis_order(len(shape), is_last)
         inner, left = math.prod(shape[other] for other in order[order.index(axis) + 1 :]), 0
         for part in parts:
             part, length = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from tipe.graph import Shape
 from tipe.ops.tape import Buffer, blocks
-from tipe.runtime.calls import PLAIN, Call, Steps, Tensor, channels_last, in_storage_order
+from tipe.runtime.calls import PLAIN, Call, Steps, Tensor, axis_order, channels_last, in_storage_order
 from tipe.runtime.source import constants
 from tipe.support import memory
 
@@ -61,7 +61,7 @@ class Mover:
         """`x`, stored as some order of its own axes; and that order."""
         rank = len(x.shape)
         x = self.laid_out(x, x.layout if x.layout == channels_last(x.shape) else PLAIN)
-        return x, [*range(rank)] if x.layout == PLAIN else [*range(rank - 3), rank - 2, rank - 1, rank - 3]
+        return x, axis_order(rank, x.layout != PLAIN)
 
     def gather(self, x: Tensor, index: np.ndarray, layout: tuple[int, int], fill: float = 0) -> Tensor:
         """The tensor whose elements are those stored at `index` in `x`, or `fill` for -1."""

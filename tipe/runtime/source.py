@@ -37,7 +37,7 @@ def constants() -> dict[str, int]:
         for body in re.findall(r"^enum \{(.*?)\};$", path.read_text(), re.MULTILINE | re.DOTALL):
             for place, member in enumerate(body.split(",")):
                 name, _, value = member.partition("=")
-                found[name.strip()] = int(value) if value.strip().isdecimal() else place
+                found[name.strip()] = int(value) if value else place
     return found
 
 

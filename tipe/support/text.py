@@ -33,6 +33,10 @@ def listed(names: Sequence[object], most: int = 20) -> str:
     return ", ".join(map(str, names[:most])) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def percent(fraction: float) -> str:
     return "-" if math.isnan(fraction) else f"{fraction:.2%}"
 

@@ -44,7 +44,7 @@ def evaluate(
     data = data if isinstance(data, Data) else load(data, image_size=image_size, model=model, layout=layout, **how)
     split, part = unseen_part(data, model) if split is None else (split, getattr(data, one_of("split", split, SPLITS)))
     if part is None:
-        raise DataError(f"the data has no {split} part")
+        raise DataError(f"the data has no {split} part of its own; history.csv has the figures of a run's")
     loss = LOSSES[one_of("loss", loss, LOSSES)]() if isinstance(loss, str) else loss
     result = replace(model.evaluate(part, loss=loss), split=split)
     for text in result.notes:

@@ -59,8 +59,12 @@ def export(
     """Convert a model as `tipe export` does. `data` calibrates 8-bit ONNX and C, and tests the file."""
     model, path = as_model(model), as_path(path)
     suffix = formats.checked_suffix(path, precision, batch_size, external_data)
-    if path.suffix == ".tipe" and path.is_file() and holds_run(path):
+    if suffix == ".tipe" and path.is_file() and holds_run(path):
         raise ArgumentError(f"{path} holds a run, which could no longer be resumed; choose another name")
+    if image_size is not None and model.task == "segment":  # as in training, it is the size of a tile
+        model, image_size = model.with_image_size(image_size), None
+    elif image_size is not None and data is None:
+        note("--image-size resizes the images of --data; the model keeps its size")
     if not isinstance(data, Data | None):
         data = load(data, image_size=image_size, model=model, skip_unreadable=skip_unreadable)
     test = data and feed_of(model, unseen_part(data, model)[1])  # refuses wrong data before anything is written
@@ -87,6 +91,8 @@ def export(
         from tipe.formats.onnx import runtime
 
         return tried(written, model, runtime.runner(path), test, size)
+    if test and suffix != ".onnx":
+        note(f"a {suffix} file is not tried on --data; `tipe eval` measures it")
     if suffix == ".onnx":
         note("with onnxruntime installed, the file would be run and compared with the model")
     elif suffix == ".bin" and (model.classes or model.task != "classify"):

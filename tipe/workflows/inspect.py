@@ -7,7 +7,7 @@ from tipe.training.state import read_run
 
 
 def inspect(path: PathLike) -> Inspection:
-    """Look inside a .tipe, classic or ONNX file, even one that cannot be imported. Checksums are verified."""
+    """Look inside a model file, even one that cannot be imported. Checksums are verified."""
     found = formats.inspect(path)
     if found.run is not None:
         settings, progress = read_run(found.run, path)

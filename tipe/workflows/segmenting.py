@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tipe import zoo
 from tipe.data import Data, sources
 from tipe.dataset.scenes import Scenes
 from tipe.errors import ArgumentError, DataError, whole
+from tipe.graph import Graph
 from tipe.graph.ends import gives_picture
 from tipe.model import Model, decoders, patches
 from tipe.model.patches import Patches
@@ -66,17 +69,25 @@ def make_model(s: Recipe, data: Data, loaded: Model | None) -> Model:
     return setup.normalized(s, model, Patches(data.train, s.image_size).sample(64))
 
 
+def is_untrained(graph: Graph) -> bool:
+    """BatchNorm's statistics start as 0 and 1, and any training moves them."""
+    statistics = list(map(graph.array, graph.names("statistic")))
+    return bool(statistics) and all(np.isin(array, (0, 1)).all() for array in statistics)
+
+
 def options(s: Recipe, model: Model, loaded: Model | None, chooses_rate: bool) -> dict[str, Any]:
-    """For the trainer. What was loaded learns gently, and keeps its statistics; `--freeze` alone holds all of it."""
-    if not loaded:
+    """For the trainer. What was trained before learns gently, and keeps its statistics."""
+    if not loaded or is_untrained(loaded._graph):
         return {}
     graph = model._graph
-    old = [name for name in graph.tensors if name in loaded._graph.tensors and graph.tensors[name].role != "constant"]
-    kept = (
-        old
-        if s.freeze == ()
-        else [*(s.freeze or ()), *(name for name in old if graph.tensors[name].role == "statistic")]
+    weights, statistics = (
+        [name for name in graph.names(role) if name in loaded._graph.tensors] for role in ("parameter", "statistic")
     )
+    frozen = list(s.freeze or ())
+    if s.freeze == ():  # all but the new layers, or else but the head
+        has_new = len(weights) < len(graph.names("parameter"))
+        body = graph if has_new else decoders.with_classes(graph, 1, 0)
+        frozen = [name for name in weights if name in body.tensors]
     sizes, gentle = transfer.relative_rates(graph), transfer.RATE / (s.lr or 1)
-    rates = {name: gentle * sizes.get(name, 1) for name in old if graph.tensors[name].role == "parameter"}
-    return {"freeze": kept, "rates": rates if chooses_rate else None}
+    rates = {name: gentle * sizes.get(name, 1) for name in weights}
+    return {"freeze": frozen + statistics, "rates": rates if chooses_rate else None}

@@ -12,6 +12,7 @@ import numpy as np
 from tipe import nn, zoo
 from tipe.data import Data, Dataset
 from tipe.data.loading import fulfil, request_for
+from tipe.dataset.arrays import match_classes
 from tipe.dataset.splitting import shuffled
 from tipe.errors import ArgumentError, DataError, OpenShapeError, one_of, real, whole
 from tipe.formats import load
@@ -35,6 +36,7 @@ LEAST_STEPS = 600  # a small set gets more epochs, since a schedule needs about 
 SMALL_SET = 1000  # images, under which smaller batches give it those steps
 VIEWS = 4  # of each image, for frozen layers to be run on
 LARGE_MODEL = 10**6  # parameters, from which the usual rate wrecks a network that has no BatchNorm
+READING = ("image_size", "channels", "task", "resize", "layout", "target", "group", "skip_unreadable", "ignore")
 
 
 def model_in_file(s: Recipe) -> Model | None:
@@ -75,8 +77,8 @@ def load_data(s: Recipe, source: Any, model: Model | None, least_to_split: int =
     if isinstance(source, Data):
         data = source
     else:
-        how = (s.image_size, s.channels, 0, s.task, s.resize, s.layout, s.target, s.group, s.skip_unreadable, s.ignore)
-        request = replace(request_for(source, model, *how), finds_scale=True)
+        how = {name: getattr(s, name) for name in READING}
+        request = replace(request_for(source, model, seed=0, **how), finds_scale=True)
         picture = request.picture and replace(request.picture, digit=False)  # training pictures are taken as they are
         data = fulfil(
             replace(request, picture=picture, whole_numbers="values" if s.loss == "mse" else "by type"), model
@@ -102,7 +104,7 @@ def output_count(data: Dataset) -> int:
 def settle(s: Recipe, data: Data, loaded: Model | None) -> None:
     """Fill in the defaults that depend on the data and the model."""
     channels, *sides = data.train.shape
-    if s.model is None and not loaded:
+    if s.model is None and not loaded and data.task != "segment":
         s.model = "lenet5" if channels == 1 and 12 <= min(sides) <= max(sides) <= 32 else "resnet20"
     if s.loss is None:
         s.loss = next(name for name, kind in LOSSES.items() if isinstance(TASKS[data.task].loss, kind))
@@ -165,7 +167,8 @@ def shared_classes(s: Recipe, data: Data, model: Model) -> list[str]:
 
 def needs_head(s: Recipe, data: Data, model: Model) -> bool:
     count = output_count(data.train)
-    return bool(s.new_head) or count != model._output_size or 0 < len(shared_classes(s, data, model)) < count
+    are_others = data.classes and model.classes and match_classes(data.classes, model.classes) is None
+    return bool(s.new_head or count != model._output_size or (are_others and "regress" not in (data.task, model.task)))
 
 
 def without_sigmoid(model: Model) -> Model:

@@ -23,7 +23,7 @@ from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import complain, note, say
-from tipe.support.text import listed, printable, show_shape
+from tipe.support.text import counted, listed, printable, show_shape
 from tipe.training.loop import shared_evaluation
 from tipe.training.ranks import Ranks, launched_together, ranks_for
 from tipe.training.state import History
@@ -116,6 +116,8 @@ class Session:
             self.tell(
                 "Training on a sample of 5,000 MNIST digits. For all 60,000, add `--data mnist`, which downloads them."
             )
+        if own_model and (s.input_shape or s.dropout is not None):
+            raise ArgumentError("input_shape and dropout are for a model that is named, not for one that is built")
         loaded = own_model or setup.model_in_file(s)
         if segmenting.applies(s, s.data if self.own_data is None else self.own_data):
             return self.start_segmenting(loaded)
@@ -130,8 +132,12 @@ class Session:
         model = self.make_model(loaded)
         self.trainer = setup.make_trainer(s, model, distributed=self.distributed, profile=self.profile)
 
+    def chooses_rate(self) -> bool:
+        """Whether a trained model gets a rate for each layer. Those rates are Adam's."""
+        return self.given.get("lr") is None and self.recipe.optimizer != "sgd"
+
     def start_from(self, pretrained: Model) -> None:
-        s, chooses_rate = self.recipe, self.recipe.lr is None and self.recipe.optimizer != "sgd"
+        s, chooses_rate = self.recipe, self.chooses_rate()
         transfer.assume_input(s, pretrained)
         pretrained = setup.at_size(pretrained, s.image_size)
         self.load_data(pretrained, 0 if self.given.keys() & {"validation", "patience"} else setup.SMALL_SET)
@@ -150,7 +156,7 @@ class Session:
             self.check_labels(start.teach_head() if is_new or not is_known else model.features(data.train.images))
 
     def start_segmenting(self, loaded: Model | None) -> None:
-        s, chooses_rate = self.recipe, self.recipe.lr is None
+        s, chooses_rate = self.recipe, self.chooses_rate()
         segmenting.refuse_unused(self.given)
         s.task = "segment"
         self.load_data(loaded)
@@ -193,6 +199,8 @@ class Session:
             raise ArgumentError("this run was given its data as arrays, so give them again to resume it")
         if (s.epochs or 0) < state.epoch + bool(state.position):
             raise ArgumentError(f"--epochs counts all of a run's epochs, and this run is already past {s.epochs}")
+        if s.epochs == state.epoch:
+            note(f"the run has finished its {counted(state.epoch, 'epoch')}; a higher --epochs adds more")
         self.load_data(self.trainer.model)
 
     def load_data(self, model: Model | None, least_to_split: int = 0) -> None:
@@ -234,7 +242,7 @@ class Session:
         shape = f", in patches of {show_shape(trainer.model.input_shape)}"
         shape = shape if data.task == "segment" else f" of {show_shape(data.train.shape)}"
         self.tell(f"{name}, {size:,} parameters; {counts} images{shape}")
-        place = f"{machine.get_num_threads()} threads ({machine.instruction_set()})"
+        place = f"{counted(machine.get_num_threads(), 'thread')} ({machine.instruction_set()})"
         place = f"{ranks.size} ranks, each with {place}" if ranks.size > 1 else place
         self.tell(f"{place}; resuming {folder} at step {state.step:,}" if resume else f"{place}; writing to {folder}")
         start = time.perf_counter()
@@ -300,7 +308,6 @@ class Session:
         if any(node.op in LINEAR for node in model._graph.nodes):
             names.append("filters.png")
             plots.filters(model, self.folder / names[-1])
-        is_photo = (
-            result.task == "segment" or min(self.data.test.shape[1:]) >= SMALLEST_PHOTO
-        )  # a few cells explain nothing
+        # On a small image, a map of a few cells would explain nothing.
+        is_photo = result.task == "segment" or min(self.data.test.shape[1:]) >= SMALLEST_PHOTO
         return names + plots.report(result, self.data.test, self.folder, model=model if is_photo else None)

@@ -1,1 +1,1 @@
-"""ONNX in and out. Importing this package imports `onnx`, so the rest of tipe does so only when it must."""
+"""ONNX, in and out. These modules import `onnx`, which is slow, so they are loaded only when they are used."""

@@ -102,7 +102,9 @@ def conv_transpose(
         if output_shape or auto_pad.startswith("SAME"):  # the padding is then what is left over
             wanted = (1, *output_shape[-len(kernel) :])[-2:] if output_shape else plane * stride
             total = (plane - 1) * stride + (np.array(taps) - 1) * dilation + 1 + extra - wanted
-            extra, total = extra + (-total).clip(0) * bool(output_shape), total.clip(0)
+            if output_shape:
+                extra = extra + (-total).clip(0)
+            total = total.clip(0)
             first = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             padding = (*first, *(total - first))
         return ConvTranspose(stride, padding, dilation, group, tuple(extra))

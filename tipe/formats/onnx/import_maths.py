@@ -98,7 +98,7 @@ def cast(t: Translation, x: Flow, *, to: int, saturate: int = 1, round_mode: str
     return replace(x, integer=False)
 
 
-def along(t: Translation, rank: int, value: Any, axis: int) -> np.ndarray:
+def along(rank: int, value: Any, axis: int) -> np.ndarray:
     """A quantiser's scale or zero point, shaped to broadcast."""
     array = constant(0 if value is None else value).astype(np.float32)
     return array.reshape(()) if array.size == 1 else array.reshape(-1, *[1] * (rank - 1 - axis % rank))
@@ -120,7 +120,7 @@ def quantize(
     kind = constant(zero).dtype if zero else np.dtype(np.int8 if output_dtype == TensorProto.INT8 else np.uint8)
     if kind.kind not in "iu":
         raise Unsupported(f"it quantises to {kind}")
-    scale, zero, limits = along(t, t.rank(x), scale, axis), along(t, t.rank(x), zero, axis), np.iinfo(kind)
+    scale, zero, limits = along(t.rank(x), scale, axis), along(t.rank(x), zero, axis), np.iinfo(kind)
     if not isinstance(x, Flow):
         return np.clip(np.rint(constant(x) / scale) + zero, limits.min, limits.max).astype(kind)
     y = combine(t, "Add", t.add(Round(), combine(t, "Div", x, scale)), zero)
@@ -131,7 +131,7 @@ def quantize(
 def dequantize(
     t: Translation, x: Any, scale: Any, zero: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Flow | np.ndarray:
-    scale, zero = along(t, t.rank(x), scale, axis), along(t, t.rank(x), zero, axis)
+    scale, zero = along(t.rank(x), scale, axis), along(t.rank(x), zero, axis)
     if not isinstance(x, Flow):
         return (constant(x).astype(np.float32) - zero) * scale
     return combine(t, "Mul", combine(t, "Sub", x, zero), scale)
