@@ -54,12 +54,12 @@ def _mnist_cnn(classes: int, dropout: float) -> Layers:
     return [features, nn.Flatten(), nn.Dense(128), nn.ReLU(), _classifier(classes, dropout)]
 
 
-def _fashion_cnn(classes: int, dropout: float) -> Layers:
+def _fashion_cnn(classes: int, dropout: float, widths: Sequence[int] = (16, 48, 64, 64, 128, 128)) -> Layers:
     """Takes 28x28 pixels to 24, 12 and 4, which Winograd's patches cover exactly. Pooling first spares BatchNorm."""
-    plan = [(16, 0, False), (48, 0, True), (64, 1, False), (64, 1, True), (128, 0, False), (128, 1, False)]
+    plan = [(0, False), (0, True), (1, False), (1, True), (0, False), (1, False)]
     stages: Layers = [
         [nn.Conv2d(channels, 3, padding=padding, bias=False), _halve if pooled else [], nn.BatchNorm(), nn.ReLU()]
-        for channels, padding, pooled in plan
+        for channels, (padding, pooled) in zip(widths, plan, strict=True)
     ]
     return [stages, nn.GlobalAvgPool2d(), nn.Flatten(), _classifier(classes, dropout)]
 
@@ -147,6 +147,7 @@ _ZOO: dict[str, tuple[Callable[[int, float], Layers], tuple[int, ...], float]] =
     "lenet5_classic": (_lenet5_classic, (1, 28, 28), 0),
     "mnist_cnn": (_mnist_cnn, (1, 28, 28), 0),
     "fashion_cnn": (_fashion_cnn, (1, 28, 28), 0),
+    "wide_cnn": (functools.partial(_fashion_cnn, widths=(24, 64, 96, 96, 192, 192)), (1, 28, 28), 0),
     "vgg7": (_vgg7, (3, 32, 32), 0),
     "resnet20": (_resnet20, (3, 32, 32), 0),
     "mobilenet": (_mobilenet, (3, 32, 32), 0),
@@ -186,6 +187,7 @@ lenet5 = functools.partial(build, "lenet5")
 lenet5_classic = functools.partial(build, "lenet5_classic")
 mnist_cnn = functools.partial(build, "mnist_cnn")
 fashion_cnn = functools.partial(build, "fashion_cnn")
+wide_cnn = functools.partial(build, "wide_cnn")
 vgg7 = functools.partial(build, "vgg7")
 resnet20 = functools.partial(build, "resnet20")
 mobilenet = functools.partial(build, "mobilenet")
