@@ -58,17 +58,20 @@ def main() -> None:
     args = parser.parse_args()
     peers = PEERS[:1] if args.avx2 else [name for name in args.peers if name in PEERS]
     extras = [name for name in args.peers if name not in PEERS]
+    if peers == ["jax"] and not set(args.nets) <= set(NETS):
+        parser.error(f"jax runs only {', '.join(NETS)}")
     peak, gains = fma_peak(), {}
     print(f"FMA peak {peak:.0f} GFLOP/s; median ms for a step")
     heading(["net", "tipe", *peers, "gain", "share of peak", *extras], "torch", "jax")
     for net in args.nets:
-        ours, *theirs = race(
-            [Runner(name, net, sizes_of(net)[1], AVX2 if args.avx2 else {}) for name in ("tipe", *peers, *extras)]
-        )
-        fastest = min(theirs[: len(peers)], key=lambda runner: runner.ms)
-        gains[net] = fastest.ms / ours.ms, fastest.framework
-        times, share = [runner.ms for runner in theirs], step_flops(net) / ours.ms / 1e6 / peak
-        row(net, ours.ms, *times[: len(peers)], f"{gains[net][0]:.2f}x", f"{share:.0%}", *times[len(peers) :])
+        # JAX runs only the small nets: a race with it on the large ones can exhaust 23 GB of memory.
+        names = [name for name in ("tipe", *peers, *extras) if name != "jax" or net in NETS]
+        runners = race([Runner(name, net, sizes_of(net)[1], AVX2 if args.avx2 else {}) for name in names])
+        ms = {runner.framework: runner.ms for runner in runners}
+        fastest = min((name for name in peers if name in ms), key=ms.get)
+        gains[net] = ms[fastest] / ms["tipe"], fastest
+        gain, share = f"{gains[net][0]:.2f}x", f"{step_flops(net) / ms['tipe'] / 1e6 / peak:.0%}"
+        row(net, ms["tipe"], *(ms.get(name, "not run") for name in peers), gain, share, *map(ms.get, extras))
     if args.chart:
         chart(gains, args.chart)
 
