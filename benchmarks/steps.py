@@ -64,7 +64,7 @@ def main() -> None:
     print(f"FMA peak {peak:.0f} GFLOP/s; median ms for a step")
     heading(["net", "tipe", *peers, "gain", "share of peak", *extras], "torch", "jax")
     for net in args.nets:
-        # JAX runs only the small nets: a race with it on the large ones can exhaust 23 GB of memory.
+        # JAX runs only the small nets: races with it on the large ones did not finish in 23 GB of memory.
         names = [name for name in ("tipe", *peers, *extras) if name != "jax" or net in NETS]
         runners = race([Runner(name, net, sizes_of(net)[1], AVX2 if args.avx2 else {}) for name in names])
         ms = {runner.framework: runner.ms for runner in runners}
