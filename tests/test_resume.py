@@ -103,6 +103,8 @@ def test_a_run_killed_at_random_moments_ends_the_same(cli, request):
             "--save-every", 0, "--threads", chance.choice([1, 2, 5]), *(["--resume"] if kill else settings)
         ) as run:
             wait_for_a_save(run)
+            if not kill:  # the first save comes before any step, and on a busy machine so might every kill
+                wait_for_a_save(run)
             time.sleep(chance.uniform(0, 0.1))
             run.kill()
         assert run.returncode == -signal.SIGKILL
