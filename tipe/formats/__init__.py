@@ -1,12 +1,13 @@
 """Model files. Each format maps bytes to a graph and back; `save` and `load` choose among them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from tipe.errors import ArgumentError, DivergedError, FormatError, TruncatedError, instance, one_of, whole
 from tipe.formats import checkpoint, classic
 from tipe.formats.inspection import GraphInspection, Inspection
+from tipe.formats.onnx import InputShape
 from tipe.graph import Graph
 from tipe.model import Model
 from tipe.model.layout import FORMER_HELD_OUT
@@ -24,7 +25,6 @@ SUFFIXES = {  # with their precisions
     ".onnx": PRECISIONS,
     ".c": ("fp32", "int8"),
 }
-InputShape = Sequence[int] | Mapping[str, Sequence[int]]
 
 FROM_PICKLE = (
     "If you trust it, this converts PyTorch's weights (a whole model goes through ONNX):\n"

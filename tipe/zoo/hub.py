@@ -5,11 +5,12 @@ from pathlib import Path
 
 from tipe.errors import FileError, FormatError
 from tipe.formats import FROM_PICKLE, load
+from tipe.formats.safetensors import CONFIG
 from tipe.model import Model
 from tipe.support.files import PathLike, as_path
 
 DEFAULT = "timm/resnet18.a1_in1k"
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
+WEIGHTS = "model.safetensors"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 
 

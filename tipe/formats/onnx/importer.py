@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from tipe.errors import (
     instance,
     whole,
 )
-from tipe.formats.onnx import import_layers, import_maths, import_norms, import_shapes  # noqa: F401  (they register)
+from tipe.formats.onnx import InputShape, import_layers, import_maths, import_norms, import_shapes  # noqa: F401  (they register)
 from tipe.formats.onnx.document import Document, declared_shape, declared_type, reads
 from tipe.formats.onnx.folding import fold
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
@@ -37,10 +37,8 @@ INPUT_TYPES = ("float32", "float16", "float64", "bfloat16", "uint8")
 QUANTIZATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # whose converters work out constants themselves
 UNKNOWN = object()  # the output of a node that could not be converted
 
-InputShape = Sequence[int] | Mapping[str, Sequence[int]] | None
 
-
-def read(path: PathLike, input_shape: InputShape = None) -> Graph:
+def read(path: PathLike, input_shape: InputShape | None = None) -> Graph:
     attempt = translate(Document(path), input_shape)
     if attempt.problems:
         raise UnsupportedError(f"{path} cannot be imported:\n" + "\n".join(f"  {line}" for line in attempt.report()))
@@ -51,7 +49,7 @@ def read(path: PathLike, input_shape: InputShape = None) -> Graph:
     return attempt.graph()
 
 
-def translate(document: Document, input_shape: InputShape) -> "Attempt":
+def translate(document: Document, input_shape: InputShape | None) -> "Attempt":
     """With the first axis as a batch if the graph keeps samples apart, and otherwise as one sample."""
     with contextlib.suppress(MixesSamples):
         return Attempt(document, input_shape, batched=True)
@@ -59,7 +57,7 @@ def translate(document: Document, input_shape: InputShape) -> "Attempt":
 
 
 class Attempt:
-    def __init__(self, document: Document, input_shape: InputShape, batched: bool) -> None:
+    def __init__(self, document: Document, input_shape: InputShape | None, batched: bool) -> None:
         self.document = document
         self.problems: dict[str, list[str]] = defaultdict(list)  # what is wrong, and in which nodes
         self.open_sizes = ""
@@ -88,7 +86,7 @@ class Attempt:
             if isinstance(self.value(name), Known) or getattr(self.value(name), "integer", False):
                 self.problems[f"the output {name!r} is constant, or is not made of floats"] = []
 
-    def input_shape(self, value: onnx.ValueInfoProto, given: InputShape) -> tuple[int | str, ...] | None:
+    def input_shape(self, value: onnx.ValueInfoProto, given: InputShape | None) -> tuple[int | str, ...] | None:
         """The declared shape, with open sizes filled in from `given`."""
         declared, names = declared_shape(value), [value.name for value in self.document.inputs]
         if isinstance(given, Mapping) and not set(given) <= set(names):

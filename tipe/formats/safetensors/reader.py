@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from tipe import nn
 from tipe.errors import CorruptError, FormatError, TipeError, UnsupportedError
+from tipe.formats.safetensors import CONFIG
 from tipe.formats.safetensors.architectures import IMAGENET, TIMM_EPS, TORCHVISION_V3_EPS, outline
 from tipe.graph import Graph, Shape
 from tipe.graph.preparation import Preparation
@@ -19,7 +20,6 @@ from tipe.support.files import PathLike, as_path, named_errors, reading
 from tipe.support.text import listed
 from tipe.tasks import TASKS
 
-CONFIG = "config.json"
 FLOATS = ("F16", "BF16", "F32", "F64")
 RESIZES = {"center": "crop", "squash": "stretch", "border": "pad"}  # by timm's crop_mode
 # What a file without a config was most likely trained with.

@@ -7,8 +7,9 @@ import numpy as np
 from safetensors.numpy import save
 
 from tipe.errors import FormatError, ShapeError
+from tipe.formats.safetensors import CONFIG
 from tipe.formats.safetensors.architectures import TIMM_EPS, outline
-from tipe.formats.safetensors.reader import CONFIG, RESIZES
+from tipe.formats.safetensors.reader import RESIZES
 from tipe.graph import Node
 from tipe.graph.ends import LINEAR, head_of
 from tipe.model import Model
