@@ -35,14 +35,14 @@ def main() -> None:
     tipe.set_num_threads(1)
     batch = np.random.default_rng(0).random((64, 3, 32, 32), np.float32), np.arange(64) % 10
     single, shared = tipe.Trainer(tipe.zoo.vgg7()), tipe.Trainer(tipe.zoo.vgg7(), distributed=True)
-    flat = np.zeros_like(shared.model._engine.gradients)
+    flat = np.zeros_like(shared.model.network.engine.gradients)
     alone, together, reduction = [], [], []
     for _ in range(ROUNDS):
         for rank in range(WORLD.size):
             alone += turn(lambda: single.step(*batch), rank == WORLD.rank)
         together += turn(lambda: shared.step(*batch))
-        reduction += turn(lambda: shared._stepper.ranks.sum(flat))
-    everyones = [ms for times in shared._stepper.ranks.gather(alone) for ms in times]
+        reduction += turn(lambda: shared.stepper.ranks.sum(flat))
+    everyones = [ms for times in shared.stepper.ranks.gather(alone) for ms in times]
     if WORLD.rank == 0:
         one, all_ranks = statistics.median(everyones), statistics.median(together)
         print(f"median step: {one:.1f} ms on one rank, {all_ranks:.1f} ms on {WORLD.size} ({one / all_ranks:.2f}x)")

@@ -9,7 +9,7 @@ import tipe
 from benchmarks.race import Runner, race
 from benchmarks.report import heading, row
 from benchmarks.worker import LARGE, NETS, sizes_of, tipe_model
-from tipe.plots.canvas import drawing
+from tipe.support.canvas import drawing
 
 PEERS = ("torch", "torch.compile", "jax")
 AVX2 = {
@@ -32,7 +32,7 @@ def fma_peak() -> float:
 def step_flops(net: str) -> int:
     """Of the textbook algorithm, so Winograd's can pass 100% of the peak."""
     model = tipe_model(net)
-    return sizes_of(net)[1] * sum(model._engine.draft(tipe.Trainer(model)._stepper.job, 1).flops.values())
+    return sizes_of(net)[1] * sum(model.network.engine.draft(tipe.Trainer(model).stepper.job, 1).flops.values())
 
 
 def chart(gains: dict[str, tuple[float, str]], path: str) -> None:

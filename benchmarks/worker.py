@@ -46,7 +46,7 @@ def torch_step(net: str, framework: str) -> tuple[Step, Callable[[np.ndarray], A
     from benchmarks import torch_graph, torch_nets
 
     torch.set_flush_denormal(True)
-    model = torch_nets.build(net) if net in NETS else torch_graph.Traced(tipe_model(net)._graph)
+    model = torch_nets.build(net) if net in NETS else torch_graph.Traced(tipe_model(net).network.graph)
     model = model.to(memory_format=torch.channels_last)
     loss_function = torch_nets.dice_cross_entropy if net.startswith("unet") else torch.nn.functional.cross_entropy
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
@@ -98,7 +98,7 @@ def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]
 
         from benchmarks import jax_nets
 
-        return jax_nets.stepper(model._graph), jax.device_put
+        return jax_nets.stepper(model.network.graph), jax.device_put
     if framework == "onnxruntime":
         import onnxruntime
 

@@ -17,7 +17,7 @@ import tipe
 import tipe.support.memory
 from tipe._pool import instruction_sets
 from tipe.engine.plan import Plan
-from tipe.runtime.runner import Runner
+from tipe.network import Network
 
 ROOT = Path(__file__).parent.parent
 FILES = Path(__file__).parent / "files"
@@ -148,15 +148,15 @@ def weights_of(model):
 
 def by_engine(model, *inputs):
     """Every output, from the training engine however few the samples."""
-    with mock.patch.object(Runner, "suits_runtime", return_value=False):
+    with mock.patch.object(Network, "suits_runtime", return_value=False):
         return as_list(model.predict(*inputs))
 
 
 def by_runtime(model, *inputs):
     """Every output, from the inference runtime however many the samples."""
-    with mock.patch.object(Runner, "suits_runtime", return_value=True):
+    with mock.patch.object(Network, "suits_runtime", return_value=True):
         outputs = as_list(model.predict(*inputs))
-    assert not model._runner.session.lacks_ops
+    assert not model.network.session.lacks_ops
     return outputs
 
 

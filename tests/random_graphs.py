@@ -35,7 +35,7 @@ class RandomGraph:
         flat = self.add(OPS["Reshape"]((int(np.prod(self.shape(last))),)), [last], lambda x: x.flatten(1))
         head = self.add(OPS["Dense"](), [flat, self.weight(3, *self.shape(flat)), self.weight(3)], functional.linear)
         others = [self.pick(self.images[len(self.builder.inputs) :]) for _ in range(self.number(0, 2))]
-        self.model = tipe.Model._of(self.builder.finish([head, *others]))
+        self.model = tipe.Model.of(self.builder.finish([head, *others]))
 
     def number(self, low, high):
         return int(self.random.integers(low, high + 1))
@@ -128,4 +128,6 @@ class RandomGraph:
             values[name] = torch.tensor(array, dtype=torch.float64, requires_grad=learns)
         for name, reads, twin in self.steps:
             values[name] = twin(*(values[read] for read in reads))
-        return [values[name] for name in self.model._graph.outputs], {n: values[n] for n in self.model.parameters()}
+        return [values[name] for name in self.model.network.graph.outputs], {
+            n: values[n] for n in self.model.parameters()
+        }

@@ -3,7 +3,10 @@
 import ast
 import graphlib
 import inspect
+import pydoc
+import re
 import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,8 +16,9 @@ from tests.conftest import ROOT, batch
 from tipe import nn
 from tipe.engine import machine
 from tipe.ops.tape import Buffer, Tape
+from tipe.tasks import TASKS
 
-# Each may import only from the rows below its own. docs/kernels.md draws the same.
+# Each may import only from the rows below its own. CONTRIBUTING.md has the same table.
 LAYERS = [
     "__main__",
     "cli",
@@ -23,8 +27,10 @@ LAYERS = [
     "zoo data",
     "formats",
     "model",
-    "tasks nn readers",
-    "runtime",
+    "tasks",
+    "rules augment",
+    "network readers",
+    "nn runtime",
     "evaluation engine",
     "ops",
     "dataset",
@@ -44,8 +50,9 @@ MODULES = {module_of(path): tree for path, tree in SOURCES.items()}
 
 
 def imports(tree):
-    """The modules of tipe that a file imports, at any depth of it."""
-    for node in ast.walk(tree):
+    """The modules of tipe that a file imports when it runs, at any depth of it."""
+    guarded = [n for n in ast.walk(tree) if isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING"]
+    for node in set(ast.walk(tree)) - {inner for n in guarded for inner in n.body}:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name.split(".")[0] == "tipe")
         elif isinstance(node, ast.ImportFrom) and (node.level or node.module.split(".")[0] == "tipe"):
@@ -66,14 +73,68 @@ def test_no_modules_import_each_other():
     assert len(list(graphlib.TopologicalSorter(needs).static_order())) >= len(MODULES)
 
 
-def test_no_command_touches_a_private_name():
-    for module in [module for module in MODULES if module.startswith("tipe.cli")]:
-        for node in ast.walk(MODULES[module]):
-            names = [getattr(node, "attr", "")]
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [*(getattr(node, "module", "") or "").split("."), *(alias.name for alias in node.names)]
-            private = [name for name in names if name.startswith("_") and not name.endswith("__")]
-            assert not private, f"{module}, line {node.lineno}: {private}"
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name not in ("_pool", "_replace", "_asdict")
+
+
+def test_no_module_touches_the_private_names_of_another():
+    for module, tree in MODULES.items():
+        nodes = list(ast.walk(tree))
+        own = {n.name for n in nodes if isinstance(n, ast.FunctionDef)}
+        own |= {n.target.id for n in nodes if isinstance(n, ast.AnnAssign) and isinstance(n.target, ast.Name)}
+        stores = [n for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)]
+        own |= {n.attr for n in stores if ast.unparse(n.value) in ("self", "cls")}
+        used = {n.attr for n in nodes if isinstance(n, ast.Attribute)} - own
+        used |= {alias.name for n in nodes if isinstance(n, ast.ImportFrom) for alias in n.names}
+        assert not set(filter(is_private, used)), module
+
+
+# Outside the tasks' folders, these lines may name one: they say what its public names are, and where they live.
+NAMING = {
+    "tipe.plots": "from tipe.tasks.",
+    "tipe.zoo": "OWN_TASKS =",
+    "tipe.model": "Segment",
+}
+
+
+def test_no_general_module_asks_which_task_it_has():
+    """`tasks/guess.py` is where one is chosen."""
+    names = "|".join(TASKS)
+    for path, tree in SOURCES.items():
+        module = module_of(path)
+        if re.match(rf"tipe\.tasks\.({names}|guess)\b", module):
+            continue
+        lines = path.read_text().splitlines()
+        for node in ast.walk(tree):
+            is_name = isinstance(node, ast.Constant) and node.value in list(TASKS)
+            is_class = isinstance(node, ast.Name) and node.id.lower() in TASKS and node.id.istitle()
+            is_import = isinstance(node, ast.ImportFrom) and re.match(rf"tipe\.tasks\.({names})", node.module)
+            if is_name or is_class or is_import:
+                line = lines[node.lineno - 1]
+                assert NAMING.get(module, "\n") in line and not re.search(r"\b(if|isinstance)\b", line), (module, line)
+    for path in (ROOT / "tipe/formats/web").rglob("*.js"):
+        assert not re.search(rf"\b({names})\b[\":]", path.read_text()), path
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(n.name for tree in MODULES.values() for n in tree.body if isinstance(n, ast.ClassDef))
+    ops_and_layers = set(nn.__all__) & set(tipe.ops.OPS)
+    assert {name for name, count in names.items() if count > 1} == ops_and_layers
+
+
+def test_every_public_callable_shows_its_real_parameters():
+    spaces = [(tipe, tipe.__all__), (nn, nn.__all__), (tipe.data, tipe.data.__all__), (tipe.plots, tipe.plots.__all__)]
+    found = [getattr(space, name) for space, names in [*spaces, (tipe.zoo, tipe.zoo.NAMES)] for name in names]
+    found += [
+        getattr(kind, n) for kind in (tipe.Model, tipe.Trainer, tipe.data.Dataset) for n in vars(kind) if n[0] != "_"
+    ]
+    lists = {"Sequential": "layers", "Concat": "branches", "predict": "inputs"}
+    for function in [f for f in found if callable(f) and f is not tipe.TipeError]:
+        parameters = inspect.signature(function).parameters.values()
+        starred = [p.name for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        assert starred == ([lists[function.__name__]] if function.__name__ in lists else []), function
+    assert "Conv2d(channels: int, kernel_size" in pydoc.render_doc(nn.Conv2d, renderer=pydoc.plaintext)
+    assert {"epochs", "pretrained", "out"} < set(inspect.signature(tipe.train).parameters)
 
 
 def test_a_wrong_kernel_call_fails_when_it_is_recorded():
@@ -137,23 +198,38 @@ def calls():
 
 
 JUNK = [None, "junk", 1.5, -1, [], ["a", None], {"a": 1}, object(), np.ones((2, 2)), b"x", int]
+MEANINGLESS = [JUNK[7], int]  # no parameter has any use for these
 
 
 def misuses(function, arguments):
-    """The function's failures that are not tipe's own, when each argument in turn is junk."""
+    """When each argument in turn is junk: the function's failures that are not tipe's own, and what it lets pass."""
     signature = inspect.signature(function)
     given = signature.bind_partial(*arguments).arguments
     for name, parameter in signature.parameters.items():
         for junk in JUNK if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY) else []:
             if name == "n" or (name == "distributed" and isinstance(junk, int)):
                 continue
+            call = f"{getattr(function, '__qualname__', function)}({name}={junk!r:.20})"
             try:
                 with warnings.catch_warnings(action="ignore"):
                     function(**given | {name: junk})
             except tipe.TipeError:
                 pass
             except Exception as error:
-                yield f"{getattr(function, '__qualname__', function)}({name}={junk!r:.20}): {error!r:.80}"
+                yield f"{call}: {error!r:.80}"
+            else:
+                if not may_be(junk, parameter.annotation):
+                    yield f"{call} is accepted"
+
+
+def may_be(junk, annotation):
+    """Whether a parameter's annotation admits such a value."""
+    words = set(re.findall(r"\w+", str(annotation)))
+    if any(junk is other for other in MEANINGLESS):
+        return junk is int and "Callable" in words
+    lists = {"Sequence", "Iterable", "tuple", "list"}
+    kinds = {str: {"str"}, float: {"float"}, int: {"int", "float", "bool"}, list: lists, dict: {"Mapping", "Iterable"}}
+    return junk is None or bool(words & (kinds.get(type(junk), lists) | {"Any", "_empty"}))
 
 
 def test_no_wrong_argument_gives_a_plain_python_error():

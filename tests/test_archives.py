@@ -31,7 +31,7 @@ def test_an_archive_gives_what_its_folder_does(kind, on_top):
     for folder in ("classes", "table", "idx"):
         packed = shutil.make_archive(folder, kind, *([".", folder] if on_top else [folder]))
         ours, theirs = load(packed), load(folder)
-        assert (ours.classes, ours.test._fingerprint()) == (theirs.classes, theirs.test._fingerprint())
+        assert (ours.classes, ours.test.fingerprint()) == (theirs.classes, theirs.test.fingerprint())
 
 
 def test_commands_take_an_archive_and_notice_a_change(cli):

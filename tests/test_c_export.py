@@ -60,7 +60,7 @@ def side_by_side(arrays, count):
 
 def check(model, inputs, compiler):
     """Through ctypes; or in a program of its own, which is what a sanitizer needs."""
-    count = len(inputs[0]) if model._graph.batched else 1
+    count = len(inputs[0]) if model.network.graph.batched else 1
     rows, expected = side_by_side(inputs, count), side_by_side(by_engine(model, *inputs), count)
     tipe.save(model, "m.c")
     if "-fsanitize" in compiler:
@@ -119,7 +119,7 @@ def test_every_architecture(name):
 @pytest.mark.parametrize("path", [path for path in REAL if "coreml" not in path.name], ids=lambda path: path.name)
 def test_real_onnx_files(path):
     model = tipe.load(path, **({"input_shape": (3, 48, 192)} if "paddle" in path.name else {}))
-    random, graph = np.random.default_rng(0), model._graph
+    random, graph = np.random.default_rng(0), model.network.graph
     check(model, [random.random((1,) * graph.batched + shape, np.float32) for shape in graph.inputs.values()], "cc -O0")
 
 
@@ -174,13 +174,14 @@ def test_int8_follows_the_floats_through_sums_gates_and_curves(name):
         model = tipe.Model(functools.partial(BACKBONES[name], Layers(), 10), shape)
     else:
         model = tipe.zoo.build(name, shape)
-    data = batch(model, 32)
-    trainer = tipe.Trainer(model, tipe.SGD(1e-9))
-    for _ in range(40 if model.statistics() else 0):  # for BatchNorm to find its statistics
-        trainer.step(data[0][:16], data[1][:16])
-    data = tipe.data.Data(tipe.data.Dataset(*data), tipe.data.Dataset(data[0][:4], data[1][:4]))
-    done = tipe.export(model, "m.c", precision="int8", data=data)
-    assert 0 < done.difference < 0.25 * done.largest
+    colours, labels = np.random.default_rng(0).random((10, 3, 1, 1), np.float32), np.arange(32) % 10
+    images = 0.2 * batch(model, 32)[0] + 0.8 * colours[labels]
+    trainer = tipe.Trainer(model, tipe.Adam(2e-3), schedule=tipe.Schedule())
+    trainer.fit((images, labels), 60, progress=False)
+    part = tipe.data.Dataset(images, labels)
+    done, outputs = tipe.export(model, "m.c", precision="int8", data=tipe.data.Data(part, part)), model.predict(images)
+    best_constant = np.ptp(outputs, axis=0).max() / 2  # the least difference that one output for all could have
+    assert 0 < done.difference < 0.3 * best_constant and done.after == done.before and done.after["accuracy"] > 0.6
 
 
 @pytest.mark.parametrize("gate", [lambda x: x * nn.Sigmoid()(x), lambda x: nn.Sigmoid()(x) * x])

@@ -159,11 +159,11 @@ def test_fuzzed_headers_with_valid_checksums(request, monkeypatch):
             model = load(compose(fields, data, version))
         except (FormatError, LimitError):
             continue
-        shapes = model._graph.inputs.values()
-        if max(math.prod(shape) for shape in model._engine.shapes.values()) > 10**5:
+        shapes = model.network.graph.inputs.values()
+        if max(math.prod(shape) for shape in model.network.shapes.values()) > 10**5:
             continue
         accepted += 1
-        inputs = [np.ones((2, *shape) if model._graph.batched else shape, np.float32) for shape in shapes]
+        inputs = [np.ones((2, *shape) if model.network.graph.batched else shape, np.float32) for shape in shapes]
         model.predict(*inputs)
         tipe.save(model, "file.onnx")
         try:

@@ -15,6 +15,7 @@ from PIL import Image
 import tipe
 from tests.conftest import ROOT, python, run_onnx, small_cnn
 from tests.datafiles import csv_rows, write_csv, write_folder, write_idx, write_picture
+from tipe.support.canvas import short
 
 QUICK = ["train", "--no-plots", "--epochs", 1]
 PICTURES = ["confusion.png", "curves.png", "filters.png", "mistakes.png", "preview.png"]
@@ -82,7 +83,7 @@ def test_every_training_option_reaches_the_trainer(cli):
     printed = cli(*QUICK, *options.split(), "--batch-size", 50, "--patience", 4, "--seed", 5, "--profile").err
     assert re.search(r"dense2 +backward +[\d.]+ +[\d.]+% +\d+", printed)
     trainer = tipe.Trainer.resume("runs/1/last.tipe")
-    settings = trainer._stepper.settings
+    settings = trainer.stepper.settings
     assert (settings.optimizer, settings.clip_norm, settings.seed) == (tipe.SGD(0.01, 0.8, 0.001, True), 2, 5)
     assert (settings.schedule, settings.augment) == (
         tipe.Schedule("step", 0.1, (0.4,), 0.5),
@@ -90,7 +91,7 @@ def test_every_training_option_reaches_the_trainer(cli):
     )
     assert (settings.loss.label_smoothing, settings.frozen) == (0.2, ("dense1.bias", "dense1.weight"))
     assert settings.loss.class_weights[1] < 1 < settings.loss.class_weights[5]
-    assert (trainer.steps, trainer._progress.patience) == (90, 4)
+    assert (trainer.steps, trainer.state.patience) == (90, 4)
     assert tipe.inspect("runs/1/last.tipe").tensor("normalize.mean").item() == pytest.approx(0.13, abs=0.01)
 
 
@@ -233,3 +234,18 @@ def test_as_many_other_classes_get_a_new_head(cli):
     np.savez("d.npz", images=np.uint8(np.arange(20)).repeat(784).reshape(20, 28, 28), labels=["ant", "bee"] * 10)
     said = cli("train", "--data", "d.npz", "--model", "m.tipe", "--epochs", 1, "--no-plots").err
     assert "replaced by a new one" in said
+
+
+def test_ordinary_names_of_any_script_still_name_their_files(cli):
+    names = [
+        "Screenshot 9.41.07\u202fAM.png",
+        "猫\u3000写真.png",
+        "می\u200cروم.png",
+        "👩\u200d🔬\xa0\u2068a\u2069.png",
+    ]
+    for name in names:
+        Image.new("L", (28, 28)).save(name)
+    tipe.save(tipe.zoo.mlp(), "model.tipe")
+    rows = csv.DictReader(cli("predict", "model.tipe", *names, "--csv").out.splitlines())
+    assert [row["file"] for row in rows] == names
+    assert all(name in cli("predict", "model.tipe", name).out and short(name, 99) == name for name in names[:3])

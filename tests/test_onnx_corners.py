@@ -114,7 +114,7 @@ def test_small_graphs(text, is_batched):
         half=np.float32(0.5),
     )
     first = 2 if "Squeeze" in text and is_batched else 1
-    assert check("model.onnx", first)._graph.batched == is_batched
+    assert check("model.onnx", first).network.graph.batched == is_batched
     assert onnx.load("again.onnx").graph.output[0].name == "y"
 
 

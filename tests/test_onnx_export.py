@@ -36,7 +36,7 @@ def test_what_a_file_declares_comes_back(trained):
     assert "Dropout" not in {node.op_type for node in proto.graph.node}
     assert [tipe.inspect(f"{name}.onnx").inputs[0].shape[0] for name in ("model", "fixed")] == ["batch", 4]
     assert "divided by 255" in tipe.inspect("model.onnx").metadata["input_convention"]
-    assert loaded._graph.details == trained._graph.details
+    assert loaded.network.graph.details == trained.network.graph.details
     assert loaded.parameters().keys() == trained.parameters().keys()
 
 

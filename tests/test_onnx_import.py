@@ -40,7 +40,7 @@ def check(path, first=1, **options):
     tipe.save(model, "copy.tipe")
     tipe.save(model, "again.onnx")
     onnx.checker.check_model("again.onnx", full_check=True)
-    batched, shapes = model._graph.batched, model._graph.inputs.values()
+    batched, shapes = model.network.graph.batched, model.network.graph.inputs.values()
     inputs = [random.random((37 + 37 % first,) * batched + shape, np.float32) for shape in shapes]
     starts = range(0, 37, first) if batched else []
     parts = [outputs(run_onnx(path, *(x[i : i + first] for x in inputs))) for i in starts]

@@ -30,7 +30,7 @@ class Rig:
         for i in range(case.statistics):
             names.append(builder.store(f"s{i}", self.random.uniform(0.5, 2, case.weights[0]), "statistic"))
         y = builder.add(case.op, *names, name="op")
-        self.model = tipe.Model._of(builder.finish([builder.add(OPS["Relu"](), y, name="relu") if relu else y]))
+        self.model = tipe.Model.of(builder.finish([builder.add(OPS["Relu"](), y, name="relu") if relu else y]))
         self.inputs = [self.draw((samples, *shape)) for shape in case.shapes]
 
     def draw(self, shape):

@@ -124,7 +124,7 @@ def test_a_thin_pen_on_any_paper(paper, reader):
     pen.ellipse((30, 500, 33, 503), ink)
     page.save("seven.png")
     seen = tipe.data.prepare(reader, "seven.png")
-    assert tipe.model.layout.are_digits(seen) and seen.mean() > 12
+    assert tipe.network.layout.are_digits(seen) and seen.mean() > 12
     assert reader.predict(seen).argmax() == 7
 
 

@@ -39,7 +39,7 @@ def results(model, count):
         tipe.Trainer(model, loss=tipe.MeanSquaredError()).gradients(x, y),
     )
     found = {"output": output, "gradients": np.concatenate([array.ravel() for array in gradients.values()])}
-    return found, list(model._engine._plans.values())[-1]
+    return found, list(model.network.engine._plans.values())[-1]
 
 
 def kernels_of(plan):
@@ -58,7 +58,7 @@ def test_fusion(activation, isa, monkeypatch):
 
 def test_a_prediction_has_no_kernel_for_an_activation_or_a_sum():
     model = tipe.Model(mobile(nn.HardSwish()), (3, 18, 22))
-    steps = fusion.fuse(model._graph, model._engine.shapes, fusion.FOR_ENGINE, model._graph.outputs)
+    steps = fusion.fuse(model.network.graph, model.network.shapes, fusion.FOR_ENGINE, model.network.graph.outputs)
     assert {step.op.kind for step in steps} == {"Conv", "Mean", "Mul", "MaxPool", "Reshape", "Dense"}
 
 

@@ -16,7 +16,7 @@ from tests.conftest import assert_close, batch, python, small_cnn, weights_of
 from tipe import nn
 from tipe.errors import ArgumentError, FormatError, ShapeError
 from tipe.formats.safetensors.architectures import outline
-from tipe.workflows import transfer
+from tipe.workflows import starts
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
 
@@ -138,8 +138,8 @@ def test_a_tiny_set_trains_only_the_head(weights):
 
 def test_a_frozen_backbone_runs_once_for_each_view_and_resumes_exactly(monkeypatch):
     data, seen = batch(small_cnn(), 48), []
-    view = tipe.training.frozen.CachedFeed._view
-    monkeypatch.setattr(tipe.training.frozen.CachedFeed, "_view", lambda *a: seen.append(view(*a)) or seen[-1])
+    view = tipe.training.feature_cache.CachedFeed._view
+    monkeypatch.setattr(tipe.training.feature_cache.CachedFeed, "_view", lambda *a: seen.append(view(*a)) or seen[-1])
 
     def trainer():
         return tipe.Trainer(small_cnn(), freeze="backbone", augment=tipe.Augment(flip=True, crop=0.6), views=3)
@@ -156,7 +156,7 @@ def test_a_frozen_backbone_runs_once_for_each_view_and_resumes_exactly(monkeypat
 def test_kept_activations_train_as_the_layers_themselves_do(monkeypatch):
     data, models = batch(small_cnn(), 48), [small_cnn(), small_cnn()]
     for model, room in zip(models, (2**30, 0), strict=True):
-        monkeypatch.setattr(tipe.training.frozen, "MOST_BYTES", room)
+        monkeypatch.setattr(tipe.training.feature_cache, "MOST_BYTES", room)
         tipe.Trainer(model, tipe.SGD(0.1), freeze="backbone").fit(data, 3, 16, progress=False)
     assert_close(*(model.parameters()["dense1.weight"] for model in models), 1e-4)
 
@@ -173,9 +173,11 @@ def test_an_onnx_file_without_batch_norm_gets_the_recipe_at_any_size():
     assert run.evaluation.accuracy == 1
     assert run.model.preparation == tipe.Preparation(3, 64, 64, "crop")
 
-    rates = transfer.relative_rates(model._graph)
+    rates = starts.relative_rates(model.network.graph)
     model.parameters()["conv3.weight"][...] *= 10  # as folding a BatchNorm into it may
-    assert transfer.relative_rates(model._graph) == pytest.approx(rates | {"conv3.weight": 10 * rates["conv3.weight"]})
+    assert starts.relative_rates(model.network.graph) == pytest.approx(
+        rates | {"conv3.weight": 10 * rates["conv3.weight"]}
+    )
     with pytest.raises(ShapeError, match="made for 28x28, and cannot take"):
         tipe.zoo.lenet5().with_image_size(40)
 
@@ -185,3 +187,30 @@ def test_a_small_photo_set_is_told_of_the_flag_and_the_flags_do_not_mix(weights)
         tipe.train(photos(), image_size=16, epochs=1, plots=False)
     with pytest.raises(ArgumentError, match="give one of them"):
         tipe.train("photos", pretrained=weights, model="resnet20")
+
+
+def tiny_backbone(classes):
+    return tipe.Model(
+        [nn.Conv2d(16, 3, 2), nn.ReLU(), nn.GlobalAvgPool2d(), nn.Flatten(), nn.Dense(classes)], (3, 8, 8)
+    )
+
+
+@pytest.mark.parametrize("names", [None, ["tench", "goldfish", "shark"]])
+def test_a_pretrained_head_is_replaced_even_if_it_has_as_many_classes(names):
+    model, labels = tiny_backbone(3), np.arange(90) % 3
+    model.classes, model.parameters()["dense1.weight"][...] = names, 1000 * np.eye(3, 16)
+    tipe.save(model, "backbone.tipe")
+    data = np.eye(3, dtype=np.float32)[labels, :, None, None] + 0.1 * batch(model, 90)[0], labels
+    runs = [
+        tipe.train(data, pretrained="backbone.tipe", freeze=True, new_head=new, plots=False) for new in (None, True)
+    ]
+    assert weights_of(runs[0].model) == weights_of(runs[1].model) and runs[0].evaluation.accuracy == 1
+
+
+def test_fine_tuning_with_known_classes_never_copies_the_set(monkeypatch):
+    model = tiny_backbone(2)
+    model.classes = ["green", "red"]
+    tipe.save(model, "known.tipe")
+    monkeypatch.setattr(tipe.data.Dataset, "images", property(lambda _: pytest.fail("all the images were copied")))
+    run = tipe.train(photos(train=30), pretrained="known.tipe", epochs=1, validation=0.2)
+    assert "dense1.weight" in run.model.parameters() and len(run.history) == 1

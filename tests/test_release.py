@@ -1,7 +1,8 @@
-"""What was written against the first release, or by it, gives the results that it gave then."""
+"""What was written against a release, or by it, gives the results that it gave then."""
 
 import json
 import os
+import runpy
 import shutil
 
 import numpy as np
@@ -11,15 +12,17 @@ from PIL import Image
 import tipe
 from tests.conftest import FILES, python
 from tests.datafiles import write_folder
+from tipe.data import legacy
 
-RELEASE = FILES / "release-1"
+RELEASE, SECOND = FILES / "release-1", FILES / "release-2"
 
 
-def test_a_script_gives_the_same_results():
-    done = python(RELEASE / "script.py", env=os.environ | {"TIPE_ISA": "baseline"})
+@pytest.mark.parametrize("release", [RELEASE, SECOND], ids=["first", "second"])
+def test_a_script_gives_the_same_results(release):
+    done = python(release / "script.py", env=os.environ | {"TIPE_ISA": "baseline"})
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
-    for name, expected in json.loads((RELEASE / "results.json").read_text()).items():
+    for name, expected in json.loads((release / "results.json").read_text()).items():
         np.testing.assert_allclose(found[name], expected, 1e-4, 1e-5, err_msg=name)
 
 
@@ -60,9 +63,23 @@ def test_an_old_run_on_large_jpegs_gets_the_pixels_that_it_had():
         picture.draft(None, (16, 16))
         expected = np.asarray(picture.resize((8, 8), Image.BILINEAR))
     data = tipe.data.load("set", image_size=8).unsplit
-    assert np.array_equal(data._former().images[0, 0], expected) and not np.array_equal(data.images[0, 0], expected)
+    assert np.array_equal(legacy.replayed(data).images[0, 0], expected) and not np.array_equal(
+        data.images[0, 0], expected
+    )
 
 
 def test_an_old_regression_is_known_as_one():
     model = tipe.load(RELEASE / "regression.tipe")
     assert (model.task, model.preparation.digit) == ("regress", True)
+
+
+@pytest.mark.parametrize("name", ["plain", "pretrained", "frozen", "segment"])
+def test_an_unfinished_run_of_the_second_release_is_tested_and_goes_on_as_it_would_have(name, cli):
+    runpy.run_path(str(SECOND / "script.py"))["write_sets"]()
+    shutil.copytree(SECOND / name, "run")
+    old = json.loads((SECOND / "runs.json").read_text())[name]
+    figures = json.loads(cli("eval", "run/best.tipe", "--data", old["data"], "--json").out)
+    assert {key: figures[key] for key in old["eval"]} == pytest.approx(old["eval"], 1e-4)
+    run = json.loads(cli("train", "--out", "run", "--resume", "--data", old["data"], "--no-plots", "--json").out)
+    assert_same_history(run["history"], old["resumed"].pop("history"))
+    assert {key: run[key] for key in old["resumed"]} == pytest.approx(old["resumed"], 1e-3)

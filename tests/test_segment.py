@@ -12,12 +12,14 @@ import tipe
 from tests.conftest import assert_close, weights_of
 from tests.datafiles import put, write_picture
 from tipe import nn
+from tipe.augment import Warp
 from tipe.data import load
 from tipe.errors import ArgumentError, DataError, FileError, ShapeError
-from tipe.model import decoders
-from tipe.model.patches import Patches
 from tipe.nn.backbones import BACKBONES, Layers
 from tipe.support.native import Clock
+from tipe.tasks.segment import head
+from tipe.tasks.segment.feed import move_masks
+from tipe.tasks.segment.patches import Patches
 
 
 def shapes(number, height=40, width=56):
@@ -157,7 +159,8 @@ def test_patches_and_their_augmentation_keep_picture_and_mask_together():
     pictures, found = Patches(load("set").unsplit, (32, 32), seed=1).batch(0, range(300))
     assert np.array_equal(pictures[:, 0][found < 255], 100 * found[found < 255]) and (found == 255).any()
     assert 0.25 < (found == 2).any(axis=(1, 2)).mean() < 0.45  # a rare class is sought out
-    moved, found = tipe.Augment(3, True, 40, 0.3)._change_with_masks(pictures, np.float32(found), Clock())
+    warp = Warp(tipe.Augment(3, True, 40, 0.3), Clock())
+    moved, found = warp.images(pictures), move_masks(np.float32(found), (32, 32), warp)
     assert set(np.unique(found)) == {0, 1, 2, 255}
     assert np.mean(np.round(moved[:, 0] * 2.55)[found < 255] == found[found < 255]) > 0.97
 
@@ -230,7 +233,7 @@ def test_a_classifier_becomes_the_encoder():
         (3, 96, 96),
     )
     assert all(np.array_equal(ours[name], array) for name, array in backbone.parameters().items() if "fc" not in name)
-    assert sum(name.startswith(decoders.DECODER) for name in ours) > 30
+    assert sum(name.startswith(head.DECODER) for name in ours) > 30
 
 
 def test_a_model_from_elsewhere_with_one_channel():
@@ -241,7 +244,8 @@ def test_a_model_from_elsewhere_with_one_channel():
     model, image = tipe.Model(lraspp, (1, 16, 16)), np.random.default_rng(0).normal(size=(1, 16, 16))
     assert np.array_equal(model.segment(image), model.predict(image[None])[0, 0] > 0.5)
     write_set()
-    assert tipe.train("set", model=model, epochs=1, plots=False, progress=False).model.output_shape == (3, 16, 16)
+    run = tipe.train("set", model=model, epochs=60, lr=0.05, plots=False, progress=False)
+    assert run.model.output_shape == (3, 16, 16) and run.evaluation.miou > 0.7
 
 
 def test_as_many_classes_as_colours():
@@ -286,7 +290,7 @@ def test_freezing_leaves_a_kept_head_to_learn(capsys):
 @pytest.mark.parametrize("stated", [None, "segment"])
 def test_arrays_of_black_and_white_are_two_classes(stated):
     (images, masks), model = discs(), tipe.Model([nn.Conv2d(2, 1)], (1, 32, 32))
-    model._graph.task = stated
+    model.network.graph.task = stated
     for found in (model.evaluate((images, 255 * masks)), tipe.evaluate(model, (images, 255 * masks))):
         assert found.confusion.sum(axis=1).tolist() == np.bincount(masks.ravel()).tolist()
 
@@ -311,3 +315,37 @@ def test_a_refused_fit_leaves_a_model_that_loads():
         tipe.Trainer(model).fit(load(discs(), task="segment").train, 1)
     tipe.save(model, "m.tipe")
     assert tipe.load("m.tipe").classes is None
+
+
+def test_a_segmenter_is_trained_further_from_arrays_without_being_told_its_task():
+    images, masks = discs(40)
+    np.savez("set.npz", images=images, masks=masks)
+    quiet = {"plots": False, "progress": False}
+    first = tipe.train((images, masks), loss="dice", epochs=12, **quiet)
+    again = tipe.train("set.npz", model=first.folder / "best.tipe", epochs=1, **quiet)
+    assert again.evaluation.miou > first.evaluation.miou - 0.03 > 0.85
+    for settings in [{}, {"model": "unet"}, {"model": tipe.Model([nn.Conv2d(2, 1)], (1, 32, 32))}]:
+        assert tipe.train("set.npz", epochs=1, **settings, **quiet).evaluation.task == "segment"
+
+
+def test_unlabelled_pixels_stay_so_in_masks_that_mark_nothing_else():
+    (images, masks), model = discs(6), tipe.Model([nn.Conv2d(2, 1)], (1, 32, 32))
+    masks[0], masks[:, :2] = 0, 255
+    expected, alone = [30 * 32, 0], (images[:1], masks[:1])
+    assert model.evaluate(tipe.data.Dataset(images, masks).subset([0])).labels.sum(axis=0).tolist() == expected
+    tipe.Trainer(model).fit((images, masks), validation=alone, progress=False)
+    tipe.save(model, "model.onnx")
+    write_picture("set/images/0.png", images[0, 0])
+    write_picture("set/masks/0.png", masks[0])
+    for result in (model.evaluate(alone), tipe.evaluate("model.onnx", alone), tipe.evaluate(model, "set")):
+        assert result.labels.sum(axis=0).tolist() == expected
+
+
+@pytest.mark.parametrize("head", [nn.Conv2d(3, 1), nn.ConvTranspose2d(3, 1)])
+def test_a_new_head_keeps_the_classes_that_stay(head):
+    model, images = tipe.Model([nn.Conv2d(4, 1), head], (1, 32, 32)), discs(2)[0]
+    model.classes = ["ground", "rust", "crack"]
+    new = model.with_head(["ground", "crack", "dent", "hole"])
+    assert_close(new.predict(images)[:, :2], model.predict(images)[:, [0, 2]], 1e-6)
+    with pytest.raises(ArgumentError, match=r"such as \['cat'\]"):
+        model.with_head("cat")

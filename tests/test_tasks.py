@@ -15,7 +15,7 @@ from tests.conftest import assert_close, run_onnx
 from tests.datafiles import csv_rows, write_csv, write_folder, write_picture
 from tipe import nn
 from tipe.errors import DataError, ResultWarning
-from tipe.tasks.base import largest
+from tipe.tasks.records import largest
 
 
 def turned(digits, count):

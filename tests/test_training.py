@@ -63,7 +63,7 @@ def test_frozen_layers_do_not_change(freeze, learning):
 
 def test_no_gradient_is_computed_below_frozen_layers():
     model = small_cnn()
-    calls = model._engine.plan(tipe.Trainer(model, freeze="backbone")._stepper.job, 8).tape.calls
+    calls = model.network.engine.plan(tipe.Trainer(model, freeze="backbone").stepper.job, 8).tape.calls
     assert {call.label[0] for call in calls if call.label[1] == "backward"} == {"dense1"}
     with pytest.raises(ArgumentError, match="did you mean 'conv1'"):
         tipe.Trainer(model, freeze="conv_1")
@@ -111,3 +111,24 @@ def test_a_model_takes_the_names_of_new_classes_and_keeps_known_ones():
     for names, expected in [("01", "01"), ("ab", "ab"), ("ba", "ab"), ("b", "ab")]:
         tipe.Trainer(model).fit(tipe.data.Dataset(np.eye(2), [0, 0], names))
         assert model.classes == tuple(expected)
+
+
+@pytest.mark.parametrize("optimizer", [tipe.AdamW(0.1, weight_decay=1), tipe.SGD(0.1, weight_decay=1)])
+def test_weights_that_no_loss_reads_stay_as_they_are(optimizer):
+    model = tipe.Model(lambda x: (nn.Dense(2)(x), nn.Dense(3)(x)), (4,))
+    before, data = {name: array.copy() for name, array in model.parameters().items()}, (np.eye(4), [0, 1, 0, 1])
+    tipe.Trainer(model, optimizer).fit(data, 5, progress=False)
+    changed = [name for name, array in model.parameters().items() if (array != before[name]).any()]
+    assert changed == ["dense1.weight", "dense1.bias"]
+
+
+@pytest.mark.parametrize("labels", [[[50.5, 3], [70, 1]], [[1, 1], [0, 1]]], ids=["regress", "multilabel"])
+def test_views_stay_live_when_fit_adds_last_layers(labels):
+    model, x = tipe.Model([nn.Dense(2)], (2,)), np.eye(2)
+    weight = model.parameters()["dense1.weight"]
+    before = weight.copy()
+    tipe.Trainer(model).fit((x, labels), progress=False)
+    assert (weight != before).any() and np.array_equal(weight, model.parameters()["dense1.weight"])
+    assert np.ptp([model.predict(row[None]) for row in x], axis=0).min() > 0
+    weight[...] = 0
+    assert np.ptp([model.predict(row[None]) for row in x], axis=0).max() == 0

@@ -3,6 +3,7 @@ from . import errors as errors
 from . import nn as nn
 from . import plots as plots
 from . import zoo as zoo
+from .augment import Augment as Augment
 from .engine.machine import get_num_threads as get_num_threads
 from .engine.machine import instruction_set as instruction_set
 from .engine.machine import set_num_threads as set_num_threads
@@ -15,9 +16,8 @@ from .graph.preparation import Preparation as Preparation
 from .model import Model as Model
 from .ops.loss import BinaryCrossEntropy as BinaryCrossEntropy
 from .ops.loss import CrossEntropy as CrossEntropy
-from .ops.loss import DiceCrossEntropy as DiceCrossEntropy
 from .ops.loss import MeanSquaredError as MeanSquaredError
-from .training.augment import Augment as Augment
+from .tasks.segment.loss import DiceCrossEntropy as DiceCrossEntropy
 from .training.optimizers import SGD as SGD
 from .training.optimizers import Adam as Adam
 from .training.optimizers import AdamW as AdamW

@@ -70,6 +70,14 @@ def whole(name: str, value: object, low: int = 1, high: float = 2**31 - 1) -> in
     return int(value)
 
 
+def pair(name: str, value: Any) -> tuple[int, int]:
+    """A size for both axes, or for each."""
+    sizes = value if isinstance(value, tuple | list) else (value, value)
+    if len(sizes) != 2:
+        raise ArgumentError(f"{name} must be one number, or two (height, width), not {value!r}")
+    return whole(name, sizes[0]), whole(name, sizes[1])
+
+
 def real(name: str, value: object, low: float = 0, high: float = math.inf, ends: str = "[)") -> float:
     """`value` as a float, if it lies between `low` and `high`, which `ends` includes or not."""
     if isinstance(value, Real) and not isinstance(value, bool):
@@ -79,10 +87,11 @@ def real(name: str, value: object, low: float = 0, high: float = math.inf, ends:
     raise ArgumentError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}")
 
 
-def instance(name: str, value: object, kind: Any, expected: str) -> None:
-    """Refuse a `value` that is not of a `kind`."""
+def instance(name: str, value: object, kind: Any, expected: str) -> Any:
+    """`value`, if it is of a `kind`."""
     if not isinstance(value, kind):
         raise ArgumentError(f"{name} must be {expected}, not {value!r:.80}")
+    return value
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """What `Model.evaluate` finds."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,9 +9,8 @@ import numpy as np
 from tipe.errors import DataError, whole
 from tipe.support.text import amount, listed, percent
 
-Z = 1.96  # standard errors on each side of a 95% interval
 FOLDS = 20  # of a jackknife
-# Student's t takes the place of Z where the error is itself judged from few folds: from two, three and so on.
+# The standard errors on each side of a 95% interval, by Student's t: from two folds, three and so on.
 T = (12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2, 2.18, 2.16, 2.14, 2.13, 2.12, 2.11, 2.1, 2.09)
 TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "average_precision": "average precision"}
 TITLES |= {"miou": "mean IoU", "iou": "IoU"}
@@ -34,13 +32,17 @@ def show_metrics(metrics: dict[str, float]) -> str:
     return ", ".join(f"{TITLES.get(name, name)} {show(name, value)}" for name, value in metrics.items())
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """How a classifier did. Other tasks give a subclass. The arrays, and `files`, have an entry for each sample."""
+def known_mean(values: np.ndarray) -> float:
+    """Of those that are not NaN."""
+    return math.nan if np.isnan(values).all() else float(np.nanmean(values))
 
-    task: ClassVar[str] = "classify"
-    chart: ClassVar[str] = "confusion"  # the function of `tipe.plots` that shows it
-    _counted: ClassVar[str] = "images"
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """How a model did. Each task has a subclass. The arrays, and `files`, have an entry for each sample."""
+
+    chief: ClassVar[str] = "accuracy"  # the name of the figure that `score` gives. Unless one of SHARES, it is an error
+    counted: ClassVar[str] = "images"
 
     accuracy: float
     loss: float
@@ -51,99 +53,81 @@ class Evaluation:
     losses: np.ndarray = field(repr=False, default_factory=lambda: np.zeros(0))
     files: tuple[str, ...] | None = field(repr=False, default=None)
     split: str | None = field(repr=False, default=None)  # the part that `tipe.evaluate` used
+    task: str = field(repr=False, default="")
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={value}" for name, value in {**self.metrics, "loss": self.loss}.items())
+        return f"{type(self).__name__}({figures})"
+
+    def score(self, rows: Any = slice(None)) -> float:
+        """The chief figure, on some of the samples."""
+        return float(np.mean(self.labels[rows] == self.predictions[rows]))
 
     @property
     def metrics(self) -> dict[str, float]:
         """The task's figures, the chief one first."""
-        return {"accuracy": self.accuracy}
+        return {self.chief: self.score()}
+
+    @property
+    def error(self) -> float:
+        """The standard error of the chief figure, from its value as each fold of a jackknife is left out."""
+        folds = min(FOLDS, len(self.labels))
+        places = np.arange(len(self.labels)) % folds
+        return (
+            math.sqrt((folds - 1) * np.var([self.score(places != fold) for fold in range(folds)])) if folds > 1 else 0
+        )
+
+    @property
+    def loss_error(self) -> float:
+        """The standard error of the loss."""
+        return float(self.losses.std(dtype=np.float64) / math.sqrt(len(self.losses)))
 
     @property
     def interval(self) -> tuple[float, float]:
-        """A 95% interval for the chief figure, from the chance in the choice of samples. Here it is Wilson's."""
-        count, p = len(self.labels), self.accuracy
-        middle, half = p * count + Z**2 / 2, Z * math.sqrt(count * p * (1 - p) + Z**2 / 4)
-        return max(0, (middle - half) / (count + Z**2)), min(1, (middle + half) / (count + Z**2))
+        """A 95% interval for the chief figure, from the chance in the choice of samples. One sample says nothing."""
+        folds, score = min(FOLDS, len(self.labels)), self.score()
+        half = T[folds - 2] * self.error if folds > 1 else math.inf
+        return max(0, score - half), min(1 if self.chief in SHARES else math.inf, score + half)
+
+    def merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
+        """What is higher in a better epoch, and its standard error."""
+        return self.score() if self.chief in SHARES else -self.score(), self.error
 
     @property
     def per_class(self) -> list[dict[str, Any]]:
         """A row of figures for each class."""
-        counts = np.bincount(self._class_labels, minlength=len(self.classes))
-        return self._rows("class", images=counts, precision=self.precision, recall=self.recall)
-
-    @property
-    def confusion(self) -> np.ndarray:
-        """Counts, by [true class, predicted class]."""
-        size = len(self.classes)
-        return np.bincount(self._class_labels * size + self.predictions, minlength=size * size).reshape(size, size)
-
-    @property
-    def precision(self) -> np.ndarray:
-        """For each class, the share of its predictions that are right; NaN if it is never predicted."""
-        return self._share(self.predictions)
-
-    @property
-    def recall(self) -> np.ndarray:
-        """For each class, the share of its samples that are found; NaN if it has none."""
-        return self._share(self._class_labels)
+        return []
 
     @property
     def notes(self) -> list[str]:
         """What the chief figure may hide."""
-        missed = [name for name, recall in zip(self.classes, self.recall, strict=True) if recall == 0]
-        return [f"the model never finds {listed(missed)}: it got none of those {self._counted} right"] if missed else []
+        missed = [row["class"] for row in self.per_class if row.get("recall") == 0]
+        return [f"the model never finds {listed(missed)}: it got none of those {self.counted} right"] if missed else []
 
     def mistakes(self, most: int | None = None) -> list[dict[str, Any]]:
         """The samples that it got wrong, worst first: each one's `index`, `file`, `label` and `prediction`."""
         return [
-            {"index": row, **({"file": self.files[row]} if self.files else {}), **self._mistake(row)}
-            for row in self._wrong()[: None if most is None else whole("most", most, 0)].tolist()
+            {"index": row, **({"file": self.files[row]} if self.files else {}), **self.mistake(row)}
+            for row in self.wrong_rows()[: None if most is None else whole("most", most, 0)].tolist()
         ]
 
-    def _wrong(self) -> np.ndarray:
-        rows = np.flatnonzero(self._class_labels != self.predictions)
-        return rows[np.argsort(-self.confidence[rows], kind="stable")]
+    def wrong_rows(self) -> np.ndarray:
+        """Worst first."""
+        return np.argsort(-self.losses, kind="stable")
 
-    def _mistake(self, row: int) -> dict[str, Any]:
-        label, prediction = self.classes[self.labels[row]], self.classes[self.predictions[row]]
-        return {"label": label, "prediction": prediction, "probability": float(self.confidence[row])}
+    def mistake(self, row: int) -> dict[str, Any]:
+        """By default, the label and the prediction have a number for each of the `classes`."""
+        rows = {"label": self.labels[row], "prediction": self.predictions[row]}
+        return {key: dict(zip(self.classes, values.tolist(), strict=True)) for key, values in rows.items()}
 
-    def _merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
-        """What makes one epoch better than another, and its standard error: here accuracy, weighted as the loss is."""
-        size, right = len(self.classes), self.labels == self.predictions
-        strata = np.zeros_like(self.labels) if class_weights is None else self.labels
-        counts, hits = np.bincount(strata, minlength=size), np.bincount(strata, right, size)
-        shares = counts * (1 if class_weights is None else class_weights)
-        shares = shares / (shares.sum() or 1)
-        p = (hits + 1) / (counts + 2)  # so that a perfect score on a few samples is still uncertain
-        return float(shares @ (hits / counts.clip(1))), math.sqrt(shares**2 @ (p * (1 - p) / (counts + 2)))
-
-    @property
-    def _loss_error(self) -> float:
-        return float(self.losses.std(dtype=np.float64) / math.sqrt(len(self.losses)))
-
-    def _jackknife(self, figure: Callable[[np.ndarray], float]) -> float:
-        """The standard error of a figure, from its value on the rows that are left as each fold is taken out."""
-        folds = min(FOLDS, len(self.labels))
-        places = np.arange(len(self.labels)) % folds
-        return math.sqrt((folds - 1) * np.var([figure(places != fold) for fold in range(folds)])) if folds > 1 else 0
-
-    def _around(self, figure: float, error: float, most: float = 1) -> tuple[float, float]:
-        """The 95% interval, from a jackknife's `error`. One sample says nothing."""
-        folds = min(FOLDS, len(self.labels))
-        half = T[folds - 2] * error if folds > 1 else math.inf
-        return max(0, figure - half), min(most, figure + half)
-
-    def _rows(self, title: str, **columns: np.ndarray) -> list[dict[str, Any]]:
+    def rows_of(self, title: str, **columns: np.ndarray) -> list[dict[str, Any]]:
+        """For `per_class`."""
         cells = zip(self.classes, *(column.tolist() for column in columns.values()), strict=True)
         return [dict(zip([title, *columns], row, strict=True)) for row in cells]
 
     @property
-    def _class_labels(self) -> np.ndarray:
-        if self.labels.ndim != 1:
-            raise DataError("per-class figures need a class number for each sample, but these labels are targets")
-        return self.labels
+    def confusion(self) -> np.ndarray:
+        """Counts, by [true class, predicted class], in a task that has them."""
+        raise DataError("per-class figures need a class number for each sample, but these labels are targets")
 
-    def _share(self, classes: np.ndarray) -> np.ndarray:
-        right = self._class_labels == self.predictions
-        with np.errstate(invalid="ignore"):
-            return np.bincount(classes, right, len(self.classes)) / np.bincount(classes, minlength=len(self.classes))
+    precision = recall = confusion

@@ -18,9 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     add = parser.add_argument
     add("--data", required=True, metavar="D", help=options.DATA_HELP)
-    options.add_image_size(parser, "picture files get the model's size")
-    add("--layout", choices=CHOICES["layout"], help="where stored arrays have their channels (default: as fits)")
-    options.add_reading(parser)
+    options.add_reading(parser, tipe.evaluate, image_size="resize stored arrays; picture files get the model's size")
     add("--split", choices=SPLITS, help="the part to use (default: test, or all of a set without parts)")
     add("--loss", choices=CHOICES["loss"], help="the loss to report (default: the task's)")
     add(
@@ -37,9 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = {
-        name: getattr(args, name) for name in ("split", "loss", "image_size", "layout", "plots", *options.READING)
-    }
+    settings = {"split": args.split, "loss": args.loss, "plots": args.plots, **options.reading(args, tipe.evaluate)}
     result = tipe.evaluate(options.model_of(args), args.data, **settings)
     count, mistakes = len(result.labels), result.mistakes(args.mistakes)
     if args.json:
@@ -49,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
         return
     which = f"all {count:,}" if result.split == "all" else f"{count:,} {result.split}"
     print(f"{show_metrics(result.metrics)}, loss {result.loss:.4f}, on {which} images")
-    print(f"{uncertainty(result)}\n\n{figure_table(result.per_class)}")
+    print(uncertainty(result))
+    if result.per_class:
+        print(f"\n{figure_table(result.per_class)}")
     if mistakes:
         named = [{key: cell for key, cell in row.items() if key != "index" or "file" not in row} for row in mistakes]
         print(f"\n{figure_table(named, left=min(3, len(named[0]) - 1))}")

@@ -8,6 +8,7 @@ from tipe.cli import options
 from tipe.errors import ArgumentError
 from tipe.evaluation import show_metrics
 from tipe.formats import PRECISIONS
+from tipe.graph.preparation import TILE
 from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
 from tipe.support.text import printable
@@ -36,8 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="uint8 is for ONNX alone, and C has no fp16 (default: %(default)s)",
     )
     add("--data", metavar="D", help="images to measure the result on, and to calibrate 8-bit ONNX and C on")
-    options.add_image_size(parser, "picture files get the model's size; to segment, this sets the size of a tile")
-    options.add_reading(parser, ["skip_unreadable"])
+    options.add_reading(parser, tipe.export, image_size="resize stored arrays; to segment, the size of a tile")
     add("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
     add("--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)")
 
@@ -48,11 +48,8 @@ def run(args: argparse.Namespace) -> None:
         raise ArgumentError(
             f"{args.out} is the model itself, and would lose what an export leaves out; choose another name"
         )
-    settings = {
-        name: getattr(args, name)
-        for name in ("precision", "data", "image_size", "batch_size", "external_data", "skip_unreadable")
-    }
-    done = tipe.export(model, args.out, **settings)
+    settings = {name: getattr(args, name) for name in ("precision", "data", "batch_size", "external_data")}
+    done = tipe.export(model, args.out, **settings, **options.reading(args, tipe.export))
     print(f"wrote {printable(done.path)} ({show_bytes(done.bytes)})")
     suffix = done.path.suffix.lower()
     if suffix == ".mjs":
@@ -61,7 +58,8 @@ def run(args: argparse.Namespace) -> None:
         print(f"and {printable(done.path.with_suffix('.h'))}")
         print(f"flash: {done.flash:,} bytes, and the kernels' code; RAM: {done.ram:,} bytes")
     if done.difference is not None:
-        on = f"{done.images:,} {'patches' if model.task == 'segment' else 'images'}" if done.images else "random input"
+        samples = "patches" if model.preparation and model.preparation.resize == TILE else "images"
+        on = f"{done.images:,} {samples}" if done.images else "random input"
         by = "onnxruntime" if suffix == ".onnx" else "its kernels"
         print(f"{by}, on {on}: largest difference {done.difference:.2g}, in outputs of up to {done.largest:.3g}")
     if done.before and done.after:

@@ -4,16 +4,14 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 import tipe
 from tipe.cli import options
 from tipe.cli.console import as_json
 from tipe.errors import ArgumentError
 from tipe.evaluation import show_metrics
 from tipe.support.memory import show_bytes
-from tipe.support.text import amount, counted, listed, printable, show_shape, table
-from tipe.workflows.recipe import CHOICES
+from tipe.support.text import amount, listed, printable, show_shape, table
+from tipe.tasks import TASKS
 
 EXAMPLES = """
   tipe inspect runs/1/last.tipe
@@ -40,19 +38,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--check-ops", action="store_true", help="list what cannot be imported, and exit with 1 if there is any")
     options.add_input_shape(parser)
     data = parser.add_argument_group("for a data set, as in `tipe train`")
-    options.add_image_size(data, "their own size if they share one up to 128, else 64")
-    data.add_argument("--channels", type=int, choices=[1, 3], help="grey or colour")
-    data.add_argument("--task", choices=CHOICES["task"], help="what to predict (default: as the labels suggest)")
-    data.add_argument("--layout", choices=CHOICES["layout"], help="where stored arrays have their channels")
-    options.add_reading(data)
+    options.add_reading(data, tipe.data.load)
 
 
 def run(args: argparse.Namespace) -> int:
     if tipe.data.holds_data(args.file):
         if args.dot or args.ascii or args.check_ops:
             raise ArgumentError(f"{args.file} is a data set, so it has no graph")
-        how = {name: getattr(args, name) for name in ("image_size", "channels", "task", "layout", *options.READING)}
-        describe_data(tipe.data.load(args.file, **how), args.json)
+        describe_data(tipe.data.load(args.file, **options.reading(args)), args.json)
         return 0
     model = tipe.inspect(args.file)
     if args.check_ops:
@@ -94,8 +87,8 @@ def describe_model(model: tipe.Inspection) -> None:
         rows.append(["task", model.task])
     if model.classes:
         rows.append(["classes", listed(model.classes)])
-    for number, step in enumerate(str(model.preparation).split("; ") if model.preparation else []):
-        rows.append(["" if number else "a picture", step])
+    if model.preparation:
+        rows += [["" if i else "a picture", step] for i, step in enumerate(str(model.preparation).split("; "))]
     rows += [["metadata", f"{key}: {value:.120}"] for key, value in model.metadata.items() if key not in OWN_METADATA]
     print(table(rows + (run_rows(model.run) if model.run else []), left=2))
     if layers := model.layers():
@@ -127,13 +120,7 @@ def describe_data(data: tipe.data.Data, json: bool) -> None:
         print(as_json(about | {"images": sizes, "counts": counts}))
         return
     classes = (data.classes or ()) if counts["train"] else ()
-    if data.task == "segment":
-        kind = f"at the largest, with masks of {len(classes)} classes (counted below in pixels)"
-    elif classes:
-        kind = f"in {len(classes)} classes"
-    else:
-        labels = np.concatenate([part.labels for part in data.parts.values()])
-        kind = f"with {counted(labels[0].size, 'target')} from {amount(labels.min())} to {amount(labels.max())}"
+    kind = TASKS[data.task].describe(list(data.parts.values()))
     print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}")
     if data.target:
         print(f"the labels are from {printable(listed(data.target))}")
@@ -141,12 +128,5 @@ def describe_data(data: tipe.data.Data, json: bool) -> None:
         print(f"the pictures have over 8 bits: {amount(scale[0])} becomes 0, and {amount(scale[1])} becomes 1")
     print("there is no test part, so about a fifth is held out\n" if data.unsplit else "")
     rows = [[name, *(f"{counts[part][i]:,}" for part in sizes)] for i, name in enumerate(classes or ())]
-    print(
-        table(
-            [
-                ["class", *sizes],
-                *rows,
-                ["images" if data.task == "segment" else "total", *(f"{size:,}" for size in sizes.values())],
-            ]
-        )
-    )
+    last = "total" if TASKS[data.task].evaluation.counted == "images" else "images"
+    print(table([["class", *sizes], *rows, [last, *(f"{size:,}" for size in sizes.values())]]))

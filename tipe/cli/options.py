@@ -1,7 +1,8 @@
 """Options that several commands have."""
 
 import argparse
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import tipe
@@ -11,13 +12,6 @@ DATA_HELP = (
     "a folder of pictures, a table of their labels, IDX, CSV, .npz or CIFAR-10 files, a zip or tar archive, "
     f"or one of {', '.join(tipe.data.NAMES)}"
 )
-# How data is read: each option's help, and how it is parsed.
-READING: dict[str, tuple[str, dict[str, Any]]] = {
-    "target": ("a table's columns of labels (default: as its header suggests)", {"nargs": "+", "metavar": "COLUMN"}),
-    "group": ("keep rows that agree in this column, such as a patient's, in one part", {"metavar": "COLUMN"}),
-    "skip_unreadable": ("list the pictures that cannot be read, and go on", {"action": "store_const", "const": True}),
-    "ignore": ("the masks' value to leave out, or `none` (default: 255 among class numbers)", {"metavar": "VALUE"}),
-}
 
 
 def listing(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]:
@@ -38,21 +32,41 @@ def image_size(text: str) -> list[int]:
     return sizes(text) * 2 if text.isdecimal() else sizes(text)
 
 
+# How data is read: each option's help, and how it is parsed.
+READING: dict[str, tuple[str, dict[str, Any]]] = {
+    "task": ("what to predict (default: as the labels suggest)", {"choices": CHOICES["task"]}),
+    "image_size": (
+        "resize the images (default: their own size if they share one up to 128, else 64); "
+        "to segment, the size of a patch (default: 128)",
+        {"type": image_size, "metavar": "N|HxW"},
+    ),
+    "channels": ("grey or colour (default: grey if all pictures are)", {"type": int, "choices": [1, 3]}),
+    "resize": (
+        "how a picture of another shape is made to fit (default: as a model file says, or stretch)",
+        {"choices": CHOICES["resize"]},
+    ),
+    "layout": ("where stored arrays have their channels (default: as fits)", {"choices": CHOICES["layout"]}),
+    "target": ("a table's columns of labels (default: as its header suggests)", {"nargs": "+", "metavar": "COLUMN"}),
+    "group": ("keep rows that agree in this column, such as a patient's, in one part", {"metavar": "COLUMN"}),
+    "skip_unreadable": ("list the pictures that cannot be read, and go on", {"action": "store_const", "const": True}),
+    "ignore": ("the masks' value to leave out, or `none` (default: 255 among class numbers)", {"metavar": "VALUE"}),
+}
+
+
 def add_input_shape(parser: Any) -> None:
     parser.add_argument(
         "--input-shape", type=sizes, metavar="C,H,W", help="one sample's shape, if an ONNX file leaves it open"
     )
 
 
-def add_image_size(parser: Any, default: str) -> None:
-    parser.add_argument(
-        "--image-size", type=image_size, metavar="N|HxW", help=f"resize the images (default: {default})"
-    )
+def add_reading(parser: Any, function: Callable[..., Any], **helps: str) -> None:
+    """The options for reading that a function takes, some of them perhaps with another help."""
+    for name in [name for name in READING if name in inspect.signature(function).parameters]:
+        parser.add_argument(flag(name), help=helps.get(name, READING[name][0]), **READING[name][1])
 
 
-def add_reading(parser: Any, names: Iterable[str] = READING) -> None:
-    for name in names:
-        parser.add_argument(flag(name), help=READING[name][0], **READING[name][1])
+def reading(args: argparse.Namespace, function: Callable[..., Any] = tipe.data.load) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in READING if name in inspect.signature(function).parameters}
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

@@ -10,8 +10,8 @@ from tipe.errors import whole
 from tipe.support.chunks import chunks
 from tipe.support.terminal import say
 from tipe.support.text import csv_text, table
-from tipe.tasks import TASKS
-from tipe.tasks.base import Record, Task
+from tipe.tasks import TASKS, Task
+from tipe.tasks.records import Record
 
 EXAMPLES = """
   tipe predict runs/1/best.tipe my-digit.png --save-inputs seen

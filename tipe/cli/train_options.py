@@ -5,8 +5,8 @@ from typing import Any
 
 import tipe
 from tipe.cli import options
+from tipe.workflows.defaults import EPOCHS, MOST_EPOCHS, SMALL_SET
 from tipe.workflows.recipe import CHOICES, flag
-from tipe.workflows.setup import EPOCHS, MOST_EPOCHS, SMALL_SET
 from tipe.zoo.hub import DEFAULT
 
 
@@ -22,18 +22,6 @@ SWITCH, CHOICE = {"action": "store_const", "const": True}, dict[str, Any]()
 SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "data": {
         "data": (f"{options.DATA_HELP} (default: mnist-sample; for train.py, datasets/mnist)", {"metavar": "D"}),
-        "task": (
-            "what to predict: one class, several labels, numbers, or masks (default: as the labels suggest)",
-            CHOICE,
-        ),
-        "image_size": (
-            "resize the images (default: their own size if they share one up to 128, else 64); "
-            "to segment, the size of a patch (default: 128)",
-            {"type": options.image_size, "metavar": "N|HxW"},
-        ),
-        "channels": ("grey or colour (default: grey if all pictures are)", {"type": int, "choices": [1, 3]}),
-        "resize": ("how a picture of another shape is made to fit (default: as a model file says, or stretch)", CHOICE),
-        "layout": ("where stored arrays have their channels (default: as their sizes suggest)", CHOICE),
         "validation": ("the share held out to choose the best epoch, if the data has no such part", NUMBER),
         **options.READING,
     },

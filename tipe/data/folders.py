@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from tipe.errors import DataError
-from tipe.readers.listing import FORMER_PICTURES, entries, is_picture, pictures_under, sub_folders
+from tipe.readers.listing import entries, is_picture, pictures_under, sub_folders
 from tipe.readers.parts import Listing, composed, natural, part_named
 from tipe.readers.stored import WORKBOOKS
 
 
-def listings(root: Path, former: bool) -> dict[str, Listing]:
-    found = {name: classes_in(folder, former) for name, folder in part_folders(root).items()}
+def listings(root: Path) -> dict[str, Listing]:
+    found = {name: classes_in(folder) for name, folder in part_folders(root).items()}
     if len(set().union(*found.values())) < 2:
         for name in (name for name in entries(root)[1] if name.lower().endswith(WORKBOOKS)):
             raise DataError(f"if {root / name} holds the labels, save its sheet as CSV UTF-8")
@@ -45,10 +45,10 @@ def part_folders(root: Path) -> dict[str, Path]:
     return {p: f / f.name if entries(f) == ([f / f.name], []) else f for p, f in sorted(parts.items())}
 
 
-def classes_in(folder: Path, former: bool) -> dict[str, list[str]]:
+def classes_in(folder: Path) -> dict[str, list[str]]:
     classes: dict[str, list[str]] = {}
     for child in sub_folders(folder):
-        if files := [file for file in pictures_under(child) if not former or file.lower().endswith(FORMER_PICTURES)]:
+        if files := pictures_under(child):
             classes.setdefault(composed(child.name), []).extend(files)
         else:
             warnings.warn(f"{child} holds no pictures, so it is not a class", stacklevel=2)

@@ -14,7 +14,8 @@ from tipe.data.finder import Finder
 from tipe.errors import DataError
 from tipe.readers import columns
 from tipe.readers.listing import is_picture
-from tipe.readers.parts import Columns, Hints, Listing, composed, part_named
+from tipe.readers.options import CLASS, TAGS, Columns, ReadOptions
+from tipe.readers.parts import Listing, composed, part_named
 from tipe.readers.sheet import Sheet, is_number, rows_of
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
@@ -89,11 +90,11 @@ def header_row(cells: list[list[str]], place: int, folder: Path, finder: Finder)
     return max(usual or unlike, default=None)
 
 
-def listings(tables: Sequence[Table], finder: Finder, hints: Hints) -> dict[str, Listing]:
+def listings(tables: Sequence[Table], finder: Finder, options: ReadOptions) -> dict[str, Listing]:
     """The parts, from one table or from one for each part."""
     table = joined(tables)
     sheet = table.sheet
-    asked = columns.asked_columns(list(sheet.columns), hints, sheet.path)
+    asked = columns.asked_columns(list(sheet.columns), options, sheet.path)
     parts_name, parts = columns.parts_column(sheet, asked.target)
     own = [table.part for table in tables for _ in table.names]
     files = files_of(tables, parts or own, finder)
@@ -107,14 +108,14 @@ def listings(tables: Sequence[Table], finder: Finder, hints: Hints) -> dict[str,
 
     sheet, paths = sheet.at(rows), [str(files[row]) for row in rows]
     free = [name for name in sheet.columns if name not in (asked.group, parts_name)]
-    if not (target := asked.target or tuple(columns.targets_among(sheet, free, hints))):
+    if not (target := asked.target or tuple(columns.targets_among(sheet, free, options))):
         raise DataError(f"{sheet.path} names pictures, but has no column of labels")
-    labels = columns.labels_in(sheet, target, hints.task, may_mix=hints.task == "classify")
+    labels = columns.labels_in(sheet, target, options.cells, may_mix=options.cells == CLASS)
     has_columns = [set(target) <= table.sheet.columns.keys() for table in tables for _ in table.names]
     known = labels.known & np.array(has_columns)[rows]
     if blank := [os.path.basename(path) for path in itertools.compress(paths, ~known)]:
         note(f"{counted(len(blank), 'row')} of {sheet.path} without a label, left out: {listed(blank, NAMED)}")
-    kept = without_repeats(sheet, paths, labels, known, hints.task == "multilabel")
+    kept = without_repeats(sheet, paths, labels, known, options.cells == TAGS)
     if not kept.size:
         raise DataError(f"no row of {sheet.path} has both a picture and a label")
 

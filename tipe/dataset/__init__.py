@@ -2,17 +2,27 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe.dataset.arrays import as_array, as_batch, as_images, class_numbers
+from tipe.dataset.arrays import as_array, as_batch, as_images, class_numbers, names_in
 from tipe.dataset.splitting import held_by_class, held_by_group, held_by_key
 from tipe.errors import DataError, instance, real, whole
 from tipe.graph.preparation import Preparation
+
+COLUMNS, IGNORE = "columns", "masks_ignore"  # metadata: a table's columns as JSON, and the value that masks leave out
+
+
+class Origin(NamedTuple):
+    """The calls that gave a set: reading `part` of a source, and then `steps` such as ("split", 0.1, seed, side)."""
+
+    source: Any
+    options: Any
+    part: str
+    steps: tuple[tuple[Any, ...], ...] = ()
 
 
 class Dataset:
@@ -23,6 +33,8 @@ class Dataset:
     copied whole, so they may be memory-mapped.
     """
 
+    is_uniform = True  # whether all its images have one shape
+
     def __init__(
         self,
         images: Any,
@@ -32,39 +44,33 @@ class Dataset:
         task: str | None = None,
         files: Iterable[object] | None = None,
     ) -> None:
-        instance("classes", classes, Iterable | None, "a list of names")
-        instance("files", files, Iterable | None, "a list of names")
         instance("task", task, str | None, "the name of a task")
-        self._source = as_images(images)
-        self._rows: np.ndarray | None = None
-        self.labels = as_array(labels, "labels")
-        self.classes = None if classes is None else tuple(map(str, classes))
-        self.task = task
-        self.files = None if files is None else tuple(map(str, files))
-        self._forget_origin()
-        for what, items in [("labels", self.labels), ("files", self.files)]:
-            if items is not None and len(items) != len(self._source):
-                raise DataError(f"there are {len(self._source):,} images but {len(items):,} {what}")
-        if self.classes is not None and task != "segment":
-            self._check_classes(self.classes)
-
-    def _forget_origin(self) -> None:
-        self.preparation: Preparation | None = None  # how the images were made, if from picture files
-        self._keys: np.ndarray | None = None  # of each image's content, where a loader has worked them out
-        self._groups: np.ndarray | None = None  # likewise, of what must stay in one part
-        self._columns: tuple[tuple[str, ...], str | None] | None = None  # of a table: the labels', and the groups'
-        self._ignore: str | None = None  # the masks' value that the user had left out
+        self.classes, self.files, self.task = names_in("classes", classes), names_in("files", files), task
+        if self.classes is not None and len(set(self.classes)) != len(self.classes):
+            raise DataError(f"two classes have the same name: {self.classes!r:.200}")
+        self._hold(images, labels)
+        if self.files is not None and len(self.files) != len(self):
+            raise DataError(f"there are {len(self):,} images but {len(self.files):,} files")
+        # What only a loader knows:
+        self.preparation: Preparation | None = None  # how the images were made from picture files
+        self.hashes: np.ndarray | None = None  # of each image's content
+        self.groups: np.ndarray | None = None  # a number for each image; those that share one stay in one part
+        self.metadata: dict[str, str | None] = {COLUMNS: None, IGNORE: None}  # for a model to read other data by
+        self.origin: Origin | None = None
         self._depth = 0  # the splits that it has come through
-        self._former: Callable[[], Dataset] | None = None  # what the same calls gave in the release of format 1
 
-    def _check_classes(self, classes: tuple[str, ...]) -> None:
-        if len(set(classes)) != len(classes):
-            raise DataError(f"two classes have the same name: {classes!r:.200}")
+    def _hold(self, images: Any, labels: Any) -> None:
+        self._source, self.labels = as_images(images), as_array(labels, "labels")
+        self._rows: np.ndarray | None = None
+        if len(self.labels) != len(self._source):
+            raise DataError(f"there are {len(self._source):,} images but {len(self.labels):,} labels")
         columns = math.prod(self.labels.shape[1:])
-        if columns == len(classes) and (columns > 1 or self.task not in (None, "classify")):
+        are_maps = self.task and self.labels.ndim > 2 and self.labels.shape[-2:] == self.shape[-2:]
+        if self.classes is not None and columns == len(self.classes) and (columns > 1 or self.task):
             self.labels = self.labels.reshape(len(self), columns)
-        else:
-            self.labels, self.task = class_numbers(self.labels, len(classes)), self.task or "classify"
+        elif self.classes is not None and not are_maps:
+            self.labels = class_numbers(self.labels, len(self.classes))
+        self.all_labels = self.labels  # which its subsets keep
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -88,15 +94,18 @@ class Dataset:
 
     def subset(self, rows: Any) -> "Dataset":
         """The samples at a slice or an array of indices, without a copy of their images."""
+        return self._part(rows, ("subset", rows))
+
+    def _part(self, rows: Any, step: tuple[Any, ...]) -> "Dataset":
         part = copy.copy(self)
         places = np.atleast_1d(pick(np.arange(len(self)), rows))
         if places.ndim > 1:
             raise DataError(f"expected a slice or a list of rows, found {rows!r:.80}")
         part._keep(places)
         part.files = self.files and tuple(self.files[place] for place in places)
-        part._keys = None if self._keys is None else self._keys[places]
-        part._groups = None if self._groups is None else self._groups[places]
-        part._former = self._former and partial(former_subset, self._former, rows)
+        part.hashes = None if self.hashes is None else self.hashes[places]
+        part.groups = None if self.groups is None else self.groups[places]
+        part.origin = self.origin and self.origin._replace(steps=(*self.origin.steps, step))
         return part
 
     def _keep(self, places: np.ndarray) -> None:
@@ -117,32 +126,22 @@ class Dataset:
         real("the fraction to split off", fraction, 0, 1, "()")
         seed = whole("seed", seed, 0, 2**63 - 1)
         strata = self._strata()
-        held = None if self._keys is None else held_by_key(self._keys, strata, fraction, seed, self._depth)
-        if self._groups is not None:
-            held = held_by_group(self._groups, strata, fraction, seed, self._depth)
+        held = None if self.hashes is None else held_by_key(self.hashes, strata, fraction, seed, self._depth)
+        if self.groups is not None:
+            held = held_by_group(self.groups, strata, fraction, seed, self._depth)
         elif held is None or not held.any():
             held = held_by_class(strata, fraction, seed)
-        parts = self.subset(np.flatnonzero(~held)), self.subset(np.flatnonzero(held))
-        for side, part in enumerate(parts):
-            part._depth += 1
-            part._former = self._former and partial(former_split, self._former, fraction, seed, side)
-        return parts
+        rest, part = (self._part(held == side, ("split", fraction, seed, side)) for side in (0, 1))
+        rest._depth = part._depth = self._depth + 1
+        return rest, part
 
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         """Changes when any image, any label or their order does."""
         checksum = zlib_ng.crc32(np.ascontiguousarray(self.labels, np.float64).tobytes())
         step = max(1, 2**18 // math.prod(self.shape))
         for start in range(0, len(self), step):
             checksum = zlib_ng.crc32(as_batch(self.read(slice(start, start + step))).data, checksum)
         return f"{len(self)} samples of shape {self.shape}, checksum {checksum:08x}"
-
-
-def former_subset(former: Callable[[], Dataset], rows: Any) -> Dataset:
-    return former().subset(rows)
-
-
-def former_split(former: Callable[[], Dataset], fraction: float, seed: int, side: int) -> Dataset:
-    return former().split(fraction, seed)[side]
 
 
 def pick(array: np.ndarray, rows: Any) -> np.ndarray:

@@ -1,15 +1,14 @@
 """The conversions that every way into a model shares."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tipe.errors import DataError, ShapeError
+from tipe.errors import ArgumentError, DataError, ShapeError
 
 BATCH_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))
-IGNORED = 255  # in a mask: a pixel that is neither learned from nor tested on
 
 
 def as_array(values: Any, what: str) -> np.ndarray:
@@ -47,6 +46,11 @@ def as_batch(images: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(images) if images.dtype in BATCH_TYPES else as_float32(images)
 
 
+def stacked(arrays: list[np.ndarray]) -> Any:
+    """One array, or the list if their shapes differ."""
+    return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
+
+
 def class_numbers(labels: Any, classes: int) -> np.ndarray:
     """`labels` as int64, if each is a whole number from 0 to `classes` - 1."""
     labels = as_array(labels, "labels")
@@ -63,6 +67,13 @@ def class_numbers(labels: Any, classes: int) -> np.ndarray:
             f"with {classes} classes, labels are whole numbers from 0 to {classes - 1}"
         )
     return labels.astype(np.int64, copy=False)
+
+
+def names_in(what: str, names: Any) -> tuple[str, ...] | None:
+    """A list of names, or None."""
+    if isinstance(names, bytes) or not isinstance(names, Iterable | None):
+        raise ArgumentError(f"{what} must be a list of names, not {names!r:.80}")
+    return None if names is None else tuple(map(str, names))
 
 
 def match_classes(found: Sequence[str], known: Sequence[str]) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,6 +23,16 @@ WIDEST_BUNDLE = 16  # samples
 TABLE_BYTES = 80  # planning builds index tables, of some ten numbers for each element of a sample
 TRIAL_BATCH = 256  # a larger one is judged from this, before it is planned
 TRIAL_MARGIN = 4  # times too large that it may seem, and still be planned in full
+ENGINES: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+
+def unlock_engines() -> None:
+    """A forked child has none of the threads that held these locks."""
+    for engine in ENGINES:
+        engine.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=unlock_engines)
 
 
 class Engine:
@@ -33,12 +44,20 @@ class Engine:
         self._widest = max((n for n in self.shapes if n not in graph.tensors), key=lambda n: math.prod(self.shapes[n]))
         self.largest = math.prod(self.shapes[self._widest])  # elements in one sample of any activation
         self.lock = threading.RLock()
+        ENGINES.add(self)
         self._arena = memory.zeros(0)
         self._plans: dict[tuple[Job, int, int], Plan] = {}
         self._prepared: tuple[Plan, int] | None = None  # whose fixed weights are in the arena, after how many edits
         self._checksum: int | None = None
         self._edits = self.updates = 0
         self._loan: weakref.ref[np.ndarray] | None = None
+
+    def extended(self, graph: Graph) -> "Engine":
+        """An engine for a copy of the graph with other last layers. Views of the weights stay live."""
+        engine = Engine(graph)
+        if all(graph.spans.get(name) == self.graph.spans[name] for name in self.graph.learned):
+            graph.values, engine._loan = self.graph.values, self._loan
+        return engine
 
     @functools.cached_property
     def gradients(self) -> np.ndarray:
@@ -123,7 +142,7 @@ class Engine:
         return plan
 
     def _weight_bytes(self, job: Job) -> int:
-        return self.graph.values.nbytes * (1 if job.live is None else 4)  # with gradients and two moments
+        return self.graph.nbytes * (1 if job.live is None else 4)  # with gradients and two moments
 
     def _require(self, size: int, job: Job, samples: int, fits: int) -> None:
         total = size + self._weight_bytes(job)

@@ -56,7 +56,9 @@ Rule = Callable[[Sweep, Step], Merge]
 
 def gate_is_an_activation(sweep: Sweep, step: Step) -> Merge:
     """Exporters write SiLU as x * sigmoid(x), and HardSwish likewise."""
-    for x, other in (step.inputs, step.inputs[::-1]) if isinstance(step.op, Mul) else ():
+    if not isinstance(step.op, Mul):
+        return None
+    for x, other in (step.inputs, step.inputs[::-1]):
         if (gate := sweep.open_end(other, (Sigmoid, HardSigmoid))) and gate.inputs == (x,):
             if gate.op == Sigmoid():
                 return gate, replace(step, op=Silu(), inputs=(x,))

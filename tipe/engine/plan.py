@@ -18,9 +18,9 @@ from tipe.ops.tape import Buffer, Call, Tape, Value
 
 @dataclass(frozen=True)
 class Job:
-    """What a plan computes: `outputs`, a `loss` on the first of them, and gradients for what is `live`.
+    """What a plan computes: `outputs`, a `loss`, and gradients for what is `live`.
 
-    With a loss, only the last of the outputs is taken out of the lanes; if it is `watched`, so is its gradient.
+    If the last of the outputs is `watched`, its gradient comes after it.
     """
 
     outputs: tuple[str, ...]
@@ -38,7 +38,7 @@ class Plan:
     ) -> None:
         self.samples, self.threads = samples, threads
         tape = self.tape = Tape(machine.kernels(), samples, threads, job.live is not None, machine.cache_bytes())
-        stretches = {name: gradients[graph.spans[name]] for name in job.live or ()} if gradients is not None else {}
+        stretches = {name: graph.padded(name, gradients) for name in job.live or ()}
         inputs = {
             name: Value(shapes[name], tape.buffer(math.prod(shapes[name]))) for name in job.inputs or graph.inputs
         }
@@ -49,13 +49,16 @@ class Plan:
         self._packs: list[Call] = []
         for value in inputs.values():
             self._pack(value.data, value.size)
-        outputs = recording.forward(job.outputs, job.outputs[-1] if job.watched else None)
-        self._results = [self._unpack(value) for value in (outputs[-1:] if job.loss else outputs)]
+        judged = job.loss.outputs(graph, shapes) if job.loss else {}
+        names = tuple(dict.fromkeys([*judged.values(), *job.outputs]))
+        values = dict(zip(names, recording.forward(names, job.outputs[-1] if job.watched else None), strict=True))
+        self._results = [self._unpack(values[name]) for name in job.outputs]
         self._losses = tape.buffer(1)
         if job.loss:
-            self._record_loss(job.loss, outputs[0], recording)
+            self._record_loss(job.loss, {role: values[name] for role, name in judged.items()}, recording)
         if job.watched:
-            self._results.append(self._unpack(Value(outputs[-1].shape, recording.gradient(outputs[-1]))))
+            watched = values[job.outputs[-1]]
+            self._results.append(self._unpack(Value(watched.shape, recording.gradient(watched))))
         kept = [self._losses] if job.loss else []
         kept += [value.data for value in self._results]
         kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
@@ -74,19 +77,17 @@ class Plan:
         tape.call("Transpose", x=value.data, y=result.data, matrices=tape.bundles, rows=value.size, columns=tape.lanes)
         return result
 
-    def _record_loss(self, loss: Loss, x: Value, recording: Recording) -> None:
-        """The loss and, when training, all of the backward pass."""
+    def _record_loss(self, loss: Loss, values: dict[str, Value], recording: Recording) -> None:
+        """The loss of the named outputs and, when training, all of the backward pass."""
         tape, passes = self.tape, [recording]
-        shape = loss._target(x.shape)
-        targets = Value(shape, tape.buffer(math.prod(shape)))
-        self._pack(targets.data, targets.size)
-        if formula := loss._formula(x.shape):
-            operands = dict(zip(formula.inputs, (x, targets), strict=True))
-            passes.insert(0, Recording(tape, formula, shapes_of(formula), {}, operands))
-            (x,) = passes[0].forward(formula.outputs)
+        for name, shape in loss.target_shapes(next(iter(values.values())).shape).items():
+            values[name] = Value(shape, tape.buffer(math.prod(shape)))
+            self._pack(values[name].data, values[name].size)
+        if formula := loss.formula({name: value.shape for name, value in values.items()}):
+            passes.insert(0, Recording(tape, formula, shapes_of(formula), {}, values))
+            values = {"output": passes[0].forward(formula.outputs)[0]}
         tape.label = ("loss", "forward")
-        buffers = {"x": x.data, "targets": targets.data, "dx": tape.gradient(x), "losses": self._losses}
-        loss._record(tape, x.shape, **buffers, scale=self.scale, samples=self.samples, size=x.size)
+        loss.record(tape, values, losses=self._losses, scale=self.scale, samples=self.samples)
         for part in passes:
             part.backward()
 

@@ -30,7 +30,7 @@ class Recording:
         self.tape, self.graph, self.shapes, self.gradients = tape, graph, shapes, gradients
         self.values = dict(inputs)
         self.weights = {
-            name: Weight(tensor.shape, graph.values[graph.spans[name]], gradients.get(name))
+            name: Weight(tensor.shape, graph.padded(name), gradients.get(name))
             for name, tensor in graph.tensors.items()
         }
         self.flops: dict[tuple[str, str], int] = {}  # for one sample, by (layer, pass)

@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tipe.errors import ArgumentError, DivergedError, FormatError, TruncatedError, instance, one_of, whole
-from tipe.formats import checkpoint, classic
+from tipe.formats import checkpoint, classic, legacy
 from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.formats.onnx import InputShape
 from tipe.graph import Graph
 from tipe.model import Model
-from tipe.model.layout import FORMER_HELD_OUT
-from tipe.runtime.calls import Program
+from tipe.runtime.calls import LoweredGraph
 from tipe.runtime.lowering import Lowering
 from tipe.support.files import PathLike, as_path, impostor, reading
-from tipe.tasks import task_of_targets
 
 PRECISIONS = ("fp32", "fp16", "int8", "uint8")
 WEB = (".html", ".mjs")
@@ -81,18 +79,10 @@ def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
     if kind == "onnx":
         from tipe.formats.onnx import importer
 
-        return model_of(importer.read(path, input_shape))
-    model = model_of(read_graph(path, kind))
+        return Model.of(legacy.upgraded(importer.read(path, input_shape)))
+    model = Model.of(read_graph(path, kind))
     if input_shape is not None and tuple(input_shape) != model.input_shape:
         raise ArgumentError(f"{path} has the fixed input shape {model.input_shape}; input_shape is for ONNX files")
-    return model
-
-
-def model_of(graph: Graph) -> Model:
-    """In format 1 and its exports, `tipe train` stated no task, but it named the classes of every classifier."""
-    model = Model._of(graph)
-    if not graph.task and FORMER_HELD_OUT in graph.metadata and not graph.classes:
-        graph.task = task_of_targets(graph, model._engine.shapes)
     return model
 
 
@@ -104,13 +94,13 @@ def inspect(path: PathLike) -> Inspection:
 
         return OnnxInspection(path)
     if kind != "tipe":
-        return GraphInspection(kind, classic.MAGIC if kind == "classic" else 0, Model._of(read_graph(path, kind)))
+        return GraphInspection(kind, classic.MAGIC if kind == "classic" else 0, Model.of(read_graph(path, kind)))
     saved = checkpoint.read(path)
-    return GraphInspection(kind, saved.version, model_of(saved.graph), saved.run)
+    return GraphInspection(kind, saved.version, Model.of(saved.graph), saved.run)
 
 
 def check_finite(model: Model, path: PathLike) -> None:
-    if not model._graph.is_finite():
+    if not model.network.graph.is_finite():
         raise DivergedError(f"the model has weights that are NaN or infinite, so {path} is not written")
 
 
@@ -131,14 +121,14 @@ def checked_suffix(path: PathLike, precision: str, batch_size: int | None, exter
     return suffix
 
 
-def write_program(model: Model, path: Path, precision: str, lowering: Lowering | None = None) -> Program:
+def write_program(model: Model, path: Path, precision: str, lowering: Lowering | None = None) -> LoweredGraph:
     """Write C or a web export, and return the calls and weights that it holds."""
     from tipe.formats.c import exporter as c
     from tipe.formats.web import exporter as web
 
-    with model._engine.lock:
+    with model.network.engine.lock:
         check_finite(model, path)
-        program = (lowering or Lowering(model._graph, model._engine.shapes)).program(model._graph.outputs)
+        program = (lowering or Lowering(model.network.graph, model.network.shapes)).program(model.network.graph.outputs)
     if path.suffix.lower() in WEB:
         web.write(path, model, program, precision)
     else:
@@ -162,7 +152,7 @@ def save(
     if suffix in PROGRAMS:
         write_program(model, as_path(path), precision)
         return
-    with model._engine.lock:
+    with model.network.engine.lock:
         check_finite(model, path)
         if suffix == ".onnx":
             from tipe.formats.onnx import exporter
@@ -173,7 +163,7 @@ def save(
 
             writer.write(path, model)
         else:
-            (checkpoint if suffix == ".tipe" else classic).write(path, model._graph)
+            (checkpoint if suffix == ".tipe" else classic).write(path, model.network.graph)
 
 
 def needs_calibrating(suffix: str, precision: str) -> bool:

@@ -22,6 +22,7 @@ from tipe.errors import (
     VersionError,
     one_of,
 )
+from tipe.formats import legacy
 from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor, class_counts
 from tipe.graph.preparation import Preparation
 from tipe.ops import Builder
@@ -66,9 +67,9 @@ def write(
     path: PathLike, graph: Graph, run: Mapping[str, Any] | None = None, slots: Mapping[str, np.ndarray] | None = None
 ) -> None:
     """Write a model and, for a run, its state and the optimiser's flat buffers."""
-    parts = [(name, tensor.role, graph.values) for name, tensor in graph.tensors.items()]
+    parts: list[tuple[str, str, np.ndarray | None]] = [(name, t.role, None) for name, t in graph.tensors.items()]
     parts += [(name, slot, flat) for slot, flat in (slots or {}).items() for name in graph.names("parameter")]
-    blocks = [flat[graph.spans[name]].data for name, _, flat in parts]
+    blocks = [graph.padded(name, flat).data for name, _, flat in parts]
     entries, offset = [], 0
     for (name, role, _), block in zip(parts, blocks, strict=True):
         entries.append(asdict(Entry(name, role, graph.tensors[name].shape, offset, crc32(block))))
@@ -100,8 +101,7 @@ def read(path: PathLike, with_slots: bool = False) -> Checkpoint:
         version, header, data_size = read_header(file, path)
         with understood(path):
             fields = json.loads(header)
-            if version == 1:
-                migrate(fields)
+            legacy.upgrade_header(fields, version)
             entries = [Entry(**entry) for entry in fields["tensors"]]
             check_entries(entries, data_size)
             graph = read_graph(fields["graph"], entries)
@@ -109,19 +109,9 @@ def read(path: PathLike, with_slots: bool = False) -> Checkpoint:
         names = dict.fromkeys(entry.role for entry in entries if entry.role in SLOTS and with_slots)
         slots = {name: memory.zeros(graph.ends["parameter"]) for name in names}
         for entry in entries:
-            flat = graph.values if entry.role in ROLES else slots.get(entry.role)
-            read_tensor(file, path, entry, None if flat is None else flat[graph.spans[entry.name]])
-    return Checkpoint(version, graph, run, slots)
-
-
-def migrate(fields: dict[str, Any]) -> None:
-    """Make a header of format 1 one of format 2, whose run goes on as it would have."""
-    graph, run = fields["graph"], fields["run"]
-    graph["task"] = graph["preparation"] = None
-    if run:
-        run["progress"]["merits"] = None
-        if run["settings"]["augment"]:
-            run["settings"]["augment"]["fill"] = "zero"
+            is_wanted = entry.role in ROLES or entry.role in slots
+            read_tensor(file, path, entry, graph.padded(entry.name, slots.get(entry.role)) if is_wanted else None)
+    return Checkpoint(version, legacy.upgraded(graph), run, slots)
 
 
 @contextlib.contextmanager
@@ -206,7 +196,7 @@ def read_graph(fields: dict[str, Any], entries: list[Entry]) -> Graph:
         batched=convert(fields["batched"], bool),
         classes=classes,
         task=None if task is None else one_of("task", task, TASKS),
-        preparation=None if record is None else Preparation(**record)._checked(shape),
+        preparation=None if record is None else Preparation(**record).checked(shape),
         metadata=convert(fields["metadata"], dict[str, str]),
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tipe.errors import CorruptError, FormatError, LimitError, ShapeError, TruncatedError, VersionError
 from tipe.graph import MAX_NODES, Graph, Node, Shape
-from tipe.model.layout import CLASSIC
+from tipe.network.layout import CLASSIC
 from tipe.ops import Builder, Op, op_of, shapes_of
 from tipe.ops.activation import Clip, LeakyRelu, Neg, Sigmoid, Tanh
 from tipe.ops.arithmetic import Add

@@ -14,7 +14,7 @@ def boxes(model: Inspection) -> list[Node]:
     nodes = [Node(value.name, "input", (), (value.name,)) for value in model.inputs]
     for node in model.nodes:
         if not set(node.outputs) <= model.stored.keys():
-            nodes.append(Node(node.name, node.op, tuple(model._reads(node)), node.outputs))
+            nodes.append(Node(node.name, node.op, tuple(model.inputs_of(node)), node.outputs))
     return nodes + [Node(value.name, "output", (value.name,), ()) for value in model.outputs]
 
 

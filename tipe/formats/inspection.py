@@ -13,7 +13,7 @@ from tipe.formats import drawing
 from tipe.graph import Node
 from tipe.graph.preparation import Preparation
 from tipe.model import Model
-from tipe.model.summary import layer_table
+from tipe.network.summary import layer_table
 from tipe.ops import shapes_of
 
 
@@ -62,7 +62,9 @@ class Inspection:
     def edges(self) -> list[tuple[str, str, str]]:
         """(node that writes, node that reads, tensor), for each tensor that passes between nodes."""
         makers = {name: node.name for node in self.nodes for name in node.outputs if name}
-        return [(makers[name], node.name, name) for node in self.nodes for name in self._reads(node) if name in makers]
+        return [
+            (makers[name], node.name, name) for node in self.nodes for name in self.inputs_of(node) if name in makers
+        ]
 
     def node(self, name: str) -> Node:
         """The node of that name."""
@@ -104,7 +106,7 @@ class Inspection:
         """The graph, for the terminal."""
         return drawing.ascii_art(self)
 
-    def _reads(self, node: Node) -> list[str]:
+    def inputs_of(self, node: Node) -> list[str]:
         return list(dict.fromkeys(node.inputs))
 
     def _array(self, name: str) -> np.ndarray:
@@ -115,7 +117,7 @@ class GraphInspection(Inspection):
     """Of a .tipe, .safetensors or classic file."""
 
     def __init__(self, format: str, version: int, model: Model, run: dict[str, Any] | None = None) -> None:
-        graph = self._graph = model._graph
+        graph = self._graph = model.network.graph
         batch: tuple[int | str, ...] = ("batch",) if graph.batched else ()
         shapes = {name: (*batch, *shape) for name, shape in shapes_of(graph).items() if name not in graph.tensors}
         inputs, outputs = (
@@ -124,22 +126,9 @@ class GraphInspection(Inspection):
         stored = {name: TensorInfo(name, tensor.shape) for name, tensor in graph.tensors.items()}
         parameters = sum(stored[name].size for name in graph.names("parameter"))
         size = 4 * sum(value.size for value in stored.values())
-        super().__init__(
-            format,
-            version,
-            inputs,
-            outputs,
-            graph.nodes,
-            stored,
-            parameters,
-            size,
-            graph.metadata,
-            graph.classes,
-            shapes,
-            model.task,
-            model.preparation,
-            run,
-        )
+        super().__init__(format, version, inputs, outputs, graph.nodes, stored, parameters, size, graph.metadata)
+        self.classes, self.shapes, self.run = graph.classes, shapes, run
+        self.task, self.preparation = model.task, model.preparation
 
     def layers(self) -> str:
         return layer_table(self._graph, shapes_of(self._graph))

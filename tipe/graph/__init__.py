@@ -1,6 +1,5 @@
 """The one description of a network, whatever it was written in or read from."""
 
-import copy
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -45,7 +44,7 @@ class Node:
 
 
 class Graph:
-    """Nodes in running order, and their stored tensors in one flat buffer, `values`.
+    """Nodes in running order. Parameters and statistics lie in the flat buffer `values`, and the rest in `constants`.
 
     Shapes and axes leave out the batch. A graph that is not `batched` has no batch axis at all,
     and runs as a single sample. `task` and `preparation` are None until training or a file states them.
@@ -77,13 +76,18 @@ class Graph:
         # Parameters come first and statistics next, so that each kind is one stretch.
         self.spans: dict[str, slice] = {}
         self.ends: dict[str, int] = {}
-        end = 0
         for role in ROLES:
+            end = self.ends["parameter"] if role == "statistic" else 0
             for name in self.names(role):
-                self.spans[name] = slice(end, end := end + memory.whole_lines(self.tensors[name].size))
+                self.spans[name] = slice(end, end + memory.whole_lines(self.tensors[name].size))
+                end = self.spans[name].stop
             self.ends[role] = end
-        memory.require(4 * end, "holding the model's weights")
-        self.values = memory.zeros(end)
+        memory.require(self.nbytes, "holding the model's weights")
+        self.values, self.constants = memory.zeros(self.ends["statistic"]), memory.zeros(self.ends["constant"])
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * (self.ends["statistic"] + self.ends["constant"])
 
     @property
     def details(self) -> dict[str, Any]:
@@ -92,23 +96,30 @@ class Graph:
 
     def is_finite(self) -> bool:
         """Whether no parameter or statistic is NaN or infinite."""
-        learned = self.values[: self.ends["statistic"]]
-        return bool(np.isfinite([learned.min(initial=0), learned.max(initial=0)]).all())
+        return bool(np.isfinite([self.values.min(initial=0), self.values.max(initial=0)]).all())
 
     def names(self, role: str) -> list[str]:
         """The stored tensors that have a role."""
         return [name for name, tensor in self.tensors.items() if tensor.role == role]
 
+    @property
+    def learned(self) -> list[str]:
+        """The tensors that training may change."""
+        return self.names("parameter") + self.names("statistic")
+
+    def padded(self, name: str, flat: np.ndarray | None = None) -> np.ndarray:
+        """One tensor's whole cache lines in its own buffer, or in another that is laid out like `values`."""
+        if flat is None:
+            flat = self.constants if self.tensors[name].role == "constant" else self.values
+        return flat[self.spans[name]]
+
     def array(self, name: str, flat: np.ndarray | None = None) -> np.ndarray:
-        """A view of one tensor in `values`, or in another buffer that is laid out like it."""
-        tensor = self.tensors[name]
-        return (self.values if flat is None else flat)[self.spans[name]][: tensor.size].reshape(tensor.shape)
+        """The same in the tensor's shape."""
+        return self.padded(name, flat)[: self.tensors[name].size].reshape(self.tensors[name].shape)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
-        twin = copy.copy(self)
-        twin.metadata = dict(self.metadata)
-        twin.values = memory.zeros(len(self.values))  # a plain copy would lose the alignment
-        twin.values[:] = self.values
+        twin = Graph(self.inputs, self.nodes, self.outputs, self.tensors, **self.details)
+        twin.values[:], twin.constants[:] = self.values, self.constants
         return twin
 
 

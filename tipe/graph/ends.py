@@ -9,6 +9,7 @@ from tipe.graph.preparation import looks_channels_last
 
 LINEAR = ("Dense", "Conv")
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+UNITS = ("units.scale", "units.offset")  # the constants that take a network's outputs to the user's units
 
 
 class Ending(NamedTuple):
@@ -37,6 +38,13 @@ def ending_of(graph: Graph, shapes: dict[str, Shape]) -> Ending:
 def is_over_classes(axis: int, shape: Shape) -> bool:
     """They are the whole output, or a picture's channels."""
     return shape[axis] == math.prod(shape) or (axis == 0 and len(shape) == 3)
+
+
+def only_input(graph: Graph) -> tuple[str, Shape]:
+    """Its name and shape."""
+    if len(graph.inputs) > 1:
+        raise ShapeError(f"the model takes an array for each of its inputs {list(graph.inputs)}, but got 1")
+    return next(iter(graph.inputs.items()))
 
 
 def gives_picture(graph: Graph, shapes: dict[str, Shape]) -> bool:
@@ -78,3 +86,8 @@ def layout_of(graph: Graph) -> str:
         if node.op not in ("Reshape", "Transpose", "Dense"):
             unmoved.add(node.outputs[0])
     return "NHWC" if looks_channels_last(shape[-3:]) else "NCHW"
+
+
+def unit_nodes(graph: Graph) -> list[str]:
+    """The nodes that apply the `UNITS`. They stay in float32 at any precision, since prices do not fit in less."""
+    return [node.name for node in graph.nodes if not set(UNITS).isdisjoint(node.inputs)]

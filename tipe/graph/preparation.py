@@ -48,7 +48,7 @@ class Preparation:
             raise ArgumentError(f"scale must be a lower value and a higher one, not {self.scale}")
 
     @classmethod
-    def _of(cls, shape: tuple[int, ...], **more: Any) -> "Preparation":
+    def of(cls, shape: tuple[int, ...], **more: Any) -> "Preparation":
         """For images of (channels, height, width)."""
         channels, height, width = shape
         return cls(channels, height, width, **more)
@@ -64,12 +64,12 @@ class Preparation:
         return int(self.height / self.crop), int(self.width / self.crop)
 
     @property
-    def _laid_out(self) -> tuple[int, int, int]:
+    def laid_out(self) -> tuple[int, int, int]:
         return (self.height, self.width, self.channels) if self.layout == "NHWC" else self.shape
 
-    def _checked(self, shape: tuple[int, ...]) -> "Preparation":
+    def checked(self, shape: tuple[int, ...]) -> "Preparation":
         """Itself, if it makes an input of that shape."""
-        sizes = self._laid_out
+        sizes = self.laid_out
         if math.prod(sizes) != math.prod(shape) or (len(shape) >= 3 and shape[-3:] != sizes):
             raise ShapeError(f"pictures of {self.shape} laid out as {self.layout} do not make an input of {shape}")
         return self

@@ -13,97 +13,83 @@ class Plain(Layer):
 
     _op: ClassVar[Callable[..., Op]]
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def __init_subclass__(cls, op: Callable[..., Op] | None = None) -> None:
+        super().__init_subclass__()
+        cls._op = op or cls._op
+
+    def build(self, x: Symbol, name: str) -> Symbol:
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if not field.kw_only}
         if "axis" in settings:
-            settings["axis"] = x._axis(settings["axis"], name)
-        return x._then(type(self)._op(*settings.values()), name=name)
+            settings["axis"] = x.axis(settings["axis"], name)
+        return x.then(type(self)._op(*settings.values()), name=name)
 
 
-class ReLU(Plain):
+class ReLU(Plain, op=activation.Relu):
     """max(x, 0)"""
 
-    _op = activation.Relu
 
-
-class LeakyReLU(Plain):
+class LeakyReLU(Plain, op=activation.LeakyRelu):
     """x if x > 0, else slope * x"""
 
-    _op = activation.LeakyRelu
     slope: float = 0.01
 
 
-class Clip(Plain):
+class Clip(Plain, op=activation.Clip):
     """Keeps x between `low` and `high`; None is no bound. `Clip(0, 6)` is ReLU6."""
 
-    _op = activation.Clip
     low: float | None = None
     high: float | None = None
 
 
-class ELU(Plain):
+class ELU(Plain, op=activation.Elu):
     """x if x > 0, else alpha * (exp(x) - 1)"""
 
-    _op = activation.Elu
     alpha: float = 1.0
 
 
-class GELU(Plain):
+class GELU(Plain, op=activation.Gelu):
     """The Gaussian error linear unit, or its `tanh` approximation."""
 
-    _op = activation.Gelu
     tanh: bool = False
 
 
-class SiLU(Plain):
+class SiLU(Plain, op=activation.Silu):
     """x * sigmoid(x)"""
 
-    _op = activation.Silu
 
-
-class Tanh(Plain):
+class Tanh(Plain, op=activation.Tanh):
     """The hyperbolic tangent."""
 
-    _op = activation.Tanh
 
-
-class Sigmoid(Plain):
+class Sigmoid(Plain, op=activation.Sigmoid):
     """1 / (1 + exp(-x))"""
 
-    _op = activation.Sigmoid
 
-
-class HardSigmoid(Plain):
+class HardSigmoid(Plain, op=activation.HardSigmoid):
     """alpha * x + beta, clipped to [0, 1]"""
 
-    _op = activation.HardSigmoid
     alpha: float = 1 / 6
     beta: float = 0.5
 
 
-class HardSwish(Plain):
+class HardSwish(Plain, op=activation.HardSwish):
     """x * HardSigmoid()(x)"""
 
-    _op = activation.HardSwish
 
-
-class Softmax(Plain):
+class Softmax(Plain, op=normalization.Softmax):
     """Probabilities along `axis`."""
 
-    _op = normalization.Softmax
     axis: int = 1
 
 
-class LogSoftmax(Plain):
+class LogSoftmax(Plain, op=normalization.LogSoftmax):
     """Log-probabilities along `axis`."""
 
-    _op = normalization.LogSoftmax
     axis: int = 1
 
 
-class L2Normalize(Plain):
+class L2Normalize(Plain, op=normalization.L2Normalize):
     """Scales to unit length along `axis`."""
 
-    _op = normalization.L2Normalize
     axis: int = 1
     eps: float = 1e-12

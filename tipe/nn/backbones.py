@@ -58,7 +58,7 @@ def resnet(depths: tuple[int, ...], bottleneck: bool, layers: Layers, classes: i
     return layers.add(partial(nn.Dense, classes, init="glorot"), nn.Flatten()(pooled(x)), "fc")
 
 
-class Stage(NamedTuple):
+class BlockGroup(NamedTuple):
     """Inverted residual blocks: one for each of `expansions`, the factor by which it widens its input."""
 
     kernel: int
@@ -76,7 +76,7 @@ class Mobile:
     kind: str  # "v2", "v3" or "efficient"
     stem: int
     activation: nn.Layer
-    stages: list[Stage]
+    stages: list[BlockGroup]
     last: int  # channels before the pool
     hidden: int = 0  # and after it
 
@@ -100,7 +100,7 @@ class Mobile:
         head = partial(nn.Dense, classes, init="glorot")
         return layers.add(head, nn.Flatten()(x), "classifier", "classifier.3" if self.hidden else "classifier.1")
 
-    def block(self, layers: Layers, x: Symbol, stage: Stage, expansion: float, name: str, alias: str) -> Symbol:
+    def block(self, layers: Layers, x: Symbol, stage: BlockGroup, expansion: float, name: str, alias: str) -> Symbol:
         """timm numbers a block's BatchNorms, and torchvision its parts."""
         y, width, parts = x, by_eights(x.shape[0] * expansion), (f"{alias}.{i}" for i in range(4))
         norms = (f"{name}.bn{i}" for i in range(1, 4))
@@ -134,30 +134,31 @@ def by_eights(channels: float) -> int:
 
 def stages(
     kernels: tuple[int, ...], widths: tuple[int, ...], depths: tuple[int, ...], activation: nn.Layer, excites: bool
-) -> list[Stage]:
+) -> list[BlockGroup]:
     """The seven stages that MobileNetV2 and EfficientNet share. All but the first expand by 6."""
     rows = enumerate(zip(kernels, widths, (1, 2, 2, 2, 1, 2, 1), depths, strict=True))
     return [
-        Stage(k, width, stride, activation, excites, (6 if i else 1,) * depth) for i, (k, width, stride, depth) in rows
+        BlockGroup(k, width, stride, activation, excites, (6 if i else 1,) * depth)
+        for i, (k, width, stride, depth) in rows
     ]
 
 
 V2 = stages((3,) * 7, (16, 24, 32, 64, 96, 160, 320), (1, 2, 3, 4, 3, 3, 1), RELU6, False)
 B0 = stages((3, 3, 5, 3, 5, 5, 3), (16, 24, 40, 80, 112, 192, 320), (1, 2, 2, 3, 3, 4, 1), SILU, True)
 V3_SMALL = [
-    Stage(3, 16, 2, RELU, True, (1,)),
-    Stage(3, 24, 2, RELU, False, (4.5, 3.67)),
-    Stage(5, 40, 2, HARD_SWISH, True, (4, 6, 6)),
-    Stage(5, 48, 1, HARD_SWISH, True, (3, 3)),
-    Stage(5, 96, 2, HARD_SWISH, True, (6, 6, 6)),
+    BlockGroup(3, 16, 2, RELU, True, (1,)),
+    BlockGroup(3, 24, 2, RELU, False, (4.5, 3.67)),
+    BlockGroup(5, 40, 2, HARD_SWISH, True, (4, 6, 6)),
+    BlockGroup(5, 48, 1, HARD_SWISH, True, (3, 3)),
+    BlockGroup(5, 96, 2, HARD_SWISH, True, (6, 6, 6)),
 ]
 V3_LARGE = [
-    Stage(3, 16, 1, RELU, False, (1,)),
-    Stage(3, 24, 2, RELU, False, (4, 3)),
-    Stage(5, 40, 2, RELU, True, (3, 3, 3)),
-    Stage(3, 80, 2, HARD_SWISH, False, (6, 2.5, 2.3, 2.3)),
-    Stage(3, 112, 1, HARD_SWISH, True, (6, 6)),
-    Stage(5, 160, 2, HARD_SWISH, True, (6, 6, 6)),
+    BlockGroup(3, 16, 1, RELU, False, (1,)),
+    BlockGroup(3, 24, 2, RELU, False, (4, 3)),
+    BlockGroup(5, 40, 2, RELU, True, (3, 3, 3)),
+    BlockGroup(3, 80, 2, HARD_SWISH, False, (6, 2.5, 2.3, 2.3)),
+    BlockGroup(3, 112, 1, HARD_SWISH, True, (6, 6)),
+    BlockGroup(5, 160, 2, HARD_SWISH, True, (6, 6, 6)),
 ]
 
 # By timm's name: a function of (Layers, classes, the input).

@@ -8,7 +8,6 @@ from tipe.errors import ArgumentError
 from tipe.graph import Graph, Node, Shape
 from tipe.nn.symbol import Net, Symbol
 from tipe.ops.loss import Loss
-from tipe.ops.tape import Tape
 from tipe.support.records import conform
 
 
@@ -22,15 +21,12 @@ class Formula(Loss):
     def __post_init__(self) -> None:
         conform(self)
 
-    def _formula(self, shape: Shape) -> Graph:
-        net, fields = formula_net(shape), json.loads(self.nodes)
+    def formula(self, shapes: dict[str, Shape]) -> Graph:
+        net, fields = formula_net(shapes["output"]), json.loads(self.nodes)
         for name, values in fields["constants"].items():
             net.store(name, values, "constant")
         outputs = [net.node(Node(**node)) for node in fields["nodes"]]
         return net.finish(outputs[-1:])
-
-    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
-        tape.call("ElementLoss", term="Itself", **{**common, "targets": common["x"]})
 
 
 def formula_net(shape: Shape) -> Net:
@@ -51,9 +47,9 @@ def as_loss(loss: Any, shape: Shape) -> Loss:
         result = loss(*(Symbol(net, name) for name in net.inputs))
     except (TypeError, AttributeError) as error:
         raise ArgumentError(f"a loss is a function of two Symbols, the output and the target: {error}") from error
-    if not (isinstance(result, Symbol) and result._net is net):
+    if not (isinstance(result, Symbol) and result.net is net):
         raise ArgumentError(f"a loss must give a Symbol, not {result!r:.80}")
-    graph = net.finish([(result * 1)._name])
+    graph = net.finish([(result * 1).name])
     if not any("output" in node.inputs for node in graph.nodes):
         raise ArgumentError("the loss does not depend on the output, so nothing could be learned from it")
     if learned := graph.names("parameter"):

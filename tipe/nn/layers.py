@@ -1,18 +1,21 @@
 """Layers with weights or windows. Input sizes are inferred, and axes count the batch as 0."""
 
+import functools
 import warnings
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tipe.dataset.arrays import as_array, as_float32
-from tipe.errors import ArgumentError, ShapeError, real, whole
-from tipe.nn.symbol import Layer, Symbol, pair, sides
+from tipe.errors import ArgumentError, ShapeError, pair, real, whole
+from tipe.nn.symbol import Layer, Symbol, sides
 from tipe.ops import Op, activation, arithmetic, linear, movement, pooling
 from tipe.ops.base import Pair
 from tipe.ops.window import same_padding
 from tipe.support.records import LARGEST_FLOAT
 
+Kind = TypeVar("Kind", bound=Layer)
 Size = int | Sequence[int]
 
 
@@ -27,7 +30,7 @@ def any_number(name: str, value: object) -> float:
 
 def along(x: Symbol, axis: int, layer: str) -> tuple[int, ...]:
     """The shape of something that varies along one axis of `x` and broadcasts over the others."""
-    axis = x._axis(axis, layer)
+    axis = x.axis(axis, layer)
     return (x.shape[axis], *[1] * (len(x.shape) - axis - 1))
 
 
@@ -38,13 +41,27 @@ class Dense(Layer):
     bias: bool = True
     init: str = "he"
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         if len(x.shape) not in (1, 2):
             raise ShapeError(f"layer {name!r} needs vectors, but gets {x.shape}; put nn.Flatten() before it")
-        weights = x._net.weights(name, (whole("features", self.features), x.shape[-1]), self.init, self.bias)
-        return x._then(linear.Dense(), *weights, name=name)
+        weights = x.net.weights(name, (whole("features", self.features), x.shape[-1]), self.init, self.bias)
+        return x.then(linear.Dense(), *weights, name=name)
 
 
+def noting_positions(kind: type[Kind]) -> type[Kind]:
+    """Has a layer's constructor note how many of its arguments were not named."""
+    init = kind.__init__
+
+    @functools.wraps(init)
+    def noting(self: Kind, *unnamed: Any, **named: Any) -> None:
+        init(self, *unnamed, **named)
+        object.__setattr__(self, "_unnamed", len(unnamed))
+
+    kind.__init__ = noting  # type: ignore[method-assign, assignment]
+    return kind
+
+
+@noting_positions
 class Conv2d(Layer, stem="conv"):
     """A convolution. `padding` is one number, (vertical, horizontal), (top, left, bottom, right) or "same"."""
 
@@ -57,15 +74,10 @@ class Conv2d(Layer, stem="conv"):
     bias: bool = True
     init: str = "he"
 
-    def __new__(cls, *numbers: object, **_: object) -> "Conv2d":
-        layer = super().__new__(cls)
-        vars(layer)["_stride_is_third"] = len(numbers) >= 3
-        return layer
-
     def _warn_of_torch_order(self, inputs: int, kernel: Pair, stride: Pair, name: str) -> None:
         """PyTorch's (inputs, outputs, kernel) start with the input's channels, and make a rare window here."""
         usual = kernel[0] in (1, 2, 3, 4, 5, 7) and (stride[0] <= 2 or stride == kernel)
-        if vars(self).get("_stride_is_third") and self.channels == inputs and not usual:
+        if vars(self)["_unnamed"] >= 3 and self.channels == inputs and not usual:
             warnings.warn(
                 f"layer {name!r} gives {self.channels} channel(s) from a {kernel[0]}x{kernel[1]} kernel at stride "
                 f"{self.stride}, but its numbers look like PyTorch's order. tipe infers the input's channels: write "
@@ -73,15 +85,15 @@ class Conv2d(Layer, stem="conv"):
                 stacklevel=2,
             )
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
         kernel, stride, dilation = (pair(n, getattr(self, n)) for n in ("kernel_size", "stride", "dilation"))
         self._warn_of_torch_order(x.shape[0], kernel, stride, name)
         same = isinstance(self.padding, str) and self.padding == "same"
         padding = same_padding(x.shape[1:], kernel, stride, dilation) if same else sides(self.padding)
         shape = (whole("channels", self.channels), max(1, x.shape[0] // whole("groups", self.groups)), *kernel)
-        weights = x._net.weights(name, shape, self.init, self.bias)
-        return x._then(linear.Conv(stride, padding, dilation, self.groups), *weights, name=name)
+        weights = x.net.weights(name, shape, self.init, self.bias)
+        return x.then(linear.Conv(stride, padding, dilation, self.groups), *weights, name=name)
 
 
 class ConvTranspose2d(Layer, stem="up"):
@@ -97,14 +109,14 @@ class ConvTranspose2d(Layer, stem="up"):
     bias: bool = True
     init: str = "he"
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
         kernel, stride, dilation = (pair(n, getattr(self, n)) for n in ("kernel_size", "stride", "dilation"))
         if whole("channels", self.channels) % whole("groups", self.groups):
             raise ShapeError(f"layer {name!r}: groups={self.groups} must divide its {self.channels} channels")
         op = linear.ConvTranspose(stride, sides(self.padding), dilation, self.groups, sides(self.output_padding)[:2])
         shape = (x.shape[0], self.channels // self.groups, *kernel)
-        return x._then(op, *x._net.transposed_weights(name, shape, op, self.init, self.bias), name=name)
+        return x.then(op, *x.net.transposed_weights(name, shape, op, self.init, self.bias), name=name)
 
 
 class MaxPool2d(Layer, stem="pool"):
@@ -116,9 +128,9 @@ class MaxPool2d(Layer, stem="pool"):
     dilation: Size = 1
     ceil_mode: bool = False
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         op = pooling.MaxPool(*window(self, x, name), pair("dilation", self.dilation), self.ceil_mode)
-        return x._then(op, name=name)
+        return x.then(op, name=name)
 
 
 class AvgPool2d(Layer, stem="pool"):
@@ -130,9 +142,9 @@ class AvgPool2d(Layer, stem="pool"):
     ceil_mode: bool = False
     count_include_pad: bool = True
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         op = pooling.AveragePool(*window(self, x, name), (1, 1), self.ceil_mode, self.count_include_pad)
-        return x._then(op, name=name)
+        return x.then(op, name=name)
 
 
 def window(pool: MaxPool2d | AvgPool2d, x: Symbol, name: str) -> tuple[Pair, Pair, tuple[int, int, int, int]]:
@@ -144,17 +156,17 @@ def window(pool: MaxPool2d | AvgPool2d, x: Symbol, name: str) -> tuple[Pair, Pai
 class GlobalAvgPool2d(Layer, stem="pool"):
     """The mean of each channel, as (channels, 1, 1)."""
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
-        return x._then(movement.Mean((1, 2)), name=name)
+        return x.then(movement.Mean((1, 2)), name=name)
 
 
 class GlobalMaxPool2d(Layer, stem="pool"):
     """The largest value of each channel, as (channels, 1, 1)."""
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
-        return x._then(pooling.MaxPool((x.shape[1], x.shape[2]), (1, 1)), name=name)
+        return x.then(pooling.MaxPool((x.shape[1], x.shape[2]), (1, 1)), name=name)
 
 
 class Normalize(Layer):
@@ -164,7 +176,7 @@ class Normalize(Layer):
     std: float | Sequence[float]
     axis: int = 1
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         shape = along(x, self.axis, name)
         steps: list[tuple[str, Op]] = [("mean", arithmetic.Sub()), ("std", arithmetic.Div())]
         for part, op in steps:
@@ -174,8 +186,8 @@ class Normalize(Layer):
                     f"{part} is {values}, but the input has {shape[0]} channel(s): "
                     "give one finite number, or one for each, and no std of 0"
                 )
-            stored = x._net.store(f"{name}.{part}", values.reshape(-1, *shape[1:]), "constant")
-            x = x._then(op, stored, name=name if part == "std" else f"{name}.centre")
+            stored = x.net.store(f"{name}.{part}", values.reshape(-1, *shape[1:]), "constant")
+            x = x.then(op, stored, name=name if part == "std" else f"{name}.centre")
         return x
 
 
@@ -184,9 +196,9 @@ class Bias(Layer):
 
     axis: int | None = 1
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         shape = x.shape if self.axis is None else along(x, self.axis, name)
-        return x._then(arithmetic.Add(), x._net.store(f"{name}.bias", np.zeros(shape), "parameter"), name=name)
+        return x.then(arithmetic.Add(), x.net.store(f"{name}.bias", np.zeros(shape), "parameter"), name=name)
 
 
 class Scale(Layer):
@@ -195,9 +207,9 @@ class Scale(Layer):
     axis: int | None = 1
     value: float = 1.0
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         values = np.full(x.shape if self.axis is None else along(x, self.axis, name), any_number("value", self.value))
-        return x._then(arithmetic.Mul(), x._net.store(f"{name}.weight", values, "parameter"), name=name)
+        return x.then(arithmetic.Mul(), x.net.store(f"{name}.weight", values, "parameter"), name=name)
 
 
 class PReLU(Layer):
@@ -205,9 +217,9 @@ class PReLU(Layer):
 
     slope: float = 0.25
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         slopes = np.full(along(x, 1, name), any_number("slope", self.slope))
-        return x._then(arithmetic.PRelu(), x._net.store(f"{name}.weight", slopes, "parameter"), name=name)
+        return x.then(arithmetic.PRelu(), x.net.store(f"{name}.weight", slopes, "parameter"), name=name)
 
 
 class Dropout(Layer):
@@ -215,5 +227,5 @@ class Dropout(Layer):
 
     p: float = 0.5
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
-        return x._then(activation.Dropout(self.p), name=name)
+    def build(self, x: Symbol, name: str) -> Symbol:
+        return x.then(activation.Dropout(self.p), name=name)

@@ -16,12 +16,12 @@ class BatchNorm(Layer, stem="bn"):
     eps: float = 1e-5
     momentum: float = 0.1
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         real("eps (the channels are inferred, and not given)", self.eps, 0, 1)
         parts = [("weight", 1, "parameter"), ("bias", 0, "parameter")]
         parts += [("running_mean", 0, "statistic"), ("running_var", 1, "statistic")]
-        tensors = [x._net.store(f"{name}.{part}", np.full(x.shape[:1], value), role) for part, value, role in parts]
-        return x._then(normalization.BatchNorm(self.eps, self.momentum), *tensors, name=name)
+        tensors = [x.net.store(f"{name}.{part}", np.full(x.shape[:1], value), role) for part, value, role in parts]
+        return x.then(normalization.BatchNorm(self.eps, self.momentum), *tensors, name=name)
 
 
 class LocalResponseNorm(Layer, stem="lrn"):
@@ -32,11 +32,11 @@ class LocalResponseNorm(Layer, stem="lrn"):
     beta: float = 0.75
     k: float = 1.0
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
         if whole("size", self.size) % 2 == 0:  # PyTorch and ONNX centre an even window differently
             raise ArgumentError(f"size must be odd, not {self.size}")
-        return x._then(normalization.LocalResponseNorm(0, self.size, self.alpha, self.beta, self.k), name=name)
+        return x.then(normalization.LocalResponseNorm(0, self.size, self.alpha, self.beta, self.k), name=name)
 
 
 class LayerNorm(Layer, stem="norm"):
@@ -46,9 +46,9 @@ class LayerNorm(Layer, stem="norm"):
     axis: int = -1
     affine: bool = True
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
-        axis = x._axis(self.axis, name)
-        return with_affine(x._then(standardize(axis, self.eps), name=name), axis, self.affine, name)
+    def build(self, x: Symbol, name: str) -> Symbol:
+        axis = x.axis(self.axis, name)
+        return with_affine(x.then(standardize(axis, self.eps), name=name), axis, self.affine, name)
 
 
 class GroupNorm(Layer, stem="norm"):
@@ -58,11 +58,11 @@ class GroupNorm(Layer, stem="norm"):
     eps: float = 1e-5
     affine: bool = True
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         if x.shape[0] % whole("groups", self.groups):
             raise ShapeError(f"layer {name!r}: {self.groups} groups do not divide the channels of {x.shape}")
-        rows = x._then(movement.Reshape((self.groups, math.prod(x.shape) // self.groups)), name=f"{name}.groups")
-        y = rows._then(standardize(1, self.eps), name=name)._then(movement.Reshape(x.shape), name=f"{name}.channels")
+        rows = x.then(movement.Reshape((self.groups, math.prod(x.shape) // self.groups)), name=f"{name}.groups")
+        y = rows.then(standardize(1, self.eps), name=name).then(movement.Reshape(x.shape), name=f"{name}.channels")
         return with_affine(y, 0, self.affine, name)
 
 
@@ -72,9 +72,9 @@ class InstanceNorm(Layer, stem="norm"):
     eps: float = 1e-5
     affine: bool = False
 
-    def _build(self, x: Symbol, name: str) -> Symbol:
+    def build(self, x: Symbol, name: str) -> Symbol:
         need_images(x, name)
-        return GroupNorm(x.shape[0], self.eps, self.affine)._build(x, name)
+        return GroupNorm(x.shape[0], self.eps, self.affine).build(x, name)
 
 
 def standardize(axis: int, eps: float) -> normalization.Standardize:
@@ -84,7 +84,9 @@ def standardize(axis: int, eps: float) -> normalization.Standardize:
 def with_affine(x: Symbol, axis: int, affine: bool, name: str) -> Symbol:
     instance("affine", affine, bool, "True or False")
     shape = (x.shape[axis], *[1] * (len(x.shape) - axis - 1))
-    for part, value, op in [("weight", 1, arithmetic.Mul()), ("bias", 0, arithmetic.Add())] if affine else []:
-        stored = x._net.store(f"{name}.{part}", np.full(shape, value), "parameter")
-        x = x._then(op, stored, name=f"{name}.{op.kind.lower()}")
+    if not affine:
+        return x
+    for part, value, op in [("weight", 1, arithmetic.Mul()), ("bias", 0, arithmetic.Add())]:
+        stored = x.net.store(f"{name}.{part}", np.full(shape, value), "parameter")
+        x = x.then(op, stored, name=f"{name}.{op.kind.lower()}")
     return x

@@ -65,26 +65,26 @@ class Net(Builder):
 
 def operator(op: Callable[[], Op], reflected: bool = False) -> Callable[["Symbol", Any], "Symbol"]:
     def method(self: "Symbol", other: Any) -> "Symbol":
-        name = self._net.title(op.__name__.lower())
+        name = self.net.title(op.__name__.lower())
         if isinstance(other, Symbol):
-            other = other._name
+            other = other.name
         else:
             as_array([other], f"operand of {name!r}, if not a Symbol,")
-            other = self._net.store(f"{name}.value", other, "constant")
-        operands = (other, self._name) if reflected else (self._name, other)
-        return Symbol(self._net, self._net.add(op(), *operands, name=name))
+            other = self.net.store(f"{name}.value", other, "constant")
+        operands = (other, self.name) if reflected else (self.name, other)
+        return Symbol(self.net, self.net.add(op(), *operands, name=name))
 
     return method
 
 
 def function(op: Callable[[], Op]) -> Callable[["Symbol"], "Symbol"]:
-    return lambda self: self._then(op(), name=self._net.title(op.__name__.lower()))
+    return lambda self: self.then(op(), name=self.net.title(op.__name__.lower()))
 
 
 def reduction(op: Callable[[tuple[int, ...]], Op]) -> Callable[..., "Symbol"]:
     def method(self: "Symbol", axis: int | None = None) -> "Symbol":
-        name = self._net.title(op.__name__.lower())
-        return self._then(op(tuple(range(len(self.shape))) if axis is None else (self._axis(axis, name),)), name=name)
+        name = self.net.title(op.__name__.lower())
+        return self.then(op(tuple(range(len(self.shape))) if axis is None else (self.axis(axis, name),)), name=name)
 
     return method
 
@@ -99,20 +99,20 @@ class Symbol:
     __array_ufunc__ = None  # so that `array * symbol` comes here
 
     def __init__(self, net: Net, name: str) -> None:
-        self._net, self._name = net, name
+        self.net, self.name = net, name
 
     @property
     def shape(self) -> Shape:
         """The shape of one sample."""
-        return self._net.shapes[self._name]
+        return self.net.shapes[self.name]
 
     def __repr__(self) -> str:
-        return f"Symbol({self._name!r}, {self.shape})"
+        return f"Symbol({self.name!r}, {self.shape})"
 
-    def _then(self, op: Op, *others: str, name: str) -> "Symbol":
-        return Symbol(self._net, self._net.add(op, self._name, *others, name=name))
+    def then(self, op: Op, *others: str, name: str) -> "Symbol":
+        return Symbol(self.net, self.net.add(op, self.name, *others, name=name))
 
-    def _axis(self, axis: int, layer: str) -> int:
+    def axis(self, axis: int, layer: str) -> int:
         """An axis counted with the batch, as in PyTorch, as the graph counts it."""
         rank = len(self.shape)
         if not 1 <= abs(whole("axis", axis, -99)) <= rank:
@@ -148,7 +148,7 @@ class Symbol:
             except (TypeError, ValueError) as error:
                 raise ArgumentError(f"cannot slice a symbol with {part}: {error}") from None
             if kept != range(x.shape[axis]):
-                x = x._then(movement.Slice(axis, kept.start, len(kept), kept.step), name=x._net.title("slice"))
+                x = x.then(movement.Slice(axis, kept.start, len(kept), kept.step), name=x.net.title("slice"))
         return x
 
 
@@ -173,13 +173,13 @@ class Layer:
                 "to run on images, use Model.predict"
             )
         instance("name", self.name, str | None, "a string")
-        name = x._net.title(self._stem, self.name)
+        name = x.net.title(self._stem, self.name)
         try:
-            return self._build(x, name)
+            return self.build(x, name)
         except ArgumentError as error:
             raise ArgumentError(f"layer {name!r}: {error}") from None
 
-    def _build(self, x: Symbol, name: str) -> Any:
+    def build(self, x: Symbol, name: str) -> Any:
         raise NotImplementedError
 
 
@@ -198,14 +198,6 @@ def apply(block: Block, *inputs: Symbol) -> Any:
         hint = f"; write {block.__name__}()" if isinstance(block, type) else ""
         raise ArgumentError(f"expected a layer, a function or a list of them, found {block!r:.80}{hint}")
     return block(*inputs)
-
-
-def pair(name: str, value: Any) -> tuple[int, int]:
-    """A size for both axes, or for each."""
-    sizes = value if isinstance(value, tuple | list) else (value, value)
-    if len(sizes) != 2:
-        raise ArgumentError(f"{name} must be one number, or two (height, width), not {value!r}")
-    return whole(name, sizes[0]), whole(name, sizes[1])
 
 
 def sides(value: Any) -> tuple[int, int, int, int]:

@@ -3,18 +3,3 @@
 from tipe.ops import activation, arithmetic, linear, movement, normalization, pooling, resizing
 from tipe.ops.base import OPS, Op, op_of
 from tipe.ops.builder import Builder, shapes_of
-
-__all__ = [
-    "OPS",
-    "Builder",
-    "Op",
-    "activation",
-    "arithmetic",
-    "linear",
-    "movement",
-    "normalization",
-    "op_of",
-    "pooling",
-    "resizing",
-    "shapes_of",
-]

@@ -1,33 +1,49 @@
 """Losses. They end a plan as ops do, but belong to a run rather than to a graph."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tipe.dataset.arrays import IGNORED, as_array, as_float32, class_numbers
+from tipe.dataset.arrays import as_array, as_float32, class_numbers
 from tipe.errors import ArgumentError, DataError, ShapeError, one_of, real
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import ending_of
-from tipe.ops.tape import Tape
+from tipe.ops.tape import Tape, Value
 from tipe.support.records import conform
 
 SUM_TOLERANCE = 1e-2  # of soft labels, which may have been saved to a few digits
 
 
+Targets = dict[str, np.ndarray]  # by name, with a flat row for each sample
+LOSSES: dict[str, type["Loss"]] = {}  # by what --loss calls them
+
+
 class Loss:
-    """What `Trainer` and `Model.evaluate` take as a `loss`."""
+    """What `Trainer` and `Model.evaluate` take as a `loss`.
 
-    _under: ClassVar[tuple[str, ...]] = ()  # trailing ops that the loss includes, and so looks beneath
-    _task: ClassVar[str | None] = None  # that it suggests, for targets that do not say
+    It reads tensors of the network and targets, each by a name. By default those are the first output, as "output",
+    and one "target" of its shape.
+    """
 
-    def _input(self, graph: Graph, shapes: dict[str, Shape]) -> str:
-        """The tensor that it is taken on."""
+    under: ClassVar[tuple[str, ...]] = ()  # trailing ops that the loss includes, and so looks beneath
+
+    def __init_subclass__(cls, flag: str | None = None) -> None:
+        if flag:
+            LOSSES[flag] = cls
+
+    def outputs(self, graph: Graph, shapes: dict[str, Shape]) -> dict[str, str]:
+        """The graph's tensors that it is taken on."""
         ending = ending_of(graph, shapes)
-        return ending.logits if ending.op in self._under else graph.outputs[0]
+        return {"output": ending.logits if ending.op in self.under else graph.outputs[0]}
 
-    def _check(self, labels: Any, shape: Shape) -> np.ndarray:
+    def target_shapes(self, shape: Shape) -> dict[str, Shape]:
+        """Of one sample, for a network whose first output has that `shape`."""
+        return {"target": shape}
+
+    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
         """`labels` as class numbers (int64) or as rows of targets (float32), for outputs of `shape`."""
         labels, size = as_array(labels, "labels"), math.prod(shape)
         if labels.ndim == 1 and size > 1:
@@ -39,24 +55,35 @@ class Loss:
             raise DataError(f"the target of sample {np.argwhere(~np.isfinite(targets))[0, 0]} is NaN or infinite")
         return targets
 
-    def _target(self, shape: Shape) -> Shape:
-        """The shape of a sample's targets, for outputs of `shape`."""
-        return shape
+    def targets(self, labels: np.ndarray, size: int) -> Targets:
+        """From `checked` labels, for a first output of `size` elements."""
+        return {"target": dense_targets(labels, size)}
 
-    def _mass(self, labels: np.ndarray) -> float:
+    def mass(self, labels: np.ndarray) -> float:
         """What the sum of the samples' losses is divided by."""
         return len(labels)
 
-    def _for(self, labels: np.ndarray, size: int) -> "Loss":
+    def for_labels(self, labels: np.ndarray, size: int) -> "Loss":
         """With the settings that depend on the training labels worked out."""
         return self
 
-    def _formula(self, shape: Shape) -> Graph | None:
-        """A graph of the output and the target, to be run before the kernel."""
+    def unweighted(self) -> tuple["Loss", np.ndarray | None]:
+        """The loss to validate with, and any weights of the classes, which count in the score instead."""
+        return self, None
+
+    def formula(self, shapes: dict[str, Shape]) -> Graph | None:
+        """A graph of the outputs and targets, by their names. The loss is then the mean of what that gives."""
         return None
 
-    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
-        raise NotImplementedError
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
+        """Put the kernel on the tape. It writes each sample's loss and the outputs' gradients."""
+        tape.call("ElementLoss", term="Itself", **operands(tape, values, "output"), **common)
+
+
+def operands(tape: Tape, values: Mapping[str, Value], target: str = "target") -> dict[str, Any]:
+    """The arguments that the kernels of one output and one target share."""
+    x = values["output"]
+    return {"x": x.data, "targets": values[target].data, "dx": tape.gradient(x), "size": x.size}
 
 
 def dense_targets(labels: np.ndarray, size: int) -> np.ndarray:
@@ -70,7 +97,7 @@ def are_distributions(labels: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class CrossEntropy(Loss):
+class CrossEntropy(Loss, flag="cross-entropy"):
     """Softmax cross-entropy against class numbers, or against soft labels: a probability for each class.
 
     By default, smoothing and weights are as in PyTorch, where a weight also multiplies the smoothing that
@@ -78,8 +105,7 @@ class CrossEntropy(Loss):
     the loss of the class's own samples, and nothing else. "balanced" weights, which `fit` works out, do that.
     """
 
-    _under: ClassVar = ("Softmax", "LogSoftmax")
-    _task: ClassVar = "classify"
+    under: ClassVar = ("Softmax", "LogSoftmax")
 
     label_smoothing: float = 0.0
     class_weights: tuple[float, ...] | str | None = None
@@ -101,7 +127,7 @@ class CrossEntropy(Loss):
             raise ArgumentError("balanced weights come from a data set's labels: use `fit`, or give the numbers")
         return None if self.class_weights is None else np.array(self.class_weights)
 
-    def _check(self, labels: Any, shape: Shape) -> np.ndarray:
+    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
         labels, size = as_array(labels, "labels"), math.prod(shape)
         if size not in shape or size < 2:
             raise ShapeError(
@@ -119,33 +145,34 @@ class CrossEntropy(Loss):
             )
         return as_float32(labels)
 
-    def _mass(self, labels: np.ndarray) -> float:
+    def mass(self, labels: np.ndarray) -> float:
         weights = self._weights
         if weights is None or (labels.ndim == 2 and self.weigh == "classes"):
             return len(labels)
         return float((weights[labels] if labels.ndim == 1 else labels @ weights).sum()) or len(labels)
 
-    def _for(self, labels: np.ndarray, size: int) -> Loss:
+    def for_labels(self, labels: np.ndarray, size: int) -> Loss:
         if self.class_weights != "balanced":
             return self
         counts = np.bincount(labels, minlength=size) if labels.ndim == 1 else labels.sum(axis=0)
         weights = len(labels) / np.count_nonzero(counts) / counts.clip(1)
         return replace(self, class_weights=tuple(weights), weigh="samples")
 
-    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
+    def unweighted(self) -> tuple[Loss, np.ndarray | None]:
+        return CrossEntropy(self.label_smoothing), self._weights
+
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
         weights = None if self._weights is None else as_float32(self._weights)
-        by_sample = self.weigh == "samples"
-        tape.call("CrossEntropy", weights=weights, smoothing=self.label_smoothing, by_sample=by_sample, **common)
+        settings = {"weights": weights, "smoothing": self.label_smoothing, "by_sample": self.weigh == "samples"}
+        tape.call("CrossEntropy", **settings, **operands(tape, values), **common)
 
 
 @dataclass(frozen=True)
-class MeanSquaredError(Loss):
+class MeanSquaredError(Loss, flag="mse"):
     """The mean squared difference from targets shaped like the output. Class numbers stand for one-hot targets.
 
     Each difference is first divided by its output's `scale`, if there are scales.
     """
-
-    _task: ClassVar = "regress"
 
     scale: tuple[float, ...] | None = None
 
@@ -154,63 +181,28 @@ class MeanSquaredError(Loss):
         for scale in self.scale or ():
             real("each scale", scale, 1e-30)
 
-    def _check(self, labels: Any, shape: Shape) -> np.ndarray:
+    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
         if self.scale is not None and len(self.scale) not in (1, math.prod(shape)):
             raise ArgumentError(f"expected one scale or {math.prod(shape)}, found {len(self.scale)}")
-        return super()._check(labels, shape)
+        return super().checked(labels, shape)
 
-    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
-        weights = None if self.scale is None else as_float32(np.broadcast_to(1 / np.array(self.scale), common["size"]))
-        tape.call("ElementLoss", term="SquaredError", weights=weights, **common)
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
+        size = values["output"].size
+        weights = None if self.scale is None else as_float32(np.broadcast_to(1 / np.array(self.scale), size))
+        tape.call("ElementLoss", term="SquaredError", weights=weights, **operands(tape, values), **common)
 
 
 @dataclass(frozen=True)
-class BinaryCrossEntropy(Loss):
+class BinaryCrossEntropy(Loss, flag="bce"):
     """Cross-entropy of each output's sigmoid against a target in [0, 1]."""
 
-    _under: ClassVar = ("Sigmoid",)
-    _task: ClassVar = "multilabel"
+    under: ClassVar = ("Sigmoid",)
 
-    def _check(self, labels: Any, shape: Shape) -> np.ndarray:
-        targets = super()._check(labels, shape)
+    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
+        targets = super().checked(labels, shape)
         if targets.ndim == 2 and not 0 <= targets.min() <= targets.max() <= 1:
             raise DataError(f"binary targets must lie in [0, 1], but run from {targets.min():g} to {targets.max():g}")
         return targets
 
-    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
-        tape.call("ElementLoss", term="BinaryCrossEntropy", **common)
-
-
-@dataclass(frozen=True)
-class DiceCrossEntropy(Loss):
-    """For masks: the mean cross-entropy of a sample's pixels, plus `dice` times one minus its classes' mean Dice score.
-
-    The second term makes a small class count as much as a large one. Pixels labelled 255 are left out.
-    """
-
-    _under: ClassVar = ("Softmax", "LogSoftmax")
-    _task: ClassVar = "segment"
-
-    dice: float = 1.0
-
-    def __post_init__(self) -> None:
-        conform(self)
-        real("dice", self.dice)
-
-    def _target(self, shape: Shape) -> Shape:
-        if len(shape) != 3 or not 2 <= shape[0] <= IGNORED:
-            raise ShapeError(
-                f"masks need outputs of (classes, height, width), with 2 to {IGNORED} classes, not {shape}"
-            )
-        return shape[1:]
-
-    def _check(self, labels: Any, shape: Shape) -> np.ndarray:
-        targets = super()._check(labels, plane := self._target(shape))
-        if targets.ndim == 1:
-            raise ShapeError(f"expected a mask of {plane} class numbers for each sample, found one number")
-        if wrong := set(np.unique(targets).tolist()) - {*range(shape[0]), IGNORED}:
-            raise DataError(f"a mask holds {min(wrong):g}; expected numbers below {shape[0]}, or {IGNORED} to ignore")
-        return targets
-
-    def _record(self, tape: Tape, shape: Shape, **common: Any) -> None:
-        tape.call("MaskLoss", classes=shape[0], dice=self.dice, **common)
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
+        tape.call("ElementLoss", term="BinaryCrossEntropy", **operands(tape, values), **common)

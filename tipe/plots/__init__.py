@@ -1,7 +1,9 @@
 """Pictures of a run, a model and its data. Each returns its figure, and writes it to `path` if there is one."""
 
 from tipe.plots.images import filters, preview
-from tipe.plots.masks import overlays
-from tipe.plots.results import confusion, curves, mistakes, precision_recall, report, scatter
+from tipe.plots.results import curves, mistakes, overlays, report
+from tipe.tasks.classify.plots import confusion
+from tipe.tasks.multilabel.plots import precision_recall
+from tipe.tasks.regress.plots import scatter
 
 __all__ = ["confusion", "curves", "filters", "mistakes", "overlays", "precision_recall", "preview", "report", "scatter"]

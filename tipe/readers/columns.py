@@ -9,7 +9,8 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.errors import DataError, suggest
-from tipe.readers.parts import PART_NAMES, Columns, Hints, composed, natural
+from tipe.readers.options import CLASS, NUMBERS, TAGS, Columns, ReadOptions
+from tipe.readers.parts import PART_NAMES, composed, natural
 from tipe.readers.sheet import Sheet, is_number, number
 from tipe.support.terminal import note
 from tipe.support.text import listed
@@ -91,7 +92,7 @@ def are_numbers(cells: list[str]) -> bool:
     return bool(verdicts) and 2 * sum(verdicts) >= len(verdicts)
 
 
-def targets_among(sheet: Sheet, names: list[str], hints: Hints) -> list[str]:
+def targets_among(sheet: Sheet, names: list[str], options: ReadOptions) -> list[str]:
     """The columns that hold the labels, where the user has not said and there is little doubt."""
     cells = sheet.columns
     names = [name for name in names if any(map(str.strip, cells[name]))]
@@ -108,7 +109,7 @@ def targets_among(sheet: Sheet, names: list[str], hints: Hints) -> list[str]:
         [name for name in varied if name in numeric or len(set(cells[name])) * ROWS_A_CLASS <= len(sheet.lines)],
     ]
     for choice in choices:
-        choice = [name for name in choice if name in numeric or hints.task != "regress"]
+        choice = [name for name in choice if name in numeric or options.cells != NUMBERS]
         if len(choice) == 1 or (choice and all(are_flags(cells[name]) for name in choice)):
             rest = listed([name for name in names if name not in choice])
             note(
@@ -120,19 +121,19 @@ def targets_among(sheet: Sheet, names: list[str], hints: Hints) -> list[str]:
     raise DataError(f"several columns of {sheet.path} may hold the labels; name yours with --target: {listed(names)}")
 
 
-def labels_in(sheet: Sheet, names: Sequence[str], task: str | None, may_mix: bool = False) -> Labels:
+def labels_in(sheet: Sheet, names: Sequence[str], kind: str | None, may_mix: bool = False) -> Labels:
     """A word among numbers is a mistake, unless the classes `may_mix` them, as 1, 2 and 3a do."""
     cells = sheet.columns[names[0]]
-    if len(names) > 1 and task != "regress" and (task or all(are_flags(sheet.columns[name]) for name in names)):
-        return flag_labels(sheet, names, task)
-    if len(names) > 1 or task == "regress":
+    if len(names) > 1 and kind != NUMBERS and (kind or all(are_flags(sheet.columns[name]) for name in names)):
+        return flag_labels(sheet, names, kind)
+    if len(names) > 1 or kind == NUMBERS:
         values = np.stack([numbers_in(sheet, name) for name in names], axis=1)
         return Labels(values, ~np.isnan(values).any(axis=1), names)
-    if task == "multilabel":
-        return flag_labels(sheet, names, task) if are_flags(cells) else tag_labels(cells)
+    if kind == TAGS:
+        return flag_labels(sheet, names, kind) if are_flags(cells) else tag_labels(cells)
     has_words = not all(is_number(cell) or plain(cell) in MISSING for cell in set(cells))
     if not are_numbers(cells) or (has_words and may_mix):
-        return class_labels(sheet, names[0], task)
+        return class_labels(sheet, names[0], kind)
     known = ~np.isnan(values := numbers_in(sheet, names[0]))
     are_integers = all(re.fullmatch(r"\s*[+-]?\d{1,15}\s*", cell) for cell in set(np.array(cells, object)[known]))
     return Labels(np.nan_to_num(values).astype(np.int64) if are_integers else values, known)
@@ -147,14 +148,14 @@ def numbers_in(sheet: Sheet, name: str) -> np.ndarray:
     return values
 
 
-def flag_labels(sheet: Sheet, names: Sequence[str], task: str | None) -> Labels:
+def flag_labels(sheet: Sheet, names: Sequence[str], kind: str | None) -> Labels:
     """A column for each class. An empty cell is 0, unless the whole row is empty and zeros are written elsewhere."""
     flags = np.array([np.fromiter(map(flag, sheet.columns[name]), np.int8) for name in names]).T
     for row, column in np.argwhere(flags > 1)[:1]:
         found = f"{names[column]} is {sheet.columns[names[column]][row]!r:.40}"
         raise sheet.error(row, f"{found}, not 0 or 1; numbers to predict need --task regress")
     known, flags = (flags >= 0).any(axis=1) | (flags != 0).all(), flags.clip(0)
-    if task == "classify" and (odd := np.flatnonzero(known & (flags.sum(axis=1) != 1))).size:
+    if kind == CLASS and (odd := np.flatnonzero(known & (flags.sum(axis=1) != 1))).size:
         raise sheet.error(odd[0], f"{flags[odd[0]].sum()} classes are marked, so the task is multilabel, not classify")
     return Labels(flags, known, names)
 
@@ -175,10 +176,10 @@ def tag_labels(cells: list[str]) -> Labels:
     return Labels(flags, np.ones(len(cells), bool), list(places))
 
 
-def class_labels(sheet: Sheet, name: str, task: str | None) -> Labels:
+def class_labels(sheet: Sheet, name: str, kind: str | None) -> Labels:
     cells = sheet.columns[name]
     kinds = list(dict.fromkeys(cell for cell in cells if cell.strip()))
-    if task is None and kinds:
+    if kind is None and kinds:
         tags = tags_in(kinds)
         alone, words = {found[0] for found in tags.values() if len(found) == 1}, set().union(*tags.values())
         are_mixes = len({tuple(found) for found in tags.values()}) > len(words)
@@ -197,10 +198,10 @@ def class_labels(sheet: Sheet, name: str, task: str | None) -> Labels:
     return Labels(values, values != "")
 
 
-def asked_columns(headings: Sequence[str], hints: Hints, source: object) -> Columns:
+def asked_columns(headings: Sequence[str], options: ReadOptions, source: object) -> Columns:
     """Those that the user has named, or else the ones that the model was trained with. `target` may be empty."""
-    known = hints.remembered or Columns((), None)
-    target = hints.target or (known.target if set(known.target) <= set(headings) else ())
-    group = hints.group or (known.group if known.group in headings else None)
+    known = options.remembered or Columns((), None)
+    target = options.target or (known.target if set(known.target) <= set(headings) else ())
+    group = options.group or (known.group if known.group in headings else None)
     found = tuple(dict.fromkeys(column_named(headings, name, "--target", source) for name in target))
     return Columns(found, group and column_named(headings, group, "--group", source))

@@ -10,8 +10,8 @@ from tipe.readers.parts import natural
 from tipe.support.files import named_errors
 
 LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
-FORMER_PICTURES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".pbm")
-PICTURES = (*FORMER_PICTURES, ".jpe", ".mpo", ".heic", ".heif", ".hif", ".avif")  # the release of format 1 lacked these
+JPEGS, HEIFS = (".jpg", ".jpeg", ".jfif", ".jpe", ".mpo"), (".heic", ".heif", ".hif", ".avif")
+PICTURES = (*JPEGS, *HEIFS, ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".pbm")
 FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,3}$")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from tipe.dataset.arrays import as_array
 from tipe.errors import DataError
 from tipe.graph.preparation import Preparation, looks_channels_last
+from tipe.readers.options import Columns
 
 MOST_CHANNELS = 16  # that instruments commonly give; a first axis longer than this is a height
 PART_NAMES = {
@@ -31,33 +32,12 @@ class Part:
     labels: np.ndarray | None
     classes: Sequence[str] | None = None
     files: Sequence[str] | None = None
-    keys: np.ndarray | None = None  # see `tipe.dataset.splitting`
+    hashes: np.ndarray | None = None  # see `tipe.dataset.splitting`
     preparation: Preparation | None = None
     is_nchw: bool = True  # False while the channels may be last
     is_published: bool = False  # whether it is a public set, to which nobody adds
     groups: np.ndarray | None = None  # a key for each image; those that share one stay in one part
-    columns: "Columns | None" = None  # of a table
-
-
-class Columns(NamedTuple):
-    """Which of a table's columns were read as the labels, and as the groups."""
-
-    target: tuple[str, ...]
-    group: str | None
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user or a model says about a table. Without `has_parts`, a column of parts is not looked for."""
-
-    task: str | None = None
-    target: tuple[str, ...] | None = None
-    group: str | None = None
-    size: tuple[int, int] | None = None
-    channels: int | None = None
-    layout: str | None = None
-    has_parts: bool = True
-    remembered: Columns | None = None  # by the model; they serve if the table has them
+    columns: Columns | None = None  # of a table
 
 
 def composed(name: str) -> str:

@@ -37,21 +37,21 @@ def read(record: Preparation, picture: str | Image.Image) -> np.ndarray:
         return decoded(record, opened, may_draft=isinstance(picture, str))
 
 
-def read_with_key(record: Preparation, file: str, former: bool = False) -> tuple[int, np.ndarray]:
+def read_with_hash(record: Preparation, file: str) -> tuple[int, np.ndarray]:
     with decoding.opened(file) as opened:
-        pixels = decoded(record, opened, former=former)
+        pixels = decoded(record, opened)
         return decoding.key_of(opened, file), pixels
 
 
-def decoded(record: Preparation, opened: Opened, may_draft: bool = True, former: bool = False) -> np.ndarray:
-    """The release of format 1 is `former`: it kept a colour's high byte, and ignored a drafted JPEG's box."""
-    side = DIGIT_PAGE if record.digit else DRAFT_MARGIN * max(record.uncropped)
-    if former and isinstance(opened, Image.Image):
-        opened.draft(None, (side, side))
-        opened.load()
+def draft_side(record: Preparation) -> int:
+    """The pixels of a side down to which a JPEG may skip detail."""
+    return DIGIT_PAGE if record.digit else DRAFT_MARGIN * max(record.uncropped)
+
+
+def decoded(record: Preparation, opened: Opened, may_draft: bool = True) -> np.ndarray:
     if record.resize == TILE:
         return at_full_size(record, decoding.upright(opened)[0])
-    return converted(record, *decoding.upright(opened, side if may_draft else None))
+    return converted(record, *decoding.upright(opened, draft_side(record) if may_draft else None))
 
 
 def at_full_size(record: Preparation, picture: Opened) -> np.ndarray:

@@ -16,8 +16,9 @@ from tipe.graph.preparation import TILE, Preparation
 from tipe.readers import pictures, sheet
 from tipe.readers.archives import is_archive, unpacked_folder
 from tipe.readers.listing import is_picture, pictures_under
+from tipe.readers.options import ReadOptions
 from tipe.readers.parallel import Failure, complaint, in_parallel
-from tipe.readers.parts import Hints, nchw
+from tipe.readers.parts import nchw
 from tipe.readers.stored import read_file
 from tipe.support.files import as_path, reading
 from tipe.support.terminal import note
@@ -30,6 +31,11 @@ class Sample(NamedTuple):
     file: str
     index: int | None  # type: ignore[assignment]  # its place, in a file that holds many
     image: np.ndarray
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """The start of its record."""
+        return {"file": self.file} if self.index is None else {"file": self.file, "index": self.index}
 
 
 def as_items(files: Any) -> list[Item]:
@@ -68,10 +74,10 @@ def samples(files: Any, record: Callable[[], Preparation], fits: Callable[[np.nd
 
 
 def stored_images(path: Path, record: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]) -> np.ndarray:
-    hints = Hints(has_parts=False)
+    options = ReadOptions(has_parts=False)
     with contextlib.suppress(ShapeError):  # from a model that takes no pictures
-        hints = replace(hints, size=record().shape[1:], channels=record().channels)
-    parts = read_file(path, hints)
+        options = replace(options, preparation=record())
+    parts = read_file(path, options)
     part = parts.get("test") or next(iter(parts.values()))
     images = part.images if part.is_nchw else nchw(part.images, path, fits=fits)
     return images if fits(images) else pictures.prepared_array(record(), images, path)

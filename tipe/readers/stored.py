@@ -4,13 +4,14 @@ from pathlib import Path
 
 from tipe.errors import DataError
 from tipe.readers import cifar, idx, npz, sheet, table
-from tipe.readers.parts import Hints, Part
+from tipe.readers.options import ReadOptions
+from tipe.readers.parts import Part
 from tipe.readers.streams import unpacked
 
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def read_file(path: Path, hints: Hints) -> dict[str, Part]:
+def read_file(path: Path, options: ReadOptions) -> dict[str, Part]:
     if cifar.NAME.fullmatch(path.name):
         return cifar.read_files([path])
     if path.suffix.lower() in WORKBOOKS:
@@ -24,5 +25,5 @@ def read_file(path: Path, hints: Hints) -> dict[str, Part]:
     if start[257:262] == b"ustar":
         return cifar.read_archive(path)
     if path.name.lower().endswith(sheet.SUFFIXES):
-        return table.read(path, hints)
+        return table.read(path, options)
     raise DataError(f"{path} is not a data file: expected IDX, .npz, .csv, CIFAR-10, pictures, or a zip or tar archive")

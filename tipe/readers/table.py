@@ -13,7 +13,8 @@ from tipe.errors import DataError
 from tipe.readers import columns
 from tipe.readers.idx import upright
 from tipe.readers.listing import is_picture
-from tipe.readers.parts import Columns, Hints, Part, natural, stored_part
+from tipe.readers.options import CLASS, Columns, ReadOptions
+from tipe.readers.parts import Part, natural, stored_part
 from tipe.readers.sheet import Rows, Sheet, is_number, rows_of
 from tipe.support.terminal import note
 
@@ -31,9 +32,9 @@ def holds_pixels(path: Path) -> bool:
     return sum(map(is_number, first[-1])) >= MANY_PIXELS and not any(is_picture(cell.strip()) for cell in first[-1])
 
 
-def read(path: Path, hints: Hints) -> dict[str, Part]:
+def read(path: Path, options: ReadOptions) -> dict[str, Part]:
     with rows_of(path) as (rows, delimiter):
-        parts = parse(path, delimiter, unpacked(itertools.dropwhile(is_title, rows)), hints)
+        parts = parse(path, delimiter, unpacked(itertools.dropwhile(is_title, rows)), options)
     return {name: upright(part, path.name) for name, part in parts.items()}
 
 
@@ -66,17 +67,17 @@ def unpacked(rows: Rows) -> Rows:
         yield line, [*cells[:place], *cells[place + 1 :], *(pixels(cells) if number else numbered)]
 
 
-def shape_of(count: int, hints: Hints) -> tuple[int, int, int] | None:
+def shape_of(count: int, options: ReadOptions) -> tuple[int, int, int] | None:
     """Channels, height and width: the size that was given if it has so many pixels, or else a square."""
-    for channels in [hints.channels, 1] if hints.channels else [1, 3]:
+    for channels in [options.depth, 1] if options.depth else [1, 3]:
         side = math.isqrt(count // channels)
-        for size in filter(None, [hints.size, (side, side) if channels in (1, hints.channels) else None]):
+        for size in filter(None, [options.size, (side, side) if channels in (1, options.depth) else None]):
             if count > 1 and channels * math.prod(size) == count:
                 return channels, *size
     return None
 
 
-def layout_of(where: str, first: list[str], hints: Hints) -> tuple[bool, int | None, list[int]]:
+def layout_of(where: str, first: list[str], options: ReadOptions) -> tuple[bool, int | None, list[int]]:
     """From the first row: whether it is a header, the label's column, and the pixels' columns in order."""
     names = [cell.strip().lower() for cell in first]
     last = int(names[-1]) if names[-1].isdecimal() else 0
@@ -91,10 +92,10 @@ def layout_of(where: str, first: list[str], hints: Hints) -> tuple[bool, int | N
         unused = (*columns.ROW_NUMBERS, *columns.PART_HEADINGS)
         others = [i for i, name in enumerate(names) if forms[i] != usual and name not in unused]
         label = next((i for i in others if names[i] in LABELS or (others == [i] and i < min(pixels))), None)
-    whole, rest = (shape_of(count, hints) for count in (len(pixels), len(pixels) - 1))
-    if label is None and rest and (not whole or rest[1:] == hints.size):
+    whole, rest = (shape_of(count, options) for count in (len(pixels), len(pixels) - 1))
+    if label is None and rest and (not whole or rest[1:] == options.size):
         label = pixels.pop(0)
-    if not shape_of(len(pixels), hints):
+    if not shape_of(len(pixels), options):
         raise DataError(
             f"{where}: expected a square image's pixels and perhaps a label (784 or 785 columns for 28x28), but found "
             f"{len(pixels)} {'columns named alike' if header else 'columns'} in a row that starts with {first[0]!r:.40}"
@@ -103,14 +104,14 @@ def layout_of(where: str, first: list[str], hints: Hints) -> tuple[bool, int | N
     return header, label, pixels
 
 
-def parse(path: Path, delimiter: str, rows: Rows, hints: Hints) -> dict[str, Part]:
+def parse(path: Path, delimiter: str, rows: Rows, options: ReadOptions) -> dict[str, Part]:
     start, first = next(rows, (0, []))
     if not first:
         advice = "a table of labels must name pictures beside it, and `predict` takes their folder instead"
         raise DataError(f"{path} holds no rows of pixels; {advice}")
     while not first[-1].strip():
         first.pop()
-    header, label, pixels = layout_of(f"{path}, line {start}", first, hints)
+    header, label, pixels = layout_of(f"{path}, line {start}", first, options)
     others = {first[i].strip() if header else "label": i for i in sorted(set(range(len(first))) - set(pixels))}
     images, lines, cells_by_name = [], [], {name: list[str]() for name in others}
     fraction = large = 0  # the first lines that have such a pixel
@@ -134,22 +135,22 @@ def parse(path: Path, delimiter: str, rows: Rows, hints: Hints) -> dict[str, Par
     if not images:
         raise DataError(f"{path} is empty: it has only a header")
     stack, sheet = np.stack(images), Sheet(path, delimiter, lines, cells_by_name)
-    asked = columns.asked_columns(list(others), hints, path)
+    asked = columns.asked_columns(list(others), options, path)
     asked = Columns(asked.target or tuple(name for name, place in others.items() if place == label), asked.group)
-    found = labelled(sheet, shaped(stack if large else stack.astype(np.float32), hints, path), asked, hints)
+    found = labelled(sheet, shaped(stack if large else stack.astype(np.float32), options, path), asked, options)
     if label == 0 and first[0].strip().lower() not in LABELS and len(others) == 1 and seems_last(found, stack):
         raise DataError(f"{path}: it seems that the labels come last. Add a header that names their column `label`")
-    heading, parts = columns.parts_column(sheet, asked.target) if hints.has_parts else (None, None)
+    heading, parts = columns.parts_column(sheet, asked.target) if options.has_parts else (None, None)
     columns.check_parts(sheet, heading, parts, range(len(lines)))
     places = np.array(parts or ["train"], str)
     return {name: rows_at(found, places == name) if parts else found for name in np.unique(places).tolist()}
 
 
-def labelled(sheet: Sheet, images: np.ndarray, asked: Columns, hints: Hints) -> Part:
+def labelled(sheet: Sheet, images: np.ndarray, asked: Columns, options: ReadOptions) -> Part:
     part = replace(stored_part(sheet.path, images, None), is_nchw=True)
     if not asked.target:
         return part
-    labels = columns.labels_in(sheet, asked.target, hints.task or ("classify" if len(asked.target) == 1 else None))
+    labels = columns.labels_in(sheet, asked.target, options.cells or (CLASS if len(asked.target) == 1 else None))
     if not labels.known.all():
         raise sheet.error(int(labels.known.argmin()), "the label is missing")
     groups = columns.group_keys(sheet, asked.group) if asked.group else None
@@ -162,15 +163,15 @@ def rows_at(part: Part, rows: np.ndarray) -> Part:
     return replace(part, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
 
-def shaped(rows: np.ndarray, hints: Hints, path: Path) -> np.ndarray:
+def shaped(rows: np.ndarray, options: ReadOptions, path: Path) -> np.ndarray:
     """NCHW. Colours may follow one another by pixel or by plane; only one reading makes neighbours alike."""
-    channels, height, width = shape_of(rows.shape[1], hints) or (0, 0, 0)
+    channels, height, width = shape_of(rows.shape[1], options) or (0, 0, 0)
     readings = {
         "NCHW": rows.reshape(-1, channels, height, width),
         "NHWC": rows.reshape(-1, height, width, channels).transpose(0, 3, 1, 2),
     }
-    if hints.layout or channels == 1:
-        return readings[hints.layout or "NCHW"]
+    if options.layout or channels == 1:
+        return readings[options.layout or "NCHW"]
 
     def roughness(name: str) -> float:
         return sum(np.abs(np.diff(readings[name][:100].astype(np.float32), axis=axis)).sum() for axis in (2, 3))

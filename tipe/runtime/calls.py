@@ -22,7 +22,7 @@ class Steps(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Operand:
     """An activation, with a sample after another; or an array, which is the same for all.
 
     `layout` is (channels, pixels): read in order, the elements are pictures of that size, which are stored with
@@ -48,7 +48,7 @@ class Tensor:
         channels, pixels = self.layout
         return positions((self.size // (channels * pixels), pixels, channels)).swapaxes(1, 2).reshape(self.shape)
 
-    def reshaped(self, shape: Shape) -> "Tensor":
+    def reshaped(self, shape: Shape) -> "Operand":
         return replace(self, shape=shape)
 
 
@@ -69,7 +69,7 @@ def in_storage_order(array: np.ndarray, layout: tuple[int, int]) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Call:
+class Instruction:
     """A kernel, on its `arguments` x, other and y. `layer` has fields of the C struct; a string is an enum's member."""
 
     name: str  # of the graph's node
@@ -88,12 +88,12 @@ class Call:
 
 
 @dataclass
-class Program:
+class LoweredGraph:
     """The calls for some samples at a time. `offsets` places every buffer in an arena of `floats`."""
 
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    calls: list[Call]
+    inputs: list[Operand]
+    outputs: list[Operand]
+    calls: list[Instruction]
     offsets: dict[Buffer, int] = field(default_factory=dict)
     floats: int = 0
 

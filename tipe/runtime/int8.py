@@ -14,7 +14,7 @@ from tipe.errors import DataError
 from tipe.graph import Graph, Shape, needed_for
 from tipe.ops import Builder, activation, arithmetic, linear, movement, pooling
 from tipe.ops.window import Window
-from tipe.runtime.calls import PLAIN, Steps, Tensor, channels_last
+from tipe.runtime.calls import PLAIN, Operand, Steps, channels_last
 from tipe.runtime.lowering import Lowering, epilogue, pooling_kind
 from tipe.runtime.source import constant_for
 
@@ -45,7 +45,7 @@ class Int8Lowering(Lowering):
     def __init__(self, graph: Graph, shapes: dict[str, Shape], ranges: Ranges, spared: Iterable[str] = ()) -> None:
         super().__init__(graph, shapes)
         self.ranges, self.spared = ranges, set(spared)
-        self.integer: dict[type, Callable[..., Tensor]] = {
+        self.integer: dict[type, Callable[..., Operand]] = {
             linear.Linear: self.linear_int8,
             pooling.Pooling: self.pool_int8,
             movement.Mean: self.pool_int8,
@@ -54,8 +54,8 @@ class Int8Lowering(Lowering):
         }
         self.methods = {kind: self.either(method) for kind, method in self.methods.items()}
 
-    def either(self, in_floats: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def method(step: Step, *operands: Tensor) -> Tensor:
+    def either(self, in_floats: Callable[..., Operand]) -> Callable[..., Operand]:
+        def method(step: Step, *operands: Operand) -> Operand:
             if isinstance(step.op, movement.Reshape):
                 return in_floats(step, *operands)
             if self.is_integer(step, operands):
@@ -64,7 +64,7 @@ class Int8Lowering(Lowering):
 
         return method
 
-    def is_integer(self, step: Step, operands: tuple[Tensor, ...]) -> bool:
+    def is_integer(self, step: Step, operands: tuple[Operand, ...]) -> bool:
         """Layers with weights always are. The others are if their input is, and it is stored as they need it."""
         op, x = step.op, operands[0]
         if isinstance(op, linear.Linear):
@@ -89,13 +89,13 @@ class Int8Lowering(Lowering):
         scale = (high - low) / 255 or 1.0
         return Steps(scale, round(-128 - low / scale))
 
-    def as_floats(self, x: Tensor) -> Tensor:
+    def as_floats(self, x: Operand) -> Operand:
         if not x.steps:
             return x
         y = self.tensor(x.shape, x.layout)
         return self.call("dequantize", y, x, items=x.size, x_zero=x.steps.zero, p=x.steps.scale)
 
-    def as_bytes(self, x: Tensor, name: str) -> Tensor:
+    def as_bytes(self, x: Operand, name: str) -> Operand:
         if x.steps:
             return x
         steps = (
@@ -107,23 +107,23 @@ class Int8Lowering(Lowering):
             "quantize", self.tensor(x.shape, x.layout, steps), x, items=x.size, p=1 / steps.scale, **bounds(steps)
         )
 
-    def gather(self, x: Tensor, index: np.ndarray, layout: tuple[int, int], fill: float = 0) -> Tensor:
+    def gather(self, x: Operand, index: np.ndarray, layout: tuple[int, int], fill: float = 0) -> Operand:
         return super().gather(self.as_floats(x), index, layout, fill)
 
-    def result(self, step: Step, layout: tuple[int, int]) -> tuple[Tensor, dict[str, Any]]:
+    def result(self, step: Step, layout: tuple[int, int]) -> tuple[Operand, dict[str, Any]]:
         """A step's output and its clamp. For any other activation, it is the output before that."""
         last = epilogue(step)
         steps = self.steps_of(step.unactivated if "function" in last else step.output)
         return self.tensor(self.shapes[step.output], layout, steps), bounds(steps, last["low"], last["high"])
 
-    def finished(self, step: Step, y: Tensor) -> Tensor:
+    def finished(self, step: Step, y: Operand) -> Operand:
         if not step.activation or "function" not in epilogue(step):
             return y
         if step.output in self.graph.outputs:  # a probability deserves more than 256 levels
             return self.activation(replace(step, op=step.activation), self.as_floats(y))
         return self.lookup(y, step.activation, step.output)
 
-    def lookup(self, x: Tensor, op: activation.Activation, output: str) -> Tensor:
+    def lookup(self, x: Operand, op: activation.Activation, output: str) -> Operand:
         assert x.steps
         builder, steps = Builder(), self.steps_of(output)
         engine = Engine(builder.finish([builder.add(op, builder.input("x", (256,)), name="y")]))
@@ -136,7 +136,7 @@ class Int8Lowering(Lowering):
             "lookup_int8", self.tensor(x.shape, x.layout, steps), x, items=x.size, weights=table.astype(np.int8)
         )
 
-    def linear_int8(self, step: Step, x: Tensor) -> Tensor:
+    def linear_int8(self, step: Step, x: Operand) -> Operand:
         x, weights, sizes = self.linear_parts(step, x)
         x, (weight, bias), shape = self.as_bytes(x, step.inputs[0]), weights(), self.shapes[step.output]
         y, clamp = self.result(step, channels_last(shape) if isinstance(step.op, linear.Conv) else PLAIN)
@@ -154,7 +154,7 @@ class Int8Lowering(Lowering):
         self.call("conv_int8", y, x, items=y.size // sizes["outputs"], work=whole[0].size, **sizes, **numbers, **clamp)
         return self.finished(step, y)
 
-    def pool_int8(self, step: Step, x: Tensor) -> Tensor:
+    def pool_int8(self, step: Step, x: Operand) -> Operand:
         op, shape = step.op, self.shapes[step.output]
         window, kind = (
             (op.window, pooling_kind(op))
@@ -171,7 +171,7 @@ class Int8Lowering(Lowering):
         numbers |= bounds(steps, last["low"], last["high"]) | self.sizes(x.shape, shape, window)
         return self.call("pool_int8", y, x, items=y.size // shape[-3], operation=kind, **numbers)
 
-    def arithmetic_int8(self, step: Step, a: Tensor, b: Tensor) -> Tensor:
+    def arithmetic_int8(self, step: Step, a: Operand, b: Operand) -> Operand:
         _, layout, a, b, sizes = self.aligned(a, b)
         y, clamp = self.result(step, layout)
         assert a.steps and b.steps and y.steps

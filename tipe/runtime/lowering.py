@@ -15,7 +15,7 @@ from tipe.ops import activation, arithmetic, linear, movement, normalization, po
 from tipe.ops.tape import Buffer, block_size, blocks
 from tipe.ops.window import Window
 from tipe.runtime import packing
-from tipe.runtime.calls import PLAIN, Call, Program, Tensor, axis_order, channels_last, in_storage_order
+from tipe.runtime.calls import PLAIN, Instruction, LoweredGraph, Operand, axis_order, channels_last, in_storage_order
 from tipe.runtime.moving import Mover, strides
 from tipe.runtime.source import constant_for, constants
 
@@ -39,8 +39,8 @@ class Lowering(Mover):
     def __init__(self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: Packed | None = None) -> None:
         super().__init__(images)
         self.graph, self.shapes, self.packed = graph, shapes, {} if packed is None else packed
-        self.values: dict[str, Tensor] = {}
-        self.methods: dict[type, Callable[..., Tensor]] = {
+        self.values: dict[str, Operand] = {}
+        self.methods: dict[type, Callable[..., Operand]] = {
             linear.Linear: self.linear,
             linear.ConvTranspose: self.conv_transpose,
             linear.MatMul: self.matmul,
@@ -56,7 +56,7 @@ class Lowering(Mover):
             movement.Sum: self.reduce,
         }
 
-    def program(self, outputs: Sequence[str]) -> Program:
+    def program(self, outputs: Sequence[str]) -> LoweredGraph:
         """Raises UnsupportedError, with every op that the runtime lacks."""
         steps = fuse(self.graph, self.shapes, self.rules, outputs)
         methods = [next((m for kind, m in self.methods.items() if isinstance(step.op, kind)), None) for step in steps]
@@ -65,23 +65,23 @@ class Lowering(Mover):
         ]:
             raise UnsupportedError(f"the inference runtime has no kernel for {', '.join(lacking)}")
         inputs = self.values = {name: self.tensor(shape) for name, shape in self.graph.inputs.items()}
-        program = Program(list(inputs.values()), [], self.calls)
+        program = LoweredGraph(list(inputs.values()), [], self.calls)
         for step, method in zip(steps, filter(None, methods), strict=True):
             self.name = step.name
             operands = [self.value(name) for i, name in enumerate(step.inputs) if i not in step.op.stored]
             self.values[step.output] = method(step, *operands)
         self.name = "output"
         program.outputs = [self.laid_out(self.as_floats(self.values[name]), PLAIN) for name in outputs]
-        arrival = Call("input", "", {}, {str(i): x.data for i, x in enumerate(program.inputs)}, 0, 0)
+        arrival = Instruction("input", "", {}, {str(i): x.data for i, x in enumerate(program.inputs)}, 0, 0)
         kept = [y.data for y in program.outputs if isinstance(y.data, Buffer)]
         program.offsets, floats = arena.place([arrival, *self.calls], kept)
         program.floats = floats + constants()["BLOCK"]
         return program
 
-    def value(self, name: str) -> Tensor:
+    def value(self, name: str) -> Operand:
         return self.values[name] if name in self.values else self.constant(self.graph.array(name))
 
-    def as_floats(self, x: Tensor) -> Tensor:
+    def as_floats(self, x: Operand) -> Operand:
         return x
 
     def weights(self, step: Step, kernel: str, pack: Callable[[], dict[str, np.ndarray]]) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Lowering(Mover):
             self.packed[step.name, kernel] = pack()
         return self.packed[step.name, kernel]
 
-    def linear_parts(self, step: Step, x: Tensor) -> tuple[Tensor, Weights, dict[str, int]]:
+    def linear_parts(self, step: Step, x: Operand) -> tuple[Operand, Weights, dict[str, int]]:
         """A dense layer or a convolution as the second: its input, what gives its weight and bias, and its sizes."""
         op, shape = step.op, self.shapes[step.output]
         if isinstance(op, linear.Conv):
@@ -119,12 +119,12 @@ class Lowering(Mover):
         values = (*x[-3:], *y[-3:], *window.kernel, *window.stride, *window.dilation, *window.padding)
         return {"images": self.images * math.prod(x[:-3]), **dict(zip(names.split(), values, strict=True))}
 
-    def linear(self, step: Step, x: Tensor) -> Tensor:
+    def linear(self, step: Step, x: Operand) -> Operand:
         shape = self.shapes[step.output]
         y = self.tensor(shape, channels_last(shape) if isinstance(step.op, linear.Conv) else PLAIN)
         return self.convolve(step, y, *self.linear_parts(step, x))
 
-    def conv_transpose(self, step: Step, x: Tensor) -> Tensor:
+    def conv_transpose(self, step: Step, x: Operand) -> Operand:
         """A convolution that gives each phase of the stride as channels of its own, which are then interleaved."""
         assert isinstance(step.op, linear.ConvTranspose)
         shape, stride, window = self.shapes[step.output], step.op.stride, step.op.window(self.shapes[step.inputs[1]])
@@ -143,7 +143,7 @@ class Lowering(Mover):
             y, index[..., window.padding[0] : ends[0], window.padding[1] : ends[1]], channels_last(shape)
         )
 
-    def convolve(self, step: Step, y: Tensor, x: Tensor, weights: Weights, sizes: dict[str, int]) -> Tensor:
+    def convolve(self, step: Step, y: Operand, x: Operand, weights: Weights, sizes: dict[str, int]) -> Operand:
         residual = self.laid_out(self.value(step.residual), y.layout) if step.residual else None
         taps, last = sizes["kernel_height"] * sizes["kernel_width"], epilogue(step)
         if sizes["groups"] == sizes["channels"] == sizes["outputs"] and taps > 1:
@@ -169,7 +169,7 @@ class Lowering(Mover):
         work *= max(1, STRIP // pixels)  # few pixels wait for their weights
         return self.call("conv", y, x, residual, items=items, work=work, **sizes, **cuts, **packed, **last)
 
-    def padded(self, x: Tensor, sizes: dict[str, int]) -> tuple[Tensor, dict[str, int]]:
+    def padded(self, x: Operand, sizes: dict[str, int]) -> tuple[Operand, dict[str, int]]:
         """The picture with its padding, and the sizes of the convolution on that."""
         height = sizes["height"] + sizes["top"] + sizes["bottom"]
         width = sizes["width"] + sizes["left"] + sizes["right"]
@@ -178,7 +178,7 @@ class Lowering(Mover):
         self.call("pad", y, x, items=sizes["images"] * height, work=4, **own, out_height=height, out_width=width)
         return y, sizes | {"height": height, "width": width, "top": 0, "left": 0, "bottom": 0, "right": 0}
 
-    def pool(self, step: Step, x: Tensor) -> Tensor:
+    def pool(self, step: Step, x: Operand) -> Operand:
         assert isinstance(step.op, pooling.Pooling)
         shape, window = self.shapes[step.output], step.op.window
         sizes, y = self.sizes(x.shape, shape, window), self.tensor(shape, channels_last(shape))
@@ -187,31 +187,31 @@ class Lowering(Mover):
             "pool", y, self.as_picture(x), operation=pooling_kind(step.op), **cuts, **sizes, **epilogue(step)
         )
 
-    def activation(self, step: Step, x: Tensor) -> Tensor:
+    def activation(self, step: Step, x: Operand) -> Operand:
         assert isinstance(step.op, activation.Activation)
         x, count = self.laid_out(x, x.layout), self.images * x.size
         y = self.in_place(x.shape, x)
         cuts = {"items": blocks(count, ELEMENTS), "work": 16, "length": count, "span": ELEMENTS}
         return self.call("activation", y, x, **cuts, **function_fields(step.op))
 
-    def in_place(self, shape: Shape, x: Tensor, layout: tuple[int, int] | None = None) -> Tensor:
+    def in_place(self, shape: Shape, x: Operand, layout: tuple[int, int] | None = None) -> Operand:
         """A result that may take the place of `x`."""
         y = self.tensor(shape, layout or x.layout)
         if isinstance(x.data, Buffer) and isinstance(y.data, Buffer):
             y.data.over = x.data
         return y
 
-    def arithmetic(self, step: Step, a: Tensor, b: Tensor) -> Tensor:
+    def arithmetic(self, step: Step, a: Operand, b: Operand) -> Operand:
         return self.combine(constant_for(step.op.kind), a, b, epilogue(step))
 
-    def batch_norm(self, step: Step, x: Tensor) -> Tensor:
+    def batch_norm(self, step: Step, x: Operand) -> Operand:
         along = (-1, *[1] * (len(x.shape) - 1))
         gain, shift = (self.constant(array.reshape(along)) for array in packing.gain_and_shift(self.graph, step))
         x = self.combine("MUL", x, gain, epilogue(None))
         x = self.combine("ADD", x, self.value(step.residual), epilogue(None)) if step.residual else x
         return self.combine("ADD", x, shift, epilogue(step))
 
-    def combine(self, operation: str, a: Tensor, b: Tensor, last: dict[str, Any]) -> Tensor:
+    def combine(self, operation: str, a: Operand, b: Operand, last: dict[str, Any]) -> Operand:
         shape, layout, a, b, sizes = self.aligned(a, b)
         items = self.images * sizes["rows"] * blocks(sizes["length"], ELEMENTS)
         y = self.in_place(shape, a, layout)
@@ -219,7 +219,7 @@ class Lowering(Mover):
             "arithmetic", y, a, b, items=items, work=16, operation=operation, span=ELEMENTS, **sizes, **last
         )
 
-    def aligned(self, a: Tensor, b: Tensor) -> tuple[Shape, tuple[int, int], Tensor, Tensor, dict[str, int]]:
+    def aligned(self, a: Operand, b: Operand) -> tuple[Shape, tuple[int, int], Operand, Operand, dict[str, int]]:
         """The result's shape and layout, both operands stored to match, and their strides along two axes."""
         shape = arithmetic.broadcast(a.shape, b.shape)
         a, b = (x.reshaped((1,) * (len(shape) - len(x.shape)) + x.shape) for x in (a, b))
@@ -237,7 +237,7 @@ class Lowering(Mover):
         sizes = {"rows": rows, "length": length, "x_image": a.stride, "x_row": a_row, "x_step": a_step}
         return shape, layout, a, b, sizes | {"other_image": b.stride, "other_row": b_row, "other_step": b_step}
 
-    def normalize(self, step: Step, x: Tensor) -> Tensor:
+    def normalize(self, step: Step, x: Operand) -> Operand:
         (x, order), op = self.with_axes(x), vars(step.op)
         inner = math.prod(x.shape[axis] for axis in order[order.index(op["axis"]) + 1 :])
         names = {"epsilon": "p", "alpha": "p", "beta": "q", "bias": "r", "size": "span"}
@@ -246,7 +246,7 @@ class Lowering(Mover):
         y = self.tensor(x.shape, x.layout)
         return self.call("normalize", y, x, work=256, operation=constant_for(step.op.kind), **lines, **settings)
 
-    def reduce(self, step: Step, x: Tensor) -> Tensor:
+    def reduce(self, step: Step, x: Operand) -> Operand:
         """A call for each run of axes that are stored side by side."""
         assert isinstance(step.op, movement.Sum)
         (x, order), axes = self.with_axes(x), set(step.op.axes)
@@ -266,7 +266,7 @@ class Lowering(Mover):
             )
         return x
 
-    def resize(self, step: Step, x: Tensor) -> Tensor:
+    def resize(self, step: Step, x: Operand) -> Operand:
         assert isinstance(step.op, resizing.Resize)
         x, order = self.with_axes(x)
         for one in step.op.passes(x.shape):
@@ -277,15 +277,15 @@ class Lowering(Mover):
             x = self.call("interpolate", y, x, items=items, work=8, table=one.lows, bias=one.shares, **sizes)
         return x
 
-    def rearrange(self, step: Step, x: Tensor) -> Tensor:
+    def rearrange(self, step: Step, x: Operand) -> Operand:
         assert isinstance(step.op, movement.Rearrange)
         index = step.op.arrange(x.places())
         for layout in (PLAIN, channels_last(index.shape)):  # some transpositions only give the storage another name
             if index.size == x.size and np.array_equal(in_storage_order(index, layout), np.arange(x.size)):
-                return Tensor(index.shape, x.data, layout)
+                return Operand(index.shape, x.data, layout)
         return self.gather(x, index, PLAIN if x.layout == PLAIN else channels_last(index.shape), step.op.fill())
 
-    def concat(self, step: Step, *parts: Tensor) -> Tensor:
+    def concat(self, step: Step, *parts: Operand) -> Operand:
         shape, axis = self.shapes[step.output], vars(step.op)["axis"]
         is_last = any(part.layout == channels_last(part.shape) != PLAIN for part in parts)
         y = self.tensor(shape, channels_last(shape) if is_last else PLAIN)
@@ -300,7 +300,7 @@ class Lowering(Mover):
             left += length
         return y
 
-    def matmul(self, step: Step, a: Tensor, b: Tensor) -> Tensor:
+    def matmul(self, step: Step, a: Operand, b: Operand) -> Operand:
         shape = self.shapes[step.output]
         a, b = (
             self.laid_out(x, PLAIN)

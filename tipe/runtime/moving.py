@@ -7,7 +7,7 @@ import numpy as np
 
 from tipe.graph import Shape
 from tipe.ops.tape import Buffer, blocks
-from tipe.runtime.calls import PLAIN, Call, Steps, Tensor, axis_order, channels_last, in_storage_order
+from tipe.runtime.calls import PLAIN, Instruction, Operand, Steps, axis_order, channels_last, in_storage_order
 from tipe.runtime.source import constants
 from tipe.support import memory
 
@@ -17,36 +17,36 @@ class Mover:
 
     def __init__(self, images: int) -> None:
         self.images, self.name = images, "input"
-        self.calls: list[Call] = []
+        self.calls: list[Instruction] = []
 
-    def tensor(self, shape: Shape, layout: tuple[int, int] = PLAIN, steps: Steps | None = None) -> Tensor:
+    def tensor(self, shape: Shape, layout: tuple[int, int] = PLAIN, steps: Steps | None = None) -> Operand:
         count = self.images * math.prod(shape)
-        return Tensor(shape, Buffer(blocks(count, 4) if steps else count), layout, steps)
+        return Operand(shape, Buffer(blocks(count, 4) if steps else count), layout, steps)
 
     def call(
         self,
         kernel: str,
-        y: Tensor,
-        x: Tensor,
-        other: Tensor | None = None,
+        y: Operand,
+        x: Operand,
+        other: Operand | None = None,
         /,
         *,
         items: int,
         work: int = 1,
         **layer: Any,
-    ) -> Tensor:
+    ) -> Operand:
         """`work` is for each element of `y`, which this returns."""
         scratch, arguments = layer.pop("scratch", 0), {"x": x.data, "other": other.data if other else None, "y": y.data}
-        self.calls.append(Call(self.name, kernel, layer, arguments, items, work * self.images * y.size, scratch))
+        self.calls.append(Instruction(self.name, kernel, layer, arguments, items, work * self.images * y.size, scratch))
         return y
 
-    def constant(self, array: np.ndarray, layout: tuple[int, int] = PLAIN) -> Tensor:
+    def constant(self, array: np.ndarray, layout: tuple[int, int] = PLAIN) -> Operand:
         """With room for a vector that is loaded from its last element."""
         data = memory.zeros(array.size + constants()["BLOCK"])
         data[: array.size] = in_storage_order(array, layout)
-        return Tensor(array.shape, data, layout)
+        return Operand(array.shape, data, layout)
 
-    def laid_out(self, x: Tensor, layout: tuple[int, int], own: bool = True) -> Tensor:
+    def laid_out(self, x: Operand, layout: tuple[int, int], own: bool = True) -> Operand:
         """`x` in a layout. A constant stays one only if each sample need not have its `own` copy."""
         if isinstance(x.data, np.ndarray) and not own:
             return self.constant(x.data[x.places()], layout)
@@ -54,16 +54,16 @@ class Mover:
             return x
         return self.gather(x, x.places(), layout)
 
-    def as_picture(self, x: Tensor) -> Tensor:
+    def as_picture(self, x: Operand) -> Operand:
         return self.laid_out(x, channels_last(x.shape))
 
-    def with_axes(self, x: Tensor) -> tuple[Tensor, list[int]]:
+    def with_axes(self, x: Operand) -> tuple[Operand, list[int]]:
         """`x`, stored as some order of its own axes; and that order."""
         rank = len(x.shape)
         x = self.laid_out(x, x.layout if x.layout == channels_last(x.shape) else PLAIN)
         return x, axis_order(rank, x.layout != PLAIN)
 
-    def gather(self, x: Tensor, index: np.ndarray, layout: tuple[int, int], fill: float = 0) -> Tensor:
+    def gather(self, x: Operand, index: np.ndarray, layout: tuple[int, int], fill: float = 0) -> Operand:
         """The tensor whose elements are those stored at `index` in `x`, or `fill` for -1."""
         y = self.tensor(index.shape, layout)
         sizes = [*index.shape] if layout == PLAIN else [y.size // math.prod(layout), *index.shape[-2:], layout[0]]
@@ -72,7 +72,7 @@ class Mover:
         return y
 
     def gather_into(
-        self, y: Tensor, x: Tensor, index: np.ndarray, lengths: set[int], fill: float = 0, **place: int
+        self, y: Operand, x: Operand, index: np.ndarray, lengths: set[int], fill: float = 0, **place: int
     ) -> None:
         """Of the `lengths` that the flat `index` can be cut into rows of, take the one with the smallest table."""
         tables = [found for length in sorted(lengths) if not index.size % length and (found := factored(index, length))]

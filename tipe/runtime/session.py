@@ -8,7 +8,7 @@ from tipe.engine import Engine, machine
 from tipe.engine.plan import refuse_non_finite
 from tipe.errors import UnsupportedError
 from tipe.ops.tape import Buffer, blocks
-from tipe.runtime.calls import Call, Program
+from tipe.runtime.calls import Instruction, LoweredGraph
 from tipe.runtime.lowering import Lowering, Packed
 from tipe.runtime.source import constants, layer_type
 from tipe.support import memory, native
@@ -20,10 +20,10 @@ MOST_TOGETHER = 12  # samples: as many as fill a tile of a dense layer
 Reader = Callable[[slice], list[np.ndarray]]  # gives some rows of each input, as kernels take them
 
 
-class Bound:
+class Executable:
     """A program with memory and compiled kernels."""
 
-    def __init__(self, program: Program, images: int) -> None:
+    def __init__(self, program: LoweredGraph, images: int) -> None:
         memory.require(4 * program.floats, "predicting")
         self.source, self.arena, kernels = program, memory.zeros(program.floats), machine.kernels()
         arena, grains = self.arena, [blocks(LEAST_WORK * call.items, call.work) for call in program.calls]
@@ -73,7 +73,7 @@ class Bound:
         return repeats.results
 
 
-def layer_of(call: Call) -> np.ndarray:
+def layer_of(call: Instruction) -> np.ndarray:
     layer = np.zeros(1, layer_type())
     for name, value in call.layer.items():
         if isinstance(value, np.ndarray):
@@ -92,7 +92,7 @@ class Session:
         self.lacks_ops = False
         self._state: object = None
         self._packed: dict[tuple[str, ...], Packed] = {}
-        self._bound: dict[tuple[tuple[str, ...], int], Bound] = {}
+        self._bound: dict[tuple[tuple[str, ...], int], Executable] = {}
 
     def run(self, outputs: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray] | None:
         """The outputs, or None if the runtime lacks one of the ops."""
@@ -120,8 +120,8 @@ class Session:
             yield start, size, times
             start += size * times
 
-    def _program(self, outputs: tuple[str, ...], images: int) -> Bound:
+    def _program(self, outputs: tuple[str, ...], images: int) -> Executable:
         if (outputs, images) not in self._bound:
             lowering = Lowering(self.engine.graph, self.engine.shapes, images, self._packed.setdefault(outputs, {}))
-            self._bound[outputs, images] = Bound(lowering.program(outputs), images)
+            self._bound[outputs, images] = Executable(lowering.program(outputs), images)
         return self._bound[outputs, images]

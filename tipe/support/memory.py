@@ -26,8 +26,10 @@ def zeros(floats: int) -> np.ndarray:
 
 def cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
     """The numbers in the named control files, for this process's cgroup and each above it that sets a limit."""
+    if not OWN_CGROUPS.exists():
+        return []
     folders = set()
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+    for line in OWN_CGROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(",") or not controllers:  # version 2 has one tree for all
             own = Path(path.lstrip("/"))

@@ -1,13 +1,24 @@
 """What is said on standard error: notes, progress bars, and commands to paste."""
 
+import os
 import shlex
 import shutil
 import sys
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
 
 from tipe.support.text import printable
+
+
+def unlock_bars() -> None:
+    """A forked child lacks the thread that may have held tqdm's lock."""
+    if tqdm := sys.modules.get("tqdm"):
+        tqdm.tqdm.set_lock(threading.RLock())
+
+
+os.register_at_fork(after_in_child=unlock_bars)
 
 
 def say(text: str) -> None:

@@ -3,13 +3,16 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Sequence
 
+CONTROLS = "\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff"  # and the stand-ins for bytes that are not text
+REORDERING = "\u202a-\u202e\u2066-\u2069"  # these can make the rest of a line read backwards
 
-def printable(text: object) -> str:
-    """`text` with control characters spelt out."""
-    text = str(text)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+def printable(text: object, spelt: str = CONTROLS + REORDERING) -> str:
+    """`text` with control characters spelt out. Every script's spaces and joiners stay as they are."""
+    return re.sub(f"[{spelt}]", lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def show_shape(shape: Sequence[object]) -> str:
@@ -55,7 +58,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
         if not isinstance(value, str):
             return value
         formula = value.lstrip().startswith(("=", "+", "-", "@")) and not value[1:].isdecimal()
-        return f"'{printable(value)}" if formula else printable(value)
+        return printable(f"'{value}" if formula else value, CONTROLS)
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)

@@ -1,95 +1,281 @@
-"""What every task answers for."""
+"""What a task answers for. The defaults serve one that gives a row of numbers for each picture."""
 
+import inspect
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from tipe.augment import Augment, Warp
+from tipe.dataset import Dataset
+from tipe.dataset.arrays import match_classes, visible
+from tipe.dataset.splitting import shuffled
+from tipe.errors import ArgumentError, DataError, FormatError, ShapeError, instance
 from tipe.evaluation import Evaluation
-from tipe.graph import Graph, Shape
-from tipe.graph.ends import ending_of
-from tipe.ops.loss import Loss
+from tipe.graph import Graph, Node
+from tipe.graph.ends import head_of
+from tipe.graph.preparation import Preparation
+from tipe.network import Network, editing, layout
+from tipe.ops import Op
+from tipe.ops.loss import LOSSES, Loss, Targets
+from tipe.readers.labels import Labelling, RawLabels, as_datasets
+from tipe.readers.options import NUMBERS, ReadOptions
+from tipe.readers.parts import Part
+from tipe.rules import Draft, Rules
+from tipe.support.files import PathLike
+from tipe.support.text import amount, counted
+from tipe.tasks.feed import Feed, ImageFeed
+from tipe.tasks.records import PredictOptions, Record
 
-Record = dict[str, Any]
+TASKS: dict[str, type["Task"]] = {}  # a subclass that has a name enters itself
+PREVIEWED = 32  # images
 
 
 class Task:
-    """What one model's first output means. Its methods take that output, with a flat row for each sample."""
+    """The class reads data and sets a run up. An instance says what one network's first output means."""
 
     name: ClassVar[str]
-    loss: ClassVar[Loss]  # the default
-    evaluation: ClassVar[type[Evaluation]]  # which has the metrics, what "best" means, and the plots
+    purpose: ClassVar[str] = "estimates numbers from a picture"
+    evaluation: ClassVar[type[Evaluation]]  # which has the metrics, and what makes an epoch better
+    losses: ClassVar[tuple[str, ...]] = ("mse", "bce")  # that it can learn with, the default first
+    defaults: ClassVar[Rules] = {}  # of a run's settings, where they differ from the general ones
+    unused: ClassVar[tuple[str, ...]] = ()  # the settings that a run refuses
+    cells: ClassVar[str | None] = NUMBERS  # what its labels are in a table; None if it takes neither tables nor classes
+    source: ClassVar[str] = "labels"  # what a set for it must have
+    has_classes: ClassVar[bool] = False  # whether the outputs stand for classes, and not for measures
+    has_linear_head: ClassVar[bool] = True  # whether all that it adds to a backbone is one layer on the features
+    chart: ClassVar[str | None] = None  # the function in the plots.py of its folder that draws an evaluation
+    last_op: ClassVar[Op | None] = None  # that a new run puts after the logits
 
-    def __init__(self, graph: Graph, shapes: dict[str, Shape]) -> None:
-        self.graph, self.shapes = graph, shapes
-        self.shape = shapes[graph.outputs[0]]
-        self.size = self.count = math.prod(self.shape)  # elements in the output, and things that have names
-        self.ending = ending_of(graph, shapes)
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TASKS[cls.name] = cls
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.graph = network, network.graph
+        self.shape, self.size, self.ending = network.output_shape, network.output_size, network.ending
+        self.count = self.size  # of the things that have names
+
+    # Reading data
+
+    @classmethod
+    def read_folder(cls, folder: Path, options: ReadOptions) -> dict[str, Dataset] | None:
+        """The parts of a folder that is laid out in a way of the task's own."""
+        return None
+
+    @classmethod
+    def read_parts(cls, parts: Mapping[str, Part], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
+        """From images with labels in arrays, folders or tables."""
+        return as_datasets(parts, *cls.read_labels(raw), cls.name, options)
+
+    @classmethod
+    def read_labels(cls, raw: RawLabels) -> Labelling:
+        return raw.as_numbers()
+
+    @classmethod
+    def counts(cls, data: Dataset) -> list[int]:
+        """The images of each class."""
+        size, labels = len(data.classes or ()) if cls.has_classes else 0, data.labels
+        if not size:
+            return []
+        return (np.bincount(labels, minlength=size) if labels.ndim == 1 else (labels > 0.5).sum(axis=0)).tolist()
+
+    @classmethod
+    def describe(cls, parts: list[Dataset]) -> str:
+        """The labels, in words that follow "images of 1x28x28,"."""
+        if cls.has_classes and parts[0].classes:
+            return f"in {len(parts[0].classes)} classes"
+        labels = np.concatenate([part.labels for part in parts])
+        return f"with {counted(labels[0].size, 'target')} from {amount(labels.min())} to {amount(labels.max())}"
+
+    @classmethod
+    def preview(cls, data: Dataset, augment: Any) -> tuple[str, Any, list[str]]:
+        """A title, some images as training sees them, and their captions."""
+        rows = shuffled(len(data), 0, 0)[:PREVIEWED]
+        images = data.read(rows).reshape(len(rows), *(1, *data.shape)[-3:])
+        title = "Training images, augmented" if augment else "Training images"
+        return title, visible(augment(images) if augment else images), [cls.caption(y, data) for y in data.labels[rows]]
+
+    @classmethod
+    def caption(cls, label: np.ndarray, data: Dataset) -> str:
+        return ", ".join(map(amount, label.ravel()[:4].tolist()))
+
+    # Setting a run up
+
+    @classmethod
+    def default_loss(cls) -> Loss:
+        return LOSSES[cls.losses[0]]()
+
+    @classmethod
+    def output_count(cls, train: Dataset) -> int:
+        """The classes or targets that a head needs. Data that cannot be learned from is refused here."""
+        return len(train.classes) if train.classes else math.prod(train.labels.shape[1:])
+
+    @classmethod
+    def examples(cls, draft: Draft) -> Dataset:
+        """Training images of the shape that the network is to take."""
+        return draft.train
+
+    @classmethod
+    def keeps_head(cls, network: Network, train: Dataset, had_classes: bool) -> bool:
+        """Whether a trained network's head fits the data."""
+        names, known = train.classes, network.graph.classes
+        are_others = cls.has_classes and had_classes and names and known and match_classes(names, known) is None
+        return network.output_size == cls.output_count(train) and not are_others
+
+    @classmethod
+    def new_head(cls, graph: Graph, count: int, seed: int) -> Graph:
+        return editing.replace_head(graph, count, seed)
+
+    @classmethod
+    def heads(cls, graph: Graph) -> list[Node]:
+        """The layers that have weights for each class."""
+        return head_of(graph)[:1]
+
+    @classmethod
+    def with_head(cls, network: Network, classes: int | tuple[str, ...], seed: int) -> Network:
+        """A copy with a new head, which keeps what the old one knew of the `classes` that stay, if some change."""
+        names, old = None if isinstance(classes, int) else classes, network.graph
+        graph = cls.new_head(old, classes if isinstance(classes, int) else len(classes), seed)
+        graph.classes = names
+        if cls.has_classes and set(names or ()) != set(old.classes or ()):
+            for before, after in zip(cls.heads(old), cls.heads(graph), strict=False):
+                editing.carry_classes(old, graph, before, after)
+        return Network(graph, seed)
+
+    @classmethod
+    def suspects(cls, train: Dataset, features: Callable[[], np.ndarray]) -> list[dict[str, Any]]:
+        """The training samples whose labels look wrong beside their pretrained features."""
+        return []
+
+    # Training
+
+    @classmethod
+    def preparation_of(cls, network: Network) -> Preparation | None:
+        return network.preparation
+
+    @classmethod
+    def pictures_for(cls, network: Network, digit: bool | None = None) -> Preparation:
+        """The preparation of a network that must take pictures."""
+        instance("digit", digit, bool | None, "True, False or None")
+        if len(network.graph.inputs) > 1 or not (record := cls.preparation_of(network)):
+            raise ShapeError(f"the model does not take pictures: its input has the shape {network.input_shape}")
+        return record if digit is None else replace(record, digit=digit)
+
+    def preparation_after(self, data: Dataset) -> Preparation | None:
+        """The preparation of the network, once it has learned from `data`."""
+        return layout.preparation_for(self.graph, self.network.preparation, data)
+
+    def adopt(self, data: Dataset) -> None:
+        """Give the graph the preparation and the classes of the data that it is about to learn."""
+        graph = self.graph
+        graph.preparation = self.preparation_after(data)
+        if data.classes and not set(data.classes) <= set(graph.classes or ()):
+            graph.classes = data.classes if len(data.classes) == self.count else None
+
+    def adapted(self, feed: Feed) -> tuple[Graph, Loss]:
+        """For a new run: the graph, or a copy with the last layers that the task needs; and the loss for that."""
+        has_it = not self.last_op or self.ending.op == self.last_op.kind
+        return self.graph if has_it else editing.with_ending(self.graph, self.last_op), feed.loss
+
+    def feed(self, data: Dataset, loss: Loss) -> Feed:
+        return ImageFeed(self, data, loss)
+
+    def matched_labels(self, data: Dataset) -> np.ndarray:
+        """The data's labels, with its classes or targets matched to the network's by name."""
+        known, labels = self.graph.classes, data.labels
+        if not data.classes or (labels.ndim == 1 and self.size == 1):  # two classes, as 0 and 1
+            return labels
+        places = match_classes(data.classes, known or tuple(map(str, range(self.size))))
+        if places is None and known:
+            unknown = [name for name in data.classes if name not in known]
+            raise DataError(f"the model does not know the classes {unknown!r:.300}; it has {known!r:.300}")
+        if places is None or labels.ndim == 1:
+            return labels if places is None else places[labels]
+        if len(places) < self.size and not self.has_classes:
+            raise DataError(f"the model gives {known!r:.300}, but the data has only {data.classes!r:.300}")
+        columns = np.zeros((len(labels), self.size), np.float32)
+        columns[:, places] = labels
+        return columns
+
+    def mover(self, augment: Augment) -> Callable[[Targets, Warp], Targets] | None:
+        """What moves the targets with their images, if they must move. By default those of an image's size do."""
+        picture = layout.as_picture(self.network.input_shape, self.network.layout, self.shape)
+        if picture is None and self.size not in self.shape and augment.moves:
+            warnings.warn(
+                f"augmentation moves the images but not their targets, {self.shape}, which are of another size; "
+                "if they are places in the image, write your own augmentation",
+                stacklevel=2,
+            )
+
+        def move(targets: Targets, warp: Warp) -> Targets:
+            maps = warp.maps(targets["target"].reshape(-1, *picture or ()), nearest=self.has_classes)
+            return targets | {"target": maps.reshape(len(maps), -1)}
+
+        return move if picture else None
+
+    def doubts(self, augment: Augment) -> list[str]:
+        """How that augmentation may falsify the labels."""
+        return []
+
+    def hits(self, outputs: np.ndarray, targets: Targets) -> float:
+        """How many samples are right, for the running accuracy; NaN where that has no meaning."""
+        return math.nan
+
+    # Results. `outputs` has a flat row for each sample.
 
     @property
     def names(self) -> tuple[str, ...]:
         """Of the outputs."""
-        return self.graph.classes or tuple(map(str, range(self.size)))
+        return self.graph.classes or tuple(map(str, range(self.count)))
 
     @property
     def convention(self) -> str:
         """What the output holds, for those who deploy the model."""
-        raise NotImplementedError
-
-    def adapted(self, labels: np.ndarray, outputs: Callable[[], np.ndarray]) -> Graph:
-        """The graph, or a copy with the last layers that the task needs. `outputs` gives those of the first samples."""
-        return self.graph
-
-    def training_loss(self, loss: Loss, labels: np.ndarray) -> Loss:
-        """`loss`, as the adapted graph should be trained with it."""
-        return loss
-
-    def hits(self, outputs: np.ndarray, labels: np.ndarray) -> float:
-        """How many samples are right, for the running accuracy; NaN where that has no meaning."""
-        return math.nan
-
-    def chosen(self, outputs: np.ndarray) -> np.ndarray:
-        """The output of each sample that an explanation is about."""
-        return outputs.argmax(axis=1)
+        return "a value for each target, in the units of the training data"
 
     def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An evaluation's `predictions` and `confidence`."""
-        raise NotImplementedError
+        return outputs, np.full(len(outputs), np.nan, np.float32)
 
     def conclude(self, labels: np.ndarray, predictions: np.ndarray, **rest: Any) -> Evaluation:
         """The evaluation, from all the samples' arrays."""
-        raise NotImplementedError
+        return self.evaluation(math.nan, labels=labels, predictions=predictions, **rest)
 
-    def records(self, outputs: np.ndarray, top: int) -> list[Record]:
+    def chosen(self, outputs: np.ndarray) -> np.ndarray:
+        """The output of each sample that an explanation is about."""
+        return outputs.argmax(axis=1) if self.has_classes else np.zeros(len(outputs), np.int64)
+
+    def overlays(self, evaluation: Any, data: Dataset, path: PathLike | None) -> Any:
+        """A figure of the worst pictures under their labels and answers, for a task whose answers have places."""
+        raise ArgumentError(f"the task {self.name} has nothing to lay over a picture")
+
+    def predict(self, files: Any, options: PredictOptions) -> Iterator[Record]:
+        from tipe.tasks.predicting import image_records  # the readers take time to import
+
+        return image_records(self, files, options)
+
+    def records(self, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
         """Predictions, as `tipe predict --json` prints them."""
-        raise NotImplementedError
+        names = self.names
+        return [{"values": dict(zip(names, row, strict=True))} for row in outputs.tolist()]
 
     @staticmethod
     def columns(record: Record) -> list[tuple[str, object]]:
         """A record as a row of CSV: each cell with its heading."""
-        raise NotImplementedError
+        return list(record["values"].items())
 
     @staticmethod
     def words(record: Record) -> list[tuple[str, str]]:
         """A record as a row of a table for people."""
-        raise NotImplementedError
+        return [(name, amount(value)) for name, value in record["values"].items()]
 
-
-def largest(rows: np.ndarray, count: int) -> np.ndarray:
-    """The places of each row's `count` largest values, in falling order. Only those are sorted."""
-    if count >= rows.shape[1]:
-        return np.argsort(-rows, axis=1, kind="stable")
-    places = np.argpartition(-rows, count - 1, axis=1)[:, :count]
-    first, missed = rows.argmax(axis=1), np.arange(len(rows))
-    missed = missed[(places != first[:, None]).all(axis=1)]  # among many equals, the first must win, as in `eval`
-    places[missed, 0] = first[missed]
-    places.sort(axis=1)
-    return np.take_along_axis(places, np.argsort(-np.take_along_axis(rows, places, 1), axis=1, kind="stable"), 1)
-
-
-def ranked(names: tuple[str, ...], chances: np.ndarray, count: int) -> list[list[Record]]:
-    """The likeliest names of each row, with their probabilities."""
-    places = largest(chances, count)
-    rows = zip(places.tolist(), np.take_along_axis(chances, places, 1).tolist(), strict=True)
-    return [[{"label": names[i], "probability": p} for i, p in zip(*row, strict=True)] for row in rows]
+    def web(self) -> tuple[Path, dict[str, Any]]:
+        """The script that gives its records in a web export, and the facts that this needs."""
+        if not (script := Path(inspect.getfile(type(self))).with_name("answer.js")).exists():
+            raise FormatError(f"the task {self.name} cannot be exported to the web: there is no {script}")
+        return script, {"classes": self.graph.classes}

@@ -14,11 +14,10 @@ from tipe.dataset.splitting import shuffled
 from tipe.errors import DivergedError, ResultWarning
 from tipe.evaluation import Evaluation
 from tipe.formats import checkpoint
-from tipe.model.feed import Feed
-from tipe.ops.loss import CrossEntropy, Loss
 from tipe.support.files import PathLike
+from tipe.tasks.feed import Feed
+from tipe.training.progress import EpochReport
 from tipe.training.ranks import Ranks
-from tipe.training.report import EpochReport
 from tipe.training.signals import HeldSignals, stop_for
 from tipe.training.state import Progress, finite_or_none
 from tipe.training.stepper import Stepper, diverged
@@ -113,11 +112,9 @@ class Loop:
 
     def step(self, rows: np.ndarray) -> None:
         progress, lr = self.progress, self.rate(self.progress.position)
-        inputs, labels = self.data.batch(rows, self.ranks.part(len(rows)), progress.epoch)
+        batch = self.data.batch(rows, self.ranks.part(len(rows)), progress.epoch)
         with self.stepper.engine.lock:
-            outcome, plan = self.stepper.gradients(
-                inputs, labels, rows, progress.step, self.signals.received, self.data.given
-            )
+            outcome, plan = self.stepper.gradients(batch, rows, progress.step, self.signals.received)
             self.stepper.update(outcome, plan, progress.step, lr)
         self.signal = outcome.signal
         progress.step += 1
@@ -150,15 +147,10 @@ class Loop:
 
     def validate(self, validation: Feed) -> Evaluation:
         """Evaluate, and note the merit. Class weights count in that, and not in the loss."""
-        loss, weights = self.stepper.settings.loss, None
-        if isinstance(loss, CrossEntropy):
-            loss, weights = CrossEntropy(loss.label_smoothing), loss._weights
-        result = shared_evaluation(validation, loss, self.ranks)
+        result = shared_evaluation(validation, self.ranks)
         if self.progress.merits is not None:
-            score, error = result._merit(weights)
-            self.progress.merits += (
-                (finite_or_none(score), finite_or_none(error), finite_or_none(result._loss_error)),
-            )
+            score, error = result.merit(self.stepper.settings.loss.unweighted()[1])
+            self.progress.merits += ((finite_or_none(score), finite_or_none(error), finite_or_none(result.loss_error)),)
         return result
 
     def check_weights(self) -> None:
@@ -189,9 +181,9 @@ def write_run(path: PathLike, stepper: Stepper, progress: Progress) -> None:
             checkpoint.write(path, stepper.graph, run, stepper.slots)
 
 
-def shared_evaluation(feed: Feed, loss: Loss, ranks: Ranks) -> Evaluation:
+def shared_evaluation(feed: Feed, ranks: Ranks) -> Evaluation:
     """Each rank evaluates its part, and all get the whole result."""
-    arrays = feed.measure(loss, range(len(feed))[ranks.part(len(feed))])
+    arrays = feed.measure(range(len(feed))[ranks.part(len(feed))])
     for array in arrays.values():
         ranks.sum(array.view(np.uint8) if array.dtype == bool else array)
-    return feed.conclude(loss, arrays)
+    return feed.conclude(arrays)

@@ -22,11 +22,11 @@ class Optimizer:
         real("weight_decay", self.weight_decay)
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         """What it remembers about each parameter."""
         raise NotImplementedError
 
-    def _record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
         raise NotImplementedError
 
 
@@ -48,10 +48,10 @@ class Adam(Optimizer):
             real("each of betas", beta, 0, 1)
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         return ("first_moment", "second_moment")
 
-    def _record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
         settings = {"beta1": self.betas[0], "beta2": self.betas[1], "epsilon": self.eps, "decay": self.weight_decay}
         tape.call("Adam", m=slots[0], v=slots[1], decoupled=self._decoupled, **settings, **common)
 
@@ -80,9 +80,9 @@ class SGD(Optimizer):
             raise ArgumentError("nesterov needs a momentum above 0")
 
     @property
-    def _slots(self) -> tuple[str, ...]:
+    def slots(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def _record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
         settings = {"momentum": self.momentum, "decay": self.weight_decay, "nesterov": self.nesterov}
         tape.call("SGD", velocity=slots[0] if slots else None, **settings, **common)

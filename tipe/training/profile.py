@@ -46,7 +46,9 @@ class Profile:
         total = sum(seconds.values())
         flops["total", ""] = sum(flops.values())
         rows = [["layer", "pass", "ms/step", "share", "GFLOP/s"]]
-        for label, time in [*seconds.items(), (("total", ""), total)] if total else []:
+        if total:
+            seconds["total", ""] = total
+        for label, time in seconds.items():
             rate = f"{flops[label] / time / 1e9:.0f}" if flops[label] and time else ""
             rows.append([*label, f"{1e3 * time / self._steps:.3f}", f"{time / total:.1%}", rate])
         return table(rows, left=2)

@@ -5,13 +5,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tipe.augment import Augment, OwnAugment
 from tipe.errors import ArgumentError, real, whole
 from tipe.formats.checkpoint import understood
 from tipe.nn.formula import Formula
-from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, DiceCrossEntropy, Loss, MeanSquaredError
+from tipe.ops.loss import LOSSES, Loss
 from tipe.support.files import PathLike
 from tipe.support.records import conform
-from tipe.training.augment import Augment, OwnAugment
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule
 
@@ -19,22 +19,12 @@ History = list[dict[str, float]]
 NOISE = 2  # standard errors, within which two epochs' figures are taken as equal
 RISE = 1.2  # in an epoch's mean training loss, which dropout and augmentation alone seldom cause
 
-PARTS = {
-    kind.__name__: kind
-    for kind in (
-        Adam,
-        AdamW,
-        SGD,
-        CrossEntropy,
-        MeanSquaredError,
-        BinaryCrossEntropy,
-        DiceCrossEntropy,
-        Formula,
-        Schedule,
-        Augment,
-        OwnAugment,
-    )
-}
+
+def parts() -> dict[str, type]:
+    """The classes whose instances a checkpoint can hold, by name."""
+    return {
+        kind.__name__: kind for kind in (Adam, AdamW, SGD, Formula, Schedule, Augment, OwnAugment, *LOSSES.values())
+    }
 
 
 @dataclass(frozen=True)
@@ -61,7 +51,7 @@ class Settings:
         for _, factor in self.rates:
             real("a factor in rates", factor)
         for part in (self.optimizer, self.loss, self.schedule, self.augment):
-            if part is not None and type(part) not in PARTS.values():
+            if part is not None and type(part) not in parts().values():
                 raise ArgumentError(f"a checkpoint cannot hold a {type(part).__name__}; use one of tipe's own classes")
 
     def to_json(self) -> dict[str, Any]:
@@ -73,7 +63,7 @@ class Settings:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Settings":
         def part(type: str, **settings: Any) -> Any:
-            return PARTS[type](**settings)
+            return parts()[type](**settings)
 
         return cls(**{name: part(**value) if isinstance(value, dict) else value for name, value in fields.items()})
 

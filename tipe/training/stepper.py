@@ -2,22 +2,25 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tipe.augment import Augment, Change, Warp, check_images, own_change
 from tipe.engine import machine
-from tipe.engine.plan import Plan, Stage
+from tipe.engine.plan import Job, Plan, Stage
 from tipe.errors import DivergedError
-from tipe.model import Model
-from tipe.model.feed import loss_job
-from tipe.ops.loss import DiceCrossEntropy, dense_targets
+from tipe.graph import needed_for
+from tipe.network import Network
+from tipe.ops.loss import Targets
 from tipe.ops.tape import PIECES, Tape
 from tipe.support import memory
-from tipe.support.native import Pace
-from tipe.training.augment import Augment, Change, check_images, own_change, target_picture
+from tipe.support.native import Clock, Pace
+from tipe.tasks import task_of
+from tipe.tasks.feed import Batch
+from tipe.tasks.guess import task_before_reading
 from tipe.training.profile import Profile
 from tipe.training.ranks import Ranks
 from tipe.training.state import Settings
@@ -40,32 +43,35 @@ class Stepper:
 
     def __init__(
         self,
-        model: Model,
+        network: Network,
         settings: Settings,
         ranks: Ranks,
         slots: dict[str, np.ndarray] | None,
         own_augment: Callable[..., Any] | None,
         profile: Profile | None,
     ) -> None:
-        self.engine, self.graph, self.task = model._engine, model._graph, model._task()
+        self.engine, self.graph, self.task = network.engine, network.graph, task_of(network)
         self.settings, self.ranks, self.profile = settings, ranks, profile
-        graph, frozen = self.graph, set(settings.frozen)
-        live = frozenset(name for name in graph.names("parameter") + graph.names("statistic") if name not in frozen)
-        self.job = loss_job(self.engine, settings.loss, live)
-        self.live = live
-        self.slots = slots or {slot: memory.zeros(graph.ends["parameter"]) for slot in settings.optimizer._slots}
+        graph, loss = self.graph, settings.loss
+        # Weights that the loss does not depend on stay as they are, and do not decay.
+        self.judged = tuple(loss.outputs(graph, network.shapes).values())
+        read = {name for node in needed_for(graph.nodes, self.judged) for name in node.inputs}
+        live = self.live = frozenset(read.intersection(graph.learned).difference(settings.frozen))
+        self.job = Job(graph.outputs[:1], loss, live)
+        self.slots = slots or {slot: memory.zeros(graph.ends["parameter"]) for slot in settings.optimizer.slots}
 
-        target = settings.loss._target(self.task.shape)
+        target = next(iter(loss.target_shapes(self.task.shape).values()))
         self.change: Change | None = own_augment and own_change(own_augment, target)
-        image, layout = next(iter(graph.inputs.values())), record.layout if (record := model.preparation) else "NCHW"
-        picture = target_picture(image, layout, target)
-        is_flat_classifier = self.task.name == "classify" and len(self.task.shape) == 1
-        picture = None if is_flat_classifier else picture
-        self.has_picture_targets = picture is not None
-        if isinstance(settings.augment, Augment) and isinstance(settings.loss, DiceCrossEntropy):
-            self.change = settings.augment._change_with_masks
-        elif isinstance(settings.augment, Augment):
-            self.change = settings.augment._change(layout, target, picture, self.task.name != "regress")
+        self.moves_targets = own_augment is not None
+        if isinstance(augment := settings.augment, Augment):
+            move = (task_before_reading(None, loss) or type(self.task))(network).mover(augment)
+            layout, self.moves_targets = network.layout, move is not None
+
+            def change(images: np.ndarray, targets: Targets, clock: Clock) -> tuple[np.ndarray, Targets]:
+                warp = Warp(augment, clock, layout)
+                return warp.images(images), move(targets, warp) if move else targets
+
+            self.change = change
 
         self._stretches: list[tuple[slice, float]] = []  # of the parameters that learn, each with its rate's factor
         factors = dict(settings.rates)
@@ -80,7 +86,9 @@ class Stepper:
 
     def check_batch(self, samples: int) -> None:
         """Warn if this rank's usual batch leaves a BatchNorm that should learn with one value for each channel."""
-        for node in self.graph.nodes if samples == 1 else ():
+        if samples > 1:
+            return
+        for node in self.graph.nodes:
             shape = self.engine.shapes[node.outputs[0]]
             if node.op == "BatchNorm" and node.inputs[3] not in self.settings.frozen and math.prod(shape[1:]) == 1:
                 warnings.warn(
@@ -90,20 +98,9 @@ class Stepper:
                 )
                 return
 
-    def gradients(
-        self,
-        inputs: list[np.ndarray],
-        labels: np.ndarray,
-        rows: Sequence[int] | np.ndarray,
-        step: int,
-        signal: int = 0,
-        given: tuple[str, ...] | None = None,
-    ) -> tuple[Outcome, Plan]:
-        """Fill the gradient buffer. `labels` and `rows` are the whole batch's; `inputs` are this rank's part.
-
-        They are the activations `given`, where the frozen layers have been run already.
-        """
-        part, mass = self.ranks.part(len(labels)), self.settings.loss._mass(labels)
+    def gradients(self, batch: Batch, rows: np.ndarray, step: int, signal: int = 0) -> tuple[Outcome, Plan]:
+        """Fill the gradient buffer. `rows` number the samples of all the ranks together."""
+        (inputs, targets, mass, given), part = batch, self.ranks.part(len(rows))
         count = part.stop - part.start
         job, change = (replace(self.job, inputs=given), None) if given else (self.job, self.change)
         # Even a rank without samples prepares, or its next validation would find the old weights still folded.
@@ -112,18 +109,18 @@ class Stepper:
         if self.profile:
             self.profile.watch(plan, *self._update_stages())
         if count:
-            clock, targets = plan.tape.clock, dense_targets(labels[part], self.task.size)
+            clock = plan.tape.clock
             clock.seed, clock.step, clock.first_sample = self.settings.seed, step, part.start
             plan.scale[0] = 1 / mass
             if change:
                 check_images(inputs[0], rows[part])
                 images, targets = change(inputs[0], targets, clock)
                 inputs = [images, *inputs[1:]]
-            plan.run([*inputs, targets], rows[part])
+            plan.run([*inputs, *targets.values()], rows[part])
             total = float(np.add.reduce(plan.losses, dtype=np.float64))
-            hits = self.task.hits(plan.outputs[0].reshape(count, -1), targets if change else labels[part])
+            hits = self.task.hits(plan.outputs[0].reshape(count, -1), targets)
         if self.ranks.size > 1:
-            total, hits, signal = self._sum_over_ranks(count / len(labels), total, hits, signal)
+            total, hits, signal = self._sum_over_ranks(count / len(rows), total, hits, signal)
         return Outcome(total / mass, hits, signal), plan
 
     def _sum_over_ranks(self, share: float, total: float, hits: float, signal: int) -> tuple[float, float, int]:
@@ -161,8 +158,8 @@ class Stepper:
             for (stretch, factor), sums in zip(self._stretches, self._squares, strict=True):
                 w, g = self.graph.values[stretch], self.engine.gradients[stretch]
                 measure.call("SumSquares", g=g, sums=sums)
-                slots = [self.slots[slot][stretch] for slot in self.settings.optimizer._slots]
-                self.settings.optimizer._record(descend, slots, w=w, g=g, pace=self._pace, factor=factor)
+                slots = [self.slots[slot][stretch] for slot in self.settings.optimizer.slots]
+                self.settings.optimizer.record(descend, slots, w=w, g=g, pace=self._pace, factor=factor)
             self._stages[threads] = Stage(measure.calls, {}, measure), Stage(descend.calls, {}, descend)
         return self._stages[threads]
 

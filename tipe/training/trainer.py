@@ -9,24 +9,26 @@ from typing import Any
 import numpy as np
 from zlib_ng import zlib_ng
 
+from tipe.augment import Augment, OwnAugment
+from tipe.data import legacy
 from tipe.dataset import Dataset, as_dataset
-from tipe.dataset.arrays import as_images
 from tipe.engine import machine
 from tipe.engine.plan import Plan
 from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, instance, real, whole
 from tipe.formats import SUFFIXES, check_finite
 from tipe.formats import checkpoint as checkpoints
-from tipe.model import Model, patches
-from tipe.model.adoption import adopt
-from tipe.model.feed import Feed
+from tipe.model import Model
+from tipe.network import Network
 from tipe.nn.formula import as_loss
 from tipe.ops.loss import Loss
 from tipe.support.files import PathLike, as_path
-from tipe.training import frozen
-from tipe.training.augment import Augment, OwnAugment
-from tipe.training.freezing import frozen_tensors, tensor_rates
+from tipe.tasks import task_of
+from tipe.tasks.feed import Batch, Feed, ImageFeed
+from tipe.tasks.guess import task_for
+from tipe.training import feature_cache
 from tipe.training.loop import Callback, Loop, write_run
 from tipe.training.optimizers import Adam, Optimizer
+from tipe.training.patterns import frozen_tensors, tensor_rates
 from tipe.training.profile import Profile
 from tipe.training.ranks import ranks_for
 from tipe.training.schedule import Schedule
@@ -70,16 +72,16 @@ class Trainer:
         instance("rates", rates, Mapping | None, 'factors by layer name, as in {"backbone": 0.1}')
         patterns = [freeze] if isinstance(freeze, str) else [] if freeze is None else list(map(str, freeze))
         own = None if augment is None or isinstance(augment, Augment) else checked_augment(augment)
-        self._loss_is_given, task = loss is not None, model._task()
+        self._loss_is_given, task = loss is not None, task_of(model.network)
         settings = Settings(
             Adam() if optimizer is None else optimizer,
-            task.loss if loss is None else as_loss(loss, task.shape),
+            task.default_loss() if loss is None else as_loss(loss, task.shape),
             schedule,
             OwnAugment(getattr(own, "__name__", type(own).__name__)) if own else augment,  # type: ignore[arg-type]
             clip_norm,
-            frozen_tensors(model._graph, patterns),
-            model._seed if seed is None else seed,
-            tensor_rates(model._graph, rates or {}),
+            frozen_tensors(model.network.graph, patterns),
+            model.network.seed if seed is None else seed,
+            tensor_rates(model.network.graph, rates or {}),
             views,
         )
         self._start(model, settings, Progress(), None, own, distributed, profile)
@@ -96,27 +98,28 @@ class Trainer:
     ) -> None:
         for name, flag in [("distributed", distributed), ("profile", profile)]:
             instance(name, flag, bool | int | np.bool_ | None, "True or False")
-        self.model, self._progress, self._own_augment = model, progress, own_augment
+        self.model, self.state, self._own_augment = model, progress, own_augment
         self._loop: Loop | None = None
-        self._kept: dict[str, np.ndarray] = {}  # the frozen layers' embeddings of the last training data
+        # `state`, `stepper` and `frozen_features` are internal.
+        self.frozen_features: dict[str, np.ndarray] = {}  # the frozen layers' embeddings of the last training data
         ranks = ranks_for(bool(distributed))
-        self._stepper = Stepper(model, settings, ranks, slots, own_augment, Profile() if profile else None)
+        self.stepper = Stepper(model.network, settings, ranks, slots, own_augment, Profile() if profile else None)
         ranks.agree(
             {
                 "instruction set": machine.instruction_set(),
                 **{f"{name} setting": value for name, value in settings.to_json().items()},
-                "layers": zlib_ng.crc32(repr(model._graph.nodes).encode()),
-                "weights": zlib_ng.crc32(model._graph.values.data),
+                "layers": zlib_ng.crc32(repr(model.network.graph.nodes).encode()),
+                "weights": zlib_ng.crc32(model.network.graph.values.data),
                 "step": progress.step,
             }
         )
 
     def _renew(self, **changes: Any) -> Stepper:
         """A stepper for the model as it now is, with the optimiser's state."""
-        old = self._stepper
+        old = self.stepper
         settings = replace(old.settings, **changes)
-        self._stepper = Stepper(self.model, settings, old.ranks, old.slots, self._own_augment, old.profile)
-        return self._stepper
+        self.stepper = Stepper(self.model.network, settings, old.ranks, old.slots, self._own_augment, old.profile)
+        return self.stepper
 
     @classmethod
     def resume(
@@ -130,88 +133,88 @@ class Trainer:
         if saved.run is None:
             raise FormatError(f"{path} holds a model but no run to resume; train it anew with Trainer(tipe.load(...))")
         settings, progress = read_run(saved.run, path)
-        if tuple(saved.slots) != settings.optimizer._slots:
-            raise CorruptError(f"{path} is corrupt: its optimiser needs {settings.optimizer._slots}")
+        if tuple(saved.slots) != settings.optimizer.slots:
+            raise CorruptError(f"{path} is corrupt: its optimiser needs {settings.optimizer.slots}")
         if isinstance(settings.augment, OwnAugment) and augment is None:
             raise ArgumentError(f"{path} was trained with the function {settings.augment.name!r}; give it as augment=")
         if augment is not None and not isinstance(settings.augment, OwnAugment):
             raise ArgumentError(f"{path} was not trained with a function of your own, so it takes no augment=")
         trainer, own = cls.__new__(cls), None if augment is None else checked_augment(augment)
         trainer._loss_is_given = True
-        trainer._start(
-            Model._of(saved.graph, settings.seed), settings, progress, saved.slots, own, distributed, profile
-        )
+        trainer._start(Model.of(saved.graph, settings.seed), settings, progress, saved.slots, own, distributed, profile)
         return trainer
 
     def save(self, path: PathLike) -> None:
         """Write the model and the whole state of the run, atomically. Among ranks, only the first writes."""
         check_suffix(as_path(path))
         check_finite(self.model, path)
-        write_run(path, self._current, self._progress)
+        write_run(path, self._current, self.state)
 
     @property
     def _current(self) -> Stepper:
         """Another trainer's `fit` may have given the model new last layers."""
-        return self._stepper if self._stepper.engine is self.model._engine else self._renew()
+        return self.stepper if self.stepper.engine is self.model.network.engine else self._renew()
 
     @property
     def history(self) -> History:
         """For each finished epoch: `epoch`, `loss`, `accuracy`, `lr` and, if validated, `val_` figures."""
-        return self._progress.rows()
+        return self.state.rows()
 
     @property
     def best_epoch(self) -> int | None:
         """The epoch whose model `fit` writes to `best`; None without validation data."""
-        return self._progress.best_epoch()
+        return self.state.best_epoch()
 
     @property
     def steps(self) -> int:
         """The number of updates made so far."""
-        return self._progress.step
+        return self.state.step
 
     @property
     def lr(self) -> float:
         """The optimiser's rate, which a schedule multiplies. It can be set between steps, and in a callback."""
-        return self._stepper.settings.optimizer.lr
+        return self.stepper.settings.optimizer.lr
 
     @lr.setter
     def lr(self, rate: float) -> None:
-        settings = self._stepper.settings
-        self._stepper.settings = replace(settings, optimizer=replace(settings.optimizer, lr=rate))  # type: ignore[type-var]
+        settings = self.stepper.settings
+        self.stepper.settings = replace(settings, optimizer=replace(settings.optimizer, lr=rate))  # type: ignore[type-var]
 
     @property
     def profile(self) -> Profile | None:
         """With `profile=True`: time and GFLOP/s by layer and pass, to print."""
-        return self._stepper.profile
+        return self.stepper.profile
 
     def step(self, images: Any, labels: Any) -> float:
         """Make one update on one batch, at the rate `lr`, and return the mean loss before it."""
-        with self.model._engine.lock:
+        with self.model.network.engine.lock:
             outcome, plan = self._backpropagate(images, labels)
-            self._stepper.update(outcome, plan, self._progress.step, self.lr)
-            self._progress.step += 1
+            self.stepper.update(outcome, plan, self.state.step, self.lr)
+            self.state.step += 1
         return outcome.loss
 
     def gradients(self, images: Any, labels: Any) -> dict[str, np.ndarray]:
         """The gradient of a batch's mean loss for each parameter that learns. Nothing is updated."""
-        graph, engine = self.model._graph, self.model._engine
+        graph, engine = self.model.network.graph, self.model.network.engine
         with engine.lock:
             self._backpropagate(images, labels)
-            names = [name for name in graph.names("parameter") if name not in self._stepper.settings.frozen]
-            return {name: graph.array(name, engine.gradients).copy() for name in names}
+            names = [name for name in graph.names("parameter") if name not in self.stepper.settings.frozen]
+            found = {name: graph.array(name, engine.gradients) for name in names}
+            return {name: x.copy() if name in self.stepper.live else np.zeros_like(x) for name, x in found.items()}
 
     def _backpropagate(self, images: Any, labels: Any) -> tuple[Outcome, Plan]:
-        stepper = self._current
-        arrays = [as_images(x) for x in self.model._inputs([images])]
+        stepper, network = self._current, self.model.network
+        arrays = network.arrays_of((images,))
         if not len(arrays[0]):
             raise DataError("the batch is empty")
-        labels = stepper.settings.loss._check(labels, stepper.task.shape)
+        labels = stepper.settings.loss.checked(labels, stepper.task.shape)
         if len(labels) != len(arrays[0]):
             raise DataError(f"there are {len(arrays[0]):,} images but {len(labels):,} labels")
-        if not self._progress.step:
+        if not self.state.step:
             stepper.check_batch(-(-len(labels) // stepper.ranks.size))
-        inputs = self.model._batch(arrays, stepper.ranks.part(len(labels)))
-        return stepper.gradients(inputs, labels, range(len(labels)), self._progress.step)
+        part = stepper.ranks.part(len(labels))
+        batch = Batch.of(network.batch(arrays, part), labels, part, stepper.settings.loss, network.output_size)
+        return stepper.gradients(batch, np.arange(len(labels)), self.state.step)
 
     def stop(self) -> None:
         """From a callback: end `fit` after the current step, with a checkpoint if it writes them."""
@@ -244,15 +247,15 @@ class Trainer:
         """
         data = as_dataset(data, "the training data")
         validation = None if validation is None else as_dataset(validation, "the validation data")
-        state, model, ranks = self._progress, self.model, self._stepper.ranks
+        state, model, ranks = self.state, self.model, self.stepper.ranks
         if state.data is not None and state.merits is None:
-            data, validation = as_formerly_split(state, data, validation)
+            data, validation = legacy.run_parts(data, validation, state.data)
         plan: dict[str, Any] = {
             "epochs": state.epochs or 1 if epochs is None else whole("epochs", epochs),
             "batch_size": state.batch_size if batch_size is None else whole("batch_size", batch_size),
             "patience": state.patience if patience is None else whole("patience", patience),
-            "data": data._fingerprint(),
-            "validation": validation and validation._fingerprint(),
+            "data": data.fingerprint(),
+            "validation": validation and validation.fingerprint(),
         }
         ranks.agree(plan)
         for path in (checkpoint, best):
@@ -269,21 +272,21 @@ class Trainer:
             warnings.warn(f"{state.epoch} epochs are finished already, and `epochs` counts them too", stacklevel=2)
             return self.history
 
-        loss = self._stepper.settings.loss
-        feed, loss = adopt(model, data, loss if self._loss_is_given or state.data else None, is_new=state.data is None)
-        stepper = self._renew(loss=loss)
+        loss = self.stepper.settings.loss
+        feed = adopt(model.network, data, loss if self._loss_is_given or state.data else None, is_new=not state.data)
+        stepper = self._renew(loss=feed.loss)
         feed = feed.for_training(stepper.settings.seed)
         if state.position > len(feed):
             raise CorruptError(f"the run claims to be at sample {state.position} of {len(feed)}")
-        checks = model._feed(validation, stepper.task, loss).for_validation() if validation else None
-        if batch_size is None and state.data is None and not feed.is_fixed:
-            plan["batch_size"] = patches.BATCH
+        checks = stepper.task.feed(validation, feed.loss.unweighted()[0]).for_validation() if validation else None
+        if batch_size is None and state.data is None:
+            plan["batch_size"] = feed.batch_size
         own_part = -(-min(plan["batch_size"], len(feed)) // ranks.size)
         stepper.check_batch(own_part)
         verbose = progress and ranks.rank == 0
         feed, checks = self._cached(feed, checks, verbose)
-        with model._engine.lock:  # a batch too large is refused before anything is written
-            model._engine.plan(replace(stepper.job, inputs=feed.given), own_part)
+        with model.network.engine.lock:  # a batch too large is refused before anything is written
+            model.network.engine.plan(replace(stepper.job, inputs=feed.given), own_part)
         vars(state).update(plan)
         self._loop = Loop(stepper, state, feed, checks, checkpoint, best, save_every, on_step, on_epoch, verbose)
         try:
@@ -294,19 +297,17 @@ class Trainer:
 
     def _cached(self, feed: Feed, checks: Feed | None, verbose: bool) -> tuple[Feed, Feed | None]:
         """The feeds with the frozen layers run already, where that can be done."""
-        stepper, settings = self._stepper, self._stepper.settings
-        names, views = frozen.frontier(stepper.graph, stepper.live), settings.views if settings.augment else 1
-        moves_targets = self._own_augment or (settings.augment and stepper.has_picture_targets)
-        if (
-            not (names and views and feed.is_fixed)
-            or moves_targets
-            or frozen.cache_bytes(feed, names, views) > frozen.MOST_BYTES
-        ):
+        stepper, settings = self.stepper, self.stepper.settings
+        names = feature_cache.frontier(stepper.graph, stepper.live, stepper.judged)
+        views = settings.views if settings.augment else 1
+        if not (names and views and isinstance(feed, ImageFeed)) or stepper.moves_targets:
             return feed, checks
-        cached = frozen.CachedFeed(feed, names, stepper.ranks, verbose, views, stepper.change, settings.seed)
+        if feature_cache.cache_bytes(feed, names, views) > feature_cache.MOST_BYTES:
+            return feed, checks
+        cached = feature_cache.CachedFeed(feed, names, stepper.ranks, verbose, views, stepper.change, settings.seed)
         pairs = zip(names, cached.arrays, strict=True)
-        self._kept = {name: views[0].copy() for name, views in pairs if set(views.shape[3:]) <= {1}}
-        return cached, frozen.CachedFeed(checks, names, stepper.ranks, verbose) if checks else None
+        self.frozen_features = {name: views[0].copy() for name, views in pairs if set(views.shape[3:]) <= {1}}
+        return cached, feature_cache.CachedFeed(checks, names, stepper.ranks, verbose) if checks else None
 
 
 def checked_augment(function: Any) -> Function:
@@ -318,16 +319,29 @@ def checked_augment(function: Any) -> Function:
     return function
 
 
-def as_formerly_split(state: Progress, data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
-    """For a run of format 1: the parts that it was started on, where this release makes others of the same files."""
-    if data._former and data._fingerprint() != state.data and (former := data._former())._fingerprint() == state.data:
-        warnings.warn(
-            "this run was started by an earlier release, and goes on with that release's split of the data; "
-            "`tipe eval` knows which images it has not seen",
-            stacklevel=3,
-        )
-        return former, validation._former() if validation and validation._former else validation
-    return data, validation
+def adopt(network: Network, data: Dataset, loss: Loss | None, is_new: bool) -> Feed:
+    """Give the network the data's task, classes and preparation. The feed has the loss to train with.
+
+    In a new run, the task may add the last layers that it needs. It does not if the user has chosen the loss and the
+    data names no task: they have then built the model for that loss.
+    """
+    graph, task = network.graph, task_for(data, network, loss)(network)
+    before = graph.details | {"metadata": dict(graph.metadata)}
+    try:
+        task.adopt(data)
+        feed = task.feed(data, loss or task.default_loss())
+        feed.loss.target_shapes(task.shape)  # which refuses an output that the loss cannot take
+    except BaseException:
+        vars(graph).update(before)
+        raise
+    graph.task = task.name
+    network.remember(data)
+    if not is_new or (loss and data.task != task.name):
+        return feed
+    adapted, loss = task.adapted(feed)
+    if adapted is not graph:
+        network.extend(adapted)
+    return task_of(network).feed(data, loss)
 
 
 def check_suffix(path: PathLike) -> None:

@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from tipe import formats
-from tipe.data import Data, Dataset, load
+from tipe.data import Data, Dataset, legacy
+from tipe.data.loading import options_for, read
 from tipe.errors import DataError, ResultWarning, one_of
 from tipe.evaluation import Evaluation
 from tipe.model import Model
-from tipe.model.adoption import has_seen
-from tipe.model.layout import FORMER_HELD_OUT
+from tipe.ops.loss import LOSSES
+from tipe.readers.options import ReadOptions
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import note
-from tipe.workflows.recipe import LOSSES
 
 SPLITS = ("train", "validation", "test")
 RECOGNISED = 0.25  # of the images that a model remembers: far more than chance could match, even after a clean-up
@@ -39,9 +39,9 @@ def evaluate(
     `split` defaults to the test part, or to all of a source without parts unless the model was trained on it.
     The task's pictures go to the folder `plots`.
     """
+    options = ReadOptions.among(locals())
     model, folder = as_model(model), None if plots is None else as_path(plots)
-    how: dict[str, Any] = {"target": target, "group": group, "skip_unreadable": skip_unreadable, "ignore": ignore}
-    data = data if isinstance(data, Data) else load(data, image_size=image_size, model=model, layout=layout, **how)
+    data = as_data(data, options, model)
     split, part = unseen_part(data, model) if split is None else (split, getattr(data, one_of("split", split, SPLITS)))
     if part is None:
         raise DataError(f"the data has no {split} part of its own; history.csv has the figures of a run's")
@@ -60,14 +60,16 @@ def as_model(model: Model | PathLike) -> Model:
     return model if isinstance(model, Model) else formats.load(model)
 
 
+def as_data(data: Any, options: ReadOptions, model: Model) -> Data:
+    return data if isinstance(data, Data) else read(data, options_for(model.network, options), model.network)
+
+
 def unseen_part(data: Data, model: Model) -> tuple[str, Dataset]:
     """A source without parts is all for testing, unless the model was trained on the rest of it."""
     if data.unsplit is None:
         return "test", data.test
-    formerly = model._graph.metadata.get(FORMER_HELD_OUT)
-    if (has_seen(model, data.train) >= RECOGNISED and not has_seen(model, data.test)) or (
-        formerly and formerly == data.test._fingerprint()
-    ):
+    is_own = model.network.has_seen(data.train) >= RECOGNISED and not model.network.has_seen(data.test)
+    if is_own or legacy.is_held_out(data.test, model.network):
         note("the model was trained on this set, so only the fifth that was held out is used")
         return "test", data.test
     note("the set has no test part, so every image counts, even if the model was trained on it")

@@ -9,24 +9,25 @@ from typing import Any
 import numpy as np
 
 from tipe import formats
-from tipe.data import Data, Dataset, load
+from tipe.data import Dataset
 from tipe.dataset.arrays import as_floats
 from tipe.dataset.splitting import shuffled
 from tipe.errors import ArgumentError, FormatError
 from tipe.formats import checkpoint
+from tipe.graph.ends import unit_nodes
+from tipe.graph.preparation import TILE
 from tipe.model import Model
-from tipe.model.feed import Feed, Images
-from tipe.model.patches import SceneFeed
+from tipe.network import Images
+from tipe.readers.options import ReadOptions
 from tipe.runtime.int8 import Int8Lowering, calibrated
-from tipe.runtime.session import Bound
+from tipe.runtime.session import Executable
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import note
-from tipe.tasks import task_for
-from tipe.tasks.endings import unit_nodes
-from tipe.workflows.evaluate import as_model, unseen_part
+from tipe.tasks.feed import ImageFeed
+from tipe.tasks.guess import task_for
+from tipe.workflows.evaluate import as_data, as_model, unseen_part
 
 CALIBRATION = 512  # training images
-PATCHES = 64  # of pictures to segment, to calibrate on and to test on
 BATCH = 32
 
 
@@ -57,31 +58,28 @@ def export(
     skip_unreadable: bool = False,
 ) -> Export:
     """Convert a model as `tipe export` does. `data` calibrates 8-bit ONNX and C, and tests the file."""
-    model, path = as_model(model), as_path(path)
+    options, model, path = ReadOptions.among(locals()), as_model(model), as_path(path)
     suffix = formats.checked_suffix(path, precision, batch_size, external_data)
     if suffix == ".tipe" and path.is_file() and holds_run(path):
         raise ArgumentError(f"{path} holds a run, which could no longer be resumed; choose another name")
-    if image_size is not None and model.task == "segment":  # as in training, it is the size of a tile
-        model, image_size = model.with_image_size(image_size), None
+    if image_size is not None and model.preparation and model.preparation.resize == TILE:  # as in training
+        model, options = model.with_image_size(image_size), replace(options, image_size=None)
     elif image_size is not None and data is None:
         note("--image-size resizes the images of --data; the model keeps its size")
-    if not isinstance(data, Data | None):
-        data = load(data, image_size=image_size, model=model, skip_unreadable=skip_unreadable)
+    data = None if data is None else as_data(data, options, model)
     test = data and feed_of(model, unseen_part(data, model)[1])  # refuses wrong data before anything is written
-    size, calibration = (batch_size or BATCH) if model._graph.batched else 1, None
+    size, calibration = (batch_size or BATCH) if model.network.graph.batched else 1, None
     if formats.needs_calibrating(suffix, precision):
         if data is None:
             raise ArgumentError(f"--precision {precision} needs --data, to calibrate on")
         sample = data.train.subset(shuffled(len(data.train), 0, 0)[:CALIBRATION])
-        calibration = (
-            feed_of(model, sample).images if data.task == "segment" else Images(model._graph, model.preparation, sample)
-        )
+        calibration = feed_of(model, sample).images
     if suffix in formats.PROGRAMS:
         return export_program(model, path, precision, calibration, test)
     if calibration:
         from tipe.formats.onnx import exporter, runtime
 
-        spared = unit_nodes(model._graph)
+        spared = unit_nodes(model.network.graph)
         proto = runtime.quantize(exporter.convert(model, batch_size), batches(calibration, size), precision, spared)
         exporter.write(path, proto, external_data)
     else:
@@ -95,23 +93,25 @@ def export(
         note(f"a {suffix} file is not tried on --data; `tipe eval` measures it")
     if suffix == ".onnx":
         note("with onnxruntime installed, the file would be run and compared with the model")
-    elif suffix == ".bin" and (model.classes or model.task != "classify"):
+    elif suffix == ".bin" and (model.classes or model.network.graph.task):
         note("the classic format keeps neither the task, class names nor how pictures are prepared")
     return written
 
 
-def export_program(model: Model, path: Path, precision: str, calibration: Images | None, test: Feed | None) -> Export:
+def export_program(
+    model: Model, path: Path, precision: str, calibration: Images | None, test: ImageFeed | None
+) -> Export:
     """It is tried by running the same calls on the same kernels, which tipe has compiled in."""
     from tipe.formats.c.exporter import footprint
 
-    graph, engine, lowering = model._graph, model._engine, None
+    graph, engine, lowering = model.network.graph, model.network.engine, None
     if calibration:
         formats.check_finite(model, path)
         ranges = calibrated(engine, (calibration[start : start + 16] for start in range(0, len(calibration.data), 16)))
         lowering = Int8Lowering(graph, engine.shapes, ranges, unit_nodes(graph))
     program = formats.write_program(model, path, precision, lowering)
     sizes = {} if path.suffix.lower() in formats.WEB else footprint(program)._asdict()
-    written, bound = Export(path, path.stat().st_size, **sizes), Bound(program, 1)
+    written, bound = Export(path, path.stat().st_size, **sizes), Executable(program, 1)
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         samples = zip(*(x[:, None] if graph.batched else x[None, None] for x in inputs), strict=True)
@@ -128,12 +128,9 @@ def holds_run(path: Path) -> bool:
         return False
 
 
-def feed_of(model: Model, data: Dataset) -> Feed:
-    task = model._task(task_for(data, None, model._output_size, model.task))
-    feed = model._feed(data, task, task.loss)
-    if isinstance(feed, SceneFeed):  # an export takes one tile
-        return Feed(model._engine, model.preparation, task, feed.patches().sample(PATCHES), task.loss)
-    return feed
+def feed_of(model: Model, data: Dataset) -> ImageFeed:
+    task = task_for(data, model.network)(model.network)
+    return task.feed(data, task.default_loss()).for_export()
 
 
 def batches(images: Images, size: int) -> Iterator[np.ndarray]:
@@ -145,9 +142,9 @@ def batches(images: Images, size: int) -> Iterator[np.ndarray]:
 
 
 def tried(
-    written: Export, model: Model, run_file: Callable[..., list[np.ndarray]], test: Feed | None, size: int
+    written: Export, model: Model, run_file: Callable[..., list[np.ndarray]], test: ImageFeed | None, size: int
 ) -> Export:
-    graph, random = model._graph, np.random.default_rng(0)
+    graph, random = model.network.graph, np.random.default_rng(0)
     noise = [random.random((size, *shape) if graph.batched else shape, np.float32) for shape in graph.inputs.values()]
     difference = largest = 0.0
     firsts: list[np.ndarray] = []

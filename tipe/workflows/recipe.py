@@ -2,27 +2,26 @@
 
 import dataclasses
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from tipe import zoo
-from tipe.errors import ArgumentError, one_of, suggest
+from tipe.augment import FILLS
+from tipe.errors import ArgumentError, one_of, suggest, whole
 from tipe.graph.preparation import LAYOUTS, RESIZES
-from tipe.ops.loss import BinaryCrossEntropy, CrossEntropy, DiceCrossEntropy, Loss, MeanSquaredError
+from tipe.ops.loss import LOSSES
 from tipe.support.records import conform
 from tipe.tasks import TASKS
-from tipe.training.augment import FILLS
 from tipe.training.schedule import KINDS
 from tipe.zoo.hub import DEFAULT
 
-LOSSES: dict[str, type[Loss]] = {"cross-entropy": CrossEntropy, "mse": MeanSquaredError, "bce": BinaryCrossEntropy}
-LOSSES["dice"] = DiceCrossEntropy
-CHOICES: dict[str, tuple[str, ...]] = {
-    "task": tuple(TASKS),
+CHOICES: dict[str, Collection[str]] = {
+    "task": TASKS,
     "resize": RESIZES,
     "layout": LAYOUTS,
     "normalize": ("data", "imagenet", "none"),
-    "loss": tuple(LOSSES),
+    "loss": LOSSES,
     "optimizer": ("adamw", "adam", "sgd"),
     "schedule": KINDS,
     "fill": FILLS,
@@ -36,7 +35,7 @@ NEEDS = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Recipe:
     """The options of `tipe train`, by the same names. None leaves one to be chosen from the data and the model."""
 
@@ -54,7 +53,7 @@ class Recipe:
     normalize: str | None = None
     dropout: float | None = None
     new_head: bool | None = None
-    freeze: tuple[str, ...] | None = None
+    freeze: tuple[str, ...] | bool | None = None  # layers' names, or True for all that the run has not added
 
     epochs: int | None = None
     batch_size: int | None = None
@@ -98,10 +97,6 @@ class Recipe:
             if getattr(self, name) is not None:
                 one_of(name, getattr(self, name), choices)
 
-    def fill_in(self, **defaults: Any) -> None:
-        """Give those of the settings a value that have none."""
-        vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is None})
-
     def check_needs(self, given: dict[str, Any]) -> None:
         """Refuse settings that others leave without effect."""
         for name in given.keys() & NEEDS.keys():
@@ -116,15 +111,17 @@ class Recipe:
             raise ArgumentError("--average-flips needs --flip, so that the model learns mirror images")
 
 
+SETTINGS = {field.name: field for field in dataclasses.fields(Recipe)}
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that are given, as a Recipe holds them. Paths are made absolute, so that a run resumes from anywhere."""
-    names = [field.name for field in dataclasses.fields(Recipe)]
-    for name in settings.keys() - names:
-        raise ArgumentError(f"there is no setting {name!r}; {suggest(name, names)}")
+    for name in settings.keys() - SETTINGS:
+        raise ArgumentError(f"there is no setting {name!r}; {suggest(name, SETTINGS)}")
     given = {name: value for name, value in settings.items() if value is not None}
     if isinstance(given.get("pretrained"), bool) and given.pop("pretrained"):
         given["pretrained"] = DEFAULT
@@ -138,7 +135,13 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
         given["ignore"] = str(given["ignore"])
     if isinstance(size := given.get("image_size"), int):
         given["image_size"] = (size, size)
-    if isinstance(freeze := given.get("freeze"), str | bool):
-        given["freeze"] = [freeze] if isinstance(freeze, str) else () if freeze else None
+    if isinstance(freeze := given.get("freeze"), str):
+        given["freeze"] = [freeze]
+    elif isinstance(freeze, tuple | list) and not freeze:  # as a bare --freeze gives
+        given["freeze"] = True
+    elif freeze is False:
+        del given["freeze"]
+    for name in given.keys() & {"epochs", "batch_size"}:
+        whole(flag(name), given[name])
     recipe = Recipe(**given)
     return {name: getattr(recipe, name) for name in given}

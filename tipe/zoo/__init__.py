@@ -158,6 +158,7 @@ _ZOO: dict[str, tuple[Callable[[int, float], Layers], tuple[int, ...], float]] =
 }
 
 NAMES = tuple(_ZOO)
+OWN_TASKS = {"unet": "segment"}  # of those that do not end in one dense layer
 
 
 def layers(name: str, classes: int = 10, *, dropout: float | None = None) -> Layers:
@@ -177,21 +178,21 @@ def build(
     """A new model of one of the architectures in `NAMES`. `zoo.lenet5(...)` is `zoo.build("lenet5", ...)`."""
     blocks = layers(name, classes, dropout=dropout)
     model = Model(blocks, _ZOO[name][1] if input_shape is None else input_shape, seed=seed)
-    if name == "unet":
-        model.task = "segment"
+    model.network.graph.task = OWN_TASKS.get(name)
     return model
 
 
-mlp = functools.partial(build, "mlp")
-lenet5 = functools.partial(build, "lenet5")
-lenet5_classic = functools.partial(build, "lenet5_classic")
-mnist_cnn = functools.partial(build, "mnist_cnn")
-fashion_cnn = functools.partial(build, "fashion_cnn")
-wide_cnn = functools.partial(build, "wide_cnn")
-vgg7 = functools.partial(build, "vgg7")
-resnet20 = functools.partial(build, "resnet20")
-mobilenet = functools.partial(build, "mobilenet")
-resnet18 = functools.partial(build, "resnet18")
-alexnet = functools.partial(build, "alexnet")
-vgg16 = functools.partial(build, "vgg16")
-unet = functools.partial(build, "unet")
+def _builder(name: str) -> Callable[..., Model]:
+    def named(
+        input_shape: Sequence[int] | None = None, classes: int = 10, *, dropout: float | None = None, seed: int = 0
+    ) -> Model:
+        return build(name, input_shape, classes, dropout=dropout, seed=seed)
+
+    named.__name__ = named.__qualname__ = name
+    named.__doc__ = f"A new {name}, as `build` makes it."
+    return named
+
+
+mlp, mnist_cnn, fashion_cnn, wide_cnn = map(_builder, ["mlp", "mnist_cnn", "fashion_cnn", "wide_cnn"])
+lenet5, lenet5_classic, alexnet, vgg7, vgg16 = map(_builder, ["lenet5", "lenet5_classic", "alexnet", "vgg7", "vgg16"])
+resnet20, resnet18, mobilenet, unet = map(_builder, ["resnet20", "resnet18", "mobilenet", "unet"])

@@ -13,9 +13,10 @@ from tipe.formats.c.literals import comment, number
 from tipe.model import Model
 from tipe.ops.tape import Buffer
 from tipe.runtime import source
-from tipe.runtime.calls import Call, Program, Tensor
+from tipe.runtime.calls import Instruction, LoweredGraph, Operand
 from tipe.support.files import reading, replacing
 from tipe.support.text import show_shape
+from tipe.tasks import task_of
 
 MOST_NUMBERS = 10**6  # a model with more has its larger arrays written as strings
 LEAST_STRING = 4096
@@ -29,7 +30,7 @@ class Footprint(NamedTuple):
     ram: int
 
 
-def arrays_of(program: Program) -> dict[int, tuple[str, np.ndarray]]:
+def arrays_of(program: LoweredGraph) -> dict[int, tuple[str, np.ndarray]]:
     """Every constant array with a name for it, by its identity."""
     found: dict[int, tuple[str, np.ndarray]] = {}
     for place, call in enumerate(program.calls):
@@ -39,18 +40,18 @@ def arrays_of(program: Program) -> dict[int, tuple[str, np.ndarray]]:
     return found
 
 
-def layer_name(place: int, call: Call) -> str:
+def layer_name(place: int, call: Instruction) -> str:
     return f"{literals.identifier(call.name)[:40]}_{place}"
 
 
-def footprint(program: Program) -> Footprint:
+def footprint(program: LoweredGraph) -> Footprint:
     constants = sum(array.nbytes for _, array in arrays_of(program).values())
     return Footprint(
         constants + len(program.calls) * source.layer_type().itemsize, 4 * (program.floats + program.scratch)
     )
 
 
-def write(path: Path, model: Model, program: Program) -> None:
+def write(path: Path, model: Model, program: LoweredGraph) -> None:
     stem, beside = literals.identifier(path.stem), path.with_suffix(".h")
     if beside.is_file():
         with reading(beside) as old:
@@ -75,10 +76,10 @@ def declarations(stem: str, model: Model) -> str:
     )
 
 
-def header(stem: str, model: Model, program: Program) -> str:
-    graph, record, capital = model._graph, model.preparation, stem.upper()
+def header(stem: str, model: Model, program: LoweredGraph) -> str:
+    graph, record, capital = model.network.graph, model.preparation, stem.upper()
 
-    def described(kind: str, names: tuple[str, ...], tensors: list[Tensor]) -> str:
+    def described(kind: str, names: tuple[str, ...], tensors: list[Operand]) -> str:
         parts = ", then ".join(f"{comment(n)}, {show_shape(x.shape)}" for n, x in zip(names, tensors, strict=True))
         return f"{kind}: floats in row-major order: {parts}."
 
@@ -87,7 +88,7 @@ def header(stem: str, model: Model, program: Program) -> str:
         f"A neural network for the task {model.task}, {MARK}. It needs only C99 and libm.",
         described("Input", tuple(graph.inputs), program.inputs),
         *([steps] if record else []),
-        f"{described('Output', graph.outputs, program.outputs)} It holds {model._task().convention}.",
+        f"{described('Output', graph.outputs, program.outputs)} It holds {task_of(model.network).convention}.",
     ]
     lines = [line for text in paragraphs for line in [*textwrap.wrap(text, 110, break_long_words=False), ""]]
     lines += [f"{place:6} {comment(name)}" for place, name in enumerate(model.classes or ())]
@@ -111,7 +112,7 @@ def header(stem: str, model: Model, program: Program) -> str:
     )
 
 
-def body(stem: str, model: Model, program: Program) -> Iterator[bytes]:
+def body(stem: str, model: Model, program: LoweredGraph) -> Iterator[bytes]:
     arrays, pointers = arrays_of(program), {}
     is_large = sum(array.size for _, array in arrays.values()) > MOST_NUMBERS
     yield b"/* Exported by tipe: kernels, weights, layers and calls. The header says how to use it. */\n\n"
@@ -130,7 +131,7 @@ def body(stem: str, model: Model, program: Program) -> Iterator[bytes]:
     yield "\n".join([*lines, *functions(stem, program, pointers)]).encode()
 
 
-def functions(stem: str, program: Program, pointers: dict[int, str]) -> list[str]:
+def functions(stem: str, program: LoweredGraph, pointers: dict[int, str]) -> list[str]:
     """The lines of the layers and their calls. `pointers` says where each array is, by its identity."""
 
     def place(data: Buffer | np.ndarray | None) -> str:
@@ -163,6 +164,6 @@ def functions(stem: str, program: Program, pointers: dict[int, str]) -> list[str
     ]
 
 
-def starts(tensors: list[Tensor]) -> list[tuple[int, Tensor]]:
+def starts(tensors: list[Operand]) -> list[tuple[int, Operand]]:
     """Where each lies when they follow one another."""
     return [(sum(x.size for x in tensors[:place]), x) for place, x in enumerate(tensors)]

@@ -12,10 +12,11 @@ from tipe.errors import one_of, whole
 from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
+from tipe.graph.ends import unit_nodes
 from tipe.model import Model
 from tipe.ops import op_of
 from tipe.support.files import PathLike, as_path, replacing
-from tipe.tasks.endings import unit_nodes
+from tipe.tasks import task_of
 
 OPSET = 17
 INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph
@@ -23,7 +24,7 @@ INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 def convert(model: Model, batch_size: int | None = None, precision: str = "fp32") -> onnx.ModelProto:
     half = one_of("precision", precision, ["fp32", "fp16"]) == "fp16"
-    graph, size = model._graph, "batch" if batch_size is None else whole("batch_size", batch_size)
+    graph, size = model.network.graph, "batch" if batch_size is None else whole("batch_size", batch_size)
     batch = [size] if graph.batched else []
     w = Writer(graph, np.float16 if half else np.float32)
     for name in graph.inputs:  # the file takes and gives float32 at any precision
@@ -63,7 +64,7 @@ def convert(model: Model, batch_size: int | None = None, precision: str = "fp32"
 
 def description(model: Model) -> dict[str, str]:
     """What the model predicts and how its input is made: as JSON for programs, and in words for people."""
-    fields = {"task": model.task, "output_convention": model._task().convention}
+    fields = {"task": model.task, "output_convention": task_of(model.network).convention}
     steps = "bytes are divided by 255, and any further normalisation is in the graph"
     if model.classes:
         fields["classes"] = json.dumps(model.classes)

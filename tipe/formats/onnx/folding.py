@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tipe.engine import Engine
 from tipe.formats.onnx.document import Document
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, PerBatch, Translation, Unsupported, constant
 from tipe.graph import Node, check_shape
-from tipe.runtime.runner import Runner
+from tipe.network import Network
 from tipe.support import memory
 
 NEVER_FOLDED = ("Bernoulli", "Dropout", "If", "Loop", "Multinomial", "Random", "Scan")
@@ -76,10 +75,9 @@ def by_kernels(opset: int, node: Node, inputs: list[Any]) -> np.ndarray:
     t, x = Translation(opset, batched=False, batch=None), constant(inputs[0])
     t.node = node
     y = CONVERTERS[node.op].function(t, Flow(t.builder.input(".x", x.shape), x.shape), *inputs[1:], **node.attributes)
-    runner = Runner(Engine(t.builder.finish([y.name], batched=False)))
-    return runner.outputs((y.name,), 1, lambda rows: [np.ascontiguousarray(x[None][rows], np.float32)])[0][0].astype(
-        x.dtype
-    )
+    network = Network(t.builder.finish([y.name], batched=False))
+    (result,) = network.outputs((y.name,), 1, lambda rows: [np.ascontiguousarray(x[None][rows], np.float32)])
+    return result[0].astype(x.dtype)
 
 
 def by_reference(document: Document, node: Node, arrays: list[Any]) -> list[np.ndarray]:

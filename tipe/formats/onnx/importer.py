@@ -216,7 +216,7 @@ class Attempt:
             classes = None
         if record:
             with document.understood():
-                record._checked(next(iter(builder.inputs.values())))
+                record.checked(next(iter(builder.inputs.values())))
         taken = {"classes": classes, "task": document.task, "input": record, "input_convention": True}
         taken["output_convention"] = document.task
         metadata = {key: value for key, value in document.metadata.items() if not taken.get(key)}

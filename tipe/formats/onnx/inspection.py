@@ -41,25 +41,14 @@ class OnnxInspection(Inspection):
             graph = onnx.shape_inference.infer_shapes(document.proto, data_prop=True).graph
         values = [*graph.input, *graph.value_info, *graph.output]
         shapes = {value.name: shape for value in values if (shape := declared_shape(value)) is not None}
-        super().__init__(
-            "onnx",
-            document.opset,
-            inputs,
-            outputs,
-            document.nodes,
-            stored,
-            *counts,
-            document.metadata,
-            document.classes,
-            shapes,
-            document.task,
-            document.preparation,
-        )
+        super().__init__("onnx", document.opset, inputs, outputs, document.nodes, stored, *counts, document.metadata)
+        self.classes, self.shapes = document.classes, shapes
+        self.task, self.preparation = document.task, document.preparation
 
     def unsupported(self, input_shape: Any = None) -> list[str]:
         return translate(self._document, input_shape).report()
 
-    def _reads(self, node: Node) -> list[str]:
+    def inputs_of(self, node: Node) -> list[str]:
         return list(dict.fromkeys(reads(self._document.protos[node.name])))
 
     def _array(self, name: str) -> np.ndarray:

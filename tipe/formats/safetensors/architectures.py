@@ -35,6 +35,6 @@ def outline(
 ) -> Outline:
     net, layers = Blank(), Layers(eps)
     x = Symbol(net, net.input("input", shape))
-    output = BACKBONES[architecture](layers, classes, normalize(x) if normalize else x)._name
+    output = BACKBONES[architecture](layers, classes, normalize(x) if normalize else x).name
     parts = [name.rpartition(".") for name, tensor in net.tensors.items() if tensor.role != "constant"]
     return Outline(net, output, {f"{layer}.{part}": f"{layers.aliases[layer]}.{part}" for layer, _, part in parts})

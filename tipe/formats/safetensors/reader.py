@@ -15,7 +15,6 @@ from tipe.formats.safetensors.architectures import IMAGENET, TIMM_EPS, TORCHVISI
 from tipe.graph import Graph, Shape
 from tipe.graph.preparation import Preparation
 from tipe.nn.backbones import BACKBONES
-from tipe.ops.activation import Sigmoid
 from tipe.support.files import PathLike, as_path, named_errors, reading
 from tipe.support.text import listed
 from tipe.tasks import TASKS
@@ -81,7 +80,7 @@ def blank_graph(path: Path, config: dict[str, Any], shapes: dict[str, Shape]) ->
             | {"interpolation": "bilinear" if is_torchvision else "bicubic"}
             | config.get("pretrained_cfg", config)
         )
-        record = Preparation._of(
+        record = Preparation.of(
             given["input_size"], resize=RESIZES[given["crop_mode"]], interpolation=given["interpolation"]
         )
         record = replace(record, crop=given["crop_pct"] if record.resize == "crop" else 1, scale=config.get("scale"))
@@ -94,8 +93,8 @@ def blank_graph(path: Path, config: dict[str, Any], shapes: dict[str, Shape]) ->
     labels = config.get("label_names")
     is_named = isinstance(labels, list) and len(set(map(str, labels))) == len(labels) == net.shapes[output][0]
     task = config["task"] if config.get("task") in list(TASKS) else None
-    if task == "multilabel":
-        output = net.add(Sigmoid(), output, name="sigmoid")
+    if task and (last := TASKS[task].last_op):  # which timm's networks leave to their callers
+        output = net.add(last, output, name=last.kind.lower())
     return net.finish(
         [output], classes=map(str, labels or ()) if is_named else None, task=task, preparation=record
     ), names

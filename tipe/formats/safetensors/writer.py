@@ -11,17 +11,16 @@ from tipe.formats.safetensors import CONFIG
 from tipe.formats.safetensors.architectures import TIMM_EPS, outline
 from tipe.formats.safetensors.reader import RESIZES
 from tipe.graph import Node
-from tipe.graph.ends import LINEAR, head_of
+from tipe.graph.ends import LINEAR, UNITS, head_of
 from tipe.model import Model
 from tipe.nn.backbones import BACKBONES
 from tipe.support.files import PathLike, replacing
 from tipe.support.text import listed
-from tipe.tasks.endings import UNITS
 
 
 def write(path: PathLike, model: Model) -> None:
     """The normalisation and the preparation go in the metadata, as timm's config.json has them."""
-    graph, record = model._graph, model.preparation
+    graph, record = model.network.graph, model.preparation
     found = record and record.layout == "NCHW" and recognised(model)
     if not (found and record):
         raise FormatError(
@@ -42,7 +41,11 @@ def write(path: PathLike, model: Model) -> None:
         (scale, offset), (_, weight, bias) = map(graph.array, UNITS), pairs[-1][1].inputs
         tensors[weight], tensors[bias] = tensors[weight] * scale.reshape(-1, 1), tensors[bias] * scale + offset
     mode = next(mode for mode, resize in RESIZES.items() if resize == record.resize)
-    config: dict[str, Any] = {"architecture": architecture, "num_classes": model._output_size, "task": model.task}
+    config: dict[str, Any] = {
+        "architecture": architecture,
+        "num_classes": model.network.output_size,
+        "task": model.task,
+    }
     config["label_names"] = model.classes
     config["pretrained_cfg"] = {
         "input_size": record.shape,
@@ -58,7 +61,7 @@ def write(path: PathLike, model: Model) -> None:
 
 def recognised(model: Model) -> tuple[str, list[tuple[Node, Node]], tuple[list[float], list[float]]] | None:
     """The architecture that has the same layers, whatever they are called; the pairs of them; and the normalisation."""
-    graph = model._graph
+    graph = model.network.graph
     try:
         head, *tail = head_of(graph)
     except ShapeError:
@@ -76,7 +79,7 @@ def recognised(model: Model) -> tuple[str, list[tuple[Node, Node]], tuple[list[f
         return None
     mean, std = (np.broadcast_to(array, channels).tolist() for array in numbers or (0.0, 1.0))
     for architecture in BACKBONES:
-        net = outline(architecture, model._output_size, next(iter(graph.inputs.values()))).net
+        net = outline(architecture, model.network.output_size, next(iter(graph.inputs.values()))).net
         if structure(body, graph.tensors) == structure(net.nodes, net.tensors):
             kept = [node for node in body if node.op != "Dropout"]
             return architecture, list(zip(kept, net.nodes, strict=True)), (mean, std)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tipe.runtime.calls import Call, Program
+from tipe.runtime.calls import Instruction, LoweredGraph
 from tipe.runtime.packing import winograd_matrix
 from tipe.runtime.source import constants
 
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
         return b"".join(part.tobytes() for part in (self.values, self.scales) if part is not None)
 
 
-def pieces(program: Program, precision: str) -> Iterator[Piece]:
+def pieces(program: LoweredGraph, precision: str) -> Iterator[Piece]:
     """Only the weights of dense layers and full convolutions are narrowed: the rest is little.
 
     The program is left with the weights that the module will have, so that it can be tried.
@@ -49,7 +49,7 @@ def pieces(program: Program, precision: str) -> Iterator[Piece]:
                 yield Piece(array, 0, array)
 
 
-def winograd_pieces(call: Call, array: np.ndarray, precision: str) -> Iterator[Piece]:
+def winograd_pieces(call: Instruction, array: np.ndarray, precision: str) -> Iterator[Piece]:
     """The filters are a quarter of the size of their transforms, and rounding them does less harm."""
     matrix, inputs = winograd_matrix(), call.layer["channels"]
     for start in range(0, array.size, size := 36 * constants()["CHUNK"] * inputs):

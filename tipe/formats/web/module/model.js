@@ -1,9 +1,9 @@
-// The module's interface, which model.d.mts describes. The export writes what data.js stands for at the end.
+// The module's interface, which model.d.mts describes. The export writes what data.js stands for at the end,
+// and takes answer.js from the folder of the model's task.
+import { answer } from "./answer.js";
 import { FACTS, PACKED } from "./data.js";
 import { pixelsOf, refuseDeep } from "./decoding.js";
-import { asInput, asPixels, prepared } from "./pictures.js";
-import { recordOf } from "./records.js";
-import { maskOf, maskRecord } from "./tiles.js";
+import { asPixels, prepared } from "./pictures.js";
 import { instantiate } from "./weights.js";
 
 export async function load() {
@@ -29,16 +29,9 @@ export async function load() {
     if (!preparation) throw new TypeError(`the model takes no pictures: its input is ${JSON.stringify(inputShape)}`);
     await refuseDeep(source, preparation.scale);
     const planes = prepared(preparation, await pixelsOf(source));
-    if (task === "segment") {
-      const start = performance.now();
-      const mask = maskOf(FACTS, planes, predict);
-      return { milliseconds: performance.now() - start, ...maskRecord(FACTS, planes, mask), seen: asPixels(planes) };
-    }
-    const [floats, start] = [asInput(planes, preparation.layout), performance.now()];
-    const found = predict(floats);
-    const milliseconds = performance.now() - start;
-    const record = recordOf(FACTS, found.subarray(0, outputSizes[0]), top);
-    return { ...record, output: found, seen: asPixels(planes), milliseconds };
+    const start = performance.now();
+    const record = answer(FACTS, planes, predict, top);
+    return { ...record, milliseconds: performance.now() - start, seen: asPixels(planes) };
   }
 
   return { task, classes, inputShape, outputShape, preparation, predict, predictImage };

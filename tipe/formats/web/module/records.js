@@ -1,25 +1,13 @@
-// What a model's first output means, in the records of `tipe predict --json`. It follows tipe/tasks.
+// What the tasks' answers have in common. Each task's own answer.js makes its records of `tipe predict --json`.
+import { asInput } from "./pictures.js";
 
-function likeliest(chances, name, count) {
-  const all = Array.from(chances, (probability, i) => ({ label: name(i), probability }));
+/** The answer for a whole picture: `recordOf` its first output, and all the outputs. */
+export function wholeAnswer({ preparation, outputSizes }, planes, predict, recordOf) {
+  const output = predict(asInput(planes, preparation.layout));
+  return { ...recordOf(output.subarray(0, outputSizes[0])), output };
+}
+
+export function likeliest(chances, classes, count) {
+  const all = Array.from(chances, (probability, i) => ({ label: classes?.[i] ?? String(i), probability }));
   return all.sort((a, b) => b.probability - a.probability).slice(0, count);
-}
-
-function softmax(logits) {
-  const peak = logits.reduce((a, b) => Math.max(a, b));
-  const weights = Array.from(logits, (x) => Math.exp(x - peak));
-  const sum = weights.reduce((a, b) => a + b);
-  return weights.map((weight) => weight / sum);
-}
-
-export function recordOf({ task, classes, ending }, output, top) {
-  const name = (i) => classes?.[i] ?? (task === "regress" && output.length === 1 ? "value" : String(i));
-  if (task === "regress") return { values: Object.fromEntries(Array.from(output, (value, i) => [name(i), value])) };
-  if (task === "multilabel") {
-    const chances = Array.from(output, (x) => (ending ? x : 1 / (1 + Math.exp(-x))));
-    const labels = chances.flatMap((chance, i) => (chance > 0.5 ? [name(i)] : []));
-    return { labels, top: likeliest(chances, name, top) };
-  }
-  const best = likeliest(ending === "Softmax" || ending === "Sigmoid" ? output : softmax(output), name, top);
-  return { ...best[0], top: best };
 }

@@ -2,12 +2,6 @@
 import { $, showAnswer, showMessage } from "./answers.js";
 import { drawingPad } from "./pad.js";
 
-const PURPOSES = {
-  classify: "A neural network that tells what a picture shows.",
-  multilabel: "A neural network that finds the labels that fit a picture.",
-  regress: "A neural network that estimates numbers from a picture.",
-  segment: "A neural network that marks regions in a picture.",
-};
 const worker = new Worker(URL.createObjectURL(new Blob([$("worker").textContent], { type: "text/javascript" })));
 
 function ask(message) {
@@ -101,13 +95,13 @@ function receive(event, transfer) {
   else forget("That is not a picture file. Save or copy the picture itself, and try again.", true);
 }
 
-function start({ task, preparation }) {
+function start({ preparation }) {
   const hint = preparation.digit ? "Draw a digit to see the answer" : "Give it a picture to see the answer";
   const home = preparation.digit ? "pad" : "invitation";
   const wipe = drawingPad($("canvas"), $("cursor"), (pixels, isDrawing) =>
     pixels ? run(pixels, "the drawing", isDrawing) : forget(hint),
   );
-  $("about").textContent = preparation.digit ? "A neural network that reads handwriting." : PURPOSES[task];
+  if (preparation.digit) $("about").textContent = "A neural network that reads handwriting.";
   $("input-title").textContent = preparation.digit ? "Draw a digit" : "Your picture";
   $("clear").hidden = $("keys").hidden = !preparation.digit;
   $("camera").hidden = preparation.digit || !navigator.mediaDevices;

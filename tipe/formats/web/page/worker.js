@@ -6,7 +6,7 @@ async function answer(message) {
   if (model) return model.predictImage(message, { top: 5 }).finally(() => message.close?.());
   const { load } = await import(URL.createObjectURL(new Blob([message], { type: "text/javascript" })));
   model = await load();
-  return { task: model.task, preparation: model.preparation };
+  return { preparation: model.preparation };
 }
 
 self.onmessage = ({ data }) => {

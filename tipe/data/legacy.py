@@ -1,0 +1,101 @@
+"""Data as the release of format 1 read and split it, so that its models and runs keep their parts."""
+
+import contextlib
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tipe.data import sources
+from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
+from tipe.dataset import Dataset
+from tipe.errors import DataError
+from tipe.formats.legacy import HELD_OUT
+from tipe.graph.preparation import Preparation
+from tipe.network import Network
+from tipe.readers.labels import RawLabels, are_whole, numbered
+from tipe.readers.options import ReadOptions
+from tipe.readers.parts import Listing
+from tipe.tasks.guess import task_of_labels, task_of_values
+
+UNKNOWN_PICTURES = (".jpe", ".mpo", ".heic", ".heif", ".hif", ".avif")
+
+
+def data_of(network: Network, source: Any, options: ReadOptions) -> Data | None:
+    """The parts that a model of that release was trained and tested on, if they came from this source."""
+    if HELD_OUT in network.graph.metadata:
+        with contextlib.suppress(DataError):  # that release could not read it
+            data = read(source, options)
+            return data if is_held_out(data.test, network) else None
+    return None
+
+
+def is_held_out(test: Dataset, network: Network) -> bool:
+    return HELD_OUT in network.graph.metadata and network.graph.metadata[HELD_OUT] == test.fingerprint()
+
+
+def run_parts(data: Dataset, validation: Dataset | None, fingerprint: str) -> tuple[Dataset, Dataset | None]:
+    """The parts that a run of that release was started on, where today's calls make others of the same files."""
+    if data.origin and data.fingerprint() != fingerprint and (old := replayed(data)).fingerprint() == fingerprint:
+        warnings.warn(
+            "this run was started by an earlier release, and goes on with that release's split of the data; "
+            "`tipe eval` knows which images it has not seen",
+            stacklevel=3,
+        )
+        return old, validation and replayed(validation)
+    return data, validation
+
+
+def replayed(data: Dataset) -> Dataset:
+    """What the calls that gave `data` would have given then."""
+    if not (origin := data.origin):
+        return data
+    data = read(origin.source, origin.options).parts[origin.part]
+    for kind, *arguments in origin.steps:
+        data = data.subset(*arguments) if kind == "subset" else data.split(*arguments[:2])[arguments[2]]
+    return data
+
+
+def read(source: Any, options: ReadOptions) -> Data:
+    """It knew no tables of labels and no masks, and split by class rather than by content."""
+    options = replace(options, has_parts=False, finds_scale=False)
+    with warnings.catch_warnings(action="ignore"):  # they are the same as today's
+        found = sources.find(source, options, [sources.published_files, sources.stored_files])
+        if isinstance(found, sources.Pictures):
+            from tipe.readers.picture_sets import ImageSpec, decode
+
+            listings = {name: known_pictures(listing) for name, listing in found.listings.items()}
+            parts = decode(found.root, listings, ImageSpec.of(options), read_drafted)
+        else:
+            assert isinstance(found, sources.Arrays)
+            parts = arranged(found.parts, options)
+        parts = {name: replace(part, hashes=None) for name, part in labelled_parts(parts, options).items()}
+        raw = RawLabels.of(list(parts.values()))
+        if np.asarray(raw.first.labels).dtype.kind == "U":  # it kept two Unicode forms of one name apart
+            arrays, classes = numbered([np.ravel(np.asarray(part.labels)) for part in parts.values()], True)
+            raw = RawLabels(arrays, replace(raw.first, classes=classes))
+        if all(map(are_whole, raw.arrays)):  # they were always classes
+            task = task_of_values(raw.arrays[0].astype(int))
+        else:
+            task = task_of_labels(raw, None, None, False)[0]
+        return with_test_part(task.read_parts(parts, raw, options), options.seed)
+
+
+def known_pictures(listing: Listing) -> Listing:
+    rows = [row for row, file in enumerate(listing.files) if not file.lower().endswith(UNKNOWN_PICTURES)]
+    labels = None if listing.labels is None else listing.labels[rows]
+    return listing._replace(files=[listing.files[row] for row in rows], labels=labels)
+
+
+def read_drafted(record: Preparation, file: str) -> tuple[int, np.ndarray]:
+    """It kept a deep colour's high byte, and ignored a drafted JPEG's box."""
+    from PIL import Image
+
+    from tipe.readers import decoding, pictures
+
+    with decoding.opened(file) as opened:
+        if isinstance(opened, Image.Image):
+            opened.draft(None, (pictures.draft_side(record),) * 2)
+            opened.load()
+        return 0, pictures.decoded(record, opened)

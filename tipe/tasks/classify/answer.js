@@ -1,0 +1,15 @@
+import { likeliest, wholeAnswer } from "./records.js";
+
+function softmax(logits) {
+  const peak = logits.reduce((a, b) => Math.max(a, b));
+  const weights = Array.from(logits, (x) => Math.exp(x - peak));
+  const sum = weights.reduce((a, b) => a + b);
+  return weights.map((weight) => weight / sum);
+}
+
+export function answer(facts, planes, predict, top) {
+  return wholeAnswer(facts, planes, predict, (output) => {
+    const best = likeliest(["Softmax", "Sigmoid"].includes(facts.ending) ? output : softmax(output), facts.classes, top);
+    return { ...best[0], top: best };
+  });
+}

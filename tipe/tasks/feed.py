@@ -1,0 +1,113 @@
+"""A data set as one network takes it."""
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tipe.dataset import Dataset
+from tipe.engine.plan import Job
+from tipe.evaluation import Evaluation
+from tipe.network import Images
+from tipe.ops.loss import Loss, Targets
+
+if TYPE_CHECKING:
+    from tipe.tasks.base import Task
+
+
+class Batch(NamedTuple):
+    """One rank's part of a batch. `mass` is the whole batch's, and `given` is as in a feed."""
+
+    inputs: list[np.ndarray]
+    targets: Targets
+    mass: float
+    given: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, inputs: list[np.ndarray], labels: np.ndarray, part: slice, loss: Loss, size: int) -> "Batch":
+        """From the inputs of a `part`, and the labels of the whole batch."""
+        return cls(inputs, loss.targets(labels[part], size), loss.mass(labels))
+
+
+class Feed:
+    """Gives batches to learn from, and measures a network on the data."""
+
+    batch_size = 64  # by default
+    given: tuple[str, ...] | None = None  # the tensors that a batch's inputs are, if not the graph's input
+
+    def __init__(self, task: "Task", data: Dataset, loss: Loss) -> None:
+        self.task, self.data, self.loss = task, data, loss
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def batch(self, rows: np.ndarray, part: slice, epoch: int) -> Batch:
+        raise NotImplementedError
+
+    def measure(self, rows: range) -> dict[str, np.ndarray]:
+        """An evaluation's arrays, filled in for `rows` and zero elsewhere."""
+        raise NotImplementedError
+
+    def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
+        """The evaluation, once all the rows are measured."""
+        raise NotImplementedError
+
+    def for_training(self, seed: int) -> "Feed":
+        return self
+
+    def for_validation(self) -> "Feed":
+        return self
+
+    def for_export(self) -> "ImageFeed":
+        """Samples that one call of an exported network takes."""
+        raise NotImplementedError
+
+
+class ImageFeed(Feed):
+    """`images` that are the same in every epoch, and `labels` in the order of the outputs, as the loss takes them."""
+
+    def __init__(self, task: "Task", data: Dataset, loss: Loss) -> None:
+        self.images = Images(task.network, data)
+        self.labels = loss.checked(task.matched_labels(data), task.shape)
+        super().__init__(task, data, loss.for_labels(self.labels, task.size))
+
+    def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:
+        return [self.images[rows]]
+
+    def batch(self, rows: np.ndarray, part: slice, epoch: int) -> Batch:
+        batch = Batch.of(self.inputs(rows[part], epoch), self.labels[rows], part, self.loss, self.task.size)
+        return batch._replace(given=self.given) if self.given else batch
+
+    def measure(self, rows: range) -> dict[str, np.ndarray]:
+        task, job = self.task, Job(self.task.graph.outputs[:1], self.loss, inputs=self.given)
+        blank = task.judge(np.zeros((0, task.size), np.float32))
+        predictions, confidence = (np.zeros((len(self), *array.shape[1:]), array.dtype) for array in blank)
+        losses = np.zeros(len(self), np.float32)
+
+        def read(chunk: slice) -> list[np.ndarray]:
+            return [*self.inputs(chunk), *self.loss.targets(self.labels[chunk], task.size).values()]
+
+        for chunk, plan in task.network.engine.sweep(job, rows, read):
+            predictions[chunk], confidence[chunk] = task.judge(plan.outputs[0].reshape(-1, task.size))
+            losses[chunk] = plan.losses
+        return {"predictions": predictions, "confidence": confidence, "losses": losses}
+
+    def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
+        task, data = self.task, self.data
+        own = data.classes if data.classes and len(data.classes) == task.size else None
+        mean = float(arrays["losses"].sum(dtype=np.float64)) / self.loss.mass(self.labels)
+        about: dict[str, Any] = {
+            "classes": task.graph.classes or own or task.names,
+            "files": data.files,
+            "task": task.name,
+        }
+        return task.conclude(self.labels, loss=mean, **about, **arrays)
+
+    def for_export(self) -> "ImageFeed":
+        return self
+
+    def metrics(self, outputs: np.ndarray) -> dict[str, float]:
+        """The task's figures for outputs that were computed elsewhere."""
+        predictions, confidence = self.task.judge(outputs)
+        arrays = {"predictions": predictions, "confidence": confidence, "losses": np.full(len(self), math.nan)}
+        return self.conclude(arrays).metrics

@@ -1,0 +1,65 @@
+"""Any number of labels for each picture."""
+
+from typing import Any
+
+import numpy as np
+
+from tipe.dataset import Dataset
+from tipe.evaluation import Evaluation
+from tipe.ops.activation import Sigmoid
+from tipe.ops.loss import Targets, dense_targets
+from tipe.readers.labels import Labelling, RawLabels
+from tipe.readers.options import TAGS
+from tipe.support.text import percent
+from tipe.tasks.base import Task
+from tipe.tasks.multilabel.metrics import THRESHOLD, MultilabelEvaluation, named
+from tipe.tasks.records import PredictOptions, Record, ranked
+
+
+class Multilabel(Task):
+    name, purpose = "multilabel", "finds the labels that fit a picture"
+    chart = "precision_recall"
+    evaluation, losses, last_op = MultilabelEvaluation, ("bce", "mse"), Sigmoid()
+    cells, has_classes = TAGS, True
+
+    @classmethod
+    def read_labels(cls, raw: RawLabels) -> Labelling:
+        labels, classes = raw.as_classes(cls.name)
+        return [dense_targets(found, len(classes)) if classes else found for found in labels], classes
+
+    @classmethod
+    def caption(cls, label: np.ndarray, data: Dataset) -> str:
+        return ", ".join(named(data.classes or tuple(map(str, range(label.size))), label > THRESHOLD))
+
+    @property
+    def convention(self) -> str:
+        kind, threshold = ("a probability", THRESHOLD) if self.ending.op else ("a logit", 0)
+        return f"{kind} for each label; those above {threshold} apply"
+
+    def hits(self, outputs: np.ndarray, targets: Targets) -> float:
+        found = outputs > (THRESHOLD if self.ending.op else 0)
+        return np.count_nonzero(found == (targets["target"] > THRESHOLD)) / self.size
+
+    def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances = outputs if self.ending.op else np.exp(-np.logaddexp(0, -outputs))
+        return chances > THRESHOLD, chances
+
+    def conclude(self, labels: np.ndarray, predictions: np.ndarray, **rest: Any) -> Evaluation:
+        labels = dense_targets(labels, self.size)
+        accuracy = float(np.mean(predictions == (labels > THRESHOLD)))
+        return MultilabelEvaluation(accuracy, labels=labels, predictions=predictions, **rest)
+
+    def records(self, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
+        names, (found, chances) = self.names, self.judge(outputs)
+        rows = zip(found, ranked(names, chances, options.top), strict=True)
+        return [{"labels": named(names, flags), "top": best} for flags, best in rows]
+
+    @staticmethod
+    def columns(record: Record) -> list[tuple[str, object]]:
+        best = [(f"{key}{n}", value) for n, choice in enumerate(record["top"], 1) for key, value in choice.items()]
+        return [("labels", "; ".join(record["labels"])), *best]
+
+    @staticmethod
+    def words(record: Record) -> list[tuple[str, str]]:
+        best = ", ".join(f"{choice['label']} {percent(choice['probability'])}" for choice in record["top"])
+        return [("labels", ", ".join(record["labels"]) or "-"), ("likeliest", best)]

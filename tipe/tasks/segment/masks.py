@@ -1,0 +1,207 @@
+"""Masks as people save them: which values stand for classes, which is to be ignored, and which are only noise."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from tipe.errors import DataError
+from tipe.readers import decoding
+from tipe.readers.decoding import Deep
+from tipe.support.memory import bands
+from tipe.support.text import listed
+from tipe.tasks.segment.scenes import IGNORED
+
+COLOUR = 1 << 32  # is added to a colour's 0xRRGGBB, to tell it from a number
+SMALL = 64  # values below this are class numbers, and never shades
+SOLID = 0.1  # the share of a class's pixels that equal their neighbours; a soft edge's shades have fewer
+NOISE = 6  # levels, between neighbours in an area that was flat before JPEG
+APART = 48  # levels, between the classes of noisy masks
+CANDIDATES = 1000  # of the commonest values of noisy masks, among which the classes are looked for
+MANY = 32  # classes, from which the values may rather number objects
+
+
+@dataclass
+class Mask:
+    """A file's `pixels`: numbers, or RGB bytes. A palette gives its numbers `colours`."""
+
+    pixels: np.ndarray
+    colours: np.ndarray | None = None
+    is_lossy: bool = False
+
+    def codes(self, rows: slice, by_colour: bool = False) -> np.ndarray:
+        band = self.pixels[rows]
+        if by_colour and self.colours is not None:
+            return self.colours[band]
+        return band.astype(np.int64) if band.ndim == 2 else colour_codes(band)
+
+
+def colour_codes(rgb: np.ndarray) -> np.ndarray:
+    """A grey is its level."""
+    red, green, blue = np.moveaxis(rgb.astype(np.int64), -1, 0)
+    return np.where((red == green) & (green == blue), red, COLOUR + (red << 16 | green << 8 | blue))
+
+
+def levels_of(codes: np.ndarray) -> np.ndarray:
+    """The inverse of `colour_codes`."""
+    return np.where(codes[:, None] < COLOUR // 2, codes[:, None], codes[:, None] >> [16, 8, 0] & 255)
+
+
+def read(file: str) -> Mask:
+    with decoding.opened(file) as opened:
+        is_lossy = getattr(opened, "format", None) in ("JPEG", "MPO", "AVIF", "HEIF")
+        picture = decoding.upright(opened)[0]
+        if isinstance(picture, Deep):
+            return of_array(picture.values[..., 0] if picture.values.shape[2] == 1 else picture.values // 257)
+        if picture.mode == "P":
+            palette = np.resize(np.array(picture.getpalette() or [0], np.uint8), (256, 3))
+            return Mask(np.asarray(picture), colour_codes(palette))
+        return Mask(np.asarray(opaque(picture)), is_lossy=is_lossy)
+
+
+def of_array(values: np.ndarray) -> Mask:
+    if values.dtype.kind == "f" and (values % 1).any():
+        if not 0 <= values.min() <= values.max() <= 1:
+            raise ValueError("it has fractions, so it is no mask")
+        values = (255 * values).round()
+    return Mask(values)
+
+
+def opaque(picture: Image.Image) -> Image.Image:
+    """What is transparent becomes black. Black ink on nothing becomes white."""
+    if picture.mode in ("LA", "RGBA"):
+        picture = picture.convert("RGBA")
+        black = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture).convert("RGB")
+        is_ink = not black.getbbox() and picture.getchannel("A").histogram()[0]
+        return picture.getchannel("A") if is_ink else black
+    return picture if picture.mode in ("L", "RGB") else picture.convert("L" if picture.mode == "1" else "RGB")
+
+
+def runs(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values and lengths of a flat array's runs, of which a mask has few."""
+    starts = np.flatnonzero(np.diff(codes, prepend=codes[:1] + 1))
+    return codes[starts], np.diff(starts, append=len(codes))
+
+
+def counted(codes: np.ndarray) -> Counter[int]:
+    values, lengths = runs(codes.ravel())
+    kinds, places = np.unique(values, return_inverse=True)
+    return Counter(dict(zip(kinds.tolist(), np.bincount(places, lengths).astype(int).tolist(), strict=True)))
+
+
+def is_flat(pixels: np.ndarray, noise: int) -> np.ndarray:
+    """Which pixels are like those to their right and below."""
+    levels = np.atleast_3d(pixels).astype(np.int32)
+    return (
+        np.maximum(*(np.abs(levels[:-1, :-1] - other) for other in (levels[1:, :-1], levels[:-1, 1:]))).max(axis=2)
+        <= noise
+    )
+
+
+@dataclass
+class Survey:
+    """The pixels of each (code, the colour that it shows), and those of them that equal their neighbours."""
+
+    pixels: Counter[tuple[int, int]] = field(default_factory=Counter)
+    inner: Counter[tuple[int, int]] = field(default_factory=Counter)
+    is_lossy: bool = False
+    mixes_ones: bool = False  # whether one mask has both 1 and 255
+
+    def add(self, mask: Mask) -> None:
+        seen: set[int] = set()
+        for rows in bands(mask.pixels.shape[:2]):
+            codes = mask.codes(rows)
+            inside = codes[:-1, :-1][is_flat(mask.pixels[rows], NOISE if mask.is_lossy else 0)]
+            for total, found in [(self.pixels, counted(codes)), (self.inner, counted(inside))]:
+                total.update({(c, c if mask.colours is None else int(mask.colours[c])): n for c, n in found.items()})
+                seen |= found.keys()
+        self.is_lossy, self.mixes_ones = self.is_lossy or mask.is_lossy, self.mixes_ones or seen >= {1, 255}
+
+    @property
+    def by_colour(self) -> bool:
+        """A palette's numbers are the classes, unless they stand for other colours from file to file."""
+        codes, colours = {code for code, _ in self.pixels}, {colour for _, colour in self.pixels}
+        return len(codes) < len(self.pixels) or (len(colours) < len(codes) and any(a == b != 0 for a, b in self.pixels))
+
+    def totals(self, counts: Counter[tuple[int, int]]) -> Counter[int]:
+        result, by_colour = Counter[int](), self.by_colour
+        for (code, colour), count in counts.items():
+            result[colour if by_colour else code] += count
+        return result
+
+
+@dataclass
+class Legend:
+    """The class number of each of the sorted `codes`."""
+
+    classes: list[str]
+    codes: np.ndarray
+    numbers: np.ndarray
+    by_colour: bool
+    notes: list[str]
+
+    def applied(self, mask: Mask) -> np.ndarray:
+        result = np.empty(mask.pixels.shape[:2], np.uint8)
+        for rows in bands(result.shape):
+            values, lengths = runs(mask.codes(rows, self.by_colour).ravel())
+            result[rows] = self.numbers[np.searchsorted(self.codes, values)].repeat(lengths).reshape(result[rows].shape)
+        return result
+
+
+def name_of(code: int) -> str:
+    return str(code) if code < COLOUR // 2 else f"#{code - COLOUR:06x}"
+
+
+def legend_for(survey: Survey, ignore: str | None, source: object) -> Legend:
+    """`ignore` is a value's name, or "none". By default it is 255 or -1, where the others are class numbers."""
+    pixels, inner, notes = survey.totals(survey.pixels), survey.totals(survey.inner), []
+    codes = np.array(sorted(pixels))
+    shades = [code for code in pixels if inner[code] < SOLID * pixels[code] and code not in (codes[0], codes[-1])]
+    is_soft = survey.is_lossy or (len(shades) > 1 and max(shades) >= SMALL and 2 * len(shades) + 2 >= len(codes))
+    stands_for = sharpened(codes, pixels, inner, source) if is_soft else codes.copy()
+    if is_soft and not np.array_equal(codes, stands_for):
+        kept = listed([name_of(code) for code in np.unique(stands_for[stands_for >= 0]).tolist()])
+        notes.append(f"the masks have soft edges or JPEG noise, so each pixel is given the nearest of {kept}")
+    if codes.tolist() == [0, 1, 255] and not survey.mixes_ones and ignore is None:
+        notes.append("some masks mark with 1 and others with 255, which are taken as one class; see --ignore")
+        stands_for[1] = 255
+    kinds = [code for code in np.unique(stands_for).tolist() if code >= 0 or not is_soft]
+    others = [code for code in kinds if code not in (255, -1)]
+    if ignore is None and 1 < len(others) < len(kinds) and others[-1] < max(SMALL, 2 * len(others)):
+        ignored = [code for code in kinds if code not in others]
+        notes.append(f"{listed(ignored)} in the masks is taken as a value to ignore; --ignore none makes it a class")
+    else:
+        ignored = [code for code in kinds if name_of(code) == str(ignore).lower()]
+    kinds = sorted((code for code in kinds if code not in ignored), key=lambda code: code != 0)
+    if ignore not in (None, "none") and not ignored:
+        notes.append(f"no mask has the value {ignore} to ignore; they have {listed(list(map(name_of, kinds)))}")
+    if len(kinds) > IGNORED:
+        raise DataError(
+            f"the masks in {source} have {len(kinds):,} different values, but the limit is {IGNORED} classes"
+        )
+    if len(kinds) > MANY:
+        notes.append(
+            f"the masks have {len(kinds)} values, each a class; if they number objects, save them as 0 and 255"
+        )
+    places = {code: number for number, code in enumerate(kinds)}
+    numbers = np.array([places.get(code, IGNORED) for code in stands_for.tolist()], np.uint8)
+    return Legend(list(map(name_of, kinds)), codes, numbers, survey.by_colour, notes)
+
+
+def sharpened(codes: np.ndarray, pixels: Counter[int], inner: Counter[int], source: object) -> np.ndarray:
+    """The class that each code is nearest to. Among three or more, a shade that is near to none gets -1."""
+    levels, anchors = levels_of(codes), list[int]()
+    counts, inside = (np.array([found[code] for code in codes.tolist()]) for found in (pixels, inner))
+    for i in np.argsort(-inside, kind="stable")[:CANDIDATES].tolist():
+        if all(np.abs(levels[i] - levels[other]).max() >= APART for other in anchors):
+            near = np.abs(levels - levels[i]).max(axis=1) <= APART // 2
+            if not anchors or inside[near].sum() >= max(4, SOLID * counts[near].sum()):
+                anchors.append(i)
+    if len(anchors) == 1:  # thin lines have no inside, so they are what lies farthest from the ground
+        anchors.append(int(np.abs(levels - levels[anchors[0]]).sum(axis=1).argmax()))
+    distances = np.stack([np.abs(levels - levels[anchor]).max(axis=1) for anchor in anchors], axis=1)
+    if distances[anchors[0], 1] < APART and len(codes) > 1:
+        raise DataError(f"the masks in {source} have values too close to tell from JPEG's noise; save them as PNG")
+    is_unclear = (distances.min(axis=1) > APART // 2) & (len(anchors) > 2)
+    return np.where(is_unclear, -1, codes[anchors][distances.argmin(axis=1)])

@@ -1,0 +1,32 @@
+"""Masks for files."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tipe.errors import ArgumentError
+from tipe.readers.samples import Sample, samples
+from tipe.tasks.base import Task
+from tipe.tasks.records import PredictOptions, Record
+from tipe.tasks.segment import overlays, tiling
+
+
+def mask_records(task: Task, files: Any, options: PredictOptions) -> Iterator[Record]:
+    """Writes NAME_mask.png and NAME_overlay.png. Pictures of the same name are numbered."""
+    if options.save_inputs or options.explain or options.digit:
+        raise ArgumentError("a model that segments writes an overlay, and has no other picture to show")
+    record, out, taken = task.pictures_for(task.network, False), options.out or Path("predicted"), set[str]()
+
+    def written(sample: Sample) -> Record:
+        stem = Path(sample.file or "picture").stem[:100] + ("" if sample.index is None else f"_{sample.index}")
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        name = next(name for name in names if name.casefold() not in taken)
+        taken.add(name.casefold())
+        mask, paths = tiling.mask_of(task.network, sample.image), [out / f"{name}_{k}.png" for k in ("mask", "overlay")]
+        overlays.write_mask(paths[0], mask, task.names)
+        overlays.write_overlay(paths[1], sample.image, mask, task.names)
+        found = {"mask": str(paths[0]), "overlay": str(paths[1]), "shares": tiling.shares_of(mask, task.names)}
+        return sample.source | found
+
+    return map(written, samples(files, lambda: record, lambda images: images.shape[1] == record.channels))
