@@ -32,6 +32,41 @@ cdef Crop random_crop(Picture p, float least, uint64_t key) noexcept nogil:
     return Crop(height, width, down, uniform(&key, -0.5, 0.5) * (1 - width) * (p.width - 1))
 
 
+cdef struct Motion:
+    Crop crop
+    float down, right, mirror, cosine, sine, middle_row, middle_column
+
+
+cdef Motion random_motion(Picture p, Distortion most, uint64_t* key) noexcept nogil:
+    cdef Crop crop = random_crop(p, most.crop, ~key[0]) if most.crop < 1 else Crop(1, 1, 0, 0)
+    cdef float down = math.floorf(uniform(key, -most.shift, most.shift + 1))
+    cdef float right = math.floorf(uniform(key, -most.shift, most.shift + 1))
+    cdef float mirror = -1 if uniform(key, 0, 1) < 0.5 and most.flip else 1
+    cdef float angle = uniform(key, -most.rotate, most.rotate) * math.M_PI / 180
+    cdef float zoom = uniform(key, 1 - most.scale, 1 + most.scale)
+    cdef float cosine = math.cosf(angle) / zoom, sine = math.sinf(angle) / zoom
+    return Motion(crop, down, right, mirror, cosine, sine, (p.height - 1) / <float>2, (p.width - 1) / <float>2)
+
+
+cdef inline (float, float) source_of(Motion m, index row, index column) noexcept nogil:
+    """The row and the column that a pixel comes from, counted from 1."""
+    cdef float v = (row - m.middle_row - m.down) * m.crop.height + m.crop.down
+    cdef float u = (column - m.middle_column - m.right) * m.mirror * m.crop.width + m.crop.right
+    return m.cosine * v + m.sine * u + m.middle_row + 1, m.cosine * u - m.sine * v + m.middle_column + 1
+
+
+def corner_sources(index count, Clock clock not None, Picture p, Distortion most):
+    """For each sample, `source_of` the pixels (0, 0), (height, 0) and (0, width)."""
+    cdef uint64_t key
+    cdef Motion m
+    found = []
+    for sample in range(count):
+        key = random_key(clock, 0, sample)
+        m = random_motion(p, most, &key)
+        found.append([source_of(m, 0, 0), source_of(m, p.height, 0), source_of(m, 0, p.width)])
+    return np.reshape(found, (count, 3, 2))
+
+
 cdef class Augment(Kernel):
     """Crop, shift, flip, rotate, scale and erase each image. With `nearest`, interpolation makes no new values."""
 
@@ -97,15 +132,8 @@ cdef class Augment(Kernel):
 
     cdef void warp(self, const float* framed, float* y, uint64_t* key) noexcept nogil:
         cdef Picture p = self.picture
-        cdef Crop crop = random_crop(p, self.most.crop, ~key[0]) if self.most.crop < 1 else Crop(1, 1, 0, 0)
-        cdef index shift = self.most.shift, pitch = p.width + 2
-        cdef float down = math.floorf(uniform(key, -shift, shift + 1))
-        cdef float right = math.floorf(uniform(key, -shift, shift + 1))
-        cdef float mirror = -1 if uniform(key, 0, 1) < 0.5 and self.most.flip else 1
-        cdef float angle = uniform(key, -self.most.rotate, self.most.rotate) * math.M_PI / 180
-        cdef float zoom = uniform(key, 1 - self.most.scale, 1 + self.most.scale)
-        cdef float cosine = math.cosf(angle) / zoom, sine = math.sinf(angle) / zoom
-        cdef float middle_row = (p.height - 1) / <float>2, middle_column = (p.width - 1) / <float>2
+        cdef Motion motion = random_motion(p, self.most, key)
+        cdef index pitch = p.width + 2
         cdef float u, v, top, left, upper, lower
         cdef index c, row, column
         cdef const float* near
@@ -113,10 +141,7 @@ cdef class Augment(Kernel):
         cdef bint edges = self.fill == EDGES or (self.fill == AS_ITS_BORDER and not self.lies_on_black(framed))
         for row in range(p.height):
             for column in range(p.width):
-                v = (row - middle_row - down) * crop.height + crop.down
-                u = (column - middle_column - right) * mirror * crop.width + crop.right
-                top = cosine * v + sine * u + middle_row + 1
-                left = cosine * u - sine * v + middle_column + 1
+                top, left = source_of(motion, row, column)
                 pixel = y + row * p.row_step + column * p.column_step
                 if self.nearest:
                     top, left = math.floorf(top + <float>0.5), math.floorf(left + <float>0.5)

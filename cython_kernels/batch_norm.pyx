@@ -44,21 +44,25 @@ cdef class BatchNormSums(BatchNormStep):
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec d, sum_a, sum_b, square_a, square_b
         cdef const vec* x = self.x
-        cdef index plane, i
+        cdef index plane, run, start, i
+        cdef Total total, squares
         cdef float origin
         cdef bits live
         for plane in range(first, last):
             origin = lane_sum(x[plane * self.size + self.size // 2]) / LANES
             live = live_lanes(self.samples, plane // self.channels)
             sum_a = sum_b = square_a = square_b = splat(0)
-            for i in range(plane * self.size, (plane + 1) * self.size):
-                prefetch(x + i + AHEAD)
-                d = x[i] - splat(origin)
-                sum_a, sum_b = sum_b, sum_a + d  # two sums hide the latency of one
-                square_a, square_b = square_b, square_a + d * d
-            self.sums[plane] = Sums(
-                lane_sum(keep(live, sum_a + sum_b)), lane_sum(keep(live, square_a + square_b)), origin
-            )
+            total = squares = nothing()
+            for run in range(blocks(self.size, RUN)):
+                start = plane * self.size + run * RUN
+                for i in range(start, min(start + RUN, (plane + 1) * self.size)):
+                    prefetch(x + i + AHEAD)
+                    d = x[i] - splat(origin)
+                    sum_a, sum_b = sum_b, sum_a + d  # two sums hide the latency of one
+                    square_a, square_b = square_b, square_a + d * d
+                sum_a = sum_b = carry(&total, sum_a + sum_b)
+                square_a = square_b = carry(&squares, square_a + square_b)
+            self.sums[plane] = Sums(lane_sum(keep(live, total.sum)), lane_sum(keep(live, squares.sum)), origin)
 
 
 cdef class BatchNormChannels(BatchNormStep):
@@ -164,20 +168,26 @@ cdef class BatchNormSlopeSums(BatchNormStep):
         cdef const vec* dy = self.dy
         cdef vec* dz = self.dz
         cdef vec d, slope, sum_a, sum_b, dot_a, dot_b
-        cdef index plane, i, size = self.size
+        cdef index plane, run, start, i, size = self.size
+        cdef Total total, dot
         cdef Channel c
         for plane in range(first, last):
             c = self.state[plane % self.channels]
             sum_a = sum_b = dot_a = dot_b = splat(0)
-            for i in range(plane * size, (plane + 1) * size):
-                prefetch(x + i + AHEAD)
-                prefetch(dy + i + AHEAD)
-                d, slope = x[i] - splat(c.mean), dy[i]
-                if dz:
-                    slope = dz[i] = chain_rule(f, slope, before_function(e, c, d, i), splat(e.p), splat(e.q))
-                sum_a, sum_b = sum_b, sum_a + slope
-                dot_a, dot_b = dot_b, dot_a + slope * d
-            self.sums[plane] = Sums(lane_sum(sum_a + sum_b), lane_sum(dot_a + dot_b), 0)
+            total = dot = nothing()
+            for run in range(blocks(size, RUN)):
+                start = plane * size + run * RUN
+                for i in range(start, min(start + RUN, (plane + 1) * size)):
+                    prefetch(x + i + AHEAD)
+                    prefetch(dy + i + AHEAD)
+                    d, slope = x[i] - splat(c.mean), dy[i]
+                    if dz:
+                        slope = dz[i] = chain_rule(f, slope, before_function(e, c, d, i), splat(e.p), splat(e.q))
+                    sum_a, sum_b = sum_b, sum_a + slope
+                    dot_a, dot_b = dot_b, dot_a + slope * d
+                sum_a = sum_b = carry(&total, sum_a + sum_b)
+                dot_a = dot_b = carry(&dot, dot_a + dot_b)
+            self.sums[plane] = Sums(lane_sum(total.sum), lane_sum(dot.sum), 0)
 
 
 cdef class BatchNormSlopes(BatchNormStep):

@@ -74,6 +74,24 @@ cdef inline void clear(vec* data, index count) noexcept nogil:
     memset(data, 0, count * sizeof(vec))
 
 
+cdef struct Total:  # Kahan's: `excess` is what rounding has added to `sum`
+    vec sum, excess
+
+cdef enum:
+    RUN = 256  # terms that are added plainly, before their sum is carried into a Total
+
+
+cdef inline Total nothing() noexcept nogil:
+    return Total(splat(0), splat(0))
+
+
+cdef inline vec carry(Total* total, vec part) noexcept nogil:
+    """Add a part of a long sum, so that its error does not grow with its length. Returns the next part's start."""
+    cdef vec term = part - total.excess, rounded = total.sum + term, excess = (rounded - total.sum) - term
+    total.sum, total.excess = rounded, keep(equal(excess - excess, splat(0)), excess)  # none beside an infinity
+    return splat(0)
+
+
 cdef inline vec floor_of(bint relu) noexcept nogil:
     """The lower bound with which a kernel applies a fused ReLU, or none."""
     return splat(0 if relu else -math.INFINITY)

@@ -69,7 +69,7 @@ cdef class MaskLoss(Loss):
     def __init__(self, index classes, float dice, **common):
         super().__init__(classes=classes, **common)
         self.classes, self.pixels, self.dice = classes, self.size // classes, dice
-        self.scratch = 3 * classes * sizeof(vec)
+        self.scratch = 3 * classes * sizeof(vec) + (2 * classes + 2) * sizeof(Total)
 
     cdef inline vec softmax(self, const vec* x, vec target, vec* chances, vec* peak) noexcept nogil:
         """Fills in a pixel's `chances`, and returns their divisor. If it is left out, these are 0 and 1."""
@@ -84,6 +84,7 @@ cdef class MaskLoss(Loss):
         cdef vec* chances = <vec*>scratch
         cdef vec* overlaps = chances + self.classes  # a class's Dice score is its overlap over its total
         cdef vec* totals = overlaps + self.classes
+        cdef Total* sums = <Total*>(totals + self.classes)  # of the overlaps, the totals, the entropy and the count
         cdef vec entropy, count, share = splat(self.dice / self.classes), truth, peak, divisors = splat(1)
         cdef const vec* x
         cdef const vec* targets
@@ -92,6 +93,7 @@ cdef class MaskLoss(Loss):
             targets, entropy, count = self.targets + bundle * self.pixels, splat(0), splat(0)
             for c in range(self.classes):
                 overlaps[c] = totals[c] = splat(1)  # so that a class that is rightly absent scores 1
+            memset(sums, 0, (2 * self.classes + 2) * sizeof(Total))
             for i in range(self.pixels):
                 x = self.x + bundle * self.size + i
                 divisors *= self.softmax(x, targets[i], chances, &peak)
@@ -103,7 +105,13 @@ cdef class MaskLoss(Loss):
                     overlaps[c] += splat(2) * truth * chances[c]
                     totals[c] += truth + chances[c]
                     count += truth
-            count = at_least(count, splat(1))
+                if i % RUN == RUN - 1 or i == self.pixels - 1:
+                    for c in range(2 * self.classes):
+                        overlaps[c] = carry(sums + c, overlaps[c])
+                    entropy, count = carry(sums + 2 * self.classes, entropy), carry(sums + 2 * self.classes + 1, count)
+            for c in range(2 * self.classes):
+                overlaps[c] = sums[c].sum
+            entropy, count = sums[2 * self.classes].sum, at_least(sums[2 * self.classes + 1].sum, splat(1))
             self.losses[bundle] = entropy / count + splat(self.dice)
             for c in range(self.classes):
                 self.losses[bundle] -= share * overlaps[c] / totals[c]
@@ -144,9 +152,10 @@ cdef class ElementLoss(Loss):
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec x, target, loss, slope, weight, error
+        cdef Total total
         cdef index bundle, i
         for bundle in range(first, last):
-            loss = splat(0)
+            total, loss = nothing(), splat(0)
             for i in range(bundle * self.size, (bundle + 1) * self.size):
                 x, target = self.x[i], self.targets[i]
                 if self.term == BINARY_CROSS_ENTROPY:
@@ -162,4 +171,6 @@ cdef class ElementLoss(Loss):
                     slope = splat(1)
                 if self.dx:
                     self.dx[i] = keep(live_lanes(self.samples, bundle), slope * splat(self.scale[0] / self.size))
-            self.losses[bundle] = loss / splat(self.size)
+                if (i - bundle * self.size) % RUN == RUN - 1:
+                    loss = carry(&total, loss)
+            self.losses[bundle] = (total.sum + loss) / splat(self.size)

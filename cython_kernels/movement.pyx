@@ -171,18 +171,23 @@ cdef class SumRuns(Kernel):
         self.length, self.scale, self.is_backward = length, scale, is_backward
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index run, i, length = self.length
-        cdef vec total, other
+        cdef index run, piece, start, i, length = self.length
+        cdef vec part, other
+        cdef Total total
         cdef vec* x = self.x
         for run in range(first, last):
-            total, other = self.y[run] * splat(self.scale) if self.is_backward else splat(0), splat(0)
             if self.is_backward:
+                part = self.y[run] * splat(self.scale)
                 for i in range(run * length, (run + 1) * length):
-                    x[i] = total
-            else:
-                for i in range(run * length, (run + 1) * length):
-                    total, other = other, total + x[i]  # two sums hide the latency of one
-                self.y[run] = (total + other) * splat(self.scale)
+                    x[i] = part
+                continue
+            total, part, other = nothing(), splat(0), splat(0)
+            for piece in range(blocks(length, RUN // 4)):  # they are short, since here the sum is itself the result
+                start = run * length + piece * (RUN // 4)
+                for i in range(start, min(start + RUN // 4, (run + 1) * length)):
+                    part, other = other, part + x[i]  # two sums hide the latency of one
+                part = other = carry(&total, part + other)
+            self.y[run] = total.sum * splat(self.scale)
 
 
 cdef class Shuffle(Kernel):

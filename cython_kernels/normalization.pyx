@@ -30,24 +30,34 @@ cdef class AlongAxis(Kernel):
     cdef void backward(self, const vec* x, const vec* y, const vec* dy, vec* dx, vec* scratch) noexcept nogil:
         pass
 
+    cdef vec moment(self, const vec* a, const vec* b, vec centre) noexcept nogil:
+        """The sum of a - centre, times b - centre if given. A line may be a whole picture."""
+        cdef vec part = splat(0)
+        cdef Total total = nothing()
+        cdef index run, i
+        for run in range(blocks(self.length, RUN)):
+            for i in range(run * RUN, min(run * RUN + RUN, self.length)):
+                part += (a[i * self.step] - centre) * (b[i * self.step] - centre if b else splat(1))
+            part = carry(&total, part)
+        return total.sum
+
     cdef vec dot(self, const vec* a, const vec* b) noexcept nogil:
-        cdef vec total = splat(0)
-        cdef index i
-        for i in range(self.length):
-            total += a[i * self.step] * b[i * self.step]
-        return total
+        return self.moment(a, b, splat(0))
 
 
 cdef vec exponentials(const vec* x, index length, index step, vec* peak) noexcept nogil:
     """The sum of exp(x - peak), with `peak` set to the largest x."""
-    cdef vec total = splat(0)
+    cdef vec part = splat(0)
+    cdef Total total = nothing()
     cdef index i
     peak[0] = x[0]
     for i in range(length):
         peak[0] = at_least(peak[0], x[i * step])
     for i in range(length):
-        total += exp(x[i * step] - peak[0])
-    return total
+        part += exp(x[i * step] - peak[0])
+        if i % RUN == RUN - 1:
+            part = carry(&total, part)
+    return total.sum + part
 
 
 cdef class Softmax(AlongAxis):
@@ -72,10 +82,8 @@ cdef class LogSoftmax(AlongAxis):
             y[i * self.step] = x[i * self.step] - peak - log_total
 
     cdef void backward(self, const vec* x, const vec* y, const vec* dy, vec* dx, vec* scratch) noexcept nogil:
-        cdef vec total = splat(0)
+        cdef vec total = self.dot(dy, NULL)
         cdef index i
-        for i in range(self.length):
-            total += dy[i * self.step]
         for i in range(self.length):
             dx[i * self.step] = dy[i * self.step] - exp(y[i * self.step]) * total
 
@@ -111,20 +119,12 @@ cdef class Standardize(AlongAxis):
         super().__init__(**common)
         self.epsilon = epsilon
 
-    cdef vec moment(self, const vec* a, const vec* b, vec centre) noexcept nogil:
-        """The mean of a - centre, times b - centre if given. A line may be a whole picture, so it is added in runs."""
-        cdef vec part, total = splat(0)
-        cdef index run, i
-        for run in range(blocks(self.length, 256)):
-            part = splat(0)
-            for i in range(run * 256, min(run * 256 + 256, self.length)):
-                part += (a[i * self.step] - centre) * (b[i * self.step] - centre if b else splat(1))
-            total += part
-        return total / splat(self.length)
+    cdef vec average(self, const vec* a, const vec* b, vec centre) noexcept nogil:
+        return self.moment(a, b, centre) / splat(self.length)
 
     cdef vec gain(self, const vec* x, vec* mean) noexcept nogil:
-        mean[0] = x[0] + self.moment(x, NULL, x[0])
-        return splat(1) / root(self.moment(x, x, mean[0]) + splat(self.epsilon))
+        mean[0] = x[0] + self.average(x, NULL, x[0])
+        return splat(1) / root(self.average(x, x, mean[0]) + splat(self.epsilon))
 
     cdef void forward(self, const vec* x, vec* y) noexcept nogil:
         cdef vec mean, gain = self.gain(x, &mean)
@@ -134,7 +134,7 @@ cdef class Standardize(AlongAxis):
 
     cdef void backward(self, const vec* x, const vec* y, const vec* dy, vec* dx, vec* scratch) noexcept nogil:
         cdef vec mean, gain = self.gain(x, &mean)
-        cdef vec level = self.moment(dy, NULL, splat(0)), tilt = self.moment(dy, y, splat(0))
+        cdef vec level = self.average(dy, NULL, splat(0)), tilt = self.average(dy, y, splat(0))
         cdef index i
         for i in range(self.length):
             dx[i * self.step] = (dy[i * self.step] - level - y[i * self.step] * tilt) * gain

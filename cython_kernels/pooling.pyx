@@ -112,15 +112,19 @@ cdef class AveragePool(Pooling):
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef index plane, row, column, i, j, out = first * self.out_height * self.out_width
         cdef const vec* window
-        cdef vec total
+        cdef vec part
+        cdef Total total
         for plane in range(first, last):
             for row in range(self.out_height):
                 for column in range(self.out_width):
-                    window, total = self.window(plane, row, column), splat(0)
+                    window, total, part = self.window(plane, row, column), nothing(), splat(0)
                     for i in range(self.rows[row].count):
                         for j in range(self.columns[column].count):
-                            total += window[i * self.row_step + j * self.column_step]
-                    self.y[out] = total / splat(<float>self.rows[row].divisor * self.columns[column].divisor)
+                            part += window[i * self.row_step + j * self.column_step]
+                            if j % 32 == 31:
+                                part = carry(&total, part)
+                    part += total.sum
+                    self.y[out] = part / splat(<float>self.rows[row].divisor * self.columns[column].divisor)
                     out += 1
 
 

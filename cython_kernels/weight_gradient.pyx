@@ -187,17 +187,21 @@ cdef class BiasGradient(Kernel):
         self.items, self.size, self.grain = planes, size, blocks(STREAM, size + 4)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index plane, i
-        cdef vec slope, total, other
+        cdef index plane, run, start, i
+        cdef vec slope, part, other
+        cdef Total total
         cdef const vec* dy = self.dy
         cdef const vec* y = self.y
         cdef vec* dz = self.dz
         for plane in range(first, last):
-            total = other = splat(0)
-            for i in range(plane * self.size, (plane + 1) * self.size):
-                slope = dy[i]
-                if y:
-                    slope = keep(greater(y[i], splat(0)), slope)
-                    dz[i] = slope
-                total, other = other, total + slope  # two sums hide the latency of one
-            self.db[plane] = lane_sum(total + other)
+            total, part, other = nothing(), splat(0), splat(0)
+            for run in range(blocks(self.size, RUN)):
+                start = plane * self.size + run * RUN
+                for i in range(start, min(start + RUN, (plane + 1) * self.size)):
+                    slope = dy[i]
+                    if y:
+                        slope = keep(greater(y[i], splat(0)), slope)
+                        dz[i] = slope
+                    part, other = other, part + slope  # two sums hide the latency of one
+                part = other = carry(&total, part + other)
+            self.db[plane] = lane_sum(total.sum)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tipe
-from tests.conftest import assert_close, batch, small_cnn, weights_of
+from tests.conftest import assert_close, batch, by_engine, by_runtime, python, small_cnn, weights_of
 from tipe import nn
 
 
@@ -166,3 +166,51 @@ def test_denormals_are_flushed_only_inside_the_kernels(isa):
     tiny = np.full((1, 4), 1e-40, np.float32)
     assert not tipe.Model([nn.Scale()], (4,)).predict(tiny).any()
     assert (tiny * np.float32(2)).view(np.uint32).all()
+
+
+@pytest.mark.parametrize("run", [by_engine, by_runtime])
+def test_sums_over_large_pictures_keep_their_precision(run, isa):
+    noise = np.random.default_rng(0).random((1, 700, 700), np.float32)
+    x = np.stack([noise, np.full_like(noise, 0.1), 3 + noise / 100], axis=1)
+    exact = x.astype(np.float64).reshape(1, 3, -1)
+    for layer, expected in [
+        (nn.GlobalAvgPool2d(), exact.mean(axis=2)),
+        (nn.AvgPool2d(700), exact.mean(axis=2)),
+        ([nn.Reshape((3, -1)), nn.L2Normalize(2)], exact / np.linalg.norm(exact, axis=2, keepdims=True)),
+        ([nn.Reshape((3, -1)), nn.Softmax(2)], np.exp(exact) / np.exp(exact).sum(axis=2, keepdims=True)),
+    ]:
+        found = run(tipe.Model([layer], x.shape[1:]), x)[0]
+        np.testing.assert_allclose(found.ravel(), expected.ravel(), 5e-7 if expected.ndim == 2 else 3e-6)
+
+
+def test_statistics_and_losses_over_large_pictures_keep_their_precision(isa):
+    x = np.random.default_rng(0).integers(0, 3, (2, 2, 511, 511)) / np.float32(7)
+    model, exact = tipe.Model([nn.BatchNorm(momentum=1)], x.shape[1:]), x.astype(np.float32).astype(np.float64)
+    trainer = tipe.Trainer(model, tipe.SGD(0), loss=tipe.MeanSquaredError())
+    variance = exact.var(axis=(0, 2, 3))
+    assert trainer.step(x, np.full_like(x, 0.3)) == pytest.approx(0.09 + np.mean(variance / (variance + 1e-5)), 2e-6)
+    np.testing.assert_allclose(model.statistics()["bn1.running_var"], exact.var(axis=(0, 2, 3), ddof=1), 2e-6)
+    np.testing.assert_allclose(trainer.gradients(x, np.full_like(x, 0.3))["bn1.bias"], -0.3, 2e-6)
+    masks = tipe.Trainer(tipe.Model([nn.Scale(value=0)], x.shape[1:]), loss=tipe.DiceCrossEntropy(0))
+    assert masks.step(x, np.zeros((2, 511, 511))) == pytest.approx(np.log(2), 2e-6)
+
+
+def test_a_child_that_is_forked_while_another_thread_predicts_can_predict():
+    code = """
+import os, signal, threading, numpy as np, tipe
+model, x, inside, done = tipe.zoo.lenet5(), np.zeros((64, 1, 28, 28), np.float32), threading.Event(), threading.Event()
+expected, batch = model.predict(x), model.network.batch
+def waiting(arrays, rows):
+    if rows.stop and threading.current_thread().name == "other":
+        inside.set(), done.wait()
+    return batch(arrays, rows)
+model.network.batch = waiting
+threading.Thread(target=model.predict, args=[x], name="other").start()
+inside.wait()
+if not os.fork():
+    signal.alarm(10)
+    os._exit(int((model.predict(x) != expected).any()))
+print(os.wait()[1])
+done.set()
+"""
+    assert python("-c", code).stdout == "0\n"

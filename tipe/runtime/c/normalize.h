@@ -9,6 +9,7 @@ KERNEL(normalize) {
     for (int item = first; item < last; item++) {
         const float *x = (const float *)x_ + item / step * end + item % step;
         float *y = (float *)y_ + item / step * end + item % step, peak = -INFINITY, total = 0;
+        double sum = 0; /* a line may be a whole picture */
         if (l->operation == LOCAL_RESPONSE_NORM) { /* x / (r + p * the mean square of `span` neighbours) ^ q */
             for (int i = 0; i < l->length; i++) {
                 total = 0;
@@ -18,11 +19,11 @@ KERNEL(normalize) {
                 y[i * step] = x[i * step] / (l->q == 0.75f ? sqrtf(total * sqrtf(total)) : powf(total, l->q));
             }
         } else if (l->operation == L2_NORMALIZE) {
-            for (ptrdiff_t i = 0; i < end; i += step) total += x[i] * x[i];
-            total = fmaxf(sqrtf(total), l->p);
+            for (ptrdiff_t i = 0; i < end; i += step) sum += x[i] * x[i];
+            total = fmaxf(sqrtf((float)sum), l->p);
             for (ptrdiff_t i = 0; i < end; i += step) y[i] = x[i] / total;
         } else if (l->operation == STANDARDIZE) {
-            double sum = 0, squares = 0; /* a line may be a whole picture */
+            double squares = 0;
             for (ptrdiff_t i = 0; i < end; i += step) sum += x[i];
             const float mean = (float)(sum / l->length);
             for (ptrdiff_t i = 0; i < end; i += step) squares += (x[i] - mean) * (x[i] - mean);
@@ -30,7 +31,8 @@ KERNEL(normalize) {
             for (ptrdiff_t i = 0; i < end; i += step) y[i] = (x[i] - mean) * total;
         } else {
             for (ptrdiff_t i = 0; i < end; i += step) peak = x[i] > peak ? x[i] : peak;
-            for (ptrdiff_t i = 0; i < end; i += step) total += y[i] = expf(x[i] - peak);
+            for (ptrdiff_t i = 0; i < end; i += step) sum += y[i] = expf(x[i] - peak);
+            total = (float)sum;
             for (ptrdiff_t i = 0; i < end; i += step)
                 y[i] = l->operation == SOFTMAX ? y[i] / total : x[i] - peak - logf(total);
         }

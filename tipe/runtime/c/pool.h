@@ -15,13 +15,15 @@ KERNEL(pool) {
             float *y = (float *)y_ + ((ptrdiff_t)item * s->out_width + column) * s->channels;
             for (int channel = 0; channel < s->channels; channel += LANES) {
                 vec found = splat(largest ? -INFINITY : 0);
+                long_sum total = {splat(0), splat(0)};
                 for (int i = down.first; i < down.last; i++) {
                     for (int j = across.first; j < across.last; j++) {
                         const vec x = load((const float *)x_ + tap_place(s, image, down, across, i, j) + channel);
                         found = largest ? most(found, x) : found + x;
+                        if (!largest && j % LONGEST_PART == LONGEST_PART - 1) found = carry(&total, found);
                     }
                 }
-                store(y + channel, clamp(found * share, s->low, s->high), s->channels - channel);
+                store(y + channel, clamp((total.sum + found) * share, s->low, s->high), s->channels - channel);
             }
         }
     }

@@ -9,9 +9,13 @@ KERNEL(reduce) {
         const int row = item / across, start = item % across * BLOCK;
         for (int i = start; i < smaller(start + BLOCK, l->inner); i += LANES) {
             const float *x = (const float *)x_ + row * inner * l->length + i;
-            vec total = splat(0);
-            for (int k = 0; k < l->length; k++) total += load(x + k * inner);
-            store((float *)y_ + row * inner + i, total * l->p, l->inner - i);
+            long_sum total = {splat(0), splat(0)};
+            for (int from = 0; from < l->length; from += LONGEST_PART) {
+                vec part = splat(0);
+                for (int k = from; k < smaller(from + LONGEST_PART, l->length); k++) part += load(x + k * inner);
+                carry(&total, part);
+            }
+            store((float *)y_ + row * inner + i, total.sum * l->p, l->inner - i);
         }
     }
 }

@@ -84,3 +84,12 @@ INLINE vec least(vec a, vec b) { return if_above(b, a, a, b); }
 
 /* A NaN passes through. */
 INLINE vec clamp(vec x, float low, float high) { return least(splat(high), most(splat(low), x)); }
+
+/* Adds a part of a long sum to it, as Kahan does, so that its error does not grow with its length. Returns zero. */
+enum { LONGEST_PART = 32 };
+typedef struct { vec sum, excess; } long_sum;
+INLINE vec carry(long_sum *total, vec part) {
+    const vec term = part - total->excess, rounded = total->sum + term, excess = (rounded - total->sum) - term;
+    total->sum = rounded, total->excess = if_above(splat(1), excess - excess, excess, splat(0)); /* none if infinite */
+    return splat(0);
+}
