@@ -74,7 +74,7 @@ def test_no_modules_import_each_other():
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in ("_pool", "_replace", "_asdict")
+    return name.startswith("_") and not name.endswith("__") and name not in ("_pool", "_exit", "_replace", "_asdict")
 
 
 def test_no_module_touches_the_private_names_of_another():

@@ -74,7 +74,8 @@ def test_an_old_regression_is_known_as_one():
 
 
 @pytest.mark.parametrize("name", ["plain", "pretrained", "frozen", "segment"])
-def test_an_unfinished_run_of_the_second_release_is_tested_and_goes_on_as_it_would_have(name, cli):
+def test_an_unfinished_run_of_the_second_release_is_tested_and_goes_on_as_it_would_have(name, cli, monkeypatch):
+    monkeypatch.setenv("TIPE_ISA", "baseline")
     runpy.run_path(str(SECOND / "script.py"))["write_sets"]()
     shutil.copytree(SECOND / name, "run")
     old = json.loads((SECOND / "runs.json").read_text())[name]

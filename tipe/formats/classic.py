@@ -136,7 +136,7 @@ def pooling_window(width: int, out_width: int, stride: int, padding: int) -> int
 
 
 def write(path: PathLike, graph: Graph) -> None:
-    parts = Writer(path, graph).parts()
+    parts = ClassicWriter(path, graph).parts()
     with replacing(path) as file:
         file.writelines(parts)
 
@@ -145,7 +145,7 @@ def numbers(*values: int) -> bytes:
     return struct.pack(f"<{len(values)}I", *values)
 
 
-class Writer:
+class ClassicWriter:
     """Reads a chain of nodes back into classic layers, or names the first that has no exact equal."""
 
     def __init__(self, path: PathLike, graph: Graph) -> None:
