@@ -5,15 +5,17 @@ The folder has train/ and test/, with a folder for each class. `make photos` ins
 
 import argparse
 import json
+import statistics
 import tempfile
 from pathlib import Path
 
 import tipe
 from benchmarks.race import environment
 from benchmarks.report import fresh, heading, row
+from tipe.zoo.hub import WORDS
 
 PEER = Path(__file__).with_name("torch_photos.py")
-PEER_EPOCHS = 8
+RUNS = {"best --freeze": 1, "best": 1, "fast": 3, "small": 3}  # and their seeds
 
 
 def thinned(root: Path, folder: Path, each: int | None) -> Path:
@@ -28,24 +30,39 @@ def thinned(root: Path, folder: Path, each: int | None) -> Path:
     return folder
 
 
-def race(photos: Path, work: Path, peer: str, frozen: bool) -> list[object]:
-    options = ["--data", photos, "--pretrained", "--out", work / "run", "--json", *(["--freeze"] if frozen else [])]
-    printed, *ours = fresh("-m", "tipe", "train", *options, env=environment("tipe", TIPE_CACHE=str(work / "cache")))
-    answer, *theirs = fresh(PEER, photos, 0 if frozen else PEER_EPOCHS, env=environment("torch"), python=peer)
-    return [f"{json.loads(printed)['test_accuracy']:.1%}", *ours, f"{float(answer):.1%}", *theirs]
+def trained(photos: Path, options: str, seed: int) -> tuple[float, float, float, float]:
+    """Its accuracy, calibration error, seconds and MB."""
+    with tempfile.TemporaryDirectory() as work:
+        words = ["--data", photos, "--pretrained", *options.split(), "--seed", seed, "--out", f"{work}/run", "--json"]
+        printed, seconds, size = fresh("-m", "tipe", "train", *words, env=environment("tipe", TIPE_CACHE=work))
+    return json.loads(printed)["test_accuracy"], json.loads(printed)["test_calibration_error"], seconds, size
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peer", required=True, help="a Python that has timm and torchvision")
-    parser.add_argument("--each", nargs="+", type=int, default=[0, 50, 10], help="pictures of a class; 0 is all")
-    parser.add_argument("--only", choices=["frozen", "fine-tuned"])
+    parser.add_argument("--each", nargs="+", type=int, default=[0, 10], help="pictures of a class; 0 is all")
     args = parser.parse_args()
-    tipe.zoo.pretrained()  # so that neither is timed while it downloads
-    heading(["pictures a class", "backbone", "tipe", "s", "MB", "PyTorch", "s", "MB"])
+    for word in WORDS:
+        tipe.zoo.pretrained(word)  # so that nothing is timed while it downloads
+    heading(["pictures a class", "run", "accuracy", "calibration error", "s", "MB", "of the probe's time"])
     for each in args.each:
-        for mode in [args.only] if args.only else ["frozen", "fine-tuned"]:
-            with tempfile.TemporaryDirectory() as work:
-                photos = thinned(args.folder.resolve(), Path(work, "photos"), each)
-                row(each or "all", mode, *race(photos, Path(work), args.peer, mode == "frozen"))
+        with tempfile.TemporaryDirectory() as work:
+            photos = thinned(args.folder.resolve(), Path(work), each)
+            answer, probe, size = fresh(
+                PEER, photos, WORDS["best"].repository, env=environment("torch"), python=args.peer
+            )
+            row(each or "all", "PyTorch's probe", f"{float(answer):.1%}", "", probe, size, "")
+            for options, seeds in RUNS.items():
+                runs = [trained(photos, options, seed) for seed in range(seeds)]
+                accuracy, error, seconds, size = map(statistics.mean, zip(*runs, strict=True))
+                row(
+                    each or "all",
+                    f"`{options}`",
+                    f"{accuracy:.1%}",
+                    f"{error:.3f}",
+                    seconds,
+                    size,
+                    f"{seconds / probe:.2f}",
+                )

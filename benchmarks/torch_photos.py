@@ -1,4 +1,4 @@
-"""PyTorch's linear probe on a folder of photos and, with a number of epochs, its fine-tuning. Prints the accuracy.
+"""PyTorch's linear probe on a folder of photos, over a repository of timm's. Prints the accuracy.
 
 It is tuned: channels last, fused AdamW, denormals flushed, and each picture decoded once, on all the cores.
 """
@@ -45,23 +45,18 @@ def descend(module: torch.nn.Module, rate: float, steps: int, batches: object) -
 
 
 if __name__ == "__main__":
-    root, epochs = Path(sys.argv[1]), int(sys.argv[2])
+    root, repository = Path(sys.argv[1]), sys.argv[2]
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     POOL, classes = (
         ThreadPoolExecutor(torch.get_num_threads()),
         sorted(path.name for path in (root / "train").iterdir()),
     )
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
+    model = timm.create_model(repository.removeprefix("timm/"), pretrained=True, num_classes=len(classes))
     model.to(memory_format=torch.channels_last)
     config = timm.data.resolve_data_config({}, model=model)
     plain = timm.data.create_transform(**config)
     pictures, labels = decoded(root / "train", classes)
     descend(model.get_classifier(), 1e-2, 300, [(features(pictures), labels)] * 300)
-    if epochs:
-        steps = [v2.RandomResizedCrop(224, (0.5, 1)), v2.RandomHorizontalFlip(), v2.ToImage()]
-        varied = v2.Compose([*steps, v2.ToDtype(torch.float32, True), v2.Normalize(config["mean"], config["std"])])
-        order = [rows for _ in range(epochs) for rows in torch.randperm(len(labels)).split(BATCH)]
-        descend(model, 1e-3, len(order), ((batch([pictures[i] for i in rows], varied), labels[rows]) for rows in order))
     pictures, labels = decoded(root / "test", classes)
     print((model.get_classifier()(features(pictures)).argmax(1) == labels).float().mean().item())

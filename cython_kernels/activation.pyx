@@ -19,6 +19,11 @@ cdef inline bits between(vec x, vec low, vec high) noexcept nogil:
     return greater(x, low) & greater(high, x)
 
 
+cdef inline vec gelu(vec x) noexcept nogil:
+    cdef vec size = at_most(magnitude(x), splat(6))
+    return at_least(x, splat(0)) - size * normal_tail(size)
+
+
 cdef inline vec gelu_gate(vec x) noexcept nogil:
     """The tanh form's approximation of the normal distribution function."""
     return sigmoid(x * (splat(1.5957691216) + splat(0.0713548163) * x * x))
@@ -48,7 +53,7 @@ cdef inline vec evaluate(Function f, vec x, vec p, vec q) noexcept nogil:
     elif f == SILU:
         return x * sigmoid(x)
     elif f == GELU:
-        return splat(0.5) * x * (splat(1) + erf(x * splat(math.M_SQRT1_2)))
+        return gelu(x)
     elif f == GELU_TANH:
         return x * gelu_gate(x)
     elif f == HARD_SIGMOID:
@@ -97,8 +102,9 @@ cdef inline vec derivative(Function f, vec x, vec p, vec q) noexcept nogil:
         y = sigmoid(x)
         return y * (one + x * (one - y))
     elif f == GELU:
-        y = x * splat(math.M_SQRT1_2)
-        return splat(0.5) * (one + erf(y) + y * splat(math.M_2_SQRTPI) * exp(-y * y))
+        y = at_most(magnitude(x), splat(6))
+        y = normal_tail(y) - y * splat(0.39894228) * power_of_two(y * y * splat(-0.5 * math.M_LOG2E))
+        return choose(greater(x, zero), one - y, y)
     elif f == GELU_TANH:
         y = gelu_gate(x)
         return y + x * y * (one - y) * (splat(1.5957691216) + splat(3 * 0.0713548163) * x * x)
@@ -148,11 +154,18 @@ cdef class Activation(Kernel):
         self.items, self.grain = count, STREAM
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        if self.function == GELU:  # the usual functions each get a loop of their own
+            self.apply(first, last, GELU)
+        elif self.function == SILU:
+            self.apply(first, last, SILU)
+        else:
+            self.apply(first, last, self.function)
+
+    cdef inline void apply(self, index first, index last, const Function f) noexcept nogil:
         cdef const vec* x = self.x
         cdef const vec* dy = self.dy
         cdef vec* y = self.y
         cdef vec p = splat(self.p), q = splat(self.q)
-        cdef Function f = self.function
         cdef index i
         if dy:
             for i in range(first, last):

@@ -32,6 +32,8 @@ cdef void finish(Epilogue e, vec* y, index first, index last) noexcept nogil:
         finish_as(e, y, first, last, CLIP)
     elif e.function == SILU:
         finish_as(e, y, first, last, SILU)
+    elif e.function == GELU:
+        finish_as(e, y, first, last, GELU)
     elif e.function == HARD_SWISH:
         finish_as(e, y, first, last, HARD_SWISH)
     else:

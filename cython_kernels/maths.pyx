@@ -51,6 +51,21 @@ cdef inline vec erf(vec x) noexcept nogil:
     return choose(greater(splat(0.25), s), near, with_sign(far, x))
 
 
+cdef inline vec power_of_two(vec x) noexcept nogil:
+    """For x from -126 to 127."""
+    cdef vec shifted = x + splat(12582912), r = x - (shifted - splat(12582912))
+    cdef vec tail = splat(0.055507133) + r * (splat(0.0096755493) + r * splat(0.0013276495))
+    tail = splat(1) + r * (splat(0.69314697) + r * (splat(0.2402212) + r * tail))
+    return as_vec(as_bits(tail) + (as_bits(shifted) << 23))
+
+
+cdef inline vec normal_tail(vec x) noexcept nogil:
+    """The normal distribution's mass above x, from 0 to 6. Its logarithm is a polynomial, fitted to within 1e-7."""
+    cdef vec tail = splat(-0.00049468357) + x * (splat(-3.2484633e-05) + x * splat(6.1198094e-06))
+    tail = splat(-0.45912032) + x * (splat(-0.052784632) + x * (splat(0.007508228) + x * tail))
+    return power_of_two(splat(-1) + x * (splat(-1.151115) + x * tail))
+
+
 # These are rare in a network, so libm does them a lane at a time.
 
 cdef vec each_lane(float (*function)(float) noexcept nogil, vec x) noexcept nogil:

@@ -18,9 +18,11 @@ import tipe.support.memory
 from tipe._pool import instruction_sets
 from tipe.engine.plan import Plan
 from tipe.network import Network
+from tipe.nn.backbones import BACKBONES
 
 ROOT = Path(__file__).parent.parent
 FILES = Path(__file__).parent / "files"
+FAMILIES = [name for name in BACKBONES if "convnext" not in name or name.endswith("_atto")]
 
 settings.register_profile(
     "tipe", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import tipe
+from tipe import nn
+
 
 def idx(array):
     array = np.asarray(array, np.uint8)
@@ -41,3 +44,26 @@ def write_picture(path, pixels, **options):
 def write_folder(root, images, labels):
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         write_picture(f"{root}/{label}/{number}.png", image[0] if len(image) == 1 else image.transpose(1, 2, 0))
+
+
+def texture(random, side=64):
+    """A grey picture that is like no other."""
+    return np.asarray(Image.fromarray(random.integers(40, 200, (16, 16), np.uint8)).resize((side, side), Image.BICUBIC))
+
+
+def write_backbone(path="backbone.tipe", side=32):
+    """A random network of four stages, which stands for a pretrained one. Its padding lets it tell left from right."""
+    stages = [[nn.Conv2d(width, 3, 2, 1), nn.ReLU()] for width in (12, 24, 32, 48)]
+    tipe.save(tipe.Model([stages, nn.GlobalAvgPool2d(), nn.Flatten(), nn.Dense(7)], (3, side, side)), path)
+    return path
+
+
+def write_colours(root, each, classes=("red", "green", "blue"), noise=20, seed=0, side=32):
+    """Class folders. With more `noise` in their colours, the classes overlap."""
+    random = np.random.default_rng(seed)
+    for channel, name in enumerate(classes):
+        for number in range(each):
+            colour = 110 + 50 * np.eye(3)[channel % 3] + random.normal(0, noise, 3)
+            pixels = (colour + random.normal(0, 15, (side, side, 3))).clip(0, 255).astype(np.uint8)
+            write_picture(f"{root}/{name}/{seed}-{number}.png", pixels)
+    return root

@@ -18,7 +18,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tipe
-from tests.conftest import assert_close, batch, by_engine, small_cnn
+from tests.conftest import FAMILIES, assert_close, batch, by_engine, small_cnn
 from tests.op_table import TABLE
 from tests.test_onnx_import import REAL
 from tests.test_ops import Rig
@@ -106,7 +106,7 @@ def test_winograd_and_weights_as_strings(compiler):
 
 
 @thorough
-@pytest.mark.parametrize("name", [*(f"zoo {name}" for name in tipe.zoo.NAMES), *BACKBONES])
+@pytest.mark.parametrize("name", [*(f"zoo {name}" for name in tipe.zoo.NAMES), *FAMILIES])
 def test_every_architecture(name):
     if name in BACKBONES:
         model = tipe.Model(functools.partial(BACKBONES[name], Layers(), 10), (3, 64, 64))

@@ -24,7 +24,7 @@ FROZEN = FILES / "format-1.tipe"
 def parse(content):
     magic, version, header_size, size, header_crc, crc = struct.unpack_from("<8sIIQII", content)
     header = content[32 : 32 + header_size]
-    assert (magic, size) == (b"\x89TIPE\r\n\x1a", len(content)) and version in (1, 2)
+    assert (magic, size) == (b"\x89TIPE\r\n\x1a", len(content)) and version in (1, 2, 3)
     assert (crc, header_crc) == (zlib.crc32(content[:28]), zlib.crc32(header))
     return json.loads(header), content[32 + header_size :]
 
@@ -67,7 +67,7 @@ def test_format_1_opens_whole():
     trainer.save("again.tipe")
     again = Path("again.tipe").read_bytes()
     run = parse(FROZEN.read_bytes())[0]["run"]
-    run["progress"]["merits"] = None
+    run["progress"] |= {"merits": None, "findings": {}}
     run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
     run["settings"]["augment"]["crop"], run["settings"]["rates"], run["settings"]["views"] = 1, [], None
     assert parse(again)[0]["run"] == run
@@ -90,6 +90,18 @@ def test_format_2_opens_whole():
     data = tipe.data.Dataset(known["images"], known["labels"], model.classes, task="multilabel")
     trainer.fit(data, validation=data.subset(slice(5)))
     assert_close(model.predict(known["images"]), known["final_outputs"], 1e-4)
+
+
+def test_format_3_opens_whole():
+    known, trainer = np.load(FILES / "format-3.npz"), tipe.Trainer.resume(FILES / "format-3.tipe")
+    assert_close(trainer.model.predict(known["images"]), known["outputs"], 1e-5)
+    assert trainer.model.preparation.background == (1, 2, 3) and trainer.state.findings == {"reasons": {"lr": "why"}}
+    trainer.save("again.tipe")
+    found, written = (tensors_in(path.read_bytes()) for path in (Path("again.tipe"), FILES / "format-3.tipe"))
+    assert found.keys() == written.keys() and "first_moment:conv1.weight" not in found
+    assert all(np.array_equal(found[name], written[name]) for name in written)
+    trainer.fit((known["images"], known["labels"]))
+    assert_close(trainer.model.predict(known["images"]), known["final_outputs"], 1e-4)
 
 
 def test_every_truncation_and_every_changed_byte_is_refused():
@@ -115,7 +127,7 @@ def test_errors_tell_their_causes_apart():
         (CorruptError, "the tensor 'normalize1.mean'", content[: -len(data)] + b"1234" + data[4:]),
         (CorruptError, "second_moment", content[:-64] + b"1234" + content[-60:]),
         (CorruptError, "follow its declared end", content + b"\0"),
-        (VersionError, "newer version", compose(fields, data, version=3)),
+        (VersionError, "newer version", compose(fields, data, version=4)),
         (LimitError, "header", compose(fields, data, header_size=2**31)),
     ]:
         with pytest.raises(error, match=complaint):

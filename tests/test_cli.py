@@ -25,7 +25,9 @@ def test_train_py_trains_on_all_of_mnist():
     done = python(ROOT / "train.py", "--epochs", 1, "--json")
     assert "54,000 training" in done.stderr
     result, test = json.loads(done.stdout), tipe.data.load(ROOT / "datasets/mnist").test
-    assert sorted(os.listdir("runs/1")) == sorted(["best.tipe", "last.tipe", "model.onnx", "history.csv", *PICTURES])
+    assert sorted(os.listdir("runs/1")) == sorted(
+        ["best.tipe", "last.tipe", "model.onnx", "history.csv", "report.html", "results.json", *PICTURES]
+    )
     outputs = tipe.load("runs/1/best.tipe").predict(test.images)
     assert result["test_accuracy"] == (outputs.argmax(1) == test.labels).mean() > 0.97
     assert result["train_seconds"] > 0

@@ -1,6 +1,7 @@
 """Reading weights strictly, and the recipe that starts from them. Nothing here uses the network."""
 
 import csv
+import functools
 import json
 import os
 import shutil
@@ -14,8 +15,9 @@ from safetensors.numpy import load_file, save_file
 import tipe
 from tests.conftest import assert_close, batch, python, small_cnn, weights_of
 from tipe import nn
-from tipe.errors import ArgumentError, FormatError, ShapeError
+from tipe.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
 from tipe.formats.safetensors.architectures import outline
+from tipe.nn.backbones import BACKBONES, Layers
 from tipe.workflows import starts
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
@@ -171,7 +173,7 @@ def test_an_onnx_file_without_batch_norm_gets_the_recipe_at_any_size():
     with pytest.warns(match="ImageNet's normalisation"):
         run = tipe.train(photos(), model="net.onnx", image_size=64, epochs=2, plots=False)
     assert run.evaluation.accuracy == 1
-    assert run.model.preparation == tipe.Preparation(3, 64, 64, "crop")
+    assert run.model.preparation == tipe.Preparation(3, 64, 64, "stretch")
 
     rates = starts.relative_rates(model.network.graph)
     model.parameters()["conv3.weight"][...] *= 10  # as folding a BatchNorm into it may
@@ -214,3 +216,48 @@ def test_fine_tuning_with_known_classes_never_copies_the_set(monkeypatch):
     monkeypatch.setattr(tipe.data.Dataset, "images", property(lambda _: pytest.fail("all the images were copied")))
     run = tipe.train(photos(train=30), pretrained="known.tipe", epochs=1, validation=0.2)
     assert "dense1.weight" in run.model.parameters() and len(run.history) == 1
+
+
+def changed(weights, change=None, **config):
+    """A folder with other tensors, or another config."""
+    Path("other").mkdir(exist_ok=True)
+    tensors = load_file(weights / "model.safetensors")
+    save_file(change(tensors) if change else tensors, "other/model.safetensors")
+    Path("other/config.json").write_text(json.dumps(json.loads((weights / "config.json").read_text()) | config))
+    return "other"
+
+
+@pytest.mark.parametrize("argument", [{"global_pool": "max"}, {"act_layer": "gelu"}, {"output_stride": 8}, {"new": 1}])
+def test_model_arguments_that_change_the_network_are_refused_by_name(argument, weights):
+    with pytest.raises(UnsupportedError, match=f"{min(argument)}="):
+        tipe.zoo.pretrained(changed(weights, model_args=argument | {"drop_rate": 0.2}))
+
+
+def test_files_as_people_save_them(weights):
+    plain = tipe.zoo.pretrained(weights)
+    compiled = changed(weights, lambda tensors: {f"_orig_mod.module.{name}": x for name, x in tensors.items()})
+    assert weights_of(tipe.zoo.pretrained(compiled)) == weights_of(plain)
+    headless = changed(weights, lambda tensors: {name: x for name, x in tensors.items() if not name.startswith("fc.")})
+    images = batch(plain, 2)[0]
+    assert_close(tipe.zoo.pretrained(headless).predict(images), plain.features(images), 1e-6)
+    assert tipe.zoo.pretrained(changed(weights, label_names={str(i): f"n{i}" for i in range(1000)})).classes[7] == "n7"
+
+
+@pytest.mark.parametrize("name", ["resnet18.x", "hf-hub:timm/resnet18.x", "timm/resnet18.x@v1"])
+def test_a_repository_is_named_as_timm_names_it_and_its_config_comes_first(name, weights, monkeypatch):
+    folder, asked = Path(changed(weights, model_args={"global_pool": "max"})), []
+    fetch = lambda repository, file, revision: asked.append((repository, file, revision)) or folder / file  # noqa: E731
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fetch)
+    with pytest.raises(UnsupportedError, match="global_pool"):
+        tipe.zoo.pretrained(name)
+    assert asked == [("timm/resnet18.x", "config.json", "v1" if "@" in name else None)]
+
+
+@pytest.mark.parametrize("name", ["convnext_atto", "convnextv2_atto"])
+def test_a_trained_convnext_goes_out_as_safetensors_and_comes_back(name):
+    tipe.save(tipe.Model(functools.partial(BACKBONES[name], Layers(), 10), (3, 64, 64)), "net.safetensors")
+    run = tipe.train(photos(), pretrained="net.safetensors", freeze=True, views=1, plots=False)
+    tipe.export(run.model, "mine.safetensors")
+    again, images = tipe.load("mine.safetensors"), batch(run.model, 2)[0]
+    assert run.evaluation.accuracy == 1 and again.classes == run.model.classes
+    assert_close(again.predict(images), run.model.predict(images), 1e-3)

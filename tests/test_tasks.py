@@ -73,16 +73,17 @@ def test_the_digits_in_a_picture_of_several(cli, digits):
     test = tipe.data.load("several.npz").test
     chances, truth = run_onnx("several.onnx", test.images / np.float32(255)), test.labels > 0
     assert_close(tipe.load("runs/1/best.tipe").predict(test.images), chances, 1e-5)
-    f1 = 2 * (truth & (chances > 0.5)).sum(0) / (truth.sum(0) + (chances > 0.5).sum(0))
+    found = chances > json.loads(tipe.inspect("several.onnx").metadata["thresholds"])
+    f1 = 2 * (truth & found).sum(0) / (truth.sum(0) + found.sum(0))
     figures = json.loads(cli("eval", "several.onnx", "--data", "several.npz", "--json", "--mistakes").out)
     assert figures["f1"] == pytest.approx(f1.mean()) and [row["f1"] for row in figures["classes"]] == pytest.approx(f1)
     precisions = list(map(average_precision, truth.T, chances.T))
     assert [row["average_precision"] for row in figures["classes"]] == pytest.approx(precisions, 1e-4)
-    assert len(figures["mistakes"]) == ((chances > 0.5) != truth).any(axis=1).sum()
+    assert len(figures["mistakes"]) == (found != truth).any(axis=1).sum()
 
     np.savez("test.npz", x=test.images)
     records = json.loads(cli("predict", "several.onnx", "test.npz", "--json").out)
-    assert [r["labels"] for r in records] == [[str(i) for i in np.flatnonzero(row > 0.5)] for row in chances]
+    assert [r["labels"] for r in records] == [[str(i) for i in np.flatnonzero(row)] for row in found]
     rows = list(csv.DictReader(cli("predict", "several.onnx", "test.npz", "--csv").out.splitlines()))
     assert [row["labels"] for row in rows] == ["; ".join(r["labels"]) for r in records]
 
@@ -194,7 +195,8 @@ def test_an_evaluation_gives_its_uncertainty_its_wrong_files_and_what_it_never_f
     model.parameters()["dense1.weight"][:], model.parameters()["dense1.bias"][:] = 0, [1, 0]
     tipe.save(model, "model.tipe")
     printed = cli("eval", "model.tipe", "--data", "set", "--mistakes")
-    assert "between 49.02% and 94.33%" in printed.out  # Wilson's interval for 8 of 10
+    assert printed.out.startswith("mean recall 50.00%, accuracy 80.00%") and "no better than guessing" in printed.err
+    assert tipe.evaluate(model, "set").interval == pytest.approx((0.4902, 0.9433), abs=1e-4)  # Wilson's, for 8 of 10
     assert "never finds light" in printed.err
     assert [line.split()[:3] for line in printed.out.splitlines()[-2:]] == [
         [f"set/light/{n}.png", "light", "dark"] for n in (8, 9)

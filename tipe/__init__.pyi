@@ -26,9 +26,9 @@ from .training.trainer import Trainer as Trainer
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import Export as Export
 from .workflows.export import export as export
+from .workflows.finish import Run as Run
 from .workflows.inspect import inspect as inspect
 from .workflows.recipe import Recipe as Recipe
-from .workflows.train import Run as Run
 from .workflows.train import train as train
 
 __version__: str

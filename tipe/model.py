@@ -9,17 +9,19 @@ import numpy as np
 
 from tipe.dataset import Dataset, as_dataset
 from tipe.dataset.arrays import as_images, class_numbers, names_in
-from tipe.errors import ArgumentError, ShapeError, instance, one_of, pair, whole
+from tipe.errors import ArgumentError, ShapeError, instance, one_of, pair, real, whole
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, class_counts
 from tipe.graph.preparation import Preparation
-from tipe.network import Images, Network, editing, insight, resizing
+from tipe.network import FAMILIAR, Images, Network, editing, insight, resizing
 from tipe.network.summary import summarize
 from tipe.nn.formula import as_loss
 from tipe.nn.symbol import Block, Net, Symbol, apply
 from tipe.ops.loss import Loss
 from tipe.support.files import PathLike, as_path
+from tipe.support.text import escaped, listed, paragraph
 from tipe.tasks import task_of
+from tipe.tasks.feed import Feed
 from tipe.tasks.guess import task_for, task_named, task_of_network
 from tipe.tasks.records import PredictOptions
 from tipe.tasks.segment import Segment
@@ -67,6 +69,11 @@ class Model:
     def __repr__(self) -> str:
         count = sum(self._graph.array(name).size for name in self._graph.names("parameter"))
         return f"Model({self.input_shape} -> {self.output_shape}, {count:,} parameters)"
+
+    def _repr_html_(self) -> str:
+        facts = f"{self!r}, to {self.task}" + (f": {listed(self.classes)}" if self.classes else "")
+        layers = "\n".join(map(escaped, self.summary().splitlines()))
+        return f"{paragraph(facts)}<details><summary>Layers</summary><pre>{layers}</pre></details>"
 
     @property
     def _graph(self) -> Graph:
@@ -151,7 +158,9 @@ class Model:
         height, width = pair("size", size)
         old = task_of_network(self.network).pictures_for(self.network)
         new = dataclasses.replace(old, height=height, width=width)
-        return self._with(resizing.resized(self._graph, self.network.shapes, old, new))
+        graph = resizing.resized(self._graph, self.network.shapes, old, new)
+        graph.metadata.pop(FAMILIAR, None)  # every picture looks different at another size
+        return self._with(graph)
 
     def with_normalization(self, mean: float | Sequence[float], std: float | Sequence[float]) -> "Model":
         """A copy that first applies `nn.Normalize(mean, std)` to its images, as pretrained models often expect."""
@@ -202,14 +211,18 @@ class Model:
         save_inputs: PathLike | None = None,
         explain: PathLike | None = None,
         out: PathLike | None = None,
+        threshold: float | None = None,
     ) -> list[dict[str, Any]]:
         """The records that `tipe predict` prints: for pictures, folders of them, data files and PIL images.
 
         `digit` overrides the preparation's. `save_inputs` is a folder for what the model saw, and `explain` one for
         the same under its Grad-CAM map. Masks and their overlays go to the folder `out`, by default `predicted`.
+        `threshold` overrides the stored ones; below it, a classifier says "unsure".
         """
         return list(
-            self.iter_predictions(files, top=top, digit=digit, save_inputs=save_inputs, explain=explain, out=out)
+            self.iter_predictions(
+                files, top=top, digit=digit, save_inputs=save_inputs, explain=explain, out=out, threshold=threshold
+            )
         )
 
     def iter_predictions(
@@ -221,18 +234,26 @@ class Model:
         save_inputs: PathLike | None = None,
         explain: PathLike | None = None,
         out: PathLike | None = None,
+        threshold: float | None = None,
     ) -> Iterator[dict[str, Any]]:
         """`predict_files`, a record at a time, in memory that does not grow with their number."""
         instance("digit", digit, bool | None, "True, False or None")
         inputs, maps, masks = (None if folder is None else as_path(folder) for folder in (save_inputs, explain, out))
         if inputs and maps and inputs.resolve() == maps.resolve():
             raise ArgumentError("the inputs and the explanations have the same names, so they need different folders")
-        return task_of(self.network).predict(files, PredictOptions(whole("top", top), digit, inputs, maps, masks))
+        threshold = None if threshold is None else real("threshold", threshold, 0, 1, "[]")
+        options = PredictOptions(whole("top", top), digit, inputs, maps, masks, threshold)
+        return task_of(self.network).predict(files, options)
 
     def evaluate(self, data: Dataset | tuple[Any, Any], *, loss: Loss | Callable[..., Any] | None = None) -> Evaluation:
         """The task's metrics and the loss on a data set, whose classes are matched to the model's by name."""
-        data = as_dataset(data, "the data to evaluate")
-        loss = None if loss is None else as_loss(loss, self.network.output_shape)
-        task = task_for(data, self.network, loss)(self.network)
-        feed = task.feed(data, loss or task.default_loss())
-        return feed.conclude(feed.measure(range(len(data))))
+        feed = feed_for(self.network, data, loss)
+        return feed.conclude(feed.measure(range(len(feed))))
+
+
+def feed_for(network: Network, data: Any, loss: Loss | Callable[..., Any] | None = None) -> Feed:
+    """To measure a network on, by default with its task's loss."""
+    data = as_dataset(data, "the data to evaluate")
+    loss = None if loss is None else as_loss(loss, network.output_shape)
+    task = task_for(data, network, loss)(network)
+    return task.feed(data, loss or task.default_loss())

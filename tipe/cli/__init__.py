@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import tipe
 from tipe.cli import evaluate, export, inspect, predict, train
-from tipe.errors import ResultWarning, TipeError, suggest
-from tipe.support.terminal import complain, say
+from tipe.errors import TipeError, suggest
+from tipe.support.terminal import complain, show_note
 
 COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "export": export, "inspect": inspect}
 
@@ -41,10 +41,6 @@ def parser() -> Parser:
     return top
 
 
-def show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
-    say(f"{'warning' if issubclass(category, ResultWarning) else 'note'}: {message}")
-
-
 def main(arguments: Sequence[str] | None = None, default_data: Path | None = None) -> int:
     """Run a command, and return its exit status. `default_data` is what `train` uses without --data."""
     arguments, top = list(sys.argv[1:] if arguments is None else arguments), parser()
@@ -57,7 +53,7 @@ def main(arguments: Sequence[str] | None = None, default_data: Path | None = Non
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)  # they are the command's notes, whatever Python was told
-            warnings.showwarning = show_warning
+            warnings.showwarning = show_note
             if args.threads is not None:
                 tipe.set_num_threads(args.threads)
             status = COMMANDS[args.command].run(args) or 0

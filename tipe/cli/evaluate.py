@@ -4,8 +4,8 @@ import argparse
 
 import tipe
 from tipe.cli import options
-from tipe.cli.console import as_json, figure_table, uncertainty
-from tipe.evaluation import show_metrics
+from tipe.evaluation import figure_rows, show_metrics
+from tipe.support.text import as_json, printable, table
 from tipe.workflows.evaluate import SPLITS
 from tipe.workflows.recipe import CHOICES
 
@@ -39,15 +39,14 @@ def run(args: argparse.Namespace) -> None:
     result = tipe.evaluate(options.model_of(args), args.data, **settings)
     count, mistakes = len(result.labels), result.mistakes(args.mistakes)
     if args.json:
-        figures = {"task": result.task, "accuracy": result.accuracy, **result.metrics, "interval": result.interval}
-        rest = {"loss": result.loss, "split": result.split, "images": count, "classes": result.per_class}
-        print(as_json(figures | rest | ({} if args.mistakes == 0 else {"mistakes": mistakes})))
+        figures = {"task": result.task, **result.figures, "split": result.split, "classes": result.per_class}
+        print(as_json(figures | ({} if args.mistakes == 0 else {"mistakes": mistakes})))
         return
     which = f"all {count:,}" if result.split == "all" else f"{count:,} {result.split}"
-    print(f"{show_metrics(result.metrics)}, loss {result.loss:.4f}, on {which} images")
-    print(uncertainty(result))
+    print(f"{show_metrics(result.shown)}, loss {result.loss:.4f}, on {which} images")
+    print(*map(printable, result.summary), sep="\n")
     if result.per_class:
-        print(f"\n{figure_table(result.per_class)}")
+        print(f"\n{table(figure_rows(result.per_class))}")
     if mistakes:
         named = [{key: cell for key, cell in row.items() if key != "index" or "file" not in row} for row in mistakes]
-        print(f"\n{figure_table(named, left=min(3, len(named[0]) - 1))}")
+        print(f"\n{table(figure_rows(named), left=min(3, len(named[0]) - 1))}")

@@ -1,4 +1,4 @@
-"""Describe a model file or a data set."""
+"""Describe a model file or a data set, or compare runs."""
 
 import argparse
 from dataclasses import asdict
@@ -6,19 +6,30 @@ from typing import Any
 
 import tipe
 from tipe.cli import options
-from tipe.cli.console import as_json
 from tipe.errors import ArgumentError
-from tipe.evaluation import show_metrics
+from tipe.evaluation import TITLES, figure_rows, show, show_metrics
+from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
-from tipe.support.text import amount, listed, printable, show_shape, table
+from tipe.support.text import amount, as_json, listed, printable, show_shape, table
 from tipe.tasks import TASKS
+from tipe.workflows.inspect import compared
+from tipe.workflows.run_folder import RESULTS
 
 EXAMPLES = """
   tipe inspect runs/1/last.tipe
   tipe inspect model.onnx --dot | dot -Tsvg > model.svg
+  tipe inspect runs/1 runs/2
   tipe inspect photos
   tipe inspect labels.csv --target age --group patient"""
-OWN_METADATA = ("classes", "task", "input", "input_convention", "trained_on")  # which has rows of its own, or none
+OWN_METADATA = (
+    "classes",
+    "task",
+    "input",
+    "input_convention",
+    "trained_on",
+    "near_copies",
+    "familiar",
+)  # which has rows of its own, or none
 FORMATS = {
     "tipe": "tipe format {}, checksums verified",
     "classic": "classic format {}",
@@ -29,7 +40,7 @@ FORMATS = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a .tipe, ONNX, .safetensors or 1013 file, or anything that --data takes"
+        "files", nargs="+", metavar="FILE", help="a model file, anything that --data takes, or runs' folders to compare"
     )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="print one JSON object")
@@ -42,6 +53,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.file = args.files[0]
+    if len(args.files) > 1 or (as_path(args.file) / RESULTS).is_file():
+        rows = compared(args.files)
+        print(as_json(rows) if args.json else table(figure_rows(list(map(readable, rows)))))
+        return 0
     if tipe.data.holds_data(args.file):
         if args.dot or args.ascii or args.check_ops:
             raise ArgumentError(f"{args.file} is a data set, so it has no graph")
@@ -59,6 +75,12 @@ def run(args: argparse.Namespace) -> int:
     else:
         describe_model(model)
     return 0
+
+
+def readable(row: dict[str, Any]) -> dict[str, Any]:
+    name, interval = row["figure"], " to ".join(show(row["figure"], end) for end in row["interval"])
+    figures = {key: show(name, row[key]) for key in ("value", "baseline")}
+    return row | figures | {"figure": TITLES.get(name, name), "interval": interval}
 
 
 def facts(model: tipe.Inspection, path: str) -> dict[str, Any]:
@@ -119,7 +141,6 @@ def describe_data(data: tipe.data.Data, json: bool) -> None:
         about = {"shape": shape, "task": data.task, "target": data.target, "scale": scale, "classes": data.classes}
         print(as_json(about | {"images": sizes, "counts": counts}))
         return
-    classes = (data.classes or ()) if counts["train"] else ()
     kind = TASKS[data.task].describe(list(data.parts.values()))
     print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}")
     if data.target:
@@ -127,6 +148,4 @@ def describe_data(data: tipe.data.Data, json: bool) -> None:
     if scale:
         print(f"the pictures have over 8 bits: {amount(scale[0])} becomes 0, and {amount(scale[1])} becomes 1")
     print("there is no test part, so about a fifth is held out\n" if data.unsplit else "")
-    rows = [[name, *(f"{counts[part][i]:,}" for part in sizes)] for i, name in enumerate(classes or ())]
-    last = "total" if TASKS[data.task].evaluation.counted == "images" else "images"
-    print(table([["class", *sizes], *rows, [last, *(f"{size:,}" for size in sizes.values())]]))
+    print(table(data.rows))

@@ -42,7 +42,7 @@ READING: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "channels": ("grey or colour (default: grey if all pictures are)", {"type": int, "choices": [1, 3]}),
     "resize": (
-        "how a picture of another shape is made to fit (default: as a model file says, or stretch)",
+        "how a picture is made to fit (default: as a model file says, or stretch; chosen if pretrained)",
         {"choices": CHOICES["resize"]},
     ),
     "layout": ("where stored arrays have their channels (default: as fits)", {"choices": CHOICES["layout"]}),

@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+import tipe
 from tipe.cli import options
-from tipe.cli.console import as_json
 from tipe.errors import whole
+from tipe.network import FAMILIAR
 from tipe.support.chunks import chunks
 from tipe.support.terminal import say
-from tipe.support.text import csv_text, table
-from tipe.tasks import TASKS, Task
+from tipe.support.text import as_json, csv_text, table
+from tipe.tasks import TASKS
 from tipe.tasks.records import Record
 
 EXAMPLES = """
@@ -30,6 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="lay drawings out as MNIST's digits (default: if the model was trained on such)",
     )
+    add(
+        "--threshold",
+        type=float,
+        metavar="X",
+        help="the probability from which a label applies, or a class is not `unsure`",
+    )
     add("--save-inputs", metavar="DIR", help="save what the model saw there, as PNG files")
     add("--explain", metavar="DIR", help="save each image there under its Grad-CAM map: what spoke for the answer")
     add("--out", metavar="DIR", help="where a model that segments writes its masks and overlays (default: predicted)")
@@ -40,12 +47,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = options.model_of(args)
-    how = {name: getattr(args, name) for name in ("digit", "save_inputs", "explain", "out")}
+    how = {name: getattr(args, name) for name in ("digit", "save_inputs", "explain", "out", "threshold")}
     records = model.iter_predictions(args.files, top=whole("--top", args.top), **how)
     if args.json:
         print_json(chunks(records, PAGE))
     else:
-        print_rows(chunks(records, PAGE), TASKS[model.task], args.csv)
+        print_rows(chunks(records, PAGE), model, args.csv)
     if args.save_inputs:
         say(f"saved what the model saw in {args.save_inputs}")
     if args.explain:
@@ -64,16 +71,20 @@ def print_json(pages: Iterator[list[Record]]) -> None:
             print("\n]")
 
 
-def print_rows(pages: Iterator[list[Record]], task: type[Task], as_csv: bool) -> None:
+def print_rows(pages: Iterator[list[Record]], model: tipe.Model, as_csv: bool) -> None:
+    task, is_judging = TASKS[model.task], FAMILIAR in model.network.graph.metadata
+
+    def rows_of(record: Record) -> list[list[tuple[str, Any]]]:
+        file, index, is_odd = record["file"], record.get("index"), record.get("unfamiliar", False)
+        if not as_csv:
+            mark = [("", "unfamiliar" if is_odd else "")] if is_judging else []
+            return [[("file", file if index is None else f"{file}[{index}]"), *task.words(record), *mark]]
+        mark = [("unfamiliar", str(is_odd).lower())] if is_judging else []
+        return [[("file", file), ("index", index), *row, *mark] for row in task.rows(record)]
+
     for number, page in enumerate(pages):
-        if as_csv:
-            rows = [[("file", r["file"]), ("index", r.get("index")), *task.columns(r)] for r in page]
-            print(csv_text(cells(rows, with_heading=not number)), end="")
-        else:
-            rows = [
-                [("file", f"{r['file']}[{r['index']}]" if "index" in r else r["file"]), *task.words(r)] for r in page
-            ]
-            print(table(cells(rows, with_heading=not number), left=len(rows[0])))
+        rows = cells([row for record in page for row in rows_of(record)], with_heading=not number)
+        print(csv_text(rows) if as_csv else table(rows, left=len(rows[0])) + "\n", end="")
 
 
 def cells(rows: list[list[tuple[str, Any]]], with_heading: bool) -> list[list[Any]]:

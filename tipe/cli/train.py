@@ -1,17 +1,16 @@
-"""Train or fine-tune a model, and write its checkpoints, ONNX file and plots to a folder."""
+"""Train or fine-tune a model, and write its checkpoints, ONNX file and report to a folder."""
 
 import argparse
 
 import tipe
 from tipe.cli import train_options
-from tipe.cli.console import as_json, uncertainty
 from tipe.evaluation import show_metrics
 from tipe.support.terminal import command
-from tipe.support.text import printable, table
+from tipe.support.text import as_json, printable, table
 
 EXAMPLES = """
   tipe train --data mnist
-  tipe train --data photos --pretrained --out runs/photos
+  tipe train --data photos --pretrained fast --out runs/photos
   tipe train --data photos --model resnet18.onnx --freeze
   tipe train --out runs/photos --resume --epochs 40"""
 
@@ -20,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     add("--resume", action="store_true", help="carry on the run in --out, with its own settings")
+    add("--overwrite", action="store_true", help="replace the run in --out")
     add(
         "--save-every",
         type=float,
@@ -38,19 +38,23 @@ def run(args: argparse.Namespace) -> None:
     settings = train_options.given(args)
     if not args.resume:
         settings.setdefault("data", args.default_data)
-    how = {name: getattr(args, name) for name in ("out", "resume", "save_every", "distributed", "profile")}
+    how = {name: getattr(args, name) for name in ("out", "resume", "overwrite", "save_every", "distributed", "profile")}
     done = tipe.train(**settings, **how, plots=not args.no_plots)
-    result = done.evaluation
+    result, folds = done.evaluation, done.cross_validation
     if not done.files:  # another rank has written them, and speaks for all
         return
     if args.json:
-        figures = {"accuracy": result.accuracy, **result.metrics, "interval": result.interval, "loss": result.loss}
-        facts = {"task": result.task, "train_seconds": done.seconds, "epochs": len(done.history)}
+        facts = {"task": result.task, "train_seconds": done.seconds, "epochs": len(done.history), "folds": result.folds}
         facts |= {"best_epoch": done.best_epoch, "out": str(done.folder), "history": done.history}
-        print(as_json({f"test_{name}": value for name, value in figures.items()} | facts))
+        facts |= {"cross_validation": folds.figures} if folds else {}
+        print(as_json({f"test_{name}": value for name, value in result.figures.items()} | facts))
         return
-    count = len(result.labels)
-    print(f"\nTest {show_metrics(result.metrics)} on {count:,} images, after {done.seconds:.1f} s of training.")
-    print(f"{uncertainty(result)} In {printable(done.folder)}:")
+    on = f"on {len(result.labels):,} images, after {done.seconds:.1f} s of training"
+    kind = f"Cross-validated in {result.folds} folds," if result.folds else "Test"
+    print(f"\n{kind} {show_metrics(result.shown)} {on}.")
+    print(*map(printable, result.summary), sep="\n")
+    if folds and not result.folds:
+        print(f"Cross-validation on the training part gave {show_metrics(folds.shown)}.")
+    print(f"In {printable(done.folder)}:")
     print(table([["", *row] for row in done.files.items()], left=3))
     print(f"Next, try it on a picture of your own:\n  {command('predict', done.folder / 'best.tipe', 'picture.png')}")

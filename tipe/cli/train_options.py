@@ -23,6 +23,11 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "data": {
         "data": (f"{options.DATA_HELP} (default: mnist-sample; for train.py, datasets/mnist)", {"metavar": "D"}),
         "validation": ("the share held out to choose the best epoch, if the data has no such part", NUMBER),
+        "folds": (
+            "cross-validate in K folds, and then learn from everything; 0 holds a fifth out (default: 5 where only "
+            "the head of best, fast or small learns, and the data has no test part)",
+            {"type": int, "metavar": "K"},
+        ),
         **options.READING,
     },
     "model": {
@@ -32,8 +37,8 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
             {"metavar": "NAME|FILE"},
         ),
         "pretrained": (
-            "start from pretrained weights: a Hugging Face repository of timm's, a folder or a .safetensors file; "
-            f"alone, {DEFAULT}. The defaults then become those of fine-tuning",
+            "start from pretrained weights: best, fast or small; or a Hugging Face repository of timm's, a folder or "
+            f"a .safetensors file; alone, {DEFAULT}. The defaults then become those of fine-tuning",
             {"nargs": "?", "const": DEFAULT, "metavar": "SOURCE"},
         ),
         "input_shape": (
@@ -43,6 +48,14 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "normalize": ("put a layer in front with the data's or ImageNet's mean and deviation", CHOICE),
         "dropout": ("before a zoo model's last layer (default: 0.5 for alexnet and vgg16, else 0)", NUMBER),
         "new_head": ("give a model file a new last layer even if it has as many classes as the data", SWITCH),
+        "stages": (
+            "how many of the backbone's stages a new head sees (default: chosen for the three words, else 1)",
+            COUNT,
+        ),
+        "peaks": (
+            "whether it sees the earlier stages' peaks, beside their means",
+            {"action": argparse.BooleanOptionalAction},
+        ),
         "freeze": (
             "keep these layers fixed: names, prefixes or globs; alone, all but the head",
             {"nargs": "*", "metavar": "LAYER"},

@@ -8,9 +8,11 @@ import numpy as np
 from tipe.dataset import Dataset
 from tipe.dataset.splitting import keys_of
 from tipe.errors import DataError
+from tipe.network import Network
 from tipe.readers.options import Columns, ReadOptions
 from tipe.readers.parts import Part, nchw
 from tipe.support.terminal import note
+from tipe.support.text import html_table, paragraph, show_shape
 from tipe.tasks.guess import task_for
 
 TEST_FRACTION = 0.2
@@ -24,6 +26,23 @@ class Data:
     test: Dataset
     validation: Dataset | None = None
     unsplit: Dataset | None = None  # all of a source that had no parts, and that `test` was split from
+
+    def _repr_html_(self) -> str:
+        kind = task_for(self.train).describe(list(self.parts.values()))
+        return paragraph(f"Images of {show_shape(self.train.shape)}, {kind}; the task is {self.task}") + html_table(
+            self.rows
+        )
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """A table of `counts`, and of the parts' sizes."""
+        counts, last = self.counts, "total" if task_for(self.train).evaluation.counted == "images" else "images"
+        columns = [[*counts[name], len(part)] for name, part in self.parts.items()]
+        names = [*(self.classes or () if counts["train"] else ()), last]
+        return [
+            ["class", *counts],
+            *([name, *(f"{n:,}" for n in row)] for name, *row in zip(names, *columns, strict=True)),
+        ]
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -84,16 +103,29 @@ def labelled_parts(parts: Mapping[str, Part], options: ReadOptions) -> dict[str,
     return labelled
 
 
-def with_test_part(sets: Mapping[str, Dataset], seed: int) -> Data:
-    """Without a test part, the validation part serves as one, or else one is split off."""
+def with_test_part(sets: Mapping[str, Dataset], seed: int, network: Network | None = None) -> Data:
+    """Without a test part, the validation part serves as one, or else one is split off.
+
+    What a `network` has been trained on is kept out of that, if anything else is left.
+    """
     if len(sets) == 1:
         (whole,) = sets.values()
         train, test = whole.split(TEST_FRACTION, seed)
         if (columns := Columns.of(whole.metadata)) and columns.group and not len(test):
             raise DataError(f"no {columns.group} can be held out for testing and leave every class to train on")
+        if network and whole.hashes is not None and test.hashes is not None:
+            is_held = np.isin(whole.hashes, test.hashes)
+            is_fair = is_held & ~near(whole, network.has_seen(whole))
+            if 0 < is_fair.sum() < is_held.sum():
+                train, test = whole.parted(is_fair)
         return Data(train, test, unsplit=whole)
     if "train" not in sets:
         raise DataError(f"the data has no training part, but only {' and '.join(sets)}")
     return Data(
         sets["train"], sets.get("test") or sets["validation"], sets.get("validation") if "test" in sets else None
     )
+
+
+def near(data: Dataset, marked: np.ndarray) -> np.ndarray:
+    """Which images are marked, or are in a group with one that is."""
+    return np.isin(data.group_keys, data.group_keys[marked])

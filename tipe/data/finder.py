@@ -16,10 +16,10 @@ def steps_of(name: str) -> list[str]:
 
 
 class Finder:
-    """The pictures under `root`, by the last steps of their paths."""
+    """The pictures under `root`, or those `files`, by the last steps of their paths."""
 
-    def __init__(self, root: Path) -> None:
-        self.root, self.files = root, pictures_under(root, quietly=True)
+    def __init__(self, root: Path, files: list[str] | None = None) -> None:
+        self.root, self.files = root, files or pictures_under(root, quietly=True)
         folders = {os.path.dirname(file) for file in self.files}
         inner = {folder: Path(folder).relative_to(root).parts for folder in folders}
         self.folder_names = {composed(step).casefold() for steps in inner.values() for step in steps}
@@ -45,7 +45,11 @@ class Finder:
     def find(self, cell: str, folder: Path, part: str | None = None) -> list[str]:
         """The pictures that fit best, for a table in `folder`. Folders in the name that do not exist are ignored."""
         steps, name = steps_of(cell), cell.strip().replace("\\", "/")
-        if name.startswith(("/", "../")) and is_picture(name) and os.path.isfile(path := os.path.join(folder, name)):
+        if (
+            (os.path.isabs(name) or name.startswith("../"))
+            and is_picture(name)
+            and os.path.isfile(path := os.path.join(folder, name))
+        ):
             inside = os.path.relpath(path, self.root)
             return [os.path.normpath(path) if inside.startswith("..") else os.path.join(self.root, inside)]
         depth = next((i for i, step in enumerate(steps[-2::-1], 1) if step not in self.folder_names), len(steps))

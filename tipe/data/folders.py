@@ -1,6 +1,5 @@
 """Pictures that are labelled by their folders, one for each class."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from tipe.errors import DataError
 from tipe.readers.listing import entries, is_picture, pictures_under, sub_folders
 from tipe.readers.parts import Listing, composed, natural, part_named
 from tipe.readers.stored import WORKBOOKS
+from tipe.support.terminal import note
 
 
 def listings(root: Path) -> dict[str, Listing]:
@@ -40,7 +40,7 @@ def part_folders(root: Path) -> dict[str, Path]:
         return {"train": root}
     for folder in folders:
         if folder not in parts.values():
-            warnings.warn(f"{folder} is left out, beside the folders for {' and '.join(parts)}", stacklevel=2)
+            note(f"{folder} is left out, beside the folders for {' and '.join(parts)}")
     # Archives often unpack as train/train.
     return {p: f / f.name if entries(f) == ([f / f.name], []) else f for p, f in sorted(parts.items())}
 
@@ -51,7 +51,7 @@ def classes_in(folder: Path) -> dict[str, list[str]]:
         if files := pictures_under(child):
             classes.setdefault(composed(child.name), []).extend(files)
         else:
-            warnings.warn(f"{child} holds no pictures, so it is not a class", stacklevel=2)
+            note(f"{child} holds no pictures, so it is not a class")
     if classes and (loose := sum(map(is_picture, entries(folder)[1]))):
-        warnings.warn(f"{loose:,} pictures in {folder} are in no class's folder, so they are left out", stacklevel=2)
+        note(f"{loose:,} pictures in {folder} are in no class's folder, so they are left out")
     return classes

@@ -1,7 +1,8 @@
-"""Data as the release of format 1 read and split it, so that its models and runs keep their parts."""
+"""Data as earlier releases read and split it, so that their models and runs keep their parts."""
 
 import contextlib
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tipe.data import sources
 from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
-from tipe.dataset import Dataset
+from tipe.dataset import COPIES, Dataset
 from tipe.errors import DataError
 from tipe.formats.legacy import HELD_OUT
 from tipe.graph.preparation import Preparation
@@ -17,13 +18,14 @@ from tipe.network import Network
 from tipe.readers.labels import RawLabels, are_whole, numbered
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import Listing
+from tipe.support.terminal import note
 from tipe.tasks.guess import task_of_labels, task_of_values
 
 UNKNOWN_PICTURES = (".jpe", ".mpo", ".heic", ".heif", ".hif", ".avif")
 
 
 def data_of(network: Network, source: Any, options: ReadOptions) -> Data | None:
-    """The parts that a model of that release was trained and tested on, if they came from this source."""
+    """The parts that a model of format 1 was trained and tested on, if they came from this source."""
     if HELD_OUT in network.graph.metadata:
         with contextlib.suppress(DataError):  # that release could not read it
             data = read(source, options)
@@ -35,30 +37,39 @@ def is_held_out(test: Dataset, network: Network) -> bool:
     return HELD_OUT in network.graph.metadata and network.graph.metadata[HELD_OUT] == test.fingerprint()
 
 
+def was_split_without_copies(sets: Mapping[str, Dataset], network: Network) -> bool:
+    """Whether the release of format 2 trained a model on these sets. It looked for no copies, and evened no class."""
+    return COPIES not in network.graph.metadata and any(map(network.knows, sets.values()))
+
+
 def run_parts(data: Dataset, validation: Dataset | None, fingerprint: str) -> tuple[Dataset, Dataset | None]:
-    """The parts that a run of that release was started on, where today's calls make others of the same files."""
-    if data.origin and data.fingerprint() != fingerprint and (old := replayed(data)).fingerprint() == fingerprint:
-        warnings.warn(
-            "this run was started by an earlier release, and goes on with that release's split of the data; "
-            "`tipe eval` knows which images it has not seen",
-            stacklevel=3,
-        )
-        return old, validation and replayed(validation)
+    """The parts that a run of an earlier release was started on, where today's calls make others of the same files."""
+    if not data.origin or data.fingerprint() == fingerprint:
+        return data, validation
+    for version in (2, 1):
+        with contextlib.suppress(DataError):  # that release could not read it
+            if (old := replayed(data, version)).fingerprint() == fingerprint:
+                note(
+                    "this run was started by an earlier release, and goes on with that release's split of the data; "
+                    "`tipe eval` knows which images it has not seen"
+                )
+                return old, validation and replayed(validation, version)
     return data, validation
 
 
-def replayed(data: Dataset) -> Dataset:
-    """What the calls that gave `data` would have given then."""
+def replayed(data: Dataset, version: int = 1) -> Dataset:
+    """What the calls that gave `data` would have given in the release of that format."""
     if not (origin := data.origin):
         return data
-    data = read(origin.source, origin.options).parts[origin.part]
+    whole = read(origin.source, origin.options) if version == 1 else with_test_part(origin.sets, origin.options.seed)
+    data = whole.parts[origin.part]
     for kind, *arguments in origin.steps:
         data = data.subset(*arguments) if kind == "subset" else data.split(*arguments[:2])[arguments[2]]
     return data
 
 
 def read(source: Any, options: ReadOptions) -> Data:
-    """It knew no tables of labels and no masks, and split by class rather than by content."""
+    """As for format 1. It knew no tables of labels and no masks, and split by class rather than by content."""
     options = replace(options, has_parts=False, finds_scale=False)
     with warnings.catch_warnings(action="ignore"):  # they are the same as today's
         found = sources.find(source, options, [sources.published_files, sources.stored_files])

@@ -1,5 +1,6 @@
 """`load` and `prepare`."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from tipe.data import legacy, sources
 from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
 from tipe.dataset import IGNORE, Dataset, Origin
 from tipe.dataset.arrays import stacked
+from tipe.dataset.copies import with_groups
 from tipe.errors import ArgumentError, DataError, instance
 from tipe.model import Model
 from tipe.network import TRAINED_ON, Network
@@ -17,12 +19,11 @@ from tipe.ops.loss import Loss
 from tipe.readers.labels import RawLabels
 from tipe.readers.options import Columns, ReadOptions
 from tipe.readers.parts import Part
-from tipe.support.files import PathLike
 from tipe.tasks.guess import task_before_reading, task_named, task_of_labels, task_of_network
 
 
 def load(
-    source: PathLike | tuple[Any, Any],
+    source: Any,
     *,
     image_size: int | Sequence[int] | None = None,
     channels: int | None = None,
@@ -37,7 +38,7 @@ def load(
     ignore: int | str | None = None,
 ) -> Data:
     """Read pictures in folders or with a table of labels, IDX, CSV, .npz or CIFAR-10 files, a zip or tar archive of
-    any of these, (images, labels), or one of `NAMES`.
+    any of these, (images, labels), (paths, labels), a DataFrame, a torch-style Dataset, or one of `NAMES`.
 
     Only a name that is not also a path is ever downloaded. Images are brought to `image_size` and `channels`,
     as `resize` says; picture files are prepared as `model` takes them, if one is given. `seed` decides the
@@ -90,9 +91,11 @@ def read(
         sets = found
     if options.ignore and not any(part.metadata[IGNORE] for part in sets.values()):
         raise ArgumentError("--ignore is a value in masks, but the data has none")
-    data = with_test_part(sets, options.seed)
+    is_old = network and legacy.was_split_without_copies(sets, network)
+    data = with_test_part(sets if is_old else with_groups(sets), options.seed, None if is_old else network)
+    as_read = {name: copy.copy(part) for name, part in sets.items()}
     for name, part in data.parts.items():
-        part.origin = Origin(source, options, name)
+        part.origin = Origin(source, options, as_read, name)
     return data
 
 

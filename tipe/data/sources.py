@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tipe.data import downloads, folders, tables
+from tipe.data import downloads, folders, objects, tables
 from tipe.data.finder import Finder
 from tipe.dataset import Dataset
 from tipe.errors import DataError, FileError, suggest
@@ -64,8 +64,12 @@ def holds_data(source: PathLike) -> bool:
 
 def find(source: Any, options: ReadOptions, layouts: Sequence[Layout] | None = None) -> Found:
     """What a source holds. A folder is tried for each of the `layouts`, and then taken as one of class folders."""
+    if columns := objects.columns_of(source):
+        return Pictures(*objects.listings(columns, options))
     if isinstance(source, tuple | list) and len(source) == 2:
         return Arrays({"train": stored_part("the data", *source)})
+    if objects.is_indexed(source):
+        return Arrays({"train": objects.part_of(source, options)})
     path, layouts = as_path(source), layouts or LAYOUTS
     with named_errors("read", path):
         if path.is_dir() or is_archive(path):

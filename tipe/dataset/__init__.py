@@ -9,11 +9,12 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.dataset.arrays import as_array, as_batch, as_images, class_numbers, names_in
-from tipe.dataset.splitting import held_by_class, held_by_group, held_by_key
+from tipe.dataset.splitting import evened, folds_of, held_by_class, held_by_group
 from tipe.errors import DataError, instance, real, whole
 from tipe.graph.preparation import Preparation
 
 COLUMNS, IGNORE = "columns", "masks_ignore"  # metadata: a table's columns as JSON, and the value that masks leave out
+COPIES = "near_copies"  # metadata: it is there if they were looked for, and kept in one part
 
 
 class Origin(NamedTuple):
@@ -21,6 +22,7 @@ class Origin(NamedTuple):
 
     source: Any
     options: Any
+    sets: dict[str, "Dataset"]  # as they were read, before any search or split
     part: str
     steps: tuple[tuple[Any, ...], ...] = ()
 
@@ -55,7 +57,10 @@ class Dataset:
         self.preparation: Preparation | None = None  # how the images were made from picture files
         self.hashes: np.ndarray | None = None  # of each image's content
         self.groups: np.ndarray | None = None  # a number for each image; those that share one stay in one part
-        self.metadata: dict[str, str | None] = {COLUMNS: None, IGNORE: None}  # for a model to read other data by
+        self.has_named_groups = False  # whether the user has named them, so that they may never be divided
+        self.metadata: dict[str, str | None] = dict.fromkeys(
+            [COLUMNS, IGNORE, COPIES]
+        )  # for a model to read other data by
         self.origin: Origin | None = None
         self._depth = 0  # the splits that it has come through
 
@@ -111,7 +116,13 @@ class Dataset:
     def _keep(self, places: np.ndarray) -> None:
         self._rows, self.labels = places if self._rows is None else self._rows[places], self.labels[places]
 
-    def _strata(self) -> np.ndarray:
+    @property
+    def group_keys(self) -> np.ndarray:
+        """`groups`, or else a key of its own for each image."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
+    @property
+    def strata(self) -> np.ndarray:
         """What a split keeps in proportion."""
         by_class = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
         return self.labels if by_class else np.zeros(len(self), int)
@@ -119,21 +130,32 @@ class Dataset:
     def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """(the rest, a seeded `fraction`).
 
-        In a set loaded from your own files, an image's part depends on its content alone, so it stays there
-        when others come and go. Any other set, and one too small for that, gives exactly that share of each class.
-        A set that was loaded with a `group` is split between groups.
+        In a set loaded from your own files, near-copies and the images of one `group` stay together. Their part depends
+        on their content, so it stays when others come and go, unless a class is left far from its share.
+        Any other set gives exactly that share of each class.
         """
         real("the fraction to split off", fraction, 0, 1, "()")
-        seed = whole("seed", seed, 0, 2**63 - 1)
-        strata = self._strata()
-        held = None if self.hashes is None else held_by_key(self.hashes, strata, fraction, seed, self._depth)
-        if self.groups is not None:
-            held = held_by_group(self.groups, strata, fraction, seed, self._depth)
-        elif held is None or not held.any():
+        seed, strata = whole("seed", seed, 0, 2**63 - 1), self.strata
+        keys, held = self.hashes if self.groups is None else self.groups, np.zeros(len(self), bool)
+        if keys is not None:
+            held = held_by_group(keys, strata, fraction, seed, self._depth, insists=self.groups is not None)
+        if keys is not None and self.metadata[COPIES]:
+            held = evened(held, keys, strata, fraction)
+        if not (self.has_named_groups or held.any()):
             held = held_by_class(strata, fraction, seed)
-        rest, part = (self._part(held == side, ("split", fraction, seed, side)) for side in (0, 1))
+        return self.parted(held, ("split", fraction, seed))
+
+    def parted(self, held: np.ndarray, step: tuple[Any, ...] = ()) -> tuple["Dataset", "Dataset"]:
+        """(the rest, those that are `held`)."""
+        rest, part = (self._part(held == side, (*step, side) if step else ("subset", held == side)) for side in (0, 1))
         rest._depth = part._depth = self._depth + 1
         return rest, part
+
+    def folds(self, count: int) -> list[np.ndarray]:
+        """The rows of each of `count` folds, which share the classes evenly and divide no group. Some may be empty."""
+        keys = self.hashes if self.groups is None and self.hashes is not None else self.group_keys
+        numbers = folds_of(keys, self.strata, whole("count", count, 2))
+        return [np.flatnonzero(numbers == fold) for fold in range(count)]
 
     def fingerprint(self) -> str:
         """Changes when any image, any label or their order does."""

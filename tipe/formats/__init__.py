@@ -10,6 +10,7 @@ from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.formats.onnx import InputShape
 from tipe.graph import Graph
 from tipe.model import Model
+from tipe.network.familiarity import familiarity_of
 from tipe.runtime.calls import LoweredGraph
 from tipe.runtime.lowering import Lowering
 from tipe.support.files import PathLike, as_path, impostor, reading
@@ -27,7 +28,8 @@ SUFFIXES = {  # with their precisions
 FROM_PICKLE = (
     "If you trust it, this converts PyTorch's weights (a whole model goes through ONNX):\n"
     '  python -c "import sys, torch, safetensors.torch as s; '
-    "s.save_file(torch.load(sys.argv[1], 'cpu', weights_only=True), 'model.safetensors')\" {!r}"
+    "d = torch.load(sys.argv[1], 'cpu', weights_only=True); d = d.get('state_dict', d.get('model', d)); "
+    "s.save_file({{k: v.contiguous().clone() for k, v in d.items()}}, 'model.safetensors')\" {!r}"
 )
 # Files that are often mistaken for a model, by how they start.
 STRANGERS = {
@@ -128,7 +130,9 @@ def write_program(model: Model, path: Path, precision: str, lowering: Lowering |
 
     with model.network.engine.lock:
         check_finite(model, path)
-        program = (lowering or Lowering(model.network.graph, model.network.shapes)).program(model.network.graph.outputs)
+        graph, familiar = model.network.graph, path.suffix.lower() in WEB and familiarity_of(model.network)
+        outputs = (*graph.outputs, familiar[0]) if familiar else graph.outputs  # the module keeps the last to itself
+        program = (lowering or Lowering(graph, model.network.shapes)).program(outputs)
     if path.suffix.lower() in WEB:
         web.write(path, model, program, precision)
     else:

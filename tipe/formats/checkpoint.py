@@ -5,7 +5,7 @@ import json
 import math
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, BinaryIO
 
@@ -32,7 +32,7 @@ from tipe.support.records import conform, convert
 from tipe.tasks import TASKS
 
 MAGIC = b"\x89TIPE\r\n\x1a"
-VERSION = 2
+VERSION = 3
 MAX_HEADER = 16 * 2**20
 ALIGNMENT = 64
 SLOTS = ("first_moment", "second_moment", "velocity")
@@ -64,11 +64,17 @@ class Checkpoint:
 
 
 def write(
-    path: PathLike, graph: Graph, run: Mapping[str, Any] | None = None, slots: Mapping[str, np.ndarray] | None = None
+    path: PathLike,
+    graph: Graph,
+    run: Mapping[str, Any] | None = None,
+    slots: Mapping[str, np.ndarray] | None = None,
+    live: Collection[str] = (),
 ) -> None:
-    """Write a model and, for a run, its state and the optimiser's flat buffers."""
+    """Write a model and, for a run, its state and the optimiser's flat buffers for the parameters that are `live`."""
     parts: list[tuple[str, str, np.ndarray | None]] = [(name, t.role, None) for name, t in graph.tensors.items()]
-    parts += [(name, slot, flat) for slot, flat in (slots or {}).items() for name in graph.names("parameter")]
+    parts += [
+        (name, slot, flat) for slot, flat in (slots or {}).items() for name in graph.names("parameter") if name in live
+    ]
     blocks = [graph.padded(name, flat).data for name, _, flat in parts]
     entries, offset = [], 0
     for (name, role, _), block in zip(parts, blocks, strict=True):
@@ -158,7 +164,7 @@ def read_header(file: BinaryIO, path: PathLike) -> tuple[int, bytes, int]:
 
 
 def check_entries(entries: list[Entry], data_size: int) -> None:
-    """The tensors must fill the rest of the file exactly, and each slot must mirror the parameters."""
+    """The tensors must fill the rest of the file exactly, and each slot must mirror the same parameters."""
     end = 0
     for entry in entries:
         if entry.offset != end or entry.role not in ROLES + SLOTS or len(entry.shape) > MAX_RANK:
@@ -167,7 +173,8 @@ def check_entries(entries: list[Entry], data_size: int) -> None:
     if end != data_size:
         raise ShapeError(f"its tensors need {end:,} bytes, but it holds {data_size:,}")
     listed = {role: [(e.name, e.shape) for e in entries if e.role == role] for role in ROLES + SLOTS}
-    if any(listed[slot] not in ([], listed["parameter"]) for slot in SLOTS):
+    kept = {entry for slot in SLOTS for entry in listed[slot]}
+    if any(listed[slot] not in ([], [entry for entry in listed["parameter"] if entry in kept]) for slot in SLOTS):
         raise ShapeError("the optimiser's state does not match the parameters")
 
 

@@ -20,9 +20,9 @@ DIGIT_FIELD, DIGIT_BOX = 28, 20  # MNIST's images, and the box that its digits w
 class Preparation:
     """How a picture becomes the input. `str()` of it spells every step out.
 
-    `resize` is "stretch", "crop" (cover the size, and keep the middle) or "pad" (fit inside it, on grey);
-    or "tile", which keeps a picture's size, for a model that segments it a part at a time.
-    Cropping first enlarges the size by 1 / `crop`. A `digit` is a drawing, to be laid out as MNIST's.
+    `resize` is "stretch", "crop" (cover the size) or "pad" (fit inside it, on grey or on the `background` colour).
+    Each of those fits the picture to 1 / `crop` times the size, and then keeps the middle. "tile" keeps a picture's
+    size, for a model that takes it a part at a time. A `digit` is a drawing, to be laid out as MNIST's.
     In pictures of over 8 bits, the two values of `scale` become 0 and 1.
     """
 
@@ -35,6 +35,7 @@ class Preparation:
     digit: bool = False
     layout: str = "NCHW"
     scale: tuple[float, float] | None = None
+    background: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
         conform(self)
@@ -44,6 +45,8 @@ class Preparation:
         real("crop", self.crop, 0.01, 1, "[]")
         one_of("interpolation", self.interpolation, INTERPOLATIONS)
         one_of("layout", self.layout, LAYOUTS)
+        for level in self.background or ():
+            whole("each level of background", level, 0, 255)
         if self.scale and not self.scale[0] < self.scale[1]:
             raise ArgumentError(f"scale must be a lower value and a higher one, not {self.scale}")
 
@@ -60,7 +63,7 @@ class Preparation:
 
     @property
     def uncropped(self) -> tuple[int, int]:
-        """The height and width that a picture is scaled to cover, before its middle is cut out."""
+        """The height and width that a picture is fitted to, before its middle is cut out."""
         return int(self.height / self.crop), int(self.width / self.crop)
 
     @property
@@ -77,10 +80,12 @@ class Preparation:
     def __str__(self) -> str:
         size, how = f"{self.width} wide by {self.height} high", f"(antialiased, {self.interpolation})"
         height, width = self.uncropped
+        whole_size, middle = f"{width} wide by {height} high", f", and keep the middle {size}" if self.crop < 1 else ""
+        ground = f"the colour {self.background}" if self.background else f"grey {PAD_GREY}"
         fitting = {
-            "stretch": f"stretch it to {size} {how}",
-            "crop": f"scale it {how} until it just covers {width} wide by {height} high, and keep the middle {size}",
-            "pad": f"scale it {how} until it just fits in {size}, and centre it on grey {PAD_GREY}",
+            "stretch": f"stretch it to {whole_size} {how}{middle}",
+            "crop": f"scale it {how} until it just covers {whole_size}, and keep the middle {size}",
+            "pad": f"scale it {how} until it just fits in {whole_size}, and centre it on {ground}{middle}",
             TILE: f"keep its size, and cut it into overlapping tiles of {size}, whose outputs are blended",
         }[self.resize]
         if self.digit:

@@ -1,5 +1,6 @@
 """A graph with the two engines that run it: what lies inside a `Model`. The other modules here edit and examine one."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -20,8 +21,11 @@ from tipe.runtime.session import Reader, Session
 BREAK_EVEN = 0.85  # measured: 0.78 to 0.98, from mnist_cnn to ResNet-18
 # The runtime's lanes are half idle too in a net as narrow as lenet5, whose activations are all under this size.
 NARROW, NARROW_BREAK_EVEN = 2**13, 0.6
-TRAINED_ON = "trained_on"  # metadata: the hashes of some of the training images, in hexadecimal
-REMEMBERED = 64  # so many that a test part cannot miss them all by chance
+# Metadata: the training images' sorted hashes, in hexadecimal; and the figure of a model that learned all of a set.
+TRAINED_ON, CROSS_VALIDATED = "trained_on", "cross_validated"
+REMEMBERED, RECOGNISED = 10**6, 0.25  # images, at most; and the share by which it knows their set
+# Metadata that was fitted to the finished weights, and that goes when they change.
+TEMPERATURE, THRESHOLDS, FAMILIAR = "temperature", "thresholds", "familiar"
 
 
 class Network:
@@ -54,23 +58,34 @@ class Network:
     def layout(self) -> str:
         return record.layout if (record := self.preparation) else "NCHW"
 
+    @property
+    def remembered(self) -> np.ndarray:
+        """The hashes of the images that it has been trained on. Earlier releases kept only a few."""
+        with contextlib.suppress(ValueError):  # another program's metadata may use the name
+            return np.frombuffer(bytes.fromhex(self.graph.metadata.get(TRAINED_ON, "")), ">u4")
+        return np.zeros(0, np.uint32)
+
     def remember(self, data: Dataset) -> None:
         """Note what it is being trained on, and how that was read."""
         metadata = self.graph.metadata
         if data.hashes is not None:
-            metadata[TRAINED_ON] = np.unique(data.hashes)[:REMEMBERED].astype(">u4").tobytes().hex()
-        for key, value in data.metadata.items():
+            metadata[TRAINED_ON] = np.union1d(data.hashes, self.remembered)[:REMEMBERED].astype(">u4").tobytes().hex()
+        for key, value in (data.metadata | {CROSS_VALIDATED: None}).items():
             metadata.pop(key, None)
             if value is not None:
                 metadata[key] = value
 
-    def has_seen(self, data: Dataset) -> float:
-        """The share of the training images that it remembers which are in `data`."""
-        text = self.graph.metadata.get(TRAINED_ON, "")
-        remembered = {text[start : start + 8] for start in range(0, len(text), 8)}
-        if data.hashes is None or not remembered:
-            return 0
-        return len(remembered & {f"{key:08x}" for key in data.hashes.tolist()}) / len(remembered)
+    def forget_fit(self) -> None:
+        for key in (TEMPERATURE, THRESHOLDS, FAMILIAR):
+            self.graph.metadata.pop(key, None)
+
+    def has_seen(self, data: Dataset) -> np.ndarray:
+        """Whether it was trained on each image."""
+        return np.zeros(len(data), bool) if data.hashes is None else np.isin(data.hashes, self.remembered)
+
+    def knows(self, data: Dataset) -> bool:
+        """Whether this is a set that it was trained on, even after a clean-up, and not one that shares a few images."""
+        return self.has_seen(data).sum() >= RECOGNISED * max(1, min(len(self.remembered), len(data)))
 
     def suits_runtime(self, count: int) -> bool:
         """Whether so many samples would leave too many of the engine's lanes idle."""

@@ -4,24 +4,42 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tipe import nn
+from tipe.graph import Shape
 from tipe.nn.symbol import Symbol
 
 RELU, RELU6, HARD_SWISH, SILU = nn.ReLU(), nn.Clip(0, 6), nn.HardSwish(), nn.SiLU()
 
 
+class FileNames(NamedTuple):
+    """What the two libraries call a tensor, and the shape that timm stores it in."""
+
+    timm: str
+    torchvision: str
+    shape: Shape
+
+
 @dataclass
 class Layers:
-    """Adds layers under timm's names, and notes in `aliases` what torchvision calls each."""
+    """Adds layers under timm's names, and notes in `files` how the libraries store each of their tensors."""
 
-    eps: float = 1e-5
-    aliases: dict[str, str] = field(default_factory=dict)
+    eps: float = 1e-5  # of BatchNorm
+    pads_same: bool = False  # as TensorFlow does
+    files: dict[str, FileNames] = field(default_factory=dict)
 
-    def add(self, kind: Callable[..., nn.Layer], x: Symbol, name: str, alias: str | None = None) -> Symbol:
-        self.aliases[name] = alias or name
-        return kind(name=name)(x)
+    def add(self, kind: Callable[..., Any], x: Symbol, name: str, alias: str | None = None, rank: int = 4) -> Symbol:
+        """The libraries keep only the first `rank` axes of its tensors."""
+        known = len(x.net.tensors)
+        y = kind(name=name)(x)
+        for own, tensor in list(x.net.tensors.items())[known:]:
+            self.files[own] = FileNames(own, (alias or name) + own.removeprefix(name), tensor.shape[:rank])
+        return y
+
+    def rename(self, own: str, timm: str, torchvision: str | None = None) -> None:
+        """For a tensor that the libraries do not name after its layer."""
+        self.files[own] = FileNames(timm, torchvision or timm, self.files[own].shape)
 
     def unit(
         self,
@@ -34,13 +52,58 @@ class Layers:
         groups: int = 1,
     ) -> Symbol:
         """A convolution and its BatchNorm."""
-        conv = partial(nn.Conv2d, channels, kernel, stride=stride, padding=kernel // 2, groups=groups, bias=False)
+        padding = "same" if self.pads_same else kernel // 2
+        conv = partial(nn.Conv2d, channels, kernel, stride=stride, padding=padding, groups=groups, bias=False)
         aliases = aliases or names
         return self.add(partial(nn.BatchNorm, self.eps), self.add(conv, x, names[0], aliases[0]), names[1], aliases[1])
 
 
 def pooled(x: Symbol) -> Symbol:
     return nn.GlobalAvgPool2d()(x)
+
+
+@dataclass(frozen=True)
+class ConvNeXt:
+    """V2 has a global response norm in place of V1's gain. timm stores the small nets' MLPs as convolutions."""
+
+    width: int
+    depths: tuple[int, ...]
+    is_v2: bool
+
+    def __call__(self, layers: Layers, classes: int, x: Symbol) -> Symbol:
+        def norm(x: Symbol, name: str, alias: str) -> Symbol:
+            return layers.add(partial(nn.LayerNorm, 1e-6, 1), x, name, alias, rank=1)
+
+        x = layers.add(partial(nn.Conv2d, self.width, 4, stride=4), x, "stem.0", "features.0.0")
+        x = norm(x, "stem.1", "features.0.1")
+        for stage, depth in enumerate(self.depths):
+            if stage:
+                names, aliases = pair(f"stages.{stage}.downsample"), pair(f"features.{2 * stage}")
+                halving = partial(nn.Conv2d, 2 * x.shape[0], 2, stride=2)
+                x = layers.add(halving, norm(x, names[0], aliases[0]), names[1], aliases[1])
+            for block in range(depth):
+                name, alias, width = f"stages.{stage}.blocks.{block}", f"features.{2 * stage + 1}.{block}", x.shape[0]
+                depthwise = partial(nn.Conv2d, width, 7, padding=3, groups=width)
+                y = norm(
+                    layers.add(depthwise, x, f"{name}.conv_dw", f"{alias}.block.0"), f"{name}.norm", f"{alias}.block.2"
+                )
+                x = self.mlp(layers, y, name, alias) + x
+        x = norm(nn.Flatten()(pooled(x)), "head.norm", "classifier.0")
+        return layers.add(partial(nn.Dense, classes, init="glorot"), x, "head.fc", "classifier.2")
+
+    def mlp(self, layers: Layers, x: Symbol, name: str, alias: str) -> Symbol:
+        width, rank = x.shape[0], 4 if self.width < CONVNEXT["tiny"][0] else 2
+        x = nn.GELU()(layers.add(partial(nn.Conv2d, 4 * width, 1), x, f"{name}.mlp.fc1", f"{alias}.block.3", rank))
+        if self.is_v2:
+            size = ((x * x).sum(2).sum(3) + 1e-20).sqrt()
+            gain = layers.add(partial(nn.Scale, value=0), size / (size.mean(1) + 1e-6), f"{name}.mlp.grn", rank=1)
+            x = layers.add(nn.Bias, x * (gain + 1), f"{name}.mlp.grn.shift", rank=1)
+            layers.rename(f"{name}.mlp.grn.shift.bias", f"{name}.mlp.grn.bias")
+        x = layers.add(partial(nn.Conv2d, width, 1), x, f"{name}.mlp.fc2", f"{alias}.block.5", rank)
+        if not self.is_v2:
+            x = layers.add(partial(nn.Scale, value=1e-6), x, f"{name}.gamma", rank=1)
+            layers.rename(f"{name}.gamma.weight", f"{name}.gamma", f"{alias}.layer_scale")
+        return x
 
 
 def resnet(depths: tuple[int, ...], bottleneck: bool, layers: Layers, classes: int, x: Symbol) -> Symbol:
@@ -160,6 +223,15 @@ V3_LARGE = [
     BlockGroup(3, 112, 1, HARD_SWISH, True, (6, 6)),
     BlockGroup(5, 160, 2, HARD_SWISH, True, (6, 6, 6)),
 ]
+# The first stage's width, and the blocks of each stage.
+CONVNEXT = {
+    "atto": (40, (2, 2, 6, 2)),
+    "femto": (48, (2, 2, 6, 2)),
+    "pico": (64, (2, 2, 6, 2)),
+    "nano": (80, (2, 2, 8, 2)),
+}
+CONVNEXT |= {"tiny": (96, (3, 3, 9, 3)), "small": (96, (3, 3, 27, 3)), "base": (128, (3, 3, 27, 3))}
+CONVNEXT |= {"large": (192, (3, 3, 27, 3))}
 
 # By timm's name: a function of (Layers, classes, the input).
 BACKBONES: dict[str, Callable[[Layers, int, Symbol], Symbol]] = {
@@ -170,4 +242,8 @@ BACKBONES: dict[str, Callable[[Layers, int, Symbol], Symbol]] = {
     "mobilenetv3_small_100": Mobile("v3", 16, HARD_SWISH, V3_SMALL, 576, 1024),
     "mobilenetv3_large_100": Mobile("v3", 16, HARD_SWISH, V3_LARGE, 960, 1280),
     "efficientnet_b0": Mobile("efficient", 32, SILU, B0, 1280),
+    **{f"convnext_{size}": ConvNeXt(*row, is_v2=False) for size, row in CONVNEXT.items()},
+    **{f"convnextv2_{size}": ConvNeXt(*row, is_v2=True) for size, row in CONVNEXT.items()},
 }
+# Weights that were trained in TensorFlow have the same tensors, but another padding and epsilon.
+FROM_TENSORFLOW = {f"tf_{name}": name for name in ("efficientnet_b0", "mobilenetv3_small_100", "mobilenetv3_large_100")}

@@ -1,7 +1,6 @@
 """Layers with weights or windows. Input sizes are inferred, and axes count the batch as 0."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from tipe.ops import Op, activation, arithmetic, linear, movement, pooling
 from tipe.ops.base import Pair
 from tipe.ops.window import same_padding
 from tipe.support.records import LARGEST_FLOAT
+from tipe.support.terminal import note
 
 Kind = TypeVar("Kind", bound=Layer)
 Size = int | Sequence[int]
@@ -78,11 +78,10 @@ class Conv2d(Layer, stem="conv"):
         """PyTorch's (inputs, outputs, kernel) start with the input's channels, and make a rare window here."""
         usual = kernel[0] in (1, 2, 3, 4, 5, 7) and (stride[0] <= 2 or stride == kernel)
         if vars(self)["_unnamed"] >= 3 and self.channels == inputs and not usual:
-            warnings.warn(
+            note(
                 f"layer {name!r} gives {self.channels} channel(s) from a {kernel[0]}x{kernel[1]} kernel at stride "
                 f"{self.stride}, but its numbers look like PyTorch's order. tipe infers the input's channels: write "
-                f"Conv2d({self.kernel_size}, {self.stride}). If it is what you meant, write stride={self.stride}",
-                stacklevel=2,
+                f"Conv2d({self.kernel_size}, {self.stride}). If it is what you meant, write stride={self.stride}"
             )
 
     def build(self, x: Symbol, name: str) -> Symbol:

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,13 +12,16 @@ from matplotlib.figure import Figure
 from tipe.dataset import Dataset, as_dataset
 from tipe.dataset.arrays import visible
 from tipe.errors import ArgumentError, ShapeError, instance
-from tipe.evaluation import SHARES, TITLES, Evaluation, show
+from tipe.evaluation import SHARES, TITLES, Evaluation, curve_names, show
 from tipe.model import Model
 from tipe.network.insight import last_picture
-from tipe.support.canvas import drawing, gallery, short
+from tipe.support.canvas import drawing, gallery
 from tipe.support.files import PathLike, as_path, make_folder
+from tipe.support.text import printable
 from tipe.tasks.guess import task_named
 from tipe.tasks.predicting import heat_map
+
+CAPTION_WIDTH, CAPTION_LINES = 19, 5  # characters under a picture, and lines for one answer
 
 
 def curves(history: Sequence[Mapping[str, float]], path: PathLike | None = None) -> Figure:
@@ -27,9 +31,7 @@ def curves(history: Sequence[Mapping[str, float]], path: PathLike | None = None)
         raise ArgumentError("there are no finished epochs to plot")
     if not all(isinstance(row, Mapping) and {"epoch", "loss"} <= row.keys() for row in history):
         raise ArgumentError(f"history must be the list that `fit` returns, not {history!r:.80}")
-    own = [name[4:] for name in history[-1] if name.startswith("val_") and name not in ("val_loss", "val_accuracy")]
-    keys = ["loss", own[0] if own else "accuracy"]
-    keys = [key for key in keys if np.isfinite([history[-1].get(name, math.nan) for name in (key, f"val_{key}")]).any()]
+    keys = curve_names(history)
     with drawing(path, "Training curves", 4.5 * max(1, len(keys)), 3.6) as figure:
         figure.set_layout_engine("tight")
         for axes, key in zip(figure.subplots(1, max(1, len(keys)), squeeze=False)[0], keys, strict=False):
@@ -84,9 +86,9 @@ def overlays(
 
 
 def caption(mistake: dict[str, Any]) -> str:
-    label, prediction = (short(show(key, mistake[key])) for key in ("label", "prediction"))
     chance = f" ({mistake['probability']:.0%})" if "probability" in mistake else ""
-    return f"is {label}\nsaid {short(prediction, 11) if chance else prediction}{chance}"
+    lines = [f"is {show('label', mistake['label'])}", f"said {show('prediction', mistake['prediction'])}{chance}"]
+    return "\n".join(textwrap.fill(printable(line), CAPTION_WIDTH, max_lines=CAPTION_LINES) for line in lines)
 
 
 def report(

@@ -1,7 +1,6 @@
 """From the labels that a source holds to class numbers, or to rows of targets."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from tipe.dataset.arrays import as_array, as_float32
 from tipe.errors import DataError
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import Part, composed, natural
+from tipe.support.terminal import note
 
 MOST_UNUSED = 256  # labels are class numbers as they stand unless that would leave many classes empty
 
@@ -103,7 +103,7 @@ def warn_of_spellings(classes: Sequence[str]) -> None:
     for name in classes:
         if (other := first.setdefault(name.strip().casefold(), name)) != name:
             why = "differ only in case or in the space around them"
-            warnings.warn(f"{other!r} and {name!r} {why}, but are kept as two classes", stacklevel=4)
+            note(f"{other!r} and {name!r} {why}, but are kept as two classes")
 
 
 def as_datasets(
@@ -125,6 +125,7 @@ def as_datasets(
         except DataError as error:
             raise DataError(f"{part.source}: {error}") from None
         data.preparation, data.hashes, data.groups = record, part.hashes, part.groups
+        data.has_named_groups = part.groups is not None
         data.metadata[COLUMNS] = part.columns and json.dumps(part.columns._asdict())
         sets[name] = data
     return sets

@@ -2,12 +2,12 @@
 
 import os
 import re
-import warnings
 from pathlib import Path
 
 from tipe.errors import DataError
 from tipe.readers.parts import natural
 from tipe.support.files import named_errors
+from tipe.support.terminal import note
 
 LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
 JPEGS, HEIFS = (".jpg", ".jpeg", ".jfif", ".jpe", ".mpo"), (".heic", ".heif", ".hif", ".avif")
@@ -50,6 +50,6 @@ def pictures_under(folder: Path, quietly: bool = False) -> list[str]:
         raise DataError(f"{folder} is a link to a folder that holds it")
     folders, names = entries(folder)
     if not quietly and (others := [name for name in names if not is_picture(name)]):
-        warnings.warn(f"files in {folder} are left out, as not named like pictures: {others!r:.100}", stacklevel=2)
+        note(f"files in {folder} are left out, as not named like pictures: {others!r:.100}")
     files = [os.path.join(folder, name) for name in names if is_picture(name)]
     return files + [file for child in folders for file in pictures_under(child, quietly)]

@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from tipe.dataset.arrays import as_array
 from tipe.errors import DataError
 from tipe.graph.preparation import Preparation, looks_channels_last
 from tipe.readers.options import Columns
+from tipe.support.terminal import note
 
 MOST_CHANNELS = 16  # that instruments commonly give; a first axis longer than this is a height
 PART_NAMES = {
@@ -85,10 +85,9 @@ def nchw(
     if layout is None and looks_channels_last(images.shape[1:]):
         layout = "NHWC"
         if first <= MOST_CHANNELS and first != middle:
-            warnings.warn(
+            note(
                 f"the images in {source} have the shape {images.shape[1:]}, and are taken as {first}x{middle} with "
-                f"{last} channel(s) last; if the channels come first, say so with --layout NCHW",
-                stacklevel=2,
+                f"{last} channel(s) last; if the channels come first, say so with --layout NCHW"
             )
     return turned if layout == "NHWC" else images
 

@@ -125,15 +125,17 @@ def resized(record: Preparation, image: Image.Image, box: Box) -> Image.Image:
         return image
     size, method = (record.width, record.height), Image.Resampling[record.interpolation.upper()]
     left, top, width, height = box[0], box[1], box[2] - box[0], box[3] - box[1]
+    down, across = record.uncropped
     if record.resize == "pad":
-        scale = min(record.width / width, record.height / height)
+        scale = min(across / width, down / height)
         inner = image.resize((max(1, round(width * scale)), max(1, round(height * scale))), method, box)
-        image = Image.new(image.mode, size, f"rgb({PAD_GREY}, {PAD_GREY}, {PAD_GREY})")
-        image.paste(inner, ((record.width - inner.width) // 2, (record.height - inner.height) // 2))
+        image = Image.new(image.mode, size, "rgb({}, {}, {})".format(*record.background or (PAD_GREY,) * 3))
+        left, top = (spare // 2 if spare > 0 else round(spare / 2) for spare in np.subtract(size, inner.size).tolist())
+        image.paste(inner, (left, top))
         return image
-    if record.resize == "crop":  # as if scaled to whole pixels and then cut, which is how pretrained models were tested
-        down, across = record.uncropped
+    if record.resize == "crop":
         down, across = max(down, int(across * height / width)), max(across, int(down * width / height))
+    if record.resize == "crop" or record.crop < 1:  # as if scaled to whole pixels and then cut, as timm does
         x, y = round((across - record.width) / 2), round((down - record.height) / 2)
         xs = [min(box[2], left + width * edge / across) for edge in (x, x + record.width)]
         ys = [min(box[3], top + height * edge / down) for edge in (y, y + record.height)]

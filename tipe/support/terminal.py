@@ -7,8 +7,9 @@ import sys
 import threading
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from tipe.errors import ResultWarning
 from tipe.support.text import printable
 
 
@@ -21,13 +22,29 @@ def unlock_bars() -> None:
 os.register_at_fork(after_in_child=unlock_bars)
 
 
+def in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+def stream() -> TextIO:
+    """A notebook shows standard error in red."""
+    return sys.stdout if in_notebook() else sys.stderr
+
+
 def say(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+    print("\n".join(map(printable, text.split("\n"))), file=stream(), flush=True)
 
 
-def note(text: str) -> None:
-    """Something that the user should know. The commands print it; in Python it is a warning."""
-    warnings.warn(text, stacklevel=3)
+def note(text: str, category: type[Warning] = UserWarning) -> None:
+    """Something that the user should know. The commands and notebooks print it; in a script it is a warning."""
+    if in_notebook():
+        show_note(text, category)
+    else:
+        warnings.warn(text, category, stacklevel=3)
+
+
+def show_note(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    say(f"{'warning' if issubclass(category, ResultWarning) else 'note'}: {message}")
 
 
 def complain(text: str) -> None:
@@ -48,5 +65,7 @@ def bar(total: int, title: str, shown: bool = True, **options: Any) -> Any:
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # its watcher thread would make a later fork unsafe
-    live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, desc=title, disable=not (live and shown), leave=False, dynamic_ncols=True, **options)
+    live = sys.stderr.isatty() or in_notebook()
+    return tqdm(
+        total=total, desc=title, disable=not (live and shown), leave=False, file=stream(), dynamic_ncols=True, **options
+    )

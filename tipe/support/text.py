@@ -1,10 +1,13 @@
 """Text for the terminal and for spreadsheets, in which users' names must stay text."""
 
 import csv
+import html
 import io
+import json
 import math
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 CONTROLS = "\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff"  # and the stand-ins for bytes that are not text
 REORDERING = "\u202a-\u202e\u2066-\u2069"  # these can make the rest of a line read backwards
@@ -28,6 +31,35 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
         for row in cells
     ]
     return "\n".join(line.rstrip() for line in lines)
+
+
+def escaped(text: object) -> str:
+    """For HTML."""
+    return html.escape(printable(text))
+
+
+def paragraph(text: object) -> str:
+    return f"<p>{escaped(text)}</p>"
+
+
+def html_table(rows: Sequence[Sequence[object]]) -> str:
+    """The first row has the headings."""
+    tags = ["th", *["td"] * (len(rows) - 1)]
+    lines = ("".join(f"<{tag}>{escaped(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, rows, strict=True))
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def as_json(value: Any) -> str:
+    """With null for what is not finite."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return list(map(finite, item))
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=2)
 
 
 def listed(names: Sequence[object], most: int = 20) -> str:

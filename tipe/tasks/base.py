@@ -1,8 +1,8 @@
 """What a task answers for. The defaults serve one that gives a row of numbers for each picture."""
 
 import inspect
+import json
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from tipe.evaluation import Evaluation
 from tipe.graph import Graph, Node
 from tipe.graph.ends import head_of
 from tipe.graph.preparation import Preparation
-from tipe.network import Network, editing, layout
+from tipe.network import TEMPERATURE, THRESHOLDS, Network, editing, layout
 from tipe.ops import Op
 from tipe.ops.loss import LOSSES, Loss, Targets
 from tipe.readers.labels import Labelling, RawLabels, as_datasets
@@ -27,7 +27,9 @@ from tipe.readers.options import NUMBERS, ReadOptions
 from tipe.readers.parts import Part
 from tipe.rules import Draft, Rules
 from tipe.support.files import PathLike
+from tipe.support.terminal import note
 from tipe.support.text import amount, counted
+from tipe.tasks.calibration import divide_logits
 from tipe.tasks.feed import Feed, ImageFeed
 from tipe.tasks.records import PredictOptions, Record
 
@@ -49,6 +51,7 @@ class Task:
     has_classes: ClassVar[bool] = False  # whether the outputs stand for classes, and not for measures
     has_linear_head: ClassVar[bool] = True  # whether all that it adds to a backbone is one layer on the features
     chart: ClassVar[str | None] = None  # the function in the plots.py of its folder that draws an evaluation
+    legend: ClassVar[str] = ""  # what the marks on an `illustration` mean
     last_op: ClassVar[Op | None] = None  # that a new run puts after the logits
 
     def __init_subclass__(cls) -> None:
@@ -145,12 +148,31 @@ class Task:
         if cls.has_classes and set(names or ()) != set(old.classes or ()):
             for before, after in zip(cls.heads(old), cls.heads(graph), strict=False):
                 editing.carry_classes(old, graph, before, after)
-        return Network(graph, seed)
+        (network := Network(graph, seed)).forget_fit()
+        return network
 
     @classmethod
-    def suspects(cls, train: Dataset, features: Callable[[], np.ndarray]) -> list[dict[str, Any]]:
-        """The training samples whose labels look wrong beside their pretrained features."""
+    def probe_targets(cls, train: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        """For a ridge regression: a row of targets of like spread for each sample, and the sample's weight."""
+        rows = train.labels.reshape(len(train), -1).astype(np.float64)
+        return rows / (rows.std(axis=0) + 1e-30), np.ones(len(rows))
+
+    @classmethod
+    def suspects(cls, train: Dataset, features: list[np.ndarray]) -> list[dict[str, Any]]:
+        """The training samples whose labels look wrong beside their pretrained features, which come in blocks."""
         return []
+
+    @classmethod
+    def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
+        """What `calibrate` is to do to a model that has given these answers on pictures that it did not learn."""
+        return {}
+
+    def calibrate(self, calibration: dict[str, Any]) -> None:
+        """In place."""
+        if TEMPERATURE in calibration:
+            divide_logits(self.network, calibration[TEMPERATURE])
+        if THRESHOLDS in calibration:
+            self.graph.metadata[THRESHOLDS] = json.dumps(calibration[THRESHOLDS])
 
     # Training
 
@@ -206,10 +228,9 @@ class Task:
         """What moves the targets with their images, if they must move. By default those of an image's size do."""
         picture = layout.as_picture(self.network.input_shape, self.network.layout, self.shape)
         if picture is None and self.size not in self.shape and augment.moves:
-            warnings.warn(
+            note(
                 f"augmentation moves the images but not their targets, {self.shape}, which are of another size; "
-                "if they are places in the image, write your own augmentation",
-                stacklevel=2,
+                "if they are places in the image, write your own augmentation"
             )
 
         def move(targets: Targets, warp: Warp) -> Targets:
@@ -239,7 +260,7 @@ class Task:
         return "a value for each target, in the units of the training data"
 
     def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """An evaluation's `predictions` and `confidence`."""
+        """An evaluation's `predictions`, and the `confidence` that `conclude` is given."""
         return outputs, np.full(len(outputs), np.nan, np.float32)
 
     def conclude(self, labels: np.ndarray, predictions: np.ndarray, **rest: Any) -> Evaluation:
@@ -254,6 +275,10 @@ class Task:
         """A figure of the worst pictures under their labels and answers, for a task whose answers have places."""
         raise ArgumentError(f"the task {self.name} has nothing to lay over a picture")
 
+    def illustration(self, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
+        """The CHW picture that shows a mistake in a report."""
+        return data.read(row)
+
     def predict(self, files: Any, options: PredictOptions) -> Iterator[Record]:
         from tipe.tasks.predicting import image_records  # the readers take time to import
 
@@ -261,6 +286,7 @@ class Task:
 
     def records(self, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
         """Predictions, as `tipe predict --json` prints them."""
+        options.refuse_threshold(self.name)
         names = self.names
         return [{"values": dict(zip(names, row, strict=True))} for row in outputs.tolist()]
 
@@ -268,6 +294,11 @@ class Task:
     def columns(record: Record) -> list[tuple[str, object]]:
         """A record as a row of CSV: each cell with its heading."""
         return list(record["values"].items())
+
+    @classmethod
+    def rows(cls, record: Record) -> list[list[tuple[str, object]]]:
+        """All the rows of CSV that it takes."""
+        return [cls.columns(record)]
 
     @staticmethod
     def words(record: Record) -> list[tuple[str, str]]:

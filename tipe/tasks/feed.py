@@ -41,6 +41,16 @@ class Feed:
     def __len__(self) -> int:
         return len(self.data)
 
+    @property
+    def about(self) -> dict[str, Any]:
+        """The fields of an evaluation that do not depend on the outputs."""
+        return {
+            "classes": self.task.names,
+            "files": self.data.files,
+            "groups": self.data.groups,
+            "task": self.task.name,
+        }
+
     def batch(self, rows: np.ndarray, part: slice, epoch: int) -> Batch:
         raise NotImplementedError
 
@@ -92,15 +102,16 @@ class ImageFeed(Feed):
             losses[chunk] = plan.losses
         return {"predictions": predictions, "confidence": confidence, "losses": losses}
 
+    def activations(self, name: str) -> np.ndarray:
+        """One of the network's tensors, for every sample."""
+        sweep = self.task.network.engine.sweep(Job((name,), inputs=self.given), range(len(self)), self.inputs)
+        return np.concatenate([plan.outputs[0].copy() for _, plan in sweep])
+
     def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
         task, data = self.task, self.data
         own = data.classes if data.classes and len(data.classes) == task.size else None
         mean = float(arrays["losses"].sum(dtype=np.float64)) / self.loss.mass(self.labels)
-        about: dict[str, Any] = {
-            "classes": task.graph.classes or own or task.names,
-            "files": data.files,
-            "task": task.name,
-        }
+        about: dict[str, Any] = self.about | {"classes": task.graph.classes or own or task.names}
         return task.conclude(self.labels, loss=mean, **about, **arrays)
 
     def for_export(self) -> "ImageFeed":

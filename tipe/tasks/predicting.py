@@ -11,6 +11,7 @@ from PIL import Image
 from tipe.dataset.arrays import visible
 from tipe.errors import ArgumentError, ShapeError
 from tipe.network import Images
+from tipe.network.familiarity import familiarity_of
 from tipe.network.insight import grad_cam
 from tipe.readers.pictures import as_picture
 from tipe.readers.samples import Sample, samples
@@ -46,9 +47,18 @@ def chunk_records(
     task: "Task", chunk: list[Sample], options: PredictOptions, numbers: Iterator[int]
 ) -> Iterator[Record]:
     images = Images.of(task.network, np.stack([sample.image for sample in chunk]))
-    outputs = task.network.first_output(len(chunk), images.read)
+    familiar = familiarity_of(task.network)
+    names = (task.graph.outputs[0], familiar[0]) if familiar else task.graph.outputs[:1]
+    outputs, *features = (
+        found.reshape(len(chunk), -1) for found in task.network.outputs(names, len(chunk), images.read)
+    )
+    records = task.records(outputs, options)
+    if familiar:
+        for record, distance in zip(records, familiar[1].distances(features[0]).tolist(), strict=True):
+            if distance > familiar[1].limit:
+                record["unfamiliar"] = True
     maps = grad_cam(task.network.engine, task.chosen(outputs), images) if options.explain else outputs
-    for sample, heat, record in zip(chunk, maps, task.records(outputs, options), strict=True):
+    for sample, heat, record in zip(chunk, maps, records, strict=True):
         if options.save_inputs or options.explain:
             name = f"{next(numbers)}-{Path(sample.file or 'picture').stem[:50]}.png"
         if options.save_inputs:

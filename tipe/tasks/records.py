@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tipe.errors import ArgumentError
+
 Record = dict[str, Any]
 
 
@@ -18,6 +20,11 @@ class PredictOptions:
     save_inputs: Path | None = None
     explain: Path | None = None
     out: Path | None = None
+    threshold: float | None = None
+
+    def refuse_threshold(self, task: str) -> None:
+        if self.threshold is not None:
+            raise ArgumentError(f"--threshold is not for the task {task}")
 
 
 def largest(rows: np.ndarray, count: int) -> np.ndarray:

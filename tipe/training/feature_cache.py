@@ -1,32 +1,142 @@
 """Runs the frozen start of a network once for each image, and not once an epoch."""
 
+import contextlib
+import hashlib
 import math
-from collections.abc import Collection
+import sqlite3
+import time
+from collections.abc import Collection, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tipe.augment import Change, check_images
+from tipe.engine import WIDEST_BUNDLE, machine
 from tipe.engine.plan import Job
+from tipe.errors import FileError
 from tipe.graph import Graph, needed_for
 from tipe.graph.ends import LINEAR
+from tipe.network import Network
+from tipe.network.pooling import JOINED
+from tipe.runtime.session import Reader
+from tipe.support.files import make_folder
 from tipe.support.native import Clock
-from tipe.support.terminal import bar
 from tipe.tasks.feed import Feed, ImageFeed
+from tipe.training.progress import Counting
 from tipe.training.ranks import Ranks
+from tipe.training.signals import HeldSignals, stop_for
 
 MOST_BYTES = 2**30  # of kept activations. It is no share of the memory, since a run must go the same way anywhere
+SAVE_SECONDS = 2
 
 
 def frontier(graph: Graph, live: Collection[str], outputs: Collection[str]) -> tuple[str, ...] | None:
-    """The last activations that training cannot change. None if no layer with weights comes before them."""
+    """The last activations that training cannot change. None if no layer with weights comes before them.
+
+    A head's pools are kept before they are joined, so that they serve any head.
+    """
     changing, found = set(live), dict[str, None]()
     for node in needed_for(graph.nodes, outputs):
-        if not changing.isdisjoint(node.inputs) or (node.op == "Dropout" and node.attributes["rate"]):
+        is_random = node.op == "Dropout" and node.attributes["rate"]
+        if not changing.isdisjoint(node.inputs) or is_random or node.name.startswith(JOINED):
             found |= {name: None for name in node.inputs if name not in changing and name not in graph.tensors}
             changing.update(node.outputs)
     return tuple(found) if any(node.op in LINEAR for node in needed_for(graph.nodes, found)) else None
+
+
+class FrozenLayers:
+    """Runs them, on all the ranks together."""
+
+    def __init__(self, ranks: Ranks, verbose: bool) -> None:
+        self.ranks, self.verbose = ranks, verbose
+
+    def outputs(self, network: Network, names: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray]:
+        arrays = [np.zeros((count, *network.shapes[name]), np.float32) for name in names]
+        rows = range(count)[self.ranks.part(count)]
+        with contextlib.closing(Counting(len(rows), "the frozen layers", self.verbose)) as progress:
+            for chunk, outputs in self.chunks(network, names, rows, read):
+                for array, output in zip(arrays, outputs, strict=True):
+                    array[chunk] = output
+                progress.advance(chunk.stop - rows.start)
+        for array in arrays:
+            self.ranks.sum(array)
+        return arrays
+
+    def chunks(
+        self, network: Network, names: tuple[str, ...], rows: range, read: Reader
+    ) -> Iterator[tuple[slice, Any]]:
+        return ((chunk, plan.outputs) for chunk, plan in network.engine.sweep(Job(names), rows, read))
+
+
+class FeatureStore(FrozenLayers):
+    """Keeps the outputs in a file, by the pixels and the weights, for a run's every head and for after a kill.
+
+    Batches are always full, so that a picture's bits do not depend on which others were run with it.
+    """
+
+    def __init__(self, path: Path, ranks: Ranks, verbose: bool) -> None:
+        super().__init__(ranks, verbose)
+        self.path = path
+        self.seconds = 0.0  # that the last picture took
+
+    def chunks(
+        self, network: Network, names: tuple[str, ...], rows: range, read: Reader
+    ) -> Iterator[tuple[slice, Any]]:
+        make_folder(self.path.parent)
+        try:
+            with contextlib.closing(sqlite3.connect(self.path)) as store, HeldSignals(self.ranks.size == 1) as signals:
+                store.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, floats BLOB)")
+                makers, saved = [maker_of(network.graph, name) for name in names], time.monotonic()
+                for start in rows[::WIDEST_BUNDLE]:
+                    chunk = slice(start, min(start + WIDEST_BUNDLE, rows.stop))
+                    yield chunk, self._chunk(store, network, dict(zip(names, makers, strict=True)), chunk, read)
+                    if signals.received or chunk.stop == rows.stop or time.monotonic() - saved > SAVE_SECONDS:
+                        store.commit()
+                        saved = time.monotonic()
+                    if signals.received:
+                        stop_for(signals.received)
+        except sqlite3.Error as error:
+            raise FileError(f"cannot keep the features in {self.path}: {error}") from None
+
+    def _chunk(
+        self, store: sqlite3.Connection, network: Network, makers: dict[str, str], chunk: slice, read: Reader
+    ) -> list[np.ndarray]:
+        (images,) = read(chunk)
+        check_images(images, range(chunk.start, chunk.stop))
+        pictures = [hashlib.sha256(image.data).hexdigest()[:24] for image in images]
+        keys = [[f"{maker} {picture}" for picture in pictures] for maker in makers.values()]
+        found = [
+            [store.execute("SELECT floats FROM features WHERE key = ?", [key]).fetchone() for key in row]
+            for row in keys
+        ]
+        if all(map(all, found)):
+            joined = (np.frombuffer(b"".join(floats for (floats,) in row), np.float32) for row in found)
+            return [floats.reshape(-1, *network.shapes[name]) for floats, name in zip(joined, makers, strict=True)]
+        full = images[np.arange(WIDEST_BUNDLE) % len(images)]
+        for _, plan in network.engine.sweep(Job(tuple(makers)), range(len(full)), partial(self._timed, full)):
+            outputs = [output[: len(images)].copy() for output in plan.outputs]
+        self.seconds = (time.perf_counter() - self._started) / len(full)
+        for row, output in zip(keys, outputs, strict=True):
+            store.executemany(
+                "REPLACE INTO features VALUES (?, ?)", zip(row, map(np.ndarray.tobytes, output), strict=True)
+            )
+        return outputs
+
+    def _timed(self, images: np.ndarray, rows: slice) -> list[np.ndarray]:
+        self._started = time.perf_counter()  # once the plan is made
+        return [images]
+
+
+def maker_of(graph: Graph, name: str) -> str:
+    """Stands for all that an activation depends on, but the picture."""
+    checksum = 0
+    for node in needed_for(graph.nodes, [name]):
+        for tensor in graph.tensors.keys() & node.inputs:
+            checksum ^= zlib_ng.crc32(graph.padded(tensor).data, zlib_ng.crc32(tensor.encode()))
+    return f"{machine.instruction_set()} {checksum:08x} {name!a}"
 
 
 def cache_bytes(feed: Feed, names: Collection[str], views: int) -> int:
@@ -43,32 +153,30 @@ class CachedFeed(ImageFeed):
         self,
         feed: Feed,
         names: tuple[str, ...],
-        ranks: Ranks,
-        verbose: bool,
+        layers: FrozenLayers,
         views: int = 1,
         change: Change | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__(feed.task, feed.data, feed.loss)
         self.given, self.views, self._change, self._seed = names, views, change, seed
+        self._keys = feed.data.hashes if isinstance(layers, FeatureStore) else None  # so that folds share their views
         self.arrays = [np.zeros((views, len(feed), *feed.task.network.shapes[name]), np.float32) for name in names]
-        rows = range(len(feed))[ranks.part(len(feed))]
-        with bar(views * len(rows), "the frozen layers", shown=verbose, unit=" images", delay=0.5) as progress:
-            for view in range(views):
-                for chunk, plan in feed.task.network.engine.sweep(Job(names), rows, partial(self._view, view)):
-                    for array, output in zip(self.arrays, plan.outputs, strict=True):
-                        array[view, chunk] = output
-                    progress.update(plan.samples)
-        for array in self.arrays:
-            ranks.sum(array)
+        for view in range(views):
+            outputs = layers.outputs(feed.task.network, names, len(feed), partial(self._view, view))
+            for array, output in zip(self.arrays, outputs, strict=True):
+                array[view] = output
 
     def _view(self, view: int, rows: slice) -> list[np.ndarray]:
         images, clock = self.images[rows], Clock()
         if not (view and self._change):
             return [images]
-        clock.seed, clock.step, clock.first_sample = self._seed, view, rows.start
         check_images(images, range(rows.start, rows.stop))
-        return [self._change(images, self.loss.targets(self.labels[rows], self.task.size), clock)[0]]
+        clock.seed, clock.step, views = self._seed, view, []
+        for row, image in enumerate(images, rows.start):
+            clock.first_sample = row if self._keys is None else int(self._keys[row])
+            views.append(self._change(image[None], self.loss.targets(self.labels[[row]], self.task.size), clock)[0])
+        return [np.concatenate(views)]
 
     def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:
         views = 0 if self.views == 1 else (rows + epoch) % self.views

@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from tipe.errors import DivergedError, ResultWarning
 from tipe.evaluation import Evaluation
 from tipe.formats import checkpoint
 from tipe.support.files import PathLike
+from tipe.support.terminal import note
 from tipe.tasks.feed import Feed
 from tipe.training.progress import EpochReport
 from tipe.training.ranks import Ranks
@@ -49,6 +49,8 @@ class Loop:
         self.saved_at = 0.0
         self.saved_step: int | None = None
         self.unwritten_best: list[np.ndarray] | None = None  # the live tensors of the best epoch
+        done = self.progress.epoch * len(self.data) + self.progress.position
+        self.report = EpochReport(self.progress.epochs, len(self.data), done) if self.verbose else None
 
     def run(self) -> None:
         progress = self.progress
@@ -56,7 +58,7 @@ class Loop:
             try:
                 if self.validation and progress.merits == () and not progress.history:
                     self.validate(self.validation)
-                self.save()
+                self.save(is_best=not progress.step and progress.best_epoch() == 0 and self.ranks.rank == 0)
                 while progress.epoch < progress.epochs and not (progress.out_of_patience() or self.stopping()):
                     self.epoch()
                 if self.saved_step != progress.step:
@@ -66,11 +68,14 @@ class Loop:
                     raise
                 kept = f"The last good checkpoint, of step {self.saved_step}, is {self.last}"
                 raise DivergedError(f"{error}. {kept}") from None
+            finally:
+                if self.report:
+                    self.report.close()
         if signal := max(self.ranks.gather(self.signal or self.signals.received)):
             stop_for(signal)
         if self.ranks.rank == 0 and not self.asked_to_stop and progress.has_declined():
             judge = "on validation data" if self.validation else "by its training loss"
-            warnings.warn(f"the run ended worse than it began, {judge}; try a lower rate", ResultWarning, stacklevel=3)
+            note(f"the run ended worse than it began, {judge}; try a lower rate", ResultWarning)
 
     def stopping(self) -> bool:
         return bool(self.signal or self.asked_to_stop)
@@ -90,20 +95,17 @@ class Loop:
     def epoch(self) -> None:
         progress, count = self.progress, len(self.data)
         order = shuffled(count, self.stepper.settings.seed, progress.epoch)
-        report = EpochReport(progress.epoch + 1, progress.epochs, progress.position, count) if self.verbose else None
-        try:
-            while progress.position < count:
-                self.step(order[progress.position : progress.position + progress.batch_size])
-                if report:
-                    report.advance(progress.position, *self.means())
-                if progress.position < count:
-                    if self.stopping() or time.monotonic() - self.saved_at >= self.save_every:
-                        self.save()
-                    if self.stopping():
-                        return
-        finally:
+        if report := self.report:
+            report.begin(progress.epoch + 1, progress.position)
+        while progress.position < count:
+            self.step(order[progress.position : progress.position + progress.batch_size])
             if report:
-                report.close()
+                report.step(progress.position, *self.means())
+            if progress.position < count:
+                if self.stopping() or time.monotonic() - self.saved_at >= self.save_every:
+                    self.save()
+                if self.stopping():
+                    return
         row = self.close_epoch()
         if report:
             report.conclude(row)
@@ -178,12 +180,16 @@ def write_run(path: PathLike, stepper: Stepper, progress: Progress) -> None:
     if stepper.ranks.rank == 0:
         run = {"settings": stepper.settings.to_json(), "progress": vars(progress)}
         with stepper.engine.lock:
-            checkpoint.write(path, stepper.graph, run, stepper.slots)
+            checkpoint.write(path, stepper.graph, run, stepper.slots, stepper.live)
 
 
 def shared_evaluation(feed: Feed, ranks: Ranks) -> Evaluation:
     """Each rank evaluates its part, and all get the whole result."""
+    return feed.conclude(shared_measures(feed, ranks))
+
+
+def shared_measures(feed: Feed, ranks: Ranks) -> dict[str, np.ndarray]:
     arrays = feed.measure(range(len(feed))[ranks.part(len(feed))])
     for array in arrays.values():
         ranks.sum(array.view(np.uint8) if array.dtype == bool else array)
-    return feed.conclude(arrays)
+    return arrays

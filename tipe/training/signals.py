@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 class HeldSignals:
     """Inside the block, the first signal is only noted in `received`. A second Ctrl-C acts at once."""
 
-    def __init__(self) -> None:
-        self.received = 0
+    def __init__(self, holds: bool = True) -> None:
+        self.holds, self.received = holds, 0
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "HeldSignals":
-        if threading.current_thread() is threading.main_thread():
+        if self.holds and threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._note)

@@ -16,6 +16,7 @@ from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule
 
 History = list[dict[str, float]]
+KEEPS_START = "keeps_start"  # a finding: the weights that the run starts with are a finished model
 NOISE = 2  # standard errors, within which two epochs' figures are taken as equal
 RISE = 1.2  # in an epoch's mean training loss, which dropout and augmentation alone seldom cause
 
@@ -83,6 +84,9 @@ class Progress:
     hits: float | None = 0.0  # None where accuracy has no meaning
     history: tuple[dict[str, float | None], ...] = ()
     notes: dict[str, Any] = field(default_factory=dict)  # the settings of `tipe.train`
+    findings: dict[str, Any] = field(
+        default_factory=dict
+    )  # their reasons, and what else it found before the first step
     # On validation data, before the first epoch and after each: the task's score, its standard error, and the
     # loss's. None for a run of format 1, which goes on choosing by accuracy and then by loss.
     merits: tuple[tuple[float | None, float | None, float | None], ...] | None = ()
@@ -119,9 +123,13 @@ class Progress:
         """The latest epoch that is not clearly worse than the peak before it.
 
         On a few validation pictures the peak is mostly luck, and an epoch that has trained longer is the safer choice.
+        If the run may keep its start, an epoch must also be as good as that, which is epoch 0.
         """
-        best, peak = None, None
+        floor = self.merits[0][0] if self.merits and self.findings.get(KEEPS_START) else None
+        best, peak = None if floor is None else 0, None
         for epoch, standing in enumerate(self._standings(), 1):
+            if floor is not None and standing.score < floor:
+                continue
             if peak is None or standing.beats(peak):
                 best, peak = epoch, standing
             elif self.merits and not standing.is_clearly_below(peak):

@@ -1,7 +1,6 @@
 """One update: forward, backward, the sum over ranks, clipping, and the optimiser."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +17,7 @@ from tipe.ops.loss import Targets
 from tipe.ops.tape import PIECES, Tape
 from tipe.support import memory
 from tipe.support.native import Clock, Pace
+from tipe.support.terminal import note
 from tipe.tasks import task_of
 from tipe.tasks.feed import Batch
 from tipe.tasks.guess import task_before_reading
@@ -91,10 +91,9 @@ class Stepper:
         for node in self.graph.nodes:
             shape = self.engine.shapes[node.outputs[0]]
             if node.op == "BatchNorm" and node.inputs[3] not in self.settings.frozen and math.prod(shape[1:]) == 1:
-                warnings.warn(
+                note(
                     f"BatchNorm {node.name!r} gets one value for each channel from a batch of 1, so it cannot "
-                    "normalise or learn its statistics; use a larger batch, or leave the layer out",
-                    stacklevel=4,
+                    "normalise or learn its statistics; use a larger batch, or leave the layer out"
                 )
                 return
 

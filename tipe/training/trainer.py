@@ -1,7 +1,6 @@
 """Training, from one step to a run that can be stopped and resumed."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -22,6 +21,7 @@ from tipe.network import Network
 from tipe.nn.formula import as_loss
 from tipe.ops.loss import Loss
 from tipe.support.files import PathLike, as_path
+from tipe.support.terminal import note
 from tipe.tasks import task_of
 from tipe.tasks.feed import Batch, Feed, ImageFeed
 from tipe.tasks.guess import task_for
@@ -100,8 +100,7 @@ class Trainer:
             instance(name, flag, bool | int | np.bool_ | None, "True or False")
         self.model, self.state, self._own_augment = model, progress, own_augment
         self._loop: Loop | None = None
-        # `state`, `stepper` and `frozen_features` are internal.
-        self.frozen_features: dict[str, np.ndarray] = {}  # the frozen layers' embeddings of the last training data
+        self.store: feature_cache.FeatureStore | None = None  # internal, as `state` and `stepper` are
         ranks = ranks_for(bool(distributed))
         self.stepper = Stepper(model.network, settings, ranks, slots, own_augment, Profile() if profile else None)
         ranks.agree(
@@ -191,6 +190,7 @@ class Trainer:
             outcome, plan = self._backpropagate(images, labels)
             self.stepper.update(outcome, plan, self.state.step, self.lr)
             self.state.step += 1
+            self.model.network.forget_fit()
         return outcome.loss
 
     def gradients(self, images: Any, labels: Any) -> dict[str, np.ndarray]:
@@ -248,7 +248,7 @@ class Trainer:
         data = as_dataset(data, "the training data")
         validation = None if validation is None else as_dataset(validation, "the validation data")
         state, model, ranks = self.state, self.model, self.stepper.ranks
-        if state.data is not None and state.merits is None:
+        if state.data is not None:
             data, validation = legacy.run_parts(data, validation, state.data)
         plan: dict[str, Any] = {
             "epochs": state.epochs or 1 if epochs is None else whole("epochs", epochs),
@@ -269,7 +269,7 @@ class Trainer:
             raise ArgumentError("patience needs validation data to judge the epochs by")
         check_continuation(state, plan)
         if epochs is not None and epochs <= state.epoch:
-            warnings.warn(f"{state.epoch} epochs are finished already, and `epochs` counts them too", stacklevel=2)
+            note(f"{state.epoch} epochs are finished already, and `epochs` counts them too")
             return self.history
 
         loss = self.stepper.settings.loss
@@ -304,10 +304,9 @@ class Trainer:
             return feed, checks
         if feature_cache.cache_bytes(feed, names, views) > feature_cache.MOST_BYTES:
             return feed, checks
-        cached = feature_cache.CachedFeed(feed, names, stepper.ranks, verbose, views, stepper.change, settings.seed)
-        pairs = zip(names, cached.arrays, strict=True)
-        self.frozen_features = {name: views[0].copy() for name, views in pairs if set(views.shape[3:]) <= {1}}
-        return cached, feature_cache.CachedFeed(checks, names, stepper.ranks, verbose) if checks else None
+        layers = self.store or feature_cache.FrozenLayers(stepper.ranks, verbose)
+        cached = feature_cache.CachedFeed(feed, names, layers, views, stepper.change, settings.seed)
+        return cached, feature_cache.CachedFeed(checks, names, layers) if checks else None
 
 
 def checked_augment(function: Any) -> Function:
@@ -335,7 +334,9 @@ def adopt(network: Network, data: Dataset, loss: Loss | None, is_new: bool) -> F
         vars(graph).update(before)
         raise
     graph.task = task.name
-    network.remember(data)
+    network.forget_fit()
+    if is_new:
+        network.remember(data)
     if not is_new or (loss and data.task != task.name):
         return feed
     adapted, loss = task.adapted(feed)

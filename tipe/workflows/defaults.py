@@ -13,6 +13,10 @@ LARGE_MODEL = 10**6  # parameters, from which the usual rate wrecks a network th
 LARGE_ZOO_MODELS = ("alexnet", "vgg16")
 
 
+def validation(draft: Draft) -> Choice:
+    return Choice(0.0, "after its folds, the model learns from everything") if draft["folds"] else Choice(0.1)
+
+
 def model(draft: Draft) -> Choice | None:
     channels, *sides = draft.train.shape
     if draft.trained:
@@ -62,6 +66,7 @@ def shift(draft: Draft) -> Choice:
 
 
 GENERAL: Rules = {name: Choice(field.default) for name, field in SETTINGS.items()} | {
+    "validation": validation,
     "model": model,
     "batch_size": batch_size,
     "epochs": epochs,

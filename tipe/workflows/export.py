@@ -16,7 +16,7 @@ from tipe.errors import ArgumentError, FormatError
 from tipe.formats import checkpoint
 from tipe.graph.ends import unit_nodes
 from tipe.graph.preparation import TILE
-from tipe.model import Model
+from tipe.model import Model, feed_for
 from tipe.network import Images
 from tipe.readers.options import ReadOptions
 from tipe.runtime.int8 import Int8Lowering, calibrated
@@ -24,7 +24,6 @@ from tipe.runtime.session import Executable
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import note
 from tipe.tasks.feed import ImageFeed
-from tipe.tasks.guess import task_for
 from tipe.workflows.evaluate import as_data, as_model, unseen_part
 
 CALIBRATION = 512  # training images
@@ -115,7 +114,7 @@ def export_program(
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         samples = zip(*(x[:, None] if graph.batched else x[None, None] for x in inputs), strict=True)
-        results = [np.concatenate(parts) for parts in zip(*map(bound.run, samples), strict=True)]
+        results = [np.concatenate(parts) for parts in zip(*map(bound.run, samples), strict=True)][: len(graph.outputs)]
         return results if graph.batched else [result[0] for result in results]
 
     return tried(written, model, run, test, BATCH if graph.batched else 1) if test else written
@@ -129,8 +128,7 @@ def holds_run(path: Path) -> bool:
 
 
 def feed_of(model: Model, data: Dataset) -> ImageFeed:
-    task = task_for(data, model.network)(model.network)
-    return task.feed(data, task.default_loss()).for_export()
+    return feed_for(model.network, data).for_export()
 
 
 def batches(images: Images, size: int) -> Iterator[np.ndarray]:

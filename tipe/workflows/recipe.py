@@ -16,6 +16,7 @@ from tipe.tasks import TASKS
 from tipe.training.schedule import KINDS
 from tipe.zoo.hub import DEFAULT
 
+MOST_FOLDS = 100
 CHOICES: dict[str, Collection[str]] = {
     "task": TASKS,
     "resize": RESIZES,
@@ -91,6 +92,10 @@ class Recipe:
     skip_unreadable: bool | None = None
     ignore: str | None = None
 
+    folds: int | None = None
+    stages: int | None = None
+    peaks: bool | None = None
+
     def __post_init__(self) -> None:
         conform(self)
         for name, choices in CHOICES.items():
@@ -107,6 +112,10 @@ class Recipe:
             raise ArgumentError("--model and --pretrained both name the model; give one of them")
         if self.views is not None and self.freeze is None:
             raise ArgumentError("--views needs --freeze: they are what the frozen layers are run on")
+        if self.folds and given.keys() & {"validation", "patience"}:
+            raise ArgumentError(
+                "with --folds the model learns from everything, so leave out --validation and --patience"
+            )
         if self.average_flips and not self.flip:
             raise ArgumentError("--average-flips needs --flip, so that the model learns mirror images")
 
@@ -141,7 +150,9 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
         given["freeze"] = True
     elif freeze is False:
         del given["freeze"]
-    for name in given.keys() & {"epochs", "batch_size"}:
+    for name in given.keys() & {"epochs", "batch_size", "stages"}:
         whole(flag(name), given[name])
+    if whole("--folds", given.get("folds", 0), 0, MOST_FOLDS) == 1:
+        raise ArgumentError("--folds must be at least 2, or 0 to test on a part that is held out")
     recipe = Recipe(**given)
     return {name: getattr(recipe, name) for name in given}

@@ -25,11 +25,13 @@ from tipe.rules import Choice, Draft, Rules
 from tipe.support.terminal import note
 from tipe.support.text import listed
 from tipe.tasks import TASKS, task_of
+from tipe.training.feature_cache import FeatureStore
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule
 from tipe.training.trainer import Trainer
 from tipe.workflows.defaults import GENERAL, usual_rate
 from tipe.workflows.recipe import SETTINGS, Recipe, flag
+from tipe.zoo.hub import WORDS
 
 GENTLE_RATE, USUAL_WEIGHT = 0.001, 0.25  # for trained filters; one whose weights are smaller gets as much less
 
@@ -41,22 +43,28 @@ class Start:
 
     is_pretrained: ClassVar[bool] = False
 
-    def __init__(self, given: Mapping[str, Any], data: Data, trained: Model | None, assumed: Rules) -> None:
+    def __init__(
+        self, given: Mapping[str, Any], data: Data, trained: Model | None, assumed: Rules, store: FeatureStore
+    ) -> None:
         """`assumed` are the settings that the `data` was read with, and those that its model file leaves unsaid."""
-        self.task, self.trained = TASKS[data.task], trained
+        self.task, self.trained, self.source, self.store = TASKS[data.task], trained, data, store
         for name in given.keys() & self.task.unused:
             raise ArgumentError(f"{flag(name)} is not for the task {self.task.name}")
+        if given.keys() & {"stages", "peaks"} and not self.is_pretrained:
+            raise ArgumentError("--stages and --peaks are for a head on a pretrained network")
         if given.get("loss", self.task.losses[0]) not in self.task.losses:
             raise ArgumentError(f"the loss {given['loss']} is not for the task {self.task.name}; leave --loss out")
         own = {"loss": Choice(self.task.losses[0], "it is the task's own")}
-        rules, network = (
-            [self.task.defaults, own, self.defaults(), assumed, GENERAL],
-            trained.network if trained else None,
-        )
-        # The share to hold out is decided on all the training images, and the rest on those that remain.
-        share = Draft(given, rules, data.train, network, self.is_pretrained).choice("validation")
-        self.data = with_validation(data, share.value)
-        self.draft = Draft(given, rules, self.data.train, network, self.is_pretrained, {"validation": share})
+        assumed = {name: rule for name, rule in assumed.items() if name not in self.task.unused}
+        rules = [self.task.defaults, own, self.defaults(), assumed, GENERAL]
+        network = trained.network if trained else None
+        # What to hold out is decided on all the training images, and the rest on those that remain.
+        first = Draft(given, rules, data.train, network, self.is_pretrained)
+        self.data = parts_for(data, first["validation"], first["folds"])
+        decided = {
+            name: first.choice(name) for name in ["validation", "folds", *(["freeze"] if first["folds"] else [])]
+        }
+        self.draft = Draft(given, rules, self.data.train, network, self.is_pretrained, decided)
         self.count = self.task.output_count(self.data.train)
 
     def defaults(self) -> Rules:
@@ -68,6 +76,11 @@ class Start:
 
     @functools.cached_property
     def model(self) -> Model:
+        return self.prepared
+
+    @functools.cached_property
+    def prepared(self) -> Model:
+        """With its size, its head and its normalisation."""
         draft, classes = self.draft, self.data.classes
         model = self.headed(self.sized(self.trained)) if self.trained else self.new_model()
         if model.network.ending.op == "Sigmoid" and "Softmax" in LOSSES[draft["loss"]].under:  # it needs logits
@@ -114,7 +127,8 @@ class Start:
             return model
         known, old = self.known_classes, model.network.output_shape[0]
         kept = f", which keeps what it knows of {listed(known)}" if known else ""
-        note(f"the model's head of {old:,} outputs is replaced by a new one of {self.count:,}{kept}")
+        if self.draft["pretrained"] not in WORDS:
+            note(f"the model's head of {old:,} outputs is replaced by a new one of {self.count:,}{kept}")
         classes = self.data.classes if known else None
         return Model.of(self.task.with_head(model.network, classes or self.count, self.draft["seed"]))
 
@@ -135,30 +149,41 @@ class Start:
         return CrossEntropy(recipe.label_smoothing, weights, weigh="samples")
 
     def trainer(self, **options: Any) -> Trainer:
-        """It refuses bad settings before any work begins."""
-        draft = self.draft
-        optimizer: Optimizer
-        if draft["optimizer"] == "sgd":
-            optimizer = SGD(draft["lr"], draft["momentum"], draft["weight_decay"], bool(draft["nesterov"]))
-        else:
-            kind = Adam if draft["optimizer"] == "adam" else AdamW
-            optimizer = kind(draft["lr"], draft["betas"], draft["eps"], draft["weight_decay"])
-        moves = {name: draft[name] for name in ("shift", "flip", "rotate", "scale", "erase", "fill", "crop")}
-        augment = Augment(**{name: value for name, value in moves.items() if value is not None})
-        for doubt in task_of(self.model.network).doubts(augment):
+        parts = training_parts(vars(self.recipe))
+        for doubt in task_of(self.model.network).doubts(parts["augment"] or Augment()):
             note(doubt)
-        return Trainer(
-            self.model,
-            optimizer,
-            loss=self.loss(),
-            schedule=Schedule(*(draft[name] for name in ("schedule", "warmup", "milestones", "gamma"))),
-            augment=None if augment == Augment(fill=augment.fill) else augment,
-            **{name: draft[name] for name in ("clip_norm", "seed", "views")} | self.tuning() | options,
-        )
+        settings = {name: self.draft[name] for name in ("clip_norm", "seed", "views")} | self.tuning() | options
+        return Trainer(self.model, loss=self.loss(), **parts, **settings)
 
-    def warm_up(self, distributed: bool, tell: Tell | None) -> Callable[[], np.ndarray] | None:
-        """Whatever comes before the run's own steps. It may give the training pictures' features."""
-        return None
+    def second_thoughts(self) -> dict[str, Choice]:
+        """Settings that the data, once it has been looked at, says that the run should have begun with."""
+        return {}
+
+    def findings(self) -> dict[str, Any]:
+        """What the end of the run needs to know of its start."""
+        choices = self.draft.choices
+        reasons = {name: choices[name].reason for name in SETTINGS if choices[name].reason}
+        return {"reasons": reasons, "cautions": [choice.reason for choice in choices.values() if choice.is_risky]}
+
+    def warm_up(self, distributed: bool, tell: Tell | None) -> None:
+        """Whatever comes before the run's own steps."""
+
+
+def training_parts(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A trainer's optimiser, schedule and augmentation. Making them refuses bad settings."""
+    optimizer: Optimizer
+    lr, decay = settings["lr"] or 0.0, settings["weight_decay"] or 0.0
+    if settings["optimizer"] == "sgd":
+        optimizer = SGD(lr, settings["momentum"], decay, bool(settings["nesterov"]))
+    else:
+        optimizer = (Adam if settings["optimizer"] == "adam" else AdamW)(lr, settings["betas"], settings["eps"], decay)
+    moves = {name: settings[name] for name in ("shift", "flip", "rotate", "scale", "erase", "fill", "crop")}
+    augment = Augment(**{name: value for name, value in moves.items() if value is not None})
+    return {
+        "optimizer": optimizer,
+        "schedule": Schedule(*(settings[name] for name in ("schedule", "warmup", "milestones", "gamma"))),
+        "augment": None if augment == Augment(fill=augment.fill) else augment,
+    }
 
 
 class Encoder(Start):
@@ -190,7 +215,11 @@ def model_in_file(given: Recipe) -> Model | None:
     if given.pretrained is not None and (given.input_shape or given.dropout is not None):
         raise ArgumentError("--input-shape and --dropout are not for --pretrained; --image-size changes its size")
     if given.pretrained is not None:
-        return zoo.pretrained(given.pretrained)
+        return (
+            word.model(given.freeze is True)
+            if (word := WORDS.get(given.pretrained))
+            else zoo.pretrained(given.pretrained)
+        )
     if given.model is None or given.model in zoo.NAMES:
         if given.input_shape or given.new_head:
             raise ArgumentError("--input-shape and --new-head are for a model file; a zoo model takes the data's shape")
@@ -217,7 +246,10 @@ def takes_pictures(model: Model) -> bool:
     return len(model.network.graph.inputs) == 1 and len(model.input_shape) == 3
 
 
-def with_validation(data: Data, share: float) -> Data:
+def parts_for(data: Data, share: float, folds: int | None) -> Data:
+    """With that share held out to validate on. Folds take the place of a test part that would have been split off."""
+    if folds and data.unsplit:
+        return Data(data.unsplit, data.unsplit, None, data.unsplit)
     if data.validation is not None or not real("--validation", share, 0, 1):
         return data
     train, validation = data.train.split(share)

@@ -1,60 +1,51 @@
-"""`tipe.train`: from data to a folder of checkpoints, an ONNX file and plots."""
+"""`tipe.train`: from data to a folder of checkpoints, an ONNX file and a report."""
 
 import contextlib
 import copy
+import functools
 import inspect
+import json
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tipe import formats, zoo
-from tipe.data import Data
+from tipe import zoo
+from tipe.data import Data, Dataset
+from tipe.data.assembly import near
 from tipe.data.loading import options_for, read
 from tipe.data.sources import SAMPLE
 from tipe.engine import machine
-from tipe.errors import ArgumentError, DataError, FormatError, ResultWarning, TipeError, instance
-from tipe.evaluation import Evaluation
+from tipe.errors import ArgumentError, DataError, FileError, FormatError, TipeError, instance
 from tipe.formats.checkpoint import understood
-from tipe.graph.ends import LINEAR
-from tipe.graph.preparation import SMALLEST_PHOTO, TILE
+from tipe.graph.preparation import TILE
 from tipe.model import Model
 from tipe.ops.loss import LOSSES
 from tipe.readers.options import CLASS, ReadOptions
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import complain, note, say
 from tipe.support.text import counted, listed, show_shape
-from tipe.tasks import TASKS, task_of
+from tipe.tasks import TASKS
 from tipe.tasks.guess import task_for, task_named
-from tipe.training.loop import shared_evaluation
+from tipe.training.feature_cache import FeatureStore
+from tipe.training.loop import Callback, shared_measures
 from tipe.training.ranks import Ranks, launched_together, ranks_for
-from tipe.training.state import History
 from tipe.training.trainer import Trainer
-from tipe.workflows import audit, pretrained, run_folder, starts
+from tipe.workflows import pretrained, report, run_folder, starts
+from tipe.workflows.finish import Run, Setup, finish
+from tipe.workflows.folds import Arrays, out_of_fold
 from tipe.workflows.recipe import SETTINGS, Recipe, flag, normal_form
-from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX, SHARED, SUSPECTS
+from tipe.workflows.run_folder import BEST, FOLDS, GIVEN, HISTORY, LAST, SUSPECTS, WORK
+from tipe.zoo.hub import DEFAULT
 
 # On resuming. The data may have moved, and is known by its fingerprint.
 CHANGEABLE = ("data", "skip_unreadable", "epochs", "patience")
 FEW_PHOTOS = 5000
-FINDINGS = {SUSPECTS: "training pictures whose labels look wrong", SHARED: "test pictures that were also trained on"}
-
-
-@dataclass(frozen=True)
-class Run:
-    """What `tipe.train` made. `model` is the one in model.onnx, and `evaluation` is of it, on the test part."""
-
-    folder: Path
-    model: Model
-    evaluation: Evaluation
-    best_epoch: int
-    seconds: float  # of training
-    history: History = field(repr=False)
-    files: dict[str, str] = field(repr=False)  # what each is for; empty on the MPI ranks that write nothing
+KEPT_SUSPECTS = 100  # in a checkpoint, for the report
 
 
 def train(
@@ -67,29 +58,56 @@ def train(
     profile: bool = False,
     plots: bool = True,
     progress: bool = True,
+    overwrite: bool = False,
+    on_step: Callback | None = None,
+    on_epoch: Callback | None = None,
     **settings: Any,
 ) -> Run:
     """Train or fine-tune a model as `tipe train` does. `settings` are its options: the fields of `Recipe`.
 
     `data` is anything that `tipe.data.load` takes or gives, and `model=` may also be a Model, which is copied.
+    `on_step` and `on_epoch` get a dict of figures, as in `Trainer.fit`.
     """
-    for name, value in [("resume", resume), ("distributed", distributed), ("plots", plots), ("progress", progress)]:
+    switches = {
+        "resume": resume,
+        "distributed": distributed,
+        "plots": plots,
+        "progress": progress,
+        "overwrite": overwrite,
+    }
+    for name, value in switches.items():
         instance(name, value, bool, "True or False")
+    for name, callback in [("on_step", on_step), ("on_epoch", on_epoch)]:
+        instance(name, callback, Callable | None, "a function")
+    if resume and overwrite:
+        raise ArgumentError("--resume carries a run on, and --overwrite replaces it; give one of them")
     if launched_together() and not distributed:
         raise ArgumentError("several processes were launched together; add --distributed so that they share one run")
     ranks, out = ranks_for(distributed), None if out is None else as_path(out)
     try:
         with contextlib.ExitStack() as stack:
             own_model = copy.deepcopy(settings.pop("model")) if isinstance(settings.get("model"), Model) else None
-            own_data = data if isinstance(data, Data | tuple | list) else None
+            own_data = (
+                data
+                if (hasattr(data, "__getitem__") and not isinstance(data, str | bytes)) or isinstance(data, Data)
+                else None
+            )
             given = normal_form(settings | {"data": data if own_data is None else None})
             if ranks.rank:
                 stack.enter_context(warnings.catch_warnings(action="ignore"))  # the first rank speaks for all
-            claimed = None if ranks.rank else str(stack.enter_context(run_folder.claimed(out, resume)))
+            claimed = None if ranks.rank else str(stack.enter_context(run_folder.claimed(out, resume, overwrite)))
             folder, tell = Path(ranks.gather(claimed)[0]), say if progress and not ranks.rank else None
-            job = Training(folder, ranks, tell, given, own_data, {"distributed": distributed, "profile": profile})
-            setup = job.resume() if resume else job.start(own_model)
-            return job.conclude(setup, job.fit(setup, resume, save_every, progress), plots)
+            options = {"distributed": distributed, "profile": profile}
+            job = Training(folder, ranks, tell, given, own_data, options, save_every)
+            stack.enter_context(job.stoppable())
+            if resume and not (folder / LAST).exists():  # it starts again, with the features and folds that it has
+                job = job.as_it_began(own_model)
+            setup = job.resume() if resume and (folder / LAST).exists() else job.start(own_model, overwrite)
+            run = finish(setup, folder, job.fit(setup, on_step, on_epoch), plots)
+            ranks.gather(None)
+            if not ranks.rank:
+                run_folder.clear_work(folder)
+            return run
     except (TipeError, MemoryError, OSError) as error:  # which a caller may well catch, leaving the others to wait
         if ranks.size > 1:
             time.sleep(2 if ranks.rank else 0)  # if rank 0 has the same error, it speaks for all
@@ -109,14 +127,6 @@ def with_settings(signature: inspect.Signature) -> inspect.Signature:
 train.__signature__ = with_settings(inspect.signature(train))  # type: ignore[attr-defined]
 
 
-class Setup(NamedTuple):
-    """A run that is ready for its next step."""
-
-    recipe: Recipe
-    data: Data
-    trainer: Trainer
-
-
 @dataclass(frozen=True)
 class Training:
     """One call of `train`, in a folder that it has claimed."""
@@ -127,14 +137,36 @@ class Training:
     given: dict[str, Any]  # the settings that the caller named
     own_data: Any  # if it was given as arrays rather than by name
     options: dict[str, bool]  # for the trainer
+    save_every: float
 
     def say(self, text: str) -> None:
         if self.tell:
             self.tell(text)
 
-    def start(self, own_model: Model | None) -> Setup:
+    @functools.cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(self.folder / WORK / f"features-{self.ranks.rank}.sqlite", self.ranks, bool(self.tell))
+
+    @contextlib.contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """A run that is stopped says how to go on. One that is refused before it has a checkpoint leaves nothing."""
+        was_begun = run_folder.can_resume(self.folder)
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            if run_folder.can_resume(self.folder):
+                more = ["--distributed"] if self.options["distributed"] else []
+                self.say(f"Stopped. To carry on:\n  {run_folder.resume_command(self.folder, *more)}")
+            raise
+        except TipeError:
+            if not (was_begun or self.ranks.rank or (self.folder / LAST).exists()):
+                run_folder.clear_work(self.folder)
+            raise
+
+    def start(self, own_model: Model | None, overwrite: bool) -> Setup:
         given = self.given
         Recipe(**given).check_needs(given)
+        starts.training_parts(vars(Recipe(**given)))
         if "data" not in given and self.own_data is None:
             given = given | {"data": SAMPLE}
             self.say(
@@ -146,24 +178,107 @@ class Training:
         is_pretrained = trained and pretrained.is_pretrained(trained, "pretrained" in given)
         assumed = pretrained.assume_input(trained, "pretrained" in given) if trained and is_pretrained else {}
         trained = trained and starts.at_size(trained, given.get("image_size"))
-        data = self.read({name: choice.value for name, choice in assumed.items()} | given, trained)
-        kind = starts.Start
-        if trained and not TASKS[data.task].has_linear_head:
-            kind = starts.Encoder
-        elif is_pretrained:
-            kind = pretrained.Pretrained
-        start = kind(given, data, trained, assumed)
+
+        def begin(data: Data, given: dict[str, Any] = given, trained: Model | None = trained) -> starts.Start:
+            kind = pretrained.Pretrained if is_pretrained else starts.Start
+            kind = starts.Encoder if trained and not TASKS[data.task].has_linear_head else kind
+            return kind(given, data, trained, assumed, self.store)
+
+        start = begin(self.read({name: choice.value for name, choice in assumed.items()} | given, trained))
         self.explain(start)
+        if not self.ranks.rank:
+            if overwrite:
+                run_folder.clear(self.folder)
+            if start.is_pretrained or start.draft["folds"]:
+                run_folder.write_text(self.folder / GIVEN, json.dumps({"given": given, "is_built": bool(own_model)}))
+        if start.is_pretrained:
+            self.say(f"The frozen backbone looks at {counted(len(start.data.train), 'training image')}.")
+        if thoughts := start.second_thoughts():
+            assumed, data = {**assumed, **thoughts}, start.source
+            if "resize" in thoughts:
+                with warnings.catch_warnings(action="ignore"):  # they have been given
+                    data = self.read({name: choice.value for name, choice in assumed.items()} | given, trained)
+            start = begin(data)
         start.recipe.check_needs(given)
-        for choice in start.draft.choices.values():
-            if choice.is_risky:
-                note(choice.reason)
         if start.recipe.average_flips:
             start.model.with_flip_averaging()  # so that a model which cannot is refused before it trains
-        setup = Setup(start.recipe, start.data, start.trainer(**self.options))
-        if features := start.warm_up(self.options["distributed"], self.tell):
-            self.check_labels(setup.data, features)
+        if start.recipe.folds:
+            self.cross_validate(start, lambda data, more: begin(data, given | more, copy.deepcopy(trained)))
+        setup = self.set_up(start, self.tell)
+        findings = setup.trainer.state.findings
+        for caution in findings["cautions"]:
+            note(caution)
+        if not self.ranks.rank:
+            run_folder.write_table(self.folder / SUSPECTS, report.named(findings.get("suspects", []), start.data.train))
+        findings["suspects"] = findings.get("suspects", [])[:KEPT_SUSPECTS]
         return setup
+
+    def set_up(self, start: starts.Start, tell: starts.Tell | None) -> Setup:
+        trainer = start.trainer(**self.options)
+        trainer.state.notes, trainer.state.findings = vars(start.recipe), start.findings()
+        start.warm_up(self.options["distributed"], tell)
+        return self.with_store(Setup(start.recipe, start.data, trainer))
+
+    def with_store(self, setup: Setup) -> Setup:
+        setup.trainer.store = self.store if setup.trainer.state.findings.get(pretrained.HEAD_ALONE) else None
+        return setup
+
+    def cross_validate(self, whole: starts.Start, begin: Callable[[Data, dict[str, Any]], starts.Start]) -> None:
+        """Each fold is a run of its own, which makes its own choices. Only their kind is that of the `whole`."""
+        recipe, data, count = whole.recipe, whole.data.train, whole.recipe.folds or 0
+        is_leaked = near(data, whole.trained.network.has_seen(data)) if whole.trained else np.zeros(len(data), bool)
+        fixed = {"folds": 0, "validation": 0.0, "freeze": recipe.freeze, "views": recipe.views}
+
+        def measure(number: int, rest: Dataset, fold: Dataset) -> Arrays:
+            last, done = (self.folder / WORK / f"fold-{number}.{suffix}" for suffix in ("tipe", "npz"))
+            if self.ranks.gather(done.exists())[0]:
+                return run_folder.read_arrays(done)
+            self.say(f"Fold {number} of {count}: {len(rest):,} images to learn from, and {len(fold):,} to test on.")
+            with warnings.catch_warnings(action="ignore"):  # the run itself gives the same notes
+                if last.exists():
+                    trainer = Trainer.resume(last, distributed=self.options["distributed"])
+                    setup = Setup(Recipe(**trainer.state.notes), Data(rest, fold), trainer)
+                else:
+                    setup = self.set_up(begin(Data(rest, fold), fixed), None)
+                trainer, is_brief = setup.trainer, bool(setup.trainer.store)
+                trainer.fit(
+                    rest,
+                    None if trainer.state.epochs else setup.recipe.epochs,
+                    setup.recipe.batch_size,
+                    checkpoint=None if is_brief else last,
+                    save_every=self.save_every,
+                    progress=bool(self.tell) and not is_brief,
+                )
+                setup.calibrate(trainer.model)
+                arrays = shared_measures(setup.feed(setup.tested(trainer.model), fold), self.ranks)
+            if not self.ranks.rank:
+                run_folder.write_arrays(done, arrays)
+                last.unlink(missing_ok=True)
+            return arrays
+
+        arrays = out_of_fold(data, count, measure)
+        if not self.ranks.rank:
+            run_folder.write_arrays(self.folder / FOLDS, arrays | {"is_leaked": is_leaked})
+
+    def as_it_began(self, own_model: Model | None) -> "Training":
+        """The call that started a run which has no checkpoint yet."""
+        with understood(self.folder / GIVEN):
+            saved = run_folder.read_json(self.folder / GIVEN)
+            given = normal_form(saved["given"])
+            if saved["is_built"] and not own_model:
+                raise FileError("this run was given a model that was built in Python, so give it again to resume it")
+        self.refuse_changes(vars(Recipe(**given)), {}, "with --overwrite")
+        return replace(self, given=given | self.given)
+
+    def refuse_changes(self, own: dict[str, Any], implied: dict[str, Any], way: str) -> None:
+        for name, value in self.given.items():
+            if name not in CHANGEABLE and value not in (own[name], implied.get(name)):
+                has = f"no {flag(name)}" if own[name] is None else f"{flag(name)} {own[name]}"
+                raise ArgumentError(
+                    f"the run has {has}, which --resume cannot change. For other settings, start a new run {way}"
+                )
+        if not self.given.get("data", own["data"]) and self.own_data is None:
+            raise ArgumentError("this run was given its data as arrays, so give them again to resume it")
 
     def resume(self) -> Setup:
         last = self.folder / LAST
@@ -173,21 +288,16 @@ class Training:
             raise FormatError(f"{last} was not written by `tipe train`; carry it on with tipe.Trainer.resume")
         with understood(last):
             own = vars(replace(Recipe(**state.notes), epochs=state.epochs, batch_size=state.batch_size))
-        for name, value in self.given.items():
-            if name not in CHANGEABLE and value != own[name] and (name, value) != ("task", trainer.model.task):
-                has = f"no {flag(name)}" if own[name] is None else f"{flag(name)} {own[name]}"
-                raise ArgumentError(
-                    f"the run has {has}, which --resume cannot change. For other settings, start a new run from its "
-                    f"model, with --model {last}"
-                )
+        self.refuse_changes(own, {"task": trainer.model.task}, f"from its model, with --model {last}")
         recipe = Recipe(**own | self.given)
-        if recipe.data is None and self.own_data is None:
-            raise ArgumentError("this run was given its data as arrays, so give them again to resume it")
         if (recipe.epochs or 0) < state.epoch + bool(state.position):
             raise ArgumentError(f"--epochs counts all of a run's epochs, and this run is already past {recipe.epochs}")
         if recipe.epochs == state.epoch:
             note(f"the run has finished its {counted(state.epoch, 'epoch')}; a higher --epochs adds more")
-        return Setup(recipe, starts.with_validation(self.read(vars(recipe), trainer.model), recipe.validation), trainer)
+        if recipe.folds and recipe.epochs != state.epochs:
+            note(f"the folds are not trained again, so their figure stays that of {counted(state.epochs, 'epoch')}")
+        state.notes, data = vars(recipe), self.read(vars(recipe), trainer.model)
+        return self.with_store(Setup(recipe, starts.parts_for(data, recipe.validation, recipe.folds), trainer))
 
     def read(self, settings: dict[str, Any], model: Model | None) -> Data:
         """The data, with its task stated. The first rank goes first, and fills the cache."""
@@ -209,10 +319,10 @@ class Training:
         if "validation" in self.given and data.validation:
             note("the data has a validation part of its own, so --validation is not used")
         task = task_named(stated) if stated else task_for(data.train, None, loss)
-        train, test, validation = copy.copy(data.train), copy.copy(data.test), copy.copy(data.validation)
-        for part in filter(None, (train, test, validation)):
+        train, test, validation, unsplit = map(copy.copy, (data.train, data.test, data.validation, data.unsplit))
+        for part in filter(None, (train, test, validation, unsplit)):
             part.task = task.name
-        return Data(train, test, validation or None, data.unsplit)
+        return Data(train, test, validation or None, unsplit)  # type: ignore[arg-type]
 
     def explain(self, start: starts.Start) -> None:
         """What was made of the data."""
@@ -228,24 +338,25 @@ class Training:
             note(f"mse takes names and whole numbers as classes, so it takes them as {count:,} classes; see --task")
         are_few_photos = data.train.files and data.train.shape[0] == 3 and len(data.train) < FEW_PHOTOS
         if are_few_photos and task.has_linear_head and not start.trained:
-            note(
-                "so few photos give a far better model from pretrained weights: add --pretrained, which downloads them"
+            note("so few photos do far better with pretrained weights: add --pretrained fast, which downloads them")
+        if self.given.get("pretrained") == DEFAULT:
+            note("--pretrained alone is ResNet-18; --pretrained best or fast is more accurate, and small is smaller")
+        if (whole := start.source.unsplit) and (groups := len(set(whole.group_keys.tolist()))) < len(whole):
+            kind = f"of near-copies or of one {start.draft['group']}" if start.draft["group"] else "of near-copies"
+            self.say(
+                f"The {len(whole):,} images are {groups:,} groups {kind}, and no group is both learned and tested."
             )
         classes = zip(data.classes or (), task.counts(data.train), task.counts(data.test), strict=False)
         if untested := [name for name, trained, tested in classes if trained and not tested]:
             note(f"the test part has no image of {listed(untested)}, so the test figure says nothing of them")
 
-    def check_labels(self, data: Data, features: Callable[[], np.ndarray]) -> None:
-        if not self.ranks.rank:
-            audit.write_suspects(self.folder / SUSPECTS, data.train, TASKS[data.task].suspects(data.train, features))
-
-    def fit(self, setup: Setup, resume: bool, save_every: float, progress: bool) -> float:
+    def fit(self, setup: Setup, on_step: Callback | None, on_epoch: Callback | None) -> float:
         """Train, and return the seconds that it took."""
         (recipe, data, trainer), folder, ranks = setup, self.folder, self.ranks
         state, model = trainer.state, trainer.model
-        state.notes = vars(recipe)
         size = sum(model.network.graph.tensors[name].size for name in model.network.graph.names("parameter"))
-        counts = f"{len(data.train):,} training, {len(data.validation or ()):,} validation and {len(data.test):,} test"
+        tested = 0 if data.test is data.train else len(data.test)
+        counts = f"{len(data.train):,} training, {len(data.validation or ()):,} validation and {tested:,} test"
         is_tiled = model.preparation and model.preparation.resize == TILE
         shape = (
             f", in patches of {show_shape(model.input_shape)}" if is_tiled else f" of {show_shape(data.train.shape)}"
@@ -255,72 +366,32 @@ class Training:
         )
         place = f"{counted(machine.get_num_threads(), 'thread')} ({machine.instruction_set()})"
         place = f"{ranks.size} ranks, each with {place}" if ranks.size > 1 else place
-        self.say(f"{place}; resuming {folder} at step {state.step:,}" if resume else f"{place}; writing to {folder}")
+        self.say(
+            f"{place}; resuming {folder} at step {state.step:,}" if state.data else f"{place}; writing to {folder}"
+        )
+
+        def after_epoch(row: dict[str, float]) -> None:
+            if not ranks.rank:
+                run_folder.write_table(folder / HISTORY, trainer.history)
+            if on_epoch:
+                on_epoch(row)
+
         start = time.perf_counter()
-        try:
-            trainer.fit(
-                data.train,
-                None if resume and state.epochs == recipe.epochs else recipe.epochs,
-                recipe.batch_size,
-                validation=data.validation,
-                checkpoint=folder / LAST,
-                best=folder / BEST,
-                save_every=save_every,
-                patience=recipe.patience,
-                on_epoch=None if ranks.rank else lambda _: run_folder.write_history(folder, trainer.history),
-                progress=progress,
-            )
-        except (KeyboardInterrupt, SystemExit):
-            if (folder / LAST).exists():
-                more = ["--distributed"] if self.options["distributed"] else []
-                self.say(f"Stopped. To carry on:\n  {run_folder.resume_command(folder, *more)}")
-            raise
+        trainer.fit(
+            data.train,
+            None if state.epochs == recipe.epochs else recipe.epochs,
+            recipe.batch_size,
+            validation=data.validation,
+            checkpoint=folder / LAST,
+            best=folder / BEST,
+            save_every=self.save_every,
+            patience=recipe.patience,
+            on_step=on_step,
+            on_epoch=after_epoch,
+            progress=bool(self.tell),
+        )
         if state.out_of_patience():
             self.say(f"Stopped early: there was no better epoch in the last {state.patience}.")
         if trainer.profile and not ranks.rank:
             say(f"\n{trainer.profile}")
         return time.perf_counter() - start
-
-    def conclude(self, setup: Setup, seconds: float, plots: bool) -> Run:
-        """Test the best model, and write the remaining files."""
-        (recipe, data, trainer), folder = setup, self.folder
-        if recipe.freeze is True and pretrained.is_pretrained(trainer.model, recipe.pretrained is not None):
-            self.check_labels(data, lambda: pretrained.features_of(trainer, data.train))
-        self.ranks.gather(None)  # until the first rank has written it
-        model = formats.load(folder / BEST)
-        model = model.with_flip_averaging() if recipe.average_flips else model
-        result = shared_evaluation(task_of(model.network).feed(data.test, LOSSES[str(recipe.loss)]()), self.ranks)
-        epoch, files = trainer.best_epoch or len(trainer.history), {}
-        if not self.ranks.rank:
-            run_folder.write_history(folder, trainer.history)
-            formats.save(model, folder / ONNX)
-            choice = "chosen on validation data" if trainer.best_epoch else "the last"
-            files = {
-                BEST: f"the model of epoch {epoch}, {choice}",
-                ONNX: "the same, averaged over flips as in this test"
-                if recipe.average_flips
-                else "the same, to deploy",
-                LAST: "the whole run, for --resume",
-                HISTORY: "each epoch's figures",
-            }
-            audit.write_shared(folder / SHARED, data.train, data.test)
-            files |= {name: what for name, what in FINDINGS.items() if (folder / name).exists()}
-            if plots:
-                files["*.png"] = ", ".join(name.removesuffix(".png") for name in self.draw(setup, model, result))
-        for text in result.notes:
-            warnings.warn(text, ResultWarning, stacklevel=2)
-        return Run(folder, model, result, epoch, seconds, trainer.history, files)
-
-    def draw(self, setup: Setup, model: Model, result: Evaluation) -> list[str]:
-        """All the pictures that apply, by name."""
-        from tipe import plots
-
-        (_, data, trainer), names = setup, ["curves.png", "preview.png"]
-        plots.curves(trainer.history, self.folder / names[0])
-        plots.preview(data.train, self.folder / names[1], trainer.stepper.settings.augment)
-        if any(node.op in LINEAR for node in model.network.graph.nodes):
-            names.append("filters.png")
-            plots.filters(model, self.folder / names[-1])
-        # On a small image, a map of a few cells would explain nothing.
-        is_small = TASKS[data.task].has_linear_head and min(data.test.shape[1:]) < SMALLEST_PHOTO
-        return names + plots.report(result, data.test, self.folder, model=None if is_small else model)

@@ -2,33 +2,61 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-from tipe.errors import FileError, FormatError
+from tipe.errors import FileError, FormatError, TipeError
 from tipe.formats import FROM_PICKLE, load
 from tipe.formats.safetensors import CONFIG
+from tipe.formats.safetensors.architectures import ARCHITECTURES
+from tipe.formats.safetensors.config import parsed
 from tipe.model import Model
 from tipe.support.files import PathLike, as_path
+from tipe.support.text import listed
 
 DEFAULT = "timm/resnet18.a1_in1k"
 WEIGHTS = "model.safetensors"
+REPOSITORY = re.compile(r"(hf[-_]hub:)?(?P<owner>\w[\w.-]*/)?(?P<name>[\w.-]+)(@(?P<revision>[\w./-]+))?")
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 
 
+class Word(NamedTuple):
+    """A backbone and the side of its pictures, also under --freeze. docs/pretrained.md has the measurements."""
+
+    repository: str
+    side: int
+    frozen_side: int
+    may_tune: bool  # whether more than the head learns, where that leaves much to gain
+
+    def model(self, is_frozen: bool = False) -> Model:
+        return load(download(self.repository, None)).with_image_size(self.frozen_side if is_frozen else self.side)
+
+
+WORDS = {
+    "best": Word("timm/convnext_tiny.fb_in22k", 224, 160, may_tune=True),
+    "fast": Word("timm/efficientnet_b0.ra_in1k", 224, 224, may_tune=False),
+    "small": Word("timm/mobilenetv3_small_100.lamb_in1k", 224, 224, may_tune=True),
+}
+
+
 def pretrained(source: PathLike = DEFAULT) -> Model:
-    """A trained model, from a Hugging Face repository of timm's, a folder, or a .safetensors or other model file.
+    """A trained model: "best", "fast" or "small"; a Hugging Face repository of timm's; a folder; or a model file.
 
     It takes RGB from 0 to 1, and knows its own size, crop and normalisation. Only a repository that is not yet
     in the cache uses the network.
     """
     path = as_path(source)
-    is_repository = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
+    named = isinstance(source, str) and REPOSITORY.fullmatch(source)
+    if source in WORDS and not path.exists():
+        return WORDS[str(source)].model()
     if path.is_dir():
         return load(weights_in(path))
     if path.exists() or path.suffix in (".safetensors", ".onnx", ".tipe", *PICKLES):
         return load(path)
-    if not is_repository:
-        raise FileError(f"{source} is no file or folder, and no repository such as {DEFAULT}")
-    return load(download(str(source)))
+    if not named or not (named["owner"] or named["name"].partition(".")[0] in ARCHITECTURES):
+        raise FileError(
+            f"{source} is no file or folder, none of {listed(list(WORDS))}, and no repository such as {DEFAULT}"
+        )
+    return load(download(f"{named['owner'] or 'timm/'}{named['name']}", named["revision"]))
 
 
 def weights_in(folder: Path) -> Path:
@@ -38,18 +66,25 @@ def weights_in(folder: Path) -> Path:
     if pickles := [] if found else sorted(path for path in folder.iterdir() if path.suffix in PICKLES):
         raise FormatError(f"{pickles[0]} is a pickle, which tipe never opens. {FROM_PICKLE.format(str(pickles[0]))}")
     if not found:
-        raise FileError(f"{folder} holds no .safetensors file")
+        hint = f"; to mean the word {folder.name}, move that folder" if folder.name in WORDS else ""
+        raise FileError(f"{folder} holds no .safetensors file{hint}")
     return found[0]
 
 
-def download(repository: str) -> Path:
+def download(repository: str, revision: str | None) -> Path:
     """The weights, with the config beside them. The cache comes first, so that a run repeats, and works offline."""
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        paths = [try_to_load_from_cache(repository, name) for name in (CONFIG, WEIGHTS)]
+        paths = [try_to_load_from_cache(repository, name, revision=revision) for name in (CONFIG, WEIGHTS)]
         if not all(isinstance(path, str) for path in paths):
-            paths = [hf_hub_download(repository, name) for name in (CONFIG, WEIGHTS)]
+            config = Path(hf_hub_download(repository, CONFIG, revision=revision))
+            parsed(config.read_bytes(), Path(repository, CONFIG))  # so that no weights are fetched in vain
+            paths = [config, hf_hub_download(repository, WEIGHTS, revision=revision)]
+    except TipeError:
+        raise
+    except errors.RevisionNotFoundError:
+        raise FileError(f"{repository} has no branch, tag or commit {revision!r}") from None
     except errors.RemoteEntryNotFoundError:
         raise FileError(
             f"{repository} lacks {CONFIG} or {WEIGHTS}, which timm's repositories have. If its weights are a pickle, "

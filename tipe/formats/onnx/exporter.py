@@ -14,11 +14,13 @@ from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
 from tipe.graph.ends import unit_nodes
 from tipe.model import Model
+from tipe.network import CROSS_VALIDATED, TRAINED_ON
 from tipe.ops import op_of
 from tipe.support.files import PathLike, as_path, replacing
 from tipe.tasks import task_of
 
 OPSET = 17
+REMEMBERED = 1024  # training images: all of a large set would outweigh a small model
 INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
@@ -58,7 +60,10 @@ def convert(model: Model, batch_size: int | None = None, precision: str = "fp32"
         tensor = proto.graph.initializer.add()
         tensor.CopyFrom(numpy_helper.from_array(array, name))
         tensor.doc_string = role
-    helper.set_model_props(proto, graph.metadata | description(model))
+    metadata = graph.metadata | description(model)
+    if TRAINED_ON in metadata and CROSS_VALIDATED not in metadata:
+        metadata[TRAINED_ON] = metadata[TRAINED_ON][: 8 * REMEMBERED]
+    helper.set_model_props(proto, metadata)
     return proto
 
 

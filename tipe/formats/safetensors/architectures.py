@@ -1,4 +1,4 @@
-"""A backbone's layers without their values, and what each tensor is called in the two libraries."""
+"""A backbone's layers without their values, and how the two libraries store each tensor."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,12 @@ import numpy as np
 
 from tipe import nn
 from tipe.graph import Shape
-from tipe.nn.backbones import BACKBONES, Layers
+from tipe.nn.backbones import BACKBONES, FROM_TENSORFLOW, FileNames, Layers
 from tipe.nn.symbol import Net, Symbol
 
+ARCHITECTURES = (*BACKBONES, *FROM_TENSORFLOW)
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-TIMM_EPS, TORCHVISION_V3_EPS = 1e-5, 1e-3
+TIMM_EPS, TENSORFLOW_EPS = 1e-5, 1e-3  # of BatchNorm
 
 
 class Blank(Net):
@@ -23,7 +24,11 @@ class Blank(Net):
 class Outline(NamedTuple):
     net: Net
     output: str
-    aliases: dict[str, str]  # of every learned tensor: timm's name, and torchvision's
+    files: dict[str, FileNames]  # for every learned tensor, the head's weight and bias last
+
+
+def layers_for(architecture: str) -> Layers:
+    return Layers(TENSORFLOW_EPS, pads_same=True) if architecture in FROM_TENSORFLOW else Layers(TIMM_EPS)
 
 
 def outline(
@@ -31,10 +36,9 @@ def outline(
     classes: int,
     shape: Shape = (3, 224, 224),
     normalize: nn.Normalize | None = None,
-    eps: float = TIMM_EPS,
+    layers: Layers | None = None,
 ) -> Outline:
-    net, layers = Blank(), Layers(eps)
+    net, layers = Blank(), layers or layers_for(architecture)
     x = Symbol(net, net.input("input", shape))
-    output = BACKBONES[architecture](layers, classes, normalize(x) if normalize else x).name
-    parts = [name.rpartition(".") for name, tensor in net.tensors.items() if tensor.role != "constant"]
-    return Outline(net, output, {f"{layer}.{part}": f"{layers.aliases[layer]}.{part}" for layer, _, part in parts})
+    build = BACKBONES[FROM_TENSORFLOW.get(architecture, architecture)]
+    return Outline(net, build(layers, classes, normalize(x) if normalize else x).name, layers.files)

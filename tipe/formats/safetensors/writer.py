@@ -8,33 +8,39 @@ from safetensors.numpy import save
 
 from tipe.errors import FormatError, ShapeError
 from tipe.formats.safetensors import CONFIG
-from tipe.formats.safetensors.architectures import TIMM_EPS, outline
-from tipe.formats.safetensors.reader import RESIZES
+from tipe.formats.safetensors.architectures import ARCHITECTURES, Outline, layers_for, outline
+from tipe.formats.safetensors.config import RESIZES
 from tipe.graph import Node
 from tipe.graph.ends import LINEAR, UNITS, head_of
 from tipe.model import Model
-from tipe.nn.backbones import BACKBONES
+from tipe.network.pooling import without_standards
 from tipe.support.files import PathLike, replacing
 from tipe.support.text import listed
 
 
 def write(path: PathLike, model: Model) -> None:
     """The normalisation and the preparation go in the metadata, as timm's config.json has them."""
+    model = Model.of(without_standards(model.network.graph))
     graph, record = model.network.graph, model.preparation
     found = record and record.layout == "NCHW" and recognised(model)
     if not (found and record):
         raise FormatError(
-            f"cannot write {path}: timm has no name for this network. It must be one of {listed(list(BACKBONES))}, "
-            "with its BatchNorm layers, as --pretrained makes them; other models move through ONNX"
+            f"cannot write {path}: timm has no name for this network. It must be one of {listed(ARCHITECTURES, 30)}, "
+            "with its BatchNorm layers, and a head on its last stage alone (`train --stages 1`); "
+            "other models move through ONNX"
         )
-    architecture, pairs, (mean, std) = found
+    architecture, plain, pairs, (mean, std) = found
     tensors: dict[str, np.ndarray] = {}
     for ours, theirs in pairs:
         arrays = {
-            new: graph.array(old) for old, new in zip(ours.inputs, theirs.inputs, strict=True) if old in graph.tensors
+            plain.files[new].timm: graph.array(old).reshape(plain.files[new].shape)
+            for old, new in zip(ours.inputs, theirs.inputs, strict=True)
+            if new in plain.files
         }
         if ours.op == "BatchNorm":  # only the sum of the variance and epsilon matters
-            arrays[theirs.inputs[4]] = arrays[theirs.inputs[4]] + np.float32(ours.attributes["epsilon"] - TIMM_EPS)
+            arrays[theirs.inputs[4]] = arrays[theirs.inputs[4]] + np.float32(
+                ours.attributes["epsilon"] - layers_for(architecture).eps
+            )
             arrays[f"{theirs.name}.num_batches_tracked"] = np.zeros((), np.int64)
         tensors |= arrays
     if UNITS[0] in graph.tensors:  # a regression's units go into its last layer
@@ -54,13 +60,14 @@ def write(path: PathLike, model: Model) -> None:
         "std": std,
     }
     config["pretrained_cfg"] |= {"crop_pct": record.crop, "crop_mode": mode}
-    config["scale"] = record.scale
+    config["scale"], config["background"] = record.scale, record.background
+    config["metadata"] = graph.metadata
     with replacing(path) as file:
         file.write(save(tensors, {CONFIG: json.dumps(config)}))
 
 
-def recognised(model: Model) -> tuple[str, list[tuple[Node, Node]], tuple[list[float], list[float]]] | None:
-    """The architecture that has the same layers, whatever they are called; the pairs of them; and the normalisation."""
+def recognised(model: Model) -> tuple[str, Outline, list[tuple[Node, Node]], tuple[list[float], list[float]]] | None:
+    """The architecture that has the same layers, whatever their names; its outline; their pairs; the normalisation."""
     graph = model.network.graph
     try:
         head, *tail = head_of(graph)
@@ -78,11 +85,14 @@ def recognised(model: Model) -> tuple[str, list[tuple[Node, Node]], tuple[list[f
     if len(numbers) != len(before) or any(array.size not in (1, channels) for array in numbers):
         return None
     mean, std = (np.broadcast_to(array, channels).tolist() for array in numbers or (0.0, 1.0))
-    for architecture in BACKBONES:
-        net = outline(architecture, model.network.output_size, next(iter(graph.inputs.values()))).net
-        if structure(body, graph.tensors) == structure(net.nodes, net.tensors):
+    for architecture in ARCHITECTURES:
+        try:
+            plain = outline(architecture, model.network.output_size, model.network.input_shape)
+        except ShapeError:  # the pictures are too small for it
+            continue
+        if structure(body, graph.tensors) == structure(plain.net.nodes, plain.net.tensors):
             kept = [node for node in body if node.op != "Dropout"]
-            return architecture, list(zip(kept, net.nodes, strict=True)), (mean, std)
+            return architecture, plain, list(zip(kept, plain.net.nodes, strict=True)), (mean, std)
     return None
 
 

@@ -16,6 +16,7 @@ from tipe.formats.c import exporter as c
 from tipe.formats.c.literals import TYPES
 from tipe.formats.web import compiler, weights
 from tipe.model import Model
+from tipe.network import FAMILIAR
 from tipe.runtime import source
 from tipe.runtime.calls import LoweredGraph
 from tipe.runtime.packing import winograd_matrix
@@ -78,6 +79,7 @@ def module(model: Model, program: LoweredGraph, precision: str) -> str:
 
 def description(model: Model, program: LoweredGraph) -> dict[str, Any]:
     record = model.preparation if len(program.inputs) == 1 else None
+    graph, count = model.network.graph, len(model.network.graph.outputs)
     return {
         "task": model.task,
         "inputShape": model.input_shape,
@@ -85,7 +87,10 @@ def description(model: Model, program: LoweredGraph) -> dict[str, Any]:
         "preparation": record and dataclasses.asdict(record),
         "ending": model.network.ending.op,
         "inputSize": sum(x.size for x in program.inputs),
-        "outputSizes": [y.size for y in program.outputs],
+        "outputSizes": [y.size for y in program.outputs[:count]],
+        "familiar": json.loads(graph.metadata[FAMILIAR]) | {"size": program.outputs[-1].size}
+        if program.outputs[count:]
+        else None,
     }
 
 

@@ -1,6 +1,5 @@
 """One class for each picture."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,13 @@ from tipe.augment import Augment
 from tipe.dataset import Dataset
 from tipe.errors import DataError, ShapeError
 from tipe.evaluation import Evaluation
-from tipe.ops.loss import Targets
+from tipe.network import TEMPERATURE
+from tipe.ops.loss import Targets, dense_targets
 from tipe.readers.labels import Labelling, RawLabels, is_one_hot
 from tipe.readers.options import CLASS
 from tipe.support.text import percent
 from tipe.tasks.base import Task
+from tipe.tasks.calibration import best_temperature, logs_of
 from tipe.tasks.classify.defaults import DEFAULTS
 from tipe.tasks.classify.metrics import ClassifyEvaluation
 from tipe.tasks.classify.suspects import suspect_labels
@@ -47,12 +48,24 @@ class Classify(Task):
         return count
 
     @classmethod
-    def suspects(cls, train: Dataset, features: Callable[[], np.ndarray]) -> list[dict[str, Any]]:
+    def probe_targets(cls, train: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        """Each class counts as much."""
+        labels = likeliest(train.labels)
+        return dense_targets(labels, cls.output_count(train)), 1 / np.bincount(labels)[labels]
+
+    @classmethod
+    def suspects(cls, train: Dataset, features: list[np.ndarray]) -> list[dict[str, Any]]:
         labels, classes = likeliest(train.labels), train.classes or range(cls.output_count(train))
         return [
             {"picture": row, "label": classes[labels[row]], "looks_like": classes[other], "margin": round(margin, 2)}
-            for row, other, margin in suspect_labels(features(), labels, len(classes))
+            for row, other, margin in suspect_labels(features, *cls.probe_targets(train))
         ]
+
+    @classmethod
+    def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
+        assert held_out.probabilities is not None
+        is_true = held_out.labels[:, None] == np.arange(len(held_out.classes))
+        return {TEMPERATURE: best_temperature(logs_of(held_out.probabilities), is_true)}
 
     def mover(self, augment: Augment) -> Any:
         return None if len(self.shape) == 1 else super().mover(augment)  # however many classes, they are no picture
@@ -74,27 +87,34 @@ class Classify(Task):
         return float(np.count_nonzero(outputs.argmax(axis=1) == targets["target"].argmax(axis=1)))
 
     def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return outputs.argmax(axis=1), self.probabilities(outputs).max(axis=1).astype(np.float32)
+        return outputs.argmax(axis=1), self.probabilities(outputs).astype(np.float32)
 
     def conclude(self, labels: np.ndarray, predictions: np.ndarray, **rest: Any) -> Evaluation:
-        labels = likeliest(labels)
+        labels, chances = likeliest(labels), rest.pop("confidence")
+        rest |= {"probabilities": chances, "confidence": chances.max(axis=1)}
         return ClassifyEvaluation(float(np.mean(predictions == labels)), labels=labels, predictions=predictions, **rest)
 
     def records(self, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
         if self.size not in self.shape or self.size < 2:
             raise ShapeError(f"the model is not a classifier: it gives {self.shape}, not a score for each class")
-        return [{**best[0], "top": best} for best in ranked(self.names, self.probabilities(outputs), options.top)]
+        tops = ranked(self.names, self.probabilities(outputs), options.top)
+        records = [{**best[0], "top": best, "unfamiliar": False} for best in tops]
+        if options.threshold is not None:
+            for record in records:
+                record["unsure"] = record["probability"] < options.threshold
+                record["label"] = "unsure" if record["unsure"] else record["label"]
+        return records
 
     @staticmethod
     def columns(record: Record) -> list[tuple[str, object]]:
         ranks = ["", *range(2, len(record["top"]) + 1)]
-        return [
-            (f"{key}{n}", value) for n, best in zip(ranks, record["top"], strict=True) for key, value in best.items()
-        ]
+        tops = [record["top"][0] | {"label": record["label"]}, *record["top"][1:]]
+        return [(f"{key}{n}", value) for n, best in zip(ranks, tops, strict=True) for key, value in best.items()]
 
     @staticmethod
     def words(record: Record) -> list[tuple[str, str]]:
-        rest = ", ".join(f"{choice['label']} {percent(choice['probability'])}" for choice in record["top"][1:])
+        others = record["top"] if record.get("unsure") else record["top"][1:]
+        rest = ", ".join(f"{choice['label']} {percent(choice['probability'])}" for choice in others)
         chance = percent(record["probability"]).rjust(len("probability"))
         return [("label", record["label"]), ("probability", chance), ("then" if rest else "", rest)]
 

@@ -10,6 +10,6 @@ function softmax(logits) {
 export function answer(facts, planes, predict, top) {
   return wholeAnswer(facts, planes, predict, (output) => {
     const best = likeliest(["Softmax", "Sigmoid"].includes(facts.ending) ? output : softmax(output), facts.classes, top);
-    return { ...best[0], top: best };
+    return { ...best[0], top: best, unfamiliar: false };
   });
 }

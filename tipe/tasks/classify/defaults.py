@@ -3,9 +3,9 @@
 import numpy as np
 
 from tipe.rules import Choice, Draft, Rules
+from tipe.tasks.classify.metrics import UNEVEN
 
 FEW_EACH = 20  # pictures a class, under which only the head learns
-UNEVEN = 2  # times as many pictures in one class as in another
 
 
 def freeze(draft: Draft) -> Choice | None:

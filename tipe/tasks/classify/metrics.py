@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import Evaluation
+from tipe.evaluation import FOLDS, Evaluation, Headline, T, known_mean
 
 Z = 1.96  # standard errors on each side of a 95% interval
+UNEVEN = 2  # times as many pictures in one class as in another
+BINS = 10  # of probabilities, for the calibration error
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    middle, half = share * count + Z**2 / 2, Z * math.sqrt(count * share * (1 - share) + Z**2 / 4)
+    return max(0, (middle - half) / (count + Z**2)), min(1, (middle + half) / (count + Z**2))
 
 
 class ClassifyEvaluation(Evaluation):
@@ -16,9 +23,52 @@ class ClassifyEvaluation(Evaluation):
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's."""
-        count, p = len(self.labels), self.accuracy
-        middle, half = p * count + Z**2 / 2, Z * math.sqrt(count * p * (1 - p) + Z**2 / 4)
-        return max(0, (middle - half) / (count + Z**2)), min(1, (middle + half) / (count + Z**2))
+        return self._interval(np.ones(len(self.labels)), np.full(len(self.labels), self.accuracy))
+
+    def _interval(self, weights: np.ndarray, means: np.ndarray) -> tuple[float, float]:
+        """For as many independent pictures as would vary as much: from one for each group to one for each picture."""
+        weights, groups = weights / weights.sum(), self.group_numbers
+        share = float(weights @ means)
+        squares = np.square(np.bincount(groups, weights))
+        fewest, most = 1 / squares.sum(), 1 / np.square(weights).sum()
+        variance = np.square(np.bincount(groups, weights * ((self.labels == self.predictions) - means))).sum()
+        count = min(share * (1 - share) / variance if variance > 1e-12 else 0, most)
+        # A few groups tell little of how groups vary. This is Satterthwaite's count of those that matter.
+        if 1 < (telling := round(squares.sum() ** 2 / np.square(squares).sum())) <= FOLDS:
+            count *= (Z / T[telling - 2]) ** 2 * (1 - 1 / telling)
+        return wilson(min(share, 1), max(count, fewest))
+
+    @property
+    def mean_recall(self) -> float:
+        """The accuracy if every class were as common."""
+        return known_mean(self.recall)
+
+    @property
+    def calibration_error(self) -> float:
+        """How far the predicted class's probability is from the share that is right, over ten bands of it."""
+        bands = np.nan_to_num(self.confidence * BINS).clip(0, BINS - 1).astype(int)
+        return float(np.abs(np.bincount(bands, self.confidence - (self.labels == self.predictions))).sum() / len(bands))
+
+    @property
+    def baseline(self) -> float:
+        return float(np.bincount(self.labels).max() / len(self.labels))
+
+    @property
+    def trivial(self) -> str:
+        return f'always saying "{self.classes[np.bincount(self.labels).argmax()]}"'
+
+    @property
+    def headline(self) -> Headline:
+        """Where the classes are uneven, the accuracy would hide the rare ones."""
+        counts = np.bincount(self.labels)
+        if counts.max() <= UNEVEN * counts[counts > 0].min():
+            return super().headline
+        interval = self._interval(1 / counts[self.labels], self.recall[self.labels])
+        return Headline("mean_recall", self.mean_recall, interval, 1 / np.count_nonzero(counts))
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return super().figures | {"mean_recall": self.mean_recall, "calibration_error": self.calibration_error}
 
     @property
     def per_class(self) -> list[dict[str, Any]]:

@@ -2,22 +2,26 @@
 
 import numpy as np
 
-from tipe.ops.loss import dense_targets
+from tipe.dataset.ridge import MOST_ROWS, Ridge
+from tipe.dataset.splitting import shuffled
 
-RIDGE = 3.0  # of the linear model that judges labels, in units of a mean feature's sum of squares
-SUSPICIOUS = 0.35  # by which another class's score must pass the label's own; scores are about 0 to 1
+PENALTY = 0.3
+SUSPICIOUS = 0.2  # by which another class's score must pass the label's own; scores are about 0 to 1
 
 
-def suspect_labels(features: np.ndarray, labels: np.ndarray, classes: int) -> list[tuple[int, int, float]]:
+def suspect_labels(blocks: list[np.ndarray], targets: np.ndarray, weights: np.ndarray) -> list[tuple[int, int, float]]:
     """(row, the class that it looks like, by what margin), the clearest first.
 
-    Each picture is judged by a ridge regression on the embeddings of all the others, which has a closed form.
+    Each picture is judged twice by all the others, its near-copies too, and both verdicts must agree. With the
+    `weights`, being rare is not held against a class; without them, being common is not.
     """
-    x, y = features - features.mean(axis=0, dtype=np.float64), dense_targets(labels, classes).astype(np.float64)
-    gram = x.T @ x
-    solved = np.linalg.solve(gram + (RIDGE * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram)), x.T)
-    leverage = (np.einsum("nd,dn->n", x, solved) + 1 / len(x)).clip(max=1 - 1e-6)
-    scores = y - (y - y.mean(axis=0) - x @ (solved @ y)) / (1 - leverage[:, None])
-    margins = scores.max(axis=1) - scores[np.arange(len(x)), labels]
-    rows = [row for row in np.argsort(-margins, kind="stable").tolist() if margins[row] > SUSPICIOUS]
-    return [(row, int(scores[row].argmax()), float(margins[row])) for row in rows]
+    scores = np.zeros((2, *targets.shape))
+    for rows in np.array_split(shuffled(len(targets), 0, 0), -(-len(targets) // MOST_ROWS)):
+        for found, own in zip(scores, (weights[rows], np.ones(len(rows))), strict=True):
+            ridge = Ridge([block[rows] for block in blocks], targets[rows], own, rows, PENALTY)
+            found[rows] = ridge.predictions + np.average(targets[rows], 0, own)
+    leads = (scores - (scores * targets).sum(axis=2, keepdims=True)).min(axis=0)
+    margins = leads.max(axis=1)
+    margins[targets @ targets.sum(axis=0) < 3] = 0  # nothing speaks for a class of one or two
+    found = [row for row in np.argsort(-margins, kind="stable").tolist() if margins[row] > SUSPICIOUS]
+    return [(row, int(leads[row].argmax()), float(margins[row])) for row in found]

@@ -1,18 +1,24 @@
 """Any number of labels for each picture."""
 
+import contextlib
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tipe.dataset import Dataset
 from tipe.evaluation import Evaluation
+from tipe.network import TEMPERATURE, THRESHOLDS
 from tipe.ops.activation import Sigmoid
 from tipe.ops.loss import Targets, dense_targets
 from tipe.readers.labels import Labelling, RawLabels
 from tipe.readers.options import TAGS
 from tipe.support.text import percent
 from tipe.tasks.base import Task
+from tipe.tasks.calibration import best_temperature, logs_of
 from tipe.tasks.multilabel.metrics import THRESHOLD, MultilabelEvaluation, named
+from tipe.tasks.multilabel.thresholds import best_threshold
 from tipe.tasks.records import PredictOptions, Record, ranked
 
 
@@ -31,8 +37,26 @@ class Multilabel(Task):
     def caption(cls, label: np.ndarray, data: Dataset) -> str:
         return ", ".join(named(data.classes or tuple(map(str, range(label.size))), label > THRESHOLD))
 
+    @classmethod
+    def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
+        chances, is_true = held_out.confidence, held_out.labels > THRESHOLD
+        logits = logs_of(chances) - logs_of((1 - chances).clip(1e-7))
+        pairs = np.stack([logits.ravel(), np.zeros(logits.size)], axis=1)
+        temperature = best_temperature(pairs, np.stack([is_true.ravel(), ~is_true.ravel()], axis=1))
+        return {TEMPERATURE: temperature, THRESHOLDS: list(map(best_threshold, logits.T / temperature, is_true.T))}
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The probability above which each label applies."""
+        with contextlib.suppress(KeyError, ValueError, TypeError):  # another program's metadata may use the name
+            return np.array(json.loads(self.graph.metadata[THRESHOLDS]), float).reshape(self.size)
+        return np.full(self.size, THRESHOLD)
+
     @property
     def convention(self) -> str:
+        if (self.thresholds != THRESHOLD).any():
+            kind = "a probability" if self.ending.op else "the logit of a probability"
+            return f"{kind} for each label, which applies above its own threshold: {self.thresholds.tolist()}"
         kind, threshold = ("a probability", THRESHOLD) if self.ending.op else ("a logit", 0)
         return f"{kind} for each label; those above {threshold} apply"
 
@@ -42,16 +66,22 @@ class Multilabel(Task):
 
     def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chances = outputs if self.ending.op else np.exp(-np.logaddexp(0, -outputs))
-        return chances > THRESHOLD, chances
+        return chances > self.thresholds, chances
 
     def conclude(self, labels: np.ndarray, predictions: np.ndarray, **rest: Any) -> Evaluation:
         labels = dense_targets(labels, self.size)
         accuracy = float(np.mean(predictions == (labels > THRESHOLD)))
-        return MultilabelEvaluation(accuracy, labels=labels, predictions=predictions, **rest)
+        return MultilabelEvaluation(
+            accuracy, labels=labels, predictions=predictions, probabilities=rest["confidence"], **rest
+        )
 
     def records(self, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
         names, (found, chances) = self.names, self.judge(outputs)
-        rows = zip(found, ranked(names, chances, options.top), strict=True)
+        rows = zip(
+            found if options.threshold is None else chances > options.threshold,
+            ranked(names, chances, options.top),
+            strict=True,
+        )
         return [{"labels": named(names, flags), "top": best} for flags, best in rows]
 
     @staticmethod
@@ -63,3 +93,7 @@ class Multilabel(Task):
     def words(record: Record) -> list[tuple[str, str]]:
         best = ", ".join(f"{choice['label']} {percent(choice['probability'])}" for choice in record["top"])
         return [("labels", ", ".join(record["labels"]) or "-"), ("likeliest", best)]
+
+    def web(self) -> tuple[Path, dict[str, Any]]:
+        script, facts = super().web()
+        return script, facts | {"thresholds": self.thresholds.tolist()}

@@ -58,6 +58,15 @@ class MultilabelEvaluation(Evaluation):
         return {"f1": known_mean(self.f1), "average_precision": known_mean(self.average_precision)}
 
     @property
+    def baseline(self) -> float:
+        shares = self._truth.mean(axis=0)
+        return known_mean(np.where(shares > 0, 2 * shares / (1 + shares), np.nan))
+
+    @property
+    def trivial(self) -> str:
+        return "always giving every label"
+
+    @property
     def per_class(self) -> list[dict[str, Any]]:
         figures = {name: getattr(self, name) for name in ("precision", "recall", "f1", "average_precision")}
         return self.rows_of("class", images=self._truth.sum(axis=0), **figures)
@@ -77,7 +86,7 @@ class MultilabelEvaluation(Evaluation):
 
     @property
     def error(self) -> float:
-        return max(1 / (len(self.labels) + 2), super().error)  # never surer than one sample's worth
+        return max(1 / (self.group_count + 2), super().error)  # never surer than one sample's worth
 
 
 def named(names: tuple[str, ...], flags: np.ndarray) -> list[str]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from tipe.evaluation import Evaluation, known_mean
 
+TIE = 0.01  # of the loss, as its standard error between two epochs
+
 
 class RegressionEvaluation(Evaluation):
     """`labels` and `predictions` have a column for each target. `accuracy` and `confidence` are NaN."""
@@ -51,14 +53,23 @@ class RegressionEvaluation(Evaluation):
         return self.rows_of("target", mae=mae, rmse=rmse, r2=self._explained)
 
     @property
+    def baseline(self) -> float:
+        return float(np.abs(self.labels - np.median(self.labels, axis=0)).mean(dtype=np.float64))
+
+    @property
+    def trivial(self) -> str:
+        return "always giving the median"
+
+    @property
     def notes(self) -> list[str]:
-        return ["the model does no better than always giving the mean"] if self.r2 <= 0 else []
+        return ["the model does no better than always giving the mean"] if self.r2 <= 0 else super().notes
 
     def wrong_rows(self) -> np.ndarray:
         return np.argsort(-np.abs(self._errors / spread(self.labels)).mean(axis=1), kind="stable")
 
     def merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
-        return -self.loss, self.loss_error
+        """Every epoch is tried on the same pictures, so their losses differ by far less chance than either has."""
+        return -self.loss, TIE * self.loss
 
 
 def spread(labels: np.ndarray) -> np.ndarray:

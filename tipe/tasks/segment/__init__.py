@@ -32,9 +32,9 @@ from tipe.tasks.segment.defaults import DEFAULTS
 from tipe.tasks.segment.feed import UNLABELLED, SceneFeed, move_masks
 from tipe.tasks.segment.metrics import SegmentEvaluation, confusion_of, evaluation_of
 from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.scenes import IGNORED, as_scenes
+from tipe.tasks.segment.scenes import IGNORED, as_scenes, copied
 
-EXAMPLES = 64  # patches
+EXAMPLES, SHOWN_SIDE = 64, 384  # patches; and pixels of a mistake in a report
 
 
 class Segment(Task):
@@ -45,9 +45,10 @@ class Segment(Task):
 
     name, purpose = "segment", "marks regions in a picture"
     evaluation, losses, defaults = SegmentEvaluation, ("dice",), DEFAULTS
-    unused = ("resize", "class_weights", "label_smoothing", "views", "average_flips", "group")
+    unused = ("resize", "class_weights", "label_smoothing", "views", "average_flips", "group", "stages", "peaks")
     cells, source = None, "the folders images/ and masks/, perhaps under train/ and test/"
     has_classes, has_linear_head = True, False
+    legend = "Red is where the model differs from the mask."
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
@@ -156,6 +157,16 @@ class Segment(Task):
         from tipe.tasks.segment.plots import overlays
 
         return overlays(evaluation, data, self, path)
+
+    def illustration(self, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
+        """Its middle, red where the model is wrong."""
+        from tipe.tasks.segment.overlays import tinted
+
+        feed = SceneFeed(self, data, self.default_loss())
+        scene = feed.data.scenes[row].middle(SHOWN_SIDE)
+        picture, truth = copied(scene.picture), feed.numbers[scene.mask]
+        wrong = ((self.mask_of(picture) != truth) & (truth != IGNORED)).astype(np.uint8)
+        return tinted(picture, wrong, np.array([(0, 0, 0), (255, 0, 0)], np.uint8)).transpose(2, 0, 1)
 
     def mask_of(self, picture: np.ndarray) -> np.ndarray:
         return tiling.mask_of(self.network, picture)

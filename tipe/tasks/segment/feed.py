@@ -62,9 +62,9 @@ class SceneFeed(Feed):
         return {"confusions": confusions, "losses": losses}
 
     def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
-        task, losses = self.task, arrays["losses"]
+        losses = arrays["losses"]
         rest = {"loss": float(losses.mean()), "losses": losses, "confidence": np.full(len(self), np.nan, np.float32)}
-        return evaluation_of(arrays["confusions"], classes=task.names, files=self.data.files, task=task.name, **rest)
+        return evaluation_of(arrays["confusions"], **self.about, **rest)
 
     def for_training(self, seed: int) -> Feed:
         return PatchFeed(self.task, self.data, self.loss, seed)

@@ -4,8 +4,9 @@ import dataclasses
 
 from tipe import nn
 from tipe.errors import ShapeError
-from tipe.graph import Graph, Node, Shape, needed_for
+from tipe.graph import Graph, Node
 from tipe.graph.ends import ending_of
+from tipe.network.pooling import stage_ends
 from tipe.nn.symbol import Net, Symbol
 from tipe.ops import op_of, shapes_of
 from tipe.ops.linear import ConvTranspose
@@ -52,23 +53,13 @@ def last_convolutions(graph: Graph) -> list[Node]:
     return found
 
 
-def stages(graph: Graph, shapes: dict[str, Shape]) -> list[str]:
-    """The last activation of each size that a classifier's convolutions make, from the largest down."""
-    last: dict[Shape, str] = {}
-    for node in needed_for(graph.nodes, graph.outputs[:1]):
-        shape = shapes[node.outputs[0]]
-        if len(shape) == 3 and min(shape[1:]) > 1 and (shape[1:] in last or node.op in ("Conv", "MaxPool")):
-            last[shape[1:]] = node.outputs[0]
-    if len(last) < 2:
-        raise ShapeError("the model cannot serve as a U-Net's encoder: it does not halve its pictures")
-    return [last[plane] for plane in sorted(last, reverse=True)][: len(WIDTHS)]
-
-
 def unet_over(graph: Graph, classes: int, seed: int) -> Graph:
     """A U-Net whose encoder is a classifier, without its head."""
     net, (name, shape) = Net.of(graph), next(iter(graph.inputs.items()))
     net.random, net.prefix = Net(seed).random, DECODER
-    *skips, x = (Symbol(net, stage) for stage in stages(graph, net.shapes))
+    if len(ends := stage_ends(graph, net.shapes)) < 2:
+        raise ShapeError("the model cannot serve as a U-Net's encoder: it does not halve its pictures")
+    *skips, x = (Symbol(net, stage) for stage in ends[: len(WIDTHS)])
     skips = skips if skips[0].shape[1:] == shape[1:] else [Symbol(net, name), *skips]
     for skip, width in reversed(list(zip(skips, WIDTHS, strict=False))):
         x = nn.Resize(skip.shape[1:])(nn.Conv2d(width, 1, bias=False)(x))

@@ -41,6 +41,15 @@ class SegmentEvaluation(Evaluation):
         return known_mean(self.iou)
 
     @property
+    def baseline(self) -> float:
+        pixels = self.labels.sum(axis=0)
+        return float(pixels.max() / max(1, pixels.sum() * np.count_nonzero(pixels)))
+
+    @property
+    def trivial(self) -> str:
+        return f'marking every pixel as "{self.classes[self.labels.sum(axis=0).argmax()]}"'
+
+    @property
     def precision(self) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return self.confusion.diagonal() / self.confusion.sum(axis=0)

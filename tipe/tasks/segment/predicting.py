@@ -16,6 +16,7 @@ def mask_records(task: Task, files: Any, options: PredictOptions) -> Iterator[Re
     """Writes NAME_mask.png and NAME_overlay.png. Pictures of the same name are numbered."""
     if options.save_inputs or options.explain or options.digit:
         raise ArgumentError("a model that segments writes an overlay, and has no other picture to show")
+    options.refuse_threshold(task.name)
     record, out, taken = task.pictures_for(task.network, False), options.out or Path("predicted"), set[str]()
 
     def written(sample: Sample) -> Record:

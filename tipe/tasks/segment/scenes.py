@@ -113,7 +113,8 @@ class Scenes(Dataset):
     def _keep(self, places: np.ndarray) -> None:
         self.scenes = [self.scenes[place] for place in places]
 
-    def _strata(self) -> np.ndarray:
+    @property
+    def strata(self) -> np.ndarray:
         return np.zeros(len(self), int)
 
     def fingerprint(self) -> str:

@@ -17,6 +17,8 @@ export interface Preparation {
   layout: "NCHW" | "NHWC";
   /** The values that become 0 and 1 in a picture of over 8 bits. A browser cannot read those: use `predict`. */
   scale: [number, number] | null;
+  /** The RGB colour to pad with, if it is not grey. */
+  background: [number, number, number] | null;
 }
 
 /** The record that `tipe predict --json` prints, and what lies behind it. */
@@ -28,6 +30,8 @@ export interface Prediction {
   labels?: string[];
   /** classify and multilabel: the likeliest, in falling order. */
   top?: { label: string; probability: number }[];
+  /** True if the picture is like nothing in training. Only classify has it when false. */
+  unfamiliar?: boolean;
   /** regress: each target's value. */
   values?: Record<string, number>;
   /** segment: each pixel's class number, the picture tinted by them, and each class's share of the pixels. */

@@ -3,6 +3,7 @@
 import { answer } from "./answer.js";
 import { FACTS, PACKED } from "./data.js";
 import { pixelsOf, refuseDeep } from "./decoding.js";
+import { judgeOf } from "./familiarity.js";
 import { asPixels, prepared } from "./pictures.js";
 import { instantiate } from "./weights.js";
 
@@ -11,6 +12,8 @@ export async function load() {
   const wasm = await instantiate(FACTS, PACKED);
   const input = new Float32Array(wasm.memory.buffer, wasm.input(), inputSize);
   const output = new Float32Array(wasm.memory.buffer, wasm.output(), outputSizes.reduce((a, b) => a + b));
+  const features = new Float32Array(wasm.memory.buffer, wasm.output() + output.byteLength, FACTS.familiar?.size ?? 0);
+  const isUnfamiliar = FACTS.familiar && judgeOf(FACTS.familiar);
 
   function predict(floats) {
     if (floats?.length !== inputSize) {
@@ -31,6 +34,7 @@ export async function load() {
     const planes = prepared(preparation, await pixelsOf(source));
     const start = performance.now();
     const record = answer(FACTS, planes, predict, top);
+    if (isUnfamiliar?.(features)) record.unfamiliar = true;
     return { ...record, milliseconds: performance.now() - start, seen: asPixels(planes) };
   }
 

@@ -9,13 +9,14 @@ export function prepared(record, pixels) {
   if (record.digit) {
     const border = Math.floor((record.width - FIELD) / 2);
     const digit = placed(asDigit(pageOf(pixels)), FIELD + 2 * border, FIELD + 2 * border, border, border);
-    return Array(record.channels).fill(fitted(record, digit));
+    return Array(record.channels).fill(fitted(record, digit, PAD_GREY));
   }
-  if (record.channels === 1) return [fitted(record, luma(coloursOn(pixels, 255)))];
-  if (record.channels === 3) return coloursOn(pixels, 255).map((colour) => fitted(record, colour));
+  const ground = record.background ?? Array(3).fill(PAD_GREY);
+  if (record.channels === 1) return [fitted(record, luma(coloursOn(pixels, 255)), grey(...ground))];
+  if (record.channels === 3) return coloursOn(pixels, 255).map((colour, c) => fitted(record, colour, ground[c]));
   if (record.channels !== 4) throw new RangeError(`pictures have 1, 3 or 4 channels, not ${record.channels}`);
   const alpha = fitted(record, mapped(plane(pixels.width, pixels.height), (_, i) => pixels.data[4 * i + 3]), 255);
-  const unweighted = (colour) => mapped(fitted(record, colour), (value, i) => (255 * value) / alpha.data[i]);
+  const unweighted = (colour, c) => mapped(fitted(record, colour, ground[c]), (value, i) => (255 * value) / alpha.data[i]);
   return [...coloursOn(pixels, 0).map(unweighted), alpha];
 }
 
@@ -30,8 +31,10 @@ function coloursOn({ width, height, data }, ground) {
   });
 }
 
+const grey = (red, green, blue) => (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16;
+
 function luma([red, green, blue]) {
-  return mapped(red, (value, i) => (19595 * value + 38470 * green.data[i] + 7471 * blue.data[i] + 32768) >> 16);
+  return mapped(red, (value, i) => grey(value, green.data[i], blue.data[i]));
 }
 
 /** A drawing goes on white, unless its ink is white. */
@@ -41,19 +44,19 @@ function pageOf(pixels) {
   return luma(isUnseen ? coloursOn(pixels, 0) : onWhite);
 }
 
-function fitted(record, source, fill = PAD_GREY) {
+function fitted(record, source, fill) {
   const { width, height, interpolation } = record;
   if (record.resize === "tile") return source;
-  if (record.resize === "pad") {
-    const scale = Math.min(width / source.width, height / source.height);
-    const [across, down] = [source.width, source.height].map((size) => Math.max(1, round(size * scale)));
-    const inner = resized(source, across, down, interpolation);
-    return placed(inner, width, height, (width - across) >> 1, (height - down) >> 1, fill);
-  }
-  if (record.resize === "stretch") return resized(source, width, height, interpolation);
   const [wide, high] = [width, height].map((size) => Math.floor(size / record.crop));
-  const across = Math.max(wide, Math.floor((high * source.width) / source.height));
-  const down = Math.max(high, Math.floor((wide * source.height) / source.width));
+  if (record.resize === "pad") {
+    const scale = Math.min(wide / source.width, high / source.height);
+    const [across, down] = [source.width, source.height].map((size) => Math.max(1, round(size * scale)));
+    const [left, top] = [width - across, height - down].map((spare) => (spare > 0 ? spare >> 1 : round(spare / 2)));
+    return placed(resized(source, across, down, interpolation), width, height, left, top, fill);
+  }
+  const keepsShape = record.resize === "crop";
+  const across = keepsShape ? Math.max(wide, Math.floor((high * source.width) / source.height)) : wide;
+  const down = keepsShape ? Math.max(high, Math.floor((wide * source.height) / source.width)) : high;
   const [x, y] = [round((across - width) / 2), round((down - height) / 2)];
   const [left, right] = [x, x + width].map((edge) => (source.width * edge) / across);
   const [top, bottom] = [y, y + height].map((edge) => (source.height * edge) / down);

@@ -18,11 +18,15 @@ export async function instantiate(facts, packed) {
   return exports;
 }
 
-function unpacked(base64) {
+export function bytesOf(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
+  return bytes;
+}
+
+function unpacked(base64) {
+  return new Response(new Response(bytesOf(base64)).body.pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
 }
 
 /** The value of a finite float16. */

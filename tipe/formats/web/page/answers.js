@@ -19,12 +19,13 @@ function paint(canvas, { width, height, data }) {
   canvas.getContext("2d").putImageData(new ImageData(data, width, height), 0, 0);
 }
 
-export function showAnswer({ label, labels, top, values, shares, overlay, seen, milliseconds }) {
+export function showAnswer({ label, labels, top, values, shares, overlay, unfamiliar, seen, milliseconds }) {
   const regions = shares && Object.entries(shares).map(([label, probability]) => ({ label, probability }));
   const numbers = Object.entries(values ?? {}).map(([name, x]) => [name, Math.abs(x) < 1000 ? amount(x) : whole(x)]);
   const bars = (regions ?? top)?.map((choice) => row(choice.label, percent(choice.probability), choice.probability));
   const found = regions ? "Shares of the picture" : (label ?? (labels?.join(", ") || "None of the labels"));
   const headline = values ? numbers[0].join(": ") : found;
+  $("unfamiliar").hidden = !unfamiliar;
   $("overlay").hidden = !overlay;
   if (overlay) paint($("overlay"), overlay);
   if ($("answer").textContent !== headline) $("answer").textContent = headline; // a screen reader says each change
@@ -40,6 +41,6 @@ export function showMessage(text, isError = false) {
   $("answer").textContent = isError ? "" : text;
   $("error").textContent = isError ? text : "";
   $("rows").replaceChildren();
-  $("overlay").hidden = true;
+  $("overlay").hidden = $("unfamiliar").hidden = true;
   $("result").className = "card empty";
 }

@@ -1,0 +1,77 @@
+"""Tells a picture that is like nothing in training: its embedding lies far off the directions in which theirs vary."""
+
+import base64
+import contextlib
+import json
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tipe.dataset.ridge import standards
+from tipe.dataset.splitting import folds_of
+from tipe.errors import ShapeError
+from tipe.graph.ends import head_of
+from tipe.network import FAMILIAR, Network
+
+DIRECTIONS = 32  # from 16 to 48 tell other sets apart alike; class means and nearest neighbours did far worse
+USUAL = 0.97  # the share of new pictures of the same kind that are to be familiar
+WIDEST, FEWEST = 4096, 12  # features, past which the directions would outweigh a small model; and pictures
+
+
+class Familiarity(NamedTuple):
+    """`directions` are orthonormal, among the features less their `mean` and times their `gain`."""
+
+    mean: np.ndarray
+    gain: np.ndarray
+    directions: np.ndarray
+    limit: float
+
+    @classmethod
+    def fitted(cls, features: np.ndarray, groups: np.ndarray) -> "Familiarity":
+        """The limit comes from pictures that the directions were not fitted to."""
+
+        def of(features: np.ndarray) -> Familiarity:
+            mean, deviation = standards([features])
+            count = min(DIRECTIONS, len(features) // 4, features.shape[1] // 4)
+            return cls(mean, 1 / deviation, np.linalg.svd((features - mean) / deviation, False)[2][:count], math.inf)
+
+        folds = folds_of(groups, np.zeros(len(groups)), 4)
+        distances = [of(features[folds != fold]).distances(features[folds == fold]) for fold in np.unique(folds)]
+        return of(features)._replace(limit=float(np.quantile(np.concatenate(distances), USUAL, method="higher")))
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """Squared, from the span of the directions."""
+        x = (features - self.mean) * self.gain
+        return np.square(x - x @ self.directions.T @ self.directions).sum(axis=1)
+
+    def text(self) -> str:
+        """The directions are stored as bytes, each with a scale."""
+        scales = np.abs(self.directions).max(axis=1, initial=0) / 127
+        floats, signed = np.concatenate([self.mean, self.gain, scales]), np.rint(self.directions / scales[:, None])
+        arrays = {"floats": floats.astype("<f4"), "directions": signed.astype(np.int8)}
+        fields = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
+        return json.dumps(fields | {"limit": float(f"{self.limit:.4g}")})
+
+
+def features_name(network: Network) -> str | None:
+    """The tensor to judge by, if the network has a head on a row of features."""
+    with contextlib.suppress(ShapeError):
+        name = head_of(network.graph)[0].inputs[0]
+        if len(shape := network.shapes[name]) == 1 and shape[0] <= WIDEST and name not in network.graph.inputs:
+            return name
+    return None
+
+
+def familiarity_of(network: Network) -> tuple[str, Familiarity] | None:
+    """The one that it has stored, with the tensor that it judges."""
+    if FAMILIAR not in network.graph.metadata or not (name := features_name(network)):
+        return None
+    with contextlib.suppress(KeyError, ValueError, TypeError):  # another program's metadata may use the name
+        fields, (width,) = json.loads(network.graph.metadata[FAMILIAR]), network.shapes[name]
+        mean, gain, scales = np.split(np.frombuffer(base64.b64decode(fields["floats"]), "<f4"), [width, 2 * width])
+        signed = np.frombuffer(base64.b64decode(fields["directions"]), np.int8).reshape(len(scales), len(gain))
+        return name, Familiarity(
+            mean.reshape(width), gain.reshape(width), signed * scales[:, None], float(fields["limit"])
+        )
+    return None
