@@ -159,8 +159,8 @@ cdef class ElementLoss(Loss):
             for i in range(bundle * self.size, (bundle + 1) * self.size):
                 x, target = self.x[i], self.targets[i]
                 if self.term == BINARY_CROSS_ENTROPY:
-                    loss += softplus(x) - x * target
-                    slope = sigmoid(x) - target
+                    loss += keep(~greater(splat(0), target), softplus(x) - x * target)  # unless it is unknown
+                    slope = keep(~greater(splat(0), target), sigmoid(x) - target)
                 elif self.term == SQUARED_ERROR:
                     weight = splat(self.weights[i - bundle * self.size] if self.weights else 1)
                     error = (x - target) * weight

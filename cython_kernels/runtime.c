@@ -4,6 +4,7 @@
 #include "activation.h"
 #include "arithmetic.h"
 #include "arithmetic_int8.h"
+#include "boxes.h"
 #include "conv.h"
 #include "conv_int8.h"
 #include "depthwise.h"
@@ -27,6 +28,7 @@ runtime_kernel runtime_kernel_named(const char *name) {
     NAMED(activation);
     NAMED(arithmetic);
     NAMED(arithmetic_int8);
+    NAMED(boxes);
     NAMED(conv);
     NAMED(conv_int8);
     NAMED(depthwise);

@@ -86,7 +86,8 @@ def test_format_2_opens_whole():
     assert model.preparation == tipe.Preparation(3, 8, 8, "crop", 0.9, "bicubic")
     trainer.save("again.tipe")
     found, written = (tensors_in(path.read_bytes()) for path in (Path("again.tipe"), FILES / "format-2.tipe"))
-    assert found.keys() == written.keys() and all(np.array_equal(found[name], written[name]) for name in written)
+    assert all(name in found or ("moment" in name and not written[name].any()) for name in written)  # a frozen layer's
+    assert all(np.array_equal(found[name], written[name]) for name in found)
     data = tipe.data.Dataset(known["images"], known["labels"], model.classes, task="multilabel")
     trainer.fit(data, validation=data.subset(slice(5)))
     assert_close(model.predict(known["images"]), known["final_outputs"], 1e-4)

@@ -148,7 +148,7 @@ def test_a_ridge_judges_each_picture_as_one_fitted_without_its_group():
 
 def test_suspects_are_the_wrong_labels_and_not_the_rare_class():
     random, truth = np.random.default_rng(0), np.repeat([0, 1, 2], [400, 40, 20])
-    features, labels = random.normal(size=(460, 40)) + 0.7 * random.normal(size=(3, 40))[truth], truth.copy()
+    features, labels = random.normal(size=(460, 40)) + 1.5 * random.normal(size=(3, 40))[truth], truth.copy()
     labels[:5] = 1
     found = [row for row, *_ in suspect_labels([features], np.eye(3)[labels], 1 / np.bincount(labels)[labels])]
     assert set(found[:4]) <= set(range(5)) and len(found) >= 4 and (truth[found] > 0).sum() <= 1

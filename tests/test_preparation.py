@@ -143,8 +143,7 @@ def test_a_pictures_part_does_not_depend_on_the_others(digits, cli):
     for number in range(200, 260):
         write_picture(f"set/{labels[number]}/0-{number}.png", images[number, 0])
     for after in (parts("set"), parts((images[::-1], labels[::-1]))):
-        assert all(old <= new for old, new in zip(before[::2], [after[0] | after[1], after[2] | after[0]], strict=True))
-        assert len(before[2] - after[2]) <= 4  # which had brought small classes near their shares
+        assert all(old <= new for old, new in zip(before, after, strict=True))
     result = json.loads(cli("eval", "runs/1/best.tipe", "--data", "set", "--json").out)
     assert (result["split"], result["images"]) == ("test", len(after[2]))
     assert tipe.data.load("set", image_size=9).test.files == tipe.data.load("set").test.files

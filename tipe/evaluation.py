@@ -16,7 +16,22 @@ FOLDS = 20  # of a jackknife
 T = (12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2, 2.18, 2.16, 2.14, 2.13, 2.12, 2.11, 2.1, 2.09)
 TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "average_precision": "average precision"}
 TITLES |= {"miou": "mean IoU", "iou": "IoU", "mean_recall": "mean recall"}
-SHARES = ("accuracy", "precision", "recall", "f1", "average_precision", "probability", "miou", "iou", "mean_recall")
+TITLES |= {"map50": "mAP50", "map": "mAP50-95", "ap50": "AP50", "ap": "AP50-95", "count_mae": "count error"}
+SHARES = (
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "average_precision",
+    "probability",
+    "miou",
+    "iou",
+    "mean_recall",
+    "map50",
+    "map",
+    "ap50",
+    "ap",
+)
 
 
 def show(name: str, value: Any) -> str:

@@ -99,7 +99,7 @@ class Model:
     @classes.setter
     def classes(self, names: Sequence[str] | None) -> None:
         names = names_in("classes", names)
-        counts = class_counts(self.network.output_shape)
+        counts = class_counts(self._graph.nodes, self.network.shapes, self._graph.outputs[0])
         if names is not None and (len(names) != len(set(names)) or len(names) not in counts):
             raise ArgumentError(f"expected {counts[-1]} different class names, found {names!r:.200}")
         self._graph.classes = names

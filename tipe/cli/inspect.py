@@ -10,7 +10,7 @@ from tipe.errors import ArgumentError
 from tipe.evaluation import TITLES, figure_rows, show, show_metrics
 from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
-from tipe.support.text import amount, as_json, listed, printable, show_shape, table
+from tipe.support.text import amount, as_json, counted, listed, printable, show_shape, table
 from tipe.tasks import TASKS
 from tipe.workflows.inspect import compared
 from tipe.workflows.run_folder import RESULTS
@@ -136,13 +136,22 @@ def run_rows(run: dict[str, Any]) -> list[list[Any]]:
 
 def describe_data(data: tipe.data.Data, json: bool) -> None:
     sizes, counts, shape = {name: len(part) for name, part in data.parts.items()}, data.counts, data.train.shape
+    layout = data.layout
     scale = record.scale if (record := data.train.preparation) else None
     if json:
         about = {"shape": shape, "task": data.task, "target": data.target, "scale": scale, "classes": data.classes}
-        print(as_json(about | {"images": sizes, "counts": counts}))
+        found = {"layout": layout.name, "evidence": layout.evidence, "unused": len(layout.unused)} if layout else {}
+        print(as_json(about | {"images": sizes, "counts": counts} | found))
         return
     kind = TASKS[data.task].describe(list(data.parts.values()))
     print(f"images of {show_shape(shape)} {data.train.read(0).dtype}, {kind}; the task is {data.task}")
+    if layout:
+        print(printable(f"the layout is {layout.name}: {layout.evidence}"))
+        print(
+            printable(
+                f"{counted(len(layout.unused), 'file')} unused{': ' if layout.unused else ''}{listed(layout.unused, 5)}"
+            )
+        )
     if data.target:
         print(f"the labels are from {printable(listed(data.target))}")
     if scale:

@@ -9,7 +9,8 @@ import tipe
 from tipe.workflows.recipe import CHOICES, flag
 
 DATA_HELP = (
-    "a folder of pictures, a table of their labels, IDX, CSV, .npz or CIFAR-10 files, a zip or tar archive, "
+    "a folder of pictures, with any labels, boxes or masks; a table of labels, IDX, CSV, .npz or CIFAR-10 files, "
+    "a zip or tar archive, "
     f"or one of {', '.join(tipe.data.NAMES)}"
 )
 
@@ -50,6 +51,11 @@ READING: dict[str, tuple[str, dict[str, Any]]] = {
     "group": ("keep rows that agree in this column, such as a patient's, in one part", {"metavar": "COLUMN"}),
     "skip_unreadable": ("list the pictures that cannot be read, and go on", {"action": "store_const", "const": True}),
     "ignore": ("the masks' value to leave out, or `none` (default: 255 among class numbers)", {"metavar": "VALUE"}),
+    "mask_values": ("what a mask's values stand for (default: as they suggest)", {"choices": CHOICES["mask_values"]}),
+    "orientation": (
+        "how masks and boxes lie on a photo that EXIF turns (default: upright)",
+        {"choices": CHOICES["orientation"]},
+    ),
 }
 
 

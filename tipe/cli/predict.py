@@ -24,7 +24,7 @@ PAGE = 1000  # records that are printed together, so that memory does not grow w
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="a picture, a folder of them, or a CSV, IDX or .npz file")
+    add("files", nargs="+", metavar="FILE", help="a picture or a video, a folder of them, or a CSV, IDX or .npz file")
     add("--top", type=int, default=3, metavar="N", help="classes to show for each image (default: %(default)s)")
     add(
         "--digit",
@@ -35,11 +35,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         type=float,
         metavar="X",
-        help="the probability from which a label applies, or a class is not `unsure`",
+        help="the probability from which a label or a box applies, or a class is not `unsure`",
     )
     add("--save-inputs", metavar="DIR", help="save what the model saw there, as PNG files")
     add("--explain", metavar="DIR", help="save each image there under its Grad-CAM map: what spoke for the answer")
-    add("--out", metavar="DIR", help="where a model that segments writes its masks and overlays (default: predicted)")
+    add(
+        "--out", metavar="DIR", help="where to write masks (default: predicted), or boxes as labels; and their overlays"
+    )
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print one JSON list")
     formats.add_argument("--csv", action="store_true", help="print CSV")

@@ -1,7 +1,9 @@
 """A data set's parts, and how what the readers give becomes them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,18 @@ from tipe.tasks.guess import task_for
 TEST_FRACTION = 0.2
 
 
+class Recognised(NamedTuple):
+    """A folder's layout, the evidence for it, and the files that it leaves `unused`."""
+
+    name: str
+    evidence: str
+    unused: list[str]
+
+    def after_reading(self, parts: Iterable[Dataset]) -> "Recognised":
+        read = {re.sub(r"\[\d+\]$", "", file) for part in parts for file in part.files or ()}
+        return self._replace(unused=[file for file in self.unused if file not in read])
+
+
 @dataclass(frozen=True)
 class Data:
     """A data set's parts. `validation` is None unless the source has one; `train.split` makes one."""
@@ -26,6 +40,7 @@ class Data:
     test: Dataset
     validation: Dataset | None = None
     unsplit: Dataset | None = None  # all of a source that had no parts, and that `test` was split from
+    layout: "Recognised | None" = None  # of a folder
 
     def _repr_html_(self) -> str:
         kind = task_for(self.train).describe(list(self.parts.values()))

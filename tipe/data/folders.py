@@ -7,15 +7,11 @@ import numpy as np
 from tipe.errors import DataError
 from tipe.readers.listing import entries, is_picture, pictures_under, sub_folders
 from tipe.readers.parts import Listing, composed, natural, part_named
-from tipe.readers.stored import WORKBOOKS
 from tipe.support.terminal import note
 
 
 def listings(root: Path) -> dict[str, Listing]:
     found = {name: classes_in(folder) for name, folder in part_folders(root).items()}
-    if len(set().union(*found.values())) < 2:
-        for name in (name for name in entries(root)[1] if name.lower().endswith(WORKBOOKS)):
-            raise DataError(f"if {root / name} holds the labels, save its sheet as CSV UTF-8")
     if not any(found.values()):
         raise DataError(
             f"{root} holds no data set: expected a sub-folder of pictures for each class, pictures and a CSV file "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.data import sources
+from tipe.data import folders, sources
 from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
 from tipe.dataset import COPIES, Dataset
 from tipe.errors import DataError
@@ -16,6 +16,7 @@ from tipe.formats.legacy import HELD_OUT
 from tipe.graph.preparation import Preparation
 from tipe.network import Network
 from tipe.readers.labels import RawLabels, are_whole, numbered
+from tipe.readers.layout import Match, Tree
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import Listing
 from tipe.support.terminal import note
@@ -70,9 +71,9 @@ def replayed(data: Dataset, version: int = 1) -> Dataset:
 
 def read(source: Any, options: ReadOptions) -> Data:
     """As for format 1. It knew no tables of labels and no masks, and split by class rather than by content."""
-    options = replace(options, has_parts=False, finds_scale=False)
+    options = replace(options, has_parts=False, finds_scale=False, is_old=True)
     with warnings.catch_warnings(action="ignore"):  # they are the same as today's
-        found = sources.find(source, options, [sources.published_files, sources.stored_files])
+        found = sources.find(source, options, [sources.stored_files, any_class_folders])[0]
         if isinstance(found, sources.Pictures):
             from tipe.readers.picture_sets import ImageSpec, decode
 
@@ -91,6 +92,12 @@ def read(source: Any, options: ReadOptions) -> Data:
         else:
             task = task_of_labels(raw, None, None, False)[0]
         return with_test_part(task.read_parts(parts, raw, options), options.seed)
+
+
+def any_class_folders(tree: Tree, options: ReadOptions) -> Match:
+    return Match(
+        "class folders", "", None, tree.files, lambda: sources.Pictures(tree.root, folders.listings(tree.root))
+    )
 
 
 def known_pictures(listing: Listing) -> Listing:

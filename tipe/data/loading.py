@@ -9,10 +9,11 @@ import numpy as np
 
 from tipe.data import legacy, sources
 from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
-from tipe.dataset import IGNORE, Dataset, Origin
+from tipe.dataset import COPIES, IGNORE, ORIENTATION, Dataset, Origin
 from tipe.dataset.arrays import stacked
 from tipe.dataset.copies import with_groups
 from tipe.errors import ArgumentError, DataError, instance
+from tipe.graph.preparation import TILE
 from tipe.model import Model
 from tipe.network import TRAINED_ON, Network
 from tipe.ops.loss import Loss
@@ -36,6 +37,8 @@ def load(
     group: str | None = None,
     skip_unreadable: bool = False,
     ignore: int | str | None = None,
+    orientation: str | None = None,
+    mask_values: str | None = None,
 ) -> Data:
     """Read pictures in folders or with a table of labels, IDX, CSV, .npz or CIFAR-10 files, a zip or tar archive of
     any of these, (images, labels), (paths, labels), a DataFrame, a torch-style Dataset, or one of `NAMES`.
@@ -46,6 +49,8 @@ def load(
     where an array has its channels, when the data would be judged otherwise. `target` names a table's columns
     of labels, and rows that agree in the column `group` stay in one part. `skip_unreadable` leaves bad pictures out.
     A folder with images/ and masks/ is a set to segment; `ignore` is the masks' value to leave out, or "none".
+    `mask_values` says whether they are "classes" or number "objects". `orientation` says whether masks and boxes lie
+    on a photo as it is "upright" or as its pixels are "stored".
     """
     options = ReadOptions.among(locals(), seed)
     instance("model", model, Model | None, "a tipe.Model")
@@ -66,6 +71,10 @@ def options_for(network: Network | None, options: ReadOptions) -> ReadOptions:
         remembered=columns,
         cells=task.cells if columns else None,
         ignore=options.ignore or (metadata.get(IGNORE) if is_same_task else None),
+        orientation=options.orientation or metadata.get(ORIENTATION),
+        mask_values=options.mask_values
+        or ("classes" if is_same_task and len(network.graph.classes or ()) > 2 else None),
+        is_old=TRAINED_ON in metadata and COPIES not in metadata,
     )
 
 
@@ -78,7 +87,7 @@ def read(
     task = task_named(options.task) if options.task else task_before_reading(network, loss)
     if task:
         options = replace(options, task=task.name, cells=task.cells)
-    found = sources.find(source, options)
+    found, layout = sources.find(source, options)
     if isinstance(found, sources.Pictures):
         from tipe.readers.picture_sets import ImageSpec, decode  # arrays do without Pillow
 
@@ -96,13 +105,15 @@ def read(
     as_read = {name: copy.copy(part) for name, part in sets.items()}
     for name, part in data.parts.items():
         part.origin = Origin(source, options, as_read, name)
-    return data
+    return replace(data, layout=layout and layout.after_reading(as_read.values()))
 
 
 def labelled(
     parts: dict[str, Part], options: ReadOptions, network: Network | None, loss: Loss | None, is_open: bool
 ) -> dict[str, Dataset]:
     """The parts with their labels as the task reads them. A set states its task unless only its values suggest it."""
+    if options.resize == TILE:
+        raise ArgumentError("--resize tile is for boxes")
     if (options.target or options.group) and not any(part.columns for part in parts.values()):
         raise ArgumentError("--target and --group name columns of a table, but the data has no table of labels")
     parts = labelled_parts(parts, options)

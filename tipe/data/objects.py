@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from tipe.data import tables
-from tipe.data.finder import Finder
 from tipe.errors import ArgumentError, DataError
+from tipe.readers.finder import Finder
 from tipe.readers.listing import is_picture
 from tipe.readers.options import TAGS, ReadOptions
 from tipe.readers.parts import Listing, Part, stored_part
-from tipe.readers.sheet import Sheet
+from tipe.readers.sheet import SEVERAL, Sheet, as_cell
 from tipe.support.text import listed
-
-BLANKS = ("None", "nan", "<NA>", "NaT")  # how missing values spell themselves
-SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 
 def columns_of(source: Any) -> dict[str, list[Any]] | None:
@@ -37,12 +34,6 @@ def columns_of(source: Any) -> dict[str, list[Any]] | None:
     if are_rows and len(set(map(len, labels))) == 1:
         return {"file": paths} | {str(i): list(column) for i, column in enumerate(zip(*labels, strict=True))}
     return {"file": paths, "label": labels}
-
-
-def as_cell(value: Any) -> str:
-    if isinstance(value, SEVERAL):
-        return "".join(f"{item};" for item in sorted(map(str, value)))
-    return "" if not isinstance(value, str) and str(value) in BLANKS else str(value)
 
 
 def listings(columns: Mapping[str, list[Any]], options: ReadOptions) -> tuple[Path, dict[str, Listing]]:

@@ -2,31 +2,36 @@
 
 import os
 import re
-import zipfile
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tipe.data import downloads, folders, objects, tables
-from tipe.data.finder import Finder
+from tipe.data.assembly import Recognised
 from tipe.dataset import Dataset
 from tipe.errors import DataError, FileError, suggest
 from tipe.formats import SUFFIXES
 from tipe.readers import cifar, idx, sheet, table
 from tipe.readers.archives import is_archive, unpacked_folder
-from tipe.readers.listing import entries, has_pictures, is_picture
+from tipe.readers.layout import MASK_FOLDER, PICTURE_FOLDER, Layout, Match, Tree, left_out
+from tipe.readers.listing import entries, has_pictures, is_picture, sub_folders
+from tipe.readers.mask_files import masks_beside
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import PART_NAMES, Listing, Part, part_named, stored_part
 from tipe.readers.stored import WORKBOOKS, read_file
 from tipe.readers.streams import GZIP
 from tipe.support.files import PathLike, as_path, named_errors, reading
 from tipe.support.terminal import note
+from tipe.support.text import counted, listed
 from tipe.tasks import TASKS
 
 SAMPLE = "mnist-sample"
 NAMES = (*downloads.SOURCES, SAMPLE)
-TABLES = (".csv", ".csv.gz", ".tsv")
+TABLES, TABLE = (".csv", ".csv.gz", ".tsv", ".jsonl", ".xlsx"), "a table of labels"
+FEW_STRAYS = 20  # pictures outside a layout's folders
 PLAIN_FOLDER = re.compile(r"image|img|picture|photo|jpe?g|png|data|file|mask|annot|label|^runs$", re.IGNORECASE)
 TABLE_FOLDERS = ("labels", "annotations", "meta", "metadata", "csv", "splits")  # that lie beside the pictures' folder
 
@@ -45,7 +50,6 @@ class Arrays(NamedTuple):
 
 
 Found = Pictures | Arrays | dict[str, Dataset]  # a task reads a layout of its own to the end
-Layout = Callable[[Path, ReadOptions], Found | None]  # gives None for a folder that is not laid out so
 
 
 def holds_data(source: PathLike) -> bool:
@@ -55,62 +59,130 @@ def holds_data(source: PathLike) -> bool:
         return path.suffix.lower() not in SUFFIXES and not os.path.isfile(path / "best.tipe")
     with reading(path) as file:
         start = file.read(4)
-    if zipfile.is_zipfile(path) and is_archive(path):  # as PyTorch's .pth.tar files are too
+    if start.startswith(b"PK") and is_archive(path):  # as PyTorch's .pth.tar files are too
         with reading(path) as file:
             return b"/data.pkl" not in file.read(256)
-    named = path.name.lower().endswith((*sheet.SUFFIXES, *WORKBOOKS, ".npz")) or cifar.NAME.fullmatch(path.name)
+    named = path.name.lower().endswith(
+        (*sheet.SUFFIXES, *WORKBOOKS, ".npz", ".json", ".yaml", ".yml")
+    ) or cifar.NAME.fullmatch(path.name)
     return bool(named) or is_archive(path) or start.startswith(GZIP) or idx.recognises(start)
 
 
-def find(source: Any, options: ReadOptions, layouts: Sequence[Layout] | None = None) -> Found:
-    """What a source holds. A folder is tried for each of the `layouts`, and then taken as one of class folders."""
+def find(source: Any, options: ReadOptions, layouts: Sequence[Layout] | None = None) -> tuple[Found, Recognised | None]:
+    """What a source holds, and the layout if it is a folder. That is one of `layouts`, by default of all."""
     if columns := objects.columns_of(source):
-        return Pictures(*objects.listings(columns, options))
+        return Pictures(*objects.listings(columns, options)), None
     if isinstance(source, tuple | list) and len(source) == 2:
-        return Arrays({"train": stored_part("the data", *source)})
+        return Arrays({"train": stored_part("the data", *source)}), None
     if objects.is_indexed(source):
-        return Arrays({"train": objects.part_of(source, options)})
-    path, layouts = as_path(source), layouts or LAYOUTS
+        return Arrays({"train": objects.part_of(source, options)}), None
+    path = as_path(source)
     with named_errors("read", path):
         if path.is_dir() or is_archive(path):
             return read_folder(path if path.is_dir() else unpacked_folder(path), options, layouts)
         if path.exists():
-            return labelled_by(path, options) or Arrays(read_file(path, options))
+            return (None if layouts else labelled_by(path, options)) or (Arrays(read_file(path, options)), None)
         siblings = entries(path.parent) if path.parent.is_dir() else ([], [])
     if source == "cifar10":
-        return Arrays(read_file(downloads.fetch(source) / min(downloads.SOURCES[source].files), options))
+        return Arrays(read_file(downloads.fetch(source) / min(downloads.SOURCES[source].files), options)), None
     if source in NAMES:
         folder = Path(__file__).with_name(SAMPLE) if source == SAMPLE else downloads.fetch(source)
         return read_folder(folder, options, layouts)
     sets = idx.sets_among([path.with_name(name) for name in siblings[1]]) if path.name else {}
     if path.name in sets:
-        return Arrays(idx.read_set(sets[path.name]))
+        return Arrays(idx.read_set(sets[path.name])), None
     nearby = [str(folder) for folder in siblings[0]]
     raise FileError(f"{source} is no file, folder or named data set; {suggest(source, [*NAMES, *nearby])}")
 
 
-def labelled_by(path: Path, options: ReadOptions) -> Pictures | None:
-    """The pictures that a file names, if it is a table of labels."""
-    if not path.name.lower().endswith(sheet.SUFFIXES) or table.holds_pixels(path):
+def labelled_by(path: Path, options: ReadOptions) -> tuple[Found, Recognised] | None:
+    """The pictures that a file names, if it holds labels."""
+    is_table = path.name.lower().endswith(sheet.SUFFIXES)
+    if table.holds_pixels(path) if is_table else path.suffix.lower() not in (".json", ".yaml", ".yml"):
         return None
     is_aside = path.absolute().parent.name.lower() in TABLE_FOLDERS and not has_pictures(path.parent)
-    finder = Finder(path.absolute().parent.parent if is_aside else path.parent)
-    found = tables.read(path.absolute() if is_aside else path, finder)
-    return Pictures(finder.root, tables.listings([found], finder, options)) if found else None
+    path = path.absolute() if is_aside else path
+    tree = Tree(path.parent.parent if is_aside else path.parent, only=path)
+    matches = matches_in(tree, options, own_layouts(options))
+    if not matches and is_table and (found := tables.read(path, tree)):
+        matches = [table_match([found], tree, options)]
+    return read_match(chosen(matches, tree, options), tree) if matches else None
 
 
-def read_folder(folder: Path, options: ReadOptions, layouts: Sequence[Layout]) -> Found:
-    for layout in layouts:
-        if found := layout(folder, options):
-            return found
+def read_folder(folder: Path, options: ReadOptions, layouts: Sequence[Layout] | None) -> tuple[Found, Recognised]:
+    if arrays := published_files(folder):
+        return arrays, Recognised("IDX or CIFAR-10 files", "their names", [])
     if inner := wrapped_in(folder):
         return read_folder(inner, options, layouts)
-    if options.task and not options.cells:
-        raise DataError(f"to {options.task}, {folder} needs {TASKS[options.task].source}")
-    return Pictures(folder, folders.listings(folder))
+    tree = Tree(folder)
+    matches = [] if layouts else matches_in(tree, options, own_layouts(options))
+    if options.cells or not options.task:
+        # Beside boxes or masks, a table is taken for notes on them.
+        general = layouts or ([class_folders] if matches else [labelled_in, stored_files, class_folders])
+        matches += islice(filter(None, (layout(tree, options) for layout in general)), 1)
+    if not matches and options.task and not options.cells:
+        raise DataError(f"to {options.task}, {folder} needs {TASKS[options.task].source}. It has {contents(tree)}")
+    if not matches:
+        for book in (file for file in tree.others if file.lower().endswith(WORKBOOKS)):
+            raise DataError(f"if {book} holds the labels, save it as .xlsx, or its sheet as CSV UTF-8")
+        raise DataError(
+            f"{folder} holds no data set: expected a sub-folder of pictures for each class; pictures with a table of "
+            f"labels, with boxes or with masks; or IDX, CSV or CIFAR-10 files. It has {contents(tree)}"
+        )
+    return read_match(chosen(matches, tree, options), tree)
 
 
-def published_files(folder: Path, options: ReadOptions) -> Arrays | None:
+def own_layouts(options: ReadOptions) -> list[Layout]:
+    """Those of the task that was asked for; or of any, unless the labels are known to be in a table."""
+    if not options.task and (options.target or options.cells):
+        return []
+    return [layout for name, task in TASKS.items() if options.task in (None, name) for layout in task.layouts]
+
+
+def matches_in(tree: Tree, options: ReadOptions, layouts: Sequence[Layout]) -> list[Match]:
+    """A layout that only uses some of another's files is a part of that one."""
+    found = [match for layout in layouts if tree.files or tree.others if (match := layout(tree, options))]
+    return [m for m in found if not any(m.task == other.task and set(m.used) < set(other.used) for other in found)]
+
+
+def chosen(matches: list[Match], tree: Tree, options: ReadOptions) -> Match:
+    """Where the evidence conflicts, or much would go unused, only the user can say."""
+    own = [match for match in matches if match.task]
+    if len({match.task for match in own}) > 1:
+        found = "; and ".join(f"{m.name} ({m.evidence}), for --task {m.task}" for m in own)
+        raise DataError(f"{tree.root} can be read in several ways: as {found}. Say which")
+    best = matches[-1] if matches[-1].task is None else matches[0]
+    for other in (match for match in matches if match is not best):
+        way = f"--task {other.task} reads that" if other.task != best.task else "give that file, or move the other away"
+        note(f"{tree.root} is read as {best.name}. It also has {other.name} ({other.evidence}); {way}")
+    folders = {os.path.dirname(file) for file in best.used}
+    strays = [file for file in tree.files if os.path.dirname(file) not in folders and not tree.part_of(file)]
+    if best.name != TABLE and not options.task and len(strays) > max(len(best.used), FEW_STRAYS):
+        raise DataError(
+            f"{tree.root} looks like {best.name} ({best.evidence}), but that leaves {len(strays):,} pictures unused, "
+            f"such as {strays[0]}. Give the folder of the set itself; or --task, to go on without them"
+        )
+    return best
+
+
+def read_match(match: Match, tree: Tree) -> tuple[Found, Recognised]:
+    found, used = match.read(), set(match.used)
+    for part in found.values() if isinstance(found, dict) else ():
+        part.task = match.task
+    is_labels = isinstance(found, Pictures)  # whose pictures count once they have been read
+    unused = [file for file in [*tree.files, *tree.others] if file not in used or (is_labels and is_picture(file))]
+    return found, Recognised(match.name, match.evidence, unused)
+
+
+def contents(tree: Tree) -> str:
+    kinds = Counter(("/".join(tree.steps(file)[:2]), Path(file).suffix.lower()) for file in [*tree.files, *tree.others])
+    return (
+        listed([f"{count:,} of {folder or '.'}/*{suffix}" for (folder, suffix), count in kinds.most_common()], 6)
+        or "no files"
+    )
+
+
+def published_files(folder: Path) -> Arrays | None:
     """IDX files or CIFAR-10's batches."""
     files = [folder / name for name in entries(folder)[1]]
     if sets := idx.sets_among(files):
@@ -122,47 +194,70 @@ def published_files(folder: Path, options: ReadOptions) -> Arrays | None:
     return Arrays(cifar.read_files(batches)) if batches else None
 
 
-def own_layout(folder: Path, options: ReadOptions) -> dict[str, Dataset] | None:
-    """That of the task that was asked for; or of any, unless the labels are known to be in a table."""
-    if not options.task and (options.target or options.cells):
-        return None
-    for task in [TASKS[options.task]] if options.task else TASKS.values():
-        if sets := task.read_folder(folder, options):
-            for part in sets.values():
-                part.task = task.name
-            return sets
-    return None
-
-
 def wrapped_in(folder: Path) -> Path | None:
     """One level down is where torchvision (MNIST/raw) and unpacked archives put things."""
-    children = entries(folder)[0]
-    inner = [child for child in children if child.name == "raw"] or children
-    if len(inner) == 1 and inner[0].name.lower() not in PART_NAMES and not any(map(is_picture, entries(inner[0])[1])):
-        return inner[0]
-    return None
+    children, names = entries(folder)
+    inner = [child for child in children if child.name == "raw" and not has_pictures(child)] or children
+    if len(inner) != 1 or inner[0].name.lower() in PART_NAMES or any(map(is_picture, entries(inner[0])[1])):
+        return None
+    has_labels = any(name.lower().endswith((*TABLES, ".json", ".yaml", ".xml")) or is_picture(name) for name in names)
+    return None if has_labels and has_pictures(folder) else inner[0]
 
 
-def labelled_in(folder: Path, options: ReadOptions) -> Pictures | None:
+def class_folders(tree: Tree, options: ReadOptions) -> Match | None:
+    """Unless they are named for parts, or for pictures and their masks."""
+    names = {
+        folder.name
+        for part in folders.part_folders(tree.root).values()
+        for folder in sub_folders(part)
+        if has_pictures(folder)
+    }
+    plain = [
+        n for n in names if part_named(n) or PICTURE_FOLDER.fullmatch(n.lower()) or MASK_FOLDER.fullmatch(n.lower())
+    ]
+    if not names or (len(plain) >= min(2, len(names)) and not options.task and not options.preparation):
+        return None
+
+    def read() -> Pictures:
+        found = folders.listings(tree.root)
+        return Pictures(tree.root, {name: without_masks(listing, tree) for name, listing in found.items()})
+
+    used = [file for file in tree.files if names.intersection(tree.steps(file))]
+    return Match("class folders", f"{counted(len(names), 'folder')} of pictures", None, used, read)
+
+
+def without_masks(listing: Listing, tree: Tree) -> Listing:
+    masks = set(tree.once(masks_beside).values())
+    rows = [row for row, file in enumerate(listing.files) if file not in masks]
+    if len(rows) == len(listing.files):
+        return listing
+    left_out("mask", "beside their pictures", [file for file in listing.files if file in masks])
+    return listing._replace(files=[listing.files[row] for row in rows], labels=listing.labels[rows])  # type: ignore[index]
+
+
+def labelled_in(tree: Tree, options: ReadOptions) -> Match | None:
     """The pictures that a folder's tables name. Folders for classes come first, unless a column was asked for."""
-    places = [folder, *(child for child in entries(folder)[0] if not (child / "last.tipe").exists())]
-    paths = [place / name for place in places for name in entries(place)[1] if name.lower().endswith(TABLES)]
-    paths = [path for path in paths if "submission" not in path.name.lower()]
-    if not paths or not has_pictures(folder):
+    folder, paths = tree.root, [Path(file) for file in tree.ending(*TABLES) if len(tree.steps(file)) < 2]
+    paths = [path for path in paths if "submission" not in path.name.lower() and not path.name.startswith("~$")]
+    if not paths or not tree.files:
         return None
     if has_class_folders(folder) and not (options.target or options.group or options.remembered):
         note(f"the folders are taken as the classes; to take the labels from {paths[0]}, give that as the data")
         return None
-    finder = Finder(folder)
-    found = [one for path in paths if not table.holds_pixels(path) and (one := tables.read(path, finder))]
+    found = [one for path in paths if not table.holds_pixels(path) and (one := tables.read(path, tree))]
     for_parts = [one for one in found if one.part]
     found = for_parts if any(one.part == "train" for one in for_parts) else found
     if len(found) > 1 and len({one.part for one in found} - {None}) < len(found):
         choices = ", ".join(str(one.sheet.path) for one in found)
         raise DataError(f"{folder} holds several tables that name its pictures; give one of them: {choices}")
     if not found and not has_class_folders(folder) and not all(map(table.holds_pixels, paths)):
-        raise DataError(f"no column of {paths[0]} names the pictures in {folder}, such as {finder.files[:1]}")
-    return Pictures(folder, tables.listings(found, finder, options)) if found else None
+        raise DataError(f"no column of {paths[0]} names the pictures in {folder}, such as {tree.files[:1]}")
+    return table_match(found, tree, options) if found else None
+
+
+def table_match(found: list[tables.Table], tree: Tree, options: ReadOptions) -> Match:
+    paths = [os.path.join(one.sheet.path.parent, one.sheet.path.name) for one in found]
+    return Match(TABLE, listed(paths), None, paths, lambda: Pictures(tree.root, tables.listings(found, tree, options)))
 
 
 def has_class_folders(folder: Path) -> bool:
@@ -174,20 +269,20 @@ def has_class_folders(folder: Path) -> bool:
     return sum(map(has_pictures, telling)) > 1
 
 
-def stored_files(folder: Path, options: ReadOptions) -> Arrays | None:
+def stored_files(tree: Tree, options: ReadOptions) -> Match | None:
     """Files such as train.csv and test.csv, or a folder's only CSV or .npz file."""
-    (children, names), named = entries(folder), dict[str, Path]()
-    files = [folder / name for name in names if name.lower().endswith((*TABLES, ".npz"))]
-    if not files or any(map(has_pictures, children)):
+    files, named = [file for file in tree.ending(*TABLES, ".npz") if not tree.steps(file)], dict[str, str]()
+    if not files or any(map(tree.steps, tree.files)):
         return None
     for file in files:
-        if (part := part_named(file.name)) and named.setdefault(part, file) != file:
-            raise DataError(f"{folder} holds both {named[part].name} and {file.name}; name one of them")
-    if len(files) == 1:
-        return Arrays(read_file(files[0], options))
-    options = replace(options, has_parts=False)
-    parts = {name: next(iter(read_file(file, options).values())) for name, file in named.items()}
-    return Arrays(parts) if parts else None
+        if (part := part_named(os.path.basename(file))) and named.setdefault(part, file) != file:
+            raise DataError(f"{tree.root} holds both {Path(named[part]).name} and {Path(file).name}; name one of them")
 
+    def read() -> Arrays:
+        if len(files) == 1:
+            return Arrays(read_file(Path(files[0]), options))
+        own = replace(options, has_parts=False)
+        return Arrays({name: next(iter(read_file(Path(file), own).values())) for name, file in named.items()})
 
-LAYOUTS: tuple[Layout, ...] = (published_files, own_layout, labelled_in, stored_files)
+    used = files if len(files) == 1 else list(named.values())
+    return Match("files of pixels", listed(used), None, used, read) if used else None

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe.data.finder import Finder
 from tipe.errors import DataError
 from tipe.readers import columns
+from tipe.readers.finder import Finder
 from tipe.readers.listing import is_picture
 from tipe.readers.options import CLASS, TAGS, Columns, ReadOptions
 from tipe.readers.parts import Listing, composed, part_named

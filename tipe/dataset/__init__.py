@@ -14,6 +14,8 @@ from tipe.errors import DataError, instance, real, whole
 from tipe.graph.preparation import Preparation
 
 COLUMNS, IGNORE = "columns", "masks_ignore"  # metadata: a table's columns as JSON, and the value that masks leave out
+ORIENTATION = "orientation"  # metadata: how masks and boxes lie on a photo that EXIF turns
+FEW = 150  # images, in which chance alone often leaves a class far from its share
 COPIES = "near_copies"  # metadata: it is there if they were looked for, and kept in one part
 
 
@@ -59,7 +61,7 @@ class Dataset:
         self.groups: np.ndarray | None = None  # a number for each image; those that share one stay in one part
         self.has_named_groups = False  # whether the user has named them, so that they may never be divided
         self.metadata: dict[str, str | None] = dict.fromkeys(
-            [COLUMNS, IGNORE, COPIES]
+            [COLUMNS, IGNORE, ORIENTATION, COPIES]
         )  # for a model to read other data by
         self.origin: Origin | None = None
         self._depth = 0  # the splits that it has come through
@@ -139,7 +141,8 @@ class Dataset:
         keys, held = self.hashes if self.groups is None else self.groups, np.zeros(len(self), bool)
         if keys is not None:
             held = held_by_group(keys, strata, fraction, seed, self._depth, insists=self.groups is not None)
-        if keys is not None and self.metadata[COPIES]:
+        is_short = not self._depth and (len(self) < FEW or not np.isin(strata, strata[held]).all())
+        if keys is not None and self.metadata[COPIES] and (is_short or self.groups is not None):
             held = evened(held, keys, strata, fraction)
         if not (self.has_named_groups or held.any()):
             held = held_by_class(strata, fraction, seed)

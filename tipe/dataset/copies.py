@@ -13,6 +13,7 @@ import numpy as np
 from tipe.dataset import COPIES, Dataset
 from tipe.dataset.splitting import scrambled
 from tipe.graph.preparation import SMALLEST_PHOTO
+from tipe.support.memory import copied
 
 SIDE = 32  # pixels of the thumbnails that are compared
 FINE, LOCAL = 2, 4  # pixels of those: what is smoother than the first is light, and contrast is evened over the second
@@ -108,15 +109,18 @@ def components(count: int, pairs: Pairs) -> np.ndarray:
 
 def thumbnails(data: Dataset) -> np.ndarray:
     def shrunk(images: np.ndarray) -> np.ndarray:
-        grey = images[:, min(1, images.shape[1] - 1)]  # green stands for light
+        step = max(1, min(images.shape[2:]) // (8 * SIDE))
+        grey = copied(images[:, min(1, images.shape[1] - 1), ::step, ::step])  # green stands for light
         for axis in (1, 2):
             starts = np.arange(SIDE) * grey.shape[axis] // SIDE
             sizes = np.diff(starts, append=grey.shape[axis]).astype(np.float32)
-            grey = np.add.reduceat(grey, starts, axis, np.float32) / np.expand_dims(sizes, 2 - axis)
+            grey = np.add.reduceat(grey, starts, axis, np.float32) / np.expand_dims(sizes.clip(1), 2 - axis)
         return grey
 
     step = BLOCK // 8 if data.is_uniform else 1
-    return np.concatenate([shrunk(np.asarray(data.read(rows))) for rows in blocks(len(data), step)])
+    return np.concatenate(
+        [shrunk(data.read(rows) if step > 1 else data.read(rows.start)[None]) for rows in blocks(len(data), step)]
+    )
 
 
 def blocks(count: int, size: int = BLOCK) -> Iterator[slice]:

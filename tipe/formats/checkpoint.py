@@ -192,7 +192,7 @@ def read_graph(fields: dict[str, Any], entries: list[Entry]) -> Graph:
         builder.node(node)
     outputs, classes = convert(fields["outputs"], names), convert(fields["classes"], names | None)
     builder.check_outputs(outputs)
-    if classes is not None and len(classes) not in class_counts(builder.shapes[outputs[0]]):
+    if classes is not None and len(classes) not in class_counts(builder.nodes, builder.shapes, outputs[0]):
         raise ShapeError(f"it names {len(classes)} classes for an output of shape {builder.shapes[outputs[0]]}")
     task, record, shape = fields["task"], fields["preparation"], next(iter(builder.inputs.values()))
     return Graph(

@@ -103,6 +103,11 @@ class Graph:
         return [name for name, tensor in self.tensors.items() if tensor.role == role]
 
     @property
+    def raw_outputs(self) -> tuple[str, ...]:
+        """The outputs, with the maps in the place of finished boxes."""
+        return tuple(raw for name in self.outputs for raw in maps_under(self.nodes, name) or [name])
+
+    @property
     def learned(self) -> list[str]:
         """The tensors that training may change."""
         return self.names("parameter") + self.names("statistic")
@@ -133,9 +138,17 @@ def needed_for(nodes: Iterable[Node], outputs: Iterable[str], given: Iterable[st
     return kept[::-1]
 
 
-def class_counts(output: Shape) -> list[int]:
-    """How many classes an output may stand for: one for each element or, in a picture, for each channel."""
-    return [math.prod(output), output[0]] if len(output) == 3 else [math.prod(output)]
+def class_counts(nodes: Iterable[Node], shapes: Mapping[str, Shape], output: str) -> list[int]:
+    """How many classes an output may stand for: one for each element or, in a picture or under boxes, each channel."""
+    if maps := maps_under(nodes, output):
+        return [shapes[maps[0]][0]]
+    shape = shapes[output]
+    return [math.prod(shape), *(shape[:1] if len(shape) == 3 else ())]
+
+
+def maps_under(nodes: Iterable[Node], output: str) -> tuple[str, ...]:
+    """The maps that an output is decoded from, if it is finished boxes. Only they have gradients."""
+    return next((node.inputs for node in nodes if node.op == "Boxes" and output in node.outputs), ())
 
 
 def check_shape(shape: Shape, what: str) -> None:

@@ -8,7 +8,7 @@ from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
 from tipe.support.records import conform
 
 RESIZES = ("stretch", "crop", "pad")
-TILE = "tile"  # in place of those, for a model that segments
+TILE = "tile"  # in place of those, for a model that takes a picture a part at a time
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 LAYOUTS = ("NCHW", "NHWC")
 PAD_GREY = 128
@@ -21,8 +21,8 @@ class Preparation:
     """How a picture becomes the input. `str()` of it spells every step out.
 
     `resize` is "stretch", "crop" (cover the size) or "pad" (fit inside it, on grey or on the `background` colour).
-    Each of those fits the picture to 1 / `crop` times the size, and then keeps the middle. "tile" keeps a picture's
-    size, for a model that takes it a part at a time. A `digit` is a drawing, to be laid out as MNIST's.
+    Each of those fits the picture to 1 / `crop` times the size, and then keeps the middle. "tile" scales a picture
+    by `zoom`, for a model that takes it a part at a time. A `digit` is a drawing, to be laid out as MNIST's.
     In pictures of over 8 bits, the two values of `scale` become 0 and 1.
     """
 
@@ -36,6 +36,7 @@ class Preparation:
     layout: str = "NCHW"
     scale: tuple[float, float] | None = None
     background: tuple[int, int, int] | None = None
+    zoom: float = 1.0
 
     def __post_init__(self) -> None:
         conform(self)
@@ -43,6 +44,7 @@ class Preparation:
             whole(name, getattr(self, name))
         one_of("resize", self.resize, [*RESIZES, TILE])
         real("crop", self.crop, 0.01, 1, "[]")
+        real("zoom", self.zoom, 0.001, 4, "[]")
         one_of("interpolation", self.interpolation, INTERPOLATIONS)
         one_of("layout", self.layout, LAYOUTS)
         for level in self.background or ():
@@ -82,11 +84,12 @@ class Preparation:
         height, width = self.uncropped
         whole_size, middle = f"{width} wide by {height} high", f", and keep the middle {size}" if self.crop < 1 else ""
         ground = f"the colour {self.background}" if self.background else f"grey {PAD_GREY}"
+        zooming = "keep its size" if self.zoom == 1 else f"scale it by {self.zoom:g} {how}"
         fitting = {
             "stretch": f"stretch it to {whole_size} {how}{middle}",
             "crop": f"scale it {how} until it just covers {whole_size}, and keep the middle {size}",
             "pad": f"scale it {how} until it just fits in {whole_size}, and centre it on {ground}{middle}",
-            TILE: f"keep its size, and cut it into overlapping tiles of {size}, whose outputs are blended",
+            TILE: f"{zooming}, and cut it into overlapping tiles of {size}, whose outputs are joined",
         }[self.resize]
         if self.digit:
             fitting = (

@@ -10,7 +10,7 @@ from tipe.dataset.arrays import as_images
 from tipe.engine import Engine, machine
 from tipe.engine.plan import Job
 from tipe.errors import ShapeError
-from tipe.graph import Graph, Shape
+from tipe.graph import Graph, Shape, maps_under
 from tipe.graph.ends import Ending, ending_of, only_input
 from tipe.graph.preparation import Preparation
 from tipe.network import layout
@@ -97,7 +97,10 @@ class Network:
 
     def outputs(self, names: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray]:
         """Those tensors for `count` samples, from whichever engine is faster for so many."""
-        if self.suits_runtime(count) and (results := self.session.run(names, count, read)):
+        has_boxes = any(maps_under(self.graph.nodes, name) for name in names)
+        if has_boxes and not count:
+            return [np.empty((0, *self.shapes[name]), np.float32) for name in names]
+        if (has_boxes or self.suits_runtime(count)) and (results := self.session.run(names, count, read)):
             return results
         read(slice(0))  # which checks the shapes, even of no samples
         results = [np.empty((count, *self.shapes[name]), np.float32) for name in names]

@@ -1,5 +1,6 @@
 """A backbone's stages, and a head that sees several of them: small defects and textures live in the earlier ones."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from tipe.ops import shapes_of
 from tipe.ops.arithmetic import Div, Sub
 from tipe.ops.movement import Concat
 
+KEPT_REDUCTION = 8  # layers are early until the picture's side has been reduced so many times
 POOLED = "pooled."  # in front of the names of the layers between the backbone and the head
 JOINED = POOLED + "joined"  # and of those among them that come after the pools
 
@@ -25,6 +27,17 @@ def stage_ends(graph: Graph, shapes: dict[str, Shape]) -> list[str]:
         if len(shape) == 3 and min(shape[1:]) > 1 and (shape[1:] in last or node.op in ("Conv", "MaxPool")):
             last[shape[1:]] = node.outputs[0]
     return [last[plane] for plane in sorted(last, reverse=True)]
+
+
+def early_tensors(graph: Graph, shapes: dict[str, Shape]) -> list[str]:
+    """Those of the first stages, which find edges and textures in any photo, and take longest to train."""
+    found: list[str] = []
+    height = next((shapes[node.inputs[0]][-2] for node in graph.nodes if node.op == "Conv"), 0)
+    for node in graph.nodes:
+        if node.op == "Conv" and 1 < shapes[node.outputs[0]][-2] <= math.ceil(height / KEPT_REDUCTION):
+            return found
+        found += [name for name in node.inputs if name in graph.tensors and graph.tensors[name].role == "parameter"]
+    return []
 
 
 def embedding_of(graph: Graph) -> str:

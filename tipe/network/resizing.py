@@ -27,7 +27,7 @@ def resized(graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Prepa
             y = builder.node(refitted(node, before, after, planes))
             if len(shapes[y]) == 3 and node.op in WINDOWED:
                 planes.setdefault(shapes[y][1:], builder.shapes[y][1:])
-        if graph.classes and len(graph.classes) not in class_counts(builder.shapes[graph.outputs[0]]):
+        if graph.classes and len(graph.classes) not in class_counts(builder.nodes, builder.shapes, graph.outputs[0]):
             raise ShapeError("the number of its outputs would change")
     except ShapeError as error:
         sizes = f"{old.height}x{old.width}, and cannot take {new.height}x{new.width}"

@@ -33,8 +33,8 @@ def layer_table(graph: Graph, shapes: dict[str, Shape]) -> str:
 def summarize(engine: Engine, batch_size: int) -> Summary:
     graph = engine.graph
     live = frozenset(graph.learned)
-    training = engine.draft(Job(graph.outputs[:1], MeanSquaredError(), live), batch_size)
-    predicting = engine.draft(Job(graph.outputs), batch_size)
+    training = engine.draft(Job(graph.raw_outputs[:1], MeanSquaredError(), live), batch_size)
+    predicting = engine.draft(Job(graph.raw_outputs), batch_size)
     return Summary(
         f"{layer_table(graph, engine.shapes)}\n\n"
         f"weights {show_bytes(graph.nbytes)}; memory planned for a batch of {batch_size}: "

@@ -14,6 +14,7 @@ from tipe.graph.ends import ending_of
 from tipe.ops.tape import Tape, Value
 from tipe.support.records import conform
 
+UNKNOWN = -1  # a binary target that is left out
 SUM_TOLERANCE = 1e-2  # of soft labels, which may have been saved to a few digits
 
 
@@ -37,7 +38,7 @@ class Loss:
     def outputs(self, graph: Graph, shapes: dict[str, Shape]) -> dict[str, str]:
         """The graph's tensors that it is taken on."""
         ending = ending_of(graph, shapes)
-        return {"output": ending.logits if ending.op in self.under else graph.outputs[0]}
+        return {"output": ending.logits if ending.op in self.under else graph.raw_outputs[0]}
 
     def target_shapes(self, shape: Shape) -> dict[str, Shape]:
         """Of one sample, for a network whose first output has that `shape`."""
@@ -194,13 +195,14 @@ class MeanSquaredError(Loss, flag="mse"):
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss, flag="bce"):
-    """Cross-entropy of each output's sigmoid against a target in [0, 1]."""
+    """Cross-entropy of each output's sigmoid against a target in [0, 1]. Among zeros, a target of -1 is left out."""
 
     under: ClassVar = ("Sigmoid",)
 
     def checked(self, labels: Any, shape: Shape) -> np.ndarray:
         targets = super().checked(labels, shape)
-        if targets.ndim == 2 and not 0 <= targets.min() <= targets.max() <= 1:
+        known = targets[targets != UNKNOWN] if len(targets) < 8 or (targets == 0).any() else targets
+        if targets.ndim == 2 and not 0 <= known.min(initial=0) <= known.max(initial=0) <= 1:
             raise DataError(f"binary targets must lie in [0, 1], but run from {targets.min():g} to {targets.max():g}")
         return targets
 

@@ -7,13 +7,14 @@ import os
 import re
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
 
 from tipe.errors import DataError, LimitError
 from tipe.readers.listing import entries
@@ -25,7 +26,7 @@ from tipe.support.terminal import bar
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MOST_BYTES, MOST_FILES = 100 * 10**9, 2 * 10**6
 MOST_GROWTH, ALWAYS_ALLOWED = 100, 10**9  # times an archive's own size; bytes
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, UnicodeError)
 
 
 class Member(NamedTuple):
@@ -47,13 +48,17 @@ def unpacked_folder(path: Path) -> Path:
     with named_errors("unpack", path):
         facts = path.stat()
         place, state = digest(path.resolve()), digest((path.name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
-        if not (folder := cache / f"{place}-{state}").is_dir():
-            with tempfile.TemporaryDirectory(dir=cache, prefix=f"{place}-") as draft:
-                unpack(path, Path(draft, "files", path.name))
-                with contextlib.suppress(OSError):  # if another run was quicker
-                    os.rename(Path(draft, "files"), folder)
-            for stale in set(cache.glob(f"{place}-{'?' * len(state)}")) - {folder}:
-                shutil.rmtree(stale, ignore_errors=True)
+        for draft in cache.glob("*.partial"):  # which a kill has left, unless it is locked
+            with contextlib.suppress(Timeout), FileLock(draft.with_suffix(".lock"), timeout=0):
+                shutil.rmtree(draft, ignore_errors=True)
+        with FileLock(cache / f"{place}.lock"):
+            if not (folder := cache / f"{place}-{state}").is_dir():
+                try:
+                    unpack(path, (draft := cache / f"{place}.partial") / path.name)
+                    os.rename(draft, folder)
+                finally:
+                    for stale in {draft, *cache.glob(f"{place}-*")} - {folder}:
+                        shutil.rmtree(stale, ignore_errors=True)
     (folder,) = folder.iterdir()
     folders, names = entries(folder)
     return folders[0] if len(folders) == 1 and not names else folder
@@ -68,7 +73,8 @@ def unpack(path: Path, folder: Path) -> None:
     limit = min(MOST_BYTES, max(ALWAYS_ALLOWED, MOST_GROWTH * path.stat().st_size))
     try:
         with contextlib.ExitStack() as stack:
-            members = (zip_members if zipfile.is_zipfile(path) else tar_members)(path, stack)
+            is_zip = stack.enter_context(open(path, "rb")).read(4) in (b"PK\3\4", b"PK\5\6")
+            members = (zip_members if is_zip else tar_members)(path, stack)
             found = within_limits(path, members, limit, shutil.disk_usage(folder).free)
             for member in stack.enter_context(bar(0, "unpacking", iterable=found, unit=" files", delay=0.5)):
                 if (target := folder.joinpath(*steps_of(path, member.name))).exists():
@@ -76,15 +82,18 @@ def unpack(path: Path, folder: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with member.open() as source, open(target, "wb") as file:
                     shutil.copyfileobj(source, file)
-    except UnicodeDecodeError:
-        raise DataError(f"the names in {path} are not UTF-8; unpack it, and give the folder") from None
     except DAMAGE as error:
         raise DataError(f"{path} is truncated or corrupt, or no zip or tar archive: {error}".split("\n")[0]) from None
 
 
 def steps_of(path: Path, name: str) -> list[str]:
     steps = re.split(r"[/\\]", name)
-    if ".." in steps or not steps[0] or "\0" in name:
+    if (
+        ".." in steps
+        or not steps[0]
+        or "\0" in name
+        or any(PureWindowsPath(step).drive for step in steps[: 1 if os.name != "nt" else None])
+    ):
         raise DataError(f"{path} holds {name!r}, which would lie outside its folder")
     return steps
 
@@ -108,7 +117,11 @@ def within_limits(path: Path, members: Any, limit: int, free: int) -> Any:
 
 
 def zip_members(path: Path, stack: contextlib.ExitStack) -> list[Member]:
-    archive = stack.enter_context(zipfile.ZipFile(path, metadata_encoding="utf-8"))
+    """macOS writes UTF-8 names without saying so, and Windows the standard's cp437."""
+    try:
+        archive = stack.enter_context(zipfile.ZipFile(path, metadata_encoding="utf-8"))
+    except UnicodeDecodeError:
+        archive = stack.enter_context(zipfile.ZipFile(path))
     files = [entry for entry in archive.infolist() if not entry.filename.endswith(("/", "\\"))]
     if any(entry.flag_bits & 1 for entry in files):
         raise DataError(f"{path} has a password; unpack it, and give the folder")

@@ -2,16 +2,20 @@
 
 import contextlib
 import hashlib
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
 
 from tipe.readers import decoding
 from tipe.support.cache import cache_folder
 from tipe.support.files import named_errors, replacing
 
-REVISION = 3  # changes whenever the same files would be decoded differently
+REVISION = 4  # changes whenever the same files would be decoded differently
+ALIGNMENT = 64  # bytes, at a multiple of which each array starts
 Content = TypeVar("Content")
 
 
@@ -37,3 +41,23 @@ def cached(path: Path, read: Callable[[Path], Content], write: Callable[[BinaryI
         for stale in set(path.parent.glob(f"{path.name.partition('-')[0]}-*")) - {path}:
             stale.unlink(missing_ok=True)
         return read(path)
+
+
+def appended(cache: BinaryIO, array: np.ndarray) -> int:
+    """Write an array of any shape, and return where it starts."""
+    cache.write(bytes(-cache.tell() % ALIGNMENT))
+    start = cache.tell()
+    cache.write(np.ascontiguousarray(array).data)
+    return start
+
+
+def write_index(cache: BinaryIO, index: Any) -> None:
+    """After the arrays: JSON that says where they are, and where that starts."""
+    start = cache.tell()
+    cache.write(json.dumps(index).encode() + start.to_bytes(8))
+
+
+def read_index(path: Path) -> tuple[np.ndarray, Any]:
+    """The file's bytes, mapped; and its JSON."""
+    content = np.memmap(path, np.uint8, "r")
+    return content, json.loads(bytes(content[int.from_bytes(bytes(content[-8:])) : -8]))

@@ -9,6 +9,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.errors import DataError, suggest
+from tipe.ops.loss import UNKNOWN
 from tipe.readers.options import CLASS, NUMBERS, TAGS, Columns, ReadOptions
 from tipe.readers.parts import PART_NAMES, composed, natural
 from tipe.readers.sheet import Sheet, is_number, number
@@ -19,7 +20,8 @@ LABELS = ("label", "labels", "class", "classes", "classid", "target", "digit", "
 ROW_NUMBERS = ("", "id", "imageid", "index", "unnamed: 0")
 PART_HEADINGS = ("split", "set", "subset", "usage", "partition", "phase")
 PARTS = PART_NAMES | {"dev": "validation", "publictest": "validation", "privatetest": "test"}  # the last two are FER's
-FLAGS = {"false": 0, "no": 0, "true": 1, "yes": 1, "": -1}
+BLANK, OTHER = -2, 2
+FLAGS = {"false": 0, "no": 0, "true": 1, "yes": 1, "": BLANK}
 MOSTLY = 0.9  # of a column's cells; the others are then mistakes
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")  # in place of a number
 SEPARATORS = re.compile("[;|,]")
@@ -76,13 +78,13 @@ def group_keys(sheet: Sheet, name: str) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def flag(cell: str) -> int:
-    """0 or 1; -1 if it is empty, and 2 if it is anything else."""
+    """0, 1 or -1; BLANK if it is empty, and OTHER if it is anything else."""
     values = {number(cell), number(cell, ",")}
-    return FLAGS.get(plain(cell), 1 if 1 in values else 0 if 0 in values else 2)
+    return FLAGS.get(plain(cell), next((value for value in (1, 0, -1) if value in values), OTHER))
 
 
 def are_flags(cells: list[str]) -> bool:
-    return sum(flag(cell) < 2 for cell in cells) >= MOSTLY * len(cells)
+    return sum(flag(cell) != OTHER for cell in cells) >= MOSTLY * len(cells)
 
 
 def are_numbers(cells: list[str]) -> bool:
@@ -149,12 +151,18 @@ def numbers_in(sheet: Sheet, name: str) -> np.ndarray:
 
 
 def flag_labels(sheet: Sheet, names: Sequence[str], kind: str | None) -> Labels:
-    """A column for each class. An empty cell is 0, unless the whole row is empty and zeros are written elsewhere."""
+    """A column for each class. Where zeros are written, a blank or -1 is UNKNOWN; elsewhere it is 0."""
     flags = np.array([np.fromiter(map(flag, sheet.columns[name]), np.int8) for name in names]).T
     for row, column in np.argwhere(flags > 1)[:1]:
         found = f"{names[column]} is {sheet.columns[names[column]][row]!r:.40}"
         raise sheet.error(row, f"{found}, not 0 or 1; numbers to predict need --task regress")
-    known, flags = (flags >= 0).any(axis=1) | (flags != 0).all(), flags.clip(0)
+    flags = flags.clip(UNKNOWN if (flags == 0).any() else 0)
+    known = (flags != UNKNOWN).any(axis=1)
+    flags = flags.clip(0) if kind == CLASS else flags
+    if unknown := np.count_nonzero(flags[known] == UNKNOWN):
+        note(
+            f"{unknown:,} labels in {sheet.path} are blank or -1, and count in neither training nor testing; 0 means no"
+        )
     if kind == CLASS and (odd := np.flatnonzero(known & (flags.sum(axis=1) != 1))).size:
         raise sheet.error(odd[0], f"{flags[odd[0]].sum()} classes are marked, so the task is multilabel, not classify")
     return Labels(flags, known, names)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import logging
 import os
 import re
 import struct
@@ -41,26 +42,74 @@ class Header(NamedTuple):
     is_grey: bool
     size: tuple[int, int]
     is_deep: bool
+    orientation: int = 1  # EXIF's
 
 
 Opened = Image.Image | Deep
+
+
+class Page(str):
+    """The path of a TIFF stack, standing for one of its pages. It shows as stack.tif[3]."""
+
+    path: str
+    number: int
+
+    def __new__(cls, path: str, number: int) -> "Page":
+        page = super().__new__(cls, path)
+        page.path, page.number = path, number
+        return page
+
+    def __str__(self) -> str:
+        return f"{self.path}[{self.number}]"
+
+
+def pages_of(file: str) -> list[str]:
+    """The file itself, unless it is a stack. Thumbnails and a pyramid's smaller levels are no pages."""
+    if not file.lower().endswith((".tif", ".tiff")):
+        return [file]
+    import tifffile
+
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    with contextlib.suppress(Exception), tifffile.TiffFile(file) as tiff:  # a bad file is named when it is read
+        pages: list[Any] = [page.aspage() for page in tiff.pages]
+        numbers = [n for n, page in enumerate(pages) if page.shape == pages[0].shape and not page.is_mask]
+        if len(numbers) > 1:
+            return [Page(file, number) for number in numbers]
+    return [file]
 
 
 @contextlib.contextmanager
 def opened(file: str) -> Iterator[Opened]:
     """Pillow is given a stream: from a path, it maps an uncompressed TIFF into memory with turned sides."""
     with open(file, "rb") as stream:
-        start = stream.read(64)
+        start, page = stream.read(64), file.number if isinstance(file, Page) else 0
         try:
-            image: Opened = Image.open(stream, formats=formats_for(start))
+            image = Image.open(stream, formats=formats_for(start))
         except Image.UnidentifiedImageError:
             if not TIFF.match(start):
                 kind = impostor(start) if start else "empty"
                 raise ValueError(
                     f"it is {kind or 'damaged, or in none of the formats ' + ', '.join(FORMATS)}"
                 ) from None
-            image = instrument_tiff(stream)
-        yield instrument_tiff(stream) if is_misread(image) else image
+            yield instrument_tiff(stream, page)
+            return
+        if page:
+            image.seek(page)
+        is_wide_ppm = image.format == "PPM" and image.mode == "RGB" and ppm_white(image) > 255
+        yield wide_ppm(image, stream) if is_wide_ppm else instrument_tiff(stream, page) if is_misread(image) else image
+
+
+def ppm_white(image: Any) -> int:
+    return image.tile[0].args[-1] if image.tile[0].codec_name != "raw" else 255
+
+
+def wide_ppm(image: Any, stream: BinaryIO) -> Deep:
+    """Pillow would cut it to 8 bits. It is scaled to 16, as Pillow scales a grey one."""
+    stream.seek(image.tile[0].offset)
+    content, count = stream.read(), 3 * image.width * image.height
+    is_plain = image.tile[0].codec_name == "ppm_plain"
+    values = np.array(content.split()[:count], np.int64) if is_plain else np.frombuffer(content, ">u2", count)
+    return Deep(np.rint(values * (65535 / ppm_white(image))).astype(np.uint16).reshape(image.height, image.width, 3))
 
 
 def is_misread(image: Opened) -> bool:
@@ -70,7 +119,8 @@ def is_misread(image: Opened) -> bool:
     tags = image.tag_v2
     in_planes = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == PLANES and image.mode == "RGB"
     is_swapped = tags.prefix == TiffImagePlugin.MM and image.mode in ("I", "F")
-    return is_swapped or (in_planes and tags[TiffImagePlugin.BITSPERSAMPLE][0] > 8)
+    is_banded = tags.get(TiffImagePlugin.SAMPLESPERPIXEL) == 3 and len(image.getbands()) < 3
+    return is_swapped or is_banded or (in_planes and tags[TiffImagePlugin.BITSPERSAMPLE][0] > 8)
 
 
 def formats_for(start: bytes) -> tuple[str, ...]:
@@ -88,20 +138,22 @@ def reads_heic() -> bool:
     return importlib.util.find_spec("pillow_heif") is not None
 
 
-def instrument_tiff(stream: BinaryIO) -> Deep:
+def instrument_tiff(stream: BinaryIO, number: int) -> Opened:
     """The kinds that Pillow lacks, such as floats in colour or of 64 bits."""
     import tifffile
 
     stream.seek(0)
     try:
         with tifffile.TiffFile(stream, name="the file") as tiff:
-            page = tiff.pages.first
+            page = tiff.pages[number].aspage()
             if page.imagelength * page.imagewidth > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
                 raise ValueError(f"{page.imagewidth:,} by {page.imagelength:,} pixels are too many")
             values, orientation = page.asarray(), page.tags.valueof(ORIENTATION)
     except Exception as error:  # of many kinds, from its codecs too
         raise ValueError(f"it is a TIFF file that cannot be read: {error}") from None
     values = np.atleast_3d(np.moveaxis(values, 0, -1) if page.axes.startswith("S") else values)
+    if values.shape[2:] == (3,) and values.dtype == np.uint8 and values.size:  # three grey bands
+        return Image.fromarray(np.ascontiguousarray(turned(values, orientation)))
     if values.shape[2:] not in [(1,), (3,)] or values.dtype.kind not in "iuf" or values.itemsize < 2 or not values.size:
         raise ValueError(f"it holds {values.dtype} of shape {values.shape}; a deep picture has 1 or 3 channels")
     return Deep(turned(inverted(values) if page.photometric == WHITE_IS_ZERO else values, orientation))
@@ -204,8 +256,9 @@ def header_of(picture: Opened) -> Header:
         return Header(picture.values.shape[2] == 1, picture.values.shape[:2], True)
     palette = picture.mode == "P" and not np.ptp(np.reshape(picture.getpalette() or [], (-1, 3)), axis=1).any()
     is_grey = palette or picture.mode.partition(";")[0] in GREY_MODES or stored_mode(picture) == "LA;16B"
-    is_sideways = (picture.format != "PNG" or "exif" in picture.info) and orientation_of(picture) in SIDEWAYS
-    return Header(is_grey, picture.size if is_sideways else (picture.height, picture.width), is_deep(picture))
+    turn = orientation_of(picture) if picture.format != "PNG" or "exif" in picture.info else 1
+    size = picture.size if turn in SIDEWAYS else (picture.height, picture.width)
+    return Header(is_grey, size, is_deep(picture), turn if turn in TURNS else 1)
 
 
 def reopened(picture: Image.Image) -> contextlib.AbstractContextManager[Opened]:

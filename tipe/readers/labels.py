@@ -125,7 +125,7 @@ def as_datasets(
         except DataError as error:
             raise DataError(f"{part.source}: {error}") from None
         data.preparation, data.hashes, data.groups = record, part.hashes, part.groups
-        data.has_named_groups = part.groups is not None
+        data.has_named_groups = bool(part.columns and part.columns.group)
         data.metadata[COLUMNS] = part.columns and json.dumps(part.columns._asdict())
         sets[name] = data
     return sets

@@ -12,6 +12,7 @@ from tipe.support.terminal import note
 LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
 JPEGS, HEIFS = (".jpg", ".jpeg", ".jfif", ".jpe", ".mpo"), (".heic", ".heif", ".hif", ".avif")
 PICTURES = (*JPEGS, *HEIFS, ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".pbm")
+VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
 FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,3}$")
 
 
@@ -42,14 +43,18 @@ def sub_folders(folder: Path) -> list[Path]:
     return folders
 
 
-def pictures_under(folder: Path, quietly: bool = False) -> list[str]:
-    """The pictures at any depth, but for the plots of tipe's own runs."""
-    if (folder / "last.tipe").exists():
+def is_run(folder: Path) -> bool:
+    return (folder / "last.tipe").exists() or (folder / "unfinished" / "settings.json").exists()
+
+
+def pictures_under(folder: Path, quietly: bool = False, also: tuple[str, ...] = ()) -> list[str]:
+    """The pictures at any depth, and the files with those suffixes; but not the plots of tipe's own runs."""
+    if is_run(folder):
         return []
     if folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve()):
         raise DataError(f"{folder} is a link to a folder that holds it")
     folders, names = entries(folder)
-    if not quietly and (others := [name for name in names if not is_picture(name)]):
+    if not quietly and (others := [name for name in names if not name.lower().endswith((*PICTURES, *also))]):
         note(f"files in {folder} are left out, as not named like pictures: {others!r:.100}")
-    files = [os.path.join(folder, name) for name in names if is_picture(name)]
-    return files + [file for child in folders for file in pictures_under(child, quietly)]
+    files = [os.path.join(folder, name) for name in names if name.lower().endswith((*PICTURES, *also))]
+    return files + [file for child in folders for file in pictures_under(child, quietly, also)]

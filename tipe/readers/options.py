@@ -8,12 +8,24 @@ from typing import Any, NamedTuple
 
 from tipe.dataset import COLUMNS
 from tipe.errors import instance, one_of, pair, whole
-from tipe.graph.preparation import LAYOUTS, RESIZES, Preparation
+from tipe.graph.preparation import LAYOUTS, RESIZES, TILE, Preparation
 from tipe.support.records import convert
 
 CLASS, TAGS, NUMBERS = "class", "tags", "numbers"  # what a table's cells of labels may hold
 # The options that `data.load`, `train`, `evaluate` and the commands have in common.
-NAMES = ("image_size", "channels", "resize", "layout", "task", "target", "group", "skip_unreadable", "ignore")
+NAMES: tuple[str, ...] = (
+    "image_size",
+    "channels",
+    "resize",
+    "layout",
+    "task",
+    "target",
+    "group",
+    "skip_unreadable",
+    "ignore",
+)
+NAMES += ("orientation", "mask_values")
+ORIENTATIONS, MASK_VALUES = ("upright", "stored"), ("classes", "objects")
 
 
 class Columns(NamedTuple):
@@ -44,6 +56,8 @@ class ReadOptions:
     group: str | None = None
     skip_unreadable: bool = False
     ignore: str | None = None
+    orientation: str | None = None
+    mask_values: str | None = None
     seed: int = 0
 
     preparation: Preparation | None = None  # the model's
@@ -51,6 +65,7 @@ class ReadOptions:
     remembered: Columns | None = None  # by the model; they serve if the table has them
     cells: str | None = None  # CLASS, TAGS or NUMBERS, if the task is known
     has_parts: bool = True  # whether to look for a column of parts
+    is_old: bool = False  # for a model of an earlier release, which read neither a stack's pages nor an export's lists
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], seed: Any = 0) -> "ReadOptions":
@@ -58,7 +73,9 @@ class ReadOptions:
         checks: dict[str, Any] = {
             "image_size": pair,
             "channels": whole,
-            "resize": lambda name, value: one_of(name, value, RESIZES),
+            "resize": lambda name, value: one_of(name, value, [*RESIZES, TILE]),
+            "orientation": lambda name, value: one_of(name, value, ORIENTATIONS),
+            "mask_values": lambda name, value: one_of(name, value, MASK_VALUES),
             "layout": lambda name, value: one_of(name, value, LAYOUTS),
             "task": lambda name, value: instance(name, value, str, "the name of a task"),
             "target": column_names,

@@ -2,12 +2,13 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tipe.errors import DataError
 from tipe.graph.preparation import Preparation
@@ -36,11 +37,14 @@ class ImageSpec:
     channels: int | None
     finds_scale: bool  # if the record has none
     skip_unreadable: bool
+    has_pages: bool  # whether every page of a stack is a picture
 
     @classmethod
     def of(cls, options: ReadOptions) -> "ImageSpec":
         record = options.preparation_for(1, 1, 1)
-        return cls(record, options.size, options.depth, options.finds_scale, options.skip_unreadable)
+        return cls(
+            record, options.size, options.depth, options.finds_scale, options.skip_unreadable, not options.is_old
+        )
 
 
 class Cached(NamedTuple):
@@ -61,6 +65,7 @@ def decode(
             raise DataError(f"{listings[name].source} has no labels, so it can only be used to predict")
         note(f"{listings[name].source} has no labels, so it is left out")
     listings = {name: listing for name, listing in listings.items() if listing.labels is not None}
+    listings = {name: with_pages(listing) for name, listing in listings.items()} if spec.has_pages else listings
     files = [file for listing in listings.values() for file in listing.files]
     path = cache_path(root, files, (spec, read.__name__))
     pixels, hashes, record, skipped = cached(path, read_cache, lambda cache: write_cache(cache, files, spec, read))
@@ -77,6 +82,22 @@ def decode(
             part, preparation=record, groups=None if groups is None else groups[kept], columns=columns
         )
     return parts
+
+
+def with_pages(listing: Listing) -> Listing:
+    """Each page of a stack has the stack's label, and they stay in one part."""
+    pages = list(map(decoding.pages_of, listing.files))
+    if len(rows := np.repeat(np.arange(len(pages)), list(map(len, pages)))) == len(pages):
+        return listing
+    note(f"{listing.source} has TIFF stacks; each page is a picture, and a stack stays in one part")
+    groups = stack_keys(listing.files) if listing.groups is None else listing.groups
+    return listing._replace(
+        files=[page for found in pages for page in found], labels=np.asarray(listing.labels)[rows], groups=groups[rows]
+    )
+
+
+def stack_keys(files: Sequence[str]) -> np.ndarray:
+    return np.array([zlib_ng.crc32(ascii(Path(file).parts[-2:]).encode()) for file in files], np.uint32)
 
 
 def write_cache(cache: BinaryIO, files: list[str], spec: ImageSpec, read: Reader) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,9 @@ from tipe.errors import DataError, ShapeError
 from tipe.graph.preparation import TILE, Preparation
 from tipe.readers import pictures, sheet
 from tipe.readers.archives import is_archive, unpacked_folder
-from tipe.readers.listing import is_picture, pictures_under
+from tipe.readers.decoding import DAMAGE, Page, pages_of
+from tipe.readers.frames import frames_of, is_moving
+from tipe.readers.listing import VIDEOS, is_picture, pictures_under
 from tipe.readers.options import ReadOptions
 from tipe.readers.parallel import Failure, complaint, in_parallel
 from tipe.readers.parts import nchw
@@ -54,23 +56,45 @@ def samples(files: Any, record: Callable[[], Preparation], fits: Callable[[np.nd
 
     A bad picture in a folder gets a note. One that was asked for by name is an error, once the rest are done.
     """
-    items = [(found, found is item) for item in as_items(files) for found in unfolded(item)]
+    items = [(page, found is item) for item in as_items(files) for found in unfolded(item) for page in paged(found)]
     single = [holds_picture(item) for item, _ in items]
     wanted = [item for (item, _), is_single in zip(items, single, strict=True) if is_single]
     decoded, failures, is_error = read_pictures(record(), wanted) if wanted else iter([]), [], False
     for (item, is_named), is_single in zip(items, single, strict=True):
-        name = item if isinstance(item, str) else str(getattr(item, "filename", ""))
-        if not is_single:
-            yield from (Sample(name, *pair) for pair in enumerate(stored_images(Path(name), record, fits)))
-        elif isinstance(image := next(decoded), Failure):
-            failures.append(image)
-            is_error = is_error or is_named
+        name = (
+            item.path
+            if isinstance(item, Page)
+            else item
+            if isinstance(item, str)
+            else str(getattr(item, "filename", ""))
+        )
+        if is_single:
+            found: Iterable[tuple[int | None, Any]] = [(item.number if isinstance(item, Page) else None, next(decoded))]
         else:
-            yield Sample(name, None, image)
+            found = enumerate(
+                moving_images(name, record()) if is_moving(name) else stored_images(Path(name), record, fits)
+            )
+        for index, image in found:
+            if isinstance(image, Failure):
+                failures.append(image)
+                is_error = is_error or is_named
+            else:
+                yield Sample(name, index, image)
     if is_error or 0 < len(failures) == len(items):
-        raise DataError(complaint(failures, len(wanted)))
+        raise DataError(complaint(failures, len(items)))
     if failures:
-        note(complaint(failures, len(wanted), ", and are left out"))
+        note(complaint(failures, len(items), ", and are left out"))
+
+
+def paged(item: Item) -> Sequence[Item]:
+    return pages_of(item) if isinstance(item, str) else [item]
+
+
+def moving_images(file: str, record: Preparation) -> Iterator[np.ndarray | Failure]:
+    try:
+        yield from (pictures.decoded(pictures.check(record), frame) for frame in frames_of(file))
+    except DAMAGE as error:
+        yield Failure(file, getattr(error, "strerror", None) or str(error))
 
 
 def stored_images(path: Path, record: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]) -> np.ndarray:
@@ -87,12 +111,14 @@ def unfolded(item: Item) -> list[Any]:
     if not isinstance(item, str) or not (Path(item).is_dir() or is_archive(Path(item))):
         return [item]
     folder = Path(item) if Path(item).is_dir() else unpacked_folder(Path(item))
-    if not (files := pictures_under(folder)) and folder == Path(item):
+    if not (files := pictures_under(folder, also=VIDEOS)) and folder == Path(item):
         raise DataError(f"{item} holds no pictures")
     return files or [item]  # which may be CIFAR-10
 
 
 def holds_picture(item: Item) -> bool:
+    if isinstance(item, str) and is_moving(item):
+        return False
     if not isinstance(item, str) or is_picture(item):
         return True
     with reading(item) as stream:

@@ -8,17 +8,17 @@ from tipe.readers.options import ReadOptions
 from tipe.readers.parts import Part
 from tipe.readers.streams import unpacked
 
-WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+WORKBOOKS = (".xls", ".ods", ".numbers")
 
 
 def read_file(path: Path, options: ReadOptions) -> dict[str, Part]:
     if cifar.NAME.fullmatch(path.name):
         return cifar.read_files([path])
     if path.suffix.lower() in WORKBOOKS:
-        raise DataError(f"{path} is a workbook; save its sheet as CSV UTF-8")
+        raise DataError(f"{path} is a workbook; save it as .xlsx, or its sheet as CSV UTF-8")
     with unpacked(path) as file:
         start = file.read(512)
-    if start.startswith(b"PK\3\4"):
+    if start.startswith(b"PK\3\4") and path.suffix.lower() != ".xlsx":
         return npz.read(path)
     if idx.recognises(start):
         return {"train": idx.read(path, idx.labels_of(path))}

@@ -11,7 +11,8 @@ from tipe.engine import arena
 from tipe.engine.fusion import FOR_RUNTIME, Step, fuse
 from tipe.errors import UnsupportedError
 from tipe.graph import Graph, Shape
-from tipe.ops import activation, arithmetic, linear, movement, normalization, pooling, resizing
+from tipe.ops import activation, arithmetic, boxes, linear, movement, normalization, pooling, resizing
+from tipe.ops.boxes import FARTHEST
 from tipe.ops.tape import Buffer, block_size, blocks
 from tipe.ops.window import Window
 from tipe.runtime import packing
@@ -54,6 +55,7 @@ class Lowering(Mover):
             movement.Rearrange: self.rearrange,
             movement.Concat: self.concat,
             movement.Sum: self.reduce,
+            boxes.Boxes: self.boxes,
         }
 
     def program(self, outputs: Sequence[str]) -> LoweredGraph:
@@ -299,6 +301,15 @@ class Lowering(Mover):
             self.gather_into(y, part, np.arange(part.size), {length}, left=left, y_row=shape[axis] * inner)
             left += length
         return y
+
+    def boxes(self, step: Step, heat: Operand, distances: Operand) -> Operand:
+        op, maps = vars(step.op), (self.laid_out(x, PLAIN) for x in (heat, distances))
+        sizes = dict(zip(("channels", "height", "width"), heat.shape, strict=True))
+        limits = {"low": math.log(op["floor"] / (1 - op["floor"])), "high": FARTHEST, "p": op["overlap"]}
+        y = self.tensor(self.shapes[step.output])
+        return self.call(
+            "boxes", y, *maps, items=self.images, work=64, length=op["count"], stride_x=op["stride"], **sizes, **limits
+        )
 
     def matmul(self, step: Step, a: Operand, b: Operand) -> Operand:
         shape = self.shapes[step.output]

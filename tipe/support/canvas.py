@@ -61,19 +61,20 @@ def gallery(
     images: np.ndarray | list[np.ndarray],
     captions: Sequence[str],
     colours: str = "gray",
+    side: float = 1.0,
 ) -> Figure:
-    """A grid in one set of axes, which draws several times faster than one for each image."""
-    columns = min(8, max(4, len(images)))
+    """A grid in one set of axes, which draws several times faster than one for each image. `side` is in inches."""
+    columns = min(8 if side == 1 else 4, max(4, len(images)))
     rows, lines = max(1, -(-len(images) // columns)), max((c.count("\n") + 1 for c in captions), default=0)
     height = 1.1 + 0.16 * lines
-    with drawing(path, title, 1.2 * columns, height * rows + 0.5) as figure:
+    with drawing(path, title, side * 1.2 * columns, side * (height * rows + 0.5)) as figure:
         axes = figure.add_axes((0, 0, 1, 1))
         axes.set_axis_off()
         for i, image in enumerate(images):
             x, y = 1.2 * (i % columns) + 0.6, height * (i // columns) + 1
-            up, side = (0.5 * size / max(image.shape[1:]) for size in image.shape[1:])
+            up, half = (0.5 * size / max(image.shape[1:]) for size in image.shape[1:])
             pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
-            axes.imshow(pixels, cmap=colours, vmin=0, vmax=1, extent=(x - side, x + side, y + up, y - up))
+            axes.imshow(pixels, cmap=colours, vmin=0, vmax=1, extent=(x - half, x + half, y + up, y - up))
             if captions:
                 axes.text(x, y + up + 0.04, captions[i], ha="center", va="top", fontsize=7.5)
         axes.set(xlim=(0, 1.2 * columns), ylim=(height * rows + 0.5, 0))

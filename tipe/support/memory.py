@@ -1,8 +1,10 @@
 """Aligned buffers, and how much the machine lets this process use."""
 
 import functools
+import mmap
 import os
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -64,3 +66,13 @@ def bands(shape: tuple[int, ...]) -> list[slice]:
     """The rows of a picture, in bands of about a million pixels, so that work on a large one needs little more."""
     step = max(1, 2**20 // shape[-1])
     return [slice(top, min(top + step, shape[-2])) for top in range(0, shape[-2], step)]
+
+
+def copied(window: np.ndarray) -> np.ndarray:
+    """If it is part of a mapped file, the pages are then given back: they would count as memory in use."""
+    result, owner = np.array(window), cast(object, window)
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and hasattr(owner, "madvise"):
+        owner.madvise(mmap.MADV_DONTNEED)
+    return result

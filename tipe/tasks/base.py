@@ -23,6 +23,7 @@ from tipe.network import TEMPERATURE, THRESHOLDS, Network, editing, layout
 from tipe.ops import Op
 from tipe.ops.loss import LOSSES, Loss, Targets
 from tipe.readers.labels import Labelling, RawLabels, as_datasets
+from tipe.readers.layout import Layout
 from tipe.readers.options import NUMBERS, ReadOptions
 from tipe.readers.parts import Part
 from tipe.rules import Draft, Rules
@@ -48,9 +49,12 @@ class Task:
     unused: ClassVar[tuple[str, ...]] = ()  # the settings that a run refuses
     cells: ClassVar[str | None] = NUMBERS  # what its labels are in a table; None if it takes neither tables nor classes
     source: ClassVar[str] = "labels"  # what a set for it must have
+    layouts: ClassVar[tuple[Layout, ...]] = ()  # that recognise the folders which are laid out in ways of its own
     has_classes: ClassVar[bool] = False  # whether the outputs stand for classes, and not for measures
     has_linear_head: ClassVar[bool] = True  # whether all that it adds to a backbone is one layer on the features
     chart: ClassVar[str | None] = None  # the function in the plots.py of its folder that draws an evaluation
+    backbone: ClassVar[Any] = None  # the layers that its head goes on, in a run that names no model
+    keeps_early_layers: ClassVar[bool] = False  # of a pretrained backbone, if it has no linear head
     legend: ClassVar[str] = ""  # what the marks on an `illustration` mean
     last_op: ClassVar[Op | None] = None  # that a new run puts after the logits
 
@@ -64,11 +68,6 @@ class Task:
         self.count = self.size  # of the things that have names
 
     # Reading data
-
-    @classmethod
-    def read_folder(cls, folder: Path, options: ReadOptions) -> dict[str, Dataset] | None:
-        """The parts of a folder that is laid out in a way of the task's own."""
-        return None
 
     @classmethod
     def read_parts(cls, parts: Mapping[str, Part], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
@@ -124,6 +123,11 @@ class Task:
         return draft.train
 
     @classmethod
+    def chosen_preparation(cls, draft: Draft) -> Preparation | None:
+        """How the network is to take pictures, if that is not how they were read."""
+        return None
+
+    @classmethod
     def keeps_head(cls, network: Network, train: Dataset, had_classes: bool) -> bool:
         """Whether a trained network's head fits the data."""
         names, known = train.classes, network.graph.classes
@@ -166,6 +170,10 @@ class Task:
     def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
         """What `calibrate` is to do to a model that has given these answers on pictures that it did not learn."""
         return {}
+
+    @classmethod
+    def is_calibrated(cls) -> bool:
+        return inspect.getattr_static(cls, "calibration") is not vars(Task)["calibration"]
 
     def calibrate(self, calibration: dict[str, Any]) -> None:
         """In place."""

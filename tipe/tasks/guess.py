@@ -16,6 +16,7 @@ from tipe.readers.labels import RawLabels, are_whole, is_one_hot
 from tipe.support.terminal import note
 from tipe.tasks.base import TASKS, Task
 from tipe.tasks.classify import Classify
+from tipe.tasks.detect import Detect
 from tipe.tasks.multilabel import Multilabel
 from tipe.tasks.regress import Regress
 from tipe.tasks.segment import Segment
@@ -34,6 +35,8 @@ def task_of_network(network: Network) -> type[Task]:
     graph = network.graph
     if graph.task:
         return TASKS[graph.task]
+    if graph.raw_outputs != graph.outputs:
+        return Detect
     if unit_nodes(graph) or network.output_size == 1:
         return task_of_targets(network)
     if gives_picture(graph, network.shapes):  # with its input's channels it is more likely to restore pictures

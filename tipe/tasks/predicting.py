@@ -28,7 +28,7 @@ OVERLAY_SIDE = 224
 
 def image_records(task: "Task", files: Any, options: PredictOptions) -> Iterator[Record]:
     if options.out is not None:
-        raise ArgumentError(f"--out is for masks, but the model's task is {task.name}; see --task")
+        raise ArgumentError(f"--out is for masks and boxes, but the model's task is {task.name}; see --task")
 
     def fits(images: np.ndarray) -> bool:
         try:

@@ -24,7 +24,7 @@ from tipe.network.pooling import JOINED
 from tipe.runtime.session import Reader
 from tipe.support.files import make_folder
 from tipe.support.native import Clock
-from tipe.tasks.feed import Feed, ImageFeed
+from tipe.tasks.feed import Batch, Feed, ImageFeed
 from tipe.training.progress import Counting
 from tipe.training.ranks import Ranks
 from tipe.training.signals import HeldSignals, stop_for
@@ -147,6 +147,7 @@ class CachedFeed(ImageFeed):
     """A feed that gives the activations `names` in place of its images.
 
     The first view of an image is the image itself, and the others are augmented. An epoch takes each image's next.
+    If the augmentation `moves` the targets, each view has its own.
     """
 
     def __init__(
@@ -157,15 +158,24 @@ class CachedFeed(ImageFeed):
         views: int = 1,
         change: Change | None = None,
         seed: int = 0,
+        moves: bool = False,
     ) -> None:
         super().__init__(feed.task, feed.data, feed.loss)
         self.given, self.views, self._change, self._seed = names, views, change, seed
         self._keys = feed.data.hashes if isinstance(layers, FeatureStore) else None  # so that folds share their views
+        self._targets = (
+            {name: np.stack([rows] * views) for name, rows in self.loss.targets(self.labels, self.task.size).items()}
+            if moves
+            else {}
+        )
         self.arrays = [np.zeros((views, len(feed), *feed.task.network.shapes[name]), np.float32) for name in names]
         for view in range(views):
             outputs = layers.outputs(feed.task.network, names, len(feed), partial(self._view, view))
             for array, output in zip(self.arrays, outputs, strict=True):
                 array[view] = output
+        for kept in self._targets.values():  # each rank has moved those of its own part
+            kept[:, np.setdiff1d(np.arange(len(feed)), np.arange(len(feed))[layers.ranks.part(len(feed))])] = 0
+            layers.ranks.sum(kept)
 
     def _view(self, view: int, rows: slice) -> list[np.ndarray]:
         images, clock = self.images[rows], Clock()
@@ -175,8 +185,17 @@ class CachedFeed(ImageFeed):
         clock.seed, clock.step, views = self._seed, view, []
         for row, image in enumerate(images, rows.start):
             clock.first_sample = row if self._keys is None else int(self._keys[row])
-            views.append(self._change(image[None], self.loss.targets(self.labels[[row]], self.task.size), clock)[0])
+            changed, targets = self._change(image[None], self.loss.targets(self.labels[[row]], self.task.size), clock)
+            views.append(changed)
+            for name, rows_of_views in self._targets.items():
+                rows_of_views[view, row] = targets[name][0]
         return [np.concatenate(views)]
+
+    def batch(self, rows: np.ndarray, part: slice, epoch: int) -> Batch:
+        batch, views = super().batch(rows, part, epoch), (rows[part] + epoch) % self.views
+        return batch._replace(
+            targets=batch.targets | {name: kept[views, rows[part]] for name, kept in self._targets.items()}
+        )
 
     def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:
         views = 0 if self.views == 1 else (rows + epoch) % self.views

@@ -300,13 +300,15 @@ class Trainer:
         stepper, settings = self.stepper, self.stepper.settings
         names = feature_cache.frontier(stepper.graph, stepper.live, stepper.judged)
         views = settings.views if settings.augment else 1
-        if not (names and views and isinstance(feed, ImageFeed)) or stepper.moves_targets:
+        if not (names and views and isinstance(feed, ImageFeed)) or self._own_augment:
             return feed, checks
         if feature_cache.cache_bytes(feed, names, views) > feature_cache.MOST_BYTES:
             return feed, checks
         layers = self.store or feature_cache.FrozenLayers(stepper.ranks, verbose)
-        cached = feature_cache.CachedFeed(feed, names, layers, views, stepper.change, settings.seed)
-        return cached, feature_cache.CachedFeed(checks, names, layers) if checks else None
+        cached = feature_cache.CachedFeed(
+            feed, names, layers, views, stepper.change, settings.seed, stepper.moves_targets
+        )
+        return cached, feature_cache.CachedFeed(checks, names, layers) if isinstance(checks, ImageFeed) else checks
 
 
 def checked_augment(function: Any) -> Function:

@@ -36,6 +36,7 @@ def evaluate(
     group: str | None = None,
     skip_unreadable: bool = False,
     ignore: int | str | None = None,
+    orientation: str | None = None,
 ) -> Evaluation:
     """Measure a model as `tipe eval` does. `data` is anything that `tipe.data.load` takes or gives.
 

@@ -77,7 +77,7 @@ class Setup(NamedTuple):
         task, found = task_of(model.network), self.trainer.state.findings.get("calibration", {})
         if self.recipe.loss != task.losses[0]:
             return
-        if self.data.validation and task.has_classes and task.has_linear_head:
+        if self.data.validation and task.is_calibrated():
             found = task.calibration(
                 shared_evaluation(self.feed(model, self.data.validation), self.trainer.stepper.ranks)
             )

@@ -15,7 +15,6 @@ from tipe import nn
 from tipe.dataset import Dataset
 from tipe.dataset.ridge import standards
 from tipe.errors import ArgumentError
-from tipe.graph import Graph, Shape
 from tipe.graph.ends import head_of
 from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
@@ -43,7 +42,6 @@ ENOUGH = (
 )
 STEPS, LEAST_EPOCHS, MOST_EPOCHS, BATCH = 200, 4, 10, 16  # once the head has learned
 HEAD_SLOWING = 8  # of the head's rate, once the rest learns too
-KEPT_REDUCTION = 8  # layers stay as they are until the picture's side has been reduced so many times
 CROP = 0.5
 VIEWED, MOST_VIEWS = 600, 8  # a frozen backbone sees a small set in as many views as make about so many pictures
 STEP_COST = 2.4  # of learning from a picture, in forward passes
@@ -250,7 +248,7 @@ class Pretrained(Start):
         if (freeze := self.recipe.freeze) is True:
             return super().tuning()
         network, graph = self.model.network, self.model.network.graph
-        kept = freeze or early_tensors(graph, network.shapes, self.data.train.shape[1])
+        kept = freeze or pooling.early_tensors(graph, network.shapes)
         head = dict.fromkeys(head_of(graph)[0].inputs[1:], self.head_rate / HEAD_SLOWING / GENTLE_RATE)
         rates = relative_rates(graph) | head if self.chooses_rates else None
         return {"freeze": [*kept, *graph.names("statistic")], "rates": rates}
@@ -325,16 +323,6 @@ class Pretrained(Start):
         if recipe.freeze is True:
             return ((recipe.views or 1) - 1) * train + checked + tested
         return (recipe.epochs or 1) * (STEP_COST * train + checked) + tested
-
-
-def early_tensors(graph: Graph, shapes: dict[str, Shape], height: int) -> list[str]:
-    """Those of the first stages, which find edges and textures in any photo, and take longest to train."""
-    found: list[str] = []
-    for node in graph.nodes[: graph.nodes.index(head_of(graph)[0])]:
-        if node.op == "Conv" and 1 < shapes[node.outputs[0]][-2] <= math.ceil(height / KEPT_REDUCTION):
-            return found
-        found += [name for name in node.inputs if name in graph.tensors and graph.tensors[name].role == "parameter"]
-    return []
 
 
 def in_words(seconds: float) -> str:

@@ -9,8 +9,9 @@ from typing import Any
 from tipe import zoo
 from tipe.augment import FILLS
 from tipe.errors import ArgumentError, one_of, suggest, whole
-from tipe.graph.preparation import LAYOUTS, RESIZES
+from tipe.graph.preparation import LAYOUTS, RESIZES, TILE
 from tipe.ops.loss import LOSSES
+from tipe.readers.options import MASK_VALUES, ORIENTATIONS
 from tipe.support.records import conform
 from tipe.tasks import TASKS
 from tipe.training.schedule import KINDS
@@ -19,7 +20,9 @@ from tipe.zoo.hub import DEFAULT
 MOST_FOLDS = 100
 CHOICES: dict[str, Collection[str]] = {
     "task": TASKS,
-    "resize": RESIZES,
+    "resize": [*RESIZES, TILE],
+    "orientation": ORIENTATIONS,
+    "mask_values": MASK_VALUES,
     "layout": LAYOUTS,
     "normalize": ("data", "imagenet", "none"),
     "loss": LOSSES,
@@ -91,6 +94,9 @@ class Recipe:
     group: str | None = None
     skip_unreadable: bool | None = None
     ignore: str | None = None
+
+    orientation: str | None = None
+    mask_values: str | None = None
 
     folds: int | None = None
     stages: int | None = None

@@ -20,6 +20,7 @@ from tipe.graph import Graph
 from tipe.graph.ends import LINEAR
 from tipe.model import Model
 from tipe.network import editing
+from tipe.network.pooling import early_tensors
 from tipe.ops.loss import LOSSES, CrossEntropy, Loss
 from tipe.rules import Choice, Draft, Rules
 from tipe.support.terminal import note
@@ -93,10 +94,16 @@ class Start:
             is_own = draft["normalize"] == "data"
             model = model.with_normalization(*(moments(self.task.examples(draft)) if is_own else IMAGENET))
         model.task = self.task.name
+        if record := self.task.chosen_preparation(draft):
+            model.preparation = record
         return model
 
     def new_model(self) -> Model:
         draft, task = self.draft, self.task
+        if task.backbone:
+            layers = zoo.layers(draft["model"]) if draft["model"] else list(task.backbone)
+            plain = Model(layers, task.examples(draft).shape, seed=draft["seed"])
+            return Model.of(task.with_head(plain.network, self.count, draft["seed"]))
         fitting = [
             name for name in zoo.NAMES if zoo.OWN_TASKS.get(name) == (None if task.has_linear_head else task.name)
         ]
@@ -125,7 +132,7 @@ class Start:
         """The model, with a new head if it needs one."""
         if self.keeps_head(model):
             return model
-        known, old = self.known_classes, model.network.output_shape[0]
+        known, old = self.known_classes, len(model.classes or ()) or model.network.output_shape[0]
         kept = f", which keeps what it knows of {listed(known)}" if known else ""
         if self.draft["pretrained"] not in WORDS:
             note(f"the model's head of {old:,} outputs is replaced by a new one of {self.count:,}{kept}")
@@ -205,6 +212,8 @@ class Encoder(Start):
         )
         heads = {name for head in self.task.heads(graph) for name in head.inputs}
         frozen = [name for name in weights if name not in heads] if freeze is True else list(freeze or ())
+        if not freeze and self.task.keeps_early_layers and old.task != self.task.name:
+            frozen = early_tensors(graph, self.model.network.shapes)
         sizes, gentle = relative_rates(graph), GENTLE_RATE / (self.draft["lr"] or 1)
         rates = {name: gentle * sizes.get(name, 1) for name in weights}
         return {"freeze": frozen + statistics, "rates": rates if self.chooses_rates else None}

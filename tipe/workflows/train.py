@@ -322,7 +322,7 @@ class Training:
         train, test, validation, unsplit = map(copy.copy, (data.train, data.test, data.validation, data.unsplit))
         for part in filter(None, (train, test, validation, unsplit)):
             part.task = task.name
-        return Data(train, test, validation or None, unsplit)  # type: ignore[arg-type]
+        return Data(train, test, validation or None, unsplit, data.layout)  # type: ignore[arg-type]
 
     def explain(self, start: starts.Start) -> None:
         """What was made of the data."""
@@ -337,7 +337,7 @@ class Training:
             count = len(data.classes)
             note(f"mse takes names and whole numbers as classes, so it takes them as {count:,} classes; see --task")
         are_few_photos = data.train.files and data.train.shape[0] == 3 and len(data.train) < FEW_PHOTOS
-        if are_few_photos and task.has_linear_head and not start.trained:
+        if are_few_photos and (task.has_linear_head or task.backbone) and not start.trained:
             note("so few photos do far better with pretrained weights: add --pretrained fast, which downloads them")
         if self.given.get("pretrained") == DEFAULT:
             note("--pretrained alone is ResNet-18; --pretrained best or fast is more accurate, and small is smaller")
@@ -358,9 +358,8 @@ class Training:
         tested = 0 if data.test is data.train else len(data.test)
         counts = f"{len(data.train):,} training, {len(data.validation or ()):,} validation and {tested:,} test"
         is_tiled = model.preparation and model.preparation.resize == TILE
-        shape = (
-            f", in patches of {show_shape(model.input_shape)}" if is_tiled else f" of {show_shape(data.train.shape)}"
-        )
+        taken = data.train.shape if data.train.is_uniform else model.input_shape
+        shape = f"{', in patches' if is_tiled else ''} of {show_shape(taken)}"
         self.say(
             f"{Path(recipe.model or recipe.pretrained or 'model').name}, {size:,} parameters; {counts} images{shape}"
         )

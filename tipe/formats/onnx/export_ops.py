@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 
 from tipe.formats.onnx.writer import Writer
 from tipe.ops import Op, activation, linear, movement, normalization, pooling, resizing
+from tipe.ops.boxes import FARTHEST, Boxes
 from tipe.support.records import LARGEST_FLOAT
 
 Exporter = Callable[..., str]
@@ -219,3 +220,56 @@ def reduce(w: Writer, op: movement.Sum, x: str) -> str:
     if sorted(axes) == [2, 3] and len(w.shapes[x]) + w.offset == 4:
         return w.emit("GlobalAveragePool", w.value(x))
     return w.emit("ReduceMean", w.value(x), axes=axes)
+
+
+@exports("Boxes")
+def boxes(w: Writer, op: Boxes, heat: str, distances: str) -> str:
+    """In float32 at any precision, and with fixed shapes: each candidate is compared with all the better ones."""
+    classes, height, width = w.shapes[heat]
+    cells, count, emit = height * width, min(op.count, classes * height * width), w.emit
+
+    def floats(values: Any) -> str:
+        return w.constant(values, np.float32)
+
+    def part(x: str, start: int, end: int, axis: int) -> str:
+        return emit("Slice", x, *(w.integers([value]) for value in (start, end, axis)))
+
+    def best(x: str) -> tuple[str, str]:
+        values = emit("TopK", x, w.integers([count]))
+        w.nodes[-1].output.append(places := w.unique(f"{values}/places"))
+        return values, places
+
+    def taken(x: str, places: str, rows: int) -> str:
+        return emit("GatherElements", x, emit("Expand", places, w.integers([1, rows, 1])), axis=2)
+
+    def swapped(x: str) -> str:
+        return emit("Transpose", x, perm=(0, 2, 1))
+
+    x, logs = (emit("Cast", w.value(name), to=TensorProto.FLOAT) for name in (heat, distances))
+    is_peak = emit("Equal", x, emit("MaxPool", x, kernel_shape=(3, 3), pads=(1, 1, 1, 1)))
+    logits, places = best(
+        emit("Reshape", emit("Where", is_peak, x, floats(-1e4)), w.integers([-1, 1, classes * cells]))
+    )
+    kinds = emit("Cast", emit("Div", places, w.integers([cells])), to=TensorProto.FLOAT)
+    middles = np.tile(np.indices((height, width))[::-1].reshape(2, cells) + 0.5, (2, 1))
+    reach = emit("Exp", emit("Min", emit("Reshape", logs, w.integers([-1, 4, cells])), floats(FARTHEST)))
+    edges = emit("Add", floats(middles), emit("Mul", reach, floats([[-1], [-1], [1], [1]])))
+    edges = emit("Min", emit("Relu", edges), floats([[width], [height]] * 2))
+    edges = emit("Mul", taken(edges, emit("Mod", places, w.integers([cells])), 4), floats(op.stride))
+    left, top, right, bottom = (part(edges, side, side + 1, 1) for side in range(4))
+    across, down = (
+        emit("Relu", emit("Sub", emit("Min", high, swapped(high)), emit("Max", low, swapped(low))))
+        for low, high in [(left, right), (top, bottom)]
+    )
+    shared, area = emit("Mul", across, down), emit("Mul", emit("Sub", right, left), emit("Sub", bottom, top))
+    union = emit("Sub", emit("Add", area, swapped(area)), shared)
+    clashes = emit(
+        "And", emit("Greater", shared, emit("Mul", union, floats(op.overlap))), emit("Equal", kinds, swapped(kinds))
+    )
+    clashes = emit("And", clashes, emit("Less", floats(np.arange(count)[:, None]), floats(np.arange(count))))
+    is_clear = emit("Less", emit("ReduceMax", emit("Cast", clashes, to=TensorProto.FLOAT), axes=[1]), floats(0.5))
+    is_kept = emit("And", is_clear, emit("Greater", logits, floats(math.log(op.floor / (1 - op.floor)))))
+    rows = emit("Where", is_kept, emit("Concat", edges, emit("Sigmoid", logits), kinds, axis=1), floats(0))
+    rows = swapped(taken(rows, best(emit("Cast", is_kept, to=TensorProto.FLOAT))[1], 6))
+    w.boxes = {"maps": [w.names[heat], w.names[distances]], "settings": vars(op)}
+    return emit("Pad", rows, w.integers([0, 0, 0, 0, op.count - count, 0])) if count < op.count else rows

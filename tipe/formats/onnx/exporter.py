@@ -60,7 +60,7 @@ def convert(model: Model, batch_size: int | None = None, precision: str = "fp32"
         tensor = proto.graph.initializer.add()
         tensor.CopyFrom(numpy_helper.from_array(array, name))
         tensor.doc_string = role
-    metadata = graph.metadata | description(model)
+    metadata = graph.metadata | description(model) | ({"boxes": json.dumps(w.boxes)} if w.boxes else {})
     if TRAINED_ON in metadata and CROSS_VALIDATED not in metadata:
         metadata[TRAINED_ON] = metadata[TRAINED_ON][: 8 * REMEMBERED]
     helper.set_model_props(proto, metadata)

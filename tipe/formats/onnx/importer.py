@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import json
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -26,6 +27,7 @@ from tipe.formats.onnx.document import Document, declared_shape, declared_type, 
 from tipe.formats.onnx.folding import fold
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
 from tipe.graph import Graph, Node, class_counts, needed_for
+from tipe.ops.boxes import Boxes
 from tipe.ops.movement import Reshape
 from tipe.support.files import PathLike
 from tipe.support.terminal import note
@@ -63,6 +65,12 @@ class Attempt:
         self.open_sizes = ""
         self.values: dict[str, Any] = {}
         self.outputs = [value.name for value in document.proto.graph.output]
+        self.boxes: Boxes | None = None  # tipe's own export says where its decoding starts, which is one op here
+        if "boxes" in document.metadata and document.proto.producer_name == "tipe":
+            with document.understood():
+                stated = json.loads(document.metadata["boxes"])
+                self.boxes, (heat, distances) = Boxes(**stated["settings"]), map(str, stated["maps"])
+            self.outputs = [heat, distances]
         if not OLDEST_OPSET <= document.opset <= onnx.defs.onnx_opset_version():
             self.problems[f"opset {document.opset}: {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} are read"] = []
         shapes = {value.name: self.input_shape(value, input_shape) for value in document.inputs}
@@ -211,13 +219,21 @@ class Attempt:
             outputs.append(
                 y.name if same else builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name)
             )
+        if self.boxes:
+            outputs = [builder.add(self.boxes, *outputs, name="boxes")]
         document, classes, record = self.document, self.document.classes, self.document.preparation
-        if classes and len(classes) not in class_counts(builder.shapes[outputs[0]]):
+        if classes and len(classes) not in class_counts(builder.nodes, builder.shapes, outputs[0]):
             classes = None
         if record:
             with document.understood():
                 record.checked(next(iter(builder.inputs.values())))
-        taken = {"classes": classes, "task": document.task, "input": record, "input_convention": True}
+        taken = {
+            "classes": classes,
+            "task": document.task,
+            "input": record,
+            "input_convention": True,
+            "boxes": self.boxes,
+        }
         taken["output_convention"] = document.task
         metadata = {key: value for key, value in document.metadata.items() if not taken.get(key)}
         details = {"classes": classes, "task": document.task, "preparation": record, "metadata": metadata}

@@ -19,6 +19,7 @@ class Writer:
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: dict[str, tuple[np.ndarray, str]] = {}
         self.names: dict[str, str] = {}  # of the graph's tensors, in ONNX
+        self.boxes: dict[str, Any] = {}  # what any boxes are decoded from, so that tipe can read the file back
         self._taken = {*graph.inputs, *graph.outputs, *graph.tensors}
         self._titles: set[str] = set()
 

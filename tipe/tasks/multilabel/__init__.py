@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from tipe.dataset import Dataset
+from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation
 from tipe.network import TEMPERATURE, THRESHOLDS
 from tipe.ops.activation import Sigmoid
-from tipe.ops.loss import Targets, dense_targets
+from tipe.ops.loss import UNKNOWN, Loss, MeanSquaredError, Targets, dense_targets
 from tipe.readers.labels import Labelling, RawLabels
 from tipe.readers.options import TAGS
 from tipe.support.text import percent
 from tipe.tasks.base import Task
 from tipe.tasks.calibration import best_temperature, logs_of
+from tipe.tasks.feed import Feed
 from tipe.tasks.multilabel.metrics import THRESHOLD, MultilabelEvaluation, named
 from tipe.tasks.multilabel.thresholds import best_threshold
 from tipe.tasks.records import PredictOptions, Record, ranked
@@ -39,11 +41,22 @@ class Multilabel(Task):
 
     @classmethod
     def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
-        chances, is_true = held_out.confidence, held_out.labels > THRESHOLD
+        chances, is_true, is_known = held_out.confidence, held_out.labels > THRESHOLD, held_out.labels >= 0
         logits = logs_of(chances) - logs_of((1 - chances).clip(1e-7))
-        pairs = np.stack([logits.ravel(), np.zeros(logits.size)], axis=1)
-        temperature = best_temperature(pairs, np.stack([is_true.ravel(), ~is_true.ravel()], axis=1))
-        return {TEMPERATURE: temperature, THRESHOLDS: list(map(best_threshold, logits.T / temperature, is_true.T))}
+        pairs = np.stack([logits[is_known], np.zeros(is_known.sum())], axis=1)
+        temperature = best_temperature(pairs, np.stack([is_true[is_known], ~is_true[is_known]], axis=1))
+        columns = zip(logits.T / temperature, is_true.T, is_known.T, strict=True)
+        return {TEMPERATURE: temperature, THRESHOLDS: [best_threshold(x[rows], y[rows]) for x, y, rows in columns]}
+
+    @classmethod
+    def probe_targets(cls, train: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        known = np.ma.masked_less(train.labels, 0)
+        return ((known - known.mean(axis=0)) / known.std(axis=0)).filled(0), np.ones(len(train))
+
+    def feed(self, data: Dataset, loss: Loss) -> Feed:
+        if isinstance(loss, MeanSquaredError) and (data.labels == UNKNOWN).any():
+            raise ArgumentError("some labels are unknown, which only the loss bce can leave out")
+        return super().feed(data, loss)
 
     @property
     def thresholds(self) -> np.ndarray:
@@ -62,7 +75,7 @@ class Multilabel(Task):
 
     def hits(self, outputs: np.ndarray, targets: Targets) -> float:
         found = outputs > (THRESHOLD if self.ending.op else 0)
-        return np.count_nonzero(found == (targets["target"] > THRESHOLD)) / self.size
+        return len(found) * share_right(found, targets["target"])
 
     def judge(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chances = outputs if self.ending.op else np.exp(-np.logaddexp(0, -outputs))
@@ -70,7 +83,7 @@ class Multilabel(Task):
 
     def conclude(self, labels: np.ndarray, predictions: np.ndarray, **rest: Any) -> Evaluation:
         labels = dense_targets(labels, self.size)
-        accuracy = float(np.mean(predictions == (labels > THRESHOLD)))
+        accuracy = share_right(predictions, labels)
         return MultilabelEvaluation(
             accuracy, labels=labels, predictions=predictions, probabilities=rest["confidence"], **rest
         )
@@ -97,3 +110,7 @@ class Multilabel(Task):
     def web(self) -> tuple[Path, dict[str, Any]]:
         script, facts = super().web()
         return script, facts | {"thresholds": self.thresholds.tolist()}
+
+
+def share_right(found: np.ndarray, labels: np.ndarray) -> float:
+    return float(((found == (labels > THRESHOLD)) & (labels >= 0)).sum() / max(1, (labels >= 0).sum()))

@@ -19,20 +19,28 @@ class MultilabelEvaluation(Evaluation):
     def _truth(self) -> np.ndarray:
         return self.labels > THRESHOLD
 
+    @functools.cached_property
+    def _known(self) -> np.ndarray:
+        return self.labels >= 0
+
+    @functools.cached_property
+    def _found(self) -> np.ndarray:
+        return self.predictions & self._known
+
     def _ratio(self, total: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return (self._truth & self.predictions)[rows].sum(axis=0) / total
 
     @property
     def precision(self) -> np.ndarray:
-        return self._ratio(self.predictions.sum(axis=0))
+        return self._ratio(self._found.sum(axis=0))
 
     @property
     def recall(self) -> np.ndarray:
         return self._ratio(self._truth.sum(axis=0))
 
     def _f1(self, rows: Any) -> np.ndarray:
-        return self._ratio((self._truth[rows].sum(axis=0) + self.predictions[rows].sum(axis=0)) / 2, rows)
+        return self._ratio((self._truth[rows].sum(axis=0) + self._found[rows].sum(axis=0)) / 2, rows)
 
     @property
     def f1(self) -> np.ndarray:
@@ -42,16 +50,19 @@ class MultilabelEvaluation(Evaluation):
     def curve(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         """A label's recall and precision, as the threshold falls through each of its probabilities."""
         order = np.argsort(-self.confidence[:, label], kind="stable")
+        order = order[self._known[order, label]]
         ends = np.flatnonzero(np.diff(self.confidence[order, label], append=-1))  # equal ones pass together
         found = np.cumsum(self._truth[order, label])[ends]
         with np.errstate(invalid="ignore"):
-            return found / found[-1], found / (ends + 1)
+            return found / found[-1:], found / (ends + 1)
 
     @functools.cached_property
     def average_precision(self) -> np.ndarray:
         """For each label, the mean of the precisions at which its samples are found; NaN if it has none."""
         curves = map(self.curve, range(len(self.classes)))
-        return np.array([np.diff(recall, prepend=0) @ precision for recall, precision in curves])
+        return np.array(
+            [np.diff(recall, prepend=0) @ precision if len(recall) else np.nan for recall, precision in curves]
+        )
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -59,7 +70,7 @@ class MultilabelEvaluation(Evaluation):
 
     @property
     def baseline(self) -> float:
-        shares = self._truth.mean(axis=0)
+        shares = self._truth.sum(axis=0) / self._known.sum(axis=0).clip(1)
         return known_mean(np.where(shares > 0, 2 * shares / (1 + shares), np.nan))
 
     @property
@@ -72,8 +83,12 @@ class MultilabelEvaluation(Evaluation):
         return self.rows_of("class", images=self._truth.sum(axis=0), **figures)
 
     def wrong_rows(self) -> np.ndarray:
-        rows = np.flatnonzero((self._truth != self.predictions).any(axis=1))
-        return rows[np.argsort(-np.abs(self.confidence - self._truth)[rows].max(axis=1, initial=0), kind="stable")]
+        rows = np.flatnonzero((self._truth != self._found).any(axis=1))
+        return rows[
+            np.argsort(
+                -(np.abs(self.confidence - self._truth) * self._known)[rows].max(axis=1, initial=0), kind="stable"
+            )
+        ]
 
     def mistake(self, row: int) -> dict[str, Any]:
         return {

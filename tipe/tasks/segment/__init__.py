@@ -23,6 +23,7 @@ from tipe.readers.options import ReadOptions
 from tipe.readers.parts import Part
 from tipe.rules import Draft
 from tipe.support.files import PathLike
+from tipe.support.memory import copied
 from tipe.support.text import percent
 from tipe.tasks.base import Task
 from tipe.tasks.feed import Feed
@@ -32,7 +33,7 @@ from tipe.tasks.segment.defaults import DEFAULTS
 from tipe.tasks.segment.feed import UNLABELLED, SceneFeed, move_masks
 from tipe.tasks.segment.metrics import SegmentEvaluation, confusion_of, evaluation_of
 from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.scenes import IGNORED, as_scenes, copied
+from tipe.tasks.segment.scenes import IGNORED, as_scenes
 
 EXAMPLES, SHOWN_SIDE = 64, 384  # patches; and pixels of a mistake in a report
 
@@ -46,7 +47,8 @@ class Segment(Task):
     name, purpose = "segment", "marks regions in a picture"
     evaluation, losses, defaults = SegmentEvaluation, ("dice",), DEFAULTS
     unused = ("resize", "class_weights", "label_smoothing", "views", "average_flips", "group", "stages", "peaks")
-    cells, source = None, "the folders images/ and masks/, perhaps under train/ and test/"
+    cells, source = None, "the folders images/ and masks/, masks beside their pictures, or polygons in JSON"
+    layouts = pairing.LAYOUTS
     has_classes, has_linear_head = True, False
     legend = "Red is where the model differs from the mask."
 
@@ -60,18 +62,10 @@ class Segment(Task):
         self.count = max(2, self.shape[0])
 
     @classmethod
-    def read_folder(cls, folder: Path, options: ReadOptions) -> dict[str, Dataset] | None:
-        if not (folders := pairing.folders_in(folder)):
-            return None
-        from tipe.tasks.segment.labels import from_files
-
-        return dict(from_files(pairing.pairs_in(folder, folders), options))
-
-    @classmethod
     def read_parts(cls, parts: Mapping[str, Part], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
         from tipe.tasks.segment.labels import from_arrays
 
-        return dict(from_arrays(parts, options.ignore))
+        return dict(from_arrays(parts, options))
 
     @classmethod
     def counts(cls, data: Dataset) -> list[int]:

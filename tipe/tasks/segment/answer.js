@@ -1,14 +1,12 @@
 // Segments a picture of any size, a tile at a time. It follows tiling.py and overlays.py.
 import { asInput, asPixels } from "./pictures.js";
-import { plane } from "./planes.js";
+import { plane, tileStarts } from "./planes.js";
 
 const OPACITY = 0.4;
 
 /** Each tile's start along an axis, with the weights by which it fades into its neighbours. */
 function fades(size, tile) {
-  const spare = Math.max(0, size - tile);
-  const count = 1 + Math.ceil(spare / (tile - Math.floor(tile / 4)));
-  const starts = Array.from({ length: count }, (_, i) => Math.floor((i * spare) / Math.max(1, count - 1)));
+  const starts = tileStarts(size, tile);
   const ramp = Array.from({ length: tile }, (_, i) => (Math.min(i, tile - 1 - i) + 0.5) ** 2);
   const totals = new Float64Array(Math.max(size, tile));
   for (const start of starts) ramp.forEach((weight, i) => (totals[start + i] += weight));
@@ -66,5 +64,5 @@ export function answer(facts, planes, predict) {
     for (let k = 0; c && k < 3; k++) overlay.data[4 * i + k] += OPACITY * (colours[c][k] - overlay.data[4 * i + k]);
   });
   const shares = Object.fromEntries(counts.map((count, c) => [classes[c], count / mask.data.length]));
-  return { mask, overlay, shares };
+  return { mask, overlay, shares, legend: Object.fromEntries(classes.map((name, c) => [name, c ? colours[c] : null])) };
 }

@@ -9,12 +9,13 @@ from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.evaluation import Evaluation
 from tipe.graph import Shape
 from tipe.ops.loss import Loss
+from tipe.support.memory import copied
 from tipe.tasks.base import Task
 from tipe.tasks.feed import Batch, Feed, ImageFeed
 from tipe.tasks.segment.loss import DiceCrossEntropy
 from tipe.tasks.segment.metrics import confusion_of, evaluation_of
 from tipe.tasks.segment.patches import BATCH, Patches
-from tipe.tasks.segment.scenes import IGNORED, Scenes, as_scenes, copied
+from tipe.tasks.segment.scenes import IGNORED, Scenes, as_scenes
 from tipe.tasks.segment.tiling import logit_bands
 
 CHECKED_SIDE, CHECKED_PIXELS = 1024, 2**22  # of a picture, and of all, in the validation after each epoch

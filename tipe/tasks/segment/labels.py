@@ -1,7 +1,7 @@
 """Pictures and their masks at full size, decoded once into a memory-mapped file in the cache."""
 
+import contextlib
 import functools
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,95 +9,132 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tipe.dataset import IGNORE
+from tipe.dataset import IGNORE, ORIENTATION
 from tipe.errors import DataError
 from tipe.graph.preparation import TILE, Preparation
-from tipe.readers import pictures
-from tipe.readers.caching import cache_path, cached
+from tipe.readers import decoding, pictures
+from tipe.readers.annotations import doubt_of_turns, is_stored
+from tipe.readers.caching import appended, cache_path, cached, read_index, write_index
 from tipe.readers.options import ReadOptions
 from tipe.readers.parallel import Failure, complaint, in_parallel
 from tipe.readers.parts import Part
-from tipe.readers.picture_sets import ADVICE, ImageSpec, record_for
+from tipe.readers.picture_sets import ADVICE, ImageSpec, record_for, stack_keys
 from tipe.support.terminal import note
+from tipe.support.text import counted
 from tipe.tasks.segment import masks
-from tipe.tasks.segment.pairing import Pairs
+from tipe.tasks.segment.outlines import drawn
+from tipe.tasks.segment.pairing import Pair, Pairs
 from tipe.tasks.segment.scenes import Scene, Scenes
 
-ALIGNMENT = 64  # bytes, at a multiple of which each array starts
 
-
-def from_files(pairs: Pairs, options: ReadOptions) -> dict[str, Scenes]:
-    spec, ignore = ImageSpec.of(options), options.ignore
+def from_files(found: Pairs, options: ReadOptions) -> dict[str, Scenes]:
+    spec = ImageSpec.of(options)
     spec = replace(spec, record=replace(spec.record, resize=TILE, crop=1, digit=False), size=(1, 1))
-    files = [file for part in pairs.parts.values() for pair in part for file in pair]
-    path = cache_path(pairs.root, files, (spec, ignore))
-    parts = cached(path, lambda path: read_cache(path, pairs), lambda cache: write_cache(cache, pairs, spec, ignore))
+    stacks = found.pairs
+    found = found._replace(pairs=[page for pair in stacks for page in (pages_of(pair) if spec.has_pages else [pair])])
+    files = [file for pair in found.pairs for file in (pair.picture, *pair.masks) if file] + found.sources
+    path = cache_path(found.root, files, (spec, options.ignore, options.orientation, options.mask_values))
+    parts = cached(path, lambda path: read_cache(path, found), lambda cache: write_cache(cache, found, spec, options))
     for part in parts.values():
-        part.metadata[IGNORE] = ignore
+        part.metadata |= {IGNORE: options.ignore, ORIENTATION: options.orientation}
     return parts
 
 
-def write_cache(cache: BinaryIO, pairs: Pairs, spec: ImageSpec, ignore: str | None) -> None:
+def pages_of(pair: Pair) -> list[Pair]:
+    pictures = decoding.pages_of(pair.picture)
+    masks = [decoding.pages_of(file) if file else [None] * len(pictures) for file in pair.masks]
+    for file, pages in zip(pair.masks, masks, strict=True):
+        if len(pages) != len(pictures):
+            raise DataError(
+                f"{pair.picture} has {counted(len(pictures), 'page')}, but its mask {file} has {len(pages):,}"
+            )
+    if pair.outlines:
+        return [pair]
+    return [pair._replace(picture=picture, masks=tuple(own)) for picture, *own in zip(pictures, *masks, strict=True)]
+
+
+def mask_of(found: Pairs, orientation: str | None, pair: Pair) -> tuple[masks.Mask, bool]:
+    """As it lies on the upright picture; and whether that is in doubt."""
+    header = decoding.Header(False, (1, 1), False)
+    with contextlib.suppress(*decoding.DAMAGE), decoding.opened(pair.picture) as picture:  # it is named later
+        header = decoding.header_of(picture)
+    if pair.outlines:
+        item, is_relative = pair.outlines
+        is_turned = is_stored(item.size, header, orientation) and header.orientation in decoding.SIDEWAYS
+        width, height = item.size or (header.size if is_turned else header.size[::-1])
+        mask = masks.Mask(drawn(item, found.names, (int(width), int(height)), is_relative), is_exact=True)
+    else:
+        mask = masks.layered(pair.masks) if found.is_layered else masks.read(pair.masks[0] or "")
+    height, width = mask.pixels.shape[:2]
+    verdict = False if mask.was_turned else is_stored((width, height), header, orientation)
+    return replace(mask, pixels=decoding.turned(mask.pixels, header.orientation)) if verdict else mask, verdict is None
+
+
+def write_cache(cache: BinaryIO, found: Pairs, spec: ImageSpec, options: ReadOptions) -> None:
     """The arrays, JSON that says where they are, and where that starts. The masks are read twice."""
-    picture_files, mask_files = zip(*(pair for part in pairs.parts.values() for pair in part), strict=True)
-    survey, failures, entries = masks.Survey(), list[Failure](), list[Any]()
-    for mask in in_parallel(masks.read, mask_files, "reading masks", are_large=True):
-        if isinstance(mask, Failure):
-            failures.append(mask)
+    pairs, read_mask = found.pairs, functools.partial(mask_of, found, options.orientation)
+    mask_files = [next(filter(None, pair.masks), None) or pair.outlines[0].source for pair in pairs]
+    survey, failures, entries, doubts = masks.Survey(), list[Failure](), list[Any](), list[str]()
+    for pair, file, result in zip(
+        pairs, mask_files, in_parallel(read_mask, pairs, "reading masks", are_large=True), strict=True
+    ):
+        if isinstance(result, Failure):
+            failures.append(result._replace(file=str(file)))
         else:
-            survey.add(mask)
+            survey.add(result[0])
+            doubts += [pair.picture] if result[1] else []
     if failures and not (spec.skip_unreadable and survey.pixels):
-        raise DataError(complaint(failures, len(mask_files), "" if spec.skip_unreadable else ADVICE))
-    legend, record = masks.legend_for(survey, ignore, pairs.root), record_for(list(picture_files), spec)
-
-    def place(array: np.ndarray) -> int:
-        cache.write(bytes(-cache.tell() % ALIGNMENT))
-        start = cache.tell()
-        cache.write(array.data)
-        return start
-
-    read, unread = functools.partial(pictures.read_with_hash, pictures.check(record)), {file for file, _ in failures}
-    results = in_parallel(read, picture_files, "decoding", are_large=True)
-    for picture_file, mask_file, found in zip(picture_files, mask_files, results, strict=True):
-        if isinstance(found, Failure) or mask_file in unread:
-            failures += [found] if isinstance(found, Failure) else []
+        raise DataError(complaint(failures, len(pairs), "" if spec.skip_unreadable else ADVICE))
+    legend, picture_files = masks.legend_for(survey, options, found.root, found.names), [pair.picture for pair in pairs]
+    record, unread = record_for(picture_files, spec), {file for file, _ in failures}
+    results = in_parallel(
+        functools.partial(pictures.read_with_hash, pictures.check(record)), picture_files, "decoding", are_large=True
+    )
+    for pair, mask_file, result in zip(pairs, mask_files, results, strict=True):
+        if isinstance(result, Failure) or str(mask_file) in unread:
+            failures += [result] if isinstance(result, Failure) else []
             entries.append(None)
             continue
-        (key, picture), mask = found, legend.applied(masks.read(mask_file))
+        (key, picture), mask = result, legend.applied(read_mask(pair)[0])
         if mask.shape != picture.shape[1:]:
             sizes = ["{1}x{0}".format(*array.shape[-2:]) for array in (mask, picture)]
             raise DataError(
-                f"the mask {mask_file} has {sizes[0]} pixels, but its picture {picture_file} has {sizes[1]}"
+                f"the mask {mask_file} has {sizes[0]} pixels, but its picture {pair.picture} has {sizes[1]}"
             )
-        entries.append([key, picture.shape, place(picture), place(mask)])
+        entries.append([key, picture.shape, appended(cache, picture), appended(cache, mask)])
     if failures and not spec.skip_unreadable:
-        raise DataError(complaint(failures, len(picture_files), ADVICE))
-    notes = [*legend.notes, *([complaint(failures, 2 * len(entries), ", and are left out")] if failures else [])]
-    start = cache.tell()
-    cache.write(json.dumps([asdict(record), legend.classes, entries, notes]).encode() + start.to_bytes(8))
+        raise DataError(complaint(failures, len(pairs), ADVICE))
+    notes = [*legend.notes, *doubt_of_turns(doubts, "masks")]
+    notes += [complaint(failures, 2 * len(entries), ", and are left out")] if failures else []
+    write_index(cache, [asdict(record), legend.classes, entries, notes])
 
 
-def read_cache(path: Path, pairs: Pairs) -> dict[str, Scenes]:
-    content = np.memmap(path, np.uint8, "r")
-    fields, classes, entries, notes = json.loads(bytes(content[int.from_bytes(bytes(content[-8:])) : -8]))
-    record, entries, parts = Preparation(**fields), iter(entries), {}
+def read_cache(path: Path, found: Pairs) -> dict[str, Scenes]:
+    content, (fields, classes, entries, notes) = read_index(path)
+    record, parts = Preparation(**fields), {}
+    has_stacks = any(isinstance(pair.picture, decoding.Page) for pair in found.pairs)
 
     def scene(shape: list[int], picture: int, mask: int) -> Scene:
         kind = np.dtype(np.float32 if record.scale else np.uint8)
         return Scene(np.ndarray(shape, kind, content, picture), np.ndarray(shape[1:], np.uint8, content, mask))
 
-    for name, part in pairs.parts.items():
-        kept = [(file, entry) for (file, _), entry in zip(part, entries, strict=False) if entry]
+    for name in dict.fromkeys(str(pair.part) for pair in found.pairs):
+        kept = [
+            (pair.picture, entry)
+            for pair, entry in zip(found.pairs, entries, strict=True)
+            if entry and pair.part == name
+        ]
         if not kept:
-            raise DataError(f"none of the {name} pictures in {pairs.root} can be read with its mask")
-        parts[name] = Scenes.of([scene(*entry[1:]) for _, entry in kept], classes, [file for file, _ in kept])
-        parts[name].preparation, parts[name].hashes = record, np.array([entry[0] for _, entry in kept], np.uint32)
+            raise DataError(f"none of the {name} pictures in {found.root} can be read with its mask")
+        part = parts[name] = Scenes.of([scene(*entry[1:]) for _, entry in kept], classes, [file for file, _ in kept])
+        part.preparation, part.hashes = record, np.array([entry[0] for _, entry in kept], np.uint32)
+        part.groups = stack_keys([file for file, _ in kept]) if has_stacks else None
     for text in notes:
         note(text)
     return parts
 
 
-def from_arrays(parts: Mapping[str, Part], ignore: str | None) -> dict[str, Scenes]:
+def from_arrays(parts: Mapping[str, Part], options: ReadOptions) -> dict[str, Scenes]:
     survey, found, sets = masks.Survey(), dict[str, list[masks.Mask]](), {}
     for name, part in parts.items():
         labels, (count, _, *plane) = np.asarray(part.labels), part.images.shape
@@ -113,10 +150,10 @@ def from_arrays(parts: Mapping[str, Part], ignore: str | None) -> dict[str, Scen
             raise DataError(f"a mask in {part.source} cannot be used: {error}") from None
         for mask in found[name]:
             survey.add(mask)
-    legend = masks.legend_for(survey, ignore, next(iter(parts.values())).source)
+    legend = masks.legend_for(survey, options, next(iter(parts.values())).source, {})
     for text in legend.notes:
         note(text)
     for name, part in parts.items():
         sets[name] = Scenes.of(list(map(Scene, part.images, map(legend.applied, found[name]))), legend.classes)
-        sets[name].hashes, sets[name].metadata[IGNORE] = part.hashes, ignore
+        sets[name].hashes, sets[name].metadata[IGNORE] = part.hashes, options.ignore
     return sets

@@ -1,7 +1,7 @@
 """Masks as people save them: which values stand for classes, which is to be ignored, and which are only noise."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
@@ -9,17 +9,19 @@ from PIL import Image
 from tipe.errors import DataError
 from tipe.readers import decoding
 from tipe.readers.decoding import Deep
+from tipe.readers.options import ReadOptions
 from tipe.support.memory import bands
 from tipe.support.text import listed
+from tipe.tasks.segment.pairing import COLOUR, Names
 from tipe.tasks.segment.scenes import IGNORED
 
-COLOUR = 1 << 32  # is added to a colour's 0xRRGGBB, to tell it from a number
 SMALL = 64  # values below this are class numbers, and never shades
 SOLID = 0.1  # the share of a class's pixels that equal their neighbours; a soft edge's shades have fewer
 NOISE = 6  # levels, between neighbours in an area that was flat before JPEG
 APART = 48  # levels, between the classes of noisy masks
 CANDIDATES = 1000  # of the commonest values of noisy masks, among which the classes are looked for
 MANY = 32  # classes, from which the values may rather number objects
+OBJECTS, COMPACT = 5, 0.3  # the fewest in a mask that numbers them; and the share of its bounds that one fills
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Mask:
     pixels: np.ndarray
     colours: np.ndarray | None = None
     is_lossy: bool = False
+    is_exact: bool = False  # whether its values are known to be class numbers
+    was_turned: bool = False  # by EXIF data of its own
 
     def codes(self, rows: slice, by_colour: bool = False) -> np.ndarray:
         band = self.pixels[rows]
@@ -50,14 +54,49 @@ def levels_of(codes: np.ndarray) -> np.ndarray:
 
 def read(file: str) -> Mask:
     with decoding.opened(file) as opened:
-        is_lossy = getattr(opened, "format", None) in ("JPEG", "MPO", "AVIF", "HEIF")
+        kind, was_turned = getattr(opened, "format", None), decoding.header_of(opened).orientation != 1
+        is_lossy = kind in ("JPEG", "MPO", "AVIF", "HEIF") or (kind == "WEBP" and is_lossy_webp(file))
         picture = decoding.upright(opened)[0]
         if isinstance(picture, Deep):
-            return of_array(picture.values[..., 0] if picture.values.shape[2] == 1 else picture.values // 257)
-        if picture.mode == "P":
+            values = picture.values
+            is_grey = (values == values[..., :1]).all()
+            mask = of_array(values[..., 0] if is_grey else values if values.max() < 256 else values // 257)
+        elif picture.mode == "P":
             palette = np.resize(np.array(picture.getpalette() or [0], np.uint8), (256, 3))
-            return Mask(np.asarray(picture), colour_codes(palette))
-        return Mask(np.asarray(opaque(picture)), is_lossy=is_lossy)
+            mask = Mask(np.asarray(picture), colour_codes(palette))
+        else:
+            mask = Mask(np.asarray(opaque(picture)), is_lossy=is_lossy)
+    return replace(mask, was_turned=was_turned)
+
+
+def is_lossy_webp(file: str) -> bool:
+    with open(file, "rb") as stream:
+        stream.seek(12)
+        while (chunk := stream.read(8))[:4] not in (b"VP8 ", b"VP8L", b""):
+            stream.seek((int.from_bytes(chunk[4:], "little") + 1) // 2 * 2, 1)
+    return chunk.startswith(b"VP8 ")
+
+
+def layered(files: tuple[str | None, ...]) -> Mask:
+    """From a mask for each class, of which a later one covers an earlier."""
+    layers = {number: read(file) for number, file in enumerate(files, 1) if file}
+    first = next(iter(layers.values()))
+    result = np.zeros(first.pixels.shape[:2], np.uint8)
+    for number, layer in layers.items():
+        if (levels := np.atleast_3d(layer.pixels).max(axis=2)).shape != result.shape:
+            raise ValueError(f"{files[number - 1]} is of another size")
+        result[levels > (127 if levels.max() > 127 or layer.is_lossy else 0)] = number
+    return Mask(result, is_exact=True, was_turned=first.was_turned)
+
+
+def numbers_objects(mask: Mask, values: set[int]) -> bool:
+    """Whether each of its values, but for the ground, fills much of its own bounds."""
+    step = 1 + max(mask.pixels.shape) // 512
+    pixels, shares = mask.codes(slice(None, None, step))[:, ::step], []
+    for value in sorted(values - {0})[:MANY]:
+        if len((places := np.nonzero(pixels == value))[0]):
+            shares.append(len(places[0]) / np.prod([np.ptp(along) + 1 for along in places]))
+    return not shares or bool(np.median(shares) > COMPACT)
 
 
 def of_array(values: np.ndarray) -> Mask:
@@ -107,6 +146,8 @@ class Survey:
     inner: Counter[tuple[int, int]] = field(default_factory=Counter)
     is_lossy: bool = False
     mixes_ones: bool = False  # whether one mask has both 1 and 255
+    is_exact: bool = False
+    objects: list[int | None] = field(default_factory=list)  # in each mask, if it counts them up from 1
 
     def add(self, mask: Mask) -> None:
         seen: set[int] = set()
@@ -117,6 +158,17 @@ class Survey:
                 total.update({(c, c if mask.colours is None else int(mask.colours[c])): n for c, n in found.items()})
                 seen |= found.keys()
         self.is_lossy, self.mixes_ones = self.is_lossy or mask.is_lossy, self.mixes_ones or seen >= {1, 255}
+        is_counted = max(seen) < 1.2 * len(seen) and mask.pixels.ndim == 2 and numbers_objects(mask, seen)
+        self.objects.append(max(seen) if is_counted else None)
+        self.is_exact = mask.is_exact
+
+    @property
+    def has_objects(self) -> bool:
+        """Classes would not all be compact, nor come in order in every mask, and in so many different numbers."""
+        counts = [count for count in self.objects if count is not None]
+        return (
+            len(counts) == len(self.objects) and max(counts) >= OBJECTS and (len(set(counts)) > 2 or max(counts) > MANY)
+        )
 
     @property
     def by_colour(self) -> bool:
@@ -153,10 +205,28 @@ def name_of(code: int) -> str:
     return str(code) if code < COLOUR // 2 else f"#{code - COLOUR:06x}"
 
 
-def legend_for(survey: Survey, ignore: str | None, source: object) -> Legend:
-    """`ignore` is a value's name, or "none". By default it is 255 or -1, where the others are class numbers."""
-    pixels, inner, notes = survey.totals(survey.pixels), survey.totals(survey.inner), []
+def legend_for(survey: Survey, options: ReadOptions, source: object, names: Names) -> Legend:
+    """The value to ignore is by default 255 or -1, where the others are class numbers."""
+    pixels, inner, notes, ignore = survey.totals(survey.pixels), survey.totals(survey.inner), [], options.ignore
     codes = np.array(sorted(pixels))
+    if survey.is_exact:
+        return with_names(
+            Legend(list(map(name_of, codes)), codes, np.arange(len(codes), dtype=np.uint8), False, []),
+            survey,
+            names,
+            ignore,
+        )
+    if options.mask_values == "objects" or (
+        not (options.mask_values or names or options.is_old) and survey.has_objects
+    ):
+        why = "the masks seem to number each object, so all are one class; --mask-values classes keeps the numbers"
+        return Legend(
+            ["background", "object"],
+            codes,
+            (codes != 0).astype(np.uint8),
+            survey.by_colour,
+            [] if options.mask_values else [why],
+        )
     shades = [code for code in pixels if inner[code] < SOLID * pixels[code] and code not in (codes[0], codes[-1])]
     is_soft = survey.is_lossy or (len(shades) > 1 and max(shades) >= SMALL and 2 * len(shades) + 2 >= len(codes))
     stands_for = sharpened(codes, pixels, inner, source) if is_soft else codes.copy()
@@ -182,11 +252,31 @@ def legend_for(survey: Survey, ignore: str | None, source: object) -> Legend:
         )
     if len(kinds) > MANY:
         notes.append(
-            f"the masks have {len(kinds)} values, each a class; if they number objects, save them as 0 and 255"
+            f"the masks have {len(kinds)} values, each a class; if they number objects, give --mask-values objects"
         )
     places = {code: number for number, code in enumerate(kinds)}
     numbers = np.array([places.get(code, IGNORED) for code in stands_for.tolist()], np.uint8)
-    return Legend(list(map(name_of, kinds)), codes, numbers, survey.by_colour, notes)
+    return with_names(Legend(list(map(name_of, kinds)), codes, numbers, survey.by_colour, notes), survey, names, ignore)
+
+
+def with_names(legend: Legend, survey: Survey, names: Names, ignore: str | None) -> Legend:
+    """The classes that the export names come first, in its order. They are known by their colours, or their numbers."""
+    colours = {name_of(code): name_of(colour) for code, colour in survey.pixels}
+    by_value = {
+        name_of(int(colour_codes(levels_of(np.array([value])))[0]) if value >= COLOUR else value): name
+        for name, value in names.items()
+    }
+    are_colours = any(value >= COLOUR for value in names.values())
+    found = [by_value.get(colours.get(own, own) if are_colours else own) for own in legend.classes]
+    if are_colours and None in found and all(own.isdecimal() and int(own) < len(names) for own in legend.classes):
+        found = [list(names)[int(own)] for own in legend.classes]
+    if names and (unnamed := [own for own, name in zip(legend.classes, found, strict=True) if not name]):
+        legend.notes.append(f"the masks have values that the export does not name: {listed(unnamed)}")
+    own = [name or plain for name, plain in zip(found, legend.classes, strict=True)]
+    classes = [name for name in dict.fromkeys([*names, *own]) if name in own and name not in (ignore, "ignore")]
+    numbers = np.full(256, IGNORED, np.uint8)
+    numbers[: len(own)] = [classes.index(name) if name in classes else IGNORED for name in own]
+    return replace(legend, classes=classes, numbers=numbers[legend.numbers])
 
 
 def sharpened(codes: np.ndarray, pixels: Counter[int], inner: Counter[int], source: object) -> np.ndarray:

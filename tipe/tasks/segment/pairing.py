@@ -1,30 +1,172 @@
-"""Finds a set's folders of pictures and of masks, and which mask goes with which picture."""
+"""The layouts of pictures with masks. Each finds which mask goes with which picture."""
 
+import json
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tipe.errors import DataError
+from tipe.readers.layout import Layout, Match, Tree, left_out, text_of
 from tipe.readers.listing import entries, has_pictures, pictures_under
-from tipe.readers.parts import composed, part_named
+from tipe.readers.options import ReadOptions
+from tipe.readers.parts import composed, natural, part_named
 from tipe.support.terminal import note
-from tipe.support.text import listed
+from tipe.support.text import counted
 
-PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages")
-MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations", "gt", "segmentationclass")
+PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages", "imagestr")
+MASK_FOLDERS = (
+    "masks",
+    "mask",
+    "labels",
+    "label",
+    "annotations",
+    "gt",
+    "segmentationclass",
+    "segmentationclasspng",
+    "labelstr",
+)
 WORDS = "masks?|labels?|seg|segmentation|gt|anno|annotation|images?|img|sat"
-AFFIX = re.compile(rf"^({WORDS})[-_ .]?(?=\d)|^({WORDS})[-_ .]|[-_ .]({WORDS})$|\.(png|jpe?g|tiff?)$")
-NAMED = 5  # of the files that are left out
+AFFIX = re.compile(rf"^({WORDS})[-_ .]?(?=\d)|^({WORDS})[-_ .]|[-_ .]({WORDS})$|\.(png|jpe?g|tiff?)$|_0000$")
+GROUND = "background"
 
 Folders = dict[str, tuple[Path, Path]]  # by part: of pictures, and of masks
+Names = dict[
+    str, int
+]  # each class, in the export's order, with its value in the masks or its colour as COLOUR + 0xRRGGBB
+COLOUR = 1 << 32
+
+
+class Pair(NamedTuple):
+    """A picture's `masks` are one file, or one or None for each class after the ground; or `outlines` make its mask."""
+
+    picture: str
+    masks: tuple[str | None, ...]
+    part: str | None = "train"
+    outlines: Any = None  # what the annotations say of it
 
 
 class Pairs(NamedTuple):
-    """The files of a set to segment: by part, each picture with its mask."""
-
     root: Path
-    parts: dict[str, list[tuple[str, str]]]
+    pairs: list[Pair]
+    names: Names
+    sources: list[str]  # the other files that were read
+    is_layered: bool = False  # whether there is a mask for each class
+
+
+def match(name: str, find: Callable[[], Pairs], evidence: str, used: list[str], options: ReadOptions) -> Match:
+    def read() -> Any:
+        from tipe.tasks.segment.labels import from_files  # Pillow takes time to import
+
+        return from_files(find(), options)
+
+    return Match(name, evidence, "segment", used, read)
+
+
+def mask_folders(tree: Tree, options: ReadOptions) -> Match | None:
+    """images/ and masks/, also as Pascal VOC, CVAT, labelme and nnU-Net name them; perhaps with class folders."""
+    if tree.only or not (folders := folders_in(tree.root)):
+        return None
+    tops = tuple(os.path.join(folder, "") for both in folders.values() for folder in both)
+    lists = [file for file in tree.others if "ImageSets" in tree.steps(file)]
+    names, sources = ({}, []) if options.is_old else names_in(tree)
+
+    def find() -> Pairs:
+        for part, folder in by_part(tree.root).items():
+            if part not in folders:
+                note(f"{folder} has no masks, so it is left out")
+        layers = sorted({layer for both in folders.values() for layer in layers_in(*both)}, key=natural)
+        pairs = [pair._replace(part=part) for part, both in folders.items() for pair in paired(*both, layers)]
+        if len(folders) == 1 and not options.is_old:
+            parts = tree.parts_for([pair.picture for pair in pairs], "segmentation")
+            pairs = [pair._replace(part=part) for pair, part in zip(pairs, parts, strict=True) if part]
+        if layers:
+            return Pairs(tree.root, pairs, {name: i for i, name in enumerate([GROUND, *layers])}, [], is_layered=True)
+        return Pairs(tree.root, pairs, names, sources)
+
+    evidence = " and ".join(f"{folder.relative_to(tree.root)}/" for folder in next(iter(folders.values())))
+    return match(
+        "folders of masks", find, evidence, [f for f in tree.files if f.startswith(tops)] + sources + lists, options
+    )
+
+
+def masks_beside(tree: Tree, options: ReadOptions) -> Match | None:
+    from tipe.readers import mask_files
+
+    if tree.only or not (found := tree.once(mask_files.masks_beside)):
+        return None
+
+    def find() -> Pairs:
+        left_out("picture", "without a mask", sorted(set(tree.files) - {*found, *found.values()}))
+        parts = tree.parts_for(list(found), "segmentation")
+        return Pairs(
+            tree.root, [Pair(f, (found[f],), p) for f, p in zip(found, parts, strict=True) if p], *names_in(tree)
+        )
+
+    evidence = " with ".join(map(os.path.basename, next(iter(found.items()))))
+    return match(
+        "masks beside their pictures",
+        find,
+        f"{counted(len(found), 'pair')}, such as {evidence}",
+        [*found, *found.values()],
+        options,
+    )
+
+
+def outlines(format: str, tree: Tree, options: ReadOptions) -> Match | None:
+    """Unless the task is given, only labelme's polygons: the others come with boxes."""
+    from tipe.readers import annotations
+
+    found = tree.once(getattr(annotations, format)) if options.task or format == "labelme" else None
+    if not found or not (count := sum(bool(mark.outline) for mark in found.marks)):
+        return None
+    if count < len(found.marks) and not options.task:
+        return None
+
+    def find() -> Pairs:
+        items = annotations.placed(found, tree, "segmentation")
+        classes = [name for name in found.class_names if name.strip("_") != GROUND]
+        pairs = [Pair(str(item.picture), (), item.part, (item, found.is_relative)) for item in items]
+        return Pairs(tree.root, pairs, {name: i for i, name in enumerate([GROUND, *classes])}, found.files)
+
+    return match(
+        f"{found.format} outlines",
+        find,
+        f"{counted(count, 'outline')} in {counted(len(found.files), 'file')}",
+        found.used,
+        options,
+    )
+
+
+LAYOUTS: tuple[Layout, ...] = (
+    mask_folders,
+    masks_beside,
+    *(partial(outlines, name) for name in ("coco", "labelme", "yolo")),
+)
+
+
+def names_in(tree: Tree) -> tuple[Names, list[str]]:
+    """From CVAT's labelmap.txt, labelme's class_names.txt or nnU-Net's dataset.json."""
+    if not (file := tree.named("labelmap.txt", "class_names.txt", "dataset.json")):
+        return {}, []
+    text = text_of(file)
+    lines = [composed(line).strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    try:
+        if file.endswith(".json"):
+            labels = json.loads(text).get("labels", {})
+            pairs = [
+                (value, name) if name.isdecimal() and isinstance(value, str) else (name, value)
+                for name, value in labels.items()
+            ]
+            return {name: int(value) for name, value in pairs}, [file]
+        if not all(":" in line for line in lines):
+            return {GROUND if name == "_background_" else name: i for i, name in enumerate(lines)}, [file]
+        colours = {line.split(":")[0]: bytes(map(int, line.split(":")[1].split(","))) for line in lines}
+        return {name: COLOUR + int.from_bytes(colour) for name, colour in colours.items()}, [file]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DataError(f"{file} does not name the masks' values as its tool does: {error}") from None
 
 
 def side_by_side(folder: Path) -> tuple[Path, Path] | None:
@@ -44,14 +186,16 @@ def folders_in(root: Path) -> Folders:
     """As images/ and masks/, train/images/ and train/masks/, or images/train/ and masks/train/."""
     if not (both := side_by_side(root)):
         return {part: both for part, folder in by_part(root).items() if (both := side_by_side(folder))}
+    if has_pictures(root / "imagesTs") and has_pictures(root / "labelsTs"):
+        return {"train": both, "test": (root / "imagesTs", root / "labelsTs")}
     pictures, masks = map(by_part, both)
     if "train" not in pictures.keys() & masks.keys():
         return {"train": both}
     return {part: (folder, masks[part]) for part, folder in pictures.items() if part in masks}
 
 
-def names_in(folder: Path, is_bare: bool) -> dict[str, list[str]]:
-    """The files by their paths without suffix; if `is_bare`, also without such words as `_mask`."""
+def files_in(folder: Path, is_bare: bool) -> dict[str, list[str]]:
+    """By their paths without suffix; if `is_bare`, also without such words as `_mask`."""
     names: dict[str, list[str]] = {}
     for file in pictures_under(folder):
         inner, stem = os.path.split(composed(os.path.splitext(os.path.relpath(file, folder))[0]).casefold())
@@ -59,25 +203,35 @@ def names_in(folder: Path, is_bare: bool) -> dict[str, list[str]]:
     return names
 
 
-def paired(picture_folder: Path, mask_folder: Path) -> list[tuple[str, str]]:
-    choices = [(names_in(picture_folder, is_bare), names_in(mask_folder, is_bare)) for is_bare in (False, True)]
-    pictures, masks = max(choices, key=lambda both: len(both[0].keys() & both[1].keys()))
-    if not (names := [name for name in pictures if name in masks]):
-        examples = " and ".join(os.path.basename(next(iter(files.values()))[0]) for files in (pictures, masks))
+def layers_in(picture_folder: Path, mask_folder: Path) -> list[str]:
+    """The folders of masks that stand for classes, since the pictures have no such folders."""
+    names = [
+        {child.name for child in entries(folder)[0] if has_pictures(child)} for folder in (picture_folder, mask_folder)
+    ]
+    return [] if names[0] & names[1] else list(names[1])
+
+
+def paired(picture_folder: Path, mask_folder: Path, layers: list[str]) -> list[Pair]:
+    folders = [mask_folder / layer for layer in layers] or [mask_folder]
+    choices = [
+        [files_in(f, is_bare) if f.is_dir() else {} for f in (picture_folder, *folders)] for is_bare in (False, True)
+    ]
+    pictures, *masks = max(choices, key=lambda found: sum(len(found[0].keys() & other.keys()) for other in found[1:]))
+    if not (names := [name for name in pictures if any(name in found for found in masks)]):
+        examples = " and ".join(
+            os.path.basename(pictures_under(f, quietly=True)[0]) for f in (picture_folder, mask_folder)
+        )
         raise DataError(f"no mask in {mask_folder} is named like a picture in {picture_folder}: there are {examples}")
-    for files in (side[name] for name in names for side in (pictures, masks) if len(side[name]) > 1):
+    if any(re.fullmatch(r".*_0001", name) for name in pictures) and picture_folder.name.lower() == "imagestr":
+        raise DataError(f"{picture_folder} has a file for each channel; tipe reads one picture for each case")
+    for files in (side[name] for name in names for side in (pictures, *masks) if len(side.get(name, ())) > 1):
         raise DataError(f"{files[0]} and {files[1]} have the same name, but a picture needs exactly one mask")
-    for own, other, what in [
-        (pictures, masks, "picture(s) without a mask"),
-        (masks, pictures, "mask(s) without a picture"),
-    ]:
-        if alone := [file for name, files in own.items() if name not in other for file in files]:
-            note(f"{len(alone):,} {what}, left out: {listed(alone, NAMED)}")
-    return [(pictures[name][0], masks[name][0]) for name in names]
-
-
-def pairs_in(root: Path, folders: Folders) -> Pairs:
-    for part, folder in by_part(root).items():
-        if part not in folders:
-            note(f"{folder} has no masks, so it is left out")
-    return Pairs(root, {part: paired(*both) for part, both in folders.items()})
+    left_out("picture", "without a mask", [file for name in pictures.keys() - names for file in pictures[name]])
+    left_out(
+        "mask",
+        "without a picture",
+        [f for found in masks for name in found.keys() - pictures.keys() for f in found[name]],
+    )
+    return [
+        Pair(pictures[name][0], tuple(found[name][0] if name in found else None for found in masks)) for name in names
+    ]

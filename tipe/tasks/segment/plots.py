@@ -13,12 +13,13 @@ from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation, show_metrics
 from tipe.support.canvas import drawing, short
 from tipe.support.files import PathLike
+from tipe.support.memory import copied
 from tipe.support.native import Clock
 from tipe.tasks.base import Task
 from tipe.tasks.segment.feed import SceneFeed, move_masks
 from tipe.tasks.segment.overlays import colours, tinted
 from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.scenes import IGNORED, Scenes, copied
+from tipe.tasks.segment.scenes import IGNORED, Scenes
 from tipe.tasks.segment.tiling import mask_of
 
 SHOWN, SIDE, PREVIEWED_SIDE = 4, 768, 128  # pictures, and the pixels of their middles; those of a previewed patch

@@ -1,10 +1,9 @@
 """Pictures of any sizes, each with a mask, which are read a window at a time."""
 
 import functools
-import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -12,20 +11,10 @@ from zlib_ng import zlib_ng
 from tipe.dataset import Dataset, pick
 from tipe.dataset.arrays import as_batch, stacked
 from tipe.errors import DataError
-from tipe.support.memory import bands
+from tipe.support.memory import bands, copied
 
 IGNORED = 255  # in a mask: a pixel that is neither learned from nor tested on
 SPOTS = 64  # pixels of each class in a band, at most, that a patch may be centred on
-
-
-def copied(window: np.ndarray) -> np.ndarray:
-    """If it is part of a mapped file, the pages are then given back: they would count as memory in use."""
-    result, owner = np.array(window), cast(object, window)
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
-        owner.madvise(mmap.MADV_DONTNEED)
-    return result
 
 
 @dataclass(frozen=True, eq=False)

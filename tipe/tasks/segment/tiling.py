@@ -10,7 +10,7 @@ from tipe.errors import ShapeError
 from tipe.network import Network
 from tipe.ops.tape import blocks
 from tipe.support import memory
-from tipe.tasks.segment.scenes import copied
+from tipe.support.memory import copied
 
 OVERLAP = 4  # neighbours share at least a quarter of a tile
 TOGETHER_PIXELS, MOST_TOGETHER = 2**18, 64  # in the tiles that are run at once

@@ -19,6 +19,8 @@ export interface Preparation {
   scale: [number, number] | null;
   /** The RGB colour to pad with, if it is not grey. */
   background: [number, number, number] | null;
+  /** What a picture is scaled by before it is cut into tiles. */
+  zoom: number;
 }
 
 /** The record that `tipe predict --json` prints, and what lies behind it. */
@@ -38,7 +40,12 @@ export interface Prediction {
   mask?: { width: number; height: number; data: Uint8Array };
   overlay?: Pixels;
   shares?: Record<string, number>;
-  /** What `predict` gives; not for segment, which runs many tiles. */
+  /** detect: the boxes as [left, top, right, bottom] in the picture's pixels, best first; `overlay` has them drawn. */
+  boxes?: { label: string; score: number; box: [number, number, number, number] }[];
+  counts?: Record<string, number>;
+  /** segment and detect: each class's colour in the overlay, or null if it has none. */
+  legend?: Record<string, [number, number, number] | null>;
+  /** What `predict` gives; not for segment and detect, which may run many tiles. */
   output?: Float32Array;
   /** The picture as the model saw it. */
   seen: Pixels;
@@ -47,7 +54,7 @@ export interface Prediction {
 }
 
 export interface Model {
-  readonly task: "classify" | "multilabel" | "regress" | "segment";
+  readonly task: "classify" | "multilabel" | "regress" | "segment" | "detect";
   /** The name of each output, if the model has names. */
   readonly classes: string[] | null;
   /** One sample's shape, or a list of shapes if there are several inputs. */

@@ -31,9 +31,10 @@ export async function load() {
   async function predictImage(source, { top = 3 } = {}) {
     if (!preparation) throw new TypeError(`the model takes no pictures: its input is ${JSON.stringify(inputShape)}`);
     await refuseDeep(source, preparation.scale);
-    const planes = prepared(preparation, await pixelsOf(source));
+    const pixels = await pixelsOf(source);
+    const planes = prepared(preparation, pixels);
     const start = performance.now();
-    const record = answer(FACTS, planes, predict, top);
+    const record = answer(FACTS, planes, predict, top, pixels);
     if (isUnfamiliar?.(features)) record.unfamiliar = true;
     return { ...record, milliseconds: performance.now() - start, seen: asPixels(planes) };
   }

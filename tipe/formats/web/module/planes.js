@@ -91,3 +91,10 @@ export function extreme({ data }, pick) {
   for (let i = 1; i < data.length; i++) found = pick(found, data[i]);
   return found;
 }
+
+/** Where tiles start along an axis: evenly spread, and overlapping by at least a quarter. */
+export function tileStarts(size, tile) {
+  const spare = Math.max(0, size - tile);
+  const count = 1 + Math.ceil(spare / (tile - Math.floor(tile / 4)));
+  return Array.from({ length: count }, (_, i) => Math.floor((i * spare) / Math.max(1, count - 1)));
+}

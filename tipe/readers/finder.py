@@ -12,14 +12,14 @@ def steps_of(name: str) -> list[str]:
     """The folders and the stem, without what systems and spreadsheets change: case, Unicode form, leading zeros."""
     *folders, last = [step for step in re.split(r"[/\\]", composed(name).strip().casefold()) if step != "."] or [""]
     stem = last.rpartition(".")[0] if is_picture(last) else last
-    return [*filter(None, folders), stem.lstrip("0") or "0" if stem.isdecimal() else stem]
+    return [*filter(None, folders), re.sub(r"(?<![\d.])0+(?=\d+$)", "", stem)]
 
 
 class Finder:
     """The pictures under `root`, or those `files`, by the last steps of their paths."""
 
     def __init__(self, root: Path, files: list[str] | None = None) -> None:
-        self.root, self.files = root, files or pictures_under(root, quietly=True)
+        self.root, self.files = root, pictures_under(root, quietly=True) if files is None else files
         folders = {os.path.dirname(file) for file in self.files}
         inner = {folder: Path(folder).relative_to(root).parts for folder in folders}
         self.folder_names = {composed(step).casefold() for steps in inner.values() for step in steps}
@@ -30,7 +30,7 @@ class Finder:
         """The part that its folder is named for."""
         return self.parts.get(os.path.dirname(file))
 
-    def _ending_in(self, steps: list[str]) -> list[str]:
+    def ending_in(self, steps: list[str]) -> list[str]:
         if (depth := len(steps)) not in self._endings:
             index = self._endings[depth] = {}
             for file in self.files:  # most have an ending of their own, and a list for each would double the memory
@@ -53,7 +53,7 @@ class Finder:
             inside = os.path.relpath(path, self.root)
             return [os.path.normpath(path) if inside.startswith("..") else os.path.join(self.root, inside)]
         depth = next((i for i, step in enumerate(steps[-2::-1], 1) if step not in self.folder_names), len(steps))
-        found = self._ending_in(steps[-depth:])
+        found = self.ending_in(steps[-depth:])
         if len(found) < 2:
             return found
         last, beside = composed(name.rpartition("/")[2]), os.path.join(folder, "")

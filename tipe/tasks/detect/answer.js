@@ -1,0 +1,72 @@
+// Finds boxes in a picture of any size. It follows pictures.py and finding.py.
+import { asInput } from "./pictures.js";
+import { placed, resized, round, tileStarts } from "./planes.js";
+
+const [SEAM, DOUBLE, GREY] = [8, 0.4, 128];
+
+function overlap(a, b) {
+  const area = (box) => (box[2] - box[0]) * (box[3] - box[1]);
+  const [across, down] = [0, 1].map((i) => Math.max(0, Math.min(a[i + 2], b[i + 2]) - Math.max(a[i], b[i])));
+  return (across * down) / (area(a) + area(b) - across * down);
+}
+
+/** How far a place lies inside the stretch of an axis that is nearest to one tile's middle. */
+function depthIn(place, starts, number, side) {
+  const line = (i) => (starts[i - 1] + starts[i] + side) / 2;
+  return Math.min(number ? place - line(number) : Infinity, number + 1 < starts.length ? line(number + 1) - place : Infinity);
+}
+
+function boxesIn({ preparation, threshold, outputSizes }, planes, predict, original) {
+  const { width, height, resize, interpolation } = preparation;
+  const zoom = resize === "tile" ? preparation.zoom : Math.min(width / original[0], height / original[1]);
+  const size = resize === "stretch" ? [width, height] : original.map((side) => Math.max(1, round(side * zoom)));
+  const [lefts, tops] = [width, height].map((tile, i) => (size[i] > tile ? tileStarts(size[i], tile) : [-((tile - size[i]) >> 1)]));
+  const scaled = resize === "tile" && zoom !== 1 ? planes.map((colour) => resized(colour, ...size, interpolation)) : planes;
+  const found = [];
+  tops.forEach((top, row) => {
+    lefts.forEach((left, column) => {
+      const tile = resize === "tile" ? scaled.map((colour) => placed(colour, width, height, -left, -top, GREY)) : planes;
+      const output = predict(asInput(tile, "NCHW"));
+      for (let i = 0; i < outputSizes[0] && output[i + 4] >= threshold; i += 6) {
+        const edges = [left, top, left, top].map((start, side) => start + output[i + side]);
+        const [x, y] = [0, 1].map((axis) => (edges[axis] + edges[axis + 2]) / 2);
+        const depth = Math.min(depthIn(x, lefts, column, width), depthIn(y, tops, row, height));
+        const box = edges.map((edge, side) => Math.min(Math.max(edge / size[side % 2], 0), 1) * original[side % 2]);
+        if (depth > -SEAM && box[2] > box[0] && box[3] > box[1]) {
+          found.push({ kind: output[i + 5], score: output[i + 4], box, tile, isNear: depth < 2 * SEAM });
+        }
+      }
+    });
+  });
+  const kept = [];
+  for (const one of found.sort((a, b) => b.score - a.score)) {
+    const isSame = (other) => other.isNear && other.tile !== one.tile && other.kind === one.kind && overlap(other.box, one.box) > DOUBLE;
+    if (!(one.isNear && kept.some(isSame))) kept.push(one);
+  }
+  return kept;
+}
+
+function outline({ width, height, data }, box, colour) {
+  const pen = Math.max(2, Math.round(Math.max(width, height) / 300));
+  const [left, top, right, bottom] = box.map(Math.round);
+  for (let y = top; y < bottom; y++) {
+    const isEdge = y < top + pen || y >= bottom - pen;
+    for (let x = left; x < right; x++) {
+      if (!isEdge && x === left + pen) x = Math.max(x, right - pen);
+      data.set([...colour, 255], 4 * (y * width + x));
+    }
+  }
+}
+
+export function answer(facts, planes, predict, top, pixels) {
+  const [{ classes, colours }, { width, height }] = [facts, pixels];
+  const found = boxesIn(facts, planes, predict, [width, height]);
+  const overlay = { width, height, data: new Uint8ClampedArray(pixels.data) };
+  for (const { box, kind } of found) outline(overlay, box, colours[kind]);
+  return {
+    boxes: found.map(({ kind, score, box }) => ({ label: classes[kind], score, box })),
+    counts: Object.fromEntries(classes.map((name, kind) => [name, found.filter((one) => one.kind === kind).length])),
+    legend: Object.fromEntries(classes.map((name, kind) => [name, colours[kind]])),
+    overlay,
+  };
+}

@@ -1,0 +1,131 @@
+"""Boxes on their upright pictures, which are decoded once into a memory-mapped file in the cache."""
+
+import math
+from collections import defaultdict
+from dataclasses import asdict, replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tipe.dataset import ORIENTATION
+from tipe.errors import DataError
+from tipe.graph.preparation import TILE, Preparation
+from tipe.readers import annotations, decoding, pictures
+from tipe.readers.annotations import Annotated, Annotations
+from tipe.readers.caching import appended, cache_path, cached, read_index, write_index
+from tipe.readers.layout import NAMED, Tree
+from tipe.readers.options import ReadOptions
+from tipe.readers.parallel import Failure, complaint, in_parallel
+from tipe.readers.picture_sets import ADVICE, ImageSpec, record_for
+from tipe.support.terminal import note
+from tipe.support.text import counted, listed
+from tipe.tasks.detect.pictures import Shot, Shots
+
+KEPT_SIDE, KEPT_BOX = 1024, 64  # a picture is stored no larger than gives it, and its set's small boxes, so many pixels
+SLACK = 2  # pixels by which tools round a box past the picture's edge
+
+
+def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> dict[str, Shots]:
+    items, classes = annotations.placed(found, tree, "main"), found.class_names
+    spec, files = replace(ImageSpec.of(options), size=(1, 1)), [str(item.picture) for item in items]
+    headers, troubles = list(in_parallel(header_of, files, "measuring")), defaultdict[str, list[str]](list)
+    numbers = {name: number for number, name in enumerate(classes)}
+    boxes = [
+        np.zeros((0, 6))
+        if isinstance(header, Failure)
+        else boxes_of(item, header, numbers, found.is_relative, options, troubles)
+        for item, header in zip(items, headers, strict=True)
+    ]
+    for text in annotations.doubt_of_turns(troubles.pop("turned", []), "boxes"):
+        note(text)
+    for trouble, sources in troubles.items():
+        note(f"{counted(len(sources), 'picture')} {trouble}: {listed(sources, NAMED)}")
+    sides = np.concatenate([np.sqrt(np.prod(rows[:, 2:4] - rows[:, :2], axis=1)) for rows in boxes])
+    least = min(1, KEPT_BOX / np.quantile(sides, 0.05)) if len(sides) else 0
+    least = 2.0 ** math.ceil(math.log2(max(least, spec.record.zoom if spec.record.resize == TILE else 0, 1e-3)))
+    path = cache_path(tree.root, files, (spec, least, "boxes"))
+    content, (fields, entries, notes) = cached(
+        path, read_index, lambda cache: write_cache(cache, files, headers, spec, least)
+    )
+    for text in notes:
+        note(text)
+    record, parts = Preparation(**fields), {}
+    for name in dict.fromkeys(str(item.part) for item in items):
+        rows = [row for row, item in enumerate(items) if item.part == name and entries[row]]
+        if not rows:
+            raise DataError(f"none of the {name} pictures in {tree.root} can be read")
+        kind = np.dtype(np.float32 if record.scale else np.uint8)
+        shots = [
+            Shot(np.ndarray(entries[i][1], kind, content, entries[i][2]), boxes[i], headers[i].size[::-1]) for i in rows
+        ]
+        part = parts[name] = Shots.of(shots, classes, [files[row] for row in rows])
+        part.preparation, part.hashes = record, np.array([entries[row][0] for row in rows], np.uint32)
+        part.metadata[ORIENTATION] = options.orientation
+    return parts
+
+
+def header_of(file: str) -> decoding.Header:
+    with decoding.opened(file) as picture:
+        return decoding.header_of(picture)
+
+
+def boxes_of(
+    item: Annotated,
+    header: decoding.Header,
+    numbers: dict[str, int],
+    is_relative: bool,
+    options: ReadOptions,
+    troubles: dict[str, list[str]],
+) -> np.ndarray:
+    """On the upright picture. What was wrong with them is added to `troubles`."""
+    rows = np.array([[*mark.box, numbers[mark.name], mark.kind] for mark in item.marks], float).reshape(-1, 6)
+    is_stored, upright = annotations.is_stored(item.size, header, options.orientation), header.size[::-1]
+    size = header.size if is_stored and header.orientation in decoding.SIDEWAYS else upright
+
+    def trouble(is_so: Any, text: str) -> None:
+        if np.any(is_so):
+            troubles[text].append(item.source)
+
+    trouble(is_stored is None and len(rows), "turned")
+    corners = rows[:, :4].reshape(-1, 2, 2) * (size if is_relative else 1)
+    if item.size and item.size != size and not is_relative:
+        is_scaled = math.isclose(item.size[0] / item.size[1], size[0] / size[1], rel_tol=0.02)
+        trouble(
+            True,
+            f"of another size than the labels state, so the boxes are {'scaled' if is_scaled else 'taken as they are'}",
+        )
+        corners = corners * np.divide(size, item.size) if is_scaled else corners
+    trouble(corners[:, 0] > corners[:, 1], "with a reversed box, which is put right")
+    trouble((corners < -SLACK) | (corners > np.add(size, SLACK)), "with a box past the edge, which is cut off there")
+    corners = np.sort(corners, axis=1).clip(0, size)
+    if is_stored:
+        corners = corners[..., ::-1] if header.orientation in decoding.SIDEWAYS else corners
+        is_mirrored = header.orientation in (2, 3, 6, 7), header.orientation in (3, 4, 7, 8)
+        corners = np.sort(np.where(is_mirrored, upright - corners, corners), axis=1)
+    rows[:, :4] = corners.reshape(-1, 4).round(2)
+    is_empty = (rows[:, 2:4] - rows[:, :2] < 0.5).any(axis=1)
+    trouble(is_empty, "with a box that is empty or outside the picture, which is left out")
+    return rows[~is_empty]
+
+
+def write_cache(cache: BinaryIO, files: list[str], headers: list[Any], spec: ImageSpec, least: float) -> None:
+    record = replace(record_for(files, spec), resize=TILE, crop=1, digit=False)
+    sizes = {file: header.size for file, header in zip(files, headers, strict=True) if not isinstance(header, Failure)}
+
+    def read(file: str) -> tuple[int, np.ndarray]:
+        height, width = sizes.get(file, (1, 1))
+        zoom = max(least, KEPT_SIDE / max(height, width))
+        smaller = replace(record, resize="stretch", height=math.ceil(zoom * height), width=math.ceil(zoom * width))
+        return pictures.read_with_hash(smaller if zoom < 1 else record, file)
+
+    entries, failures = list[Any](), list[Failure]()
+    for found in in_parallel(
+        read, files, "decoding", are_large=any(math.prod(size) > 2**20 for size in sizes.values())
+    ):
+        failures += [found] if isinstance(found, Failure) else []
+        entries.append(None if isinstance(found, Failure) else [found[0], found[1].shape, appended(cache, found[1])])
+    if failures and not spec.skip_unreadable:
+        raise DataError(complaint(failures, len(files), ADVICE))
+    write_index(
+        cache, [asdict(record), entries, [complaint(failures, len(files), ", and are left out")] if failures else []]
+    )

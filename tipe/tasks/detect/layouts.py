@@ -1,0 +1,36 @@
+"""The layouts of pictures with boxes: one for each format of annotations."""
+
+from functools import partial
+from typing import Any
+
+from tipe.readers.layout import Layout, Match, Tree
+from tipe.readers.options import ReadOptions
+from tipe.support.terminal import note
+from tipe.support.text import counted
+
+
+def boxes(format: str, tree: Tree, options: ReadOptions) -> Match | None:
+    """labelme's polygons are taken for masks, unless the task is given."""
+    if not tree.others:
+        return None
+    from tipe.readers import annotations  # Pillow takes time to import
+
+    if not (found := tree.once(getattr(annotations, format))) or not (found.marks or options.task):
+        return None
+    outlines = sum(bool(mark.outline) for mark in found.marks)
+    if format == "labelme" and outlines == len(found.marks) and not options.task:
+        return None
+
+    def read() -> Any:
+        from tipe.tasks.detect.labels import from_annotations
+
+        if outlines and not options.task:
+            note(f"{counted(outlines, 'outline')} taken as boxes; --task segment makes masks of them")
+        return from_annotations(found, tree, options)
+
+    lists = [file for file in tree.others if "ImageSets" in tree.steps(file)]
+    evidence = f"{len(found.marks):,} boxes in {counted(len(found.files), 'file')}"
+    return Match(found.format, evidence, "detect", found.used + lists, read)
+
+
+LAYOUTS: tuple[Layout, ...] = tuple(partial(boxes, name) for name in ("coco", "voc", "yolo", "labelme", "box_table"))
