@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tipe
+from tests import boxfiles
 from tests.browser import CHROMIUM, chromium
 from tests.datafiles import write_backbone, write_colours, write_picture
 from tipe.errors import FileError
@@ -25,6 +26,8 @@ def write_runs():
     yield tipe.train((files, [NAMES[: 1 + i % 3] for i in range(36)]), model="mlp", epochs=2, **QUIET)
     yield tipe.train((files, random.normal(size=36)), model="mlp", epochs=1, **QUIET)
     yield tipe.train("marked", epochs=1, batch_size=32, **QUIET)
+    boxfiles.voc("boxes", [boxfiles.scene(number) for number in range(4)], ["train", "val"] * 2)
+    yield tipe.train("boxes", epochs=1, **QUIET)
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")

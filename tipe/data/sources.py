@@ -16,7 +16,7 @@ from tipe.errors import DataError, FileError, suggest
 from tipe.formats import SUFFIXES
 from tipe.readers import cifar, idx, sheet, table
 from tipe.readers.archives import is_archive, unpacked_folder
-from tipe.readers.layout import MASK_FOLDER, PICTURE_FOLDER, Layout, Match, Tree, left_out
+from tipe.readers.layout import MASK_FOLDER, PICTURE_FOLDER, Layout, Match, Tree, left_out, part_in
 from tipe.readers.listing import entries, has_pictures, is_picture, sub_folders
 from tipe.readers.mask_files import masks_beside
 from tipe.readers.options import ReadOptions
@@ -206,16 +206,10 @@ def wrapped_in(folder: Path) -> Path | None:
 
 def class_folders(tree: Tree, options: ReadOptions) -> Match | None:
     """Unless they are named for parts, or for pictures and their masks."""
-    names = {
-        folder.name
-        for part in folders.part_folders(tree.root).values()
-        for folder in sub_folders(part)
-        if has_pictures(folder)
-    }
-    plain = [
-        n for n in names if part_named(n) or PICTURE_FOLDER.fullmatch(n.lower()) or MASK_FOLDER.fullmatch(n.lower())
-    ]
-    if not names or (len(plain) >= min(2, len(names)) and not options.task and not options.preparation):
+    tops = folders.part_folders(tree.root).values()
+    names = {folder.name for top in tops for folder in sub_folders(top) if has_pictures(folder)}
+    plain = [n for n in map(str.lower, names) if part_in(n) or PICTURE_FOLDER.fullmatch(n) or MASK_FOLDER.fullmatch(n)]
+    if not names or (len(plain) >= min(2, len(names)) and not options.task):
         return None
 
     def read() -> Pictures:

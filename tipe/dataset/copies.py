@@ -20,6 +20,7 @@ FINE, LOCAL = 2, 4  # pixels of those: what is smoother than the first is light,
 REACH = SIDE // 4  # the furthest shift
 CANDIDATES = 4  # for each picture, by each of two quick measures
 ALIKE = (0.65, 0.8, 0.95)  # correlations that link two pictures. A crowd is broken up by the next
+FAINTLY_ALIKE = 0.5  # enough, in a set most of whose pictures have a plain near-copy
 CROWD, LEAST_CROWD = 0.1, 24  # a share of the set and a count, past both of which a group is a scene and not an object
 BEYOND_CHANCE = 9  # median deviations of random pairs' correlations, by which a link must exceed theirs
 MOST_COMPARED = 20_000  # pictures. A larger set is judged by names and exact copies alone
@@ -72,11 +73,13 @@ def copies_in(parts: Sequence[Dataset]) -> Pairs:
     likeness = likeness_of(detail, pairs)
     by_chance = likeness_of(detail, scrambled(np.arange(2 * BLOCK), 0, 0).reshape(-1, 2) % np.uint64(count))
     usual = np.median(by_chance)  # smooth pictures have little detail, and match by chance
-    least = np.clip(usual + BEYOND_CHANCE * np.median(np.abs(by_chance - usual)), ALIKE[0], ALIKE[-1])
+    least = min(usual + BEYOND_CHANCE * np.median(np.abs(by_chance - usual)), ALIKE[-1])
     strata = np.concatenate([part.strata for part in parts])
     likeness[strata[pairs[:, 0]] != strata[pairs[:, 1]]] = 0
-    is_linked = likeness >= least
-    for stricter in (*ALIKE[1:], np.inf):
+    is_linked = likeness >= max(least, ALIKE[0])
+    if 2 * len(np.unique(pairs[is_linked])) > count:
+        is_linked = likeness >= max(least, FAINTLY_ALIKE)
+    for stricter in (*ALIKE, np.inf):
         roots = components(count, np.concatenate([certain, pairs[is_linked]]))
         is_crowded = np.bincount(roots)[roots] > max(CROWD * count, LEAST_CROWD)
         is_linked &= ~is_crowded[pairs[:, 0]] | (likeness >= stricter)

@@ -13,7 +13,7 @@ from tipe.tasks.detect.windows import training_views
 
 SMALL_BOX = 20  # pixels that the smallest class's boxes are to have in the input
 LEAST_SIDE, MOST_SIDE, TILE_SIDE, UNIT = 256, 640, 256, 32
-BATCH, STEPS, SCRATCH_STEPS, LEAST_EPOCHS = 8, 400, 1200, 4
+BATCH, STEPS, SCRATCH_STEPS, LEAST_EPOCHS = 16, 220, 800, 4  # a batch fills the widest vector
 VIEWS = 6
 
 

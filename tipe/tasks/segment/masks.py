@@ -292,6 +292,8 @@ def sharpened(codes: np.ndarray, pixels: Counter[int], inner: Counter[int], sour
         anchors.append(int(np.abs(levels - levels[anchors[0]]).sum(axis=1).argmax()))
     distances = np.stack([np.abs(levels - levels[anchor]).max(axis=1) for anchor in anchors], axis=1)
     if distances[anchors[0], 1] < APART and len(codes) > 1:
-        raise DataError(f"the masks in {source} have values too close to tell from JPEG's noise; save them as PNG")
+        raise DataError(
+            f"the masks in {source} have values too close to tell from the noise of JPEG or WebP; save them as PNG"
+        )
     is_unclear = (distances.min(axis=1) > APART // 2) & (len(anchors) > 2)
     return np.where(is_unclear, -1, codes[anchors][distances.argmin(axis=1)])
