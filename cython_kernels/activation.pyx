@@ -2,12 +2,12 @@
 
 cdef enum Function:
     RELU, LEAKY_RELU, CLIP, ELU, TANH, SIGMOID, SILU, GELU, GELU_TANH, HARD_SIGMOID, HARD_SWISH
-    SOFTPLUS, NEG, ABS, EXP, LOG, SQRT, RECIPROCAL, ROUND, NARROW, ERF
+    SOFTPLUS, NEG, ABS, EXP, LOG, SQRT, RECIPROCAL, ROUND, NARROW, ERF, QUANTIZE
 
 FUNCTIONS = dict(
     Relu=RELU, LeakyRelu=LEAKY_RELU, Clip=CLIP, Elu=ELU, Tanh=TANH, Sigmoid=SIGMOID, Silu=SILU, Gelu=GELU,
     GeluTanh=GELU_TANH, HardSigmoid=HARD_SIGMOID, HardSwish=HARD_SWISH, Softplus=SOFTPLUS, Neg=NEG, Abs=ABS,
-    Exp=EXP, Log=LOG, Sqrt=SQRT, Reciprocal=RECIPROCAL, Round=ROUND, Narrow=NARROW, Erf=ERF,
+    Exp=EXP, Log=LOG, Sqrt=SQRT, Reciprocal=RECIPROCAL, Round=ROUND, Narrow=NARROW, Erf=ERF, Quantize=QUANTIZE,
 )
 
 
@@ -78,6 +78,8 @@ cdef inline vec evaluate(Function f, vec x, vec p, vec q) noexcept nogil:
         return each_lane(math.rintf, x)
     elif f == NARROW:
         return narrowed(x, p, q)
+    elif f == QUANTIZE:
+        return at_most(at_least(x, p), q) + splat(12582912) - splat(12582912)
     else:
         return erf(x)
 
@@ -88,7 +90,7 @@ cdef inline vec derivative(Function f, vec x, vec p, vec q) noexcept nogil:
         return keep(greater(x, zero), one)
     elif f == LEAKY_RELU:
         return choose(greater(x, zero), one, p)
-    elif f == CLIP:
+    elif f == CLIP or f == QUANTIZE:
         return keep(between(x, p, q), one)
     elif f == ELU:
         return choose(greater(x, zero), one, p * exp(x))

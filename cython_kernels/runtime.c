@@ -1,17 +1,31 @@
 /* The inference runtime, compiled for one instruction set. It is a unit of its own, as it is in an export. */
 #include "runtime.h"
 
+#if defined(__AVX2__) && (__GNUC__ >= 11 || __clang_major__ >= 12) /* whose assemblers know both forms */
+#include <cpuid.h>
+static int has_vnni;
+#define HAS_VNNI has_vnni
+
+__attribute__((constructor)) static void find_vnni(void) {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+#if defined(__AVX512F__)
+    has_vnni = __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1;
+#else
+    has_vnni = __get_cpuid_count(7, 0, &a, &b, &c, &d) && a && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+#endif
+}
+#endif
+
 #include "activation.h"
 #include "arithmetic.h"
-#include "arithmetic_int8.h"
 #include "boxes.h"
 #include "conv.h"
 #include "conv_int8.h"
 #include "depthwise.h"
+#include "depthwise_int8.h"
 #include "dequantize.h"
 #include "gather.h"
 #include "interpolate.h"
-#include "lookup_int8.h"
 #include "matmul.h"
 #include "normalize.h"
 #include "pad.h"
@@ -27,15 +41,14 @@
 runtime_kernel runtime_kernel_named(const char *name) {
     NAMED(activation);
     NAMED(arithmetic);
-    NAMED(arithmetic_int8);
     NAMED(boxes);
     NAMED(conv);
     NAMED(conv_int8);
     NAMED(depthwise);
+    NAMED(depthwise_int8);
     NAMED(dequantize);
     NAMED(gather);
     NAMED(interpolate);
-    NAMED(lookup_int8);
     NAMED(matmul);
     NAMED(normalize);
     NAMED(pad);

@@ -3,15 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tipe.graph import Graph, Shape, needed_for
 from tipe.ops import Op, op_of
-from tipe.ops.activation import Activation, Dropout, HardSigmoid, HardSwish, Relu, Sigmoid, Silu
+from tipe.ops.activation import Activation, Dropout, HardSigmoid, HardSwish, Quantize, Relu, Sigmoid, Silu
 from tipe.ops.arithmetic import Add, Arithmetic, Mul
 from tipe.ops.linear import Conv, Dense, Linear
 from tipe.ops.movement import Reshape
 from tipe.ops.normalization import BatchNorm
 from tipe.ops.pooling import MaxPool
+
+
+class Rounding(NamedTuple):
+    """A Quantize, and the name of any stored factor for each channel that goes with it."""
+
+    zero: int
+    factors: str | None = None
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,8 @@ class Step:
     norm: "Step | None" = None
     residual: str | None = None
     activation: Activation | None = None
-    unactivated: str = ""  # the tensor that the activation took
+    rounding: Rounding | None = None  # in the runtime's integer layers: before the residual, and then multiplied
+    quantize: Rounding | None = None  # and last, once it has been multiplied
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -93,14 +102,15 @@ def layer_takes_a_residual(sweep: Sweep, step: Step) -> Merge:
 
 
 def layer_takes_an_activation(sweep: Sweep, step: Step) -> Merge:
-    if isinstance(step.op, Activation) and (layer := sweep.open_end(step.inputs[0], (Linear, BatchNorm, Arithmetic))):
-        return layer, replace(layer, output=step.output, activation=step.op, unactivated=layer.output)
+    is_plain = isinstance(step.op, Activation) and not isinstance(step.op, Quantize)
+    if is_plain and (layer := sweep.open_end(step.inputs[0], (Linear, BatchNorm, Arithmetic))):
+        return layer, replace(layer, output=step.output, activation=step.op)  # type: ignore[arg-type]
     return None
 
 
 FIRST: list[Rule] = [gate_is_an_activation, weights_take_a_fixed_norm]
 FOR_ENGINE = [*FIRST, pool_takes_a_relu, layer_takes_a_residual, layer_takes_an_activation]
-# With no backward pass, a ReLU costs a layer nothing either, and there it halves the range that 8 bits must cover.
+# With no backward pass, a ReLU costs a layer nothing either.
 FOR_RUNTIME = [*FIRST, layer_takes_a_residual, layer_takes_an_activation, pool_takes_a_relu]
 
 

@@ -12,17 +12,17 @@ from tipe.graph import Graph
 from tipe.model import Model
 from tipe.network.familiarity import familiarity_of
 from tipe.runtime.calls import LoweredGraph
-from tipe.runtime.lowering import Lowering
+from tipe.runtime.int8 import Int8Lowering
 from tipe.support.files import PathLike, as_path, impostor, reading
 
 PRECISIONS = ("fp32", "fp16", "int8", "uint8")
 WEB = (".html", ".mjs")
 PROGRAMS = (".c", *WEB)  # which hold the inference runtime's calls
 SUFFIXES = {  # with their precisions
-    **dict.fromkeys([".tipe", ".safetensors", ".bin"], ("fp32",)),
+    **dict.fromkeys([".safetensors", ".bin"], ("fp32",)),
     **dict.fromkeys(WEB, ("fp32", "fp16", "int8")),
     ".onnx": PRECISIONS,
-    ".c": ("fp32", "int8"),
+    **dict.fromkeys([".c", ".tipe"], ("fp32", "int8")),
 }
 
 FROM_PICKLE = (
@@ -123,7 +123,7 @@ def checked_suffix(path: PathLike, precision: str, batch_size: int | None, exter
     return suffix
 
 
-def write_program(model: Model, path: Path, precision: str, lowering: Lowering | None = None) -> LoweredGraph:
+def write_program(model: Model, path: Path, precision: str) -> LoweredGraph:
     """Write C or a web export, and return the calls and weights that it holds."""
     from tipe.formats.c import exporter as c
     from tipe.formats.web import exporter as web
@@ -132,7 +132,7 @@ def write_program(model: Model, path: Path, precision: str, lowering: Lowering |
         check_finite(model, path)
         graph, familiar = model.network.graph, path.suffix.lower() in WEB and familiarity_of(model.network)
         outputs = (*graph.outputs, familiar[0]) if familiar else graph.outputs  # the module keeps the last to itself
-        program = (lowering or Lowering(graph, model.network.shapes)).program(outputs)
+        program = Int8Lowering(graph, model.network.shapes).program(outputs)
     if path.suffix.lower() in WEB:
         web.write(path, model, program, precision)
     else:
@@ -151,7 +151,7 @@ def save(
     if not isinstance(model, Model):
         raise ArgumentError(f"expected a tipe.Model and then a file name, found {type(model).__name__}")
     suffix = checked_suffix(path, precision, batch_size, external_data)
-    if needs_calibrating(suffix, precision):
+    if needs_calibrating(suffix, precision) and not model.network.graph.is_quantized:
         raise ArgumentError(f"{precision} needs calibrating: use tipe.export, with data to calibrate on")
     if suffix in PROGRAMS:
         write_program(model, as_path(path), precision)
@@ -171,5 +171,5 @@ def save(
 
 
 def needs_calibrating(suffix: str, precision: str) -> bool:
-    """A web export narrows only its weights."""
+    """Without data, a web export narrows only its weights."""
     return precision in ("int8", "uint8") and suffix not in WEB

@@ -6,7 +6,7 @@ import math
 import os
 import struct
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -23,7 +23,7 @@ from tipe.errors import (
     one_of,
 )
 from tipe.formats import legacy
-from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor, class_counts
+from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor, class_counts, levels
 from tipe.graph.preparation import Preparation
 from tipe.ops import Builder
 from tipe.support import memory
@@ -50,9 +50,16 @@ class Entry:
     shape: tuple[int, ...]
     offset: int
     crc32: int
+    quantized: bool = False  # whether it is a scale for each row, and then bytes
 
     def __post_init__(self) -> None:
         conform(self)
+
+    @property
+    def floats(self) -> int:
+        """The room that its numbers take, without the zeros after them."""
+        size = math.prod(self.shape)
+        return self.shape[0] + -(-size // 4) if self.quantized else size
 
 
 @dataclass(frozen=True)
@@ -75,10 +82,12 @@ def write(
     parts += [
         (name, slot, flat) for slot, flat in (slots or {}).items() for name in graph.names("parameter") if name in live
     ]
-    blocks = [graph.padded(name, flat).data for name, _, flat in parts]
-    entries, offset = [], 0
-    for (name, role, _), block in zip(parts, blocks, strict=True):
-        entries.append(asdict(Entry(name, role, graph.tensors[name].shape, offset, crc32(block))))
+    blocks, entries, offset = [], [], 0
+    for name, role, flat in parts:
+        is_narrow = graph.is_quantized and role == "parameter" and levels.is_rounded(graph.array(name))
+        blocks.append(block := (narrowed(graph.array(name)) if is_narrow else graph.padded(name, flat)).data)
+        entry = asdict(Entry(name, role, graph.tensors[name].shape, offset, crc32(block), is_narrow))
+        entries.append({key: value for key, value in entry.items() if value is not False})
         offset += block.nbytes
     description = {
         "inputs": [{"name": name, "shape": shape} for name, shape in graph.inputs.items()],
@@ -99,6 +108,11 @@ def write(
     with replacing(path) as file:
         file.write(preamble + struct.pack("<I", crc32(preamble)) + header)
         file.writelines(blocks)
+
+
+def narrowed(weight: np.ndarray) -> np.ndarray:
+    stored = np.concatenate([levels.scales_of(weight).ravel().view(np.int8), levels.multiples(weight).ravel()])
+    return np.pad(stored, (0, -len(stored) % ALIGNMENT))
 
 
 def read(path: PathLike, with_slots: bool = False) -> Checkpoint:
@@ -169,7 +183,9 @@ def check_entries(entries: list[Entry], data_size: int) -> None:
     for entry in entries:
         if entry.offset != end or entry.role not in ROLES + SLOTS or len(entry.shape) > MAX_RANK:
             raise ShapeError(f"the tensor {entry.name!r} has a wrong offset, role or rank")
-        end += 4 * memory.whole_lines(math.prod(entry.shape))
+        if entry.quantized and (entry.role != "parameter" or len(entry.shape) < 2):
+            raise ShapeError(f"the tensor {entry.name!r} cannot be quantised")
+        end += 4 * memory.whole_lines(entry.floats)
     if end != data_size:
         raise ShapeError(f"its tensors need {end:,} bytes, but it holds {data_size:,}")
     listed = {role: [(e.name, e.shape) for e in entries if e.role == role] for role in ROLES + SLOTS}
@@ -210,7 +226,14 @@ def read_graph(fields: dict[str, Any], entries: list[Entry]) -> Graph:
 
 def read_tensor(file: BinaryIO, path: PathLike, entry: Entry, target: np.ndarray | None) -> None:
     """Read into `target`, or just verify."""
-    size = math.prod(entry.shape)
+    if entry.quantized and target is not None:
+        size, stored = math.prod(entry.shape), memory.zeros(memory.whole_lines(entry.floats))
+        read_tensor(file, path, replace(entry, shape=(entry.floats,), quantized=False), stored)
+        scales, multiples = stored[: entry.shape[0], None], stored[entry.shape[0] :].view(np.int8)[:size]
+        with np.errstate(all="ignore"):
+            target[:size] = (multiples.reshape(len(scales), -1) * scales).ravel()
+        return
+    size = entry.floats
     padded, checksum = memory.whole_lines(size), 0
     for start in range(0, padded, PIECE):
         piece = np.empty(min(PIECE, padded - start), np.float32) if target is None else target[start : start + PIECE]

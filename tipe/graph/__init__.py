@@ -1,5 +1,6 @@
 """The one description of a network, whatever it was written in or read from."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -106,6 +107,10 @@ class Graph:
     def raw_outputs(self) -> tuple[str, ...]:
         """The outputs, with the maps in the place of finished boxes."""
         return tuple(raw for name in self.outputs for raw in maps_under(self.nodes, name) or [name])
+
+    @functools.cached_property
+    def is_quantized(self) -> bool:
+        return any(node.op == "Quantize" for node in self.nodes)
 
     @property
     def learned(self) -> list[str]:

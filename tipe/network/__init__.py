@@ -88,9 +88,9 @@ class Network:
         return self.has_seen(data).sum() >= RECOGNISED * max(1, min(len(self.remembered), len(data)))
 
     def suits_runtime(self, count: int) -> bool:
-        """Whether so many samples would leave too many of the engine's lanes idle."""
-        if count < 2 or self.session.lacks_ops:
-            return count == 1 and not self.session.lacks_ops
+        """Whether so many samples would leave too many of the engine's lanes idle. It also has the integer kernels."""
+        if count < 2 or self.session.lacks_ops or self.graph.is_quantized:
+            return count > 0 and not self.session.lacks_ops
         lanes = machine.kernels().lanes
         share = NARROW_BREAK_EVEN if self.engine.largest < NARROW else BREAK_EVEN
         return count < share * blocks(count, lanes) * lanes

@@ -137,6 +137,19 @@ class Narrow(Activation):
         return ("Narrow", 1.5 * 2**16, 2.0**128 - 2.0**120) if self.brain else ("Narrow", 1.5 * 2**13, 65504)
 
 
+class Quantize(Activation):
+    """The nearest whole number from -zero to 255 - zero, which the runtime stores in a byte. It has Clip's gradient."""
+
+    zero: int = 0
+
+    def shape(self, x: Shape) -> Shape:
+        need(0 <= self.zero <= 255, f"zero must be a byte, not {self.zero}")
+        return x
+
+    def function(self) -> tuple[str, float, float]:
+        return "Quantize", -self.zero, 255 - self.zero
+
+
 class Dropout(Op):
     """While training, zeroes elements at `rate` and scales up the rest. The planner drops it otherwise."""
 

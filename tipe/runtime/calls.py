@@ -2,23 +2,16 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tipe.graph import Shape
 from tipe.ops.movement import positions
 from tipe.ops.tape import Buffer
-from tipe.runtime.source import constants, layer_type
+from tipe.runtime.source import constants, layer_type, pasted
 
 PLAIN = (1, 1)
-
-
-class Steps(NamedTuple):
-    """In 8 bits, a value is `scale` times the difference between a byte and `zero`."""
-
-    scale: float
-    zero: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +25,7 @@ class Operand:
     shape: Shape
     data: Buffer | np.ndarray
     layout: tuple[int, int] = PLAIN
-    steps: Steps | None = None
+    zero: int | None = None  # if it holds whole numbers as bytes, which are so much more
 
     @property
     def size(self) -> int:
@@ -96,6 +89,11 @@ class LoweredGraph:
     calls: list[Instruction]
     offsets: dict[Buffer, int] = field(default_factory=dict)
     floats: int = 0
+
+    @property
+    def source(self) -> str:
+        """The C of its kernels."""
+        return pasted((call.kernel for call in self.calls), (c.layer.get("function", "IDENTITY") for c in self.calls))
 
     @property
     def scratch(self) -> int:

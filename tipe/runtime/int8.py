@@ -1,209 +1,145 @@
-"""The lowering to integer arithmetic, for microcontrollers. An op without an integer kernel runs in floats."""
+"""The lowering of quantised graphs. A layer that takes a Quantize's bytes, and has rounded weights, sums in integers.
+
+All that lies between two such layers is floats. A layer does what it can of that before it stores its result.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tipe.engine import Engine
-from tipe.engine.fusion import FOR_RUNTIME, Step, layer_takes_a_residual
-from tipe.engine.plan import Job
-from tipe.errors import DataError
-from tipe.graph import Graph, Shape, needed_for
-from tipe.ops import Builder, activation, arithmetic, linear, movement, pooling
-from tipe.ops.window import Window
-from tipe.runtime.calls import PLAIN, Operand, Steps, channels_last
-from tipe.runtime.lowering import Lowering, epilogue, pooling_kind
-from tipe.runtime.source import constant_for
+from tipe.engine import fusion
+from tipe.engine.fusion import Merge, Rounding, Step, Sweep
+from tipe.graph import Graph, Shape, levels
+from tipe.ops.activation import Quantize
+from tipe.ops.arithmetic import Mul
+from tipe.ops.linear import Conv, Linear
+from tipe.ops.movement import Reshape
+from tipe.ops.pooling import MaxPool
+from tipe.runtime import packing
+from tipe.runtime.calls import PLAIN, Operand, channels_last, in_storage_order
+from tipe.runtime.lowering import Lowering, Packed, conv_cuts, epilogue, is_depthwise
 
-Ranges = Mapping[str, tuple[float, float]]
-SUM_BITS = 20  # of the weights with which two bytes of different scales are added
-MOST_TERMS = 2**31 // (255 * 127) // 2  # in a sum of 32 bits, with as much again for the bias
-
-
-def calibrated(engine: Engine, batches: Iterable[np.ndarray]) -> Ranges:
-    """The lowest and highest value of every activation."""
-    graph = engine.graph
-    names = (*graph.inputs, *(node.outputs[0] for node in needed_for(graph.nodes, graph.outputs)))
-    low, high = np.zeros(len(names)), np.zeros(len(names))
-    for batch in batches:
-        for _, plan in engine.sweep(Job(names), range(len(batch)), lambda rows, batch=batch: [batch[rows]]):  # type: ignore[misc]
-            low = np.minimum(low, [output.min() for output in plan.outputs])
-            high = np.maximum(high, [output.max() for output in plan.outputs])
-    if not np.isfinite(high - low).all():
-        raise DataError(f"{names[np.isfinite(high - low).argmin()]!r} is NaN or infinite on the calibration images")
-    return {name: (float(a), float(b)) for name, a, b in zip(names, low, high, strict=True)}
+SETTLED = (None, "HARD_SWISH", "SILU", "GELU")  # the functions that an integer layer applies itself
+LONG_ROW = 64  # elements, to which a few channels' gains are repeated
 
 
 class Int8Lowering(Lowering):
-    """An activation has one scale, from `ranges`, and weights one for each output. `spared` nodes stay in floats."""
+    def __init__(self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: Packed | None = None) -> None:
+        super().__init__(graph, shapes, images, packed)
+        self.zeros = levels.integer_layers(graph)
+        first, rest = fusion.FIRST, self.rules[len(fusion.FIRST) :]
+        self.rules = [*first, self.quantize_takes_gains, self.layer_takes_a_rounding, *rest, self.quantize_is_absorbed]
+        self.methods = {Quantize: self.quantize} | {kind: self.either(method) for kind, method in self.methods.items()}
 
-    rules = [rule for rule in FOR_RUNTIME if rule is not layer_takes_a_residual]  # noqa: RUF012
+    def is_integer(self, step: Step) -> bool:
+        return isinstance(step.op, Linear) and step.name in self.zeros and not step.norm
 
-    def __init__(self, graph: Graph, shapes: dict[str, Shape], ranges: Ranges, spared: Iterable[str] = ()) -> None:
-        super().__init__(graph, shapes)
-        self.ranges, self.spared = ranges, set(spared)
-        self.integer: dict[type, Callable[..., Operand]] = {
-            linear.Linear: self.linear_int8,
-            pooling.Pooling: self.pool_int8,
-            movement.Mean: self.pool_int8,
-            activation.Activation: lambda step, x: self.lookup(x, step.op, step.output),
-            arithmetic.Arithmetic: self.arithmetic_int8,
-        }
-        self.methods = {kind: self.either(method) for kind, method in self.methods.items()}
+    def has_factors(self, step: Step) -> bool:
+        """Whether it multiplies by a stored number for each channel."""
+        x, factors = (self.shapes[name] for name in (step.inputs[0], step.inputs[-1]))
+        is_stored = isinstance(step.op, Mul) and step.inputs[1] in self.graph.tensors
+        return is_stored and factors in (x[-1:], (*x[-3:-2], 1, 1)) and x == self.shapes[step.output]
+
+    def fits(self, layer: Step | None, factors: str | None) -> bool:
+        """Whether it is an integer layer, and they are its outputs'."""
+        rank = 3 if layer and isinstance(layer.op, Conv) else 1
+        return bool(layer and self.is_integer(layer) and (not factors or len(self.shapes[factors]) == rank))
+
+    def quantize_takes_gains(self, sweep: Sweep, step: Step) -> Merge:
+        if isinstance(step.op, Quantize) and (gain := sweep.open_end(step.inputs[0], Mul)) and self.has_factors(gain):
+            return gain, replace(step, inputs=gain.inputs[:1], quantize=Rounding(step.op.zero, gain.inputs[1]))
+        return None
+
+    def layer_takes_a_rounding(self, sweep: Sweep, step: Step) -> Merge:
+        rounding = self.has_factors(step) and sweep.open_end(step.inputs[0], Quantize)
+        layer = rounding and not rounding.quantize and sweep.open_end(rounding.inputs[0], Linear)
+        if not (rounding and layer and self.fits(layer, step.inputs[1]) and not layer.rounding):
+            return None
+        del sweep.done[rounding.output]
+        return layer, replace(layer, output=step.output, rounding=Rounding(vars(rounding.op)["zero"], step.inputs[1]))
+
+    def quantize_is_absorbed(self, sweep: Sweep, step: Step) -> Merge:
+        """By an integer layer. Or it takes in the product with a gate for each channel."""
+        maker = sweep.done.get(step.inputs[0])
+        if not (isinstance(step.op, Quantize) and maker and sweep.readers[maker.output] == 1):
+            return None
+        own = step.quantize or Rounding(step.op.zero)
+        if self.fits(maker, own.factors) and not maker.quantize:
+            return maker, replace(maker, output=step.output, quantize=own)
+        shape, shapes = self.shapes[step.output], [self.shapes[name] for name in maker.inputs]
+        is_gate = isinstance(maker.op, Mul) and not maker.activation and shapes == [shape, (*shape[:1], 1, 1)]
+        is_gate = is_gate and len(shape) == 3 and (not own.factors or self.shapes[own.factors] == shapes[1])
+        return (maker, replace(step, inputs=maker.inputs)) if is_gate else None
 
     def either(self, in_floats: Callable[..., Operand]) -> Callable[..., Operand]:
         def method(step: Step, *operands: Operand) -> Operand:
-            if isinstance(step.op, movement.Reshape):
-                return in_floats(step, *operands)
-            if self.is_integer(step, operands):
-                return next(m for kind, m in self.integer.items() if isinstance(step.op, kind))(step, *operands)
-            return in_floats(step, *map(self.as_floats, operands))
+            if self.is_integer(step):
+                return self.linear_int8(step, *operands)
+            if isinstance(step.op, MaxPool) and operands[0].zero is not None and not step.activation:
+                return self.pool_int8(step, step.op, *operands)
+            if step.residual:
+                self.values[step.residual] = self.as_floats(self.value(step.residual))
+            return in_floats(step, *(operands if isinstance(step.op, Reshape) else map(self.as_floats, operands)))
 
         return method
 
-    def is_integer(self, step: Step, operands: tuple[Operand, ...]) -> bool:
-        """Layers with weights always are. The others are if their input is, and it is stored as they need it."""
-        op, x = step.op, operands[0]
-        if isinstance(op, linear.Linear):
-            return math.prod(self.shapes[step.inputs[1]][1:]) <= MOST_TERMS
-        if step.name in self.spared or step.output in self.graph.outputs or not all(x.steps for x in operands):
-            return False
-        if isinstance(op, activation.Activation):
-            return True
-        is_picture = all(x.layout == channels_last(x.shape) for x in operands)
-        if isinstance(op, arithmetic.Add | arithmetic.Mul):
-            shapes = {x.shape for x in operands}
-            per_channel = len(x.shape) == 3 and shapes <= {
-                self.shapes[step.output],
-                (self.shapes[step.output][0], 1, 1),
-            }
-            return is_picture and (len(shapes) == 1 or per_channel)
-        is_global = isinstance(op, movement.Mean) and len(x.shape) == 3 and set(op.axes) == {1, 2}
-        return is_picture and (is_global or isinstance(op, pooling.Pooling))
-
-    def steps_of(self, name: str) -> Steps:
-        low, high = self.ranges[name]
-        scale = (high - low) / 255 or 1.0
-        return Steps(scale, round(-128 - low / scale))
-
     def as_floats(self, x: Operand) -> Operand:
-        if not x.steps:
+        if x.zero is None:
             return x
-        y = self.tensor(x.shape, x.layout)
-        return self.call("dequantize", y, x, items=x.size, x_zero=x.steps.zero, p=x.steps.scale)
-
-    def as_bytes(self, x: Operand, name: str) -> Operand:
-        if x.steps:
-            return x
-        steps = (
-            self.steps_of(name)
-            if name in self.ranges
-            else Steps(float(np.abs(self.graph.array(name)).max()) / 127 or 1, 0)
-        )
-        return self.call(
-            "quantize", self.tensor(x.shape, x.layout, steps), x, items=x.size, p=1 / steps.scale, **bounds(steps)
-        )
+        return self.call("dequantize", self.tensor(x.shape, x.layout), x, items=self.images * x.size, x_zero=x.zero)
 
     def gather(self, x: Operand, index: np.ndarray, layout: tuple[int, int], fill: float = 0) -> Operand:
-        return super().gather(self.as_floats(x), index, layout, fill)
+        y = super().gather(self.as_floats(x), index, layout, fill)
+        return y if x.zero is None else self.as_bytes(y, Rounding(x.zero))
 
-    def result(self, step: Step, layout: tuple[int, int]) -> tuple[Operand, dict[str, Any]]:
-        """A step's output and its clamp. For any other activation, it is the output before that."""
-        last = epilogue(step)
-        steps = self.steps_of(step.unactivated if "function" in last else step.output)
-        return self.tensor(self.shapes[step.output], layout, steps), bounds(steps, last["low"], last["high"])
+    def quantize(self, step: Step, x: Operand, gate: Operand | None = None) -> Operand:
+        gate = gate and self.laid_out(self.as_floats(gate), PLAIN)
+        return self.as_bytes(self.as_floats(x), step.quantize or Rounding(vars(step.op)["zero"]), gate)
 
-    def finished(self, step: Step, y: Operand) -> Operand:
-        if not step.activation or "function" not in epilogue(step):
-            return y
-        if step.output in self.graph.outputs:  # a probability deserves more than 256 levels
-            return self.activation(replace(step, op=step.activation), self.as_floats(y))
-        return self.lookup(y, step.activation, step.output)
-
-    def lookup(self, x: Operand, op: activation.Activation, output: str) -> Operand:
-        assert x.steps
-        builder, steps = Builder(), self.steps_of(output)
-        engine = Engine(builder.finish([builder.add(op, builder.input("x", (256,)), name="y")]))
-        levels = ((np.arange(-128, 128) - x.steps.zero) * x.steps.scale).astype(np.float32)[None]
-        ((_, plan),) = engine.sweep(Job(engine.graph.outputs), range(1), lambda _: [levels])
-        table = (
-            (np.nan_to_num(plan.outputs[0][0]).astype(np.float64) / steps.scale + steps.zero).round().clip(-128, 127)
-        )
-        return self.call(
-            "lookup_int8", self.tensor(x.shape, x.layout, steps), x, items=x.size, weights=table.astype(np.int8)
-        )
+    def as_bytes(self, x: Operand, how: Rounding, gate: Operand | None = None) -> Operand:
+        gains = self.graph.array(how.factors) if how.factors else None
+        if gate or (gains is not None and gains.ndim == 3):
+            x, length = self.as_picture(x), x.shape[-3]
+            length *= x.shape[-1] if length < LONG_ROW and not gate else 1
+        elif gains is not None and len(x.shape) == 1:
+            x, length, gains = self.laid_out(x, x.layout), x.size, in_storage_order(gains, x.layout)
+        else:
+            x, length = self.laid_out(x, x.layout if gains is None else PLAIN), math.prod(x.shape[-1:])
+        rows: dict[str, Any] = {"length": length, "rows": x.size // length, "items": self.images * x.size // length}
+        rows |= {} if gains is None else {"gains": packing.with_room(np.resize(gains, length))}
+        return self.call("quantize", self.tensor(x.shape, x.layout, how.zero), x, gate, work=8, y_zero=how.zero, **rows)
 
     def linear_int8(self, step: Step, x: Operand) -> Operand:
-        x, weights, sizes = self.linear_parts(step, x)
-        x, (weight, bias), shape = self.as_bytes(x, step.inputs[0]), weights(), self.shapes[step.output]
-        y, clamp = self.result(step, channels_last(shape) if isinstance(step.op, linear.Conv) else PLAIN)
-        assert x.steps and y.steps
-        # A scale is large enough for the weights to fit in a byte, and for the bias to fit in half of a sum.
-        scales = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / 127, np.abs(bias) / x.steps.scale / 2**30).clip(1e-30)
-        whole = (weight / scales[:, None, None, None]).round().astype(np.int8).transpose(0, 2, 3, 1)
-        units = scales.astype(np.float64) * x.steps.scale
-        table = np.column_stack([(bias / units).round(), [fixed_point(unit / y.steps.scale) for unit in units]])
-        numbers: dict[str, Any] = {
-            "weights": whole.ravel(),
-            "table": table.astype(np.int32).ravel(),
-            "x_zero": x.steps.zero,
-        }
-        self.call("conv_int8", y, x, items=y.size // sizes["outputs"], work=whole[0].size, **sizes, **numbers, **clamp)
-        return self.finished(step, y)
+        if epilogue(step).get("function") not in SETTLED:
+            y = self.linear_int8(replace(step, activation=None, quantize=None), x)
+            y = self.activation(replace(step, op=step.activation), y)  # type: ignore[arg-type]
+            return self.as_bytes(y, step.quantize) if step.quantize else y
+        zero, shape = self.zeros[step.name], self.shapes[step.output]
+        x, weights, sizes = self.linear_parts(step, x if x.zero is not None else self.as_bytes(x, Rounding(zero)))
+        x, sizes = self.padded(x, sizes)
+        layout = channels_last(shape) if isinstance(step.op, Conv) else PLAIN
+        y, last = self.tensor(shape, layout, step.quantize.zero if step.quantize else None), epilogue(step)
+        residual = self.laid_out(self.as_floats(self.value(step.residual)), layout) if step.residual else None
+        if step.rounding:
+            last |= {"step_zero": step.rounding.zero, "steps": self.factors(step.rounding)}
+        if step.quantize:
+            last |= {"y_zero": step.quantize.zero, "gives_bytes": 1}
+            last |= {"gains": self.factors(step.quantize)} if step.quantize.factors else {}
+        if is_depthwise(sizes):
+            kernel, cuts = "depthwise_int8", {"items": sizes["images"] * sizes["out_height"], "work": 32}
+        else:
+            kernel, cuts = "conv_int8", conv_cuts(sizes, math.prod(self.shapes[step.inputs[1]]) > self.images * x.size)
+        is_joined = sizes["groups"] == sizes["dilation_x"] == 1
+        packed = self.weights(step, kernel, lambda: packing.for_int8(*weights(), zero, sizes["groups"], is_joined))
+        return self.call(kernel, y, x, residual, **sizes, **cuts, **packed, **last)
 
-    def pool_int8(self, step: Step, x: Operand) -> Operand:
-        op, shape = step.op, self.shapes[step.output]
-        window, kind = (
-            (op.window, pooling_kind(op))
-            if isinstance(op, pooling.Pooling)
-            else (Window((x.shape[1], x.shape[2])), "AVERAGE")
-        )
-        assert x.steps
-        steps = x.steps if kind == "LARGEST" else self.steps_of(step.output)
-        y, last = self.tensor(shape, channels_last(shape), steps), epilogue(step)
-        numbers: dict[str, Any] = {
-            "table": np.array(fixed_point(x.steps.scale / steps.scale), np.int32),
-            "x_zero": x.steps.zero,
-        }
-        numbers |= bounds(steps, last["low"], last["high"]) | self.sizes(x.shape, shape, window)
-        return self.call("pool_int8", y, x, items=y.size // shape[-3], operation=kind, **numbers)
+    def factors(self, rounding: Rounding) -> np.ndarray:
+        return packing.with_room(self.graph.array(str(rounding.factors)))
 
-    def arithmetic_int8(self, step: Step, a: Operand, b: Operand) -> Operand:
-        _, layout, a, b, sizes = self.aligned(a, b)
-        y, clamp = self.result(step, layout)
-        assert a.steps and b.steps and y.steps
-        unit = max(a.steps.scale, b.steps.scale) / 2**SUM_BITS
-        table = [*fixed_point(unit / y.steps.scale), round(a.steps.scale / unit), round(b.steps.scale / unit)]
-        if isinstance(step.op, arithmetic.Mul):
-            table = [*fixed_point(a.steps.scale * b.steps.scale / y.steps.scale)]
-        numbers: dict[str, Any] = {
-            "table": np.array(table, np.int32),
-            "x_zero": a.steps.zero,
-            "other_zero": b.steps.zero,
-        }
-        self.call(
-            "arithmetic_int8",
-            y,
-            a,
-            b,
-            items=sizes["rows"],
-            operation=constant_for(step.op.kind),
-            **sizes,
-            **numbers,
-            **clamp,
-        )
-        return self.finished(step, y)
-
-
-def fixed_point(factor: float) -> tuple[int, int]:
-    """A multiplier of 30 bits and a right shift whose result is `factor`."""
-    fraction, exponent = math.frexp(min(max(factor, 2.0**-32), 2.0**28))
-    return round(fraction * 2**30), 30 - exponent
-
-
-def bounds(steps: Steps, low: float = -math.inf, high: float = math.inf) -> dict[str, Any]:
-    lowest, highest = (int(np.clip(np.round(end / steps.scale) + steps.zero, -128, 127)) for end in (low, high))
-    return {"y_zero": steps.zero, "lowest": lowest, "highest": highest}
+    def pool_int8(self, step: Step, op: MaxPool, x: Operand) -> Operand:
+        shape = self.shapes[step.output]
+        y, sizes = self.tensor(shape, channels_last(shape), x.zero), self.sizes(x.shape, shape, op.window)
+        return self.call("pool_int8", y, self.as_picture(x), items=self.images * y.size // shape[-3], work=8, **sizes)

@@ -35,12 +35,11 @@ Packed = dict[tuple[str, str], dict[str, Any]]  # by node and kernel, and the sa
 class Lowering(Mover):
     """`methods` has a function for each kind of op, of the step and its inputs, that returns its output."""
 
-    rules = FOR_RUNTIME
-
     def __init__(self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: Packed | None = None) -> None:
         super().__init__(images)
         self.graph, self.shapes, self.packed = graph, shapes, {} if packed is None else packed
         self.values: dict[str, Operand] = {}
+        self.rules = FOR_RUNTIME
         self.methods: dict[type, Callable[..., Operand]] = {
             linear.Linear: self.linear,
             linear.ConvTranspose: self.conv_transpose,
@@ -148,35 +147,29 @@ class Lowering(Mover):
     def convolve(self, step: Step, y: Operand, x: Operand, weights: Weights, sizes: dict[str, int]) -> Operand:
         residual = self.laid_out(self.value(step.residual), y.layout) if step.residual else None
         taps, last = sizes["kernel_height"] * sizes["kernel_width"], epilogue(step)
-        if sizes["groups"] == sizes["channels"] == sizes["outputs"] and taps > 1:
+        if is_depthwise(sizes):
             packed = self.weights(step, "depthwise", lambda: packing.for_depthwise(*weights()))
             rows, own = sizes["images"] * sizes["out_height"], epilogue(None) if residual else last
             self.call("depthwise", y, x, items=rows, work=4 * taps, **sizes, **packed, **own)
             return self.combine("ADD", y, residual, last) if residual else y
-        work = taps * sizes["channels"] // sizes["groups"]
         if suits_winograd(sizes):
             packed = self.weights(step, "winograd", lambda: packing.for_winograd(*weights()))
-            return self.call(
-                "winograd", y, x, residual, work=work // 2, **sizes, **winograd_cuts(sizes), **packed, **last
-            )
-        if any(sizes[side] for side in ("top", "left", "bottom", "right")):
-            x, sizes = self.padded(x, sizes)
+            cuts = winograd_cuts(sizes) | {"work": taps * sizes["channels"] // 2}
+            return self.call("winograd", y, x, residual, **sizes, **cuts, **packed, **last)
+        x, sizes = self.padded(x, sizes)
         packed = self.weights(step, "conv", lambda: packing.for_conv(*weights(), sizes["groups"]))
-        pixels = sizes["images"] * sizes["out_height"] * sizes["out_width"]
-        span = block_size(pixels, blocks(pixels, USUAL_SPAN + STRIP), STRIP)
-        items = (
-            blocks(pixels, span) * sizes["groups"] * blocks(sizes["outputs"] // sizes["groups"], constants()["CHUNK"])
-        )
-        cuts = {"span": span, "by_channel": int(packed["weights"].size > self.images * x.size)}
-        work *= max(1, STRIP // pixels)  # few pixels wait for their weights
-        return self.call("conv", y, x, residual, items=items, work=work, **sizes, **cuts, **packed, **last)
+        cuts = conv_cuts(sizes, packed["weights"].size > self.images * x.size)
+        return self.call("conv", y, x, residual, **sizes, **cuts, **packed, **last)
 
     def padded(self, x: Operand, sizes: dict[str, int]) -> tuple[Operand, dict[str, int]]:
         """The picture with its padding, and the sizes of the convolution on that."""
+        if not any(sizes[side] for side in ("top", "left", "bottom", "right")):
+            return x, sizes
         height = sizes["height"] + sizes["top"] + sizes["bottom"]
         width = sizes["width"] + sizes["left"] + sizes["right"]
-        own = {name: sizes[name] for name in ("channels", "height", "width", "top", "left")}
-        y = self.tensor((*x.shape[:-2], height, width))
+        own = {name: sizes[name] for name in ("height", "width", "top", "left")}
+        own |= {"inner": sizes["channels"] * (4 if x.zero is None else 1), "x_zero": x.zero or 0}
+        y = self.tensor((*x.shape[:-2], height, width), zero=x.zero)
         self.call("pad", y, x, items=sizes["images"] * height, work=4, **own, out_height=height, out_width=width)
         return y, sizes | {"height": height, "width": width, "top": 0, "left": 0, "bottom": 0, "right": 0}
 
@@ -340,6 +333,21 @@ def pooling_kind(op: pooling.Pooling) -> str:
     if isinstance(op, pooling.AveragePool):
         return "PADDED_AVERAGE" if op.count_include_pad else "AVERAGE"
     return "LARGEST"
+
+
+def conv_cuts(sizes: dict[str, int], by_channel: bool) -> dict[str, Any]:
+    pixels, groups = sizes["images"] * sizes["out_height"] * sizes["out_width"], sizes["groups"]
+    span = block_size(pixels, blocks(pixels, USUAL_SPAN + STRIP), STRIP)
+    items = blocks(pixels, span) * groups * blocks(sizes["outputs"] // groups, constants()["CHUNK"])
+    work = sizes["kernel_height"] * sizes["kernel_width"] * sizes["channels"] // groups
+    work *= max(1, STRIP // pixels)  # few pixels wait for their weights
+    return {"items": items, "work": work, "span": span, "by_channel": int(by_channel)}
+
+
+def is_depthwise(sizes: dict[str, int]) -> bool:
+    return (
+        sizes["groups"] == sizes["channels"] == sizes["outputs"] and sizes["kernel_height"] * sizes["kernel_width"] > 1
+    )
 
 
 def patches(sizes: dict[str, int]) -> int:

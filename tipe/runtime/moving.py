@@ -7,7 +7,7 @@ import numpy as np
 
 from tipe.graph import Shape
 from tipe.ops.tape import Buffer, blocks
-from tipe.runtime.calls import PLAIN, Instruction, Operand, Steps, axis_order, channels_last, in_storage_order
+from tipe.runtime.calls import PLAIN, Instruction, Operand, axis_order, channels_last, in_storage_order
 from tipe.runtime.source import constants
 from tipe.support import memory
 
@@ -19,9 +19,9 @@ class Mover:
         self.images, self.name = images, "input"
         self.calls: list[Instruction] = []
 
-    def tensor(self, shape: Shape, layout: tuple[int, int] = PLAIN, steps: Steps | None = None) -> Operand:
+    def tensor(self, shape: Shape, layout: tuple[int, int] = PLAIN, zero: int | None = None) -> Operand:
         count = self.images * math.prod(shape)
-        return Operand(shape, Buffer(blocks(count, 4) if steps else count), layout, steps)
+        return Operand(shape, Buffer(count if zero is None else blocks(count, 4)), layout, zero)
 
     def call(
         self,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tipe.engine.fusion import Step
-from tipe.graph import Graph
+from tipe.graph import Graph, levels
 from tipe.ops.tape import blocks
 from tipe.runtime.source import constants
 from tipe.support import memory
@@ -71,6 +71,32 @@ def for_conv(weight: np.ndarray, bias: np.ndarray, groups: int) -> dict[str, np.
 def for_depthwise(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
     taps = weight.reshape(len(weight), -1).T
     return {"weights": aligned(in_whole_blocks(taps, 1)), "bias": aligned(in_whole_blocks(bias, 0))}
+
+
+def with_room(array: np.ndarray) -> np.ndarray:
+    """A flat copy, with room for a vector that is loaded from its last element."""
+    result = memory.zeros(blocks(array.nbytes, 4) + constants()["BLOCK"]).view(array.dtype)
+    result[: array.size] = array.ravel()
+    return result
+
+
+def in_fours(array: np.ndarray) -> np.ndarray:
+    """Its last axis as two, with zeros at the end."""
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % 4)]).reshape(*array.shape[:-1], -1, 4)
+
+
+def for_int8(weight: np.ndarray, bias: np.ndarray, zero: int, groups: int, is_joined: bool) -> dict[str, np.ndarray]:
+    """For either integer kernel. A row of the window `is_joined` if it is one run of bytes."""
+    (weight, bias, scales), (outputs, inputs, height, width) = levels.integers(weight, bias), weight.shape
+    starts = bias - zero * weight.sum(axis=(1, 2, 3), dtype=np.int64)
+    if groups == outputs and inputs == 1 and height * width > 1:
+        packed = np.ascontiguousarray(in_fours(weight[:, 0].swapaxes(1, 2)).transpose(2, 1, 0, 3)).view("<i4")
+    else:
+        runs = weight.transpose(0, 2, 3, 1).reshape(outputs, -1, inputs * width if is_joined else inputs)
+        size, fours = constants()["CHUNK"], in_fours(runs).reshape(groups, outputs // groups, -1, 4)
+        chunks = (group[start : start + size] for group in fours for start in range(0, len(group), size))
+        packed = np.concatenate([chunk.swapaxes(0, 1).ravel() for chunk in chunks])
+    return {"weights": with_room(packed), "table": with_room(starts.astype(np.int32)), "bias": with_room(scales)}
 
 
 def winograd_matrix() -> np.ndarray:

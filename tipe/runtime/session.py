@@ -9,7 +9,8 @@ from tipe.engine.plan import refuse_non_finite
 from tipe.errors import UnsupportedError
 from tipe.ops.tape import Buffer, blocks
 from tipe.runtime.calls import Instruction, LoweredGraph
-from tipe.runtime.lowering import Lowering, Packed
+from tipe.runtime.int8 import Int8Lowering
+from tipe.runtime.lowering import Packed
 from tipe.runtime.source import constants, layer_type
 from tipe.support import memory, native
 
@@ -122,6 +123,6 @@ class Session:
 
     def _program(self, outputs: tuple[str, ...], images: int) -> Executable:
         if (outputs, images) not in self._bound:
-            lowering = Lowering(self.engine.graph, self.engine.shapes, images, self._packed.setdefault(outputs, {}))
+            lowering = Int8Lowering(self.engine.graph, self.engine.shapes, images, self._packed.setdefault(outputs, {}))
             self._bound[outputs, images] = Executable(lowering.program(outputs), images)
         return self._bound[outputs, images]

@@ -15,9 +15,9 @@ def text_of(name: str) -> str:
     return (FOLDER / f"{name}.h").read_text()
 
 
-def pasted(kernels: Iterable[str]) -> str:
-    """The files of those kernels and all that they include, each once, as one text."""
-    texts: dict[str, str] = {}
+def pasted(kernels: Iterable[str], functions: Iterable[str]) -> str:
+    """The files of those kernels and all that they include, each once, as one text. It serves for those functions."""
+    texts = {"": f"#define USES(f) ({' || '.join(f'f == {name}' for name in sorted({'IDENTITY', *functions}))})"}
 
     def paste(name: str) -> None:
         for needed in INCLUDE.findall(text := text_of(name)):

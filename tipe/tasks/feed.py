@@ -89,15 +89,22 @@ class ImageFeed(Feed):
         return batch._replace(given=self.given) if self.given else batch
 
     def measure(self, rows: range) -> dict[str, np.ndarray]:
-        task, job = self.task, Job(self.task.graph.outputs[:1], self.loss, inputs=self.given)
+        """A quantised network's outputs come from the integer kernels, and only the loss from the engine."""
+        task, network = self.task, self.task.network
+        is_integer = task.graph.is_quantized and not self.given
+        given = tuple(self.loss.outputs(task.graph, network.shapes).values()) if is_integer else self.given
+        job = Job(task.graph.outputs[:1], self.loss, inputs=given)
         blank = task.judge(np.zeros((0, task.size), np.float32))
         predictions, confidence = (np.zeros((len(self), *array.shape[1:]), array.dtype) for array in blank)
         losses = np.zeros(len(self), np.float32)
 
         def read(chunk: slice) -> list[np.ndarray]:
-            return [*self.inputs(chunk), *self.loss.targets(self.labels[chunk], task.size).values()]
+            inputs = self.inputs(chunk)
+            if is_integer and given:
+                inputs = network.outputs(given, len(inputs[0]), lambda rows, x=inputs[0]: [x[rows]])  # type: ignore[misc]
+            return [*inputs, *self.loss.targets(self.labels[chunk], task.size).values()]
 
-        for chunk, plan in task.network.engine.sweep(job, rows, read):
+        for chunk, plan in network.engine.sweep(job, rows, read):
             predictions[chunk], confidence[chunk] = task.judge(plan.outputs[0].reshape(-1, task.size))
             losses[chunk] = plan.losses
         return {"predictions": predictions, "confidence": confidence, "losses": losses}
@@ -117,8 +124,8 @@ class ImageFeed(Feed):
     def for_export(self) -> "ImageFeed":
         return self
 
-    def metrics(self, outputs: np.ndarray) -> dict[str, float]:
-        """The task's figures for outputs that were computed elsewhere."""
+    def evaluation_of(self, outputs: np.ndarray) -> Evaluation:
+        """For outputs that were computed elsewhere."""
         predictions, confidence = self.task.judge(outputs)
         arrays = {"predictions": predictions, "confidence": confidence, "losses": np.full(len(self), math.nan)}
-        return self.conclude(arrays).metrics
+        return self.conclude(arrays)

@@ -116,7 +116,7 @@ def body(stem: str, model: Model, program: LoweredGraph) -> Iterator[bytes]:
     arrays, pointers = arrays_of(program), {}
     is_large = sum(array.size for _, array in arrays.values()) > MOST_NUMBERS
     yield b"/* Exported by tipe: kernels, weights, layers and calls. The header says how to use it. */\n\n"
-    yield source.pasted(call.kernel for call in program.calls).encode() + b"\n"
+    yield program.source.encode() + b"\n"
     if is_large:
         yield b"#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__\n"
         yield b'#error "the weights are little-endian"\n#endif\n\n'

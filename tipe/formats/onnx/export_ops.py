@@ -63,7 +63,7 @@ def gelu(w: Writer, op: activation.Gelu, x: str) -> str:
 @exports("Conv")
 def conv(w: Writer, op: linear.Conv, x: str, *weights: str) -> str:
     window = {"kernel_shape": w.shapes[weights[0]][2:], "strides": op.stride, "pads": op.padding}
-    return w.emit("Conv", w.value(x), *map(w.weight, weights), **window, dilations=op.dilation, group=op.groups)
+    return w.emit("Conv", *w.layer_inputs(x, *weights), **window, dilations=op.dilation, group=op.groups)
 
 
 @exports("ConvTranspose")
@@ -82,12 +82,18 @@ def narrow(w: Writer, op: activation.Narrow, x: str) -> str:
     return w.emit("Cast", y, to=helper.np_dtype_to_tensor_dtype(np.dtype(w.dtype)))
 
 
+@exports("Quantize")
+def quantize(w: Writer, op: activation.Quantize, x: str) -> str:
+    return w.in_bytes(w.value(x), op.zero)
+
+
 @exports("Dense")
-def dense(w: Writer, op: Op, x: str, weight: str, *bias: str) -> str:
+def dense(w: Writer, op: Op, x: str, *weights: str) -> str:
+    rows, weight, *bias = w.layer_inputs(x, *weights)
     if len(w.shapes[x]) + w.offset == 2:
-        return w.emit("Gemm", w.value(x), *map(w.weight, (weight, *bias)), transB=1)
-    y = w.emit("MatMul", w.value(x), w.emit("Transpose", w.weight(weight), perm=(1, 0)))
-    return w.emit("Add", y, w.weight(bias[0])) if bias else y
+        return w.emit("Gemm", rows, weight, *bias, transB=1)
+    y = w.emit("MatMul", rows, w.emit("Transpose", weight, perm=(1, 0)))
+    return w.emit("Add", y, *bias) if bias else y
 
 
 @exports("MaxPool AveragePool")

@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
-from tipe.errors import one_of, whole
+from tipe.errors import ArgumentError, whole
 from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
@@ -25,10 +25,12 @@ INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
 def convert(model: Model, batch_size: int | None = None, precision: str = "fp32") -> onnx.ModelProto:
-    half = one_of("precision", precision, ["fp32", "fp16"]) == "fp16"
+    half = precision == "fp16"
+    if half and model.network.graph.is_quantized:
+        raise ArgumentError("a quantised model cannot be written as fp16; it is smaller as it is")
     graph, size = model.network.graph, "batch" if batch_size is None else whole("batch_size", batch_size)
     batch = [size] if graph.batched else []
-    w = Writer(graph, np.float16 if half else np.float32)
+    w = Writer(graph, np.float16 if half else np.float32, precision != "uint8")
     for name in graph.inputs:  # the file takes and gives float32 at any precision
         w.names[name] = w.emit("Cast", name, to=TensorProto.FLOAT16) if half else name
     units = unit_nodes(graph)

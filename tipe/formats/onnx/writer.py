@@ -7,13 +7,14 @@ import numpy as np
 import onnx
 
 from tipe.errors import FormatError
-from tipe.graph import Graph, Node, Shape
+from tipe.graph import Graph, Node, Shape, levels
 from tipe.ops import shapes_of
 
 
 class Writer:
-    def __init__(self, graph: Graph, dtype: type[np.floating]) -> None:
+    def __init__(self, graph: Graph, dtype: type[np.floating], is_signed: bool) -> None:
         self.graph, self.dtype, self.shapes = graph, dtype, shapes_of(graph)
+        self.is_signed, self.integer_layers = is_signed, levels.integer_layers(graph)  # the type of any bytes
         self.offset = int(graph.batched)  # of ONNX's axes from the graph's
         self.node = Node("input", "", (), ())  # the one being written
         self.nodes: list[onnx.NodeProto] = []
@@ -73,6 +74,30 @@ class Writer:
         if name not in self.initializers:
             self.initializers[name] = self._rounded(name, self.graph.array(name)), self.graph.tensors[name].role
         return name
+
+    def in_bytes(self, x: str, zero: int) -> str:
+        """Whole numbers from `-zero` on, as a pair of QuantizeLinear and DequantizeLinear."""
+        grid = self.constant(1), self.constant(zero - 128, np.int8) if self.is_signed else self.constant(zero, np.uint8)
+        return self.emit("DequantizeLinear", self.emit("QuantizeLinear", x, *grid), *grid)
+
+    def layer_inputs(self, x: str, *weights: str) -> list[str]:
+        """Those of a convolution or a dense layer, in QDQ form if it sums in integers."""
+        if self.node.name not in self.integer_layers:
+            return [self.value(x), *map(self.weight, weights)]
+        weight, bias, scales = levels.integers(*levels.weight_and_bias(self.graph, self.node))
+        kind, zero = (np.int8, 0) if self.is_signed else (np.uint8, 128)
+        is_paired = any(node.op == "Quantize" and x in node.outputs for node in self.graph.nodes)
+        stored = (
+            self.unique(weights[0] + ".bytes"),
+            self.constant(scales),
+            self.constant(np.full(len(scales), zero), kind),
+        )
+        self.initializers[stored[0]] = (weight + np.int16(zero)).astype(kind), "parameter"
+        return [
+            self.value(x) if is_paired else self.in_bytes(self.value(x), self.integer_layers[self.node.name]),
+            self.emit("DequantizeLinear", *stored, axis=0),
+            self.emit("DequantizeLinear", self.constant(bias, np.int32), stored[1], axis=0),
+        ]
 
     def value(self, name: str) -> str:
         """Any tensor, with the batch axis that activations have."""

@@ -17,7 +17,6 @@ from tipe.formats.c.literals import TYPES
 from tipe.formats.web import compiler, weights
 from tipe.model import Model
 from tipe.network import FAMILIAR
-from tipe.runtime import source
 from tipe.runtime.calls import LoweredGraph
 from tipe.runtime.packing import winograd_matrix
 from tipe.support.files import replacing
@@ -99,7 +98,7 @@ def c_code(program: LoweredGraph) -> str:
     arrays = c.arrays_of(program)
     sizes = {"input": sum(x.size for x in program.inputs), "output": sum(y.size for y in program.outputs)}
     lines = [
-        source.pasted(call.kernel for call in program.calls),
+        program.source,
         *(f"static {TYPES[array.dtype.name]} {name}[{array.size}] ALIGNED;" for name, array in arrays.values()),
         *(f"static float {name}[{size}];" for name, size in sizes.items()),
         *c.functions("model", program, {key: name for key, (name, _) in arrays.items()}),

@@ -30,12 +30,14 @@
 typedef struct {
     const void *weights;
     const float *bias;
+    const float *steps;
+    const float *gains;
     const int32_t *table;
     int images, height, width, channels, out_height, out_width, outputs, groups;
     int kernel_height, kernel_width, stride_y, stride_x, dilation_y, dilation_x, top, left, bottom, right;
     int rows, length, inner, span, by_channel;
     int x_image, x_row, x_step, other_image, other_row, other_step, y_image, y_row;
-    int x_zero, other_zero, y_zero, lowest, highest;
+    int x_zero, step_zero, y_zero, gives_bytes;
     int operation, function;
     float low, high, p, q, r;
 } layer;

@@ -1,7 +1,8 @@
 #include "base.h"
 
-/* From bytes to floats, at `p` to a step. An item is an element. */
+/* From bytes to the whole numbers that they stand for, as floats. An item is an element. */
 KERNEL(dequantize) {
+    const int zero = l->x_zero;
     (void)other_, (void)scratch_;
-    for (int i = first; i < last; i++) ((float *)y_)[i] = (float)(((const int8_t *)x_)[i] - l->x_zero) * l->p;
+    for (int i = first; i < last; i++) ((float *)y_)[i] = (float)(((const uint8_t *)x_)[i] - zero);
 }

@@ -7,6 +7,10 @@ enum {
     ABS, TANH, SOFTPLUS, LOG, SQRT, ROUND, NARROW
 };
 
+#ifndef USES /* an export names those that its model has, and the code of the rest is left out */
+#define USES(function) 1
+#endif
+
 /* 2^n exp(r), for x = n log(2) + r. Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits. */
 INLINE vec exponential(vec x) {
     vec bounded = clamp(x, -87.0f, 89.0f), shifted = bounded * 1.44269504f + 12582912.0f, n, r, half_power;
@@ -26,6 +30,15 @@ INLINE vec exponential(vec x) {
 }
 
 INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(-x)); }
+
+INLINE vec hard_swish(vec x) { return x * clamp(x * (1.0f / 6) + 0.5f, 0, 1); }
+
+/* The logarithm of the normal distribution's tail is a polynomial, fitted to within 1e-7 from 0 to 6. */
+INLINE vec gelu(vec x) {
+    const vec s = least(splat(6), most(x, -x)), high = -3.4288852e-4f + s * (-2.2516632e-5f + s * 4.2419286e-6f);
+    const vec low = -0.31823796f + s * (-0.036587519f + s * (5.2043071e-3f + s * high));
+    return most(splat(0), x) - s * exponential(-0.69314718f + s * (-0.79789212f + s * low));
+}
 
 /* Abramowitz and Stegun's 7.1.26, and the Taylor series where that would cancel. */
 INLINE vec error_function(vec x) {
@@ -77,11 +90,11 @@ static void apply(const layer *l, const float *source, float *target, int runs, 
     case IDENTITY: EACH_VECTOR(clamp(x, low, high));
     case LEAKY_RELU: EACH_VECTOR(if_above(x, splat(0), x, p * x));
     case HARD_SIGMOID: EACH_VECTOR(clamp(p * x + q, 0, 1));
-    case HARD_SWISH: EACH_VECTOR(x * clamp(x * (1.0f / 6) + 0.5f, 0, 1));
+    case HARD_SWISH: EACH_VECTOR(hard_swish(x));
     case SIGMOID: EACH_VECTOR(sigmoid(x));
     case SILU: EACH_VECTOR(x * sigmoid(x));
     case GELU_TANH: EACH_VECTOR(x * sigmoid(x * (1.5957691216f + 0.0713548163f * x * x)));
-    case GELU: EACH_VECTOR(0.5f * x * (1 + error_function(x * 0.70710678f)));
+    case GELU: EACH_VECTOR(gelu(x));
     case ERF: EACH_VECTOR(error_function(x));
     case EXP: EACH_VECTOR(exponential(x));
     case NEG: EACH_VECTOR(-x);

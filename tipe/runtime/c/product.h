@@ -1,9 +1,10 @@
 #pragma once
+#include "pieces.h"
 #include "vector.h"
 
 /* The matrix product behind dense layers and convolutions. A tile keeps the sums of some pixels by some vectors of
  * channels in registers. It broadcasts each input, and reads the weights as [block of outputs][input][16]. */
-enum { MOST_PIXELS = 12, MOST_VECTORS = 4, CHUNK = 64, MOST_SPAN = 96 };
+enum { MOST_PIXELS = 12, MOST_VECTORS = 4 };
 #if LANES == 16 || defined(__aarch64__)
 #define SUMS 24 /* of 32 registers */
 #elif defined(__wasm__)
@@ -14,15 +15,14 @@ enum { MOST_PIXELS = 12, MOST_VECTORS = 4, CHUNK = 64, MOST_SPAN = 96 };
 
 typedef struct {
     const float *weights, *bias;
-    int down, across, run;                 /* a pixel's inputs are `down` by `across` runs of `run` floats, */
-    ptrdiff_t down_step, across_step;      /* which lie so far apart */
-    ptrdiff_t pitch;                       /* from one pixel's outputs to the next's */
+    runs inputs;
+    ptrdiff_t pitch; /* from one pixel's outputs to the next's */
     float low, high;
 } product;
 
 INLINE void tile(const product *m, const float *const *x, int pixels, int channel, int outputs, const float *residual,
                  float *y, const int P, const int V) {
-    const ptrdiff_t block = (ptrdiff_t)m->down * m->across * m->run * BLOCK, pitch = m->pitch;
+    const ptrdiff_t block = (ptrdiff_t)m->inputs.down * m->inputs.across * m->inputs.run * BLOCK, pitch = m->pitch;
     const float *w = m->weights + channel / BLOCK * block + channel % BLOCK, *source[MOST_PIXELS];
     const float low = m->low, high = m->high;
     vec sums[MOST_PIXELS][MOST_VECTORS], weights[MOST_VECTORS];
@@ -30,9 +30,9 @@ INLINE void tile(const product *m, const float *const *x, int pixels, int channe
         source[p] = x[smaller(p, pixels - 1)];
         UNROLLED for (int v = 0; v < V; v++) sums[p][v] = m->bias ? load(m->bias + channel + v * LANES) : splat(0);
     }
-    for (int i = 0; i < m->down; i++) {
-        for (int j = 0; j < m->across; j++) {
-            const ptrdiff_t start = i * m->down_step + j * m->across_step, end = start + m->run;
+    for (int i = 0; i < m->inputs.down; i++) {
+        for (int j = 0; j < m->inputs.across; j++) {
+            const ptrdiff_t start = i * m->inputs.down_step + j * m->inputs.across_step, end = start + m->inputs.run;
             for (ptrdiff_t k = start; k < end; k++, w += BLOCK) {
                 UNROLLED for (int v = 0; v < V; v++) {
                     weights[v] = load(w + v * LANES / BLOCK * block + v * LANES % BLOCK);
@@ -78,7 +78,7 @@ INLINE void strip(const product *m, const float *const *x, int pixels, int chann
 static void multiply(const product *m, const float *const *x, int pixels, int outputs, const float *residual,
                      float *y) {
     /* A wide tile serves few pixels, and those whose inputs would all fall in one set of the cache. */
-    const int wide = pixels <= SUMS / 4 || m->run % 1024 == 0;
+    const int wide = pixels <= SUMS / 4 || m->inputs.run % 1024 == 0;
     for (int channel = 0; channel < outputs;) {
         const int left = blocks(outputs - channel, LANES);
         if (left >= 4 && wide) {

@@ -89,7 +89,7 @@ KERNEL(winograd) {
     const int inputs = blocks(l->channels, BLOCK) * BLOCK, pitch = smaller(CHUNK, blocks(l->outputs, BLOCK) * BLOCK);
     float *points = (float *)scratch_, *sums = points + 36 * l->x_step;
     const float *x[MOST_SPAN];
-    product m = {NULL, NULL, 1, 1, l->channels, 0, 0, pitch, -INFINITY, INFINITY};
+    product m = {NULL, NULL, {1, 1, l->channels, 0, 0}, pitch, -INFINITY, INFINITY};
     for (int item = first; item < last; item++) {
         const int start = item / chunks * l->span, count = smaller(l->span, patches - start);
         const int output = item % chunks * CHUNK, outputs = smaller(CHUNK, l->outputs - output);

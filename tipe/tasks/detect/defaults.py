@@ -11,9 +11,15 @@ from tipe.rules import Choice, Draft, Rules
 from tipe.tasks.detect.pictures import Shots, as_shots
 from tipe.tasks.detect.windows import training_views
 
-SMALL_BOX = 20  # pixels that the smallest class's boxes are to have in the input
+SMALL_BOX = 24  # pixels that the smallest class's boxes are to have in the input
 LEAST_SIDE, MOST_SIDE, TILE_SIDE, UNIT = 256, 640, 256, 32
-BATCH, STEPS, SCRATCH_STEPS, LEAST_EPOCHS = 16, 220, 800, 4  # a batch fills the widest vector
+BATCH = 16  # which fills the widest vector
+PIXELS, STEPS, FROM_SCRATCH = (
+    3.6e8,
+    (160, 400),
+    4,
+)  # that a run learns from, within so many steps; or so many times more
+EPOCHS = 4, 60
 VIEWS = 6
 
 
@@ -66,7 +72,7 @@ def in_units(side: float) -> int:
 
 
 def zoom(data: Shots) -> float:
-    return float(f"{min(1, 1.2 * SMALL_BOX / small_side(data, False)):.2g}")
+    return float(f"{min(1, SMALL_BOX / small_side(data, False)):.2g}")
 
 
 def preparation(draft: Draft) -> Preparation:
@@ -78,9 +84,11 @@ def preparation(draft: Draft) -> Preparation:
 
 
 def epochs(draft: Draft) -> Choice:
-    steps = STEPS if draft.trained else SCRATCH_STEPS
+    steps = int(np.clip(PIXELS / BATCH / math.prod(draft["image_size"]), *STEPS)) * (
+        1 if draft.trained else FROM_SCRATCH
+    )
     each = math.ceil(len(training_views(as_shots(draft.train), preparation(draft))) / draft["batch_size"])
-    return Choice(min(max(LEAST_EPOCHS, round(steps / each)), 60), f"it takes about {steps} steps")
+    return Choice(int(np.clip(round(steps / each), *EPOCHS)), f"it takes about {steps} steps")
 
 
 DEFAULTS: Rules = {
