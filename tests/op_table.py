@@ -336,6 +336,7 @@ TABLE = {
     "Erf": unary("Erf", erf),
     # Its gradient is by definition that of the identity, which this has too, for a small step from float32 inputs.
     "Round": unary("Round", lambda x: np.rint(x) + x - x.astype(np.float32)),
+    "Quantize": unary("Quantize", lambda x: np.clip(np.rint(x) + x - x.astype(np.float32), -100, 155), 100),
     "Dropout": unary("Dropout", lambda x: x, 0.0),  # test_kernels.py covers the random part
     "Add": binary("Add", np.add),
     "Sub": binary("Sub", np.subtract),

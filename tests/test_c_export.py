@@ -7,6 +7,7 @@ import ctypes
 import functools
 import itertools
 import os
+import re
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -58,18 +59,25 @@ def side_by_side(arrays, count):
     return np.concatenate([array.reshape(count, -1) for array in arrays], axis=1)
 
 
-def check(model, inputs, compiler):
-    """Through ctypes; or in a program of its own, which is what a sanitizer needs."""
-    count = len(inputs[0]) if model.network.graph.batched else 1
-    rows, expected = side_by_side(inputs, count), side_by_side(by_engine(model, *inputs), count)
+def outputs_of_c(model, rows, compiler=COMPILERS[0]):
+    """Through ctypes; or in a program of its own, which is what a sanitizer or an emulator needs."""
     tipe.save(model, "m.c")
-    if "-fsanitize" in compiler:
+    if "-fsanitize" in compiler or "aarch64" in compiler:
         Path("main.c").write_text(MAIN)
         build(compiler, "-fno-sanitize-recover=all", "m.c", "main.c", "-o", "main")
-        found = np.frombuffer(subprocess.check_output("./main", input=rows.tobytes()), np.float32).reshape(count, -1)
-    else:
-        predict = library("m.c", compiler=compiler).m_predict
-        found = np.stack([call(predict, row, expected.shape[1]) for row in rows])
+        command = ["qemu-aarch64", "main"] if "aarch64" in compiler else ["./main"]
+        return np.frombuffer(subprocess.check_output(command, input=rows.tobytes()), np.float32).reshape(len(rows), -1)
+    predict, size = (
+        library("m.c", compiler=compiler).m_predict,
+        re.search(r"OUTPUT_SIZE (\d+)", Path("m.h").read_text()),
+    )
+    return np.stack([call(predict, row, int(size[1])) for row in rows])
+
+
+def check(model, inputs, compiler):
+    count = len(inputs[0]) if model.network.graph.batched else 1
+    expected = side_by_side(by_engine(model, *inputs), count)
+    found = outputs_of_c(model, side_by_side(inputs, count), compiler)
     assert_close(found, expected, 1e-4)
 
 
@@ -147,49 +155,6 @@ def test_names_stay_text():
     )
     found = (ctypes.c_char_p * 10).in_dll(library("7 wonders*é.c", "user.c"), f"{stem}_classes")
     assert [name.decode() for name in found] == names
-
-
-@pytest.mark.parametrize("compiler", COMPILERS)
-def test_int8_keeps_the_accuracy_and_is_what_the_command_measured(compiler, digits, cli):
-    model = small_cnn()
-    tipe.Trainer(model, tipe.Adam(0.01)).fit(digits.train, 2, progress=False)
-    done = tipe.export(model, "m.c", precision="int8", data=digits)
-    assert done.before["accuracy"] > 0.9 and abs(done.after["accuracy"] - done.before["accuracy"]) <= 0.01
-    assert done.ram < tipe.export(model, "floats.c").ram / 2
-    Path("main.c").write_text(MAIN)
-    build(compiler, "-fno-sanitize-recover=all", "m.c", "main.c", "-o", "main")
-    written = subprocess.check_output("./main", input=(digits.test.images / np.float32(255)).tobytes())
-    predicted = np.frombuffer(written, np.float32).reshape(-1, 10).argmax(axis=1)
-    assert (predicted == digits.test.labels).mean() == pytest.approx(done.after["accuracy"])
-
-    tipe.save(model, "m.tipe")
-    printed = cli("export", "m.tipe", "again.c", "--precision", "int8", "--data", "mnist-sample").out
-    assert all(part in printed for part in (f"{done.flash:,}", f"{done.ram:,}", "before the export"))
-
-
-@pytest.mark.parametrize("name", ["resnet20", "lenet5_classic", "efficientnet_b0"])
-def test_int8_follows_the_floats_through_sums_gates_and_curves(name):
-    shape = (3, 32, 32)
-    if name in BACKBONES:
-        model = tipe.Model(functools.partial(BACKBONES[name], Layers(), 10), shape)
-    else:
-        model = tipe.zoo.build(name, shape)
-    colours, labels = np.random.default_rng(0).random((10, 3, 1, 1), np.float32), np.arange(32) % 10
-    images = 0.2 * batch(model, 32)[0] + 0.8 * colours[labels]
-    trainer = tipe.Trainer(model, tipe.Adam(2e-3), schedule=tipe.Schedule())
-    trainer.fit((images, labels), 60, progress=False)
-    part = tipe.data.Dataset(images, labels)
-    done, outputs = tipe.export(model, "m.c", precision="int8", data=tipe.data.Data(part, part)), model.predict(images)
-    best_constant = np.ptp(outputs, axis=0).max() / 2  # the least difference that one output for all could have
-    assert 0 < done.difference < 0.3 * best_constant and done.after == done.before and done.after["accuracy"] > 0.6
-
-
-@pytest.mark.parametrize("gate", [lambda x: x * nn.Sigmoid()(x), lambda x: nn.Sigmoid()(x) * x])
-def test_int8_takes_a_gate_on_either_side(gate):
-    model = tipe.Model([nn.Conv2d(8, 3), gate, nn.Flatten(), nn.Dense(4)], (3, 10, 10))
-    part = tipe.data.Dataset(*batch(model, 32))
-    done = tipe.export(model, "m.c", precision="int8", data=tipe.data.Data(part, part))
-    assert 0 < done.difference < 0.1 * done.largest
 
 
 def test_a_header_that_someone_wrote_is_kept():

@@ -168,6 +168,14 @@ def test_onnxruntime_and_c_give_the_same_boxes(trained):
     assert_close(found, expected[0].ravel(), 1e-4)
 
 
+def test_int8_keeps_its_figure(trained):
+    done = tipe.export(trained.model, "q.onnx", precision="int8", data=trained.folder.with_name("set"))
+    assert (
+        done.after["map50"] > done.before["map50"] - 0.02
+        and done.bytes < (trained.folder / "model.onnx").stat().st_size / 3
+    )
+
+
 def check_node(model, picture):
     tipe.save(model, "m.mjs")
     pixels = {"width": picture.width, "height": picture.height, "data": list(picture.convert("RGBA").tobytes())}

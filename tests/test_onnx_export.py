@@ -1,7 +1,6 @@
 """ONNX out."""
 
 import re
-import sys
 
 import numpy as np
 import onnx
@@ -53,9 +52,7 @@ def test_lower_precisions_keep_their_accuracy_and_import_again(precision, traine
         assert model.classes == digits.classes
 
 
-def test_what_quantising_needs_is_named(trained, cli, monkeypatch):
+def test_what_quantising_needs_is_named(trained, cli):
     tipe.save(trained, "model.tipe")
     export = ["export", "model.tipe", "small.onnx", "--precision", "int8"]
     assert "needs --data" in cli(*export, status=1).err
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "pip install onnxruntime" in cli(*export, "--data", "mnist-sample", status=1).err

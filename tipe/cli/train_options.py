@@ -23,6 +23,8 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "data": {
         "data": (f"{options.DATA_HELP} (default: mnist-sample; for train.py, datasets/mnist)", {"metavar": "D"}),
         "validation": ("the share held out to choose the best epoch, if the data has no such part", NUMBER),
+        "teacher": ("a trained model, whose answers are learned beside the labels", {"metavar": "MODEL"}),
+        "unlabelled": ("a folder of more pictures, for the teacher to answer for", {"metavar": "DIR"}),
         "folds": (
             "cross-validate in K folds, and then learn from everything; 0 holds a fifth out (default: 5 where only "
             "the head of best, fast or small learns, and the data has no test part)",
@@ -111,7 +113,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
             "keep a random part, of at least this share of the area (default: 0.5 when fine-tuning, else 1)",
             NUMBER,
         ),
-        "views": ("with --freeze: how many fixed versions of each image the frozen layers are run on", COUNT),
+        "views": ("how many fixed versions of each image the frozen layers, or the teacher, are run on", COUNT),
         "average_flips": (
             "with --flip: the tested and exported model averages each image and its mirror image",
             SWITCH,

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tipe.dataset import COPIES, Dataset
-from tipe.dataset.splitting import scrambled
+from tipe.dataset.splitting import keys_of, scrambled
 from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.support.memory import copied
 
@@ -60,7 +60,16 @@ def with_groups(sets: Mapping[str, Dataset]) -> dict[str, Dataset]:
     return parts
 
 
-def copies_in(parts: Sequence[Dataset]) -> Pairs:
+def has_copy_in(data: Dataset, others: Sequence[Dataset]) -> np.ndarray:
+    """For each of its pictures, whatever their labels."""
+    parts = [copy.copy(part) for part in (data, *others)]
+    for part in (part for part in parts if part.hashes is None):  # a published set
+        part.hashes = np.concatenate([keys_of(part.read(rows)) for rows in blocks(len(part))])
+    roots = components(sum(map(len, parts)), copies_in(parts, has_labels=False))
+    return np.isin(roots[: len(data)], roots[len(data) :])
+
+
+def copies_in(parts: Sequence[Dataset], has_labels: bool = True) -> Pairs:
     """Rows are counted through all the parts in turn. Look-alikes of two classes are no copies."""
     count, keys = sum(map(len, parts)), [np.concatenate([part.hashes for part in parts])]
     if all(part.files for part in parts):
@@ -75,7 +84,7 @@ def copies_in(parts: Sequence[Dataset]) -> Pairs:
     usual = np.median(by_chance)  # smooth pictures have little detail, and match by chance
     least = min(usual + BEYOND_CHANCE * np.median(np.abs(by_chance - usual)), ALIKE[-1])
     strata = np.concatenate([part.strata for part in parts])
-    likeness[strata[pairs[:, 0]] != strata[pairs[:, 1]]] = 0
+    likeness[has_labels & (strata[pairs[:, 0]] != strata[pairs[:, 1]])] = 0
     is_linked = likeness >= max(least, ALIKE[0])
     if 2 * len(np.unique(pairs[is_linked])) > count:
         is_linked = likeness >= max(least, FAINTLY_ALIKE)

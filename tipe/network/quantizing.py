@@ -20,7 +20,10 @@ from tipe.ops.movement import Mean, Reshape
 from tipe.ops.pooling import MaxPool
 from tipe.runtime.packing import folded
 
-FEW_VALUES, HEADROOM = 8192, 1.25  # a channel that was seen fewer times gets a range that is so much wider
+MAP, HEADROOM = 64, 1.1  # a channel of fewer pixels shows less of its range, so that is widened. Clipping only harmed
+FLOORS = {"Relu": 0, "HardSwish": -3, "Gelu": -4, "Silu": -8}  # under which these functions hardly change
+SPARED, MOST_SPARED = (4, 8, 16), 0.05  # first layers that may stay in floats; and their share of the weights
+FAITHFUL, BETTER, TRIED = 0.15, 0.8, 48  # an error in the outputs that will do; one that is worth it; and images
 DEEP = (
     64  # terms in a sum, from which a convolution's own result is rounded, so that onnxruntime sums it in integers too
 )
@@ -53,6 +56,16 @@ class Grid(NamedTuple):
     def applied(self, builder: Builder, x: str, name: str, is_first: bool) -> str:
         gains = builder.store(f"{name}.gains", self.gains.reshape(-1, 1, 1) if is_first else self.gains, "constant")
         return builder.add(Quantize(self.zero), builder.add(Mul(), x, gains, name=f"{name}.gain"), name=f"{name}.bytes")
+
+
+def balanced(weight: np.ndarray) -> np.ndarray:
+    """The nearest multiples, but with each filter's errors made to cancel, as neighbouring pixels are much alike."""
+    whole = levels.multiples(weight).reshape(*weight.shape[:2], -1)
+    errors = np.nan_to_num(weight / levels.scales_of(weight).clip(1e-30)).reshape(whole.shape) - whole
+    errors = np.where(np.abs(whole) < levels.LARGEST, errors, 0)
+    missing = np.rint(errors.sum(axis=2, keepdims=True))
+    ranks = np.argsort(np.argsort(-np.sign(missing) * errors, kind="stable"), kind="stable")
+    return (whole + np.sign(missing) * (ranks < np.abs(missing))).reshape(weight.shape)
 
 
 class Survey:
@@ -97,12 +110,12 @@ class Survey:
 class Quantizer:
     """Each layer's input has a gain for each channel, which its weights take back before they are rounded."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, spared: int = 0) -> None:
         graph, self.shapes = network.graph, network.shapes
         self.graph, self.steps = graph, fuse(graph, self.shapes, FIRST, graph.outputs)
         self.makers = {step.output: step for step in self.steps}
         self.readers = Counter([name for step in self.steps for name in step.reads] + list(graph.outputs))
-        self.layers = {step.output: step for step in self.steps if self.is_eligible(step)}
+        self.layers = {step.output: step for step in list(filter(self.is_eligible, self.steps))[spared:]}
         self.inputs = {name: self.input_of(step) for name, step in self.layers.items()}  # and where it is rounded
         self.results = {}  # of the layers that round their own
         absorbed = {self.scaled_by(source) for _, source in self.inputs.values()}
@@ -147,9 +160,11 @@ class Quantizer:
         inputs, survey, grids = dict.fromkeys(site for site, _ in self.inputs.values()), Survey(self.graph), {}
         sites = {site: survey.extremes(site) for site in [*inputs, *self.results.values()]}
         for site, figures in survey.taken(sites, images).items():
-            is_rare = len(images) * math.prod(self.shapes[site.name]) // site.channels < FEW_VALUES
-            highs, lows = figures.max(axis=1) * (HEADROOM if is_rare else 1)
-            grids[site] = Grid.over(-lows, highs)
+            highs, lows = figures.max(axis=1) * (
+                1 if math.prod(self.shapes[site.name]) >= MAP * site.channels else HEADROOM
+            )
+            floor = min(FLOORS.get(step.op.kind, -np.inf) for step in self.steps if site.name in step.inputs)
+            grids[site] = Grid.over(np.maximum(-lows, floor), highs)
         survey = Survey(self.graph)
         means = survey.taken({site: survey.means(site, grids[site]) for site in inputs}, images)
         return grids, {site: figures.mean(axis=1) for site, figures in means.items()}
@@ -169,7 +184,7 @@ class Quantizer:
         scales[np.abs(mean) >= scales.ravel() * levels.LARGEST_PART / 2] = (
             0  # beside such a bias they count for nothing
         )
-        weight = levels.multiples(weight) * scales
+        weight = balanced(weight) * scales
         bias = mean - (weight * by_input(means[1])).sum(axis=(1, 2, 3), dtype=np.float64)
         whole = levels.integers(weight, bias)
         return [weight.reshape(self.shapes[step.inputs[1]]), whole.bias * whole.scales]
@@ -225,12 +240,25 @@ class Quantizer:
 
 
 def quantized(network: Network, images: Images) -> Graph:
-    """Calibrated on the `images`."""
+    """Calibrated on the `images`. The first layers of some networks need floats, and cost little as such."""
     quantizer = Quantizer(network)
     if not quantizer.layers:
         return network.graph
     grids, means = quantizer.measure(images)
-    graph = quantizer.quantized(grids, means)
+    sizes = np.cumsum([math.prod(network.shapes[step.inputs[1]]) for step in quantizer.layers.values()])
+    count = min(TRIED, len(images))
+    expected = network.outputs(network.graph.raw_outputs[:1], count, images.read)[0]
+
+    def tried(spared: int) -> tuple[Graph, float]:
+        graph = Quantizer(network, spared).quantized(grids, means)
+        errors = Network(graph).outputs(graph.raw_outputs[:1], count, images.read)[0] - expected
+        return graph, math.sqrt(np.square(errors).mean() / (expected.var(axis=0).mean() + 1e-30))
+
+    graph, error = tried(0)
+    for spared in SPARED:
+        if error > FAITHFUL and sizes[:spared][-1] < MOST_SPARED * sizes[-1]:
+            other, less = tried(spared)
+            graph, error = (other, less) if less < BETTER * error else (graph, error)
     if found := familiarity.familiarity_of(network):  # it now gets its features in steps
         name, old = found
         for site in (site for site in means if site.name == name):

@@ -56,6 +56,7 @@ class Task:
     backbone: ClassVar[Any] = None  # the layers that its head goes on, in a run that names no model
     keeps_early_layers: ClassVar[bool] = False  # of a pretrained backbone, if it has no linear head
     legend: ClassVar[str] = ""  # what the marks on an `illustration` mean
+    least_zoom: float = 1  # to which a large picture may be shrunk before a teacher labels it
     last_op: ClassVar[Op | None] = None  # that a new run puts after the logits
 
     def __init_subclass__(cls) -> None:
@@ -250,6 +251,14 @@ class Task:
     def doubts(self, augment: Augment) -> list[str]:
         """How that augmentation may falsify the labels."""
         return []
+
+    def soft_labels(self, outputs: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """What a pupil is to learn from a teacher's outputs. Its own are at those `places` among them."""
+        return outputs[:, places]
+
+    def with_answers(self, train: Dataset, pictures: list[Any], places: np.ndarray) -> Dataset:
+        """Without a linear head: the set, and then those whole pictures with this teacher's answers as their labels."""
+        raise ArgumentError(f"the task {self.name} cannot be taught")
 
     def hits(self, outputs: np.ndarray, targets: Targets) -> float:
         """How many samples are right, for the running accuracy; NaN where that has no meaning."""

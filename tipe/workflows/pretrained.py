@@ -218,9 +218,11 @@ class Pretrained(Start):
 
     def second_thoughts(self) -> dict[str, Choice]:
         draft, own, found = self.draft, self.trained.preparation if self.trained else None, {}
+        own = None if draft["teacher"] else own  # whose views cannot be read in another way
         if own and draft.choice("resize") is WHOLE and own.resize != WHOLE.value and self.probe.prefers(own):
             found["resize"] = Choice(own.resize, f"{EVIDENCE}; --resize stretch shows the whole picture", is_risky=True)
-        is_open = draft["pretrained"] in WORDS and draft["freeze"] is None and not draft.given.keys() & {"epochs", "lr"}
+        is_open = draft["pretrained"] in WORDS and draft["freeze"] is None
+        is_open = is_open and not draft.given.keys() & {"epochs", "lr", "teacher"}  # a teacher has more to give
         if is_open and self.probe.ridge(self.probe.head).skill > ENOUGH:
             why = "the head alone does so well that fine-tuning would add little; --epochs N trains the rest too"
             found["freeze"] = Choice(True, why, is_risky=True)
@@ -269,8 +271,10 @@ class Pretrained(Start):
         progress.close()
 
     def findings(self) -> dict[str, Any]:
-        found = super().findings() | {"suspects": self.task.suspects(self.data.train, self.probe.blocks)}
-        found[HEAD_ALONE if self.recipe.freeze is True else KEEPS_START] = True
+        found = super().findings() | {HEAD_ALONE if self.recipe.freeze is True else KEEPS_START: True}
+        if self.recipe.teacher:  # whose probabilities the model learns, and whose answers are nobody's labels
+            return found
+        found["suspects"] = self.task.suspects(self.data.train, self.probe.blocks)
         train, loss = self.data.train, self.task.default_loss()
         if self.data.validation or not (self.pools and self.task.has_classes and len(set(train.group_keys)) > 1):
             return found
@@ -313,7 +317,8 @@ class Pretrained(Start):
             "flip": varies(self.draft) and ("flips" if recipe.flip else "no flips"),
             "crop": varies(self.draft) and ("no random crops" if recipe.crop == 1 else "random crops"),
         }
-        chosen = [text for name, text in found.items() if text and name not in self.draft.given]
+        fixed = [*self.draft.given, *(["resize", "flip", "crop"] if recipe.teacher else [])]
+        chosen = [text for name, text in found.items() if text and name not in fixed]
         return f"Cross-validation on the training part chose {'; '.join(chosen) or 'nothing'}."
 
     def passes(self) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tipe import zoo
-from tipe.augment import FILLS
+from tipe.augment import FILLS, Augment
 from tipe.errors import ArgumentError, one_of, suggest, whole
 from tipe.graph.preparation import LAYOUTS, RESIZES, TILE
 from tipe.ops.loss import LOSSES
@@ -101,6 +101,8 @@ class Recipe:
     folds: int | None = None
     stages: int | None = None
     peaks: bool | None = None
+    teacher: str | None = None
+    unlabelled: str | None = None
 
     def __post_init__(self) -> None:
         conform(self)
@@ -116,8 +118,12 @@ class Recipe:
                 raise ArgumentError(f"{flag(name)} needs {flag(other)} {' or '.join(values)}")
         if self.model is not None and self.pretrained is not None:
             raise ArgumentError("--model and --pretrained both name the model; give one of them")
-        if self.views is not None and self.freeze is None:
+        if self.views is not None and self.freeze is None and not self.teacher:
             raise ArgumentError("--views needs --freeze: they are what the frozen layers are run on")
+        if self.unlabelled and not self.teacher:
+            raise ArgumentError("--unlabelled needs --teacher, a model to answer for those pictures")
+        if self.folds and self.teacher:
+            raise ArgumentError("--folds cannot judge a taught model, since its teacher may know every fold")
         if self.folds and given.keys() & {"validation", "patience"}:
             raise ArgumentError(
                 "with --folds the model learns from everything, so leave out --validation and --patience"
@@ -127,6 +133,11 @@ class Recipe:
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Recipe)}
+
+
+def augment_of(settings: Any) -> Augment:
+    moves = {name: settings[name] for name in ("shift", "flip", "rotate", "scale", "erase", "fill", "crop")}
+    return Augment(**{name: value for name, value in moves.items() if value is not None})
 
 
 def flag(name: str) -> str:
@@ -140,7 +151,7 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in settings.items() if value is not None}
     if isinstance(given.get("pretrained"), bool) and given.pop("pretrained"):
         given["pretrained"] = DEFAULT
-    for name in given.keys() & {"data", "model", "pretrained"}:
+    for name in given.keys() & {"data", "model", "pretrained", "teacher", "unlabelled"}:
         given[name] = value = os.fspath(given[name]) if isinstance(given[name], os.PathLike) else given[name]
         if isinstance(value, str) and os.path.exists(path := os.path.expanduser(value)) and value not in zoo.NAMES:
             given[name] = os.path.abspath(path)

@@ -30,8 +30,9 @@ from tipe.training.feature_cache import FeatureStore
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule
 from tipe.training.trainer import Trainer
+from tipe.workflows import teaching
 from tipe.workflows.defaults import GENERAL, usual_rate
-from tipe.workflows.recipe import SETTINGS, Recipe, flag
+from tipe.workflows.recipe import SETTINGS, Recipe, augment_of, flag
 from tipe.zoo.hub import WORDS
 
 GENTLE_RATE, USUAL_WEIGHT = 0.001, 0.25  # for trained filters; one whose weights are smaller gets as much less
@@ -45,7 +46,13 @@ class Start:
     is_pretrained: ClassVar[bool] = False
 
     def __init__(
-        self, given: Mapping[str, Any], data: Data, trained: Model | None, assumed: Rules, store: FeatureStore
+        self,
+        given: Mapping[str, Any],
+        data: Data,
+        trained: Model | None,
+        assumed: Rules,
+        store: FeatureStore,
+        teacher: Model | None,
     ) -> None:
         """`assumed` are the settings that the `data` was read with, and those that its model file leaves unsaid."""
         self.task, self.trained, self.source, self.store = TASKS[data.task], trained, data, store
@@ -57,11 +64,19 @@ class Start:
             raise ArgumentError(f"the loss {given['loss']} is not for the task {self.task.name}; leave --loss out")
         own = {"loss": Choice(self.task.losses[0], "it is the task's own")}
         assumed = {name: rule for name, rule in assumed.items() if name not in self.task.unused}
-        rules = [self.task.defaults, own, self.defaults(), assumed, GENERAL]
+        rules = [
+            teaching.defaults(self.task) if teacher else {},
+            self.task.defaults,
+            own,
+            self.defaults(),
+            assumed,
+            GENERAL,
+        ]
         network = trained.network if trained else None
         # What to hold out is decided on all the training images, and the rest on those that remain.
         first = Draft(given, rules, data.train, network, self.is_pretrained)
         self.data = parts_for(data, first["validation"], first["folds"])
+        self.data = teaching.taught(self.data, teacher, first, store) if teacher else self.data
         decided = {
             name: first.choice(name) for name in ["validation", "folds", *(["freeze"] if first["folds"] else [])]
         }
@@ -157,6 +172,8 @@ class Start:
 
     def trainer(self, **options: Any) -> Trainer:
         parts = training_parts(vars(self.recipe))
+        if isinstance(self.data.train, teaching.Views):  # which are augmented already
+            parts["augment"] = None
         for doubt in task_of(self.model.network).doubts(parts["augment"] or Augment()):
             note(doubt)
         settings = {name: self.draft[name] for name in ("clip_norm", "seed", "views")} | self.tuning() | options
@@ -184,8 +201,7 @@ def training_parts(settings: Mapping[str, Any]) -> dict[str, Any]:
         optimizer = SGD(lr, settings["momentum"], decay, bool(settings["nesterov"]))
     else:
         optimizer = (Adam if settings["optimizer"] == "adam" else AdamW)(lr, settings["betas"], settings["eps"], decay)
-    moves = {name: settings[name] for name in ("shift", "flip", "rotate", "scale", "erase", "fill", "crop")}
-    augment = Augment(**{name: value for name, value in moves.items() if value is not None})
+    augment = augment_of(settings)
     return {
         "optimizer": optimizer,
         "schedule": Schedule(*(settings[name] for name in ("schedule", "warmup", "milestones", "gamma"))),

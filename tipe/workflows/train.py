@@ -35,7 +35,8 @@ from tipe.training.feature_cache import FeatureStore
 from tipe.training.loop import Callback, shared_measures
 from tipe.training.ranks import Ranks, launched_together, ranks_for
 from tipe.training.trainer import Trainer
-from tipe.workflows import pretrained, report, run_folder, starts
+from tipe.workflows import pretrained, report, run_folder, starts, teaching
+from tipe.workflows.evaluate import as_model
 from tipe.workflows.finish import Run, Setup, finish
 from tipe.workflows.folds import Arrays, out_of_fold
 from tipe.workflows.recipe import SETTINGS, Recipe, flag, normal_form
@@ -44,6 +45,7 @@ from tipe.zoo.hub import DEFAULT
 
 # On resuming. The data may have moved, and is known by its fingerprint.
 CHANGEABLE = ("data", "skip_unreadable", "epochs", "patience")
+IN_PYTHON = "(a model in Python)"  # in the place of a teacher's file
 FEW_PHOTOS = 5000
 KEPT_SUSPECTS = 100  # in a checkpoint, for the report
 
@@ -65,7 +67,7 @@ def train(
 ) -> Run:
     """Train or fine-tune a model as `tipe train` does. `settings` are its options: the fields of `Recipe`.
 
-    `data` is anything that `tipe.data.load` takes or gives, and `model=` may also be a Model, which is copied.
+    `data` is anything that `tipe.data.load` takes or gives, and `model=` and `teacher=` may also be Models.
     `on_step` and `on_epoch` get a dict of figures, as in `Trainer.fit`.
     """
     switches = {
@@ -87,6 +89,8 @@ def train(
     try:
         with contextlib.ExitStack() as stack:
             own_model = copy.deepcopy(settings.pop("model")) if isinstance(settings.get("model"), Model) else None
+            if own_teacher := settings["teacher"] if isinstance(settings.get("teacher"), Model) else None:
+                settings["teacher"] = IN_PYTHON
             own_data = (
                 data
                 if (hasattr(data, "__getitem__") and not isinstance(data, str | bytes)) or isinstance(data, Data)
@@ -98,7 +102,7 @@ def train(
             claimed = None if ranks.rank else str(stack.enter_context(run_folder.claimed(out, resume, overwrite)))
             folder, tell = Path(ranks.gather(claimed)[0]), say if progress and not ranks.rank else None
             options = {"distributed": distributed, "profile": profile}
-            job = Training(folder, ranks, tell, given, own_data, options, save_every)
+            job = Training(folder, ranks, tell, given, own_data, own_teacher, options, save_every)
             stack.enter_context(job.stoppable())
             if resume and not (folder / LAST).exists():  # it starts again, with the features and folds that it has
                 job = job.as_it_began(own_model)
@@ -136,6 +140,7 @@ class Training:
     tell: starts.Tell | None
     given: dict[str, Any]  # the settings that the caller named
     own_data: Any  # if it was given as arrays rather than by name
+    own_teacher: Model | None
     options: dict[str, bool]  # for the trainer
     save_every: float
 
@@ -179,10 +184,12 @@ class Training:
         assumed = pretrained.assume_input(trained, "pretrained" in given) if trained and is_pretrained else {}
         trained = trained and starts.at_size(trained, given.get("image_size"))
 
+        teacher = self.teacher(given.get("teacher"))
+
         def begin(data: Data, given: dict[str, Any] = given, trained: Model | None = trained) -> starts.Start:
             kind = pretrained.Pretrained if is_pretrained else starts.Start
             kind = starts.Encoder if trained and not TASKS[data.task].has_linear_head else kind
-            return kind(given, data, trained, assumed, self.store)
+            return kind(given, data, trained, assumed, self.store, teacher)
 
         start = begin(self.read({name: choice.value for name, choice in assumed.items()} | given, trained))
         self.explain(start)
@@ -212,6 +219,13 @@ class Training:
             run_folder.write_table(self.folder / SUSPECTS, report.named(findings.get("suspects", []), start.data.train))
         findings["suspects"] = findings.get("suspects", [])[:KEPT_SUSPECTS]
         return setup
+
+    def teacher(self, name: str | None) -> Model | None:
+        if name == IN_PYTHON and not self.own_teacher:
+            raise ArgumentError("this run was given its teacher as a Model, so give it again to resume it")
+        if name:
+            self.say("The teacher answers for the pictures.")
+        return self.own_teacher or (as_model(name) if name else None)
 
     def set_up(self, start: starts.Start, tell: starts.Tell | None) -> Setup:
         trainer = start.trainer(**self.options)
@@ -297,7 +311,10 @@ class Training:
         if recipe.folds and recipe.epochs != state.epochs:
             note(f"the folds are not trained again, so their figure stays that of {counted(state.epochs, 'epoch')}")
         state.notes, data = vars(recipe), self.read(vars(recipe), trainer.model)
-        return self.with_store(Setup(recipe, starts.parts_for(data, recipe.validation, recipe.folds), trainer))
+        data = starts.parts_for(data, recipe.validation, recipe.folds)
+        if teacher := self.teacher(recipe.teacher):
+            data = teaching.taught(data, teacher, vars(recipe), self.store)
+        return self.with_store(Setup(recipe, data, trainer))
 
     def read(self, settings: dict[str, Any], model: Model | None) -> Data:
         """The data, with its task stated. The first rank goes first, and fills the cache."""

@@ -61,29 +61,52 @@ INLINE ints excess(ints sum, quads w) {
     return (void)w, sum;
 }
 
-#define EACH_SUM(kind, result)                                                                       \
-    if (!USES(kind) || l->function != kind) {                                                        \
-    } else for (int i = 0; i < count; i += LANES) {                                                  \
-        const vec scale = load(l->bias + channel + i), step = steps ? load(steps + channel + i) : scale; \
-        const vec gain = l->gains ? load(l->gains + channel + i) : splat(1);                         \
-        for (ptrdiff_t p = 0, at = place + i; p < pixels; p++, at += pitch) {                        \
-            vec x = as_floats((ints)load_quads(sums + p * CHUNK + i)) * scale;                       \
-            if (steps) x = (nearest_step(x, step_zero) - ROUNDER) * step;                            \
-            if (residual) x += load(residual + at);                                                  \
-            x = (result);                                                                            \
-            if (gives_bytes) store_bytes((uint8_t *)y + at, x * gain, zero, count - i);              \
-            else store((float *)y + at, x, count - i);                                               \
-        }                                                                                            \
+/* To within 1e-4, which is far less than a step. */
+INLINE vec rough_silu(vec x) {
+    const vec power = clamp(x * -1.44269504f, -126, 126), shifted = power + ROUNDER, r = power - (shifted - ROUNDER);
+    vec e = 0.99992807f + r * (0.69326099f + r * (0.24261112f + r * 0.05517167f));
+    const quads bits = load_quads(&e) + (load_quads(&shifted) << 23);
+    memcpy(&e, &bits, sizeof e);
+    return x / (1 + e);
+}
+
+INLINE void settle_as(const layer *l, const int32_t *sums, int pixels, int channel, int count, const float *residual,
+                      void *y, ptrdiff_t place, const int function, const float *steps, const int gives_bytes) {
+    const int step_zero = l->step_zero, zero = l->y_zero, pitch = l->outputs;
+    const float low = l->low, high = l->high;
+    for (int i = 0; i < count; i += LANES) {
+        const vec scale = load(l->bias + channel + i), step = steps ? load(steps + channel + i) : scale;
+        const vec gain = l->gains ? load(l->gains + channel + i) : splat(1);
+        for (ptrdiff_t p = 0, at = place + i; p < pixels; p++, at += pitch) {
+            vec x = as_floats((ints)load_quads(sums + p * CHUNK + i)) * scale;
+            if (steps) x = (nearest_step(x, step_zero) - ROUNDER) * step;
+            if (residual) x += load(residual + at);
+            if (USES(HARD_SWISH) && function == HARD_SWISH) x = hard_swish(x);
+            else if (USES(SILU) && function == SILU) x = rough_silu(x);
+            else if (USES(GELU) && function == GELU) x = gelu(x);
+            else x = clamp(x, low, high);
+            if (gives_bytes) store_bytes((uint8_t *)y + at, x * gain, zero, count - i);
+            else store((float *)y + at, x, count - i);
+        }
+    }
+}
+
+#define SETTLE(...) settle_as(l, sums, pixels, channel, count, __VA_ARGS__)
+#define SETTLE_PLAINLY(kind)                                         \
+    if (USES(kind) && l->function == kind) {                         \
+        if (l->gives_bytes) SETTLE(NULL, y, place, kind, NULL, 1);   \
+        else SETTLE(NULL, y, place, kind, NULL, 0);                  \
+        return;                                                      \
     }
 
 /* From sums, as [pixel][CHUNK], to `count` results of each pixel. A sum is multiplied by its output's scale, in `bias`.
  * It is rounded, if there are `steps`; gets any residual, and the function; and is stored as a float or a byte. */
-static void settle(const layer *l, const int32_t *sums, int pixels, int channel, int count, const float *residual, void *y,
-                   ptrdiff_t place) {
-    const int step_zero = l->step_zero, zero = l->y_zero, gives_bytes = l->gives_bytes, pitch = l->outputs;
-    const float low = l->low, high = l->high, *steps = l->steps;
-    EACH_SUM(IDENTITY, clamp(x, low, high))
-    EACH_SUM(HARD_SWISH, hard_swish(x))
-    EACH_SUM(SILU, x * sigmoid(x))
-    EACH_SUM(GELU, gelu(x))
+static void settle(const layer *l, const int32_t *sums, int pixels, int channel, int count, const float *residual,
+                   void *y, ptrdiff_t place) {
+    if (LANES > 1 && !residual && !l->steps) { /* as after short sums, where this is most of the work */
+        SETTLE_PLAINLY(IDENTITY)
+        SETTLE_PLAINLY(HARD_SWISH)
+        SETTLE_PLAINLY(SILU)
+    }
+    SETTLE(residual, y, place, l->function, l->steps, l->gives_bytes);
 }

@@ -49,7 +49,12 @@ INLINE void store_bytes(uint8_t *p, vec x, int zero, int count) {
 #else
     const bytes b = (uint8_t)low;
 #endif
-    if (count >= LANES) memcpy(p, &b, LANES);
-    else if (LANES == 16 && count == 8) memcpy(p, &b, LANES / 2);
-    else memcpy(p, &b, count);
+    if (LANES == 1 || count >= LANES) {
+        memcpy(p, &b, LANES);
+    } else if (LANES == 16 && count == 8) {
+        memcpy(p, &b, LANES / 2);
+    } else {
+        const volatile int rest = count; /* clang 14 never finishes WebAssembly for some counts, if it knows them */
+        memcpy(p, &b, rest);
+    }
 }

@@ -83,6 +83,10 @@ class Classify(Task):
             weights = np.exp(outputs - outputs.max(axis=1, keepdims=True), dtype=np.float64)
         return weights / weights.sum(axis=1, keepdims=True)
 
+    def soft_labels(self, outputs: np.ndarray, places: np.ndarray) -> np.ndarray:
+        chances = self.probabilities(outputs)[:, places] + 1e-12
+        return chances / chances.sum(axis=1, keepdims=True)
+
     def hits(self, outputs: np.ndarray, targets: Targets) -> float:
         return float(np.count_nonzero(outputs.argmax(axis=1) == targets["target"].argmax(axis=1)))
 

@@ -27,17 +27,18 @@ from tipe.support.native import Clock
 from tipe.support.terminal import note
 from tipe.support.text import counted
 from tipe.tasks.base import Task
-from tipe.tasks.detect import head, windows
+from tipe.tasks.detect import finding, head, windows
 from tipe.tasks.detect.defaults import DEFAULTS, preparation
 from tipe.tasks.detect.feed import MOST_TARGETS, BoxFeed
 from tipe.tasks.detect.layouts import LAYOUTS
 from tipe.tasks.detect.loss import IGNORED, NONE
 from tipe.tasks.detect.metrics import FALSE, FOUND, NO_CLASS, DetectEvaluation, threshold_of
-from tipe.tasks.detect.pictures import as_shots
+from tipe.tasks.detect.pictures import Shot, Shots, as_shots
 from tipe.tasks.feed import Feed
 from tipe.tasks.records import PredictOptions, Record
 
 PREVIEWED, SHOWN_SIDE = 16, 384  # pictures; and pixels of one that is drawn on
+UNSURE = 0.7  # of the threshold
 GREEN, RED, YELLOW = (40, 200, 90), (255, 40, 40), (255, 220, 0)
 
 
@@ -56,7 +57,8 @@ class Detect(Task):
         super().__init__(network)
         if not (maps := maps_under(self.graph.nodes, self.graph.outputs[0])):
             raise ShapeError(f"to detect, a model must end in tipe's finished boxes, but this one gives {self.shape}")
-        self.count = network.shapes[maps[0]][0]
+        self.count, record = network.shapes[maps[0]][0], network.preparation
+        self.least_zoom = record.zoom if record and record.resize == TILE else 0
 
     @classmethod
     def read_parts(cls, parts: Mapping[str, Part], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
@@ -172,6 +174,20 @@ class Detect(Task):
 
     def feed(self, data: Dataset, loss: Loss) -> Feed:
         return BoxFeed(self, data, loss)
+
+    def with_answers(self, train: Dataset, pictures: list[Any], places: np.ndarray) -> Dataset:
+        """In a box that the teacher is unsure of, nothing is learned."""
+        record, threshold, shots = (
+            self.pictures_for(self.network),
+            threshold_of(self.graph),
+            as_shots(train).shots.copy(),
+        )
+        for one in pictures:
+            rows = finding.boxes_in(self.network, one.pixels, record, size := one.header.size[::-1])[0]
+            rows = rows[np.isin(rows[:, 5], places) & (rows[:, 4] >= UNSURE * threshold)]
+            kinds = (rows[:, 5:] == places).argmax(axis=1)
+            shots.append(Shot(one.pixels, np.c_[rows[:, :4].round(1), kinds, rows[:, 4] < threshold], size))
+        return Shots.of(shots, train.classes)
 
     def mover(self, augment: Augment) -> Callable[[Targets, Warp], Targets]:
         return lambda targets, warp: {"boxes": windows.moved(targets["boxes"], warp, self.network.input_shape)}

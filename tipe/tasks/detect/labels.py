@@ -1,34 +1,33 @@
-"""Boxes on their upright pictures, which are decoded once into a memory-mapped file in the cache."""
+"""Boxes on their upright pictures."""
 
 import math
 from collections import defaultdict
-from dataclasses import asdict, replace
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from tipe.dataset import ORIENTATION
 from tipe.errors import DataError
-from tipe.graph.preparation import TILE, Preparation
-from tipe.readers import annotations, decoding, pictures
+from tipe.graph.preparation import TILE
+from tipe.readers import annotations, decoding
 from tipe.readers.annotations import Annotated, Annotations
-from tipe.readers.caching import appended, cache_path, cached, read_index, write_index
 from tipe.readers.layout import NAMED, Tree
 from tipe.readers.options import ReadOptions
-from tipe.readers.parallel import Failure, complaint, in_parallel
-from tipe.readers.picture_sets import ADVICE, ImageSpec, record_for
+from tipe.readers.parallel import Failure
+from tipe.readers.picture_sets import ImageSpec
+from tipe.readers.whole_pictures import decode_whole, headers_of
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
 from tipe.tasks.detect.pictures import Shot, Shots
 
-KEPT_SIDE, KEPT_BOX = 1024, 64  # a picture is stored no larger than gives it, and its set's small boxes, so many pixels
+KEPT_BOX = 64  # pixels: a picture is stored no larger than gives its set's small boxes so many
 SLACK = 2  # pixels by which tools round a box past the picture's edge
 
 
 def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> dict[str, Shots]:
     items, classes = annotations.placed(found, tree, "main"), found.class_names
-    spec, files = replace(ImageSpec.of(options), size=(1, 1)), [str(item.picture) for item in items]
-    headers, troubles = list(in_parallel(header_of, files, "measuring")), defaultdict[str, list[str]](list)
+    spec, files = ImageSpec.of(options), [str(item.picture) for item in items]
+    headers, troubles = headers_of(files), defaultdict[str, list[str]](list)
     numbers = {name: number for number, name in enumerate(classes)}
     boxes = [
         np.zeros((0, 6))
@@ -43,30 +42,16 @@ def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> di
     sides = np.concatenate([np.sqrt(np.prod(rows[:, 2:4] - rows[:, :2], axis=1)) for rows in boxes])
     least = min(1, KEPT_BOX / np.quantile(sides, 0.05)) if len(sides) else 0
     least = 2.0 ** math.ceil(math.log2(max(least, spec.record.zoom if spec.record.resize == TILE else 0, 1e-3)))
-    path = cache_path(tree.root, files, (spec, least, "boxes"))
-    content, (fields, entries, notes) = cached(
-        path, read_index, lambda cache: write_cache(cache, files, headers, spec, least)
-    )
-    for text in notes:
-        note(text)
-    record, parts = Preparation(**fields), {}
+    (record, decoded), parts = decode_whole(tree.root, files, headers, spec, least), {}
     for name in dict.fromkeys(str(item.part) for item in items):
-        rows = [row for row, item in enumerate(items) if item.part == name and entries[row]]
-        if not rows:
+        kept = {row: one for row, one in enumerate(decoded) if one and items[row].part == name}
+        if not kept:
             raise DataError(f"none of the {name} pictures in {tree.root} can be read")
-        kind = np.dtype(np.float32 if record.scale else np.uint8)
-        shots = [
-            Shot(np.ndarray(entries[i][1], kind, content, entries[i][2]), boxes[i], headers[i].size[::-1]) for i in rows
-        ]
-        part = parts[name] = Shots.of(shots, classes, [files[row] for row in rows])
-        part.preparation, part.hashes = record, np.array([entries[row][0] for row in rows], np.uint32)
+        shots = [Shot(one.pixels, boxes[row], one.header.size[::-1]) for row, one in kept.items()]
+        part = parts[name] = Shots.of(shots, classes, [files[row] for row in kept])
+        part.preparation, part.hashes = record, np.array([one.hash for one in kept.values()], np.uint32)
         part.metadata[ORIENTATION] = options.orientation
     return parts
-
-
-def header_of(file: str) -> decoding.Header:
-    with decoding.opened(file) as picture:
-        return decoding.header_of(picture)
 
 
 def boxes_of(
@@ -106,26 +91,3 @@ def boxes_of(
     is_empty = (rows[:, 2:4] - rows[:, :2] < 0.5).any(axis=1)
     trouble(is_empty, "with a box that is empty or outside the picture, which is left out")
     return rows[~is_empty]
-
-
-def write_cache(cache: BinaryIO, files: list[str], headers: list[Any], spec: ImageSpec, least: float) -> None:
-    record = replace(record_for(files, spec), resize=TILE, crop=1, digit=False)
-    sizes = {file: header.size for file, header in zip(files, headers, strict=True) if not isinstance(header, Failure)}
-
-    def read(file: str) -> tuple[int, np.ndarray]:
-        height, width = sizes.get(file, (1, 1))
-        zoom = max(least, KEPT_SIDE / max(height, width))
-        smaller = replace(record, resize="stretch", height=math.ceil(zoom * height), width=math.ceil(zoom * width))
-        return pictures.read_with_hash(smaller if zoom < 1 else record, file)
-
-    entries, failures = list[Any](), list[Failure]()
-    for found in in_parallel(
-        read, files, "decoding", are_large=any(math.prod(size) > 2**20 for size in sizes.values())
-    ):
-        failures += [found] if isinstance(found, Failure) else []
-        entries.append(None if isinstance(found, Failure) else [found[0], found[1].shape, appended(cache, found[1])])
-    if failures and not spec.skip_unreadable:
-        raise DataError(complaint(failures, len(files), ADVICE))
-    write_index(
-        cache, [asdict(record), entries, [complaint(failures, len(files), ", and are left out")] if failures else []]
-    )

@@ -73,6 +73,9 @@ class Multilabel(Task):
         kind, threshold = ("a probability", THRESHOLD) if self.ending.op else ("a logit", 0)
         return f"{kind} for each label; those above {threshold} apply"
 
+    def soft_labels(self, outputs: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return self.judge(outputs)[1][:, places]
+
     def hits(self, outputs: np.ndarray, targets: Targets) -> float:
         found = outputs > (THRESHOLD if self.ending.op else 0)
         return len(found) * share_right(found, targets["target"])

@@ -1,6 +1,7 @@
 """A class for each pixel."""
 
 import math
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +34,7 @@ from tipe.tasks.segment.defaults import DEFAULTS
 from tipe.tasks.segment.feed import UNLABELLED, SceneFeed, move_masks
 from tipe.tasks.segment.metrics import SegmentEvaluation, confusion_of, evaluation_of
 from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.scenes import IGNORED, as_scenes
+from tipe.tasks.segment.scenes import IGNORED, Scene, Scenes, as_scenes
 
 EXAMPLES, SHOWN_SIDE = 64, 384  # patches; and pixels of a mistake in a report
 
@@ -123,6 +124,17 @@ class Segment(Task):
 
     def feed(self, data: Dataset, loss: Loss) -> Feed:
         return SceneFeed(self, data, loss)
+
+    def with_answers(self, train: Dataset, pictures: list[Any], places: np.ndarray) -> Dataset:
+        """The masks lie in a temporary file. A class that only the teacher knows is ignored."""
+        numbers, scenes = np.full(self.count, IGNORED, np.uint8), as_scenes(train).scenes.copy()
+        numbers[places], sizes = np.arange(len(places)), [one.pixels[0].size for one in pictures]
+        with tempfile.TemporaryFile() as file:
+            masks = np.split(np.memmap(file, np.uint8, "w+", shape=sum(sizes)), np.cumsum(sizes)[:-1])
+        for one, mask in zip(pictures, masks, strict=True):
+            mask[:] = numbers[self.mask_of(one.pixels)].ravel()
+            scenes.append(Scene(one.pixels, mask.reshape(one.pixels.shape[1:])))
+        return Scenes.of(scenes, as_scenes(train).classes)
 
     def mover(self, augment: Augment) -> Callable[[Targets, Warp], Targets]:
         return lambda targets, warp: {"target": move_masks(targets["target"], self.shape[1:], warp)}

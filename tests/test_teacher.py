@@ -1,0 +1,116 @@
+"""A teacher, and pictures without labels."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tipe
+from tests import boxfiles
+from tests.conftest import weights_of
+from tests.datafiles import texture, write_backbone, write_folder, write_picture
+from tests.test_detect import trained  # noqa: F401
+from tests.test_segment import shapes, write_set
+from tipe.errors import ArgumentError, DataError
+from tipe.training.feature_cache import FeatureStore
+from tipe.workflows import teaching
+
+QUIET = {"plots": False, "progress": False}
+
+
+def labels_for(task, images, digits):
+    if task == "multilabel":
+        return np.stack([digits % 2, digits > 4], axis=1)
+    return digits if task == "classify" else np.float32(digits > 4) + images.mean(axis=(1, 2, 3)) / 50
+
+
+@pytest.mark.parametrize("task", ["classify", "multilabel", "regress"])
+def test_a_pupil_learns_from_pictures_without_labels(task, digits):
+    def part(data):
+        return tipe.data.Dataset(data.images, labels_for(task, data.images, data.labels), task=task)
+
+    train, test = part(digits.train), part(digits.test)
+    teacher = tipe.train(tipe.data.Data(train, test), epochs=2, **QUIET)
+    write_folder("more", train.images[100:600], [""] * 500)
+    few, settings = tipe.data.Data(train.subset(slice(30)), test), {"model": "mlp", "validation": 0, **QUIET}
+    alone, taught = tipe.train(few, **settings), tipe.train(few, teacher=teacher.model, unlabelled="more", **settings)
+    low, found, high = (run.evaluation.score() for run in (alone, taught, teacher))
+    assert (found - low) / (high - low) > 0.6
+
+
+def write_textures(root, numbers):
+    for number in numbers:
+        write_picture(
+            f"{root}/{'ab'[number % 2]}/{number}.png", texture(np.random.default_rng(number)) + 50 * (number % 2)
+        )
+
+
+@pytest.fixture
+def lesson():
+    write_textures("set/train", range(12))
+    write_textures("set/test", range(12, 18))
+    write_textures("more", range(8, 30))
+    write_picture("more/mirrored.png", texture(np.random.default_rng(12))[:, ::-1] // 2)
+    tipe.train("set", pretrained=write_backbone(side=96), freeze=True, out="teacher", **QUIET)
+    return {"teacher": "teacher/best.tipe", "unlabelled": "more", "model": "mlp", "views": 2, "epochs": 3, **QUIET}
+
+
+def test_test_pictures_and_their_near_copies_are_never_taught(lesson, monkeypatch):
+    seen, outputs, taught = [], FeatureStore.outputs, teaching.taught
+    monkeypatch.setattr(FeatureStore, "outputs", lambda *given: seen.append(given[3]) or outputs(*given))
+    monkeypatch.setattr(teaching, "taught", lambda *given: seen.append(taught(*given)) or seen[-1])
+    with pytest.warns(UserWarning, match="7 unlabelled pictures left out"):
+        tipe.train("set", validation=0, **lesson)
+    count, data = seen  # so the teacher ran once
+    assert sorted(int(Path(file).stem) for file in data.train.files[::2]) == [*range(12), *range(18, 30)]
+    assert count == len(data.train) == 48 and not np.array_equal(*data.train.read([0, 1]))
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+def test_a_taught_run_resumes_exactly(lesson):
+    def stop(row):
+        if row["step"] == 4:
+            raise KeyboardInterrupt
+
+    whole = tipe.train("set", **lesson)
+    with pytest.raises(KeyboardInterrupt):
+        tipe.train("set", out="cut", on_step=stop, save_every=0, **lesson)
+    assert weights_of(tipe.train(out="cut", resume=True, **QUIET).model) == weights_of(whole.model)
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+def test_what_cannot_be_taught_is_named(lesson):
+    for change, words in [
+        ({"teacher": None, "views": None}, "needs --teacher"),
+        ({"folds": 3}, "--folds"),
+        ({"task": "multilabel"}, "teacher's task"),
+    ]:
+        with pytest.raises(ArgumentError, match=words):
+            tipe.train("set", **lesson | change)
+    with pytest.raises(DataError, match="labelled already"):
+        tipe.train("set", **lesson | {"unlabelled": "set"})
+    write_picture("set/train/c/1.png", texture(np.random.default_rng(99)))
+    with pytest.raises(DataError, match="the teacher knows"):
+        tipe.train("set", **lesson)
+
+
+def test_boxes_are_taught_through_the_teachers_own(trained):  # noqa: F811
+    boxfiles.voc("few", [boxfiles.scene(number, count=2) for number in range(500, 512)], ["train"] * 2 + ["val"] * 10)
+    for number in range(48):
+        write_picture(f"more/{number}.png", boxfiles.scene(600 + number)[0])
+    taught = tipe.train("few", teacher=trained.model, unlabelled="more", epochs=25, validation=0, **QUIET)
+    assert taught.evaluation.map50 > 0.9 and len(taught.model.network.remembered) == 50
+
+
+def test_masks_are_too():
+    write_set()
+    teacher = tipe.train("set", epochs=4, image_size=32, **QUIET)
+    for number in range(4):
+        write_picture(f"more/{number}.png", shapes(50 + number, 70, 64 + number)[0])
+    data = teaching.taught(tipe.data.load("set"), teacher.model, {"unlabelled": "more", "skip_unreadable": False}, None)
+    masks = data.train.labels[-4:]
+    assert all(np.mean(mask == shapes(50 + i, 70, 64 + i)[1]) > 0.9 for i, mask in enumerate(masks))
+    assert (
+        tipe.train("set", teacher=teacher.model, unlabelled="more", epochs=4, image_size=32, **QUIET).evaluation.miou
+        > 0.7
+    )
