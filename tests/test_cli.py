@@ -162,7 +162,7 @@ def test_predict_on_data_files_gives_probabilities(cli, digits):
         ("predict model.tipe junk", "junk is not a data file"),
         ("export model.tipe model.pt", "must end in .tipe"),
         ("export model.tipe model.tipe", "the model itself"),
-        ("export model.tipe out.tipe --precision int8", "is for .html, .mjs, .onnx, .c files"),
+        ("export model.tipe out.tipe --precision fp16", "is for .html, .mjs, .onnx files"),
         ("export model.tipe gone/model.onnx", "cannot write"),
         ("inspect gone.onnx", "No such file"),
     ],

@@ -150,6 +150,11 @@ def gated(x):
     return nn.Sequential(nn.Conv2d(8, 3), nn.Flatten(), nn.Dense(4))(nn.Sigmoid()(y) * y)
 
 
+def along_rows(x):
+    weight = x.net.store("rows", np.random.default_rng(0).normal(0, 0.2, (6, x.shape[-1])), "parameter")
+    return nn.Symbol(x.net, x.net.add(OPS["Dense"](), x.name, weight, name="rows"))
+
+
 CORNERS = {
     "gated": gated,
     "grouped": [nn.Conv2d(8, 3), nn.ConvTranspose2d(4, 2, 2, groups=2), nn.Tanh(), nn.Conv2d(2, 3), nn.Flatten()],
@@ -187,7 +192,7 @@ def test_a_ruined_model_never_leaves_in_silence(cli):
     """Its answers lie in differences that are far less than a step."""
     images, labels = np.zeros((200, 1, 2, 2), np.float32), np.arange(200) % 2
     images[:, 0, 0, 0], images[:, 0, 1, 1] = 1e-4 * (2 * labels - 1), np.linspace(-1, 1, 200)
-    model = tipe.Model([nn.Conv2d(2, 2), nn.Flatten()], (1, 2, 2))
+    model = tipe.Model([nn.Conv2d(2, 2, bias=False), nn.Flatten()], (1, 2, 2))
     model.parameters()["conv1.weight"][...] = np.reshape([-1, 0, 0, 0, 1, 0, 0, 0], (2, 1, 2, 2))
     for path, advice in [("m.onnx", "fp16"), ("m.c", "fp32")]:
         with pytest.warns(ResultWarning, match=f"harmed.*accuracy goes from 100.00% to 5.*--precision {advice}"):

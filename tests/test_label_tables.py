@@ -173,7 +173,7 @@ def test_doubtful_tables_are_refused():
     with pytest.raises(DataError, match=r"several tables.*a.csv.*b.csv"):
         load("set")
     put("set/labels.xlsx", b"PK\3\4")
-    with pytest.raises(DataError, match="as CSV"):
+    with pytest.raises(DataError, match="not a workbook"):
         load("set/labels.xlsx")
 
 

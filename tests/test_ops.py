@@ -69,7 +69,7 @@ class Rig:
 
 
 def test_every_op_has_a_row_and_an_exporter():
-    assert set(TABLE) == set(OPS) == set(EXPORTERS)
+    assert {*TABLE, "Boxes"} == set(OPS) == set(EXPORTERS)  # which has no gradient, and is in test_detect.py
 
 
 @pytest.mark.parametrize("name", TABLE)

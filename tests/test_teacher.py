@@ -27,7 +27,12 @@ def labels_for(task, images, digits):
 @pytest.mark.parametrize("task", ["classify", "multilabel", "regress"])
 def test_a_pupil_learns_from_pictures_without_labels(task, digits):
     def part(data):
-        return tipe.data.Dataset(data.images, labels_for(task, data.images, data.labels), task=task)
+        return tipe.data.Dataset(
+            data.images,
+            labels_for(task, data.images, data.labels),
+            data.classes if task == "classify" else None,
+            task=task,
+        )
 
     train, test = part(digits.train), part(digits.test)
     teacher = tipe.train(tipe.data.Data(train, test), epochs=2, **QUIET)

@@ -18,7 +18,6 @@ from tipe.readers import cifar, idx, sheet, table
 from tipe.readers.archives import is_archive, unpacked_folder
 from tipe.readers.layout import MASK_FOLDER, PICTURE_FOLDER, Layout, Match, Tree, left_out, part_in
 from tipe.readers.listing import entries, has_pictures, is_picture, sub_folders
-from tipe.readers.mask_files import masks_beside
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import PART_NAMES, Listing, Part, part_named, stored_part
 from tipe.readers.stored import WORKBOOKS, read_file
@@ -221,6 +220,8 @@ def class_folders(tree: Tree, options: ReadOptions) -> Match | None:
 
 
 def without_masks(listing: Listing, tree: Tree) -> Listing:
+    from tipe.readers.mask_files import masks_beside  # Pillow takes time to import
+
     masks = set(tree.once(masks_beside).values())
     rows = [row for row, file in enumerate(listing.files) if file not in masks]
     if len(rows) == len(listing.files):

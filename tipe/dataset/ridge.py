@@ -31,6 +31,7 @@ class Ridge:
         self, blocks: Sequence[np.ndarray], targets: np.ndarray, weights: np.ndarray, groups: np.ndarray, penalty: float
     ) -> None:
         self.standards, self.groups, self.weights = standards(blocks), groups, weights / weights.mean()
+        self.standards = np.average(np.concatenate(blocks, axis=1), 0, weights), self.standards[1]  # as the targets
         self.features = self._scaled(blocks)
         self.targets = targets - np.average(targets, 0, weights)
         kernel = self.features @ self.features.T

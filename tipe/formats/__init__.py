@@ -19,10 +19,11 @@ PRECISIONS = ("fp32", "fp16", "int8", "uint8")
 WEB = (".html", ".mjs")
 PROGRAMS = (".c", *WEB)  # which hold the inference runtime's calls
 SUFFIXES = {  # with their precisions
+    ".tipe": ("fp32", "int8"),
     **dict.fromkeys([".safetensors", ".bin"], ("fp32",)),
     **dict.fromkeys(WEB, ("fp32", "fp16", "int8")),
     ".onnx": PRECISIONS,
-    **dict.fromkeys([".c", ".tipe"], ("fp32", "int8")),
+    ".c": ("fp32", "int8"),
 }
 
 FROM_PICKLE = (

@@ -68,7 +68,7 @@ def balanced(weight: np.ndarray) -> np.ndarray:
     return (whole + np.sign(missing) * (ranks < np.abs(missing))).reshape(weight.shape)
 
 
-class Survey:
+class Reductions:
     """Figures of each channel in each image. The engine reduces the tensors, so that none is kept."""
 
     def __init__(self, graph: Graph) -> None:
@@ -157,16 +157,16 @@ class Quantizer:
 
     def measure(self, images: Images) -> tuple[dict[Site, Grid], dict[Site, np.ndarray]]:
         """Each site's grid; and each input's mean, before and after it is rounded."""
-        inputs, survey, grids = dict.fromkeys(site for site, _ in self.inputs.values()), Survey(self.graph), {}
-        sites = {site: survey.extremes(site) for site in [*inputs, *self.results.values()]}
-        for site, figures in survey.taken(sites, images).items():
+        inputs, reductions, grids = dict.fromkeys(site for site, _ in self.inputs.values()), Reductions(self.graph), {}
+        sites = {site: reductions.extremes(site) for site in [*inputs, *self.results.values()]}
+        for site, figures in reductions.taken(sites, images).items():
             highs, lows = figures.max(axis=1) * (
                 1 if math.prod(self.shapes[site.name]) >= MAP * site.channels else HEADROOM
             )
             floor = min(FLOORS.get(step.op.kind, -np.inf) for step in self.steps if site.name in step.inputs)
             grids[site] = Grid.over(np.maximum(-lows, floor), highs)
-        survey = Survey(self.graph)
-        means = survey.taken({site: survey.means(site, grids[site]) for site in inputs}, images)
+        reductions = Reductions(self.graph)
+        means = reductions.taken({site: reductions.means(site, grids[site]) for site in inputs}, images)
         return grids, {site: figures.mean(axis=1) for site, figures in means.items()}
 
     def rounded(self, step: Step, gains: np.ndarray, means: np.ndarray, outer: np.ndarray | float) -> list[np.ndarray]:

@@ -44,14 +44,14 @@ def unpacked_folder(path: Path) -> Path:
 
     The folder has the archive's name, so that a path in a message or a prediction says where its file is from.
     """
-    cache = cache_folder("archives")
+    cache, locks = cache_folder("archives"), cache_folder("locks")
     with named_errors("unpack", path):
         facts = path.stat()
         place, state = digest(path.resolve()), digest((path.name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
         for draft in cache.glob("*.partial"):  # which a kill has left, unless it is locked
-            with contextlib.suppress(Timeout), FileLock(draft.with_suffix(".lock"), timeout=0):
+            with contextlib.suppress(Timeout), FileLock(locks / draft.stem, timeout=0):
                 shutil.rmtree(draft, ignore_errors=True)
-        with FileLock(cache / f"{place}.lock"):
+        with FileLock(locks / place):
             if not (folder := cache / f"{place}-{state}").is_dir():
                 try:
                     unpack(path, (draft := cache / f"{place}.partial") / path.name)

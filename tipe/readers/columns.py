@@ -151,11 +151,12 @@ def numbers_in(sheet: Sheet, name: str) -> np.ndarray:
 
 
 def flag_labels(sheet: Sheet, names: Sequence[str], kind: str | None) -> Labels:
-    """A column for each class. Where zeros are written, a blank or -1 is UNKNOWN; elsewhere it is 0."""
+    """A column for each class. A blank is UNKNOWN if its column has zeros, and -1 if the table has; else they are 0."""
     flags = np.array([np.fromiter(map(flag, sheet.columns[name]), np.int8) for name in names]).T
     for row, column in np.argwhere(flags > 1)[:1]:
         found = f"{names[column]} is {sheet.columns[names[column]][row]!r:.40}"
         raise sheet.error(row, f"{found}, not 0 or 1; numbers to predict need --task regress")
+    flags[(flags == BLANK) & ~(flags == 0).any(axis=0)] = 0
     flags = flags.clip(UNKNOWN if (flags == 0).any() else 0)
     known = (flags != UNKNOWN).any(axis=1)
     flags = flags.clip(0) if kind == CLASS else flags

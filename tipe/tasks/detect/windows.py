@@ -77,4 +77,4 @@ class Windows(Dataset):
     def read(self, rows: Any) -> np.ndarray:
         if not (places := pick(np.arange(len(self)), rows)).ndim:
             return window(self.views[places][0].picture, self.views[places][1], self.record)
-        return np.stack([self.read(place) for place in places])
+        return np.array([self.read(place) for place in places]).reshape(-1, *self.shape)

@@ -29,7 +29,7 @@ from tipe.support.text import percent
 from tipe.tasks.base import Task
 from tipe.tasks.feed import Feed
 from tipe.tasks.records import PredictOptions, Record
-from tipe.tasks.segment import head, pairing, tiling
+from tipe.tasks.segment import head, layouts, tiling
 from tipe.tasks.segment.defaults import DEFAULTS
 from tipe.tasks.segment.feed import UNLABELLED, SceneFeed, move_masks
 from tipe.tasks.segment.metrics import SegmentEvaluation, confusion_of, evaluation_of
@@ -49,7 +49,7 @@ class Segment(Task):
     evaluation, losses, defaults = SegmentEvaluation, ("dice",), DEFAULTS
     unused = ("resize", "class_weights", "label_smoothing", "views", "average_flips", "group", "stages", "peaks")
     cells, source = None, "the folders images/ and masks/, masks beside their pictures, or polygons in JSON"
-    layouts = pairing.LAYOUTS
+    layouts = layouts.LAYOUTS
     has_classes, has_linear_head = True, False
     legend = "Red is where the model differs from the mask."
 

@@ -23,7 +23,7 @@ from tipe.support.terminal import note
 from tipe.support.text import counted
 from tipe.tasks.segment import masks
 from tipe.tasks.segment.outlines import drawn
-from tipe.tasks.segment.pairing import Pair, Pairs
+from tipe.tasks.segment.pairs import Pair, Pairs
 from tipe.tasks.segment.scenes import Scene, Scenes
 
 

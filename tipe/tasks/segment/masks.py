@@ -12,7 +12,7 @@ from tipe.readers.decoding import Deep
 from tipe.readers.options import ReadOptions
 from tipe.support.memory import bands
 from tipe.support.text import listed
-from tipe.tasks.segment.pairing import COLOUR, Names
+from tipe.tasks.segment.pairs import COLOUR, Names
 from tipe.tasks.segment.scenes import IGNORED
 
 SMALL = 64  # values below this are class numbers, and never shades

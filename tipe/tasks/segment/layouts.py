@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tipe.errors import DataError
 from tipe.readers.layout import Layout, Match, Tree, left_out, text_of
@@ -15,6 +15,7 @@ from tipe.readers.options import ReadOptions
 from tipe.readers.parts import composed, natural, part_named
 from tipe.support.terminal import note
 from tipe.support.text import counted
+from tipe.tasks.segment.pairs import COLOUR, Names, Pair, Pairs
 
 PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages", "imagestr")
 MASK_FOLDERS = (
@@ -33,27 +34,6 @@ AFFIX = re.compile(rf"^({WORDS})[-_ .]?(?=\d)|^({WORDS})[-_ .]|[-_ .]({WORDS})$|
 GROUND = "background"
 
 Folders = dict[str, tuple[Path, Path]]  # by part: of pictures, and of masks
-Names = dict[
-    str, int
-]  # each class, in the export's order, with its value in the masks or its colour as COLOUR + 0xRRGGBB
-COLOUR = 1 << 32
-
-
-class Pair(NamedTuple):
-    """A picture's `masks` are one file, or one or None for each class after the ground; or `outlines` make its mask."""
-
-    picture: str
-    masks: tuple[str | None, ...]
-    part: str | None = "train"
-    outlines: Any = None  # what the annotations say of it
-
-
-class Pairs(NamedTuple):
-    root: Path
-    pairs: list[Pair]
-    names: Names
-    sources: list[str]  # the other files that were read
-    is_layered: bool = False  # whether there is a mask for each class
 
 
 def match(name: str, find: Callable[[], Pairs], evidence: str, used: list[str], options: ReadOptions) -> Match:
