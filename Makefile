@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/* tipe/runtime/c/*)
 SANITIZE := -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 
-.PHONY: build train test lint benchmark sanitize exports cortex-m test-timm families photos clean
+.PHONY: build train test lint benchmark sanitize exports cortex-m test-windows test-timm families photos clean
 
 build: .venv/built
 
@@ -26,6 +26,7 @@ lint: .venv/with-lint node_modules
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability,performance --std=c99 --language=c \
 		-D__GNUC__=12 -I tipe/runtime/c cython_kernels/runtime.c benchmarks/cortex_m/main.c
 	$(BIN)/check-jsonschema --quiet --builtin-schema vendor.github-workflows .github/workflows/*.yml
+	shellcheck .ci/run tests/wine/run
 	npx eslint tipe benchmarks eslint.config.js
 	npx tsc --noEmit --strict tipe/formats/web/module/model.d.mts
 
@@ -33,12 +34,17 @@ benchmark: .venv/with-peers
 	$(BIN)/python -m benchmarks.steps $(ARGS)
 
 # The C exports under gcc and clang, in each width of vector and with the sanitizers, and those of every architecture.
+ARM = aarch64-linux-gnu-gcc -O2 -static
 COMPILERS ?= gcc -O3 -march=native,clang -O3 -march=native,clang -O2,gcc -O2 -DTIPE_SCALAR,gcc -O0 -march=native $(SANITIZE)
 exports: .venv/with-test
-	TIPE_TEST_C="$(COMPILERS)" $(BIN)/python -m pytest --numprocesses 2 --dist worksteal tests/test_c_export.py $(ARGS)
+	TIPE_TEST_C="$(COMPILERS)" $(BIN)/python -m pytest --numprocesses 2 --dist worksteal tests/test_c_export.py tests/test_int8.py $(ARGS)
+	TIPE_TEST_C="$(ARM),$(ARM) -march=armv8.2-a+dotprod" $(BIN)/python -m pytest tests/test_int8.py -k so_does_c
 
 cortex-m: build
 	$(BIN)/python -m benchmarks.cortex_m
+
+test-windows: build
+	tests/wine/run --numprocesses 2 $(ARGS)
 
 # timm and torchvision need a PyTorch of their own, of several gigabytes.
 TIMM_PYTHON ?= build/timm/bin/python
@@ -56,7 +62,7 @@ photos: build $(TIMM_PYTHON)
 	$(BIN)/python -m benchmarks.photos --peer $(TIMM_PYTHON) $(ARGS)
 
 # The kernel tests, or those in TESTS, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
-TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py tests/test_planning.py
+TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py tests/test_planning.py tests/test_int8.py
 sanitize: .venv/with-test
 	rm -rf build/sanitize
 	mkdir -p build/sanitize

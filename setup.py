@@ -4,10 +4,16 @@ import os
 import platform
 import re
 import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("cython_kernels")
 RUNTIME = Path("tipe/runtime/c")
@@ -17,7 +23,7 @@ FLAGS += ["-Wno-unused-function"]  # clang counts Cython's own helpers
 DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "binding": False}
 
 instruction_sets = {"baseline": []}
-if platform.machine() == "x86_64":
+if platform.machine() in ("x86_64", "AMD64"):
     instruction_sets["avx2"] = ["-mavx2", "-mfma"]
     instruction_sets["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma"]
 if only := os.environ.get("TIPE_BUILD_ONLY"):  # for the sanitizers, under which each build takes minutes
@@ -40,9 +46,31 @@ def extension(name: str, sources: list[str], flags: list[str]) -> Extension:
 
 def force_inlining(source: Path) -> None:
     """Cython has one macro for our inline functions and for its own helpers, some of which are recursive."""
-    text, count = re.subn(r"static CYTHON_INLINE (?=[^(]*__pyx_f_4tipe_\d+_kernels)", "INLINE ", source.read_text())
+    text, count = re.subn(
+        r"static CYTHON_INLINE (?=[^(]*__pyx_f_4tipe_\d+_kernels)", "INLINE ", source.read_text("utf-8")
+    )
     if count:
-        source.write_text(text)
+        source.write_text(text, "utf-8")
+
+
+class BuildWithZig(build_ext):
+    """The kernels use vector types that Microsoft's compiler lacks. Zig's clang has them, and pip installs it."""
+
+    def run(self) -> None:
+        for module in self.extensions:
+            Path(self.get_ext_fullpath(module.name)).parent.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(self.build_extension, self.extensions))
+
+    def build_extension(self, module: Extension) -> None:
+        python = Path(sys.base_prefix, "libs", "python{}{}.lib".format(*sys.version_info))
+        folders = [f"-I{folder}" for folder in [*module.include_dirs, sysconfig.get_path("include")]]
+        with tempfile.TemporaryDirectory() as work:  # Zig writes other files beside the library
+            built = Path(work, "module.pyd")
+            command = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu", "-shared", "-DMS_WIN64"]
+            command += [*module.extra_compile_args, *folders, *module.sources, python, "-lpthread", "-s", "-o", built]
+            subprocess.run(command, check=True)
+            shutil.copy(built, self.get_ext_fullpath(module.name))
 
 
 (STAGE / "tipe").mkdir(parents=True, exist_ok=True)
@@ -55,4 +83,8 @@ extensions.append(extension("_pool", ["_pool.pyx"], []))
 modules = cythonize(extensions, include_path=[str(STAGE), str(SOURCES)], compiler_directives=DIRECTIVES)
 for module in modules:
     force_inlining(Path(module.sources[0]))
-setup(ext_modules=modules, options={"build_ext": {"parallel": os.cpu_count()}})
+setup(
+    ext_modules=modules,
+    cmdclass={"build_ext": BuildWithZig if os.name == "nt" else build_ext},
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -2,9 +2,20 @@
 #include <stdint.h>
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <xmmintrin.h>
-#define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-#define has_avx512() (has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+
+/* Whether all the `bits` are set in a register of CPUID's answer, and the system saves the `state` that they need. */
+static inline int cpu_has(unsigned leaf, unsigned part, int place, unsigned bits, unsigned state) {
+    unsigned r[4] = {0}, saved = 0, high;
+    if (__get_cpuid(1, r, r + 1, r + 2, r + 3) && r[2] & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+    return (saved & state) == state && __get_cpuid_count(leaf, part, r, r + 1, r + 2, r + 3) && (r[place] & bits) == bits;
+}
+
+#define has_avx2() (cpu_has(1, 0, 2, bit_FMA, 0x6) && cpu_has(7, 0, 1, bit_AVX2, 0x6))
+#define has_avx512() (has_avx2() && cpu_has(7, 0, 1, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW, 0xe6))
+#define has_avx512_vnni() cpu_has(7, 0, 2, 1 << 11, 0xe6)
+#define has_avx_vnni() cpu_has(7, 1, 0, 1 << 4, 0x6)
 #define spin_hint() _mm_pause()
 #define FLUSH_DENORMALS 0x8040
 #define float_mode() _mm_getcsr()

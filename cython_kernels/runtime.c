@@ -2,18 +2,9 @@
 #include "runtime.h"
 
 #if defined(__AVX2__) && (__GNUC__ >= 11 || __clang_major__ >= 12) /* whose assemblers know both forms */
-#include <cpuid.h>
+#include "cpu.h"
 static int has_vnni;
 #define HAS_VNNI has_vnni
-
-__attribute__((constructor)) static void find_vnni(void) {
-    unsigned a = 0, b = 0, c = 0, d = 0;
-#if defined(__AVX512F__)
-    has_vnni = __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1;
-#else
-    has_vnni = __get_cpuid_count(7, 0, &a, &b, &c, &d) && a && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
-#endif
-}
 #endif
 
 #include "activation.h"
@@ -39,6 +30,10 @@ __attribute__((constructor)) static void find_vnni(void) {
     if (!strcmp(name, #kernel)) return (runtime_kernel)kernel
 
 runtime_kernel runtime_kernel_named(const char *name) {
+#if defined(WIDE_X86) && defined(has_avx_vnni)
+    static int is_asked;
+    if (!is_asked++) has_vnni = LANES == 16 ? has_avx512_vnni() : has_avx_vnni();
+#endif
     NAMED(activation);
     NAMED(arithmetic);
     NAMED(boxes);

@@ -19,6 +19,7 @@ from tipe._pool import instruction_sets
 from tipe.engine.plan import Plan
 from tipe.network import Network
 from tipe.nn.backbones import BACKBONES
+from tipe.support.system import IS_WINDOWS
 
 ROOT = Path(__file__).parent.parent
 FILES = Path(__file__).parent / "files"
@@ -34,6 +35,10 @@ needs_wasm = pytest.mark.skipif(
     not (shutil.which("clang") and shutil.which("wasm-ld")) and not importlib.util.find_spec("ziglang"),
     reason="no compiler for WebAssembly: install clang with lld, or the web extra",
 )
+
+
+def unix_only(reason):
+    return pytest.mark.skipif(IS_WINDOWS, reason=f"on Windows, {reason}")
 
 
 def pytest_addoption(parser):
@@ -110,7 +115,7 @@ def cli(capsys):
 
 def python(*arguments, **options):
     return subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
+        [sys.executable, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=200, **options
     )
 
 

@@ -161,9 +161,9 @@ CORNERS = {
     "rows": [
         nn.Conv2d(8, 3),
         nn.ReLU(),
-        nn.Dense(6),
+        along_rows,
         nn.ELU(),
-        nn.Dense(3),
+        along_rows,
         nn.AvgPool2d(2),
         nn.Flatten(),
         nn.Dense(4),

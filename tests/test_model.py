@@ -12,9 +12,8 @@ import tipe
 from tests.conftest import ROOT, assert_close, batch, python, run_onnx, small_cnn, weights_of
 from tests.datafiles import put
 from tipe import nn
-from tipe.engine import machine
 from tipe.errors import ArgumentError, DataError, LimitError, ShapeError
-from tipe.support import memory
+from tipe.support import system
 
 
 @pytest.mark.parametrize(
@@ -263,8 +262,8 @@ def test_a_new_head_keeps_what_ends_the_model(ending):
 
 
 def test_a_limit_on_a_nested_cgroup_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(system, "CGROUPS", tmp_path)
+    monkeypatch.setattr(system, "OWN_CGROUPS", tmp_path / "own")
     put("own", b"0::/user.slice/job\n")
     for folder, most, cpus in [
         ("", "max", "max 100"),
@@ -273,9 +272,9 @@ def test_a_limit_on_a_nested_cgroup_counts(tmp_path, monkeypatch):
     ]:
         put(Path(folder, "memory.max"), most.encode())
         put(Path(folder, "cpu.max"), cpus.encode())
-    assert (memory.capacity.__wrapped__(), machine.usable_cores()) == (5000, 1)
+    assert (system.memory_bytes.__wrapped__(), system.usable_cores.__wrapped__()) == (5000, 1)
     put("own", b"4:memory:/slurm/job\n3:cpu,cpuacct:/slurm/job\n")
     put("memory/slurm/job/memory.limit_in_bytes", b"7000")
     put("cpu,cpuacct/slurm/job/cpu.cfs_quota_us", b"50")
     put("cpu,cpuacct/slurm/job/cpu.cfs_period_us", b"100")
-    assert (memory.capacity.__wrapped__(), machine.usable_cores()) == (7000, 1)
+    assert (system.memory_bytes.__wrapped__(), system.usable_cores.__wrapped__()) == (7000, 1)

@@ -3,7 +3,6 @@
 import functools
 import os
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -13,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import tipe
-from tests.conftest import batch, small_cnn, weights_of
+from tests.conftest import batch, small_cnn, unix_only, weights_of
 from tipe.errors import DataError, FileError, FormatError
+from tipe.support.system import IS_WINDOWS
 
 
 def new_trainer(optimizer=None):
@@ -63,6 +63,7 @@ def test_what_cannot_be_resumed_says_why():
 @pytest.mark.parametrize("name", ["model.tipe", "model.onnx", "model.bin"])
 @pytest.mark.parametrize("nameless_files", [True, False])
 def test_a_full_disk_leaves_the_old_file_and_no_litter(name, nameless_files, monkeypatch):
+    resource = pytest.importorskip("resource", reason="Windows has no limit on a file's size")
     if not nameless_files:
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     tipe.save(tipe.zoo.lenet5_classic(), name)
@@ -80,7 +81,8 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(name, nameless_files, mon
 def launch(*arguments):
     command = [sys.executable, "-m", "tipe", "train", "--no-plots", "--out", "run", *map(str, arguments)]
     listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs inherit it ignored
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=listen)
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(command, **streams, text=True, preexec_fn=None if IS_WINDOWS else listen)
 
 
 def wait_for_a_save(process):
@@ -107,13 +109,14 @@ def test_a_run_killed_at_random_moments_ends_the_same(cli, request):
                 wait_for_a_save(run)
             time.sleep(chance.uniform(0, 0.1))
             run.kill()
-        assert run.returncode == -signal.SIGKILL
+        assert run.returncode == (1 if IS_WINDOWS else -signal.SIGKILL)
     assert tipe.Trainer.resume("run/last.tipe").steps > 0
     cli("train", "--no-plots", "--out", "run", "--resume")
     files = [{file.name: file.read_bytes() for file in Path(folder).iterdir()} for folder in ("run", "whole")]
     assert files[0] == files[1]
 
 
+@unix_only("one process cannot press Ctrl-C for another; tests/test_system.py raises its signal")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_prints_how_to_resume(number, cli):
     with launch("--epochs", 1000) as run:

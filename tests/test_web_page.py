@@ -74,7 +74,7 @@ def sorter(tmp_path_factory):
 
 
 def answer(page):
-    return page.wait_for_selector("#result[aria-busy=false] #answer", state="attached").text_content()
+    return page.wait_for_selector("#verdict[aria-busy=false] #answer", state="attached").text_content()
 
 
 def choose(page, file):
@@ -190,10 +190,12 @@ def test_a_broken_file_gets_a_message_and_names_stay_text(visit, sorter):
     model, page = sorter[0], visit(sorter[1])
     assert page.title() == page.inner_text("h1") == sorter[1].stem
     write_picture("good.jpg", scene(400, 300))
-    for name, content in [
-        ("<b>notes.png", b"words"),
-        ("empty.jpg", b""),
-        ("cut.jpg", Path("good.jpg").read_bytes()[:3000]),
+    for name, content, why in [
+        ("<b>notes.png", b"words", "it is not a picture"),
+        ("empty.jpg", b"", "the file is empty"),
+        ("cut.jpg", Path("good.jpg").read_bytes()[:3000], "it is damaged"),
+        ("scan.tif", b"II*\0 and so on", "this browser cannot open TIFF; save it as JPEG"),
+        ("phone.jpg", b"\0\0\0\x18ftypheic and so on", "this browser cannot open HEIC; save it as JPEG"),
     ]:
         with page.expect_file_chooser() as chooser:
             page.get_by_role("button", name="Choose a picture").press("Enter")
@@ -202,7 +204,7 @@ def test_a_broken_file_gets_a_message_and_names_stay_text(visit, sorter):
         assert answer(page) == model.predict_files("good.jpg")[0]["label"] and not page.text_content("#error")
         assert set(page.locator(".name").all_text_contents()) == set(model.classes)
         Path(name).write_bytes(content)
-        assert choose(page, name) == "" and f"{name}: it is not a picture" in page.get_by_role("alert").text_content()
+        assert choose(page, name) == "" and f"{name}: {why}" in page.get_by_role("alert").text_content()
 
 
 def test_a_drop_a_paste_and_the_camera(visit, sorter):
@@ -219,7 +221,7 @@ def test_a_drop_a_paste_and_the_camera(visit, sorter):
         )
         assert answer(page) in model.classes and difference(page, model, "a.png").max() <= 1
     page.get_by_role("button", name="Use the camera").click()
-    expect(page.get_by_role("alert")).to_contain_text("Cannot use the camera")
+    expect(page.get_by_role("alert")).to_contain_text("may not use the camera")
     page.context.grant_permissions(["camera"])
     page.get_by_role("button", name="Use the camera").click()
     expect(page.locator(".name")).to_have_count(3)

@@ -12,6 +12,7 @@ from typing import NoReturn
 import tipe
 from tipe.cli import evaluate, export, inspect, predict, train
 from tipe.errors import TipeError, suggest
+from tipe.support.system import print_any_script
 from tipe.support.terminal import complain, show_note
 
 COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "export": export, "inspect": inspect}
@@ -48,8 +49,7 @@ def main(arguments: Sequence[str] | None = None, default_data: Path | None = Non
         top.error(f"unknown command {arguments[0]!r}; {suggest(arguments[0], COMMANDS)}")
     args = top.parse_args(arguments or ["--help"], argparse.Namespace(default_data=default_data))
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # None, if closed
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    print_any_script()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)  # they are the command's notes, whatever Python was told

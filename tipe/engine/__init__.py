@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from tipe.engine import machine
 from tipe.engine.plan import Job, Plan
 from tipe.graph import Graph
 from tipe.ops import shapes_of
-from tipe.support import memory
+from tipe.support import memory, system
 
 KEPT_PLANS = 8  # training and validation, each with a full and a last batch, and room to spare
 CHUNK = 64  # samples that `sweep` runs at a time: enough to share among threads, few enough to stay in the cache
@@ -32,7 +31,7 @@ def unlock_engines() -> None:
         engine.lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=unlock_engines)
+system.after_fork(unlock_engines)
 
 
 class Engine:

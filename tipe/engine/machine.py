@@ -3,16 +3,14 @@
 import functools
 import importlib
 import os
-import sys
 import threading
-from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from tipe.errors import ArgumentError, whole
 from tipe.ops.tape import USUAL_CACHE
-from tipe.support import memory
+from tipe.support import memory, system
 from tipe.support.native import Program, ThreadPool, instruction_sets
 
 MAX_THREADS = 1024
@@ -34,27 +32,10 @@ def kernels() -> ModuleType:
     return importlib.import_module(f"tipe._kernels_{instruction_set()}")
 
 
-def affinity() -> set[int]:
-    """The cores that this process may run on."""
-    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
-
-
-def usable_cores() -> int:
-    """The cores in the affinity mask, capped by the container's CPU quota."""
-    limits = memory.cgroup_numbers("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return min([len(affinity()), *(-(-limit[0] // limit[1]) for limit in limits if len(limit) == 2)])
-
-
-_cores = usable_cores()
-
-
 @functools.cache
 def cache_bytes() -> int:
     """The size of a core's L2 cache. It may decide only what leaves a result's bits as they are."""
-    try:
-        return 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
-    except (OSError, ValueError):
-        return USUAL_CACHE
+    return system.level_2_bytes() or USUAL_CACHE
 
 
 def requested_threads() -> int | None:
@@ -67,7 +48,7 @@ def requested_threads() -> int | None:
 
 def get_num_threads() -> int:
     """The threads that kernels run on: from `set_num_threads`, `TIPE_NUM_THREADS`, or the cores available."""
-    return requested_threads() or _cores
+    return requested_threads() or system.usable_cores()
 
 
 def set_num_threads(threads: int | None) -> None:

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from tipe.errors import DataError, LimitError
 from tipe.readers.listing import entries
+from tipe.support import system
 from tipe.support.cache import cache_folder
 from tipe.support.files import named_errors
 from tipe.support.memory import show_bytes
@@ -44,7 +45,7 @@ def unpacked_folder(path: Path) -> Path:
 
     The folder has the archive's name, so that a path in a message or a prediction says where its file is from.
     """
-    cache, locks = cache_folder("archives"), cache_folder("locks")
+    cache, locks = system.unlimited(cache_folder("archives"), always=True), cache_folder("locks")
     with named_errors("unpack", path):
         facts = path.stat()
         place, state = digest(path.resolve()), digest((path.name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
@@ -88,14 +89,9 @@ def unpack(path: Path, folder: Path) -> None:
 
 def steps_of(path: Path, name: str) -> list[str]:
     steps = re.split(r"[/\\]", name)
-    if (
-        ".." in steps
-        or not steps[0]
-        or "\0" in name
-        or any(PureWindowsPath(step).drive for step in steps[: 1 if os.name != "nt" else None])
-    ):
+    if ".." in steps or not steps[0] or "\0" in name or PureWindowsPath(name).drive:
         raise DataError(f"{path} holds {name!r}, which would lie outside its folder")
-    return steps
+    return list(map(system.allowed_name, steps))
 
 
 def within_limits(path: Path, members: Any, limit: int, free: int) -> Any:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
+from filelock import FileLock
 
 from tipe.readers import decoding
 from tipe.support.cache import cache_folder
-from tipe.support.files import named_errors, replacing
+from tipe.support.files import discard, named_errors, replacing
 
 REVISION = 4  # changes whenever the same files would be decoded differently
 ALIGNMENT = 64  # bytes, at a multiple of which each array starts
@@ -35,11 +36,16 @@ def cached(path: Path, read: Callable[[Path], Content], write: Callable[[BinaryI
     """A file that is missing or damaged is written, and those of the same request for older files are deleted."""
     with contextlib.suppress(OSError, ValueError, EOFError):
         return read(path)
-    with replacing(path) as file:
-        write(file)
+    with FileLock(
+        cache_folder("locks") / path.name.partition("-")[0]
+    ):  # so that no file is replaced while it is mapped
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            return read(path)
+        with replacing(path) as file:
+            write(file)
     with named_errors("read", path):
         for stale in set(path.parent.glob(f"{path.name.partition('-')[0]}-*")) - {path}:
-            stale.unlink(missing_ok=True)
+            discard(stale)
         return read(path)
 
 

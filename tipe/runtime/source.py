@@ -12,7 +12,7 @@ INCLUDE = re.compile(r'^#include "(.*)\.h"\n+', re.MULTILINE)
 
 
 def text_of(name: str) -> str:
-    return (FOLDER / f"{name}.h").read_text()
+    return (FOLDER / f"{name}.h").read_text("utf-8")
 
 
 def pasted(kernels: Iterable[str], functions: Iterable[str]) -> str:
@@ -34,7 +34,7 @@ def constants() -> dict[str, int]:
     """The members of the enums, apart from those that depend on the instruction set."""
     found = {}
     for path in FOLDER.glob("*.h"):
-        for body in re.findall(r"^enum \{(.*?)\};$", path.read_text(), re.MULTILINE | re.DOTALL):
+        for body in re.findall(r"^enum \{(.*?)\};$", path.read_text("utf-8"), re.MULTILINE | re.DOTALL):
             for place, member in enumerate(body.split(",")):
                 name, _, value = member.partition("=")
                 found[name.strip()] = int(value) if value else place

@@ -4,11 +4,15 @@ import contextlib
 import glob
 import os
 import re
+import shutil
+import socket
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from tipe.errors import ArgumentError, FileError
+from tipe.support import system
 
 PathLike = str | os.PathLike[str]
 
@@ -26,7 +30,7 @@ def as_path(path: PathLike) -> Path:
     name = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(name, str) or "\0" in name or not name:
         raise ArgumentError(f"expected a file name, found {path!r:.80}")
-    return Path(os.path.expanduser(path))
+    return system.unlimited(Path(os.path.expanduser(path)))
 
 
 @contextlib.contextmanager
@@ -52,27 +56,31 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, whole and on disk, only if the block ends well."""
-    target = Path(os.path.realpath(as_path(path)))
-    draft = f".{target.name[:100]}.{os.urandom(4).hex()}.partial"
+    target = system.unlimited(Path(os.path.realpath(as_path(path))))
+    start = f".{target.name[:50]}.{zlib.crc32(socket.gethostname().encode()):08x}-"  # and then the writer's process
+    draft = target.with_name(f"{start}{os.getpid()}-{os.urandom(4).hex()}.partial")
     with named_errors("write", path), contextlib.ExitStack() as stack:
-        if target.exists() and not target.is_file():
+        if system.is_device(as_path(path)) or (target.exists() and not target.is_file()):
             raise FileError(f"cannot write {path}: it is a folder or a device")
-        folder = os.open(target.parent, os.O_RDONLY)
-        stack.callback(os.close, folder)
-        stack.callback(target.with_name(draft).unlink, missing_ok=True)
-        try:  # a file without a name leaves nothing behind, even after SIGKILL; not every file system has them
-            descriptor, named = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder), False
-        except (AttributeError, OSError):
-            descriptor, named = os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=folder), True
-        with open(descriptor, "wb") as file:
+        stack.callback(discard, draft)
+        nameless = system.open_nameless(target.parent)
+        with open(draft, "xb") if nameless is None else open(nameless, "wb") as file:
             yield file
             file.flush()
-            if target.exists():
-                os.fchmod(descriptor, target.stat().st_mode & 0o777)
-            os.fsync(descriptor)
-            if not named:
-                os.link(f"/proc/self/fd/{descriptor}", draft, dst_dir_fd=folder)
-        os.replace(draft, target.name, src_dir_fd=folder, dst_dir_fd=folder)
-        for stale in target.parent.glob(f".{glob.escape(target.name[:100])}.????????.partial"):
-            stale.unlink(missing_ok=True)
-        os.fsync(folder)
+            os.fsync(file.fileno())
+            if nameless is not None:
+                system.give_name(nameless, draft)
+        if target.exists():
+            shutil.copymode(target, draft)
+        system.replace(draft, target)
+        for other in target.parent.glob(f"{glob.escape(start)}*.partial"):
+            if (writer := other.name[len(start) :].partition("-")[0]).isdecimal() and not system.is_running(
+                int(writer)
+            ):
+                discard(other)
+
+
+def discard(path: Path) -> None:
+    """A file that is of no more use. Windows keeps one that is still mapped, for a later try."""
+    with contextlib.suppress(OSError):
+        path.unlink()

@@ -1,17 +1,14 @@
 """Aligned buffers, and how much the machine lets this process use."""
 
-import functools
 import mmap
-import os
-from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from tipe.errors import LimitError
+from tipe.support import system
 
 LINE = 16  # floats in a cache line, to which every buffer and tensor is aligned
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def whole_lines(floats: int) -> int:
@@ -26,26 +23,8 @@ def zeros(floats: int) -> np.ndarray:
     return block[start : start + floats]
 
 
-def cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
-    """The numbers in the named control files, for this process's cgroup and each above it that sets a limit."""
-    if not OWN_CGROUPS.exists():
-        return []
-    folders = set()
-    for line in OWN_CGROUPS.read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controller in controllers.split(",") or not controllers:  # version 2 has one tree for all
-            own = Path(path.lstrip("/"))
-            folders |= {CGROUPS / controllers / folder for folder in [own, *own.parents]}
-    files = [[folder / name for name in names if os.access(folder / name, os.R_OK)] for folder in folders]
-    limits = [[word for file in found for word in file.read_text().split()] for found in files]
-    return [list(map(int, words)) for words in limits if words and all(word.isdigit() for word in words)]
-
-
-@functools.cache
 def capacity() -> int:
-    """The bytes of memory in this machine or container."""
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(limit[0] for limit in cgroup_numbers("memory", "memory.max", "memory.limit_in_bytes"))])
+    return system.memory_bytes()
 
 
 def require(size: int, what: str, advice: str = "") -> None:

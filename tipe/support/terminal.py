@@ -1,15 +1,15 @@
 """What is said on standard error: notes, progress bars, and commands to paste."""
 
-import os
-import shlex
 import shutil
 import sys
+import sysconfig
 import threading
 import warnings
 from pathlib import Path
 from typing import Any, TextIO
 
 from tipe.errors import ResultWarning
+from tipe.support import system
 from tipe.support.text import printable
 
 
@@ -19,7 +19,7 @@ def unlock_bars() -> None:
         tqdm.tqdm.set_lock(threading.RLock())
 
 
-os.register_at_fork(after_in_child=unlock_bars)
+system.after_fork(unlock_bars)
 
 
 def in_notebook() -> bool:
@@ -53,11 +53,11 @@ def complain(text: str) -> None:
 
 def command(*words: object) -> str:
     """A `tipe` command that can be pasted into the shell that started this process."""
-    python = Path(sys.executable)
-    installed = shutil.which("tipe") == str(python.with_name("tipe"))
+    python, found = Path(sys.executable), shutil.which("tipe")
+    installed = found and Path(found).parent == Path(sysconfig.get_path("scripts"))
     if python.parent.parent.is_relative_to(Path.cwd()):
         python = python.relative_to(Path.cwd())
-    return printable(shlex.join(map(str, ["tipe", *words] if installed else [python, "-m", "tipe", *words])))
+    return printable(system.shell_line(["tipe", *words] if installed else [python, "-m", "tipe", *words]))
 
 
 def bar(total: int, title: str, shown: bool = True, **options: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tipe.engine import machine
 from tipe.errors import ArgumentError, TipeError
+from tipe.support import system
 
 # What MPICH and Intel MPI, Open MPI, and Slurm's srun tell the processes that they start.
 LAUNCH_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -68,7 +69,7 @@ class MpiRanks(Ranks):
         self.rank, self.size = self._world.rank, self._world.size
         if self.size == 1 and launched_together():
             raise TipeError("the launcher started several processes, but MPI sees one: mpi4py uses another MPI than it")
-        me = [MPI.Get_processor_name(), sorted(machine.affinity())]
+        me = [MPI.Get_processor_name(), sorted(system.affinity())]
         neighbours = sum(host == me[0] and not set(cores).isdisjoint(me[1]) for host, cores in self.gather(me))
         if not machine.requested_threads():
             machine.set_num_threads(max(1, machine.get_num_threads() // neighbours))

@@ -4,6 +4,8 @@ import signal
 import threading
 from typing import Any, NoReturn
 
+from tipe.support.system import STOP_SIGNALS
+
 
 class HeldSignals:
     """Inside the block, the first signal is only noted in `received`. A second Ctrl-C acts at once."""
@@ -14,7 +16,7 @@ class HeldSignals:
 
     def __enter__(self) -> "HeldSignals":
         if self.holds and threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            for number in STOP_SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._note)
         return self

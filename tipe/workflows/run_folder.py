@@ -1,10 +1,8 @@
 """A run's folder: claiming it, and the files that go beside its checkpoints."""
 
 import contextlib
-import fcntl
 import itertools
 import json
-import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from tipe.errors import CorruptError, FileError
 from tipe.formats.checkpoint import understood
-from tipe.support.files import make_folder, named_errors, reading, replacing
+from tipe.support.files import discard, make_folder, named_errors, reading, replacing
 from tipe.support.terminal import command
 from tipe.support.text import csv_text
 from tipe.tasks import TASKS
@@ -26,7 +25,7 @@ SUSPECTS, SHARED = "suspect_labels.csv", "duplicates.csv"
 PLOTS = ("curves", "preview", "filters", "mistakes", "overlays", *(task.chart for task in TASKS.values() if task.chart))
 WORK = "unfinished"  # a folder for what a run needs only until it ends: its settings, features and folds
 GIVEN = f"{WORK}/settings.json"
-RUNS = Path("runs")
+RUNS, LOCK = Path("runs"), ".lock"
 
 
 @contextlib.contextmanager
@@ -39,26 +38,28 @@ def claimed(out: Path | None, resume: bool, overwrite: bool) -> Iterator[Path]:
             )
         fresh, folder = not (out and out.exists()), out or new_folder()
         folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
+        lock = FileLock(folder / LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FileError(f"{folder} is in use by another run; wait for it, or choose another --out") from None
     with contextlib.ExitStack() as stack:
-        stack.callback(os.close, descriptor)
-        with named_errors("lock", folder):
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FileError(f"{folder} is in use by another run; wait for it, or choose another --out") from None
+        if fresh:
+            stack.callback(remove_if_empty, folder)
+        stack.callback(lock.release)
+        stack.callback(discard, folder / LOCK)  # while it is held. On Windows, releasing removes it
         held = [name for name in (LAST, BEST, ONNX, HISTORY, GIVEN) if (folder / name).exists()]
         if held and not (resume or overwrite):
             advice = f", or carry it on with `{resume_command(folder)}`" if can_resume(folder) else ""
             raise FileError(
                 f"{folder} already holds a run ({', '.join(held)}); choose another --out or --overwrite{advice}"
             )
-        try:
-            yield folder
-        finally:
-            if fresh:
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
+        yield folder
+
+
+def remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def can_resume(folder: Path) -> bool:
@@ -78,8 +79,7 @@ def clear_work(folder: Path) -> None:
         for pattern in ("features-*.sqlite*", "fold-*.tipe", "fold-*.npz", "settings.json"):
             for path in (folder / WORK).glob(pattern):
                 path.unlink()
-    with contextlib.suppress(OSError):
-        (folder / WORK).rmdir()
+    remove_if_empty(folder / WORK)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -26,7 +26,7 @@ def compiled(code: str) -> bytes:
     """A clang may lack the target or its linker, as Apple's does; only trying tells."""
     failure = ""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model.c").write_text(code)
+        Path(folder, "model.c").write_text(code, "utf-8")
         for command in commands():
             done = subprocess.run(
                 [*command, *OPTIONS, "model.c", "-o", "model.wasm"], cwd=folder, capture_output=True, text=True

@@ -127,11 +127,12 @@ def joined(entry: Path, sources: dict[str, str] | None = None) -> str:
 
 def page(title: str, purpose: str, model: str) -> str:
     """page.html, with what it links to put inside it."""
+    decoding = {"decoding.js": (MODULE / "decoding.js").read_text("utf-8")}
     inside = {
         "{{purpose}}": html.escape(purpose),
         "{{title}}": html.escape(printable(title)),
         '<link rel="stylesheet" href="page.css">': f"<style>\n{(PAGE / 'page.css').read_text('utf-8')}</style>",
-        ' src="page.js">': f">\n{joined(PAGE / 'page.js')}",
+        ' src="page.js">': f">\n{joined(PAGE / 'page.js', decoding)}",
         ' src="worker.js">': f">\n{joined(PAGE / 'worker.js')}",
         ' src="model.mjs">': f">\n{model}",
     }

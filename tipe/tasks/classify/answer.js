@@ -9,7 +9,8 @@ function softmax(logits) {
 
 export function answer(facts, planes, predict, top) {
   return wholeAnswer(facts, planes, predict, (output) => {
-    const best = likeliest(["Softmax", "Sigmoid"].includes(facts.ending) ? output : softmax(output), facts.classes, top);
+    const chances = ["Softmax", "Sigmoid"].includes(facts.ending) ? output : softmax(output);
+    const best = likeliest(chances, facts.classes, top);
     return { ...best[0], top: best, unfamiliar: false };
   });
 }

@@ -13,20 +13,24 @@ function overlap(a, b) {
 /** How far a place lies inside the stretch of an axis that is nearest to one tile's middle. */
 function depthIn(place, starts, number, side) {
   const line = (i) => (starts[i - 1] + starts[i] + side) / 2;
-  return Math.min(number ? place - line(number) : Infinity, number + 1 < starts.length ? line(number + 1) - place : Infinity);
+  const [low, high] = [number ? line(number) : -Infinity, number + 1 < starts.length ? line(number + 1) : Infinity];
+  return Math.min(place - low, high - place);
 }
 
-function boxesIn({ preparation, threshold, outputSizes }, planes, predict, original) {
+async function boxesIn({ preparation, threshold, outputSizes }, planes, predict, original, beforeTile) {
   const { width, height, resize, interpolation } = preparation;
   const zoom = resize === "tile" ? preparation.zoom : Math.min(width / original[0], height / original[1]);
   const size = resize === "stretch" ? [width, height] : original.map((side) => Math.max(1, round(side * zoom)));
-  const [lefts, tops] = [width, height].map((tile, i) => (size[i] > tile ? tileStarts(size[i], tile) : [-((tile - size[i]) >> 1)]));
-  const scaled = resize === "tile" && zoom !== 1 ? planes.map((colour) => resized(colour, ...size, interpolation)) : planes;
+  const corners = (tile, i) => (size[i] > tile ? tileStarts(size[i], tile) : [-((tile - size[i]) >> 1)]);
+  const [lefts, tops] = [width, height].map(corners);
+  const scaled = planes.map((one) => (resize === "tile" && zoom !== 1 ? resized(one, ...size, interpolation) : one));
   const found = [];
-  tops.forEach((top, row) => {
-    lefts.forEach((left, column) => {
-      const tile = resize === "tile" ? scaled.map((colour) => placed(colour, width, height, -left, -top, GREY)) : planes;
-      const output = predict(asInput(tile, "NCHW"));
+  for (const [row, top] of tops.entries()) {
+    for (const [column, left] of lefts.entries()) {
+      const tile = row * lefts.length + column;
+      await beforeTile(tile / (tops.length * lefts.length));
+      const cut = (colour) => (resize === "tile" ? placed(colour, width, height, -left, -top, GREY) : colour);
+      const output = predict(asInput(scaled.map(cut), "NCHW"));
       for (let i = 0; i < outputSizes[0] && output[i + 4] >= threshold; i += 6) {
         const edges = [left, top, left, top].map((start, side) => start + output[i + side]);
         const [x, y] = [0, 1].map((axis) => (edges[axis] + edges[axis + 2]) / 2);
@@ -36,11 +40,12 @@ function boxesIn({ preparation, threshold, outputSizes }, planes, predict, origi
           found.push({ kind: output[i + 5], score: output[i + 4], box, tile, isNear: depth < 2 * SEAM });
         }
       }
-    });
-  });
+    }
+  }
   const kept = [];
   for (const one of found.sort((a, b) => b.score - a.score)) {
-    const isSame = (other) => other.isNear && other.tile !== one.tile && other.kind === one.kind && overlap(other.box, one.box) > DOUBLE;
+    const isSame = ({ isNear, tile, kind, box }) =>
+      isNear && tile !== one.tile && kind === one.kind && overlap(box, one.box) > DOUBLE;
     if (!(one.isNear && kept.some(isSame))) kept.push(one);
   }
   return kept;
@@ -58,9 +63,9 @@ function outline({ width, height, data }, box, colour) {
   }
 }
 
-export function answer(facts, planes, predict, top, pixels) {
+export async function answer(facts, planes, predict, top, pixels, beforeTile) {
   const [{ classes, colours }, { width, height }] = [facts, pixels];
-  const found = boxesIn(facts, planes, predict, [width, height]);
+  const found = await boxesIn(facts, planes, predict, [width, height], beforeTile);
   const overlay = { width, height, data: new Uint8ClampedArray(pixels.data) };
   for (const { box, kind } of found) outline(overlay, box, colours[kind]);
   return {

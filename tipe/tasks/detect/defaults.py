@@ -11,11 +11,11 @@ from tipe.rules import Choice, Draft, Rules
 from tipe.tasks.detect.pictures import Shots, as_shots
 from tipe.tasks.detect.windows import training_views
 
-SMALL_BOX = 24  # pixels that the smallest class's boxes are to have in the input
+SMALL_BOX = 22  # pixels that the smallest class's boxes are to have in the input
 LEAST_SIDE, MOST_SIDE, TILE_SIDE, UNIT = 256, 640, 256, 32
 BATCH = 16  # which fills the widest vector
 PIXELS, STEPS, FROM_SCRATCH = (
-    3.6e8,
+    3.1e8,
     (160, 400),
     4,
 )  # that a run learns from, within so many steps; or so many times more

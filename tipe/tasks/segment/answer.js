@@ -31,12 +31,13 @@ function logitsOf(output, pixels, ending) {
   return ending === "Softmax" || ending === "Sigmoid" ? both.map((x) => Math.log(Math.max(x, 1e-30))) : both;
 }
 
-function maskOf({ preparation, ending, colours, outputSizes }, planes, predict) {
+async function maskOf({ preparation, ending, colours, outputSizes }, planes, predict, beforeTile) {
   const [{ width, height }, { width: across, height: down }] = [preparation, planes[0]];
   const [rows, columns, mask] = [fades(down, height), fades(across, width), plane(across, down, Uint8Array)];
   const sums = colours.map(() => new Float32Array(height * across));
-  rows.forEach(([top, rowWeights], row) => {
-    for (const [left, weights] of columns) {
+  for (const [row, [top, rowWeights]] of rows.entries()) {
+    for (const [column, [left, weights]] of columns.entries()) {
+      await beforeTile((row + column / columns.length) / rows.length);
       const output = predict(asInput(planes.map((colour) => tileOf(colour, left, top, width, height)), "NCHW"));
       const logits = logitsOf(output.subarray(0, outputSizes[0]), width * height, ending);
       sums.forEach((sum, c) => {
@@ -52,17 +53,18 @@ function maskOf({ preparation, ending, colours, outputSizes }, planes, predict) 
       mask.data[top * across + i] = sums.reduce((best, sum, c) => (sum[i] > sums[best][i] ? c : best), 0);
     }
     for (const sum of sums) sum.copyWithin(0, done).fill(0, sum.length - done);
-  });
+  }
   return mask;
 }
 
-export function answer(facts, planes, predict) {
-  const [{ classes, colours }, mask] = [facts, maskOf(facts, planes, predict)];
+export async function answer(facts, planes, predict, top, pixels, beforeTile) {
+  const [{ classes, colours }, mask] = [facts, await maskOf(facts, planes, predict, beforeTile)];
   const [overlay, counts] = [asPixels(planes), colours.map(() => 0)];
   mask.data.forEach((c, i) => {
     counts[c]++;
     for (let k = 0; c && k < 3; k++) overlay.data[4 * i + k] += OPACITY * (colours[c][k] - overlay.data[4 * i + k]);
   });
   const shares = Object.fromEntries(counts.map((count, c) => [classes[c], count / mask.data.length]));
-  return { mask, overlay, shares, legend: Object.fromEntries(classes.map((name, c) => [name, c ? colours[c] : null])) };
+  const legend = Object.fromEntries(classes.map((name, c) => [name, c ? colours[c] : null]));
+  return { mask, overlay, shares, legend, palette: classes.map((name) => legend[name]) };
 }

@@ -12,8 +12,11 @@ export async function pixelsOf(source) {
     throw new RangeError(`${source.data.length} bytes are not ${source.width} by ${source.height} pixels of RGBA`);
   }
   if (!globalThis.createImageBitmap) throw new TypeError("outside a browser, give { width, height, data } of RGBA");
-  const [bitmap, [a, b, c, d]] = await opened(source).catch((cause) => {
-    throw new TypeError("it is not a picture that this browser can open", { cause });
+  if (!readsTruly()) {
+    throw new Error("this browser hides pixels from pages, against fingerprinting; allow it to read canvas data here");
+  }
+  const [bitmap, [a, b, c, d]] = await opened(source).catch(async (cause) => {
+    throw new TypeError(source instanceof Blob ? await whyNot(source) : "it is not a picture", { cause });
   });
   const [width, height] = a ? [bitmap.width, bitmap.height] : [bitmap.height, bitmap.width];
   const [data, band] = [new Uint8ClampedArray(4 * width * height), Math.min(height, Math.ceil(CANVAS_PIXELS / width))];
@@ -28,6 +31,22 @@ export async function pixelsOf(source) {
   return { width, height, data };
 }
 
+/** Firefox's privacy.resistFingerprinting gives noise for any canvas. */
+function readsTruly() {
+  const context = new OffscreenCanvas(4, 4).getContext("2d", { willReadFrequently: true });
+  context.fillStyle = "#808080";
+  context.fillRect(0, 0, 4, 4);
+  return context.getImageData(0, 0, 4, 4).data.every((level, i) => i % 4 === 3 || Math.abs(level - 128) < 4);
+}
+
+async function whyNot(file) {
+  const start = String.fromCharCode(...new Uint8Array(await file.slice(0, 12).arrayBuffer()));
+  const kind = /^(II[*+]|MM.[*+])/.test(start) ? "TIFF" : /ftyp(hei|hev|m[is]f1)/.test(start) && "HEIC";
+  if (kind) return `this browser cannot open ${kind}; save it as JPEG or PNG`;
+  if (/^(\xff\xd8|\x89PNG|GIF8|RIFF)/.test(start)) return "it is damaged, or was cut short";
+  return start ? "it is not a picture that this browser can open" : "the file is empty";
+}
+
 /** A browser keeps the high 8 of a PNG's 16 bits, which is of use only if the model's `scale` is the full one. */
 export async function refuseDeep(source, scale) {
   if (!scale || String(scale) === "0,65535" || !(source instanceof Blob)) return;
@@ -35,10 +54,10 @@ export async function refuseDeep(source, scale) {
   if (start[0] === 0x89 && start[24] === 16) throw new RangeError("it has 16 bits, of which a browser reads only 8");
 }
 
-/** Browsers apply EXIF's orientation, but not all of them to WebP. There it is taken out, and applied here. */
+/** Browsers apply EXIF's orientation, but not all to WebP or PNG. There it is taken out, and applied here. */
 async function opened(source) {
   let orientation = 1;
-  if (source instanceof Blob && (await source.slice(8, 12).text()) === "WEBP") {
+  if (source instanceof Blob && /^(.PNG|.{4,8}WEBP)/s.test(await source.slice(0, 12).text())) {
     const file = new DataView(await source.arrayBuffer());
     orientation = takeOrientation(file);
     source = new Blob([file]);
@@ -46,10 +65,13 @@ async function opened(source) {
   return [await createImageBitmap(source, { colorSpaceConversion: "none" }), AXES[orientation - 1] ?? AXES[0]];
 }
 
+/** In a PNG this spoils the chunk's checksum, so a browser passes over it. */
 function takeOrientation(file) {
   const word = (at) => String.fromCharCode(...new Uint8Array(file.buffer, at, 4));
-  for (let chunk = 12; chunk + 24 <= file.byteLength; chunk += 8 + 2 * Math.ceil(file.getUint32(chunk + 4, true) / 2)) {
-    if (word(chunk) !== "EXIF") continue;
+  const isPng = file.getUint8(0) === 0x89;
+  const sizeOf = (at) => (isPng ? 12 + file.getUint32(at) : 8 + 2 * Math.ceil(file.getUint32(at + 4, true) / 2));
+  for (let chunk = isPng ? 8 : 12; chunk + 24 <= file.byteLength; chunk += sizeOf(chunk)) {
+    if (word(chunk + (isPng ? 4 : 0)).toUpperCase() !== "EXIF") continue;
     const start = chunk + (word(chunk + 8) === "Exif" ? 14 : 8);
     const isLittle = word(start).startsWith("II");
     const tags = start + file.getUint32(start + 4, isLittle) + 2;

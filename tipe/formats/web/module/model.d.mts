@@ -39,6 +39,8 @@ export interface Prediction {
   /** segment: each pixel's class number, the picture tinted by them, and each class's share of the pixels. */
   mask?: { width: number; height: number; data: Uint8Array };
   overlay?: Pixels;
+  /** segment: the colours of the legend, by class number. */
+  palette?: ([number, number, number] | null)[];
   shares?: Record<string, number>;
   /** detect: the boxes as [left, top, right, bottom] in the picture's pixels, best first; `overlay` has them drawn. */
   boxes?: { label: string; score: number; box: [number, number, number, number] }[];
@@ -53,6 +55,14 @@ export interface Prediction {
   milliseconds: number;
 }
 
+export interface Options {
+  /** How many of the likeliest to give. */
+  top?: number;
+  /** Between the tiles of a large picture: what stops the work, and what is told the share that is done. */
+  signal?: AbortSignal;
+  onProgress?: (share: number) => void;
+}
+
 export interface Model {
   readonly task: "classify" | "multilabel" | "regress" | "segment" | "detect";
   /** The name of each output, if the model has names. */
@@ -65,7 +75,7 @@ export interface Model {
   /** One sample, with pixels from 0 to 1; bytes are divided by 255. Several inputs or outputs follow one another. */
   predict(floats: ArrayLike<number>): Float32Array;
   /** Prepares a picture as `tipe predict` does, and runs it. Outside a browser it takes only Pixels. */
-  predictImage(source: ImageBitmapSource | Pixels, options?: { top?: number }): Promise<Prediction>;
+  predictImage(source: ImageBitmapSource | Pixels, options?: Options): Promise<Prediction>;
 }
 
 /** Unpacks the weights. Each call gives a model with memory of its own. */

@@ -7,6 +7,8 @@ import { judgeOf } from "./familiarity.js";
 import { asPixels, prepared } from "./pictures.js";
 import { instantiate } from "./weights.js";
 
+const LONGEST_STRETCH = 100; // milliseconds of tiles, after which the thread takes its messages
+
 export async function load() {
   const { task, classes, inputShape, outputShape, preparation, inputSize, outputSizes } = structuredClone(FACTS);
   const wasm = await instantiate(FACTS, PACKED);
@@ -28,14 +30,23 @@ export async function load() {
     return output.slice();
   }
 
-  async function predictImage(source, { top = 3 } = {}) {
+  async function predictImage(source, { top = 3, signal, onProgress } = {}) {
     if (!preparation) throw new TypeError(`the model takes no pictures: its input is ${JSON.stringify(inputShape)}`);
     await refuseDeep(source, preparation.scale);
     const pixels = await pixelsOf(source);
     const planes = prepared(preparation, pixels);
     const start = performance.now();
-    const record = answer(FACTS, planes, predict, top, pixels);
-    if (isUnfamiliar?.(features)) record.unfamiliar = true;
+    let rested = start;
+    async function beforeTile(share) {
+      if (performance.now() - rested < LONGEST_STRETCH) return;
+      onProgress?.(share);
+      await new Promise((resolve) => setTimeout(resolve));
+      signal?.throwIfAborted();
+      rested = performance.now();
+    }
+    const pending = answer(FACTS, planes, predict, top, pixels, beforeTile);
+    const flag = isUnfamiliar?.(features) ? { unfamiliar: true } : {}; // before another picture can take their place
+    const record = { ...(await pending), ...flag };
     return { ...record, milliseconds: performance.now() - start, seen: asPixels(planes) };
   }
 

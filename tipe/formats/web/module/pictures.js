@@ -16,7 +16,8 @@ export function prepared(record, pixels) {
   if (record.channels === 3) return coloursOn(pixels, 255).map((colour, c) => fitted(record, colour, ground[c]));
   if (record.channels !== 4) throw new RangeError(`pictures have 1, 3 or 4 channels, not ${record.channels}`);
   const alpha = fitted(record, mapped(plane(pixels.width, pixels.height), (_, i) => pixels.data[4 * i + 3]), 255);
-  const unweighted = (colour, c) => mapped(fitted(record, colour, ground[c]), (value, i) => (255 * value) / alpha.data[i]);
+  const unweighted = (colour, c) =>
+    mapped(fitted(record, colour, ground[c]), (value, i) => (255 * value) / alpha.data[i]);
   return [...coloursOn(pixels, 0).map(unweighted), alpha];
 }
 

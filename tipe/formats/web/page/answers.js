@@ -5,10 +5,14 @@ const percent = new Intl.NumberFormat("en", { style: "percent", minimumFractionD
 const amount = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 }).format;
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 
-function row(name, text, share) {
+function row(name, text, share, colour) {
   const item = $("row").content.cloneNode(true);
   item.querySelector(".name").textContent = name;
   item.querySelector(".value").textContent = text;
+  if (colour === undefined) item.querySelector(".swatch").remove();
+  for (const part of colour === undefined ? [] : item.querySelectorAll(".swatch, .fill")) {
+    part.style.background = colour ? `rgb(${colour})` : "var(--line)";
+  }
   if (share === undefined) item.querySelector(".bar").remove();
   else item.querySelector(".fill").style.width = `${100 * share}%`;
   return item;
@@ -19,21 +23,58 @@ function paint(canvas, { width, height, data }) {
   canvas.getContext("2d").putImageData(new ImageData(data, width, height), 0, 0);
 }
 
-export function showAnswer({ label, labels, top, values, shares, overlay, unfamiliar, seen, milliseconds }) {
-  const regions = shares && Object.entries(shares).map(([label, probability]) => ({ label, probability }));
-  const numbers = Object.entries(values ?? {}).map(([name, x]) => [name, Math.abs(x) < 1000 ? amount(x) : whole(x)]);
-  const bars = (regions ?? top)?.map((choice) => row(choice.label, percent(choice.probability), choice.probability));
-  const found = regions ? "Shares of the picture" : (label ?? (labels?.join(", ") || "None of the labels"));
-  const headline = values ? numbers[0].join(": ") : found;
+export function save(blob, name) {
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
+}
+
+function savePicture(pixels, name) {
+  const canvas = document.createElement("canvas");
+  paint(canvas, pixels);
+  canvas.toBlob((blob) => save(blob, name));
+}
+
+/** Each class in its colour, on black. */
+function inColours({ width, height, data }, colours) {
+  const pixels = new Uint8ClampedArray(4 * data.length).fill(255);
+  data.forEach((number, i) => pixels.set(colours[number] ?? [0, 0, 0], 4 * i));
+  return { width, height, data: pixels };
+}
+
+/** A line that says the answer, and its parts: each a name, a number, that as text, and any share for a bar. */
+export function wordsOf({ label, labels, top, values, shares, counts }) {
+  const parts = (numbers, say) => Object.entries(numbers).map(([name, x]) => [name, x, say(x)]);
+  if (values) {
+    const rows = parts(values, (x) => (Math.abs(x) < 1000 ? amount(x) : whole(x)));
+    return [`${rows[0][0]}: ${rows[0][2]}`, rows];
+  }
+  if (counts) {
+    const found = parts(counts, whole).filter(([, count]) => count);
+    return [found.map(([name, , text]) => `${text} ${name}`).join(", ") || "Nothing found", parts(counts, whole)];
+  }
+  if (shares) return ["Shares of the picture", parts(shares, percent).map((part) => [...part, part[1]])];
+  const rows = top.map(({ label, probability }) => [label, probability, percent(probability), probability]);
+  return [label ?? (labels.join(", ") || "None of the labels"), rows];
+}
+
+export function showAnswer(answer, name) {
+  const { overlay, mask, legend, palette, unfamiliar, seen, milliseconds } = answer;
+  const [[headline, rows], stem] = [wordsOf(answer), name.replace(/\.\w+$/, "")];
   $("unfamiliar").hidden = !unfamiliar;
-  $("overlay").hidden = !overlay;
+  $("overlay").hidden = $("saving").hidden = !overlay;
+  $("save-mask").hidden = !mask;
   if (overlay) paint($("overlay"), overlay);
+  $("save-overlay").onclick = () => savePicture(overlay, `${stem}_overlay.png`);
+  $("save-mask").onclick = () => savePicture(inColours(mask, palette), `${stem}_mask.png`);
   if ($("answer").textContent !== headline) $("answer").textContent = headline; // a screen reader says each change
-  $("rows").replaceChildren(...(bars ?? numbers.map(([name, text]) => row(name, text))));
+  $("rows").replaceChildren(...rows.map(([name, , text, share]) => row(name, text, share, legend?.[name])));
   paint($("seen"), seen);
   $("seen-size").textContent = `${seen.width} × ${seen.height} pixels`;
   $("time").textContent = milliseconds < 1 ? "under 1 ms" : `${whole(milliseconds)} ms`;
-  $("result").className = "card";
+  $("error").textContent = "";
+  $("working").hidden = true;
+  document.body.classList.add("answered");
 }
 
 /** Takes the last answer away, and puts a hint or an error in its place. */
@@ -41,6 +82,11 @@ export function showMessage(text, isError = false) {
   $("answer").textContent = isError ? "" : text;
   $("error").textContent = isError ? text : "";
   $("rows").replaceChildren();
-  $("overlay").hidden = $("unfamiliar").hidden = true;
-  $("result").className = "card empty";
+  $("overlay").hidden = $("unfamiliar").hidden = $("working").hidden = true;
+  document.body.classList.remove("answered");
+}
+
+export function showProgress(share) {
+  $("progress").value = share;
+  $("working").hidden = false;
 }

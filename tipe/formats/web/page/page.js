@@ -1,51 +1,23 @@
-// Takes pictures from the pad, files, drops, the clipboard and the camera, and has the worker run them.
-import { $, showAnswer, showMessage } from "./answers.js";
+// Takes pictures from the pad, files, drops, the clipboard and the camera. It starts while the model is still loading.
+import { $ } from "./answers.js";
+import { forget, loading, run } from "./jobs.js";
+import { addToList, clearList } from "./list.js";
 import { drawingPad } from "./pad.js";
 
-const worker = new Worker(URL.createObjectURL(new Blob([$("worker").textContent], { type: "text/javascript" })));
-
-function ask(message) {
-  return new Promise((resolve, reject) => {
-    worker.onmessage = ({ data }) => (data.result ? resolve(data.result) : reject(new Error(data.error)));
-    worker.onerror = () => reject(new Error("its worker failed"));
-    worker.postMessage(message);
-  });
-}
-
-const loading = ask($("model").textContent);
-$("model").remove();
-let queue = loading;
-let newest = 0; // counts the pictures; those that a newer one overtakes are skipped
-let shownFrom = 0; // answers to earlier ones than this are out of date
-
-/** While a stream of pictures is `live`, screen readers are told to wait for its end. */
-function run(picture, name, live = false) {
-  const number = ++newest;
-  if (!live) $("result").setAttribute("aria-busy", "true");
-  queue = queue.then(async () => {
-    if (number !== newest) return;
-    try {
-      const answer = await ask(picture);
-      if (number < shownFrom) return;
-      $("error").textContent = "";
-      showAnswer(answer);
-    } catch (error) {
-      if (number >= shownFrom) showMessage(`Cannot use ${name}: ${error.message}.`, true);
-    }
-    if (number === newest) $("result").setAttribute("aria-busy", String(live));
-  });
-  return queue;
-}
-
-function forget(message, isError) {
-  shownFrom = ++newest;
-  $("result").setAttribute("aria-busy", "false");
-  showMessage(message, isError);
-}
+const CAMERA_TROUBLES = {
+  NotAllowedError: "This page may not use the camera. Allow it in the browser's settings, or choose a picture.",
+  NotFoundError: "This device has no camera. Choose a picture instead.",
+  NotReadableError: "The camera is in use by another program. Close that, and try again.",
+};
+let home = "invitation";
+let shown = 0; // counts what the stage has shown
 
 /** Shows one of "pad", "invitation", "preview" and "video", and turns the camera off for the others. */
 function display(id) {
+  shown++;
   for (const part of $("stage").children) part.hidden = part.id !== id;
+  $("keys").hidden = id !== "pad";
+  $("input-title").textContent = id === "pad" ? "Draw a digit" : "Your picture";
   $("camera").textContent = id === "video" ? "Stop the camera" : "Use the camera";
   if (id === "video") return;
   $("video").srcObject?.getTracks().forEach((track) => track.stop());
@@ -56,27 +28,38 @@ function open(file, name = file.name) {
   URL.revokeObjectURL($("preview").src);
   Object.assign($("preview"), { src: URL.createObjectURL(file), alt: name });
   display("preview");
-  showMessage("Working…");
-  run(file, name);
+  forget(document.body.dataset.ready ? "Working…" : "Loading the model…");
+  return run(file, name);
+}
+
+async function openAll(files) {
+  clearList();
+  let last;
+  for (const file of files) {
+    const outcome = await (last = open(file));
+    if (!outcome) return;
+    if (files.length > 1) addToList(file.name, outcome, files.length, () => last.then(() => open(file)));
+  }
 }
 
 async function film() {
-  const video = $("video");
-  $("camera").disabled = true; // until the user has answered the browser's question
+  const [video, before] = [$("video"), ++shown];
+  forget("Waiting for the camera…");
   try {
-    video.srcObject = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
+    const stream = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
+    if (shown !== before) return stream.getTracks().forEach((track) => track.stop()); // the user has gone on
+    video.srcObject = stream;
     display("video");
     await video.play();
+    while (stream.active && stream === video.srcObject) {
+      await run(video, "the camera's picture", true);
+      await new Promise(requestAnimationFrame);
+    }
+    if (stream === video.srcObject) throw new Error("it has stopped");
   } catch (error) {
+    if (shown > before + 1 || (shown > before && !video.srcObject)) return;
     display("invitation");
-    forget(`Cannot use the camera: ${error.message}.`, true);
-  }
-  $("camera").disabled = false;
-  for (const stream = video.srcObject; stream?.active && stream === video.srcObject; ) {
-    const frame = await createImageBitmap(video);
-    if (stream === video.srcObject) await run(frame, "the camera's picture", true);
-    frame.close();
-    await new Promise(requestAnimationFrame);
+    forget(CAMERA_TROUBLES[error.name] ?? "The camera does not work. Try again, or choose a picture.", true);
   }
 }
 
@@ -91,43 +74,46 @@ function stopFilming() {
 function receive(event, transfer) {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  if (transfer.files.length) open(transfer.files[0]);
+  if (transfer.files.length) openAll([...transfer.files]);
   else forget("That is not a picture file. Save or copy the picture itself, and try again.", true);
 }
 
 function start({ preparation }) {
   const hint = preparation.digit ? "Draw a digit to see the answer" : "Give it a picture to see the answer";
-  const home = preparation.digit ? "pad" : "invitation";
   const wipe = drawingPad($("canvas"), $("cursor"), (pixels, isDrawing) =>
     pixels ? run(pixels, "the drawing", isDrawing) : forget(hint),
   );
+  home = preparation.digit ? "pad" : "invitation";
   if (preparation.digit) $("about").textContent = "A neural network that reads handwriting.";
-  $("input-title").textContent = preparation.digit ? "Draw a digit" : "Your picture";
-  $("clear").hidden = $("keys").hidden = !preparation.digit;
+  $("clear").hidden = !preparation.digit;
   $("camera").hidden = preparation.digit || !navigator.mediaDevices;
   $("clear").onclick = () => {
     display("pad");
     wipe();
   };
-  $("choose").onclick = $("invitation").onclick = () => $("file").click();
-  $("camera").onclick = () => ($("video").srcObject ? stopFilming() : film());
-  $("preview").onerror = () => display(home);
-  $("file").onchange = () => {
-    if ($("file").files.length) open($("file").files[0]);
-    $("file").value = ""; // so that the same file can be chosen again
-  };
-  document.onpaste = (event) => receive(event, event.clipboardData);
-  document.ondrop = (event) => receive(event, event.dataTransfer);
-  document.ondragleave = () => document.body.classList.remove("dragging");
-  document.ondragover = (event) => {
-    event.preventDefault();
-    document.body.classList.add("dragging");
-  };
-  display(home);
-  forget(hint);
   $("controls").disabled = false;
   document.body.dataset.ready = performance.now();
-  if ($("file").files.length) $("file").onchange();
+  if (shown) return; // a file was dropped meanwhile
+  display(home);
+  forget(hint);
 }
 
-loading.then(start, (error) => forget(`This browser cannot run the model: ${error.message}.`, true));
+$("choose").onclick = $("invitation").onclick = () => $("file").click();
+$("camera").onclick = () => ($("video").srcObject ? stopFilming() : film());
+$("cancel").onclick = () => {
+  if ($("video").srcObject) display(home);
+  forget("Stopped. Give it another picture.");
+};
+$("preview").onerror = () => display(home);
+$("file").onchange = () => {
+  if ($("file").files.length) openAll([...$("file").files]);
+  $("file").value = ""; // so that the same file can be chosen again
+};
+document.onpaste = (event) => receive(event, event.clipboardData);
+document.ondrop = (event) => receive(event, event.dataTransfer);
+document.ondragleave = () => document.body.classList.remove("dragging");
+document.ondragover = (event) => {
+  event.preventDefault();
+  document.body.classList.add("dragging");
+};
+loading.then(start, (error) => forget(error.message, true));
