@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/* tipe/runtime/c/*)
 SANITIZE := -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 
-.PHONY: build train test lint benchmark sanitize exports cortex-m test-windows test-timm families photos clean
+.PHONY: build train test lint benchmark sanitize exports cortex-m test-browsers test-windows test-timm families photos clean
 
 build: .venv/built
 
@@ -42,6 +42,9 @@ exports: .venv/with-test
 
 cortex-m: build
 	$(BIN)/python -m benchmarks.cortex_m
+
+test-browsers: .venv/with-test
+	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/test_web_browsers.py $(ARGS)
 
 test-windows: build
 	tests/wine/run --numprocesses 2 $(ARGS)

@@ -65,11 +65,14 @@ class BuildWithZig(build_ext):
     def build_extension(self, module: Extension) -> None:
         python = Path(sys.base_prefix, "libs", "python{}{}.lib".format(*sys.version_info))
         folders = [f"-I{folder}" for folder in [*module.include_dirs, sysconfig.get_path("include")]]
+        zig = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu", "-O2"]
         with tempfile.TemporaryDirectory() as work:  # Zig writes other files beside the library
-            built = Path(work, "module.pyd")
-            command = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu", "-shared", "-DMS_WIN64"]
-            command += [*module.extra_compile_args, *folders, *module.sources, python, "-lpthread", "-s", "-o", built]
-            subprocess.run(command, check=True)
+            objects, built = [Path(work, f"{Path(source).stem}.obj") for source in module.sources], Path(work, "m.pyd")
+            for source, target in zip(module.sources, objects, strict=True):
+                options = [*module.extra_compile_args, "-DMS_WIN64", *folders]
+                subprocess.run([*zig, *options, "-c", source, "-o", target], check=True)
+            # With those options, it would build its C library anew for each instruction set.
+            subprocess.run([*zig, "-shared", *objects, python, "-lpthread", "-o", built], check=True)
             shutil.copy(built, self.get_ext_fullpath(module.name))
 
 

@@ -63,6 +63,8 @@ def test_a_faulty_box_is_put_right_and_its_file_is_named(text, rows, words):
     [
         (boxfiles.voc, "Annotations/1.xml", b"<annotation><object>"),
         (boxfiles.voc, "Annotations/1.xml", voc_text([[1, 2, "nan", 4, 0]])),
+        (boxfiles.coco, "annotations/instances_train2017.json", b""),
+        (boxfiles.table, "boxes.csv", b"My boxes\nfilename,xmin,ymin,xmax,ymax,split\n1.png,1,2,3,4,later"),
         (boxfiles.yolo, "labels/train/1.txt", b"0 30 30 10 10"),
         (boxfiles.yolo, "labels/train/1.txt", b"2 0.5 0.5 0.1 0.1"),
         (boxfiles.labelme, "train/1.json", b'{"imagePath": "1.png", "shapes": [{'),

@@ -9,6 +9,7 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -40,6 +41,8 @@ int main(void) {
 
 
 def build(compiler, *arguments):
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"there is no {compiler.split()[0]}")
     done = subprocess.run([*shlex.split(compiler), *STRICT, *arguments, "-lm"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -115,6 +115,16 @@ def test_average_precision_is_that_of_pycocotools(seed):
     assert_close(found.average_precision, judge.eval["precision"][..., 0, -1].mean(axis=1).T, 1e-6)
 
 
+def test_an_object_counts_once_and_in_one_class():
+    model = tipe.Model(lambda x: Symbol(x.net, x.net.add(Boxes(), x[:, :2].name, x[:, 2:].name, name="b")), (6, 8, 8))
+    maps = np.full((1, 6, 8, 8), -9, np.float32)
+    maps[0, 2:], maps[0, :2, 2, 2], maps[0, 1, 2, 3], maps[0, 0, 6, 5] = 0, (1, 2), 1.5, 0
+    expected = [[12, 12, 28, 28, 1 / (1 + np.exp(-2)), 1], [36, 44, 52, 60, 0.5, 0], [0] * 6]
+    tipe.save(model, "m.onnx")
+    for found in (model.predict(maps), run_onnx("m.onnx", maps)):
+        np.testing.assert_allclose(found[0, :3], expected, 1e-6)
+
+
 def test_augmentation_moves_boxes_with_their_picture():
     images, targets = np.zeros((24, 1, 64, 96), np.uint8), np.tile(np.float32([36, 26, 56, 38, 1]), (24, 1))
     images[..., 26:38, 36:56] = 255

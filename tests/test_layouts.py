@@ -51,6 +51,12 @@ def test_class_folders_with_masks_serve_both_tasks():
         data = load("set")
     assert data.classes == ("a", "b") and [Path(file).suffix for file in data.unsplit.files] == [".jpg"] * 6
     assert any("--task segment" in str(note.message) for note in notes)
+    Path("root").mkdir()
+    Path("set").rename("root/pictures")
+    write_csv("root/labels.csv", [("file", "label"), *((f"{n}.jpg", "xy"[n % 2]) for n in range(6))])
+    with pytest.warns(UserWarning):
+        assert load("root").classes == ("x", "y")
+    check(load("root", task="segment"), "0 1 2")
 
 
 def test_labelmes_voc(cli):

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import os
 import shutil
 import time
 from pathlib import Path
@@ -19,7 +20,10 @@ from tests.test_detect import two_maps
 from tests.test_preparation import model_for, scene
 from tipe import nn
 
-pytestmark = needs_wasm
+pytestmark = [
+    needs_wasm,
+    pytest.mark.skipif("TIPE_TEST_BROWSERS" not in os.environ, reason="slow; `make test-browsers` runs it"),
+]
 pytest.importorskip("selenium")
 
 HELPERS = """

@@ -1,5 +1,6 @@
 """Tells what a source is: a name, an archive, arrays, or pictures that folders or a table give labels to."""
 
+import contextlib
 import os
 import re
 from collections import Counter
@@ -116,8 +117,9 @@ def read_folder(folder: Path, options: ReadOptions, layouts: Sequence[Layout] | 
     tree = Tree(folder)
     matches = [] if layouts else matches_in(tree, options, own_layouts(options))
     if options.cells or not options.task:
-        # Beside boxes or masks, a table is taken for notes on them.
-        general = layouts or ([class_folders] if matches else [labelled_in, stored_files, class_folders])
+        general = layouts or [labelled_in, stored_files, class_folders]
+        if matches:  # a table may be only notes on the boxes or masks
+            general = [labelled_if_clear, class_folders] if all(m.is_beside for m in matches) else [class_folders]
         matches += islice(filter(None, (layout(tree, options) for layout in general)), 1)
     if not matches and options.task and not options.cells:
         raise DataError(f"to {options.task}, {folder} needs {TASKS[options.task].source}. It has {contents(tree)}")
@@ -248,6 +250,12 @@ def labelled_in(tree: Tree, options: ReadOptions) -> Match | None:
     if not found and not has_class_folders(folder) and not all(map(table.holds_pixels, paths)):
         raise DataError(f"no column of {paths[0]} names the pictures in {folder}, such as {tree.files[:1]}")
     return table_match(found, tree, options) if found else None
+
+
+def labelled_if_clear(tree: Tree, options: ReadOptions) -> Match | None:
+    with contextlib.suppress(DataError):
+        return labelled_in(tree, options)
+    return None
 
 
 def table_match(found: list[tables.Table], tree: Tree, options: ReadOptions) -> Match:

@@ -18,9 +18,9 @@ from tipe.support.memory import copied
 SIDE = 32  # pixels of the thumbnails that are compared
 FINE, LOCAL = 2, 4  # pixels of those: what is smoother than the first is light, and contrast is evened over the second
 REACH = SIDE // 4  # the furthest shift
-CANDIDATES = 4  # for each picture, by each of two quick measures
+CANDIDATES = 8  # for each picture, by each of two quick measures
 ALIKE = (0.65, 0.8, 0.95)  # correlations that link two pictures. A crowd is broken up by the next
-FAINTLY_ALIKE = 0.5  # enough, in a set most of whose pictures have a plain near-copy
+FAINTLY_ALIKE = 0.45  # enough, in a set most of whose pictures have a plain near-copy
 CROWD, LEAST_CROWD = 0.1, 24  # a share of the set and a count, past both of which a group is a scene and not an object
 BEYOND_CHANCE = 9  # median deviations of random pairs' correlations, by which a link must exceed theirs
 MOST_COMPARED = 20_000  # pictures. A larger set is judged by names and exact copies alone

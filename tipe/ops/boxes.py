@@ -15,7 +15,7 @@ class Boxes(Op):
     """Inputs: a logit for each class and cell; and the logarithms of the cells from each one's middle to four sides.
 
     It gives the `count` best peaks above `floor` as rows of left, top, right, bottom, score and class. One is dropped
-    if a better one of its class overlaps it by more than `overlap`. Rows of zeros fill the rest.
+    if a better one overlaps it by more than `overlap`, so that no object counts in two classes. Zeros fill the rest.
     """
 
     arity: ClassVar = range(2, 3)

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -14,6 +15,7 @@ from tipe.errors import DataError
 from tipe.readers import sheet
 from tipe.readers.columns import PARTS, plain
 from tipe.readers.decoding import SIDEWAYS, Header
+from tipe.readers.labels import warn_of_spellings
 from tipe.readers.layout import Tree, left_out, part_in, text_of
 from tipe.readers.parts import composed, natural
 from tipe.support.files import reading
@@ -29,6 +31,7 @@ SPANS = [
     for sides in [("w", "h"), ("width", "height")]
 ]
 SPANS += [("bboxx", "bboxy", "bboxwidth", "bboxheight")]
+TITLES = 20  # rows, which may come before them
 SIZES = [("imagewidth", "imageheight"), ("width", "height")]
 FILES = ("filename", "file", "image", "imagename", "imageid", "imagepath", "filepath", "path")
 NAMES = ("class", "label", "classname", "labelname", "category", "name")
@@ -75,6 +78,10 @@ class Annotations(NamedTuple):
 
 def placed(found: Annotations, tree: Tree, list_folder: str) -> list[Annotated]:
     """Those that have a picture, each with its part."""
+    for file in tree.ending(*{os.path.splitext(file)[1].lower() for file in found.files} - {".txt"}, ".yaml"):
+        if not os.path.getsize(file):
+            raise DataError(f"{file} is empty, as after an export that failed; export it again, or remove it")
+    warn_of_spellings(found.class_names)
     left_out("label", "without a picture", [item.source for item in found.items if not item.picture])
     items: dict[str, Annotated] = {}
     for item in sorted(found.items, key=lambda item: item.part is None):  # a file of all may lie beside the parts' own
@@ -126,7 +133,7 @@ def understood(file: object, kind: str) -> Iterator[None]:
 def numbers(values: Any) -> tuple[float, ...]:
     found = tuple(map(float, values))
     if not all(map(math.isfinite, found)):
-        raise ValueError(f"{found!r:.80} is not finite")
+        raise ValueError("a coordinate is missing, or is no finite number")
     return found
 
 
@@ -307,7 +314,8 @@ def table_items(tree: Tree, file: str) -> list[Annotated]:
     with contextlib.ExitStack() as stack:
         try:
             rows, delimiter = stack.enter_context(sheet.rows_of(Path(file)))
-            headings = [re.sub(r"[\W_]", "", plain(cell)) for cell in next(rows, (0, []))[1]]
+            firsts = ([re.sub(r"[\W_]", "", plain(cell)) for cell in cells] for _, cells in islice(rows, TITLES))
+            headings = next((cells for cells in firsts if any(set(e) <= set(cells) for e in CORNERS + SPANS)), [])
         except DataError:  # it is for the reader of other tables to say why
             return []
         edges = next((edges for edges in CORNERS + SPANS if set(edges) <= set(headings)), ())
@@ -317,6 +325,8 @@ def table_items(tree: Tree, file: str) -> list[Annotated]:
             row = dict.fromkeys(headings, "") | dict(zip(headings, map(str.strip, cells), strict=False))
             with understood(f"{file}, line {line},", "as a box"):
                 if (name := row[picture]) not in items:
+                    if row.get("split") and plain(row["split"]) not in PARTS:
+                        raise ValueError(f"its split is {row['split']!r}, and not train, val or test")
                     part = PARTS.get(plain(row.get("split") or row.get("set", ""))) or part_in(Path(file).stem)
                     size = table_numbers(row, sides, delimiter)
                     items[name] = Annotated(f"{name} in {file}", tree.picture_for(file, name or "?"), [], size, part)

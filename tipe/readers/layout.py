@@ -29,6 +29,9 @@ class Match(NamedTuple):
     task: str | None
     used: Collection[str]  # files
     read: Callable[[], Any]
+    is_beside: bool = (
+        False  # whether it is of masks that only lie beside pictures, so that a table of labels comes first
+    )
 
 
 Layout = Callable[["Tree", ReadOptions], Match | None]

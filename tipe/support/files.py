@@ -56,7 +56,7 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, whole and on disk, only if the block ends well."""
-    target = system.unlimited(Path(os.path.realpath(as_path(path))))
+    target = as_path(os.path.realpath(link) if os.path.islink(link := as_path(path)) else link)
     start = f".{target.name[:50]}.{zlib.crc32(socket.gethostname().encode()):08x}-"  # and then the writer's process
     draft = target.with_name(f"{start}{os.getpid()}-{os.urandom(4).hex()}.partial")
     with named_errors("write", path), contextlib.ExitStack() as stack:

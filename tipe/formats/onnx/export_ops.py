@@ -269,9 +269,7 @@ def boxes(w: Writer, op: Boxes, heat: str, distances: str) -> str:
     )
     shared, area = emit("Mul", across, down), emit("Mul", emit("Sub", right, left), emit("Sub", bottom, top))
     union = emit("Sub", emit("Add", area, swapped(area)), shared)
-    clashes = emit(
-        "And", emit("Greater", shared, emit("Mul", union, floats(op.overlap))), emit("Equal", kinds, swapped(kinds))
-    )
+    clashes = emit("Greater", shared, emit("Mul", union, floats(op.overlap)))
     clashes = emit("And", clashes, emit("Less", floats(np.arange(count)[:, None]), floats(np.arange(count))))
     is_clear = emit("Less", emit("ReduceMax", emit("Cast", clashes, to=TensorProto.FLOAT), axes=[1]), floats(0.5))
     is_kept = emit("And", is_clear, emit("Greater", logits, floats(math.log(op.floor / (1 - op.floor)))))

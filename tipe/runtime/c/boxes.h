@@ -34,7 +34,7 @@ INLINE float box_area(const float *box) { return (box[BOX_RIGHT] - box[BOX_LEFT]
 INLINE int overlaps(const float *a, const float *b, float most) {
     const float shared = fmaxf(0, fminf(a[BOX_RIGHT], b[BOX_RIGHT]) - fmaxf(a[BOX_LEFT], b[BOX_LEFT])) *
                          fmaxf(0, fminf(a[BOX_BOTTOM], b[BOX_BOTTOM]) - fmaxf(a[BOX_TOP], b[BOX_TOP]));
-    return a[BOX_CLASS] == b[BOX_CLASS] && shared > most * (box_area(a) + box_area(b) - shared);
+    return shared > most * (box_area(a) + box_area(b) - shared);
 }
 
 KERNEL(boxes) {

@@ -27,7 +27,7 @@ INLINE void tile_int8(runs r, const uint8_t *const *x, const int8_t *w, int widt
             for (ptrdiff_t k = start; k < end; k += 4, w += 4 * width) {
                 UNROLLED for (int v = 0; v < V; v++) {
                     more[v] = excess(more[v], weights[v] = load_quads(w + 4 * v * LANES));
-                    if (v * LANES % BLOCK == 0) prefetch((const float *)w, v * LANES + 8 * CHUNK);
+                    if (v * LANES % BLOCK == 0) prefetch(w, v * LANES + 8 * CHUNK);
                 }
                 UNROLLED for (int p = 0; p < P; p++) {
                     uint32_t four;

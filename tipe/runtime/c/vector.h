@@ -39,7 +39,7 @@ INLINE vec load(const float *p) {
 }
 
 /* Asks for the float that lies `ahead` of p, which need not exist. Only wide vectors outrun the caches. */
-INLINE void prefetch(const float *p, ptrdiff_t ahead) {
+INLINE void prefetch(const void *p, ptrdiff_t ahead) {
 #if LANES >= 8
     __builtin_prefetch((const void *)((uintptr_t)p + ahead * sizeof(float)));
 #endif

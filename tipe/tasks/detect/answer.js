@@ -44,8 +44,7 @@ async function boxesIn({ preparation, threshold, outputSizes }, planes, predict,
   }
   const kept = [];
   for (const one of found.sort((a, b) => b.score - a.score)) {
-    const isSame = ({ isNear, tile, kind, box }) =>
-      isNear && tile !== one.tile && kind === one.kind && overlap(box, one.box) > DOUBLE;
+    const isSame = ({ isNear, tile, box }) => isNear && tile !== one.tile && overlap(box, one.box) > DOUBLE;
     if (!(one.isNear && kept.some(isSame))) kept.push(one);
   }
   return kept;

@@ -15,7 +15,7 @@ Colour = tuple[int, ...]
 
 
 def colours(count: int) -> list[Colour]:
-    return [tuple(round(255 * x) for x in colorsys.hsv_to_rgb((0.08 + GOLDEN * n) % 1, 0.9, 1)) for n in range(count)]
+    return [tuple(round(255 * x) for x in colorsys.hsv_to_rgb((0.08 + GOLDEN * n) % 1, 0.65, 1)) for n in range(count)]
 
 
 def drawn(

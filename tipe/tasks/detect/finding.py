@@ -48,7 +48,7 @@ def joined(rows: np.ndarray, views: list[View], record: Preparation, size: tuple
     for place, row in enumerate(near):
         later = near[place + 1 :]
         if is_kept[row]:
-            later = later[(boxes[later, 5] == boxes[row, 5]) & (tiles[later] != tiles[row])]
+            later = later[tiles[later] != tiles[row]]
             is_kept[later[overlaps(boxes[[row]], boxes[later])[0] > DOUBLE]] = False
     return boxes[is_kept]
 

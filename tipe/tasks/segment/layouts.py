@@ -92,7 +92,7 @@ def masks_beside(tree: Tree, options: ReadOptions) -> Match | None:
         f"{counted(len(found), 'pair')}, such as {evidence}",
         [*found, *found.values()],
         options,
-    )
+    )._replace(is_beside=True)
 
 
 def outlines(format: str, tree: Tree, options: ReadOptions) -> Match | None:

@@ -22,7 +22,7 @@ from tipe.workflows.recipe import flag
 
 SIDE, PLACES_SIDE, PLACES_SHOWN = 160, 384, 12  # of a thumbnail; and where the answers have places in the picture
 MOST_CLASSES, MOST_POINTS = 200, 200
-WIDTH, HEIGHT, MARGIN = 320, 170, 44  # of a chart
+WIDTH, HEIGHT, MARGIN = 320, 170, 54  # of a chart
 CAPTIONS = {"label": "is", "prediction": "said", "looks_like": "looks like", "probability": "at"}
 
 
