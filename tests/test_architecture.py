@@ -7,17 +7,19 @@ import pydoc
 import re
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import ROOT, batch
+from tests.conftest import batch
 from tipe import nn
 from tipe.engine import machine
 from tipe.ops.tape import Buffer, Tape
 from tipe.tasks import TASKS
 
+SOURCE = Path(tipe.__file__).parent.parent  # which may be installed
 # Each may import only from the rows below its own. CONTRIBUTING.md has the same table.
 LAYERS = [
     "__main__",
@@ -39,11 +41,11 @@ LAYERS = [
     "errors _pool",
 ]
 DEPTH = {name: depth for depth, row in enumerate(LAYERS) for name in row.split()}
-SOURCES = {path: ast.parse(path.read_text()) for path in sorted((ROOT / "tipe").rglob("*.py"))}
+SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in sorted((SOURCE / "tipe").rglob("*.py"))}
 
 
 def module_of(path):
-    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    return ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__")
 
 
 MODULES = {module_of(path): tree for path, tree in SOURCES.items()}
@@ -104,7 +106,7 @@ def test_no_general_module_asks_which_task_it_has():
         module = module_of(path)
         if re.match(rf"tipe\.tasks\.({names}|guess)\b", module):
             continue
-        lines = path.read_text().splitlines()
+        lines = path.read_text("utf-8").splitlines()
         for node in ast.walk(tree):
             is_name = isinstance(node, ast.Constant) and node.value in list(TASKS)
             is_class = isinstance(node, ast.Name) and node.id.lower() in TASKS and node.id.istitle()
@@ -112,8 +114,8 @@ def test_no_general_module_asks_which_task_it_has():
             if is_name or is_class or is_import:
                 line = lines[node.lineno - 1]
                 assert NAMING.get(module, "\n") in line and not re.search(r"\b(if|isinstance)\b", line), (module, line)
-    for path in (ROOT / "tipe/formats/web").rglob("*.js"):
-        assert not re.search(rf"\b({names})\b[\":]", path.read_text()), path
+    for path in (SOURCE / "tipe/formats/web").rglob("*.js"):
+        assert not re.search(rf"\b({names})\b[\":]", path.read_text("utf-8")), path
 
 
 def test_no_two_classes_share_a_name():

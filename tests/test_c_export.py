@@ -26,6 +26,7 @@ from tests.test_onnx_import import REAL
 from tests.test_ops import Rig
 from tipe import nn
 from tipe.nn.backbones import BACKBONES, Layers
+from tipe.support.system import IS_WINDOWS
 
 COMPILERS = os.environ.get("TIPE_TEST_C", "cc -O0").split(",")
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
@@ -147,6 +148,7 @@ def test_two_models_in_one_library_and_two_threads_in_one_model():
             assert_close(list(found), model.predict(images), 1e-4)
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="no file may have that name")
 def test_names_stay_text():
     names = ['"', "*/ x", "/*", "a\\", "??/", "two\nlines", "猫", "\x1b[2J%s", "\u202e1", "??"]
     model = tipe.Model([tipe.nn.Dense(10, name='*/ "??/\n层')], (4,))

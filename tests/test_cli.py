@@ -13,9 +13,10 @@ import pytest
 from PIL import Image
 
 import tipe
-from tests.conftest import ROOT, python, run_onnx, small_cnn
+from tests.conftest import ROOT, python, run_onnx, small_cnn, unix_only
 from tests.datafiles import csv_rows, write_csv, write_folder, write_idx, write_picture
 from tipe.support.canvas import short
+from tipe.support.system import IS_WINDOWS
 
 QUICK = ["train", "--no-plots", "--epochs", 1]
 PICTURES = ["confusion.png", "curves.png", "filters.png", "mistakes.png", "preview.png"]
@@ -38,7 +39,7 @@ def test_train_py_trains_on_all_of_mnist():
 def test_a_bare_train_says_what_it_uses_and_never_overwrites(cli):
     printed = cli(*QUICK)
     assert "--data mnist" in printed.err and "images/s" in printed.err and "\r" not in printed.err
-    assert "predict runs/1/best.tipe" in printed.out
+    assert f"predict {Path('runs/1/best.tipe')}" in printed.out
     cli(*QUICK)
     before = Path("runs/1/last.tipe").read_bytes()
     assert before == Path("runs/2/last.tipe").read_bytes()
@@ -98,7 +99,7 @@ def test_every_training_option_reaches_the_trainer(cli):
 
 
 def test_own_pictures_with_awkward_names_from_fine_tuning_to_prediction(cli, digits):
-    names = np.array(["=1+1", "$\\frac$", "\x1b[31m猫"])
+    names = np.array(["=1+1", "$frac$", "猫"] if IS_WINDOWS else ["=1+1", "$\\frac$", "\x1b[31m猫"])
     rows = np.flatnonzero(digits.train.labels < 3)[:300]
     write_folder("set", 255 - digits.train.images[rows], names[digits.train.labels[rows]])
     tipe.save(small_cnn(), "base.onnx")
@@ -208,6 +209,7 @@ def test_options_that_the_data_overrules_get_a_note(cli):
     assert "--validation is not used" in notes and "takes them as 3 classes" in notes
 
 
+@unix_only("there is no /dev/full")
 def test_a_full_standard_output_is_no_traceback():
     command = f"'{sys.executable}' -m tipe inspect mnist-sample > /dev/full"
     done = subprocess.run(command, shell=True, capture_output=True)
@@ -226,7 +228,7 @@ def test_a_runs_folder_is_not_taken_for_a_model_or_for_data(cli):
     Path("run").mkdir()
     tipe.save(tipe.zoo.mlp(), "run/best.tipe")
     for command in (["inspect", "run"], ["predict", "run", "a.png"]):
-        assert "its model is run/best.tipe" in cli(*command, status=1).err
+        assert f"its model is {Path('run/best.tipe')}" in cli(*command, status=1).err
 
 
 def test_as_many_other_classes_get_a_new_head(cli):

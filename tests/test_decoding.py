@@ -154,10 +154,10 @@ def test_a_bad_picture_costs_only_itself(cli):
     for i in range(12):
         write_picture(f"set/{i % 2}/{i}.jpg", scene(20 + i, 20))
     put("set/1/5.jpg", open("set/1/5.jpg", "rb").read()[:400])  # noqa: SIM115
-    with pytest.raises(DataError, match=r"(?s)--skip-unreadable.*1/5.jpg"):
+    with pytest.raises(DataError, match=r"(?s)--skip-unreadable.*1.5.jpg"):
         load("set")
     for _ in ("decoded", "cached"):
-        with pytest.warns(UserWarning, match=r"(?s)1 of 12.*left out.*1/5.jpg"):
+        with pytest.warns(UserWarning, match=r"(?s)1 of 12.*left out.*1.5.jpg"):
             data = load("set", skip_unreadable=True).unsplit
         assert data.labels.tolist() == [0] * 6 + [1] * 5
         np.testing.assert_array_equal(data.images, prepare(model_for(data.preparation), data.files))

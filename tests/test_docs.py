@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,14 +15,19 @@ from tests.test_onnx_nodes import EXCLUDED
 from tipe.cli import COMMANDS
 from tipe.formats.onnx.importer import CONVERTERS
 from tipe.ops.base import OPS, attribute_names
+from tipe.support.system import IS_WINDOWS
 
 PAGES = {page.name: page for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]}
-EXAMPLES = {name: re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL) for name, page in PAGES.items()}
+EXAMPLES = {
+    name: re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL) for name, page in PAGES.items()
+}
 
 
 @pytest.mark.parametrize("page", [name for name in PAGES if EXAMPLES[name]])
 def test_examples_run(page):
-    os.symlink(ROOT / "datasets", "datasets")
+    if IS_WINDOWS and any(language == "sh" for language, _ in EXAMPLES[page]):
+        pytest.skip("on Windows, there is no sh")
+    shutil.copytree(ROOT / "datasets", "datasets")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in EXAMPLES[page]:
         command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
@@ -30,7 +36,7 @@ def test_examples_run(page):
 
 
 def missing(page, names):
-    code = " ".join(re.findall("`([^`]+)`", PAGES[page].read_text().replace("```", "")))
+    code = " ".join(re.findall("`([^`]+)`", PAGES[page].read_text("utf-8").replace("```", "")))
     return set(names) - set(re.findall(r"[\w-]+", code))
 
 
@@ -46,14 +52,14 @@ def test_the_references_are_complete(cli):
     )
     assert not missing("format-tipe.md", [*OPS, *(name for op in OPS for name in attribute_names(op))])
     assert not missing("onnx.md", CONVERTERS)
-    assert all(reason in PAGES["onnx.md"].read_text() for reason in EXCLUDED.values())
+    assert all(reason in PAGES["onnx.md"].read_text("utf-8") for reason in EXCLUDED.values())
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE)
+            headings = re.findall("^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

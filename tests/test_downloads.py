@@ -75,7 +75,7 @@ def test_a_set_is_downloaded_once(sources, serve):
 )
 def test_a_failure_says_which_files_to_put_where(source, complaint, serve):
     serve(source)
-    with pytest.raises(FileError, match=rf"(?s)({complaint}).*t10k-labels-idx1-ubyte.gz.*put them in .*cache/mnist"):
+    with pytest.raises(FileError, match=rf"(?s)({complaint}).*t10k-labels-idx1-ubyte.gz.*put them in .*cache.mnist"):
         load("mnist")
     assert os.listdir("cache/mnist") == []
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tipe
-from tests.conftest import assert_close, batch, by_engine, by_runtime, python, small_cnn, weights_of
+from tests.conftest import assert_close, batch, by_engine, by_runtime, python, small_cnn, unix_only, weights_of
 from tipe import nn
 
 
@@ -195,6 +195,7 @@ def test_statistics_and_losses_over_large_pictures_keep_their_precision(isa):
     assert masks.step(x, np.zeros((2, 511, 511))) == pytest.approx(np.log(2), 2e-6)
 
 
+@unix_only("there is no fork")
 def test_a_child_that_is_forked_while_another_thread_predicts_can_predict():
     code = """
 import os, signal, threading, numpy as np, tipe

@@ -62,7 +62,7 @@ def test_a_contest_and_what_is_left_out():
     with pytest.warns(UserWarning) as notes:
         data = load("set")
     assert by_picture(data.unsplit) == PETS[1:5] + PETS[6:] and all("train" in file for file in data.unsplit.files)
-    said = "\n".join(str(note.message) for note in notes)
+    said = "\n".join(str(note.message) for note in notes).replace("\\", "/")
     assert (
         "1 row of set/train.csv without a picture, left out: 0" in said and "without a label, left out: 5.png" in said
     )
@@ -163,10 +163,10 @@ def test_doubtful_tables_are_refused():
     pictures("set/left/images/{}.png")
     pictures("set/left/other/{}.png")
     table("set/a.csv", "file,label", lambda i: f"{i}.png,{PETS[i]}")
-    with pytest.raises(DataError, match=r"line 2: '0.png' may be .*images/0.png or .*other/0.png"):
+    with pytest.raises(DataError, match=r"line 2: '0.png' may be .*images.0.png or .*other.0.png"):
         load("set")
     table("set/a.csv", "file,label", lambda i: f"IMG{i}.png,{PETS[i]}")
-    with pytest.raises(DataError, match=r"no column of set/a.csv names the pictures"):
+    with pytest.raises(DataError, match=r"no column of set.a.csv names the pictures"):
         load("set")
     for name in "ab":
         table(f"set/{name}.csv", "file,label", lambda i: f"images/{i}.png,{PETS[i]}")

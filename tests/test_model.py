@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import ROOT, assert_close, batch, python, run_onnx, small_cnn, weights_of
+from tests.conftest import ROOT, assert_close, batch, python, run_onnx, small_cnn, unix_only, weights_of
 from tests.datafiles import put
 from tipe import nn
 from tipe.errors import ArgumentError, DataError, LimitError, ShapeError
@@ -261,6 +261,7 @@ def test_a_new_head_keeps_what_ends_the_model(ending):
     assert_close(ended.predict(x), tipe.Model([nn.Scale(), ending], (2,)).predict(bare.predict(x)), 1e-6)
 
 
+@unix_only("there are no cgroups")
 def test_a_limit_on_a_nested_cgroup_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(system, "CGROUPS", tmp_path)
     monkeypatch.setattr(system, "OWN_CGROUPS", tmp_path / "own")

@@ -11,7 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 import tipe
-from tests.conftest import ROOT, assert_close, run_onnx
+from tests.conftest import ROOT, assert_close, run_onnx, unix_only
 from tipe.errors import ArgumentError, CorruptError, FileError, FormatError, TruncatedError, UnsupportedError
 
 SAMPLES = Path(os.environ.get("TIPE_ONNX_SAMPLES", ROOT.parent / "shared/onnx"))
@@ -142,6 +142,7 @@ def test_broken_files_are_named():
         tipe.load("model.onnx")
 
 
+@unix_only("links need a privilege")
 def test_external_data_stays_in_the_models_folder():
     os.mkdir("inner")
     tipe.save(tipe.zoo.mlp(), "inner/model.onnx", external_data=True)

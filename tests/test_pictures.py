@@ -10,6 +10,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import tipe
+from tests.conftest import unix_only
 from tests.datafiles import put, write_folder, write_picture
 from tipe.data import load
 from tipe.errors import DataError
@@ -151,6 +152,7 @@ def test_parts_as_archives_name_them_and_runs_are_no_class():
     assert (data.classes, len(data.train), len(data.test)) == (("a", "b"), 4, 4)
 
 
+@unix_only("links need a privilege")
 def test_a_broken_link_to_a_class_is_named():
     write_folder("set", np.zeros((4, 1, 5, 5), np.uint8), ["a", "b"] * 2)
     os.symlink("/nowhere/c", "set/c")

@@ -105,7 +105,7 @@ def test_the_whole_job(weights, cli):
     (suspect,) = csv.DictReader(Path("run/suspect_labels.csv").read_text().splitlines())
     assert suspect["picture"].endswith("mislabelled.jpg") and suspect["looks_like"] == "red"
     (pair,) = csv.DictReader(Path("run/duplicates.csv").read_text().splitlines())
-    assert pair["test"].endswith("red/0.jpg") and pair["train"].endswith("copy.jpg")
+    assert Path(pair["test"]).match("red/0.jpg") and pair["train"].endswith("copy.jpg")
 
     before, after = tipe.zoo.pretrained(weights), tipe.load("run/best.tipe")
     changed = {n for n, x in after.parameters().items() if not np.array_equal(x, before.parameters().get(n))}

@@ -13,6 +13,7 @@ import tipe
 from tests.conftest import FILES, python
 from tests.datafiles import write_folder
 from tipe.data import legacy
+from tipe.support.system import IS_WINDOWS
 
 RELEASE, SECOND = FILES / "release-1", FILES / "release-2"
 # What depends on a new run's probabilities, which are now calibrated, or on the defaults of fine-tuning.
@@ -30,7 +31,9 @@ def test_a_script_gives_the_same_results(release):
         changed = ... if name in RECHOSEN else CALIBRATED.get(name, [])
         assert actual.shape == expected.shape and np.isfinite(actual[changed]).all()
         actual[changed] = expected[changed]
-        np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, err_msg=name)
+        np.testing.assert_allclose(
+            actual, expected, 5e-3 if IS_WINDOWS else 1e-4, 1e-5, err_msg=name
+        )  # its libm differs
 
 
 @pytest.fixture

@@ -114,7 +114,7 @@ def test_what_does_not_fit_is_named():
     write_set()
     Path("set/masks/1.png").unlink()
     put("set/masks/2.png", b"")
-    with pytest.raises(DataError, match=r"(?s)--skip-unreadable.*masks/2.png"):
+    with pytest.raises(DataError, match=r"(?s)--skip-unreadable.*masks.2.png"):
         load("set")
     with pytest.warns(UserWarning, match=r"1 picture.* without a mask, left out: set/images/1.png"):
         assert len(load("set", skip_unreadable=True).unsplit) == 4
@@ -190,7 +190,7 @@ def test_the_whole_job(cli):
     for name in ("new/a.png", "new/b/a.png"):
         write_picture(name, picture)
     records = json.loads(cli("predict", "run/model.onnx", "new", "--out", "out", "--json").out)
-    assert [record["mask"] for record in records] == ["out/a_mask.png", "out/a_2_mask.png"]
+    assert [Path(record["mask"]).as_posix() for record in records] == ["out/a_mask.png", "out/a_2_mask.png"]
     assert np.mean(np.asarray(Image.open("out/a_mask.png").convert("RGB")) == COLOURS[mask]) > 0.98
     assert (
         Image.open(records[0]["overlay"]).size == (201, 150) and "#008000" in cli("predict", "run/best.tipe", "new").out

@@ -199,7 +199,7 @@ def test_an_evaluation_gives_its_uncertainty_its_wrong_files_and_what_it_never_f
     assert tipe.evaluate(model, "set").interval == pytest.approx((0.4902, 0.9433), abs=1e-4)  # Wilson's, for 8 of 10
     assert "never finds light" in printed.err
     assert [line.split()[:3] for line in printed.out.splitlines()[-2:]] == [
-        [f"set/light/{n}.png", "light", "dark"] for n in (8, 9)
+        [str(Path(f"set/light/{n}.png")), "light", "dark"] for n in (8, 9)
     ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import batch, small_cnn, weights_of
+from tests.conftest import batch, small_cnn, unix_only, weights_of
 from tipe import nn
 from tipe.errors import ArgumentError, DivergedError
 
@@ -94,6 +94,7 @@ def trained(seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@unix_only("there is no fork")
 def test_training_in_a_forked_child():
     tipe.set_num_threads(2)
     expected = trained(0)

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +110,7 @@ def test_zig_takes_over_from_a_clang_without_webassembly(monkeypatch, tmp_path):
 
 
 def test_refusals_leave_no_file(monkeypatch, tmp_path):
-    monkeypatch.setattr(compiler, "commands", lambda: [["false"]])
+    monkeypatch.setattr(compiler, "commands", lambda: [[sys.executable, "-c", "exit(1)"]])
     model = tipe.zoo.lenet5()
     with pytest.raises(FormatError, match="pip install ziglang"):
         tipe.save(model, "m.mjs")

@@ -34,9 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=PRECISIONS,
         default="fp32",
-        help="uint8 is for ONNX alone, and C has no fp16 (default: %(default)s)",
+        help="uint8 is for ONNX alone, and fp16 for ONNX and the web (default: %(default)s)",
     )
-    add("--data", metavar="D", help="images to measure the result on, and to calibrate 8-bit ONNX and C on")
+    add("--data", metavar="D", help="images to measure the result on, and to calibrate int8 on")
     options.add_reading(parser, tipe.export, image_size="resize stored arrays; to segment, the size of a tile")
     add("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
     add("--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)")

@@ -135,7 +135,7 @@ def write_program(model: Model, path: Path, precision: str) -> LoweredGraph:
         outputs = (*graph.outputs, familiar[0]) if familiar else graph.outputs  # the module keeps the last to itself
         program = Int8Lowering(graph, model.network.shapes).program(outputs)
     if path.suffix.lower() in WEB:
-        web.write(path, model, program, precision)
+        web.write(path, model, program, "fp32" if graph.is_quantized else precision)  # its floats are few
     else:
         c.write(path, model, program)
     return program
