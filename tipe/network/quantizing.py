@@ -1,5 +1,6 @@
 """From a graph of floats to one whose convolutions and dense layers sum in integers. docs/deploy.md has the method."""
 
+import gc
 import math
 from collections import Counter
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from tipe.runtime.packing import folded
 MAP, HEADROOM = 64, 1.1  # a channel of fewer pixels shows less of its range, so that is widened. Clipping only harmed
 FLOORS = {"Relu": 0, "HardSwish": -3, "Gelu": -4, "Silu": -8}  # under which these functions hardly change
 SPARED, MOST_SPARED = (4, 8, 16), 0.05  # first layers that may stay in floats; and their share of the weights
+RECENTRED = 128  # images
 FAITHFUL, BETTER, TRIED = 0.15, 0.8, 48  # an error in the outputs that will do; one that is worth it; and images
 DEEP = (
     64  # terms in a sum, from which a convolution's own result is rounded, so that onnxruntime sums it in integers too
@@ -120,6 +122,7 @@ class Quantizer:
         self.results = {}  # of the layers that round their own
         absorbed = {self.scaled_by(source) for _, source in self.inputs.values()}
         inner = {node.name for node in needed_for(graph.nodes, [step.inputs[0] for step in self.layers.values()])}
+        self.last = [step for step in self.layers.values() if step.name not in inner]
         for name, step in self.layers.items():
             shape, depth = self.shapes[name], math.prod(self.shapes[step.inputs[1]][1:])
             is_heavy = isinstance(step.op, Conv) and depth >= DEEP and shape[1:] != (1, 1)
@@ -165,6 +168,7 @@ class Quantizer:
             )
             floor = min(FLOORS.get(step.op.kind, -np.inf) for step in self.steps if site.name in step.inputs)
             grids[site] = Grid.over(np.maximum(-lows, floor), highs)
+        gc.collect()  # the first pass's arena
         reductions = Reductions(self.graph)
         means = reductions.taken({site: reductions.means(site, grids[site]) for site in inputs}, images)
         return grids, {site: figures.mean(axis=1) for site, figures in means.items()}
@@ -239,12 +243,25 @@ class Quantizer:
         return builder.finish([names[name] for name in graph.outputs], **graph.details)
 
 
+def recentre(graph: Graph, network: Network, layers: list[Step], images: Images) -> None:
+    """Curves turn rounding's noise into a shift, which would favour some classes. The last layers take it back."""
+    nodes, count = {node.name: node for node in graph.nodes}, min(RECENTRED, len(images))
+    names = tuple(nodes[step.name].outputs[0] for step in layers)
+    ours, theirs = Network(graph).outputs(names, count, images.read), [step.output for step in layers]
+    for step, found, expected in zip(layers, ours, network.outputs(tuple(theirs), count, images.read), strict=True):
+        weight, bias = levels.weight_and_bias(graph, nodes[step.name])
+        errors = np.moveaxis(expected - found, 1 if isinstance(step.op, Conv) else -1, 0).reshape(len(bias), -1)
+        whole = levels.integers(weight, bias + errors.mean(axis=1))
+        bias[...] = whole.bias * whole.scales
+
+
 def quantized(network: Network, images: Images) -> Graph:
     """Calibrated on the `images`. The first layers of some networks need floats, and cost little as such."""
     quantizer = Quantizer(network)
     if not quantizer.layers:
         return network.graph
     grids, means = quantizer.measure(images)
+    gc.collect()
     sizes = np.cumsum([math.prod(network.shapes[step.inputs[1]]) for step in quantizer.layers.values()])
     count = min(TRIED, len(images))
     expected = network.outputs(network.graph.raw_outputs[:1], count, images.read)[0]
@@ -259,6 +276,7 @@ def quantized(network: Network, images: Images) -> Graph:
         if error > FAITHFUL and sizes[:spared][-1] < MOST_SPARED * sizes[-1]:
             other, less = tried(spared)
             graph, error = (other, less) if less < BETTER * error else (graph, error)
+    recentre(graph, network, quantizer.last, images)
     if found := familiarity.familiarity_of(network):  # it now gets its features in steps
         name, old = found
         for site in (site for site in means if site.name == name):
