@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import tipe
+from benchmarks.nets import PHOTO, tipe_model
 from benchmarks.race import Runner, race
 from benchmarks.report import MNIST, fresh, heading, row
-from benchmarks.worker import PHOTO, tipe_model
 
 IMPORTS = ("import tipe", "from tipe import Model, Trainer, zoo", "import numpy")
 TIMED = "import time; start = time.perf_counter(); {}; print(time.perf_counter() - start)"

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import tipe
+from benchmarks.nets import LARGE, NETS, sizes_of, tipe_trainer
 from benchmarks.race import Runner, race
 from benchmarks.report import heading, row
-from benchmarks.worker import LARGE, NETS, sizes_of, tipe_model
 from tipe.support.canvas import drawing
 
 PEERS = ("torch", "torch.compile", "jax")
@@ -31,8 +31,8 @@ def fma_peak() -> float:
 
 def step_flops(net: str) -> int:
     """Of the textbook algorithm, so Winograd's can pass 100% of the peak."""
-    model = tipe_model(net)
-    return sizes_of(net)[1] * sum(model.network.engine.draft(tipe.Trainer(model).stepper.job, 1).flops.values())
+    stepper = tipe_trainer(net).stepper
+    return sizes_of(net)[1] * sum(stepper.engine.draft(stepper.job, 1).flops.values())
 
 
 def chart(gains: dict[str, tuple[float, str]], path: str) -> None:
@@ -62,7 +62,10 @@ def main() -> None:
         parser.error(f"jax runs only {', '.join(NETS)}")
     peak, gains = fma_peak(), {}
     print(f"FMA peak {peak:.0f} GFLOP/s; median ms for a step")
-    heading(["net", "tipe", *peers, "gain", "share of peak", *extras], "torch", "jax")
+    heading(
+        ["net", "tipe", *peers, "gain", "share of peak", *extras],
+        *dict.fromkeys(name.partition(".")[0] for name in peers),
+    )
     for net in args.nets:
         # JAX runs only the small nets: races with it on the large ones did not finish in 23 GB of memory.
         names = [name for name in ("tipe", *peers, *extras) if name != "jax" or net in NETS]

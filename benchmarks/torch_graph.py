@@ -20,6 +20,8 @@ PLAIN: dict[str, Callable[..., Tensor]] = {
     "Mean": lambda x: functional.adaptive_avg_pool2d(x, 1),
     "Reshape": lambda x: x.flatten(1),
     "Concat": lambda *parts: torch.cat(parts, 1),
+    "Upsample": lambda x: functional.interpolate(x, scale_factor=2),
+    "Boxes": lambda *maps: maps,
 }
 
 
@@ -41,6 +43,9 @@ class Traced(nn.Module):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.layers = [layer_for(graph, node) for node in graph.nodes]
+        for node in graph.nodes:  # in a pyramid, the first term is a ReLU's output, which its gradient needs
+            if node.op == "Add" and node.name.startswith("neck"):
+                self.layers[graph.nodes.index(node)] = torch.add
         self.weighted = nn.ModuleList(layer for layer in self.layers if isinstance(layer, nn.Module))
         places = {"input": 0} | {node.outputs[0]: place for place, node in enumerate(graph.nodes, 1)}
         self.reads = [[places[name] for name in node.inputs if name in places] for node in graph.nodes]

@@ -28,6 +28,28 @@ class Block(nn.Module):
         return self.act(y)
 
 
+class ChannelNorm(nn.LayerNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class ConvNeXtBlock(nn.Module):
+    """With dense layers on the last axis, as timm and torchvision have it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mix, self.gain = (
+            nn.Conv2d(width, width, 7, padding=3, groups=width),
+            nn.Parameter(torch.full([width], 1e-6)),
+        )
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.mlp(self.mix(x).permute(0, 2, 3, 1)) * self.gain).permute(0, 3, 1, 2).add_(x)
+
+
 class UNet(nn.Module):
     def __init__(self, before: int, widths: tuple[int, ...], act: Maker) -> None:
         super().__init__()
@@ -93,6 +115,12 @@ def build(name: str, act: Maker = partial(nn.ReLU, inplace=True), pool: Maker = 
         for (before, after), stride in zip(widths, [1, 2, 1, 2, 1, 2, 1, 1, 1, 1, 1, 2, 1], strict=True):
             layers += [*conv_bn(before, before, 3, stride, before), act(), *conv_bn(before, after, 1), act()]
         layers += [nn.AdaptiveAvgPool2d(1), *dense(1024)]
+    elif name == "convnext_tiny":
+        layers = [nn.Conv2d(3, 96, 4, 4), ChannelNorm(96)]
+        for width, depth in [(96, 3), (192, 3), (384, 9), (768, 3)]:
+            layers += [ChannelNorm(width // 2), nn.Conv2d(width // 2, width, 2, 2)] if width > 96 else []
+            layers += [ConvNeXtBlock(width) for _ in range(depth)]
+        layers += [nn.AdaptiveAvgPool2d(1), ChannelNorm(768), nn.Flatten(), nn.Linear(768, 1000)]
     else:
         raise ValueError(f"no PyTorch twin of {name}")
     return nn.Sequential(*layers)

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import tipe
+from benchmarks.nets import tipe_model
 from benchmarks.report import heading, row
-from benchmarks.worker import tipe_model
 from tests.browser import chromium
 
 NETS = ["lenet5", "vgg7", "resnet18@224", "mobilenetv3_large_100"]

@@ -16,39 +16,29 @@ from typing import Any
 
 import numpy as np
 
-# name: (input shape, batch size)
-NETS = {
-    "mlp": ((1, 28, 28), 64),
-    "lenet5": ((1, 28, 28), 64),
-    "mnist_cnn": ((1, 28, 28), 64),
-    "vgg7": ((3, 32, 32), 64),
-    "resnet20": ((3, 32, 32), 64),
-    "mobilenet": ((3, 32, 32), 64),
-    "resnet18": ((3, 128, 128), 32),
-    "odd": ((3, 45, 37), 50),  # not in the zoo, with no round size anywhere
-}
-PHOTO = (3, 224, 224)
-# These are named as NET@SIDE, and then perhaps xBATCH. All but the last are pretrained families.
-LARGE = ["resnet18@224x32", "resnet50@224x16", "mobilenetv3_large_100@224x32", "efficientnet_b0@224x32"]
-LARGE += ["resnet18@224x4", "unet@256x2"]
+from benchmarks.nets import NETS, batch_of, tipe_model, tipe_trainer
+
 Step = Callable[[Any, Any], Any]
+Preload = Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
 
 
-def sizes_of(net: str) -> tuple[tuple[int, ...], int]:
-    """The input's shape, and the batch size."""
-    side, _, batch = net.partition("@")[2].partition("x")
-    return NETS.get(net) or ((3, int(side), int(side)) if side else PHOTO, int(batch or 1))
+def each(function: Callable[[np.ndarray], Any]) -> Preload:
+    return lambda *arrays: tuple(map(function, arrays))
 
 
-def torch_step(net: str, framework: str) -> tuple[Step, Callable[[np.ndarray], Any]]:
+def torch_step(net: str, framework: str) -> tuple[Step, Preload]:
     import torch
 
-    from benchmarks import torch_graph, torch_nets
+    from benchmarks import torch_boxes, torch_graph, torch_nets
 
     torch.set_flush_denormal(True)
-    model = torch_nets.build(net) if net in NETS else torch_graph.Traced(tipe_model(net).network.graph)
+    name, preload = net.partition("@")[0], each(torch.from_numpy)
+    is_written = net in NETS or name == "convnext_tiny"
+    model = torch_nets.build(name) if is_written else torch_graph.Traced(tipe_model(net).network.graph)
     model = model.to(memory_format=torch.channels_last)
-    loss_function = torch_nets.dice_cross_entropy if net.startswith("unet") else torch.nn.functional.cross_entropy
+    loss_function = torch_nets.dice_cross_entropy if name == "unet" else torch.nn.functional.cross_entropy
+    if name == "detector":
+        loss_function, preload = torch_boxes.loss, torch_boxes.with_targets
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def loss_of(images: Any, labels: Any) -> Any:
@@ -67,29 +57,15 @@ def torch_step(net: str, framework: str) -> tuple[Step, Callable[[np.ndarray], A
         optimizer.step()
         return loss.item()
 
-    return step, torch.from_numpy
+    return step, preload
 
 
-def tipe_model(net: str) -> Any:
-    import tipe
-    from tipe import nn
-    from tipe.nn.backbones import BACKBONES, Layers
-
-    if net.startswith("unet"):
-        return tipe.zoo.unet(sizes_of(net)[0], 2)
-    if net not in NETS:
-        return tipe.Model(functools.partial(BACKBONES[net.partition("@")[0]], Layers(), 1000), sizes_of(net)[0])
-    if net != "odd":
-        return tipe.zoo.build(net, NETS[net][0])
-    convs = [nn.Conv2d(after, kernel, padding=kernel // 2, bias=False) for after, kernel in [(20, 5), (44, 3), (70, 3)]]
-    stages = [[conv, nn.BatchNorm(), nn.ReLU(), nn.MaxPool2d(2)] for conv in convs]
-    return tipe.Model([stages, nn.Flatten(), nn.Dense(90), nn.ReLU(), nn.Dense(10)], NETS[net][0])
-
-
-def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]]:
-    """The function to time, and what preloads an array for it."""
+def prepare(framework: str, net: str) -> tuple[Step, Preload]:
+    """The function to time, and what preloads a batch for it."""
     if framework.startswith("torch"):
         return torch_step(net, framework)
+    if framework == "tipe":
+        return tipe_trainer(net).step, each(np.asarray)
     import tipe
 
     model = tipe_model(net)
@@ -98,7 +74,7 @@ def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]
 
         from benchmarks import jax_nets
 
-        return jax_nets.stepper(model.network.graph), jax.device_put
+        return jax_nets.stepper(model.network.graph), each(jax.device_put)
     if framework == "onnxruntime":
         import onnxruntime
 
@@ -107,7 +83,7 @@ def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]
         with tempfile.TemporaryDirectory() as folder:
             tipe.save(model, f"{folder}/model.onnx")
             session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
-        return lambda images, _: session.run(None, {"input": images}), np.asarray
+        return lambda images, _: session.run(None, {"input": images}), each(np.asarray)
     if framework == "tipe-c":
         with tempfile.TemporaryDirectory() as folder:
             tipe.save(model, f"{folder}/model.c")
@@ -118,23 +94,16 @@ def prepare(framework: str, net: str) -> tuple[Step, Callable[[np.ndarray], Any]
             )
             predict = ctypes.CDLL(f"{folder}/model.so").model_predict
         output = np.empty(model.output_shape, np.float32).ctypes.data_as(ctypes.c_void_p)
-        return lambda images, _: predict(images, output), lambda array: array.ctypes.data_as(ctypes.c_void_p)
-    if framework == "tipe-predict":
-        return lambda images, _: model.predict(images), np.asarray
-    return tipe.Trainer(model).step, np.asarray
+        return lambda images, _: predict(images, output), each(lambda array: array.ctypes.data_as(ctypes.c_void_p))
+    return lambda images, _: model.predict(images), each(np.asarray)
 
 
 def main(framework: str, net: str) -> None:
     step, preload = prepare(framework, net)
-    random, shape = np.random.default_rng(0), sizes_of(net)[0]
-    classes, plane = (2, shape[1:]) if net.startswith("unet") else (10, ())
 
     @functools.lru_cache(1)
     def batches_of(size: int) -> Iterator[tuple[Any, ...]]:
-        arrays = [
-            (random.random((size, *shape), np.float32), random.integers(0, classes, (size, *plane))) for _ in range(4)
-        ]
-        return itertools.cycle([tuple(map(preload, pair)) for pair in arrays])
+        return itertools.cycle([preload(*batch_of(net, size, seed)) for seed in range(4)])
 
     for seconds, size in map(str.split, sys.stdin):
         step(*next(batches := batches_of(int(size))))

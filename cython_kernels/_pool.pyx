@@ -3,7 +3,7 @@
 Each thread starts on its own stretch of a kernel's items, so data tends to stay on one core from
 layer to layer, and then takes what is left of the others'. A kernel ends when its items are done,
 not when every thread has checked in: a thread that has lost its core holds nobody up unless it
-was in the middle of an item.
+was at work. A thread watches only its own stretch, so a small kernel disturbs only those that it needs.
 """
 
 from libc.stdint cimport int64_t, uint64_t
@@ -45,6 +45,9 @@ cdef extern from "<pthread.h>" nogil:
 cdef enum:
     SPINS = 200    # a waiting thread spins this often, then offers its core to others
     YIELDS = 2000  # this often, and then sleeps
+    CLAIM = 6      # a thread takes this part of a stretch at a time, so that a slow core is never left with much
+
+claim = CLAIM
 
 
 cdef class Kernel:
@@ -58,6 +61,21 @@ cdef class Kernel:
         pass
 
 
+cdef class Part(Kernel):
+    """Some of a kernel's items as one, so that they can be timed."""
+
+    cdef Kernel whole
+    cdef index first, last
+
+    def __init__(self, Kernel whole not None, index first, index last):
+        if not 0 <= first <= last <= whole.items:
+            raise ValueError(f"the kernel has {whole.items} items")
+        self.whole, self.first, self.last, self.items, self.scratch = whole, first, last, 1, whole.scratch
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        self.whole.run(self.first, self.last, scratch)
+
+
 cdef class Clock:
     """All that a step's random numbers depend on. Kernels read it each time they run."""
 
@@ -68,49 +86,55 @@ cdef class Pace:
 
 cdef struct Worker:
     int64_t stretch  # the unclaimed items, as first << 32 | last
+    int64_t stopping
     char[128] apart  # keeps each stretch on a cache line of its own
     Team* team
     index number
     pthread_t thread
 
 cdef struct Team:
-    int64_t round     # counts the kernels handed out
-    int64_t stopping
-    int64_t sleepers
     void* kernel
     int64_t grain
+    int64_t crew  # the threads that have been given a stretch
     char* scratch
     index scratch_each
     index size
     Worker* workers
     char[128] apart
     int64_t undone
+    char[128] aside
+    int64_t sleepers
     pthread_mutex_t mutex
     pthread_cond_t wake
 
 
+cdef index drain(Team* team, index me, index owner) noexcept nogil:
+    """Claim and run a stretch's items, my own from the front and another's from the back. Returns how many."""
+    cdef int64_t seen, first, last, count, rest, done = 0
+    cdef int64_t* stretch = &team.workers[owner].stretch
+    while True:
+        seen = atomic_get(stretch)
+        first, last = seen >> 32, seen & 0x7fffffff
+        if first == last:
+            return done
+        count = min(last - first, max((last - first) // CLAIM, atomic_get(&team.grain)))
+        if owner == me:
+            rest = (first + count) << 32 | last
+        else:
+            rest = first << 32 | (last - count)
+            first = last - count
+        # Only a successful claim pins the kernel, so it must not be read any earlier.
+        if atomic_swap(stretch, seen, rest):
+            (<Kernel>team.kernel).run(first, first + count, team.scratch + me * team.scratch_each)
+            done += count
+
+
 cdef void work(Team* team, index me) noexcept nogil:
-    """Claim and run items until none is left: my own from the front, then others' from the back."""
-    cdef int64_t seen, first, last, count, rest
-    cdef int64_t* stretch
-    cdef index turn
-    for turn in range(team.size):
-        stretch = &team.workers[(me + turn) % team.size].stretch
-        while True:
-            seen = atomic_get(stretch)
-            first, last = seen >> 32, seen & 0x7fffffff
-            if first == last:
-                break
-            count = min(last - first, max((last - first) // 3, atomic_get(&team.grain)))
-            if turn == 0:
-                rest = (first + count) << 32 | last
-            else:
-                rest = first << 32 | (last - count)
-                first = last - count
-            # Only a successful claim pins the kernel, so it must not be read any earlier.
-            if atomic_swap(stretch, seen, rest):
-                (<Kernel>team.kernel).run(first, first + count, team.scratch + me * team.scratch_each)
-                atomic_add(&team.undone, -count)
+    cdef index turn, done, crew = max(atomic_get(&team.crew), me + 1)
+    for turn in range(crew):
+        done = drain(team, me, (me + turn) % crew)
+        if done and not atomic_add(&team.undone, -done):
+            return
 
 
 cdef inline void pause(index waited) noexcept nogil:
@@ -120,49 +144,52 @@ cdef inline void pause(index waited) noexcept nogil:
         sched_yield()
 
 
+cdef inline bint is_called(Worker* me) noexcept nogil:
+    cdef int64_t seen = atomic_get(&me.stretch)
+    return seen >> 32 != seen & 0x7fffffff or atomic_get(&me.stopping)
+
+
 cdef void* serve(void* argument) noexcept nogil:
     cdef Worker* me = <Worker*>argument
     cdef Team* team = me.team
-    cdef int64_t seen = 0
     cdef index waited
     set_float_mode(float_mode() | FLUSH_DENORMALS)
-    while not atomic_get(&team.stopping):
-        work(team, me.number)
+    while not atomic_get(&me.stopping):
         for waited in range(SPINS + YIELDS):
-            if atomic_get(&team.round) != seen:
+            if is_called(me):
                 break
             pause(waited)
         else:
             pthread_mutex_lock(&team.mutex)
             atomic_add(&team.sleepers, 1)
-            while atomic_get(&team.round) == seen:
+            if not is_called(me):  # after any wake it spins again, as the next kernel is near
                 pthread_cond_wait(&team.wake, &team.mutex)
             atomic_add(&team.sleepers, -1)
             pthread_mutex_unlock(&team.mutex)
-        seen = atomic_get(&team.round)
+        work(team, me.number)
     return NULL
 
 
-cdef void announce(Team* team) noexcept nogil:
-    atomic_add(&team.round, 1)
-    if atomic_get(&team.sleepers):
+cdef void wake(Team* team) noexcept nogil:
+    if atomic_add(&team.sleepers, 0):  # unlike a plain read, it cannot pass the stores before it
         pthread_mutex_lock(&team.mutex)
         pthread_cond_broadcast(&team.wake)
         pthread_mutex_unlock(&team.mutex)
 
 
 cdef void share(Team* team, Kernel kernel) noexcept nogil:
-    cdef int64_t items = kernel.items
+    cdef int64_t items = kernel.items, crew = min(team.size, (items + kernel.grain - 1) // kernel.grain)
     cdef index i, waited = 0
-    if team.size == 1 or items <= kernel.grain:
+    if crew <= 1:
         kernel.run(0, items, team.scratch)
         return
     team.kernel = <void*>kernel
     atomic_set(&team.grain, kernel.grain)
+    atomic_set(&team.crew, crew)
     atomic_set(&team.undone, items)
-    for i in range(team.size):
-        atomic_set(&team.workers[i].stretch, (items * i // team.size) << 32 | items * (i + 1) // team.size)
-    announce(team)
+    for i in range(crew - 1, -1, -1):
+        atomic_set(&team.workers[i].stretch, (items * i // crew) << 32 | items * (i + 1) // crew)
+    wake(team)
     work(team, 0)
     while atomic_get(&team.undone):
         pause(waited)
@@ -224,8 +251,9 @@ cdef class ThreadPool:
     def __dealloc__(self):
         cdef index i
         if self.started and self.process == getpid():  # a forked child has no threads to stop
-            atomic_set(&self.team.stopping, 1)
-            announce(&self.team)
+            for i in range(self.started):
+                atomic_set(&self.team.workers[i + 1].stopping, 1)
+            wake(&self.team)
             for i in range(self.started):
                 pthread_join(self.team.workers[i + 1].thread, NULL)
         free(self.team.workers)

@@ -36,7 +36,10 @@ cdef inline vec giou_loss(const vec* ours, const vec* theirs, vec* slopes) noexc
 
 
 cdef class BoxLoss(Kernel):
-    """`boxes` has `most` rows of left, top, right, bottom and kind, in pixels. An item is a bundle."""
+    """`boxes` has `most` rows of left, top, right, bottom and kind, in pixels.
+
+    An item is a row of a bundle's cells, and has its own place in `losses`.
+    """
 
     cdef const vec* heat
     cdef const vec* logs
@@ -51,12 +54,12 @@ cdef class BoxLoss(Kernel):
     def __init__(self, heat, logs, boxes, dheat, dlogs, losses, scale, index samples, shape, index most, float stride,
                  float spread, float weight, float farthest):
         self.classes, self.height, self.width = shape
-        self.items, self.samples, self.most = blocks(samples, LANES), samples, most
+        self.items, self.samples, self.most = blocks(samples, LANES) * self.height, samples, most
         self.stride, self.spread, self.weight, self.farthest = stride, spread, weight, farthest
-        cdef index cells = self.items * self.height * self.width
+        cdef index cells = self.items * self.width
         self.heat, self.dheat = vectors(heat, cells * self.classes), vectors(dheat, cells * self.classes, True)
         self.logs, self.dlogs = vectors(logs, cells * 4), vectors(dlogs, cells * 4, True)
-        self.boxes, self.losses = vectors(boxes, self.items * most * 5), vectors(losses, self.items)
+        self.boxes, self.losses = vectors(boxes, blocks(samples, LANES) * most * 5), vectors(losses, self.items)
         self.scale, self.scratch = floats(scale, 1), self.classes * sizeof(vec) + most * sizeof(Target)
 
     cdef index targets(self, const vec* rows, Target* found) noexcept nogil:
@@ -80,17 +83,15 @@ cdef class BoxLoss(Kernel):
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef vec* goals = <vec*>scratch
         cdef Target* found = <Target*>(goals + self.classes)
-        cdef index bundle, row, column, count
-        cdef vec part, gain
-        cdef Total total
-        for bundle in range(first, last):
-            count, total, part = self.targets(self.boxes + bundle * self.most * 5, found), nothing(), splat(0)
-            gain = keep(live_lanes(self.samples, bundle), splat(self.scale[0]))
-            for row in range(self.height):
-                for column in range(self.width):
-                    part += self.cell(bundle, row, column, found, count, goals, gain)
-                part = carry(&total, part)
-            self.losses[bundle] = total.sum
+        cdef index item, bundle, column, count = 0
+        cdef vec gain
+        for item in range(first, last):
+            bundle = item // self.height
+            if item == first or item % self.height == 0:
+                count = self.targets(self.boxes + bundle * self.most * 5, found)
+            gain, self.losses[item] = keep(live_lanes(self.samples, bundle), splat(self.scale[0])), splat(0)
+            for column in range(self.width):
+                self.losses[item] += self.cell(bundle, item % self.height, column, found, count, goals, gain)
 
     cdef vec cell(self, index bundle, index row, index column, const Target* found, index count, vec* goals,
                   vec gain) noexcept nogil:

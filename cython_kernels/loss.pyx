@@ -1,4 +1,4 @@
-# Losses. An item is one bundle. Each sample's loss goes to `losses`; `dx`, unless None, receives the
+# Losses. An item is one bundle, except with masks. Each sample's loss goes to `losses`; `dx`, unless None, receives the
 # gradient of `scale[0]` times their sum, which is zero in idle lanes.
 
 
@@ -57,19 +57,22 @@ cdef class CrossEntropy(Loss):
                     self.dx[bundle * self.size + c] = keep(live_lanes(self.samples, bundle), slope)
 
 
-cdef class MaskLoss(Loss):
+cdef class MaskPass(Loss):
     """The mean cross-entropy of a picture's pixels, and `dice` times one minus the mean of its classes' Dice scores.
 
     `x` is [class][pixel], and a target is a pixel's class number. A pixel with any other number is left out.
+    An item is one of the `runs` that a bundle's pixels are cut into. A picture's sums are each class's overlap with
+    the truth, each class's total, the entropy, and the count of pixels.
     """
 
-    cdef index classes, pixels
-    cdef float dice
+    cdef vec* sums
+    cdef index classes, pixels, runs, terms
 
-    def __init__(self, index classes, float dice, **common):
+    def __init__(self, sums, index classes, index runs, index each, **common):
         super().__init__(classes=classes, **common)
-        self.classes, self.pixels, self.dice = classes, self.size // classes, dice
-        self.scratch = 3 * classes * sizeof(vec) + (2 * classes + 2) * sizeof(Total)
+        self.classes, self.pixels, self.runs, self.terms = classes, self.size // classes, runs, 2 * classes + 2
+        self.sums = vectors(sums, self.items * self.terms * each)
+        self.items, self.grain, self.scratch = self.items * runs, 1, (classes + self.terms) * sizeof(vec)
 
     cdef inline vec softmax(self, const vec* x, vec target, vec* chances, vec* peak) noexcept nogil:
         """Fills in a pixel's `chances`, and returns their divisor. If it is left out, these are 0 and 1."""
@@ -81,50 +84,71 @@ cdef class MaskLoss(Loss):
         return choose(counts, total, splat(1))
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef vec* chances = <vec*>scratch
-        cdef vec* overlaps = chances + self.classes  # a class's Dice score is its overlap over its total
-        cdef vec* totals = overlaps + self.classes
-        cdef Total* sums = <Total*>(totals + self.classes)  # of the overlaps, the totals, the entropy and the count
-        cdef vec entropy, count, share = splat(self.dice / self.classes), truth, peak, divisors = splat(1)
-        cdef const vec* x
-        cdef const vec* targets
-        cdef index bundle, i, c
-        for bundle in range(first, last):
-            targets, entropy, count = self.targets + bundle * self.pixels, splat(0), splat(0)
-            for c in range(self.classes):
-                overlaps[c] = totals[c] = splat(1)  # so that a class that is rightly absent scores 1
-            memset(sums, 0, (2 * self.classes + 2) * sizeof(Total))
-            for i in range(self.pixels):
-                x = self.x + bundle * self.size + i
-                divisors *= self.softmax(x, targets[i], chances, &peak)
-                if i % 8 == 7 or i == self.pixels - 1:  # logarithms are slow, and 255**8 fits a float
-                    entropy, divisors = entropy + log(divisors), splat(1)
-                for c in range(self.classes):
-                    truth = keep(equal(targets[i], splat(c)), splat(1))
-                    entropy += keep(greater(truth, splat(0)), peak - x[c * self.pixels])
-                    overlaps[c] += splat(2) * truth * chances[c]
-                    totals[c] += truth + chances[c]
-                    count += truth
-                if i % RUN == RUN - 1 or i == self.pixels - 1:
-                    for c in range(2 * self.classes):
-                        overlaps[c] = carry(sums + c, overlaps[c])
-                    entropy, count = carry(sums + 2 * self.classes, entropy), carry(sums + 2 * self.classes + 1, count)
-            for c in range(2 * self.classes):
-                overlaps[c] = sums[c].sum
-            entropy, count = sums[2 * self.classes].sum, at_least(sums[2 * self.classes + 1].sum, splat(1))
-            self.losses[bundle] = entropy / count + splat(self.dice)
-            for c in range(self.classes):
-                self.losses[bundle] -= share * overlaps[c] / totals[c]
-                # The Dice term's slope by a chance is now overlaps[c] - truth * totals[c].
-                overlaps[c], totals[c] = share * overlaps[c] / (totals[c] * totals[c]), splat(2) * share / totals[c]
-            if self.dx:
-                self.slopes(bundle, chances, overlaps, totals, splat(1) / count)
+        cdef index item, run
+        for item in range(first, last):
+            run = item % self.runs
+            self.piece(
+                item // self.runs, run, self.pixels * run // self.runs, self.pixels * (run + 1) // self.runs,
+                <vec*>scratch, <vec*>scratch + self.classes,
+            )
 
-    cdef void slopes(self, index bundle, vec* chances, const vec* level, const vec* drop, vec each) noexcept nogil:
-        cdef vec target, mean, slope, peak
+    cdef void piece(self, index bundle, index run, index start, index end, vec* chances, vec* own) noexcept nogil:
+        pass
+
+
+cdef class MaskSums(MaskPass):
+    """Writes `sums` as [bundle][sum][run]."""
+
+    def __init__(self, **common):
+        super().__init__(each=common["runs"], **common)
+
+    cdef void piece(self, index bundle, index run, index start, index end, vec* chances, vec* own) noexcept nogil:
+        cdef vec target, truth, peak, divisors = splat(1), entropy = splat(0), count = splat(0)
+        cdef const vec* x = self.x + bundle * self.size
+        cdef index i, c
+        clear(own, self.terms)
+        for i in range(start, end):
+            target = self.targets[bundle * self.pixels + i]
+            divisors *= self.softmax(x + i, target, chances, &peak)
+            if i % 8 == 7 or i == end - 1:  # logarithms are slow, and 255**8 fits a float
+                entropy, divisors = entropy + log(divisors), splat(1)
+            for c in range(self.classes):
+                truth = keep(equal(target, splat(c)), splat(1))
+                entropy += keep(greater(truth, splat(0)), peak - x[c * self.pixels + i])
+                own[c] += splat(2) * truth * chances[c]
+                own[self.classes + c] += truth + chances[c]
+                count += truth
+        own[self.terms - 2], own[self.terms - 1] = entropy, count
+        for i in range(self.terms):
+            self.sums[(bundle * self.terms + i) * self.runs + run] = own[i]
+
+
+cdef class MaskLoss(MaskPass):
+    """Reads `sums` as [bundle][sum]."""
+
+    cdef float dice
+
+    def __init__(self, float dice, **common):
+        super().__init__(each=1, **common)
+        self.dice = dice
+
+    cdef void piece(self, index bundle, index run, index start, index end, vec* chances, vec* own) noexcept nogil:
+        cdef const vec* sums = self.sums + bundle * self.terms
+        cdef vec* level = own  # the Dice term's slope by a chance is level - truth * drop
+        cdef vec* drop = own + self.classes
+        cdef vec each = splat(1) / at_least(sums[self.terms - 1], splat(1)), share = splat(self.dice / self.classes)
+        cdef vec target, mean, slope, peak, score, total, loss = sums[self.terms - 2] * each + splat(self.dice)
         cdef bits live = live_lanes(self.samples, bundle), truth
         cdef index i, c
-        for i in range(self.pixels):
+        for c in range(self.classes):
+            total = sums[self.classes + c] + splat(1)  # so that a class that is rightly absent scores 1
+            score = share * (sums[c] + splat(1)) / total
+            loss, level[c], drop[c] = loss - score, score / total, splat(2) * share / total
+        if run == 0:
+            self.losses[bundle] = loss
+        if not self.dx:
+            return
+        for i in range(start, end):
             target, mean = self.targets[bundle * self.pixels + i], splat(0)
             self.softmax(self.x + bundle * self.size + i, target, chances, &peak)
             for c in range(self.classes):

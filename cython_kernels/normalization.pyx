@@ -30,19 +30,16 @@ cdef class AlongAxis(Kernel):
     cdef void backward(self, const vec* x, const vec* y, const vec* dy, vec* dx, vec* scratch) noexcept nogil:
         pass
 
-    cdef vec moment(self, const vec* a, const vec* b, vec centre) noexcept nogil:
-        """The sum of a - centre, times b - centre if given. A line may be a whole picture."""
+    cdef vec dot(self, const vec* a, const vec* b) noexcept nogil:
+        """The sum of a, times b if given. A line may be a whole picture."""
         cdef vec part = splat(0)
         cdef Total total = nothing()
         cdef index run, i
         for run in range(blocks(self.length, RUN)):
             for i in range(run * RUN, min(run * RUN + RUN, self.length)):
-                part += (a[i * self.step] - centre) * (b[i * self.step] - centre if b else splat(1))
+                part += a[i * self.step] * (b[i * self.step] if b else splat(1))
             part = carry(&total, part)
         return total.sum
-
-    cdef vec dot(self, const vec* a, const vec* b) noexcept nogil:
-        return self.moment(a, b, splat(0))
 
 
 cdef vec exponentials(const vec* x, index length, index step, vec* peak) noexcept nogil:
@@ -110,6 +107,12 @@ cdef class L2Normalize(AlongAxis):
             dx[i * self.step] = (dy[i * self.step] - y[i * self.step] * along) / at_least(norm, splat(self.epsilon))
 
 
+cdef enum:
+    ABREAST = 16  # lines, since one alone would take a single vector from each page
+
+cdef vec[ABREAST] ORIGINS  # zeros
+
+
 cdef class Standardize(AlongAxis):
     """(x - mean) / sqrt(variance + epsilon)"""
 
@@ -118,26 +121,54 @@ cdef class Standardize(AlongAxis):
     def __init__(self, float epsilon, **common):
         super().__init__(**common)
         self.epsilon = epsilon
+        self.grain = max(self.grain, min(self.step // ABREAST, <index>ABREAST))
 
-    cdef vec average(self, const vec* a, const vec* b, vec centre) noexcept nogil:
-        return self.moment(a, b, centre) / splat(self.length)
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index start, count
+        while first < last:
+            start = first // self.step * self.length * self.step + first % self.step
+            count = take(min(last - first, self.step - first % self.step), ABREAST)
+            self.lines(start, count)
+            first += count
 
-    cdef vec gain(self, const vec* x, vec* mean) noexcept nogil:
-        mean[0] = x[0] + self.average(x, NULL, x[0])
-        return splat(1) / root(self.average(x, x, mean[0]) + splat(self.epsilon))
+    cdef void averages(self, const vec* a, const vec* b, const vec* centres, index count, vec* found) noexcept nogil:
+        """For each line: the mean of a - centre, times b - centre if given."""
+        cdef Total[ABREAST] totals
+        cdef index run, i, j, step = self.step
+        for j in range(count):
+            totals[j], found[j] = nothing(), splat(0)
+        for run in range(blocks(self.length, RUN)):
+            for i in range(run * RUN, min(run * RUN + RUN, self.length)):
+                for j in range(count):
+                    prefetch(a + (i + 4) * step + j)
+                    found[j] += (a[i * step + j] - centres[j]) * (b[i * step + j] - centres[j] if b else splat(1))
+            for j in range(count):
+                found[j] = carry(totals + j, found[j])
+        for j in range(count):
+            found[j] = totals[j].sum / splat(self.length)
 
-    cdef void forward(self, const vec* x, vec* y) noexcept nogil:
-        cdef vec mean, gain = self.gain(x, &mean)
-        cdef index i
+    cdef void lines(self, index start, index count) noexcept nogil:
+        cdef vec[ABREAST] means, gains, levels, tilts
+        cdef const vec* x = self.x + start
+        cdef vec* target = (self.dx if self.dx else self.y) + start
+        cdef index i, j, place, step = self.step
+        self.averages(x, NULL, x, count, means)
+        for j in range(count):
+            means[j] += x[j]
+        self.averages(x, x, means, count, gains)
+        for j in range(count):
+            gains[j] = splat(1) / root(gains[j] + splat(self.epsilon))
+        if self.dx:
+            self.averages(self.dy + start, NULL, ORIGINS, count, levels)
+            self.averages(self.y + start, self.dy + start, ORIGINS, count, tilts)
         for i in range(self.length):
-            y[i * self.step] = (x[i * self.step] - mean) * gain
-
-    cdef void backward(self, const vec* x, const vec* y, const vec* dy, vec* dx, vec* scratch) noexcept nogil:
-        cdef vec mean, gain = self.gain(x, &mean)
-        cdef vec level = self.average(dy, NULL, splat(0)), tilt = self.average(dy, y, splat(0))
-        cdef index i
-        for i in range(self.length):
-            dx[i * self.step] = (dy[i * self.step] - level - y[i * self.step] * tilt) * gain
+            for j in range(count):
+                place = i * step + j
+                prefetch(target + place + 4 * step)
+                if self.dx:
+                    target[place] = (self.dy[start + place] - levels[j] - self.y[start + place] * tilts[j]) * gains[j]
+                else:
+                    target[place] = (x[place] - means[j]) * gains[j]
 
 
 cdef class LocalResponseNorm(AlongAxis):

@@ -19,8 +19,9 @@ cdef enum:
 
 cdef vec[ROW] NO_ROW  # zeros, for the padding above and below
 
-cdef struct Fresh:  # the rows of a patch that no other has reached yet, from the column `left` on
-    index top, bottom, left
+cdef struct Fresh:  # no other patch of the band has reached this one's pixels from the row `top` and column `left` on
+    index top, left
+    index shared, seam  # its first rows, which the band above owns; and where they start in this band's seam
 
 
 cdef inline vec near(const int n) noexcept nogil:
@@ -84,10 +85,9 @@ cdef inline void output_adjoint(const vec* d, index s, vec* v, index t, const in
     v[3 * t], v[4 * t] = even_far + odd_far, even_far - odd_far
 
 
-cdef inline vec lagrange_scale(index position) noexcept nogil:
-    """What G has that A has not: one over the product of a point's distances to the others."""
-    cdef double[6] scale = [1, -81.0 / 130, -81.0 / 130, 8.0 / 65, 8.0 / 65, 1]
-    return splat(scale[position // 6] * scale[position % 6])
+# What G has that A has not, at each position: one over the product of a point's distances to the others.
+LAGRANGE_LINE = [1, -81.0 / 130, -81.0 / 130, 8.0 / 65, 8.0 / 65, 1]
+cdef float[36] LAGRANGE = np.outer(LAGRANGE_LINE, LAGRANGE_LINE).ravel().tolist()
 
 
 # The transforms of a whole patch. Its 36 positions lie `apart` vectors from each other.
@@ -168,7 +168,7 @@ cdef inline void transform_row(const vec* plane, Place p, index count, index sid
 
 
 cdef inline void row_gradient(const vec* v, index apart, vec* plane, Place p, index count, const int side,
-                              Fresh fresh, index ahead) noexcept nogil:
+                              Fresh fresh, vec* seam, index ahead) noexcept nogil:
     """The adjoint of `transform_row`. It overwrites the `fresh` pixels, and adds to the others."""
     cdef vec[6 * ROW] half
     cdef vec[6] line
@@ -184,9 +184,9 @@ cdef inline void row_gradient(const vec* v, index apart, vec* plane, Place p, in
         input_adjoint(half + 6 * j, 1, line, 1)
         for i in range(6):
             if <size_t>(p.row + i) < <size_t>p.height:
-                pixel = plane + p.start + i * p.width + j
+                pixel = (seam + fresh.seam if i < fresh.shared else plane + p.start) + i * p.width + j
                 prefetch(pixel + ahead)
-                pixel[0] = line[i] if fresh.top <= i < fresh.bottom and j >= fresh.left else pixel[0] + line[i]
+                pixel[0] = line[i] if i >= fresh.top and j >= fresh.left else pixel[0] + line[i]
 
 
 cdef inline void write_output(const vec* v, index apart, vec* plane, Place p, vec bias, vec floor,
@@ -208,6 +208,13 @@ cdef inline void transform_slope(const vec* plane, Place p, vec* v, index apart,
     else:
         read_patch(plane, p, patch, n)
         to_points(patch, n, v, apart, n)
+
+
+cdef inline void scatter_taps(const vec* taps, float* dw, index channels, const int size) noexcept nogil:
+    cdef index lane, i
+    for lane in range(channels):
+        for i in range(size):
+            dw[lane * size + i] = (<float*>taps)[i * LANES + lane]
 
 
 cdef inline index spaced(index count) noexcept nogil:
@@ -319,7 +326,7 @@ cdef class WinogradWeights(Winograd):
                 to_points(taps, 5, points, 1, 5)
             for i in range(36):
                 prefetch(u + i * self.u_apart + 4)  # the hardware cannot follow 36 streams
-                u[i * self.u_apart] = points[i] * lagrange_scale(i)
+                u[i * self.u_apart] = points[i] * splat(LAGRANGE[i])
 
 
 cdef class WinogradForward(Winograd):
@@ -384,39 +391,72 @@ cdef class WinogradForward(Winograd):
             finish(self.last, self.y, start, start + min(self.side, p.width - p.column))
 
 
-cdef class WinogradBackward(Winograd):
-    """dx and dw; either may be None. An item is a share of the patches by `block` input channels.
+cdef class WinogradBands(Winograd):
+    """The backward pass goes in `shares`, each a band of whole rows of patches.
 
-    Each share has a copy of dw to itself. It is some whole bundles or, given a `turn`, at least two rows of patches.
-    Those overlap their neighbours in dx, so the even shares run in turn 0, and the odd ones in turn 1.
+    A band that starts within a picture overlaps the one above in dx. It puts those rows in its part of `seams`.
     """
 
     cdef const vec* x
-    cdef const vec* dy
     cdef vec* dx
+    cdef vec* seams  # [share][channel][row][column]
+    cdef index shares, seam_size
+
+    def __init__(self, x, u, dx, seams, tiling, index shares, index span=1):
+        super().__init__(u, tiling, span)
+        self.x, self.dx = self.inputs(x), self.inputs(dx, True)
+        self.shares, self.seam_size = shares, (self.t.kernel - 1) * self.t.width
+        self.seams = vectors(seams, shares * self.t.inputs * self.seam_size, dx is None or self.t.bundles % shares == 0)
+
+    cdef inline index first_patch(self, index share) noexcept nogil:
+        return self.patches // self.across * share // self.shares * self.across
+
+
+cdef class WinogradSeams(WinogradBands):
+    """Adds them to dx. An item is a plane."""
+
+    def __init__(self, **common):
+        super().__init__(**common)
+        self.items = self.t.bundles * self.t.inputs
+        self.grain = blocks(STREAM * self.t.bundles, self.shares * self.seam_size)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef index plane, share, patch, top, i, size = self.t.height * self.t.width
+        cdef const vec* seam
+        for plane in range(first, last):
+            for share in range(self.shares):
+                patch = self.first_patch(share) - plane // self.t.inputs * self.per_bundle
+                if 0 < patch < self.per_bundle:
+                    top = (patch // self.across * self.side - self.t.top) * self.t.width
+                    seam = self.seams + (share * self.t.inputs + plane % self.t.inputs) * self.seam_size
+                    for i in range(max(0, top), min(top + self.seam_size, size)):
+                        self.dx[plane * size + i] += seam[i - top]
+
+
+cdef class WinogradBackward(WinogradBands):
+    """dx and dw; either may be None. An item is a band by `block` input channels. Each band has its own copy of dw."""
+
+    cdef const vec* dy
     cdef float* dw
-    cdef index shares, turn, turns, unit, block, width, v_apart, m_apart, du_apart
+    cdef index block, width, v_apart, m_apart, du_apart
     cdef Matrix du_layout
 
-    def __init__(self, x, u, dy, dx, dw, tiling, index span, index block, index shares, turn):
-        super().__init__(u, tiling, span)
-        self.x, self.dy = self.inputs(x), self.outputs(dy)
-        self.dx, self.dw = self.inputs(dx, True), self.filters(dw, shares, True)
-        self.shares, self.block, self.width = shares, block, blocks(block, LANES)
-        self.v_apart, self.m_apart = spaced(block * span), spaced(self.t.outputs * span)
+    def __init__(self, dy, dw, index block, **common):
+        super().__init__(**common)
+        self.dy, self.dw = self.outputs(dy), self.filters(dw, self.shares, True)
+        self.block, self.width = block, blocks(block, LANES)
+        self.v_apart, self.m_apart = spaced(block * self.span), spaced(self.t.outputs * self.span)
         self.du_apart = spaced(self.t.outputs * self.width)
         self.du_layout = row_major(self, self.t.outputs, self.width)
-        self.turn, self.turns = turn or 0, 1 if turn is None else 2
-        self.unit = self.per_bundle if turn is None else self.across
-        self.items = blocks(shares - self.turn, self.turns) * blocks(self.t.inputs, block)
+        self.items = self.shares * blocks(self.t.inputs, block)
         self.scratch = sizeof(vec) * (
-            36 * (self.v_apart + self.m_apart + self.du_apart) + (self.width + TILE_COLUMNS) * (span * LANES + 1)
+            36 * (self.v_apart + self.m_apart + self.du_apart) + (self.width + TILE_COLUMNS) * (self.span * LANES + 1)
         )
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef index item, across = blocks(self.t.inputs, self.block)
         for item in range(first, last):
-            self.share(item // across * self.turns + self.turn, item % across * self.block, <vec*>scratch)
+            self.share(item // across, item % across * self.block, <vec*>scratch)
 
     cdef void share(self, index share, index channel, vec* v) noexcept nogil:
         cdef Place[SPAN] inputs, outputs
@@ -426,8 +466,7 @@ cdef class WinogradBackward(Winograd):
         cdef index* turned_columns = <index*>(du + 36 * self.du_apart)
         cdef vec* turned = du + 36 * self.du_apart + self.width
         cdef index channels = min(self.block, self.t.inputs - channel), plane = self.t.height * self.t.width
-        cdef index first = self.patches // self.unit * share // self.shares * self.unit
-        cdef index last = self.patches // self.unit * (share + 1) // self.shares * self.unit
+        cdef index first = self.first_patch(share), last = self.first_patch(share + 1)
         cdef index count, p, start = first
         while start < last:
             count = min(self.span, last - start)
@@ -451,8 +490,8 @@ cdef class WinogradBackward(Winograd):
                     )
             if self.dx:
                 for p in range(count):
-                    fresh[p] = self.fresh_part(inputs[p], start + p, first, last)
-                self.add_input_gradients(v, self.dx + channel * plane, channels, inputs, fresh, count)
+                    fresh[p] = self.fresh_part(inputs[p], start + p, first)
+                self.add_input_gradients(v, share, channel, channels, inputs, fresh, count)
             start += count
         if self.dw:
             self.write_weight_gradient(du, share, channel, channels)
@@ -467,41 +506,44 @@ cdef class WinogradBackward(Winograd):
                 else:
                     transform_slope(self.dy + k * plane, places[i], m + k * self.span + i, self.m_apart, 2)
 
-    cdef Fresh fresh_part(self, Place p, index patch, index first, index last) noexcept nogil:
-        """For a patch of the share that runs from `first` up to `last`."""
-        cdef bint leads = p.row == -self.t.top or (patch < first + self.across and self.turn == 0)
-        cdef index bottom = 6, overlap = 6 - self.side
-        if self.turn == 1 and patch // self.per_bundle == last // self.per_bundle:  # the next share has run
-            bottom = last % self.per_bundle // self.across * self.side - self.t.top - p.row
-        return Fresh(0 if leads else overlap, bottom, 0 if p.column == -self.t.left else overlap)
+    cdef Fresh fresh_part(self, Place p, index patch, index first) noexcept nogil:
+        """For a patch of the band that starts at `first`."""
+        cdef index overlap = 6 - self.side, below = (patch - first) // self.across * self.side
+        cdef bint has_seam = first % self.per_bundle and patch // self.per_bundle == first // self.per_bundle
+        return Fresh(
+            overlap if below and p.row != -self.t.top else 0, 0 if p.column == -self.t.left else overlap,
+            overlap - below if has_seam else 0, below * p.width + p.column,
+        )
 
-    cdef void add_input_gradients(self, const vec* v, vec* dx, index channels, const Place* places,
+    cdef void add_input_gradients(self, const vec* v, index share, index channel, index channels, const Place* places,
                                   const Fresh* fresh, index count) noexcept nogil:
         cdef index c, i, n, plane = self.t.height * self.t.width
+        cdef vec* dx
+        cdef vec* seam
         for c in range(channels):
-            i = 0
+            i, dx = 0, self.dx + (channel + c) * plane
+            seam = self.seams + ((share * self.t.inputs + channel + c) * self.seam_size if self.seams else 0)
             while i < count:
                 n = in_a_row(places + i, count - i)
                 if self.side == 4:
-                    row_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, places[i], n, 4, fresh[i], plane)
+                    row_gradient(v + c * self.span + i, self.v_apart, dx, places[i], n, 4, fresh[i], seam, plane)
                 else:
-                    row_gradient(v + c * self.span + i, self.v_apart, dx + c * plane, places[i], n, 2, fresh[i], plane)
+                    row_gradient(v + c * self.span + i, self.v_apart, dx, places[i], n, 2, fresh[i], seam, plane)
                 i += n
 
     cdef void write_weight_gradient(self, const vec* du, index share, index channel, index channels) noexcept nogil:
         cdef vec[25] taps
         cdef vec[36] points
-        cdef index k, j, lane, i, size = self.t.kernel * self.t.kernel
+        cdef index k, j, i, size = self.t.kernel * self.t.kernel
         cdef float* dw
         for k in range(self.t.outputs):
             for j in range(blocks(channels, LANES)):
                 for i in range(36):
-                    points[i] = du[i * self.du_apart + k * self.width + j] * lagrange_scale(i)
+                    points[i] = du[i * self.du_apart + k * self.width + j] * splat(LAGRANGE[i])
+                dw = self.dw + ((share * self.t.outputs + k) * self.t.inputs + channel + j * LANES) * size
                 if size == 9:
                     from_points(points, 1, taps, 3)
+                    scatter_taps(taps, dw, min(<index>LANES, channels - j * LANES), 9)
                 else:
                     from_points(points, 1, taps, 5)
-                dw = self.dw + ((share * self.t.outputs + k) * self.t.inputs + channel + j * LANES) * size
-                for lane in range(min(<index>LANES, channels - j * LANES)):
-                    for i in range(size):
-                        dw[lane * size + i] = (<float*>taps)[i * LANES + lane]
+                    scatter_taps(taps, dw, min(<index>LANES, channels - j * LANES), 25)

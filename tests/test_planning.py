@@ -103,15 +103,16 @@ def test_a_few_pictures_are_cut_into_parts(layers, count, isa, monkeypatch):
 @pytest.mark.parametrize(
     ("kernel", "padding", "plane"), [(3, 1, (45, 38)), (3, 0, (35, 66)), (5, 2, (17, 23)), (5, 7, (9, 30))]
 )
-def test_a_lone_bundle_is_shared_out_in_bands(kernel, padding, plane, isa, monkeypatch):
+@pytest.mark.parametrize("bundles", [1, 3])
+def test_bundles_are_shared_out_in_bands(kernel, padding, plane, bundles, isa, monkeypatch):
     found = []
     for method, threads in [(choice.winograd, 1), (choice.winograd, 5), (choice.direct, 1)]:
         monkeypatch.setattr(choice, "fastest", lambda *_, method=method: method)
         tipe.set_num_threads(threads)
         layers = [nn.BatchNorm(), nn.Conv2d(7, kernel, padding=padding), nn.Tanh(), nn.Conv2d(3, kernel, padding=2)]
-        found.append(results(tipe.Model(layers, (5, *plane)), machine.kernels().lanes - 1))
+        found.append(results(tipe.Model(layers, (5, *plane)), bundles * machine.kernels().lanes - 1))
     (bands, plan), (shared, _), (direct, _) = found
-    assert kernels_of(plan).count("WinogradBackward") == 4
+    assert "WinogradSeams" in kernels_of(plan)
     np.testing.assert_array_equal(bands["gradients"], shared["gradients"])
     assert_close(bands["gradients"], direct["gradients"], 1e-5)
 

@@ -1,6 +1,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+claim: int
+
+class Part:
+    def __init__(self, whole: Any, first: int, last: int) -> None: ...
+
 class Clock:
     seed: int
     step: int

@@ -12,7 +12,7 @@ from tipe.ops.tape import Call
 
 STREAMS = 8  # tensors whose share of a chain's item should fit in L2 together
 LARGE = 2  # times L2, from which a tensor is worth a chain; from a half to 2, the speed is the same
-FEWEST_CHANNELS = 2  # for each thread
+ITEMS = 4  # for each thread, if there are the channels
 
 
 def chained(calls: Sequence[Call]) -> list[list[Call]]:
@@ -21,9 +21,7 @@ def chained(calls: Sequence[Call]) -> list[list[Call]]:
     for count, same in itertools.groupby(calls, lambda call: call.channels and call.channels.count):
         run = list(same)
         is_large = (
-            count
-            and count >= FEWEST_CHANNELS * machine.get_num_threads()
-            and 4 * count * widest(run) > LARGE * machine.cache_bytes()
+            count and 2 * count > machine.get_num_threads() and 4 * count * widest(run) > LARGE * machine.cache_bytes()
         )
         groups += [run] if is_large else [[call] for call in run]
     return groups
@@ -34,4 +32,6 @@ def widest(calls: Sequence[Call]) -> int:
 
 
 def channels_at_a_time(calls: Sequence[Call]) -> int:
-    return max(1, machine.cache_bytes() // (4 * STREAMS * widest(calls)))
+    assert calls[0].channels
+    shared_out = calls[0].channels.count // (ITEMS * machine.get_num_threads())
+    return max(1, min(machine.cache_bytes() // (4 * STREAMS * widest(calls)), shared_out))

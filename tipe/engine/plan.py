@@ -145,7 +145,7 @@ class Stage:
             members = [(kernel(call), *call.channels[:2]) for call in group if call.channels]
             return tape.kernels.Chain(members, chains.channels_at_a_time(group))
 
-        self.groups, self.threads = groups or [[call] for call in calls], tape.threads
+        self.groups, self.views, self.threads = groups or [[call] for call in calls], views, tape.threads
         self.program = machine.Program(map(joined, self.groups))
         self.seconds: np.ndarray | None = None
 

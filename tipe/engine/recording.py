@@ -93,11 +93,12 @@ class Recording:
         if name not in self.values:
             tape, weight = self.tape, self.weights[name]
             y = self.values[name] = Value(weight.shape, tape.buffer(weight.size), weight.learns)
-            tape.call("Spread", w=weight.data, y=y.data, bundles=tape.bundles, size=y.size)
+            by = tape.by_pixel(y.shape)
+            tape.call("Spread", by, w=weight.data, y=y.data, bundles=tape.bundles, size=y.size)
 
             def backward(dy: Buffer) -> None:
                 db = tape.weight_gradient(weight, shares=tape.bundles)
-                tape.call("BiasGradient", dy=dy, db=db, planes=tape.bundles * y.size, size=1)
+                tape.call("BiasGradient", by, dy=dy, db=db, planes=tape.bundles * y.size, size=1)
 
             self._trail.append((layer, y, backward))
         return self.values[name]

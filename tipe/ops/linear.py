@@ -44,6 +44,7 @@ class Linear(Op, abstract=True):
                 dz = tape.buffer(y.size, over=dy) if y.relu else None
                 tape.call(
                     "BiasGradient",
+                    tape.by_plane(y.shape) if isinstance(self, Conv) else None,
                     dy=dy,
                     db=tape.weight_gradient(bias, shares=g.images),
                     planes=g.images * g.outputs,

@@ -1,5 +1,6 @@
 """Ops do not run: they record kernel calls on buffers that have a size but, as yet, no address."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -10,7 +11,8 @@ import numpy as np
 from tipe.graph import Shape
 from tipe.support.native import Clock
 
-PIECES = 32  # items to cut a kernel's work into, where it is large enough: two each for 16 cores
+PIECES = 64  # items for work whose cutting decides the order of a sum, and so must not follow the threads
+TAIL = 0.5  # of an item, for which the other threads wait at a kernel's end
 USUAL_CACHE = 2**20  # bytes of L2: where the system does not say, and for the block sizes that decide a result's bits
 
 
@@ -169,3 +171,29 @@ def blocks(count: int, size: int) -> int:
 def block_size(count: int, parts: int, unit: int = 1) -> int:
     """The multiple of `unit` that cuts `count` into at most `parts` even blocks."""
     return blocks(blocks(count, unit), max(1, parts)) * unit
+
+
+class Axis(NamedTuple):
+    """Of work that is cut into blocks."""
+
+    size: int
+    unit: int  # that a block's side is best a multiple of
+    most: int  # in a block, for the cache's sake
+    extra: float  # what each block costs besides, in steps along this axis
+
+
+@functools.lru_cache(1024)
+def best_block(down: Axis, across: Axis, copies: int, threads: int) -> tuple[int, int]:
+    """Large blocks repeat less work, and small ones keep the threads busy to the end. The work has so many `copies`."""
+
+    def choices(axis: Axis) -> tuple[np.ndarray, ...]:
+        units = blocks(axis.size, axis.unit)
+        parts = np.geomspace(min(units, blocks(axis.size, axis.most)), units, 48).round()
+        sides = np.minimum(np.ceil(units / parts) * axis.unit, axis.size)
+        return sides, sides + axis.extra, axis.size + axis.extra * np.ceil(axis.size / sides)
+
+    (heights, *rows), (widths, *columns) = choices(down), choices(across)
+    item, total = map(np.multiply.outer, rows, columns)
+    times = np.maximum(copies * total / threads + TAIL * item * (threads > 1), item)
+    i, j = np.unravel_index(times.argmin(), times.shape)
+    return int(heights[i]), int(widths[j])

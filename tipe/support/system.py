@@ -58,9 +58,12 @@ def affinity() -> set[int]:
 
 @functools.cache
 def usable_cores() -> int:
-    """Those in the affinity mask, within the container's quota."""
+    """Those in the affinity mask, within the container's quota. A hyper-thread shares its core's arithmetic."""
+    import psutil
+
+    cores = psutil.cpu_count(logical=False) or sys.maxsize
     limits = cgroup_numbers("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return min([len(affinity()), *(-(-limit[0] // limit[1]) for limit in limits if len(limit) == 2)])
+    return min([cores, len(affinity()), *(-(-limit[0] // limit[1]) for limit in limits if len(limit) == 2)])
 
 
 def level_2_bytes() -> int | None:

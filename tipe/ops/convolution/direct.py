@@ -7,18 +7,19 @@ import numpy as np
 
 from tipe.ops.base import Backward, Pair
 from tipe.ops.convolution.geometry import Geometry, grid
-from tipe.ops.tape import PIECES, Buffer, Tape, Value, Weight, block_size, blocks
+from tipe.ops.tape import PIECES, USUAL_CACHE, Axis, Buffer, Tape, Value, Weight, best_block, blocks
 
 # A weight gradient is `wide` if a sum across lanes for each weight would cost more than transposing x.
 FEW_PIXELS, MANY_ROWS = 64, 32
 # The most (rows, depth) in a block of a weight gradient, so that the block and its operands stay in L2.
-WIDE_BLOCK, NARROW_BLOCK = (192, 128), (96, 256)
+WIDE_BLOCK, NARROW_BLOCK = (256, 192), (96, 256)
 SHARE_COLUMNS = 96  # the fewest that repay a share's own copy of the gradient
-SPLIT_ROWS = 48  # the fewest rows that repay transposing x once more
+TURN_ROWS, COPY_DEPTH = 20, 12  # what transposing x and copying dy cost a block, as so many more rows, and depth
 
 # A block of a product, within which tiles share their operands in the cache.
-MOST_ROWS, FEWEST_ROWS = 512, 24
-USUAL_COLUMNS, FEWEST_COLUMNS = 256, 8
+MOST_ROWS, MOST_COLUMNS = 512, 256
+GATHER_ROWS, WEIGHT_COLUMNS = 10, 1  # what fetching its activations and its weights cost, likewise
+LEAST_WORK = 2**14  # multiplications of vectors, some microseconds' worth: less is not worth another thread
 OPERAND_SHARE = 8  # its activations take this part of L2 at a time. From a half to an eighth, the speed is the same
 
 
@@ -36,8 +37,16 @@ class Direct:
         )
         pixels = grid((g.images, g.outputs * g.pixels), (g.pixels, 1))
         self.y_layout = (grid((self.rows, g.pixels)), pixels, self.rows * g.pixels)
-        self.pieces, self.tile = blocks(PIECES, g.channel_groups), (tape.kernels.tile_rows, tape.kernels.tile_columns)
-        self.room = tape.cache // OPERAND_SHARE
+        self.tile, self.room = (tape.kernels.tile_rows, tape.kernels.tile_columns), tape.cache // OPERAND_SHARE
+        self.most_threads = blocks(g.outputs * self.depth * self.columns, LEAST_WORK)
+        self.threads = min(tape.threads, self.most_threads)
+
+    def block(self, rows: int, units: Pair, threads: int) -> Pair:
+        down, across = (
+            Axis(rows, units[0], MOST_ROWS, GATHER_ROWS),
+            Axis(self.columns, units[1], MOST_COLUMNS, WEIGHT_COLUMNS),
+        )
+        return best_block(down, across, self.g.channel_groups, threads)
 
     def padded_for(self, x: Buffer) -> Buffer:
         g = self.g
@@ -47,7 +56,8 @@ class Direct:
         if framed is not x:
             g = self.g
             sizes = {"planes": g.images * g.inputs, "shape": g.plane, "full_shape": g.padded}
-            self.tape.call("Frame", x=x, framed=framed, corner=g.window.padding[:2], crop=crop, **sizes)
+            by = self.tape.by_plane((g.inputs, *g.padded)) if g.images == self.tape.bundles else None
+            self.tape.call("Frame", by, x=x, framed=framed, corner=g.window.padding[:2], crop=crop, **sizes)
         return framed
 
     def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, **epilogue: Any) -> Buffer:
@@ -62,7 +72,7 @@ class Direct:
                 c=y,
                 c_layout=self.y_layout,
                 channel_groups=self.g.channel_groups,
-                block=cut(self.rows, self.columns, self.pieces, *self.tile),
+                block=self.block(self.rows, self.tile, self.threads),
                 room=self.room,
                 bias=bias and bias.data,
                 **epilogue,
@@ -73,12 +83,10 @@ class Direct:
         tape, rows, depth, tile = self.tape, self.rows, self.depth, self.tile
         wide = self.g.pixels < FEW_PIXELS or (rows >= MANY_ROWS and depth >= tile[1] * tape.lanes)
         most_rows, most_depth = WIDE_BLOCK if wide else NARROW_BLOCK
-        height = block_size(rows, blocks(rows, most_rows), tile[0])
-        width = block_size(depth, blocks(depth, most_depth), tile[1] * tape.lanes if wide else tile[1])
-        wanted = blocks(self.pieces, blocks(rows, height) * blocks(depth, width))
+        down = Axis(rows, tile[0], most_rows, TURN_ROWS if wide else GATHER_ROWS)
+        across = Axis(depth, tile[1] * tape.lanes if wide else tile[1], most_depth, COPY_DEPTH)
+        wanted = blocks(PIECES, self.g.channel_groups * blocks(rows, most_rows // 2) * blocks(depth, most_depth // 2))
         shares = max(1, min(wanted, self.columns // SHARE_COLUMNS))
-        if wanted >= 2 * shares:  # too few columns to share out, so the rows are cut finer
-            height = block_size(rows, min(blocks(rows, height) * (wanted // shares), rows // SPLIT_ROWS), tile[0])
         tape.call(
             "WideWeightGradient" if wide else "NarrowWeightGradient",
             dy=dy,
@@ -88,7 +96,7 @@ class Direct:
             dw=tape.weight_gradient(self.weight, shares),
             channel_groups=self.g.channel_groups,
             shares=shares,
-            block=(height, width),
+            block=best_block(down, across, shares * self.g.channel_groups, self.threads),
         )
 
     def adjoint(self, dy: Buffer, dx: Buffer | None, bias: Weight | None = None) -> None:
@@ -99,6 +107,10 @@ class Direct:
         tape.call_on_weights("Transpose", tape.training, x=self.weight.data, y=transposed, **sizes)
         are_apart = all(g.window.extent(axis) <= g.window.stride[axis] for axis in (0, 1))
         adds = bias is not None or not are_apart or g.pixels * g.taps < self.area
+        block, room = self.block(self.depth, self.tile, self.threads), self.room
+        if not are_apart:  # an item must own whole planes, and its size decides the order in which taps are added
+            block = self.block(self.depth, (g.taps, g.pixels), min(PIECES // 4, self.most_threads))
+            room = USUAL_CACHE // OPERAND_SHARE
         if adds:
             tape.call("Fill", y=dframed, images=g.images, channels=g.inputs, size=self.area, bias=bias and bias.data)
         tape.call(
@@ -109,9 +121,8 @@ class Direct:
             c=dframed,
             c_layout=self.x_layout,
             channel_groups=g.channel_groups,
-            # Where windows overlap, an item must own whole planes.
-            block=cut(self.depth, self.columns, self.pieces, *(self.tile if are_apart else (g.taps, g.pixels))),
-            room=self.room,
+            block=block,
+            room=room,
             add=adds,
         )
         self.frame(dx, dframed, crop=True)
@@ -128,12 +139,3 @@ def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: We
             products.adjoint(dy, tape.gradient(x))
 
     return backward
-
-
-def cut(rows: int, columns: int, pieces: int, row_unit: int, column_unit: int) -> Pair:
-    """The block that cuts a product into about `pieces`: by columns if it can, as they read different inputs."""
-    down = blocks(rows, MOST_ROWS)
-    across = max(1, min(max(blocks(pieces, down), columns // USUAL_COLUMNS), columns // FEWEST_COLUMNS))
-    width = block_size(columns, across, column_unit)
-    down = max(down, min(blocks(pieces, blocks(columns, width)), rows // FEWEST_ROWS))
-    return block_size(rows, down, row_unit), width

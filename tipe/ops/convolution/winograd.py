@@ -1,7 +1,6 @@
 """Winograd's method, and how it cuts up its work."""
 
 import math
-from collections.abc import Sequence
 
 from tipe.ops.base import Backward
 from tipe.ops.convolution.geometry import Geometry
@@ -11,7 +10,9 @@ from tipe.ops.tape import PIECES, USUAL_CACHE, Buffer, Tape, Value, Weight, bloc
 FEWEST_PATCHES, MOST_PATCHES = 64, 128
 PATCH_SHARE = 0.6  # of L2, for their transforms
 WINOGRAD_CHANNELS = 64  # in a block of the backward pass, which has their gradients too
-SHARE_PATCHES = 16  # the fewest that repay a share's own copy of the gradient
+THIN_BLOCK = 16  # and in one that is cut for many threads
+SHARE_PATCHES = 4, 16  # the fewest that repay a share's own copy of the gradient, from narrow layers to wide
+ITEMS = 2  # for each thread beyond the first
 
 
 def patches(tape: Tape, g: Geometry) -> int:
@@ -24,12 +25,12 @@ def span_for(tape: Tape, g: Geometry, cache: int) -> int:
     return (MOST_PATCHES if fits else FEWEST_PATCHES) // tape.lanes
 
 
-def winograd_shares(tape: Tape, g: Geometry) -> tuple[int, Sequence[int | None]]:
-    """The shares of the backward pass, and the turns that they take: whole bundles, or bands of a lone large one."""
-    most = max(1, min(patches(tape, g) // SHARE_PATCHES, PIECES))
-    rows = blocks(g.out_plane[0], tape.kernels.winograd_side(g.window.kernel[0]))
-    bands = 2 ** int(math.log2(max(1, min(most, rows // 2))))
-    return (bands, [0, 1]) if g.images == 1 and bands > 2 else (min(most, g.images), [None])
+def winograd_shares(tape: Tape, g: Geometry) -> int:
+    """Of the backward pass: bands of whole rows of patches. A power of two divides most counts of threads."""
+    rows = g.images * blocks(g.out_plane[0], tape.kernels.winograd_side(g.window.kernel[0]))
+    across = blocks(g.inputs, THIN_BLOCK)
+    fewest = min(max(SHARE_PATCHES[0], across), SHARE_PATCHES[1])
+    return 2 ** int(math.log2(max(1, min(patches(tape, g) // fewest, rows, PIECES // across))))
 
 
 def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
@@ -46,15 +47,19 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
     tape.call("WinogradForward", bias=bias and bias.data, y=y.data, span=span, block=block, **y.epilogue, **common)
 
     def backward(dy: Buffer) -> None:
-        shares, turns = winograd_shares(tape, g)
+        shares = winograd_shares(tape, g)
         # Every block of channels transforms dy again, so there are no more than the cache and the threads ask for.
-        across = max(blocks(g.inputs, WINOGRAD_CHANNELS), blocks(tape.threads, shares // len(turns)))
+        wanted = min(blocks(ITEMS * (tape.threads - 1), shares), blocks(g.inputs, tape.lanes))
+        across = max(blocks(g.inputs, WINOGRAD_CHANNELS), wanted, blocks(tape.threads, shares))
         units = (tape.kernels.tile_columns * tape.lanes, tape.lanes)
         unit = next((unit for unit in units if g.inputs >= across * unit), 1)
-        buffers = {"dy": dy, "dx": tape.gradient(x), "dw": tape.weight_gradient(weight, shares)}
         block = min(g.inputs, block_size(g.inputs, across, unit))
         span = span_for(tape, g, USUAL_CACHE)  # it decides the order of dw's sums
-        for turn in turns:
-            tape.call("WinogradBackward", span=span, block=block, shares=shares, turn=turn, **buffers, **common)
+        dx, has_seams = tape.gradient(x), x.learns and g.images % shares > 0
+        seams = Buffer(shares * g.inputs * (g.window.kernel[0] - 1) * g.plane[1] * tape.lanes) if has_seams else None
+        bands = {"dx": dx, "seams": seams, "shares": shares, **common}
+        tape.call("WinogradBackward", span=span, block=block, dy=dy, dw=tape.weight_gradient(weight, shares), **bands)
+        if seams:
+            tape.call("WinogradSeams", tape.by_plane(x.shape), **bands)
 
     return backward

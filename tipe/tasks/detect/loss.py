@@ -54,4 +54,6 @@ class BoxLoss(Loss, flag="boxes"):
         heat, logs = values["heat"], values["logs"]
         maps = {"heat": heat.data, "logs": logs.data, "dheat": tape.gradient(heat), "dlogs": tape.gradient(logs)}
         settings = {"spread": SPREAD, "weight": BOX_WEIGHT, "farthest": FARTHEST, **vars(self)}
-        tape.call("BoxLoss", boxes=values["boxes"].data, shape=heat.shape, **maps, **settings, **common)
+        losses, rows = common.pop("losses"), tape.buffer(heat.shape[1])
+        tape.call("BoxLoss", boxes=values["boxes"].data, shape=heat.shape, losses=rows, **maps, **settings, **common)
+        tape.call("SumRuns", x=rows, y=losses, runs=tape.bundles, length=heat.shape[1], scale=1)

@@ -9,9 +9,11 @@ import numpy as np
 from tipe.errors import DataError, ShapeError, real
 from tipe.graph import Shape
 from tipe.ops.loss import Loss, operands
-from tipe.ops.tape import Tape, Value
+from tipe.ops.tape import Tape, Value, blocks
 from tipe.support.records import conform
 from tipe.tasks.segment.scenes import IGNORED
+
+RUN = 128  # pixels that one thread adds up
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,16 @@ class DiceCrossEntropy(Loss, flag="dice"):
         targets = super().checked(labels, plane)
         if targets.ndim == 1:
             raise ShapeError(f"expected a mask of {plane} class numbers for each sample, found one number")
-        if wrong := set(np.unique(targets).tolist()) - {*range(shape[0]), IGNORED}:
-            raise DataError(f"a mask holds {min(wrong):g}; expected numbers below {shape[0]}, or {IGNORED} to ignore")
+        wrong = targets[(targets != targets.clip(0, shape[0] - 1).round()) & (targets != IGNORED)]
+        if len(wrong):
+            raise DataError(f"a mask holds {wrong.min():g}; expected numbers below {shape[0]}, or {IGNORED} to ignore")
         return targets
 
     def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
-        tape.call("MaskLoss", classes=values["output"].shape[0], dice=self.dice, **operands(tape, values), **common)
+        classes, height, width = values["output"].shape
+        terms, runs = 2 * classes + 2, blocks(height * width, RUN)
+        parts, sums = tape.buffer(terms * runs), tape.buffer(terms)
+        common |= {"classes": classes, "runs": runs, **operands(tape, values)}
+        tape.call("MaskSums", sums=parts, **common)
+        tape.call("SumRuns", x=parts, y=sums, runs=tape.bundles * terms, length=runs, scale=1)
+        tape.call("MaskLoss", sums=sums, dice=self.dice, **common)
