@@ -1,6 +1,7 @@
 """Times each kernel's items on one core, and replays a step on any number of cores, as the pool would share it out."""
 
 import heapq
+import itertools
 import math
 import statistics
 import time
@@ -80,7 +81,7 @@ class Trace:
                 cuts = kernel.items * np.arange(count + 1) // count
                 name = "Chain" if calls[0].channels else type(kernel).__name__, " ".join(calls[0].label)
                 kernels.append(Timed(name, kernel.grain, cuts, places(stage, calls)))
-                parts += [_pool.Part(kernel, *pair) for pair in zip(cuts, cuts[1:], strict=False)]
+                parts += [_pool.Part(kernel, *pair) for pair in itertools.pairwise(cuts)]
             self.stages[stage] = kernels, _pool.Program(parts)
         kernels, program = self.stages[stage]
         machine.run(program, 1, seconds := np.zeros(len(program.kernels)))

@@ -211,10 +211,18 @@ cdef inline void transform_slope(const vec* plane, Place p, vec* v, index apart,
 
 
 cdef inline void scatter_taps(const vec* taps, float* dw, index channels, const int size) noexcept nogil:
-    cdef index lane, i
-    for lane in range(channels):
-        for i in range(size):
-            dw[lane * size + i] = (<float*>taps)[i * LANES + lane]
+    """From a vector for each tap to a run of taps for each channel."""
+    cdef vec[LANES] square
+    cdef float[26 * LANES] runs
+    cdef index block, i, start
+    for block in range(blocks(size, LANES)):  # the last goes first, as its vectors reach into the next run
+        start = (blocks(size, LANES) - 1 - block) * LANES
+        for i in range(LANES):
+            square[i] = taps[min(start + i, size - 1)]
+        transpose(square)
+        for i in range(LANES):
+            store(runs + i * size + start, square[i])
+    memcpy(dw, runs, channels * size * sizeof(float))
 
 
 cdef inline index spaced(index count) noexcept nogil:

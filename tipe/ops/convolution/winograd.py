@@ -11,7 +11,8 @@ FEWEST_PATCHES, MOST_PATCHES = 64, 128
 PATCH_SHARE = 0.6  # of L2, for their transforms
 WINOGRAD_CHANNELS = 64  # in a block of the backward pass, which has their gradients too
 THIN_BLOCK = 16  # and in one that is cut for many threads
-SHARE_PATCHES = 4, 16  # the fewest that repay a share's own copy of the gradient, from narrow layers to wide
+SHARE_PATCHES = 16  # the fewest that repay a share's own copy of the gradient
+THIN_SHARE, FEWEST_ITEMS = 4, 16  # patches that must do, where there would be fewer items; it costs a layer about 7%
 ITEMS = 2  # for each thread beyond the first
 
 
@@ -28,9 +29,9 @@ def span_for(tape: Tape, g: Geometry, cache: int) -> int:
 def winograd_shares(tape: Tape, g: Geometry) -> int:
     """Of the backward pass: bands of whole rows of patches. A power of two divides most counts of threads."""
     rows = g.images * blocks(g.out_plane[0], tape.kernels.winograd_side(g.window.kernel[0]))
-    across = blocks(g.inputs, THIN_BLOCK)
-    fewest = min(max(SHARE_PATCHES[0], across), SHARE_PATCHES[1])
-    return 2 ** int(math.log2(max(1, min(patches(tape, g) // fewest, rows, PIECES // across))))
+    across, total = blocks(g.inputs, THIN_BLOCK), patches(tape, g)
+    wanted = max(min(total // SHARE_PATCHES, PIECES // across), min(total // THIN_SHARE, FEWEST_ITEMS // across))
+    return 2 ** int(math.log2(max(1, min(wanted, rows))))
 
 
 def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
