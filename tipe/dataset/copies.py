@@ -12,6 +12,7 @@ import numpy as np
 
 from tipe.dataset import COPIES, Dataset
 from tipe.dataset.splitting import keys_of, scrambled
+from tipe.engine.threads import mapped
 from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.support.memory import copied
 
@@ -25,7 +26,7 @@ CROWD, LEAST_CROWD = 0.1, 24  # a share of the set and a count, past both of whi
 BEYOND_CHANCE = 9  # median deviations of random pairs' correlations, by which a link must exceed theirs
 MOST_COMPARED = 20_000  # pictures. A larger set is judged by names and exact copies alone
 FEWEST_GROUPS = 5  # that a fifth can be held out of
-BLOCK = 256
+BLOCK, MOST_READ = 256, 8
 
 # What is left of a file's stem is the name of the picture that it was made from.
 COPY_MARKS = re.compile(
@@ -120,7 +121,8 @@ def components(count: int, pairs: Pairs) -> np.ndarray:
 
 
 def thumbnails(data: Dataset) -> np.ndarray:
-    def shrunk(images: np.ndarray) -> np.ndarray:
+    def shrunk(rows: slice) -> np.ndarray:
+        images = data.read(rows) if data.is_uniform else data.read(rows.start)[None]
         step = max(1, min(images.shape[2:]) // (8 * SIDE))
         grey = copied(images[:, min(1, images.shape[1] - 1), ::step, ::step])  # green stands for light
         for axis in (1, 2):
@@ -129,10 +131,7 @@ def thumbnails(data: Dataset) -> np.ndarray:
             grey = np.add.reduceat(grey, starts, axis, np.float32) / np.expand_dims(sizes.clip(1), 2 - axis)
         return grey
 
-    step = BLOCK // 8 if data.is_uniform else 1
-    return np.concatenate(
-        [shrunk(data.read(rows) if step > 1 else data.read(rows.start)[None]) for rows in blocks(len(data), step)]
-    )
+    return np.concatenate(list(mapped(shrunk, blocks(len(data), BLOCK // 8 if data.is_uniform else 1), MOST_READ)))
 
 
 def blocks(count: int, size: int = BLOCK) -> Iterator[slice]:
@@ -182,11 +181,11 @@ def likely_pairs(detail: np.ndarray) -> Pairs:
 
 def likeness_of(detail: np.ndarray, pairs: Pairs) -> np.ndarray:
     """Their greatest correlation, under any mirroring and shift."""
-    spectra = np.fft.rfft2(detail)
-    likeness, shifts = np.zeros(len(pairs), np.float32), np.arange(-REACH, REACH + 1)
-    for mirrored in (detail, detail[:, ::-1], detail[:, :, ::-1], detail[:, ::-1, ::-1]):
-        others = np.fft.rfft2(mirrored).conj()
-        for block in blocks(len(pairs)):
-            found = np.fft.irfft2(spectra[pairs[block, 0]] * others[pairs[block, 1]])[:, shifts][:, :, shifts]
-            likeness[block] = np.maximum(likeness[block], found.max(axis=(1, 2)))
-    return likeness
+    mirrors, shifts = (detail, detail[:, ::-1], detail[:, :, ::-1], detail[:, ::-1, ::-1]), np.arange(-REACH, REACH + 1)
+    spectra = list(mapped(np.fft.rfft2, mirrors))
+
+    def greatest(block: slice) -> np.ndarray:
+        found = [np.fft.irfft2(spectra[0][pairs[block, 0]] * other[pairs[block, 1]].conj()) for other in spectra]
+        return np.array(found)[:, :, shifts][..., shifts].max(axis=(0, 2, 3))
+
+    return np.concatenate(list(mapped(greatest, blocks(len(pairs))))).astype(np.float32)

@@ -16,6 +16,7 @@ from tipe.network import FAMILIAR, Network
 
 DIRECTIONS = 32  # from 16 to 48 tell other sets apart alike; class means and nearest neighbours did far worse
 USUAL = 0.97  # the share of new pictures of the same kind that are to be familiar
+ITERATIONS = 3
 WIDEST, FEWEST = 4096, 12  # features, past which the directions would outweigh a small model; and pictures
 
 
@@ -34,7 +35,7 @@ class Familiarity(NamedTuple):
         def of(features: np.ndarray) -> Familiarity:
             mean, deviation = standards([features])
             count = min(DIRECTIONS, len(features) // 4, features.shape[1] // 4)
-            return cls(mean, 1 / deviation, np.linalg.svd((features - mean) / deviation, False)[2][:count], math.inf)
+            return cls(mean, 1 / deviation, chief_directions((features - mean) / deviation, count), math.inf)
 
         folds = folds_of(groups, np.zeros(len(groups)), 4)
         distances = [of(features[folds != fold]).distances(features[folds == fold]) for fold in np.unique(folds)]
@@ -52,6 +53,14 @@ class Familiarity(NamedTuple):
         arrays = {"floats": floats.astype("<f4"), "directions": signed.astype(np.int8)}
         fields = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
         return json.dumps(fields | {"limit": float(f"{self.limit:.4g}")})
+
+
+def chief_directions(x: np.ndarray, count: int) -> np.ndarray:
+    """By subspace iteration from some of the rows, which takes a tenth of the time of a full SVD."""
+    basis = x[:: max(1, len(x) // (3 * count + 1))][: 3 * count + 1].T
+    for _ in range(ITERATIONS):
+        basis = np.linalg.qr(x.T @ (x @ basis))[0]
+    return np.linalg.svd(x @ basis, False)[2][:count] @ basis.T
 
 
 def features_name(network: Network) -> str | None:

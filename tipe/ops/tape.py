@@ -190,10 +190,15 @@ def best_block(down: Axis, across: Axis, copies: int, threads: int) -> tuple[int
         units = blocks(axis.size, axis.unit)
         parts = np.geomspace(min(units, blocks(axis.size, axis.most)), units, 48).round()
         sides = np.minimum(np.ceil(units / parts) * axis.unit, axis.size)
-        return sides, sides + axis.extra, axis.size + axis.extra * np.ceil(axis.size / sides)
+        return (
+            sides,
+            sides + axis.extra,
+            np.ceil(axis.size / sides),
+            axis.size + axis.extra * np.ceil(axis.size / sides),
+        )
 
     (heights, *rows), (widths, *columns) = choices(down), choices(across)
-    item, total = map(np.multiply.outer, rows, columns)
-    times = np.maximum(copies * total / threads + TAIL * item * (threads > 1), item)
+    largest, count, total = map(np.multiply.outer, rows, columns)
+    times = np.ceil(copies * count / threads) * total / count + TAIL * largest * (threads > 1)
     i, j = np.unravel_index(times.argmin(), times.shape)
     return int(heights[i]), int(widths[j])

@@ -1,16 +1,15 @@
 """Reads many files on all the cores, and keeps those that fail from stopping the rest."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from tipe.engine.machine import get_num_threads
+from tipe.engine.threads import mapped
 from tipe.readers.decoding import DAMAGE
 from tipe.support.terminal import bar
 from tipe.support.text import printable
 
-BATCH = 32  # files in one thread's task
+BATCH = 16  # files in one thread's task
+MOST_LARGE = 4  # files that are read at once, if each takes much memory
 
 
 class Failure(NamedTuple):
@@ -21,7 +20,7 @@ class Failure(NamedTuple):
 def in_parallel(
     function: Callable[[Any], Any], files: Sequence[Any], title: str, are_large: bool = False
 ) -> Iterator[Any]:
-    """`function` of each file, or else a Failure; in order. Large ones are read singly, to spare memory."""
+    """`function` of each file, or else a Failure; in order."""
 
     def attempt(file: Any) -> Any:
         try:
@@ -29,17 +28,12 @@ def in_parallel(
         except DAMAGE as error:
             return Failure(str(file), getattr(error, "strerror", None) or str(error).strip())
 
-    threads, batches = get_num_threads(), (files[start : start + BATCH] for start in range(0, len(files), BATCH))
-    with ThreadPoolExecutor(threads) as pool, bar(len(files), title, unit=" images", delay=0.5) as progress:
-        if are_large:
-            for file in files:
-                yield attempt(file)
-                progress.update()
-            return
-        while wave := list(itertools.islice(batches, 2 * threads)):
-            for results in pool.map(lambda part: list(map(attempt, part)), wave):
-                yield from results
-                progress.update(len(results))
+    size, most = (1, MOST_LARGE) if are_large else (BATCH, None)
+    batches = (files[start : start + size] for start in range(0, len(files), size))
+    with bar(len(files), title, unit=" images", delay=0.5) as progress:
+        for results in mapped(lambda part: list(map(attempt, part)), batches, most):
+            yield from results
+            progress.update(len(results))
 
 
 def complaint(failures: Sequence[Failure], count: int, outcome: str = "") -> str:

@@ -16,6 +16,7 @@ from zlib_ng import zlib_ng
 from tipe.augment import Change, check_images
 from tipe.engine import WIDEST_BUNDLE, machine
 from tipe.engine.plan import Job
+from tipe.engine.threads import mapped
 from tipe.errors import FileError
 from tipe.graph import Graph, needed_for
 from tipe.graph.ends import LINEAR
@@ -106,7 +107,7 @@ class FeatureStore(FrozenLayers):
     ) -> list[np.ndarray]:
         (images,) = read(chunk)
         check_images(images, range(chunk.start, chunk.stop))
-        pictures = [hashlib.sha256(image.data).hexdigest()[:24] for image in images]
+        pictures = [digest.hexdigest()[:24] for digest in mapped(hashlib.sha256, images)]
         keys = [[f"{maker} {picture}" for picture in pictures] for maker in makers.values()]
         found = [
             [store.execute("SELECT floats FROM features WHERE key = ?", [key]).fetchone() for key in row]

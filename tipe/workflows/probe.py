@@ -45,7 +45,7 @@ class Probe:
         self.order = np.argsort(
             scrambled(self.keys, 0, 0) / 2.0**64 / self.weights, kind="stable"
         )  # rare classes first
-        self.rows = self.order[:MOST_ROWS]
+        self.rows, self._ridges = self.order[:MOST_ROWS], dict[Head, Ridge]()
         self.features = self.features_of(train, {name for head in heads for name in self.names(head)})
 
     def names(self, head: Head) -> tuple[str, ...]:
@@ -58,7 +58,10 @@ class Probe:
 
     def ridge(self, head: Head, blocks: list[np.ndarray] | None = None) -> Ridge:
         """On the first pictures in `order`: all of `rows`, or as many as the `blocks` have."""
-        blocks = blocks or [self.features[name][self.rows] for name in self.names(head)]
+        if blocks is None:
+            if head not in self._ridges:
+                self._ridges[head] = self.ridge(head, [self.features[name][self.rows] for name in self.names(head)])
+            return self._ridges[head]
         rows = self.order[: len(blocks[0])]
         return Ridge(blocks, self.targets[rows], self.weights[rows], self.train.group_keys[rows], head.penalty)
 
@@ -68,7 +71,9 @@ class Probe:
 
         def best_of(heads: Sequence[Head]) -> Head:
             skills = [self.ridge(head).skill + (0 if i else BETTER) for i, head in enumerate(heads)]
-            return heads[int(np.argmax(skills))]
+            best = heads[int(np.argmax(skills))]
+            self._ridges = {best: self._ridges[best]}
+            return best
 
         head = best_of(self.heads) if len(self.heads) > 1 else self.heads[0]
         return best_of([head._replace(penalty=penalty) for penalty in PENALTIES])

@@ -8,6 +8,7 @@ import numpy as np
 from tipe.augment import Warp
 from tipe.dataset import Dataset, pick
 from tipe.dataset.splitting import scrambled
+from tipe.engine.threads import mapped
 from tipe.graph import Shape
 from tipe.graph.preparation import Preparation
 from tipe.tasks.detect.loss import IGNORED, NONE
@@ -77,4 +78,4 @@ class Windows(Dataset):
     def read(self, rows: Any) -> np.ndarray:
         if not (places := pick(np.arange(len(self)), rows)).ndim:
             return window(self.views[places][0].picture, self.views[places][1], self.record)
-        return np.array([self.read(place) for place in places]).reshape(-1, *self.shape)
+        return np.array(list(mapped(self.read, places))).reshape(-1, *self.shape)
