@@ -50,9 +50,8 @@ def study(net: str, counts: list[int], cores: int, processor: simulator.Processo
             losses[kind] += share * spent
     for kind, lost in losses.most_common(losers):
         own = {name: spent - times[1].get(name, 0) / most for name, spent in times[most].items() if name[0] == kind}
-        print(
-            f"    {kind} loses {lost / totals[most]:.1%} of the step on {most} cores, most in {max(own, key=own.get)[1]}"
-        )
+        _, layer = max(own, key=own.get)
+        print(f"    {kind} loses {lost / totals[most]:.1%} of the step on {most} cores, most in {layer}")
 
 
 def main() -> None:

@@ -23,12 +23,10 @@ from tipe.runtime.packing import folded
 
 MAP, HEADROOM = 64, 1.1  # a channel of fewer pixels shows less of its range, so that is widened. Clipping only harmed
 FLOORS = {"Relu": 0, "HardSwish": -3, "Gelu": -4, "Silu": -8}  # under which these functions hardly change
-SPARED, MOST_SPARED = (4, 8, 16), 0.05  # first layers that may stay in floats; and their share of the weights
+SPARED, MOST_SPARED = (1, 4, 8, 16), 0.05  # first layers that may stay in floats; and their share of the weights
 RECENTRED = 128  # images
-FAITHFUL, BETTER, TRIED = 0.15, 0.8, 48  # an error in the outputs that will do; one that is worth it; and images
-DEEP = (
-    64  # terms in a sum, from which a convolution's own result is rounded, so that onnxruntime sums it in integers too
-)
+FAITHFUL, BETTER, TRIED = 0.06, 0.85, 48  # an error in the outputs that will do; one that is worth it; and images
+DEEP = 64  # terms in a sum, from which a convolution's result is rounded, so that onnxruntime sums it in integers too
 
 
 class Site(NamedTuple):
@@ -99,6 +97,10 @@ class Reductions:
     def taken(self, names: dict[Site, list[str]], images: Images) -> dict[Site, np.ndarray]:
         """By name, image and channel."""
         outputs = tuple(name for pair in names.values() for name in pair)
+        places = {node.outputs[0]: place for place, node in enumerate(self.graph.nodes)}
+        for node in self.builder.nodes[len(self.graph.nodes) :]:  # each runs as soon as its tensor is there
+            places[node.outputs[0]] = places.get(node.inputs[0], -1)
+        self.builder.nodes.sort(key=lambda node: places[node.outputs[0]])
         engine = Engine(self.builder.finish(outputs, batched=self.graph.batched))
         sweep = engine.sweep(Job(outputs), range(len(images)), images.read)
         chunks = [[output.reshape(len(output), -1).copy() for output in plan.outputs] for _, plan in sweep]
