@@ -44,7 +44,7 @@ cortex-m: build
 	$(BIN)/python -m benchmarks.cortex_m
 
 test-browsers: .venv/with-test
-	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/test_web_browsers.py $(ARGS)
+	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/test_web_browsers.py tests/test_web_page.py $(ARGS)
 
 test-windows: build
 	tests/wine/run --numprocesses 2 $(ARGS)
@@ -69,7 +69,7 @@ TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tes
 sanitize: .venv/with-test
 	rm -rf build/sanitize
 	mkdir -p build/sanitize
-	cp -r pyproject.toml setup.py README.md cython_kernels tipe tests build/sanitize
+	cp -r pyproject.toml setup.py README.md benchmarks cython_kernels tipe tests build/sanitize
 	rm -f build/sanitize/tipe/*.so
 	$(BIN)/pip install --quiet --upgrade Cython setuptools
 	cd build/sanitize && CC=gcc CFLAGS="$(SANITIZE)" ../../$(BIN)/python setup.py --quiet build_ext --inplace

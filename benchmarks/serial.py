@@ -11,7 +11,7 @@ import time
 import traceback
 from collections import Counter
 
-SHARED = {("engine/machine.py", "run"), ("runtime/session.py", "run"), ("engine/threads.py", "mapped")}
+SHARED = {("engine/machine.py", "run"), ("runtime/session.py", "run"), ("support/threads.py", "mapped")}
 
 
 def watch(thread: int, seconds: Counter[str], done: threading.Event) -> None:

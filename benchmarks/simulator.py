@@ -16,6 +16,7 @@ from tipe.engine import machine
 from tipe.engine.plan import Stage
 from tipe.ops.tape import Buffer, Call, blocks
 from tipe.support import memory
+from tipe.support.threads import set_num_threads
 
 PARTS = 6  # for each core: the most that a kernel is timed in
 
@@ -67,7 +68,7 @@ class Trace:
 
     def record(self, step: Callable[[], object]) -> None:
         start, self.inside = time.perf_counter(), 0.0
-        machine.set_num_threads(self.threads)
+        set_num_threads(self.threads)
         with mock.patch.object(Stage, "run", lambda stage: self.run(stage)):
             step()
         self.python.append(time.perf_counter() - start - self.inside)

@@ -37,6 +37,9 @@ needs_wasm = pytest.mark.skipif(
 )
 
 
+needs_browsers = pytest.mark.skipif("TIPE_TEST_BROWSERS" not in os.environ, reason="slow; `make test-browsers` runs it")
+
+
 def unix_only(reason):
     return pytest.mark.skipif(IS_WINDOWS, reason=f"on Windows, {reason}")
 

@@ -153,7 +153,7 @@ def test_augmentation_is_a_function_of_seed_step_and_sample(isa):
 @pytest.mark.parametrize("build", [small_cnn, lambda: tipe.zoo.vgg7((3, 12, 12)), tipe.zoo.lenet5, tipe.zoo.mlp])
 def test_any_thread_count_gives_the_same_bits(build, isa):
     results = set()
-    for threads in (1, 2, 5, 16):
+    for threads in (1, 2, 5, 16, 64):
         tipe.set_num_threads(threads)
         model = build()
         trainer = tipe.Trainer(model, augment=tipe.Augment(1, True, 10, 0.1, 0.3), clip_norm=1)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import assert_close, batch, by_engine
+from benchmarks import nets, simulator
+from tests.conftest import assert_close, batch, by_engine, weights_of
 from tipe import nn
 from tipe.engine import cutting, fusion, machine
 from tipe.ops.convolution import choice
@@ -126,3 +127,36 @@ def test_a_profile_gives_a_chain_one_row(monkeypatch):
     rows = [re.split(r"  +", line) for line in str(trainer.profile).splitlines() if "forward" in line]
     (chain,) = [row for row in rows if "bn1" in row[0] or "conv2" in row[0]]
     assert chain[0] == "bn1 + conv2" and len(chain) == 5  # with its GFLOP/s
+
+
+@pytest.mark.parametrize(
+    "net",
+    ["resnet20", "efficientnet_b0@64x17", "convnext_atto@64x16", "regnety_400mf@64x9", "unet@64x2", "detector@64x16"],
+)
+def test_the_benchmarks_networks_give_the_same_bits_on_up_to_64_threads(net, monkeypatch):
+    trainer, found = nets.tipe_trainer(net), set()
+    for threads, cache in [(1, 2**21), (3, 2**14), (8, 2**17), (64, 2**15)]:
+        monkeypatch.setattr(machine, "cache_bytes", lambda cache=cache: cache)
+        tipe.set_num_threads(threads)
+        found.add(b"".join(array.tobytes() for array in trainer.gradients(*nets.batch_of(net)).values()))
+    assert len(found) == 1
+
+
+def test_the_simulator_replays_items_as_the_pool_shares_them():
+    def kernel(seconds, grain=1):
+        return simulator.Timed(("", ""), grain, np.arange(len(seconds) + 1), {}, [np.array(seconds, float)])
+
+    assert kernel([1] * 9).replay([1] * 8, 0.5) == 2 + 3 * 0.5
+    assert kernel([1] * 9, grain=9).replay([1] * 8, 0.5) == 9
+    assert kernel([5, 1, 1, 1, 1, 1]).replay([1, 1], 0) == 5  # the second takes the rest of the first's stretch
+    assert kernel([1] * 6).replay([1, 0.5], 0) == 4
+
+
+def test_a_step_that_is_timed_in_parts_is_the_same_step():
+    trainers, trace = [nets.tipe_trainer("lenet5") for _ in range(2)], simulator.Trace(8)
+    for _ in range(2):
+        trace.record(lambda: trainers[0].step(*nets.batch_of("lenet5")))
+        trainers[1].step(*nets.batch_of("lenet5"))
+    assert weights_of(trainers[0].model) == weights_of(trainers[1].model)
+    slow, fast = (sum(simulator.Processor(0, rate, 0).seconds(trace, [1] * 8).values()) for rate in (1e3, 1e15))
+    assert slow > 1000 > fast  # a step moves more than a megabyte

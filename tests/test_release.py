@@ -18,6 +18,9 @@ from tipe.support.system import IS_WINDOWS
 RELEASE, SECOND = FILES / "release-1", FILES / "release-2"
 # What depends on a new run's probabilities, which are now calibrated, or on the defaults of fine-tuning.
 CALIBRATED = {"train": [1], "multilabel": [2], "predict": np.s_[:, 2:]}
+# The segmenter has a bias under its BatchNorm, whose gradient is all rounding, and Adam follows that. What is tested
+# with running statistics thus differed by 1% among that release's own instruction sets. Its training losses did not.
+WANDER = 0.02
 RECHOSEN = ("fine-tuned", "frozen", "features", "explain", "head", "records", "own")
 
 
@@ -30,6 +33,8 @@ def test_a_script_gives_the_same_results(release):
         actual, expected = np.array(found[name], float), np.array(expected, float)
         changed = ... if name in RECHOSEN else CALIBRATED.get(name, [])
         assert actual.shape == expected.shape and np.isfinite(actual[changed]).all()
+        if name == "segment":
+            np.testing.assert_allclose(actual[changed := [0, 1]], expected[changed], WANDER)
         actual[changed] = expected[changed]
         np.testing.assert_allclose(
             actual, expected, 5e-3 if IS_WINDOWS else 1e-4, 1e-5, err_msg=name
@@ -45,9 +50,10 @@ def old_run(digits):
     return json.loads((RELEASE / "run/results.json").read_text())
 
 
-def assert_same_history(found, expected):
+def assert_same_history(found, expected, tested=1e-3):
     found, expected = ([{k: v for k, v in row.items() if v is not None} for row in rows] for rows in (found, expected))
-    assert [pytest.approx(row, 1e-3) for row in expected] == found
+    assert [pytest.approx(row, tested) for row in expected] == found
+    assert [pytest.approx(row["loss"], 1e-3) for row in expected] == [row["loss"] for row in found]
 
 
 def test_a_run_is_tested_and_resumed_on_the_split_that_it_had(old_run, cli):
@@ -93,5 +99,6 @@ def test_an_unfinished_run_of_the_second_release_is_tested_and_goes_on_as_it_wou
     figures = json.loads(cli("eval", "run/best.tipe", "--data", old["data"], "--json").out)
     assert {key: figures[key] for key in old["eval"]} == pytest.approx(old["eval"], 1e-4)
     run = json.loads(cli("train", "--out", "run", "--resume", "--data", old["data"], "--no-plots", "--json").out)
-    assert_same_history(run["history"], old["resumed"].pop("history"))
-    assert {key: run[key] for key in old["resumed"]} == pytest.approx(old["resumed"], 1e-3)
+    tolerance = WANDER if name == "segment" else 1e-3
+    assert_same_history(run["history"], old["resumed"].pop("history"), tolerance)
+    assert {key: run[key] for key in old["resumed"]} == pytest.approx(old["resumed"], tolerance)

@@ -3,7 +3,6 @@
 import base64
 import csv
 import io
-import os
 import shutil
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ from PIL import Image
 
 import tipe
 from tests.browser import DRIVERS, firefox_driver
-from tests.conftest import needs_wasm
+from tests.conftest import needs_browsers, needs_wasm
 from tests.datafiles import write_picture
 from tests.test_detect import two_maps
 from tests.test_preparation import model_for, scene
@@ -22,7 +21,7 @@ from tipe import nn
 
 pytestmark = [
     needs_wasm,
-    pytest.mark.skipif("TIPE_TEST_BROWSERS" not in os.environ, reason="slow; `make test-browsers` runs it"),
+    needs_browsers,
 ]
 pytest.importorskip("selenium")
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 import tipe
 from tests.browser import CHROMIUM, chromium
-from tests.conftest import ROOT, needs_wasm
+from tests.conftest import ROOT, needs_browsers, needs_wasm
 from tests.datafiles import write_picture
 from tests.test_preparation import model_for, scene
 from tipe import nn
@@ -145,6 +145,7 @@ def agreement(page, model, files):
     return sum(choose(page, file) == label for file, label in zip(files, expected, strict=True))
 
 
+@needs_browsers
 def test_100_drawings_get_the_labels_of_predict(visit, reader):
     assert agreement(visit(reader[1]), reader[0], list(map(drawing, range(100)))) >= 98
 
@@ -160,6 +161,7 @@ def cuttings():
     return Path("cuttings")
 
 
+@needs_browsers
 def test_100_photos_get_the_labels_of_predict(visit):
     data = tipe.data.load(PHOTOS if PHOTOS.is_dir() else cuttings(), image_size=48, resize="crop")
     model = tipe.zoo.lenet5((3, 48, 48), 6)

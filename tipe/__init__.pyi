@@ -4,9 +4,7 @@ from . import nn as nn
 from . import plots as plots
 from . import zoo as zoo
 from .augment import Augment as Augment
-from .engine.machine import get_num_threads as get_num_threads
 from .engine.machine import instruction_set as instruction_set
-from .engine.machine import set_num_threads as set_num_threads
 from .errors import TipeError as TipeError
 from .evaluation import Evaluation as Evaluation
 from .formats import load as load
@@ -17,6 +15,8 @@ from .model import Model as Model
 from .ops.loss import BinaryCrossEntropy as BinaryCrossEntropy
 from .ops.loss import CrossEntropy as CrossEntropy
 from .ops.loss import MeanSquaredError as MeanSquaredError
+from .support.threads import get_num_threads as get_num_threads
+from .support.threads import set_num_threads as set_num_threads
 from .tasks.segment.loss import DiceCrossEntropy as DiceCrossEntropy
 from .training.optimizers import SGD as SGD
 from .training.optimizers import Adam as Adam

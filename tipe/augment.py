@@ -16,6 +16,7 @@ from tipe.graph.preparation import LAYOUTS, looks_channels_last
 from tipe.ops.loss import Targets
 from tipe.support.native import Clock
 from tipe.support.records import conform
+from tipe.support.threads import get_num_threads
 
 FILLS = ("auto", "edge", "zero")
 
@@ -76,7 +77,7 @@ class Warp:
         """With `nearest`, interpolation makes no new values."""
         result, most, picture = np.empty(images.shape, np.float32), self.augment, self._picture(images.shape[1:])
         kernel = machine.kernels().Augment(images, result, self.clock, picture, vars(most), most.fill, nearest)
-        machine.run(machine.Program([kernel]), machine.get_num_threads())
+        machine.run(machine.Program([kernel]), get_num_threads())
         return result
 
     def _picture(self, shape: Shape) -> dict[str, int]:

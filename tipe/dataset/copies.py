@@ -12,9 +12,9 @@ import numpy as np
 
 from tipe.dataset import COPIES, Dataset
 from tipe.dataset.splitting import keys_of, scrambled
-from tipe.engine.threads import mapped
 from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.support.memory import copied
+from tipe.support.threads import mapped
 
 SIDE = 32  # pixels of the thumbnails that are compared
 FINE, LOCAL = 2, 4  # pixels of those: what is smoother than the first is light, and contrast is evened over the second

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe.engine import machine
 from tipe.engine.plan import Job, Plan
 from tipe.graph import Graph
 from tipe.ops import shapes_of
 from tipe.support import memory, system
+from tipe.support.threads import get_num_threads
 
 KEPT_PLANS = 8  # training and validation, each with a full and a last batch, and room to spare
 CHUNK = 64  # samples that `sweep` runs at a time: enough to share among threads, few enough to stay in the cache
@@ -99,11 +99,11 @@ class Engine:
         """A plan that has no memory yet."""
         self._require(TABLE_BYTES * self.largest, job, samples, fits=0)
         gradients = None if job.live is None else self.gradients
-        return Plan(self.graph, self.shapes, job, samples, machine.get_num_threads(), gradients)
+        return Plan(self.graph, self.shapes, job, samples, get_num_threads(), gradients)
 
     def plan(self, job: Job, samples: int) -> Plan:
         """A plan that is ready to run, until the next is asked for."""
-        key = (job, samples, machine.get_num_threads())
+        key = (job, samples, get_num_threads())
         if key not in self._plans:
             plan = self._fitting(job, samples)
             if plan.floats > len(self._arena):

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from tipe.engine import machine
 from tipe.ops.tape import Call
+from tipe.support.threads import get_num_threads
 
 STREAMS = 8  # tensors whose share of a chain's item should fit in L2 together
 LARGE = 2  # times L2, from which a tensor is worth a chain; from a half to 2, the speed is the same
-ITEMS = 4  # for each thread, if there are the channels
+ITEMS = 8  # for each thread, if there are the channels
 
 
 def chained(calls: Sequence[Call]) -> list[list[Call]]:
@@ -20,9 +21,7 @@ def chained(calls: Sequence[Call]) -> list[list[Call]]:
     groups: list[list[Call]] = []
     for count, same in itertools.groupby(calls, lambda call: call.channels and call.channels.count):
         run = list(same)
-        is_large = (
-            count and 2 * count > machine.get_num_threads() and 4 * count * widest(run) > LARGE * machine.cache_bytes()
-        )
+        is_large = count and 2 * count > get_num_threads() and 4 * count * widest(run) > LARGE * machine.cache_bytes()
         groups += [run] if is_large else [[call] for call in run]
     return groups
 
@@ -33,5 +32,5 @@ def widest(calls: Sequence[Call]) -> int:
 
 def channels_at_a_time(calls: Sequence[Call]) -> int:
     assert calls[0].channels
-    shared_out = calls[0].channels.count // (ITEMS * machine.get_num_threads())
+    shared_out = calls[0].channels.count // (ITEMS * get_num_threads())
     return max(1, min(machine.cache_bytes() // (4 * STREAMS * widest(calls)), shared_out))

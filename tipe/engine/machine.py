@@ -8,14 +8,11 @@ from types import ModuleType
 
 import numpy as np
 
-from tipe.errors import ArgumentError, whole
+from tipe.errors import ArgumentError
 from tipe.ops.tape import USUAL_CACHE
 from tipe.support import memory, system
 from tipe.support.native import Program, ThreadPool, instruction_sets
 
-MAX_THREADS = 1024
-
-_chosen_threads: int | None = None
 _local = threading.local()  # each Python thread has a pool and scratch memory of its own
 
 
@@ -36,25 +33,6 @@ def kernels() -> ModuleType:
 def cache_bytes() -> int:
     """The size of a core's L2 cache. It may decide only what leaves a result's bits as they are."""
     return system.level_2_bytes() or USUAL_CACHE
-
-
-def requested_threads() -> int | None:
-    """The thread count that the user has asked for, if any."""
-    text = os.environ.get("TIPE_NUM_THREADS")
-    if _chosen_threads or not text:
-        return _chosen_threads
-    return whole("TIPE_NUM_THREADS", int(text) if text.strip().isdecimal() else text, high=MAX_THREADS)
-
-
-def get_num_threads() -> int:
-    """The threads that kernels run on: from `set_num_threads`, `TIPE_NUM_THREADS`, or the cores available."""
-    return requested_threads() or system.usable_cores()
-
-
-def set_num_threads(threads: int | None) -> None:
-    """Set the threads that kernels run on, or go back to the default with None. Results do not depend on it."""
-    global _chosen_threads
-    _chosen_threads = None if threads is None else whole("the number of threads", threads, high=MAX_THREADS)
 
 
 def pool_for(program: Program, threads: int) -> tuple[ThreadPool, int]:

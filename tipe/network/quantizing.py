@@ -23,9 +23,9 @@ from tipe.runtime.packing import folded
 
 MAP, HEADROOM = 64, 1.1  # a channel of fewer pixels shows less of its range, so that is widened. Clipping only harmed
 FLOORS = {"Relu": 0, "HardSwish": -3, "Gelu": -4, "Silu": -8}  # under which these functions hardly change
-SPARED, MOST_SPARED = (1, 4, 8, 16), 0.05  # first layers that may stay in floats; and their share of the weights
+SPARED, MOST_SPARED = (2, 4, 8, 16), 0.05  # first layers that may stay in floats; and their share of the weights
 RECENTRED = 128  # images
-FAITHFUL, BETTER, TRIED = 0.06, 0.85, 48  # an error in the outputs that will do; one that is worth it; and images
+FAITHFUL, BETTER, TRIED = 0.07, 0.85, 48  # an error in the outputs that will do; one that is worth it; and images
 DEEP = 64  # terms in a sum, from which a convolution's result is rounded, so that onnxruntime sums it in integers too
 
 

@@ -12,7 +12,7 @@ from tipe.graph import Shape
 from tipe.support.native import Clock
 
 PIECES = 64  # items for work whose cutting decides the order of a sum, and so must not follow the threads
-TAIL = 0.5  # of an item, for which the other threads wait at a kernel's end
+TAIL = 1  # items for which the other threads may wait at a kernel's end, as on a core of half the speed
 USUAL_CACHE = 2**20  # bytes of L2: where the system does not say, and for the block sizes that decide a result's bits
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tipe.engine.threads import mapped
 from tipe.readers.decoding import DAMAGE
 from tipe.support.terminal import bar
 from tipe.support.text import printable
+from tipe.support.threads import mapped
 
 BATCH = 16  # files in one thread's task
 MOST_LARGE = 4  # files that are read at once, if each takes much memory

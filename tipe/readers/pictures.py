@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageOps
 
-from tipe.engine.machine import get_num_threads
 from tipe.errors import DataError
 from tipe.graph.preparation import DIGIT_FIELD, PAD_GREY, TILE, Preparation
 from tipe.readers import decoding
@@ -15,6 +14,7 @@ from tipe.readers.digits import as_digit
 from tipe.readers.parallel import BATCH
 from tipe.support import memory
 from tipe.support.terminal import note
+from tipe.support.threads import get_num_threads
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 LUMA = (0.299, 0.587, 0.114)

@@ -13,6 +13,7 @@ from tipe.runtime.int8 import Int8Lowering
 from tipe.runtime.lowering import Packed
 from tipe.runtime.source import constants, layer_type
 from tipe.support import memory, native
+from tipe.support.threads import get_num_threads
 
 LEAST_WORK = 2**17  # multiplications, of a few microseconds: less is not worth handing to another thread
 CACHED = 2**17  # floats of one activation, for all the samples that are run together: more would leave L2
@@ -57,7 +58,7 @@ class Executable:
 
     def run(self, arrays: Sequence[np.ndarray], first: int = 0) -> list[np.ndarray]:
         """On contiguous float32 or uint8 arrays, whose samples are numbered from `first`."""
-        pool, scratch = self.alone or machine.pool_for(self.compiled.program, machine.get_num_threads())
+        pool, scratch = self.alone or machine.pool_for(self.compiled.program, get_num_threads())
         results = self.compiled.run(pool, scratch, arrays)
         if results is None:
             refuse_non_finite(arrays, range(first, first + len(arrays[0])))
@@ -68,7 +69,7 @@ class Executable:
         if times == 1:
             return self.run(arrays, first)
         repeats = machine.kernels().RuntimeRepeats(self.compiled, self.arena, arrays, times)
-        machine.run(native.Program([repeats]), machine.get_num_threads())
+        machine.run(native.Program([repeats]), get_num_threads())
         if not repeats.finite:
             refuse_non_finite(arrays, range(first, first + len(arrays[0])))
         return repeats.results
@@ -114,7 +115,7 @@ class Session:
 
     def _cuts(self, count: int) -> Iterator[tuple[int, int, int]]:
         """(start, size, times): as many whole groups for each thread as there are, and then the rest, shared."""
-        start, threads = 0, machine.get_num_threads()
+        start, threads = 0, get_num_threads()
         while left := count - start:
             rounds = blocks(left // threads, self.together)
             size, times = (left // threads // rounds, rounds * threads) if rounds else (min(left, self.together), 1)

@@ -16,7 +16,6 @@ from zlib_ng import zlib_ng
 from tipe.augment import Change, check_images
 from tipe.engine import WIDEST_BUNDLE, machine
 from tipe.engine.plan import Job
-from tipe.engine.threads import mapped
 from tipe.errors import FileError
 from tipe.graph import Graph, needed_for
 from tipe.graph.ends import LINEAR
@@ -25,6 +24,7 @@ from tipe.network.pooling import JOINED
 from tipe.runtime.session import Reader
 from tipe.support.files import make_folder
 from tipe.support.native import Clock
+from tipe.support.threads import mapped
 from tipe.tasks.feed import Batch, Feed, ImageFeed
 from tipe.training.progress import Counting
 from tipe.training.ranks import Ranks

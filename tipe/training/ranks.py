@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tipe.engine import machine
 from tipe.errors import ArgumentError, TipeError
 from tipe.support import system
+from tipe.support.threads import get_num_threads, requested_threads, set_num_threads
 
 # What MPICH and Intel MPI, Open MPI, and Slurm's srun tell the processes that they start.
 LAUNCH_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -71,8 +71,8 @@ class MpiRanks(Ranks):
             raise TipeError("the launcher started several processes, but MPI sees one: mpi4py uses another MPI than it")
         me = [MPI.Get_processor_name(), sorted(system.affinity())]
         neighbours = sum(host == me[0] and not set(cores).isdisjoint(me[1]) for host, cores in self.gather(me))
-        if not machine.requested_threads():
-            machine.set_num_threads(max(1, machine.get_num_threads() // neighbours))
+        if not requested_threads():
+            set_num_threads(max(1, get_num_threads() // neighbours))
 
         report = sys.excepthook
 

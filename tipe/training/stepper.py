@@ -18,6 +18,7 @@ from tipe.ops.tape import PIECES, Tape
 from tipe.support import memory
 from tipe.support.native import Clock, Pace
 from tipe.support.terminal import note
+from tipe.support.threads import get_num_threads
 from tipe.tasks import task_of
 from tipe.tasks.feed import Batch
 from tipe.tasks.guess import task_before_reading
@@ -150,7 +151,7 @@ class Stepper:
         plan.stages["update"].run()
 
     def _update_stages(self) -> tuple[Stage, Stage]:
-        threads = machine.get_num_threads()
+        threads = get_num_threads()
         if threads not in self._stages:
             measure, descend = (Tape(machine.kernels(), 1, threads, training=True) for _ in range(2))
             measure.label, descend.label = ("gradient norm", "update"), ("optimiser", "update")

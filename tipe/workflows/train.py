@@ -29,6 +29,7 @@ from tipe.readers.options import CLASS, ReadOptions
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import complain, note, say
 from tipe.support.text import counted, listed, show_shape
+from tipe.support.threads import get_num_threads
 from tipe.tasks import TASKS
 from tipe.tasks.guess import task_for, task_named
 from tipe.training.feature_cache import FeatureStore
@@ -380,7 +381,7 @@ class Training:
         self.say(
             f"{Path(recipe.model or recipe.pretrained or 'model').name}, {size:,} parameters; {counts} images{shape}"
         )
-        place = f"{counted(machine.get_num_threads(), 'thread')} ({machine.instruction_set()})"
+        place = f"{counted(get_num_threads(), 'thread')} ({machine.instruction_set()})"
         place = f"{ranks.size} ranks, each with {place}" if ranks.size > 1 else place
         self.say(
             f"{place}; resuming {folder} at step {state.step:,}" if state.data else f"{place}; writing to {folder}"

@@ -8,9 +8,9 @@ import numpy as np
 from tipe.augment import Warp
 from tipe.dataset import Dataset, pick
 from tipe.dataset.splitting import scrambled
-from tipe.engine.threads import mapped
 from tipe.graph import Shape
 from tipe.graph.preparation import Preparation
+from tipe.support.threads import mapped
 from tipe.tasks.detect.loss import IGNORED, NONE
 from tipe.tasks.detect.pictures import KIND, Shot, Shots, View, views_of, window
 
