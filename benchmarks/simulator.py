@@ -82,7 +82,7 @@ class Trace:
                 cuts = kernel.items * np.arange(count + 1) // count
                 name = "Chain" if calls[0].channels else type(kernel).__name__, " ".join(calls[0].label)
                 kernels.append(Timed(name, kernel.grain, cuts, places(stage, calls)))
-                parts += [_pool.Part(kernel, *pair) for pair in itertools.pairwise(cuts)]
+                parts += [_pool.ItemRange(kernel, *pair) for pair in itertools.pairwise(cuts)]
             self.stages[stage] = kernels, _pool.Program(parts)
         kernels, program = self.stages[stage]
         machine.run(program, 1, seconds := np.zeros(len(program.kernels)))

@@ -3,7 +3,7 @@
 Each thread starts on its own stretch of a kernel's items, so data tends to stay on one core from
 layer to layer, and then takes what is left of the others'. A kernel ends when its items are done,
 not when every thread has checked in: a thread that has lost its core holds nobody up unless it
-was at work. A thread watches only its own stretch, so a small kernel disturbs only those that it needs.
+was at work. A waiting thread watches only its own stretch, so a small kernel hands over to few.
 """
 
 from libc.stdint cimport int64_t, uint64_t
@@ -47,7 +47,7 @@ cdef enum:
     YIELDS = 2000  # this often, and then sleeps
     CLAIM = 6      # a thread takes this part of a stretch at a time, so that a slow core is never left with much
 
-claim = CLAIM
+claim = CLAIM  # for benchmarks/simulator.py
 
 
 cdef class Kernel:
@@ -61,8 +61,8 @@ cdef class Kernel:
         pass
 
 
-cdef class Part(Kernel):
-    """Some of a kernel's items as one, so that they can be timed."""
+cdef class ItemRange(Kernel):
+    """Some of a kernel's items as one, so that benchmarks/simulator.py can time them."""
 
     cdef Kernel whole
     cdef index first, last

@@ -2,7 +2,10 @@
 
 
 cdef class AlongAxis(Kernel):
-    """An item is one line of `length` vectors, `step` apart. Given `dy` and `dx`, it runs backward."""
+    """An item is one line of `length` vectors, `step` apart. Given `dy` and `dx`, it runs backward.
+
+    A subclass has a `forward` and a `backward` for one line, or else a `run` of its own.
+    """
 
     cdef vec* x
     cdef vec* y

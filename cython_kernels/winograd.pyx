@@ -519,8 +519,10 @@ cdef class WinogradBackward(WinogradBands):
         cdef index overlap = 6 - self.side, below = (patch - first) // self.across * self.side
         cdef bint has_seam = first % self.per_bundle and patch // self.per_bundle == first // self.per_bundle
         return Fresh(
-            overlap if below and p.row != -self.t.top else 0, 0 if p.column == -self.t.left else overlap,
-            overlap - below if has_seam else 0, below * p.width + p.column,
+            top=overlap if below and p.row != -self.t.top else 0,
+            left=0 if p.column == -self.t.left else overlap,
+            shared=max(<index>0, overlap - below) if has_seam else 0,
+            seam=below * p.width + p.column,
         )
 
     cdef void add_input_gradients(self, const vec* v, index share, index channel, index channels, const Place* places,

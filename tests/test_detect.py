@@ -251,3 +251,11 @@ def test_ranks_share_a_run(trained):
     data, model = trained.folder.with_name("set"), trained.folder / "best.tipe"
     done = mpiexec(2, *TRAIN, "--distributed", "--data", data, "--model", model, "--epochs", 2, "--json")
     assert done.returncode == 0 and json.loads(done.stdout)["test_map50"] > 0.9, done.stderr
+
+
+def test_a_run_in_tiles_resumes_on_pictures_that_are_stored_smaller():
+    scenes = [scene(number, (1200, 600), 2, (280, 299), 300) for number in range(3)]
+    boxfiles.voc("set", scenes, ["train", "train", "val"])
+    quiet = {"out": "run", "plots": False, "progress": False}
+    tipe.train("set", resize="tile", image_size=64, epochs=1, **quiet)
+    assert len(tipe.train(resume=True, epochs=2, **quiet).history) == 2

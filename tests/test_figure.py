@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import tipe
+from tests import boxfiles
 from tests.conftest import run_onnx, weights_of
 from tests.datafiles import texture, write_backbone, write_colours, write_picture
+from tests.test_segment import write_set
 from tipe.dataset.ridge import Ridge
 from tipe.dataset.splitting import evened, folds_of, held_by_group
 from tipe.errors import ArgumentError, DataError, ResultWarning
@@ -216,3 +218,13 @@ def test_each_label_has_its_own_threshold(cli):
             assert set(record["labels"]) == {
                 t["label"] for t in record["top"] if t["probability"] > limits[int(t["label"])]
             }
+
+
+@pytest.mark.parametrize("task", ["segment", "detect"])
+def test_folds_serve_masks_and_boxes_too(task):
+    if task == "segment":
+        write_set(count=8)
+    else:
+        boxfiles.voc("set", [boxfiles.scene(number) for number in range(8)], [])
+    run = tipe.train("set", folds=2, epochs=1, image_size=32, plots=False, progress=False)
+    assert (run.evaluation.task, run.evaluation.folds, len(run.evaluation.labels)) == (task, 2, 8)

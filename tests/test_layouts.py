@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 import tipe
 from tests import boxfiles
 from tests.conftest import python
-from tests.datafiles import put, write_csv, write_picture
+from tests.datafiles import put, write_colours, write_csv, write_picture
 from tests.test_segment import COLOURS, shapes, with_palette, write_set
 from tipe import nn
 from tipe.data import load
@@ -290,3 +290,29 @@ def test_the_draft_of_a_killed_unpacking_is_removed():
     assert python("-c", kill).returncode == 9 and len(list(Path("cache").rglob("*.png"))) == 12
     load("set.tar")
     assert len(list(Path("cache").rglob("*.png"))) == 12
+
+
+def test_classes_may_have_the_name_of_a_part_in_theirs():
+    write_colours("set", 5)
+    for old, new in [("red", "bullet_train"), ("green", "test_tube")]:
+        Path("set", old).rename(Path("set", new))
+    assert load("set").classes == ("blue", "bullet_train", "test_tube")
+
+
+def test_any_name_for_pictures_goes_with_any_for_masks():
+    write_pairs("photos/{n}.png", "ground_truth/{n}.png")
+    check(load("set"), "0 1 2")
+
+
+def test_a_table_of_labels_comes_before_boxes_beside_it():
+    boxfiles.voc("set", [boxfiles.scene(number) for number in range(6)], ["train"] * 6)
+    write_csv("set/labels.csv", [["file", "label"], *([f"{n}.png", "ab"[n % 2]] for n in range(6))])
+    with pytest.warns(UserWarning, match="--task detect reads that"):
+        assert load("set").classes == ("a", "b")
+    assert load("set", task="detect").task == "detect"
+
+
+def test_a_model_remembers_what_its_masks_values_stand_for():
+    write_pairs("images/{n}.png", "masks/{n}.png")
+    run = tipe.train("set", mask_values="objects", epochs=1, image_size=32, plots=False, progress=False)
+    assert load("set", model=run.model).classes == run.model.classes == ("background", "object")

@@ -136,6 +136,8 @@ def test_a_tiny_set_trains_only_the_head(weights):
     before = tipe.zoo.pretrained(weights).parameters()
     changed = {name for name, array in model.parameters().items() if not np.array_equal(array, before.get(name))}
     assert changed == {"head.weight", "head.bias"}
+    tuned = tipe.train(photos(train=5), pretrained=weights, freeze=False, epochs=1, plots=False).folder / "last.tipe"
+    assert len(tipe.Trainer.resume(tuned).stepper.live) > 2
 
 
 def test_a_frozen_backbone_runs_once_for_each_view_and_resumes_exactly(monkeypatch):

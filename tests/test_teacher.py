@@ -1,5 +1,6 @@
 """A teacher, and pictures without labels."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -119,3 +120,10 @@ def test_masks_are_too():
         tipe.train("set", teacher=teacher.model, unlabelled="more", epochs=4, image_size=32, **QUIET).evaluation.miou
         > 0.7
     )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_pupils_report_is_of_the_users_own_pictures(lesson):
+    write_picture("set/test/a/again.png", texture(np.random.default_rng(2))[:, ::-1])
+    facts = json.loads((tipe.train("set", validation=0, **lesson).folder / "results.json").read_text())
+    assert (facts["train_images"], facts["leak_count"], facts["group_count"]) == (12, 1, 0)

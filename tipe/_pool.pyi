@@ -3,7 +3,7 @@ from typing import Any
 
 claim: int
 
-class Part:
+class ItemRange:
     def __init__(self, whole: Any, first: int, last: int) -> None: ...
 
 class Clock:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tipe.data import legacy, sources
 from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
-from tipe.dataset import COPIES, IGNORE, ORIENTATION, Dataset, Origin
+from tipe.dataset import COPIES, IGNORE, MASK_VALUES, ORIENTATION, Dataset, Origin
 from tipe.dataset.arrays import stacked
 from tipe.dataset.copies import with_groups
 from tipe.errors import ArgumentError, DataError, instance
@@ -64,6 +64,7 @@ def options_for(network: Network | None, options: ReadOptions) -> ReadOptions:
         return options
     task, metadata = task_of_network(network), network.graph.metadata
     columns, is_same_task = Columns.of(metadata), options.task in (None, task.name)
+    usual_values = "classes" if len(network.graph.classes or ()) > 2 else None
     return replace(
         options,
         preparation=task.preparation_of(network),
@@ -72,8 +73,7 @@ def options_for(network: Network | None, options: ReadOptions) -> ReadOptions:
         cells=task.cells if columns else None,
         ignore=options.ignore or (metadata.get(IGNORE) if is_same_task else None),
         orientation=options.orientation or metadata.get(ORIENTATION),
-        mask_values=options.mask_values
-        or ("classes" if is_same_task and len(network.graph.classes or ()) > 2 else None),
+        mask_values=options.mask_values or (metadata.get(MASK_VALUES, usual_values) if is_same_task else None),
         is_old=TRAINED_ON in metadata and COPIES not in metadata,
     )
 
@@ -100,8 +100,10 @@ def read(
         sets = found
     if options.ignore and not any(part.metadata[IGNORE] for part in sets.values()):
         raise ArgumentError("--ignore is a value in masks, but the data has none")
-    is_old = network and legacy.was_split_without_copies(sets, network)
-    data = with_test_part(sets if is_old else with_groups(sets), options.seed, None if is_old else network)
+    is_its_own = network and legacy.was_split_without_copies(sets, network)
+    if options.is_old and not is_its_own and not isinstance(found, sources.Arrays):  # other data is read as it is now
+        return read(source, replace(options, is_old=False), network, loss, is_open)
+    data = with_test_part(sets if is_its_own else with_groups(sets), options.seed, None if is_its_own else network)
     as_read = {name: copy.copy(part) for name, part in sets.items()}
     for name, part in data.parts.items():
         part.origin = Origin(source, options, as_read, name)

@@ -17,7 +17,7 @@ from tipe.errors import DataError, FileError, suggest
 from tipe.formats import SUFFIXES
 from tipe.readers import cifar, idx, sheet, table
 from tipe.readers.archives import is_archive, unpacked_folder
-from tipe.readers.layout import MASK_FOLDER, PICTURE_FOLDER, Layout, Match, Tree, left_out, part_in
+from tipe.readers.layout import MASK_FOLDER, PICTURE_FOLDER, Layout, Match, Tree, left_out
 from tipe.readers.listing import entries, has_pictures, is_picture, sub_folders
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import PART_NAMES, Listing, Part, part_named, stored_part
@@ -33,6 +33,7 @@ NAMES = (*downloads.SOURCES, SAMPLE)
 TABLES, TABLE = (".csv", ".csv.gz", ".tsv", ".jsonl", ".xlsx"), "a table of labels"
 FEW_STRAYS = 20  # pictures outside a layout's folders
 PLAIN_FOLDER = re.compile(r"image|img|picture|photo|jpe?g|png|data|file|mask|annot|label|^runs$", re.IGNORECASE)
+FILLERS = ("set", "data", "dataset", "split", "files", "masks", "labels")  # beside the name of a part
 TABLE_FOLDERS = ("labels", "annotations", "meta", "metadata", "csv", "splits")  # that lie beside the pictures' folder
 
 
@@ -119,13 +120,13 @@ def read_folder(folder: Path, options: ReadOptions, layouts: Sequence[Layout] | 
     if options.cells or not options.task:
         general = layouts or [labelled_in, stored_files, class_folders]
         if matches:  # a table may be only notes on the boxes or masks
-            general = [labelled_if_clear, class_folders] if all(m.is_beside for m in matches) else [class_folders]
+            general = [labelled_if_clear, class_folders] if all(m.yields_to_table for m in matches) else [class_folders]
         matches += islice(filter(None, (layout(tree, options) for layout in general)), 1)
     if not matches and options.task and not options.cells:
         raise DataError(f"to {options.task}, {folder} needs {TASKS[options.task].source}. It has {contents(tree)}")
     if not matches:
-        for book in (file for file in tree.others if file.lower().endswith(WORKBOOKS)):
-            raise DataError(f"if {book} holds the labels, save it as .xlsx, or its sheet as CSV UTF-8")
+        if books := tree.ending(*WORKBOOKS):
+            raise DataError(f"if {books[0]} holds the labels, save it as .xlsx, or its sheet as CSV UTF-8")
         raise DataError(
             f"{folder} holds no data set: expected a sub-folder of pictures for each class; pictures with a table of "
             f"labels, with boxes or with masks; or IDX, CSV or CIFAR-10 files. It has {contents(tree)}"
@@ -168,8 +169,9 @@ def chosen(matches: list[Match], tree: Tree, options: ReadOptions) -> Match:
 
 def read_match(match: Match, tree: Tree) -> tuple[Found, Recognised]:
     found, used = match.read(), set(match.used)
-    for part in found.values() if isinstance(found, dict) else ():
-        part.task = match.task
+    if isinstance(found, dict):
+        for part in found.values():
+            part.task = match.task
     is_labels = isinstance(found, Pictures)  # whose pictures count once they have been read
     unused = [file for file in [*tree.files, *tree.others] if file not in used or (is_labels and is_picture(file))]
     return found, Recognised(match.name, match.evidence, unused)
@@ -205,11 +207,19 @@ def wrapped_in(folder: Path) -> Path | None:
     return None if has_labels and has_pictures(folder) else inner[0]
 
 
+def is_plain(folder: str) -> bool:
+    """Whether its name says only what the files are for, as train2017 and test_images do, and bullet_train does not."""
+    words = re.findall("[a-z]+", folder.lower())
+    kinds = [PART_NAMES.get(word) or PICTURE_FOLDER.fullmatch(word) or word in FILLERS for word in words]
+    is_part = all(kinds) and not PART_NAMES.keys().isdisjoint(words)
+    return is_part or any(kind.fullmatch(folder.lower()) for kind in (PICTURE_FOLDER, MASK_FOLDER))
+
+
 def class_folders(tree: Tree, options: ReadOptions) -> Match | None:
     """Unless they are named for parts, or for pictures and their masks."""
     tops = folders.part_folders(tree.root).values()
     names = {folder.name for top in tops for folder in sub_folders(top) if has_pictures(folder)}
-    plain = [n for n in map(str.lower, names) if part_in(n) or PICTURE_FOLDER.fullmatch(n) or MASK_FOLDER.fullmatch(n)]
+    plain = list(filter(is_plain, names))
     if not names or (len(plain) >= min(2, len(names)) and not options.task):
         return None
 

@@ -15,6 +15,7 @@ from tipe.graph.preparation import Preparation
 
 COLUMNS, IGNORE = "columns", "masks_ignore"  # metadata: a table's columns as JSON, and the value that masks leave out
 ORIENTATION = "orientation"  # metadata: how masks and boxes lie on a photo that EXIF turns
+MASK_VALUES = "mask_values"  # metadata: what they stand for, if the user has said
 FEW = 150  # images, in which chance alone often leaves a class far from its share
 COPIES = "near_copies"  # metadata: it is there if they were looked for, and kept in one part
 
@@ -60,9 +61,9 @@ class Dataset:
         self.hashes: np.ndarray | None = None  # of each image's content
         self.groups: np.ndarray | None = None  # a number for each image; those that share one stay in one part
         self.has_named_groups = False  # whether the user has named them, so that they may never be divided
-        self.metadata: dict[str, str | None] = dict.fromkeys(
-            [COLUMNS, IGNORE, ORIENTATION, COPIES]
-        )  # for a model to read other data by
+        # For a model to read other data by.
+        self.metadata: dict[str, str | None] = dict.fromkeys([COLUMNS, IGNORE, MASK_VALUES, ORIENTATION, COPIES])
+        self.untaught: Dataset | None = None  # the part as the user gave it, if a teacher has added to it
         self.origin: Origin | None = None
         self._depth = 0  # the splits that it has come through
 

@@ -92,6 +92,11 @@ def match_classes(found: Sequence[str], known: Sequence[str]) -> np.ndarray | No
     return None
 
 
+def visible_bytes(image: np.ndarray) -> np.ndarray:
+    """One CHW image, as `visible` gives it but from 0 to 255."""
+    return (255 * visible(image[None])[0]).round().astype(np.uint8)
+
+
 def visible(images: np.ndarray) -> np.ndarray:
     """NCHW images between 0 and 1, with one channel or three."""
     if images.ndim not in (3, 4):

@@ -110,8 +110,8 @@ class Recording:
                 self.tape.label = (name, "backward")
                 backward(self.gradient(y))
                 if not self.tape.calls[-1].channels:  # it would break a chain
-                    self.tape.settle()
-        self.tape.settle()
+                    self.tape.add_shares()
+        self.tape.add_shares()
 
     def gradient(self, y: Value) -> Buffer:
         """The sum of what its readers have given it."""

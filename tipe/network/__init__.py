@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tipe.dataset import Dataset
+from tipe.dataset import COPIES, Dataset
 from tipe.dataset.arrays import as_images
 from tipe.engine import Engine, machine
 from tipe.engine.plan import Job
@@ -71,7 +71,8 @@ class Network:
         if data.hashes is not None:
             metadata[TRAINED_ON] = np.union1d(data.hashes, self.remembered)[:REMEMBERED].astype(">u4").tobytes().hex()
         for key, value in (data.metadata | {CROSS_VALIDATED: None}).items():
-            metadata.pop(key, None)
+            if key != COPIES:  # without which the model would pass for one of an earlier release
+                metadata.pop(key, None)
             if value is not None:
                 metadata[key] = value
 

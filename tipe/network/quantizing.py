@@ -106,8 +106,8 @@ class Reductions:
         chunks = [[output.reshape(len(output), -1).copy() for output in plan.outputs] for _, plan in sweep]
         arrays = dict(zip(outputs, map(np.concatenate, zip(*chunks, strict=True)), strict=True))
         found = {site: np.array([arrays[name] for name in pair], np.float64) for site, pair in names.items()}
-        for site in (site for site, figures in found.items() if not np.isfinite(figures).all()):
-            raise DataError(f"{site.name!r} is NaN or infinite on the calibration images")
+        if broken := [site.name for site, figures in found.items() if not np.isfinite(figures).all()]:
+            raise DataError(f"{broken[0]!r} is NaN or infinite on the calibration images")
         return found
 
 

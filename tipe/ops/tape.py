@@ -12,7 +12,7 @@ from tipe.graph import Shape
 from tipe.support.native import Clock
 
 PIECES = 64  # items for work whose cutting decides the order of a sum, and so must not follow the threads
-TAIL = 1  # items for which the other threads may wait at a kernel's end, as on a core of half the speed
+TRIED_CUTS = 48  # of each axis, when a block is chosen
 USUAL_CACHE = 2**20  # bytes of L2: where the system does not say, and for the block sizes that decide a result's bits
 
 
@@ -144,7 +144,7 @@ class Tape:
         return x.gradients[-1]
 
     def weight_gradient(self, weight: Weight | None, shares: int = 1) -> Buffer | np.ndarray | None:
-        """Where to write `shares` parts of a weight's gradient, if that is needed. `settle` adds them up."""
+        """Where to write `shares` parts of a weight's gradient, if that is needed. `add_shares` adds them up."""
         if weight is None or not weight.learns:
             return None
         if shares == 1 and not weight.written:
@@ -154,7 +154,7 @@ class Tape:
         self._unsummed.append((weight, parts, shares))
         return parts
 
-    def settle(self) -> None:
+    def add_shares(self) -> None:
         for weight, parts, shares in self._unsummed:
             self.call(
                 "AddShares", parts=parts, total=weight.gradient, shares=shares, size=weight.size, add=weight.written
@@ -182,23 +182,34 @@ class Axis(NamedTuple):
     extra: float  # what each block costs besides, in steps along this axis
 
 
+class Cuts(NamedTuple):
+    """Some ways to cut an axis, as arrays."""
+
+    sides: np.ndarray
+    counts: np.ndarray  # of blocks
+    each: np.ndarray  # the cost of one, in steps along the axis
+    total: np.ndarray  # and of all
+
+    @classmethod
+    def of(cls, axis: Axis) -> "Cuts":
+        units = blocks(axis.size, axis.unit)
+        parts = np.geomspace(min(units, blocks(axis.size, axis.most)), units, TRIED_CUTS).round()
+        sides = np.minimum(np.ceil(units / parts) * axis.unit, axis.size)
+        counts = np.ceil(axis.size / sides)
+        return cls(sides, counts, sides + axis.extra, axis.size + axis.extra * counts)
+
+
 @functools.lru_cache(1024)
 def best_block(down: Axis, across: Axis, copies: int, threads: int) -> tuple[int, int]:
-    """Large blocks repeat less work, and small ones keep the threads busy to the end. The work has so many `copies`."""
+    """The height and width that get so many `copies` of the work done soonest.
 
-    def choices(axis: Axis) -> tuple[np.ndarray, ...]:
-        units = blocks(axis.size, axis.unit)
-        parts = np.geomspace(min(units, blocks(axis.size, axis.most)), units, 48).round()
-        sides = np.minimum(np.ceil(units / parts) * axis.unit, axis.size)
-        return (
-            sides,
-            sides + axis.extra,
-            np.ceil(axis.size / sides),
-            axis.size + axis.extra * np.ceil(axis.size / sides),
-        )
-
-    (heights, *rows), (widths, *columns) = choices(down), choices(across)
-    largest, count, total = map(np.multiply.outer, rows, columns)
-    times = np.ceil(copies * count / threads) * total / count + TAIL * largest * (threads > 1)
+    Large blocks repeat less work, and small ones keep the threads busy to the end. The time is that of the rounds in
+    which the threads take the blocks, and of one block more, for which they may wait on a slow core.
+    """
+    rows, columns = Cuts.of(down), Cuts.of(across)
+    count = np.outer(rows.counts, columns.counts)
+    times = np.ceil(copies * count / threads) * np.outer(rows.total, columns.total) / count
+    if threads > 1:
+        times += np.outer(rows.each, columns.each)
     i, j = np.unravel_index(times.argmin(), times.shape)
-    return int(heights[i]), int(widths[j])
+    return int(rows.sides[i]), int(columns.sides[j])

@@ -191,7 +191,9 @@ def coco(tree: Tree) -> Annotations | None:
                 raise ValueError("two images have the same id")
             for entry in content.get("annotations", ()):
                 marks[entry["image_id"]].append(coco_mark(entry, classes[entry["category_id"]]))
-            for image in content["images"] if "annotations" in content else ():
+            if "annotations" not in content:
+                continue
+            for image in content["images"]:
                 size = (float(image["width"]), float(image["height"])) if image.get("width") else None
                 picture, part = tree.picture_for(file, image["file_name"]), part_in(Path(file).stem)
                 items.append(Annotated(f"{image['file_name']} in {file}", picture, marks[image["id"]], size, part))
@@ -321,7 +323,9 @@ def table_items(tree: Tree, file: str) -> list[Annotated]:
         edges = next((edges for edges in CORNERS + SPANS if set(edges) <= set(headings)), ())
         sides = next((sides for sides in SIZES if set(sides) <= set(headings) - set(edges)), ())
         picture, label = (next((name for name in names if name in headings), "") for names in (FILES, NAMES))
-        for line, cells in rows if edges and picture else ():
+        if not (edges and picture):
+            return []
+        for line, cells in rows:
             row = dict.fromkeys(headings, "") | dict(zip(headings, map(str.strip, cells), strict=False))
             with understood(f"{file}, line {line},", "as a box"):
                 if (name := row[picture]) not in items:

@@ -16,8 +16,11 @@ from tipe.support.files import reading
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
 
-PICTURE_FOLDER = re.compile(r"images?|imgs?|pictures?|photos?|jpegimages|imagest[rs]")
-MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|anns?|gt|ground_?truth|segmentation\w*|labelst[rs]")
+# Patterns for the folders that hold pictures and their masks, the likeliest first.
+PICTURE_NAMES = ("images", "image", "imgs?", "pictures?", "photos?", "jpegimages", "imagestr")
+MASK_NAMES = ("masks?", "labels?", "annotations?", "gt", "ground_?truth", "segmentationclass(png)?", "labelstr")
+PICTURE_FOLDER = re.compile("|".join([*PICTURE_NAMES, "imagests"]))
+MASK_FOLDER = re.compile("|".join([*MASK_NAMES, "anns?", r"segmentation\w*", "labelsts"]))
 NAMED = 5  # of the files that a note is about
 
 
@@ -29,9 +32,7 @@ class Match(NamedTuple):
     task: str | None
     used: Collection[str]  # files
     read: Callable[[], Any]
-    is_beside: bool = (
-        False  # whether it is of masks that only lie beside pictures, so that a table of labels comes first
-    )
+    yields_to_table: bool = False  # whether a table of labels, if the folder has one, comes first
 
 
 Layout = Callable[["Tree", ReadOptions], Match | None]

@@ -109,11 +109,12 @@ def give_name(descriptor: int, path: Path) -> None:
 
 
 def replace(draft: Path, target: Path) -> None:
-    """For good. Windows refuses while a reader or a virus scanner has either open."""
-    for seconds in PATIENCE if IS_WINDOWS else ():
-        with contextlib.suppress(PermissionError):
-            return os.replace(draft, target)
-        time.sleep(seconds)
+    """Rename a file so that the change survives a power cut."""
+    if IS_WINDOWS:  # which refuses while a reader or a virus scanner has either open
+        for seconds in PATIENCE:
+            with contextlib.suppress(PermissionError):
+                return os.replace(draft, target)
+            time.sleep(seconds)
     os.replace(draft, target)
     if not IS_WINDOWS:
         folder = os.open(target.parent, os.O_RDONLY)

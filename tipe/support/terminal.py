@@ -36,11 +36,13 @@ def say(text: str) -> None:
 
 
 def note(text: str, category: type[Warning] = UserWarning) -> None:
-    """Something that the user should know. The commands and notebooks print it; in a script it is a warning."""
-    if in_notebook():
-        show_note(text, category)
-    else:
+    """Something that the user should know, as a warning. The commands and notebooks show it as a plain line."""
+    usual = warnings.showwarning
+    warnings.showwarning = show_note if in_notebook() else usual
+    try:
         warnings.warn(text, category, stacklevel=3)
+    finally:
+        warnings.showwarning = usual
 
 
 def show_note(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:

@@ -34,7 +34,7 @@ def set_num_threads(threads: int | None) -> None:
 
 
 def mapped(function: Callable[[Any], Any], items: Iterable[Any], most: int | None = None) -> Iterator[Any]:
-    """As `map`, with at `most` so many items in hand at a time: by default, two for each thread.
+    """`map` on the threads, in order. It holds two items for each at a time, or one each and no more than `most`.
 
     It is for functions that let go of the GIL, as decoders, hashes and NumPy do.
     """

@@ -167,21 +167,23 @@ class Task:
         """The training samples whose labels look wrong beside their pretrained features, which come in blocks."""
         return []
 
+    calibrates: ClassVar[bool] = False  # whether it has a `calibration`
+
     @classmethod
     def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
         """What `calibrate` is to do to a model that has given these answers on pictures that it did not learn."""
         return {}
-
-    @classmethod
-    def is_calibrated(cls) -> bool:
-        return inspect.getattr_static(cls, "calibration") is not vars(Task)["calibration"]
 
     def calibrate(self, calibration: dict[str, Any]) -> None:
         """In place."""
         if TEMPERATURE in calibration:
             divide_logits(self.network, calibration[TEMPERATURE])
         if THRESHOLDS in calibration:
-            self.graph.metadata[THRESHOLDS] = json.dumps(calibration[THRESHOLDS])
+            thresholds = calibration[THRESHOLDS]
+            if TEMPERATURE in calibration and TEMPERATURE not in self.graph.metadata:  # the head could not be scaled
+                odds = (np.array(thresholds) / (1 - np.array(thresholds)).clip(1e-9)) ** calibration[TEMPERATURE]
+                thresholds = (odds / (1 + odds)).tolist()
+            self.graph.metadata[THRESHOLDS] = json.dumps(thresholds)
 
     # Training
 

@@ -1,5 +1,6 @@
 """Records for files, from a task that takes each picture whole; and pictures of what the network saw."""
 
+import colorsys
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from tipe.dataset.arrays import visible
+from tipe.dataset.arrays import visible_bytes
 from tipe.errors import ArgumentError, ShapeError
 from tipe.network import Images
 from tipe.network.familiarity import familiarity_of
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from tipe.tasks.base import Task
 
 CHUNK = 256  # images that are read before they are run
+GOLDEN = 0.618  # of a turn, from one class's hue to the next
 OVERLAY_SIDE = 224
 
 
@@ -73,14 +75,28 @@ def write_image(image: np.ndarray, path: Path) -> None:
     """One CHW image, of any type, as a PNG file."""
     make_folder(path.parent)
     with replacing(path) as file:
-        as_picture((255 * visible(image[None])[0]).round().astype(np.uint8)).save(file, "PNG")
+        as_picture(visible_bytes(image)).save(file, "PNG")
 
 
 def heat_map(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """A CHW image as RGB bytes that are large enough to look at, dimmed, and red to yellow where `heat` is high."""
-    pixels = (255 * visible(image[None])[0]).round().astype(np.uint8)
+    pixels = visible_bytes(image)
     size = tuple(side * -(-OVERLAY_SIDE // max(image.shape[1:])) for side in image.shape[:0:-1])
     picture = np.asarray(as_picture(pixels).convert("RGB").resize(size, Image.Resampling.NEAREST), np.float32)
     heat = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
     colour = 255 * np.dstack([np.ones_like(heat), (2 * heat - 1).clip(0), np.zeros_like(heat)])
     return (0.75 * picture * (1 - 0.5 * heat) + 0.5 * heat * colour).astype(np.uint8).transpose(2, 0, 1)
+
+
+def class_colour(number: int, saturation: float) -> tuple[int, ...]:
+    """RGB bytes."""
+    return tuple(round(255 * x) for x in colorsys.hsv_to_rgb((0.08 + GOLDEN * number) % 1, saturation, 1))
+
+
+def unique_stem(sample: Sample, taken: set[str]) -> str:
+    """For the files that are written about it. Pictures of the same name are numbered, and `taken` remembers them."""
+    stem = Path(sample.file or "picture").stem[:100] + ("" if sample.index is None else f"_{sample.index}")
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return name

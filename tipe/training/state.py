@@ -84,9 +84,7 @@ class Progress:
     hits: float | None = 0.0  # None where accuracy has no meaning
     history: tuple[dict[str, float | None], ...] = ()
     notes: dict[str, Any] = field(default_factory=dict)  # the settings of `tipe.train`
-    findings: dict[str, Any] = field(
-        default_factory=dict
-    )  # their reasons, and what else it found before the first step
+    findings: dict[str, Any] = field(default_factory=dict)  # their reasons, and all else that it found at the start
     # On validation data, before the first epoch and after each: the task's score, its standard error, and the
     # loss's. None for a run of format 1, which goes on choosing by accuracy and then by loss.
     merits: tuple[tuple[float | None, float | None, float | None], ...] | None = ()

@@ -77,7 +77,7 @@ class Setup(NamedTuple):
         task, found = task_of(model.network), self.trainer.state.findings.get("calibration", {})
         if self.recipe.loss != task.losses[0]:
             return
-        if self.data.validation and task.is_calibrated():
+        if self.data.validation and task.calibrates:
             found = task.calibration(
                 shared_evaluation(self.feed(model, self.data.validation), self.trainer.stepper.ranks)
             )
@@ -117,7 +117,8 @@ def finish(setup: Setup, folder: Path, seconds: float, plots: bool) -> Run:
             metadata[CROSS_VALIDATED] = show_metrics(folds.shown)
         if not ranks.rank:
             formats.save(best, folder / BEST)
-    model, twins = setup.tested(best), audit.twins(data.train, data.test)
+    data = replace(data, train=data.train.untaught or data.train)  # a teacher's views are not the user's pictures
+    setup, model, twins = setup._replace(data=data), setup.tested(best), audit.twins(data.train, data.test)
     if folds and data.test is data.train:
         result = folds
     else:
@@ -139,7 +140,7 @@ def finish(setup: Setup, folder: Path, seconds: float, plots: bool) -> Run:
 
 
 def write_files(setup: Setup, run: Run, twins: np.ndarray, notes: list[str], plots: bool) -> dict[str, str]:
-    """What each is for."""
+    """Returns the files' names, each with what it is for."""
     (recipe, data, trainer), folder = setup, run.folder
     formats.save(run.model, folder / ONNX)
     facts = report.facts_of(run, recipe, data, trainer.state.findings, twins, notes)

@@ -37,9 +37,8 @@ HEAD_GAIN = 4  # on the rate of a classifier's head, where its features are stan
 DECAY, DECAYED = 1 / 120, 500  # of the head, for each feature at a ridge penalty of 1; and less past so many pictures
 STAGES = (3, 1, 4)  # that a head may see, the usual number first
 FOLDS = 5
-ENOUGH = (
-    0.7  # skill of a word's head. On photos it has 0.8, and fine-tuning gained nothing; on tiles 0.4, and it gained
-)
+# The skill past which only the head learns. Photos give 0.8, and fine-tuning gained nothing; tiles 0.4, and it gained.
+ENOUGH = 0.7
 STEPS, LEAST_EPOCHS, MOST_EPOCHS, BATCH = 200, 4, 10, 16  # once the head has learned
 HEAD_SLOWING = 8  # of the head's rate, once the rest learns too
 CROP = 0.5
@@ -51,7 +50,7 @@ WHOLE = Choice("stretch", "a crop could cut off what matters, and did no better;
 
 
 def is_pretrained(model: Model, is_named: bool) -> bool:
-    """What `--pretrained` has named is, and so is any large model of colour pictures."""
+    """Whether to fine-tune gently: if `--pretrained` has named the model, or it is a large one of colour pictures."""
     if not (takes_pictures(model) and (picture := model.preparation)):
         return False
     is_large = model.network.graph.ends["parameter"] > LARGE_MODEL and picture.height >= SMALLEST_PHOTO
@@ -216,7 +215,7 @@ class Pretrained(Start):
                 model.network.graph.array(name)[...] = 0
         return model
 
-    def second_thoughts(self) -> dict[str, Choice]:
+    def revised_choices(self) -> dict[str, Choice]:
         draft, own, found = self.draft, self.trained.preparation if self.trained else None, {}
         own = None if draft["teacher"] else own  # whose views cannot be read in another way
         if own and draft.choice("resize") is WHOLE and own.resize != WHOLE.value and self.probe.prefers(own):
@@ -256,7 +255,7 @@ class Pretrained(Start):
         return {"freeze": [*kept, *graph.names("statistic")], "rates": rates}
 
     def fit_head(self, model: Model, data: Dataset, shown: bool = False, **options: Any) -> None:
-        """As a frozen run does it, or else as is usual."""
+        """Train only the head: with the run's settings if the run is frozen, and otherwise with the head's own."""
         recipe, parts = self.recipe, training_parts(vars(self.recipe))
         del parts["augment"]
         epochs, batch = recipe.epochs or 1, recipe.batch_size

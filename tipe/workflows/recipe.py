@@ -118,7 +118,7 @@ class Recipe:
                 raise ArgumentError(f"{flag(name)} needs {flag(other)} {' or '.join(values)}")
         if self.model is not None and self.pretrained is not None:
             raise ArgumentError("--model and --pretrained both name the model; give one of them")
-        if self.views is not None and self.freeze is None and not self.teacher:
+        if self.views is not None and not self.freeze and not self.teacher:
             raise ArgumentError("--views needs --freeze: they are what the frozen layers are run on")
         if self.unlabelled and not self.teacher:
             raise ArgumentError("--unlabelled needs --teacher, a model to answer for those pictures")
@@ -146,7 +146,7 @@ def flag(name: str) -> str:
 
 def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that are given, as a Recipe holds them. Paths are made absolute, so that a run resumes from anywhere."""
-    for name in settings.keys() - SETTINGS:
+    if name := min(settings.keys() - SETTINGS, default=None):
         raise ArgumentError(f"there is no setting {name!r}; {suggest(name, SETTINGS)}")
     given = {name: value for name, value in settings.items() if value is not None}
     if isinstance(given.get("pretrained"), bool) and given.pop("pretrained"):
@@ -165,8 +165,6 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
         given["freeze"] = [freeze]
     elif isinstance(freeze, tuple | list) and not freeze:  # as a bare --freeze gives
         given["freeze"] = True
-    elif freeze is False:
-        del given["freeze"]
     for name in given.keys() & {"epochs", "batch_size", "stages"}:
         whole(flag(name), given[name])
     if whole("--folds", given.get("folds", 0), 0, MOST_FOLDS) == 1:

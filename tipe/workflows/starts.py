@@ -56,7 +56,7 @@ class Start:
     ) -> None:
         """`assumed` are the settings that the `data` was read with, and those that its model file leaves unsaid."""
         self.task, self.trained, self.source, self.store = TASKS[data.task], trained, data, store
-        for name in given.keys() & self.task.unused:
+        if name := min(given.keys() & self.task.unused, default=None):
             raise ArgumentError(f"{flag(name)} is not for the task {self.task.name}")
         if given.keys() & {"stages", "peaks"} and not self.is_pretrained:
             raise ArgumentError("--stages and --peaks are for a head on a pretrained network")
@@ -161,7 +161,7 @@ class Start:
 
     def tuning(self) -> dict[str, Any]:
         """The trainer's `freeze` and `rates`."""
-        return {"freeze": "backbone" if self.recipe.freeze is True else self.recipe.freeze}
+        return {"freeze": "backbone" if self.recipe.freeze is True else self.recipe.freeze or None}
 
     def loss(self) -> Loss:
         recipe = self.recipe
@@ -179,7 +179,7 @@ class Start:
         settings = {name: self.draft[name] for name in ("clip_norm", "seed", "views")} | self.tuning() | options
         return Trainer(self.model, loss=self.loss(), **parts, **settings)
 
-    def second_thoughts(self) -> dict[str, Choice]:
+    def revised_choices(self) -> dict[str, Choice]:
         """Settings that the data, once it has been looked at, says that the run should have begun with."""
         return {}
 

@@ -113,6 +113,7 @@ def taught(data: Data, teacher: Model, settings: Any, layers: FrozenLayers) -> D
     result.preparation, result.metadata, result.task = train.preparation, train.metadata, train.task
     if train.hashes is not None and result.hashes is None and more:
         result.hashes = np.concatenate([train.hashes, more.hashes])
+    result.untaught = train
     return replace(data, train=result)
 
 
@@ -154,7 +155,9 @@ def with_answers(parts: list[Dataset], task: Task, places: np.ndarray, settings:
         [(p, row) for p, part in enumerate(parts) for row in range(len(part))],
     )
     augment = augment_of(settings)
-    count = settings["views"] or min(math.ceil(VIEWED / len(pictures)), MOST_VIEWS) if augment.moves else 1
+    count = 1
+    if augment.moves or augment.erase:
+        count = settings["views"] or min(math.ceil(VIEWED / len(pictures)), MOST_VIEWS)
     rows = np.array([(*picture, view) for picture in pictures for view in range(count)])
     names = [file for part in parts for file in part.files or () for _ in range(count)]
     views = Views(rows, np.zeros(len(rows)), train.classes, files=names if len(names) == len(rows) else None)

@@ -201,9 +201,9 @@ class Training:
                 run_folder.write_text(self.folder / GIVEN, json.dumps({"given": given, "is_built": bool(own_model)}))
         if start.is_pretrained:
             self.say(f"The frozen backbone looks at {counted(len(start.data.train), 'training image')}.")
-        if thoughts := start.second_thoughts():
-            assumed, data = {**assumed, **thoughts}, start.source
-            if "resize" in thoughts:
+        if revised := start.revised_choices():
+            assumed, data = {**assumed, **revised}, start.source
+            if "resize" in revised:
                 with warnings.catch_warnings(action="ignore"):  # they have been given
                     data = self.read({name: choice.value for name, choice in assumed.items()} | given, trained)
             start = begin(data)
@@ -239,10 +239,11 @@ class Training:
         return setup
 
     def cross_validate(self, whole: starts.Start, begin: Callable[[Data, dict[str, Any]], starts.Start]) -> None:
-        """Each fold is a run of its own, which makes its own choices. Only their kind is that of the `whole`."""
+        """Each fold is a run of its own, which makes its own choices. It freezes what the `whole` run freezes."""
         recipe, data, count = whole.recipe, whole.data.train, whole.recipe.folds or 0
         is_leaked = near(data, whole.trained.network.has_seen(data)) if whole.trained else np.zeros(len(data), bool)
         fixed = {"folds": 0, "validation": 0.0, "freeze": recipe.freeze, "views": recipe.views}
+        fixed = {name: value for name, value in fixed.items() if name not in whole.task.unused}
 
         def measure(number: int, rest: Dataset, fold: Dataset) -> Arrays:
             last, done = (self.folder / WORK / f"fold-{number}.{suffix}" for suffix in ("tipe", "npz"))

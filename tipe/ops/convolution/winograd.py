@@ -12,7 +12,8 @@ PATCH_SHARE = 0.6  # of L2, for their transforms
 WINOGRAD_CHANNELS = 64  # in a block of the backward pass, which has their gradients too
 THIN_BLOCK = 16  # and in one that is cut for many threads
 SHARE_PATCHES = 16  # the fewest that repay a share's own copy of the gradient
-THIN_SHARE, FEWEST_ITEMS = 4, 16  # patches that must do, where there would be fewer items; it costs a layer about 7%
+FEWEST_ITEMS = 16  # in the backward pass. A small layer gets thinner shares to reach it, which costs it about 7%
+THIN_SHARE = 4  # the fewest patches in those
 ITEMS = 2  # for each thread beyond the first
 
 
@@ -30,8 +31,9 @@ def winograd_shares(tape: Tape, g: Geometry) -> int:
     """Of the backward pass: bands of whole rows of patches. A power of two divides most counts of threads."""
     rows = g.images * blocks(g.out_plane[0], tape.kernels.winograd_side(g.window.kernel[0]))
     across, total = blocks(g.inputs, THIN_BLOCK), patches(tape, g)
-    wanted = max(min(total // SHARE_PATCHES, PIECES // across), min(total // THIN_SHARE, FEWEST_ITEMS // across))
-    return 2 ** int(math.log2(max(1, min(wanted, rows))))
+    cheap = min(total // SHARE_PATCHES, PIECES // across)
+    needed = min(total // THIN_SHARE, FEWEST_ITEMS // across)
+    return 2 ** int(math.log2(min(max(1, cheap, needed), rows)))
 
 
 def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:

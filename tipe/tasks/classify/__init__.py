@@ -25,6 +25,7 @@ class Classify(Task):
     name, purpose = "classify", "tells what a picture shows"
     chart = "confusion"
     evaluation, losses, defaults = ClassifyEvaluation, ("cross-entropy", "mse", "bce"), DEFAULTS
+    calibrates = True
     cells, has_classes = CLASS, True
 
     @classmethod

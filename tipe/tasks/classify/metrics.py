@@ -22,7 +22,7 @@ class ClassifyEvaluation(Evaluation):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's."""
+        """Wilson's 95% interval for the accuracy."""
         return self._interval(np.ones(len(self.labels)), np.full(len(self.labels), self.accuracy))
 
     def _interval(self, weights: np.ndarray, means: np.ndarray) -> tuple[float, float]:

@@ -47,6 +47,7 @@ class Detect(Task):
 
     name, purpose = "detect", "finds and counts objects in a picture"
     evaluation, losses, defaults = DetectEvaluation, ("boxes",), DEFAULTS
+    calibrates = True
     unused = ("class_weights", "label_smoothing", "average_flips", "group", "dropout", "stages", "peaks")
     cells, source = None, "boxes as Pascal VOC, COCO, YOLO or labelme write them, or in a table with a row for each"
     has_classes, has_linear_head, layouts = True, False, LAYOUTS

@@ -14,11 +14,9 @@ from tipe.tasks.detect.windows import training_views
 SMALL_BOX = 22  # pixels that the smallest class's boxes are to have in the input
 LEAST_SIDE, MOST_SIDE, TILE_SIDE, UNIT = 256, 640, 256, 32
 BATCH = 16  # which fills the widest vector
-PIXELS, STEPS, FROM_SCRATCH = (
-    3.1e8,
-    (160, 400),
-    4,
-)  # that a run learns from, within so many steps; or so many times more
+PIXELS = 3.1e8  # that a run learns from
+STEPS = 160, 400  # the fewest and the most in which it does so
+FROM_SCRATCH = 4  # times as many steps, without pretrained weights
 EPOCHS = 4, 60
 VIEWS = 6
 

@@ -1,21 +1,20 @@
 """Boxes on their pictures."""
 
-import colorsys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tipe.dataset.arrays import visible
+from tipe.dataset.arrays import visible_bytes
 from tipe.readers.pictures import as_picture
 from tipe.support.text import printable
+from tipe.tasks.predicting import class_colour
 
-GOLDEN = 0.618  # of a turn, from one class's hue to the next
 Colour = tuple[int, ...]
 
 
 def colours(count: int) -> list[Colour]:
-    return [tuple(round(255 * x) for x in colorsys.hsv_to_rgb((0.08 + GOLDEN * n) % 1, 0.65, 1)) for n in range(count)]
+    return [class_colour(number, 0.65) for number in range(count)]
 
 
 def drawn(
@@ -25,7 +24,7 @@ def drawn(
     side: int | None = None,
 ) -> Image.Image:
     """A CHW picture, perhaps made to fit a `side`, with boxes in the pixels of that `size`, each with any caption."""
-    pixels = picture if picture.dtype == np.uint8 else (255 * visible(picture[None])[0]).astype(np.uint8)
+    pixels = picture if picture.dtype == np.uint8 else visible_bytes(picture)
     image = as_picture(pixels).convert("RGB")
     if side:
         image = image.resize([max(1, round(side * own / max(size))) for own in size], Image.Resampling.BILINEAR)

@@ -39,10 +39,7 @@ def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> di
         note(text)
     for trouble, sources in troubles.items():
         note(f"{counted(len(sources), 'picture')} {trouble}: {listed(sources, NAMED)}")
-    sides = np.concatenate([np.sqrt(np.prod(rows[:, 2:4] - rows[:, :2], axis=1)) for rows in boxes])
-    least = min(1, KEPT_BOX / np.quantile(sides, 0.05)) if len(sides) else 0
-    least = 2.0 ** math.ceil(math.log2(max(least, spec.record.zoom if spec.record.resize == TILE else 0, 1e-3)))
-    (record, decoded), parts = decode_whole(tree.root, files, headers, spec, least), {}
+    (record, decoded), parts = decode_whole(tree.root, files, headers, spec, least_zoom(boxes, options)), {}
     for name in dict.fromkeys(str(item.part) for item in items):
         kept = {row: one for row, one in enumerate(decoded) if one and items[row].part == name}
         if not kept:
@@ -52,6 +49,18 @@ def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> di
         part.preparation, part.hashes = record, np.array([one.hash for one in kept.values()], np.uint32)
         part.metadata[ORIENTATION] = options.orientation
     return parts
+
+
+def least_zoom(boxes: list[np.ndarray], options: ReadOptions) -> float:
+    """At which pictures are stored. It exceeds any that a run chooses, so a run that resumes gets the same pixels."""
+    rows, own = np.concatenate(boxes), options.preparation
+    sides, zooms = np.sqrt(np.prod(rows[:, 2:4] - rows[:, :2], axis=1)), [1e-3]
+    if len(rows):
+        medians = [np.median(sides[rows[:, 4] == kind]) for kind in np.unique(rows[:, 4])]
+        zooms.append(min(1, KEPT_BOX / min(np.quantile(sides, 0.05), *medians)))
+    if own and own.resize == TILE:
+        zooms.append(own.zoom)
+    return 2.0 ** math.ceil(math.log2(max(zooms)))
 
 
 def boxes_of(

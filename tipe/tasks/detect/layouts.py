@@ -30,7 +30,7 @@ def boxes(format: str, tree: Tree, options: ReadOptions) -> Match | None:
 
     lists = [file for file in tree.others if "ImageSets" in tree.steps(file)]
     evidence = f"{len(found.marks):,} boxes in {counted(len(found.files), 'file')}"
-    return Match(found.format, evidence, "detect", found.used + lists, read)
+    return Match(found.format, evidence, "detect", found.used + lists, read, yields_to_table=format != "box_table")
 
 
 LAYOUTS: tuple[Layout, ...] = tuple(partial(boxes, name) for name in ("coco", "voc", "yolo", "labelme", "box_table"))

@@ -13,7 +13,7 @@ from tipe.graph import Graph
 from tipe.network import THRESHOLDS
 
 IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
-NO_CLASS, CROWD = -1, 2  # in a row of labels: its class, if it only pads; and its kind
+NO_CLASS, CROWD = -1, 2  # in a row of labels: its class, if it only pads; and its kind, as the readers number it
 JUDGED = 100  # boxes of a class in a picture, as for COCO; or twice as many as it has objects
 USUAL_THRESHOLD = 0.3
 FALSE, FOUND, EXCUSED = 0, 1, 2  # what becomes of a predicted box

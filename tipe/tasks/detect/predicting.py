@@ -21,6 +21,7 @@ from tipe.support.text import CONTROLS, printable
 from tipe.tasks.base import Task
 from tipe.tasks.detect import drawing, finding
 from tipe.tasks.detect.metrics import threshold_of
+from tipe.tasks.predicting import unique_stem
 from tipe.tasks.records import PredictOptions, Record
 
 SIDES = "picture_sides"  # metadata: the shortest and the longest of the training pictures' longer sides, as JSON
@@ -67,11 +68,7 @@ def box_records(task: Task, files: Any, options: PredictOptions) -> Iterator[Rec
 
 def written(sample: Sample, found: Record, names: tuple[str, ...], out: Path, taken: set[str]) -> Record:
     """NAME.xml and NAME_boxes.jpg. Pictures of the same name are numbered."""
-    stem = Path(sample.file or "picture").stem[:100] + ("" if sample.index is None else f"_{sample.index}")
-    name = next(
-        n for n in itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(2))) if n.casefold() not in taken
-    )
-    taken.add(name.casefold())
+    name = unique_stem(sample, taken)
     labels, picture, size = out / f"{name}.xml", out / f"{name}{DRAWN}", sample.image.shape[:0:-1]
     if labels.exists() and not mentions(str(labels), MAKER):
         raise FileError(f"{labels} is not one of tipe's, so it is not replaced; choose another --out")

@@ -28,6 +28,7 @@ class Multilabel(Task):
     name, purpose = "multilabel", "finds the labels that fit a picture"
     chart = "precision_recall"
     evaluation, losses, last_op = MultilabelEvaluation, ("bce", "mse"), Sigmoid()
+    calibrates = True
     cells, has_classes = TAGS, True
 
     @classmethod

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tipe.dataset import IGNORE, ORIENTATION
+from tipe.dataset import IGNORE, MASK_VALUES, ORIENTATION
 from tipe.errors import DataError
 from tipe.graph.preparation import TILE, Preparation
 from tipe.readers import decoding, pictures
@@ -36,7 +36,7 @@ def from_files(found: Pairs, options: ReadOptions) -> dict[str, Scenes]:
     path = cache_path(found.root, files, (spec, options.ignore, options.orientation, options.mask_values))
     parts = cached(path, lambda path: read_cache(path, found), lambda cache: write_cache(cache, found, spec, options))
     for part in parts.values():
-        part.metadata |= {IGNORE: options.ignore, ORIENTATION: options.orientation}
+        part.metadata |= {IGNORE: options.ignore, MASK_VALUES: options.mask_values, ORIENTATION: options.orientation}
     return parts
 
 

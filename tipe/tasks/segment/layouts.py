@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tipe.errors import DataError
-from tipe.readers.layout import Layout, Match, Tree, left_out, text_of
+from tipe.readers.layout import MASK_NAMES, PICTURE_NAMES, Layout, Match, Tree, left_out, text_of
 from tipe.readers.listing import entries, has_pictures, pictures_under
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import composed, natural, part_named
@@ -17,18 +17,6 @@ from tipe.support.terminal import note
 from tipe.support.text import counted
 from tipe.tasks.segment.pairs import COLOUR, Names, Pair, Pairs
 
-PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages", "imagestr")
-MASK_FOLDERS = (
-    "masks",
-    "mask",
-    "labels",
-    "label",
-    "annotations",
-    "gt",
-    "segmentationclass",
-    "segmentationclasspng",
-    "labelstr",
-)
 WORDS = "masks?|labels?|seg|segmentation|gt|anno|annotation|images?|img|sat"
 AFFIX = re.compile(rf"^({WORDS})[-_ .]?(?=\d)|^({WORDS})[-_ .]|[-_ .]({WORDS})$|\.(png|jpe?g|tiff?)$|_0000$")
 GROUND = "background"
@@ -92,7 +80,7 @@ def masks_beside(tree: Tree, options: ReadOptions) -> Match | None:
         f"{counted(len(found), 'pair')}, such as {evidence}",
         [*found, *found.values()],
         options,
-    )._replace(is_beside=True)
+    )._replace(yields_to_table=True)
 
 
 def outlines(format: str, tree: Tree, options: ReadOptions) -> Match | None:
@@ -150,10 +138,15 @@ def names_in(tree: Tree) -> tuple[Names, list[str]]:
 
 
 def side_by_side(folder: Path) -> tuple[Path, Path] | None:
-    children = {child.name.lower(): child for child in entries(folder)[0]}
+    children = entries(folder)[0]
     found = [
-        [children[n] for n in names if n in children and has_pictures(children[n])]
-        for names in (PICTURE_FOLDERS, MASK_FOLDERS)
+        [
+            child
+            for name in names
+            for child in children
+            if re.fullmatch(name, child.name.lower()) and has_pictures(child)
+        ]
+        for names in (PICTURE_NAMES, MASK_NAMES)
     ]
     return (found[0][0], found[1][0]) if all(found) else None
 
@@ -204,8 +197,8 @@ def paired(picture_folder: Path, mask_folder: Path, layers: list[str]) -> list[P
         raise DataError(f"no mask in {mask_folder} is named like a picture in {picture_folder}: there are {examples}")
     if any(re.fullmatch(r".*_0001", name) for name in pictures) and picture_folder.name.lower() == "imagestr":
         raise DataError(f"{picture_folder} has a file for each channel; tipe reads one picture for each case")
-    for files in (side[name] for name in names for side in (pictures, *masks) if len(side.get(name, ())) > 1):
-        raise DataError(f"{files[0]} and {files[1]} have the same name, but a picture needs exactly one mask")
+    if twins := [side[name] for name in names for side in (pictures, *masks) if len(side.get(name, ())) > 1]:
+        raise DataError(f"{twins[0][0]} and {twins[0][1]} have the same name, but a picture needs exactly one mask")
     left_out("picture", "without a mask", [file for name in pictures.keys() - names for file in pictures[name]])
     left_out(
         "mask",

@@ -1,6 +1,5 @@
 """Masks as files, and laid over their pictures."""
 
-import colorsys
 import contextlib
 import re
 from collections.abc import Sequence
@@ -12,9 +11,9 @@ from PIL import Image, PngImagePlugin
 from tipe.errors import FileError
 from tipe.support.files import make_folder, replacing
 from tipe.support.memory import bands
+from tipe.tasks.predicting import class_colour
 
 OPACITY = 0.4
-GOLDEN = 0.618  # of a turn, from one class's hue to the next
 MAKER = "Software", "tipe"
 
 
@@ -22,7 +21,7 @@ def colours(classes: Sequence[str]) -> np.ndarray:
     """RGB bytes for each class: black for the first, and the others' own if they are named for them."""
     found = [(0, 0, 0)]
     for number, name in enumerate(classes[1:]):
-        made = [round(255 * part) for part in colorsys.hsv_to_rgb((0.08 + GOLDEN * number) % 1, 0.9, 1)]
+        made = class_colour(number, 0.9)
         is_own = re.fullmatch("#[0-9a-f]{6}", name) and len({name[1:3], name[3:5], name[5:]}) > 1
         found.append(tuple(bytes.fromhex(name[1:]) if is_own else made))  # type: ignore[arg-type]
     return np.array(found, np.uint8)

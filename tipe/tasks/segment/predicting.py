@@ -1,6 +1,5 @@
 """Masks for files."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from tipe.errors import ArgumentError
 from tipe.readers.samples import Sample, samples
 from tipe.tasks.base import Task
+from tipe.tasks.predicting import unique_stem
 from tipe.tasks.records import PredictOptions, Record
 from tipe.tasks.segment import overlays, tiling
 
@@ -20,10 +20,7 @@ def mask_records(task: Task, files: Any, options: PredictOptions) -> Iterator[Re
     record, out, taken = task.pictures_for(task.network, False), options.out or Path("predicted"), set[str]()
 
     def written(sample: Sample) -> Record:
-        stem = Path(sample.file or "picture").stem[:100] + ("" if sample.index is None else f"_{sample.index}")
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name.casefold() not in taken)
-        taken.add(name.casefold())
+        name = unique_stem(sample, taken)
         mask, paths = tiling.mask_of(task.network, sample.image), [out / f"{name}_{k}.png" for k in ("mask", "overlay")]
         overlays.write_mask(paths[0], mask, task.names)
         overlays.write_overlay(paths[1], sample.image, mask, task.names)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from tipe.data import Data, Dataset
-from tipe.dataset.arrays import visible
+from tipe.dataset.arrays import visible_bytes
 from tipe.evaluation import TITLES, Evaluation, curve_names, figure_rows, show, show_metrics
 from tipe.model import Model
 from tipe.readers.pictures import as_picture
@@ -121,7 +121,7 @@ def thumbnail(image: np.ndarray, side: int) -> str:
     if image.ndim != 3:
         return ""
     step = max(1, max(image.shape[1:]) // (2 * side))
-    picture = as_picture((255 * visible(image[None, :, ::step, ::step])[0]).round().astype(np.uint8))
+    picture = as_picture(visible_bytes(image[:, ::step, ::step]))
     picture.thumbnail((side, side), Image.Resampling.BICUBIC)
     picture.save(content := io.BytesIO(), "JPEG", quality=85)
     return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}">'
