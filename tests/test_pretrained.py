@@ -132,11 +132,11 @@ def test_the_other_tasks(task, freeze, weights):
 
 def test_a_tiny_set_trains_only_the_head(weights):
     with pytest.warns(match="only the head"):
-        model = tipe.train(photos(train=5), pretrained=weights, plots=False).model
+        model = tipe.train(data := photos(train=5), pretrained=weights, plots=False).model
     before = tipe.zoo.pretrained(weights).parameters()
     changed = {name for name, array in model.parameters().items() if not np.array_equal(array, before.get(name))}
     assert changed == {"head.weight", "head.bias"}
-    tuned = tipe.train(photos(train=5), pretrained=weights, freeze=False, epochs=1, plots=False).folder / "last.tipe"
+    tuned = tipe.train(data, pretrained=weights, freeze=False, epochs=1, plots=False).folder / "last.tipe"
     assert len(tipe.Trainer.resume(tuned).stepper.live) > 2
 
 
