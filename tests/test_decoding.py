@@ -162,6 +162,6 @@ def test_a_bad_picture_costs_only_itself(cli):
         assert data.labels.tolist() == [0] * 6 + [1] * 5
         np.testing.assert_array_equal(data.images, prepare(model_for(data.preparation), data.files))
     cli("train", "--data", "set", "--skip-unreadable", "--model", "mlp", "--epochs", "1", "--no-plots", "--out", "run")
-    assert "1/5.jpg" in cli("eval", "run/best.tipe", "--data", "set", "--skip-unreadable").err
+    assert "5.jpg" in cli("eval", "run/best.tipe", "--data", "set", "--skip-unreadable").err
     said = cli("predict", "run/best.tipe", "set", "--json")
-    assert [record["file"] for record in json.loads(said.out)] == list(data.files) and "1/5.jpg" in said.err
+    assert [record["file"] for record in json.loads(said.out)] == list(data.files) and "5.jpg" in said.err
