@@ -1,14 +1,15 @@
 """How a step spreads over many cores: simulated, and also measured wherever this machine has the cores."""
 
 import argparse
-import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
+from unittest import mock
 
 import tipe
 from benchmarks import nets, simulator
 from benchmarks.report import heading, row
+from tipe.engine.plan import Stage
 
 # At their recipes' sizes.
 NETS = ["resnet20", "efficientnet_b0@224x16", "convnext_tiny@160x16", "unet@128x16", "detector@256x16", "lenet5", "mlp"]
@@ -22,27 +23,30 @@ def measured(step: Callable[[], object], threads: int) -> float:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return min(times)
 
 
 def study(net: str, counts: list[int], cores: int, processor: simulator.Processor, losers: int) -> None:
     trainer, batch = nets.tipe_trainer(net), nets.batch_of(net)
     traces = {count: simulator.Trace(count) for count in {1, 8, *counts}}
     real: dict[int, list[float]] = {count: [] for count in counts if count <= cores}
-    end = time.perf_counter() + SECONDS
-    while len(traces[1].python) < ROUNDS or time.perf_counter() < end:
+    end, python = time.perf_counter() + SECONDS, list[float]()
+    while len(python) < ROUNDS or time.perf_counter() < end:
         for count, trace in traces.items():
             trace.record(lambda: trainer.step(*batch))
             if count in real:
                 real[count].append(measured(lambda: trainer.step(*batch), count))
-    times = {count: processor.seconds(trace, [1] * count) for count, trace in traces.items()}
+        with mock.patch.object(Stage, "run", lambda _: None):
+            python.append(measured(lambda: trainer.step(*batch), 1))
+    around = {("Python", "the trainer"): min(python)}
+    times = {count: around | processor.seconds(trace, [1] * count) for count, trace in traces.items()}
     totals = {count: sum(seconds.values()) for count, seconds in times.items()}
     cells = [
         f"{totals[1] / count / totals[count]:.0%}"
-        + (f"; measured {totals[1] / count / statistics.median(real[count]):.0%}" if count in real else "")
+        + (f"; measured {totals[1] / count / min(real[count]):.0%}" if count in real else "")
         for count in counts
     ]
-    hybrid = sum(processor.seconds(traces[8], [1, 1, 1, 0.5, 1, 1, 1, 1]).values())
+    hybrid = min(python) + sum(processor.seconds(traces[8], [1, 1, 1, 0.5, 1, 1, 1, 1]).values())
     row(net, 1e3 * totals[1], *cells, f"{hybrid / totals[8] - 1:+.0%}")
     most, losses = max(counts), Counter[str]()
     for share, seconds in [(1, times[most]), (-1 / most, times[1])]:

@@ -1,10 +1,12 @@
-"""Times each kernel's items on one core, and replays a step on any number of cores, as the pool would share it out."""
+"""Times each kernel's items on one core, and replays a step on any number of cores, as the pool would share it out.
+
+Other programs only ever add to a time, so each is the least of several.
+"""
 
 import heapq
 import itertools
 import math
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from unittest import mock
@@ -33,7 +35,7 @@ class Timed:
 
     def replay(self, speeds: Sequence[float], hand_over: float) -> float:
         """Its seconds on cores of those speeds. A hand-over costs as much again for each doubling of the threads."""
-        items, ends = int(self.cuts[-1]), np.append(0, np.median(self.rounds, axis=0).cumsum())
+        items, ends = int(self.cuts[-1]), np.append(0, np.min(self.rounds, axis=0).cumsum())
         if (crew := min(len(speeds), blocks(items, self.grain))) <= 1:
             return ends[-1]
         stretches = [range(items * i // crew, items * (i + 1) // crew) for i in range(crew)]
@@ -60,21 +62,18 @@ def places(stage: Stage, calls: list[Call]) -> dict[int, int]:
 
 
 class Trace:
-    """The kernels of a step that is planned for so many `threads`, and the seconds of the Python around them."""
+    """The kernels of a step that is planned for so many `threads`."""
 
     def __init__(self, threads: int) -> None:
-        self.threads, self.python = threads, list[float]()
+        self.threads = threads
         self.stages: dict[Stage, tuple[list[Timed], _pool.Program]] = {}
 
     def record(self, step: Callable[[], object]) -> None:
-        start, self.inside = time.perf_counter(), 0.0
         set_num_threads(self.threads)
         with mock.patch.object(Stage, "run", lambda stage: self.run(stage)):
             step()
-        self.python.append(time.perf_counter() - start - self.inside)
 
     def run(self, stage: Stage) -> None:
-        start = time.perf_counter()
         if stage not in self.stages:
             kernels, parts = [], []
             for kernel, calls in zip(stage.program.kernels, stage.groups, strict=True):
@@ -89,7 +88,6 @@ class Trace:
         for kernel in kernels:
             own, seconds = np.split(seconds, [len(kernel.cuts) - 1])
             kernel.rounds.append(own)
-        self.inside += time.perf_counter() - start
 
     @property
     def kernels(self) -> list[Timed]:
@@ -114,7 +112,7 @@ class Processor:
 
     def seconds(self, trace: Trace, speeds: Sequence[float]) -> dict[tuple[str, str], float]:
         """By name. No kernel is faster than its traffic."""
-        kernels, found = trace.kernels, {("Python", "the trainer"): statistics.median(trace.python)}
+        kernels, found = trace.kernels, dict[tuple[str, str], float]()
         for kernel, size in zip(kernels, list(self.traffic(kernels * 2))[len(kernels) :], strict=True):
             seconds = max(kernel.replay(speeds, self.hand_over), size / self.bandwidth)
             found[kernel.name] = found.get(kernel.name, 0) + seconds
