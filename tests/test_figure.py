@@ -12,9 +12,12 @@ from tests import boxfiles
 from tests.conftest import run_onnx, weights_of
 from tests.datafiles import texture, write_backbone, write_colours, write_picture
 from tests.test_segment import write_set
+from tipe import nn
 from tipe.dataset.ridge import Ridge
 from tipe.dataset.splitting import evened, folds_of, held_by_group
 from tipe.errors import ArgumentError, DataError, ResultWarning
+from tipe.network import TEMPERATURE, THRESHOLDS
+from tipe.tasks import task_of
 from tipe.tasks.classify.metrics import ClassifyEvaluation
 from tipe.tasks.classify.suspects import suspect_labels
 from tipe.tasks.multilabel.thresholds import best_threshold
@@ -228,3 +231,13 @@ def test_folds_serve_masks_and_boxes_too(task):
         boxfiles.voc("set", [boxfiles.scene(number) for number in range(8)], [])
     run = tipe.train("set", folds=2, epochs=1, image_size=32, plots=False, progress=False)
     assert (run.evaluation.task, run.evaluation.folds, len(run.evaluation.labels)) == (task, 2, 8)
+
+
+@pytest.mark.parametrize("has_bias_apart", [False, True])
+def test_thresholds_decide_alike_whether_or_not_the_head_can_be_scaled(has_bias_apart):
+    model = tipe.Model([nn.Dense(2), *([nn.Bias()] if has_bias_apart else []), nn.Sigmoid()], (4,))
+    model.task, x = "multilabel", np.random.default_rng(0).normal(size=(200, 4))
+    expected = 1 / (1 + (1 / model.predict(x) - 1) ** 0.5) > [0.6, 0.3]
+    task_of(model.network).calibrate({TEMPERATURE: 2, THRESHOLDS: [0.6, 0.3]})
+    assert (TEMPERATURE in model.network.graph.metadata) != has_bias_apart
+    np.testing.assert_array_equal(task_of(model.network).judge(model.predict(x))[0], expected)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import tipe
 from tests.conftest import ROOT, weights_of
 from tests.datafiles import write_colours
 from tipe.errors import DataError
+from tipe.support import terminal
 
 QUICK = {"model": "mlp", "epochs": 2, "plots": False, "progress": False}
 
@@ -70,3 +72,11 @@ def test_the_example_notebook_runs_quietly_and_shows_its_objects(monkeypatch):
     assert {output.name for output in streams} == {"stdout"} and "Warning" not in printed and printed.count("\n") < 12
     pages = [output.data["text/html"] for output in outputs if "text/html" in output.get("data", {})]
     assert len(pages) == 4 and "<iframe" in pages[1] and "<table>" in pages[0]
+
+
+def test_a_note_in_a_notebook_is_a_plain_line_that_filters_still_govern(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "in_notebook", lambda: True)
+    for action in ("always", "ignore"):
+        with warnings.catch_warnings(action=action):
+            terminal.note(action)
+    assert capsys.readouterr() == ("note: always\n", "")

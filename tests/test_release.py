@@ -102,3 +102,11 @@ def test_an_unfinished_run_of_the_second_release_is_tested_and_goes_on_as_it_wou
     tolerance = WANDER if name == "segment" else 1e-3
     assert_same_history(run["history"], old["resumed"].pop("history"), tolerance)
     assert {key: run[key] for key in old["resumed"]} == pytest.approx(old["resumed"], tolerance)
+
+
+def test_an_old_model_reads_every_page_of_new_data():
+    for number in range(6):
+        os.makedirs(f"set/{number % 2}", exist_ok=True)
+        first, second = (Image.new("L", (28, 28), 20 * number + 10 * page) for page in range(2))
+        first.save(f"set/{number % 2}/{number}.tif", save_all=True, append_images=[second])
+    assert len(tipe.data.load("set", model=tipe.load(SECOND / "plain/best.tipe")).unsplit) == 12
