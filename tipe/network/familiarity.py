@@ -16,7 +16,7 @@ from tipe.network import FAMILIAR, Network
 
 DIRECTIONS = 32  # from 16 to 48 tell other sets apart alike; class means and nearest neighbours did far worse
 USUAL = 0.97  # the share of new pictures of the same kind that are to be familiar
-ITERATIONS = 3
+ITERATIONS = 3  # of `chief_directions`
 WIDEST, FEWEST = 4096, 12  # features, past which the directions would outweigh a small model; and pictures
 
 
@@ -56,7 +56,7 @@ class Familiarity(NamedTuple):
 
 
 def chief_directions(x: np.ndarray, count: int) -> np.ndarray:
-    """By subspace iteration from some of the rows, which takes a tenth of the time of a full SVD."""
+    """By subspace iteration from some of the rows, which is faster than a full SVD."""
     basis = x[:: max(1, len(x) // (3 * count + 1))][: 3 * count + 1].T
     for _ in range(ITERATIONS):
         basis = np.linalg.qr(x.T @ (x @ basis))[0]

@@ -263,7 +263,7 @@ def quantized(network: Network, images: Images) -> Graph:
     if not quantizer.layers:
         return network.graph
     grids, means = quantizer.measure(images)
-    gc.collect()
+    gc.collect()  # the second pass's arena
     sizes = np.cumsum([math.prod(network.shapes[step.inputs[1]]) for step in quantizer.layers.values()])
     count = min(TRIED, len(images))
     expected = network.outputs(network.graph.raw_outputs[:1], count, images.read)[0]

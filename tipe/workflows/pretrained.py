@@ -222,7 +222,7 @@ class Pretrained(Start):
             found["resize"] = Choice(own.resize, f"{EVIDENCE}; --resize stretch shows the whole picture", is_risky=True)
         is_open = draft["pretrained"] in WORDS and draft["freeze"] is None
         is_open = is_open and not draft.given.keys() & {"epochs", "lr", "teacher"}  # a teacher has more to give
-        if is_open and self.probe.ridge(self.probe.head).skill > ENOUGH:
+        if is_open and self.probe.chosen_ridge.skill > ENOUGH:
             why = "the head alone does so well that fine-tuning would add little; --epochs N trains the rest too"
             found["freeze"] = Choice(True, why, is_risky=True)
         return found

@@ -45,7 +45,7 @@ class Probe:
         self.order = np.argsort(
             scrambled(self.keys, 0, 0) / 2.0**64 / self.weights, kind="stable"
         )  # rare classes first
-        self.rows, self._ridges = self.order[:MOST_ROWS], dict[Head, Ridge]()
+        self.rows = self.order[:MOST_ROWS]
         self.features = self.features_of(train, {name for head in heads for name in self.names(head)})
 
     def names(self, head: Head) -> tuple[str, ...]:
@@ -58,25 +58,25 @@ class Probe:
 
     def ridge(self, head: Head, blocks: list[np.ndarray] | None = None) -> Ridge:
         """On the first pictures in `order`: all of `rows`, or as many as the `blocks` have."""
-        if blocks is None:
-            if head not in self._ridges:
-                self._ridges[head] = self.ridge(head, [self.features[name][self.rows] for name in self.names(head)])
-            return self._ridges[head]
+        blocks = blocks or [self.features[name][self.rows] for name in self.names(head)]
         rows = self.order[: len(blocks[0])]
         return Ridge(blocks, self.targets[rows], self.weights[rows], self.train.group_keys[rows], head.penalty)
 
     @functools.cached_property
     def head(self) -> Head:
         """First the stages, and then the penalty."""
+        skill = functools.cache(lambda head: self.ridge(head).skill)
 
         def best_of(heads: Sequence[Head]) -> Head:
-            skills = [self.ridge(head).skill + (0 if i else BETTER) for i, head in enumerate(heads)]
-            best = heads[int(np.argmax(skills))]
-            self._ridges = {best: self._ridges[best]}
-            return best
+            skills = [skill(head) + (0 if i else BETTER) for i, head in enumerate(heads)]
+            return heads[int(np.argmax(skills))]
 
         head = best_of(self.heads) if len(self.heads) > 1 else self.heads[0]
         return best_of([head._replace(penalty=penalty) for penalty in PENALTIES])
+
+    @functools.cached_property
+    def chosen_ridge(self) -> Ridge:
+        return self.ridge(self.head)
 
     @property
     def blocks(self) -> list[np.ndarray]:
@@ -89,7 +89,7 @@ class Probe:
 
     def is_harmed_by(self, change: Callable[[np.ndarray, int], np.ndarray]) -> bool:
         """Whether changed pictures clearly lose their labels, in the eyes of a head that has not seen them."""
-        ridge, rows = self.ridge(self.head), self.order[:TRIED]
+        ridge, rows = self.chosen_ridge, self.order[:TRIED]
         places, changed = np.arange(len(rows)), [change(self.train.read(row), int(self.keys[row])) for row in rows]
         before = ridge.agreement(ridge.predictions)[places]
         lost = before - ridge.agreement(ridge.predict(self.blocks_of(changed), places), places)

@@ -107,8 +107,9 @@ class Direct:
         tape.call_on_weights("Transpose", tape.training, x=self.weight.data, y=transposed, **sizes)
         are_apart = all(g.window.extent(axis) <= g.window.stride[axis] for axis in (0, 1))
         adds = bias is not None or not are_apart or g.pixels * g.taps < self.area
-        block, room = self.block(self.depth, self.tile, self.threads), self.room
-        if not are_apart:  # an item must own whole planes, and its size decides the order in which taps are added
+        if are_apart:
+            block, room = self.block(self.depth, self.tile, self.threads), self.room
+        else:  # an item must own whole planes, and its size decides the order in which taps are added
             block = self.block(self.depth, (g.taps, g.pixels), min(PIECES // 4, self.most_threads))
             room = USUAL_CACHE // OPERAND_SHARE
         if adds:
