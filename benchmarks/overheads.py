@@ -66,10 +66,8 @@ def main() -> None:
     batches = [(photos[i : i + 32] / np.float32(255), labels[i : i + 32]) for i in range(0, 128, 32)]
     for net in ("mobilenetv3_small_100", "resnet18"):
         model, gentle = tipe_model(f"{net}@224").with_head(10), tipe.Adam(1e-5)
-        plain, trainer = (
-            tipe.Trainer(model, gentle),
-            tipe.Trainer(model, gentle, augment=tipe.Augment(8, True, 15, 0.1, 0.5, crop=0.4)),
-        )
+        plain = tipe.Trainer(model, gentle)
+        trainer = tipe.Trainer(model, gentle, augment=tipe.Augment(8, True, 15, 0.1, 0.5, crop=0.4))
         bare, fit = medians(
             5,
             lambda plain=plain: [plain.step(*batch) for batch in batches],

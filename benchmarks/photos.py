@@ -12,7 +12,7 @@ from pathlib import Path
 import tipe
 from benchmarks.race import environment
 from benchmarks.report import fresh, heading, row
-from tipe.zoo.hub import WORDS
+from tipe.zoo.hub import PRESETS
 
 PEER = Path(__file__).with_name("torch_photos.py")
 RUNS = {"best --freeze": 1, "best": 1, "fast": 3, "small": 3}  # and their seeds
@@ -44,14 +44,14 @@ if __name__ == "__main__":
     parser.add_argument("--peer", required=True, help="a Python that has timm and torchvision")
     parser.add_argument("--each", nargs="+", type=int, default=[0, 10], help="pictures of a class; 0 is all")
     args = parser.parse_args()
-    for word in WORDS:
-        tipe.zoo.pretrained(word)  # so that nothing is timed while it downloads
+    for preset in PRESETS:
+        tipe.zoo.pretrained(preset)  # so that nothing is timed while it downloads
     heading(["pictures a class", "run", "accuracy", "calibration error", "s", "MB", "of the probe's time"])
     for each in args.each:
         with tempfile.TemporaryDirectory() as work:
             photos = thinned(args.folder.resolve(), Path(work), each)
             answer, probe, size = fresh(
-                PEER, photos, WORDS["best"].repository, env=environment("torch"), python=args.peer
+                PEER, photos, PRESETS["best"].repository, env=environment("torch"), python=args.peer
             )
             row(each or "all", "PyTorch's probe", f"{float(answer):.1%}", "", probe, size, "")
             for options, seeds in RUNS.items():

@@ -16,8 +16,9 @@ import numpy as np
 from tipe import _pool
 from tipe.engine import machine
 from tipe.engine.plan import Stage
-from tipe.ops.tape import Buffer, Call, blocks
+from tipe.ops.tape import Buffer, Call
 from tipe.support import memory
+from tipe.support.chunks import ceil_div
 from tipe.support.threads import set_num_threads
 
 PARTS = 6  # for each core: the most that a kernel is timed in
@@ -36,7 +37,7 @@ class Timed:
     def replay(self, speeds: Sequence[float], hand_over: float) -> float:
         """Its seconds on cores of those speeds. A hand-over costs as much again for each doubling of the threads."""
         items, ends = int(self.cuts[-1]), np.append(0, np.min(self.rounds, axis=0).cumsum())
-        if (crew := min(len(speeds), blocks(items, self.grain))) <= 1:
+        if (crew := min(len(speeds), ceil_div(items, self.grain))) <= 1:
             return ends[-1]
         stretches = [range(items * i // crew, items * (i + 1) // crew) for i in range(crew)]
         clocks, now = [(0.0, me) for me in range(crew)], 0.0

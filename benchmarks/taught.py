@@ -18,10 +18,8 @@ if __name__ == "__main__":
     )
     for each in args.each:
         with tempfile.TemporaryDirectory() as work:
-            photos, quiet = (
-                thinned(args.folder.resolve(), Path(work, "photos"), each),
-                {"plots": False, "progress": False},
-            )
+            photos = thinned(args.folder.resolve(), Path(work, "photos"), each)
+            quiet = {"plots": False, "progress": False}
             alone = tipe.train(photos, pretrained="small", out=f"{work}/alone", **quiet)
             teacher = tipe.train(photos, pretrained="best", freeze=True, out=f"{work}/teacher", **quiet)
             more = args.folder / "train" if each else None

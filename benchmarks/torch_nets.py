@@ -38,10 +38,8 @@ class ConvNeXtBlock(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.mix, self.gain = (
-            nn.Conv2d(width, width, 7, padding=3, groups=width),
-            nn.Parameter(torch.full([width], 1e-6)),
-        )
+        self.mix = nn.Conv2d(width, width, 7, padding=3, groups=width)
+        self.gain = nn.Parameter(torch.full([width], 1e-6))
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )

@@ -48,10 +48,8 @@ if __name__ == "__main__":
     root, repository = Path(sys.argv[1]), sys.argv[2]
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
-    POOL, classes = (
-        ThreadPoolExecutor(torch.get_num_threads()),
-        sorted(path.name for path in (root / "train").iterdir()),
-    )
+    POOL = ThreadPoolExecutor(torch.get_num_threads())
+    classes = sorted(path.name for path in (root / "train").iterdir())
     model = timm.create_model(repository.removeprefix("timm/"), pretrained=True, num_classes=len(classes))
     model.to(memory_format=torch.channels_last)
     config = timm.data.resolve_data_config({}, model=model)

@@ -71,10 +71,8 @@ def outputs_of_c(model, rows, compiler=COMPILERS[0]):
         build(compiler, "-fno-sanitize-recover=all", "m.c", "main.c", "-o", "main")
         command = ["qemu-aarch64", "main"] if "aarch64" in compiler else ["./main"]
         return np.frombuffer(subprocess.check_output(command, input=rows.tobytes()), np.float32).reshape(len(rows), -1)
-    predict, size = (
-        library("m.c", compiler=compiler).m_predict,
-        re.search(r"OUTPUT_SIZE (\d+)", Path("m.h").read_text()),
-    )
+    predict = library("m.c", compiler=compiler).m_predict
+    size = re.search(r"OUTPUT_SIZE (\d+)", Path("m.h").read_text())
     return np.stack([call(predict, row, int(size[1])) for row in rows])
 
 

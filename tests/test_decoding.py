@@ -128,9 +128,8 @@ def test_turned_pictures(orientation):
 
 
 def test_a_mistyped_exif_tag_is_ignored():
-    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(
-        "<HHI4s", 0x011A, 2, 3, b"72"
-    )  # a resolution as text
+    # A resolution as text.
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
     picture, model = scene(32, 24), model_for(tipe.Preparation(3, 24, 32))
     for name, exif in [("a.jpg", b"II*\0\x08\0\0\0\2\0" + tags + bytes(4)), ("b.png", b"junk" * 9)]:
         write_picture(name, picture.rotate(90 * (name == "a.jpg"), expand=True), exif=b"Exif\0\0" + exif, quality=98)

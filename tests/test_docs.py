@@ -43,9 +43,8 @@ def missing(page, names):
 def test_the_references_are_complete(cli):
     public = [*tipe.__all__, *tipe.nn.__all__, *tipe.data.__all__, *tipe.plots.__all__, *tipe.zoo.NAMES]
     public += [name for kind in (tipe.Model, tipe.Trainer, tipe.data.Dataset) for name in vars(kind) if name[0] != "_"]
-    assert not missing(
-        "api.md", set(public) - {"of", "fingerprint", "is_uniform", "group_keys", "parted", "strata"}
-    )  # for tipe's other modules
+    # These few are for tipe's other modules.
+    assert not missing("api.md", set(public) - {"of", "fingerprint", "is_uniform", "group_keys", "parted", "strata"})
     assert not missing(
         "cli.md",
         [flag for name in COMMANDS for flag in re.findall(r"--\w[\w-]+\w", cli(name, "--help").out.split("\n\n")[0])],

@@ -23,8 +23,8 @@ def words(monkeypatch):
     """They name a small random network."""
     path = Path(write_backbone()).absolute()
     monkeypatch.setattr(hub, "download", lambda repository, revision: path)
-    for name, word in hub.WORDS.items():
-        monkeypatch.setitem(hub.WORDS, name, word._replace(side=32, frozen_side=32))
+    for name, preset in hub.PRESETS.items():
+        monkeypatch.setitem(hub.PRESETS, name, preset._replace(side=32, frozen_side=32))
 
 
 def write_set(draw, each=40):
@@ -91,11 +91,9 @@ def test_a_word_cross_validates_its_head_on_several_stages(words):
 
 @pytest.mark.parametrize("chunk", [2, 9], ids=["in the feature pass", "later"])
 def test_a_run_that_is_stopped_before_its_first_step_keeps_its_features(chunk, words, cli, monkeypatch):
-    options, computed, timed = (
-        ["--data", write_colours("set", 15), "--pretrained", "fast", "--no-plots"],
-        [],
-        FeatureStore._timed,
-    )
+    options = ["--data", write_colours("set", 15), "--pretrained", "fast", "--no-plots"]
+    computed = []
+    timed = FeatureStore._timed
 
     def counting(*arguments):
         computed.append(1)

@@ -136,12 +136,10 @@ def test_folds_from_scratch_resume_to_the_same_bits(monkeypatch):
 
 def test_a_ridge_judges_each_picture_as_one_fitted_without_its_group():
     random = np.random.default_rng(0)
-    x, y, weights, groups = (
-        random.normal(size=(30, 8)),
-        random.normal(size=(30, 2)),
-        1 + random.random(30),
-        np.arange(30) // 4,
-    )
+    x = random.normal(size=(30, 8))
+    y = random.normal(size=(30, 2))
+    weights = 1 + random.random(30)
+    groups = np.arange(30) // 4
     ridge = Ridge([x], y, weights, groups, 0.5)
     for group in range(8):
         a, w = ridge.features[groups != group], ridge.weights[groups != group, None]

@@ -30,9 +30,8 @@ def command(*words):
 
 
 def test_a_task_in_one_file_trains_evaluates_predicts_and_exports():
-    points = np.random.default_rng(0).uniform(
-        0.2, [0.5, 0.8], (600, 2)
-    )  # all on the left, so flips must teach the rest
+    # All on the left, so flips must teach the rest.
+    points = np.random.default_rng(0).uniform(0.2, [0.5, 0.8], (600, 2))
     np.savez("points.npz", x=spots(points * [24, 20]), y=points)
     run = json.loads(command("train", "--data", "points.npz", "--task", "point", "--out", "run", "--json"))
     assert run["task"] == "point" and run["test_interval"][0] < run["test_distance"] < 0.02

@@ -35,10 +35,8 @@ def results(model, count):
     """Outputs and gradients, and the plan that gave the latter."""
     random = np.random.default_rng(0)
     x, y = random.normal(size=(count, *model.input_shape)), random.normal(size=(count, *model.output_shape))
-    output, gradients = (
-        by_engine(model, np.float32(x))[0],
-        tipe.Trainer(model, loss=tipe.MeanSquaredError()).gradients(x, y),
-    )
+    output = by_engine(model, np.float32(x))[0]
+    gradients = tipe.Trainer(model, loss=tipe.MeanSquaredError()).gradients(x, y)
     found = {"output": output, "gradients": np.concatenate([array.ravel() for array in gradients.values()])}
     return found, list(model.network.engine._plans.values())[-1]
 

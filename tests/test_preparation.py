@@ -102,10 +102,8 @@ def test_the_deployment_snippet_agrees_with_predict(record):
 
 @pytest.mark.parametrize("shape", [(2, 8, 4), (6, 8, 4), (8, 8, 3)])
 def test_the_layout_is_read_from_the_layers_and_not_from_the_sizes(shape):
-    model, x = (
-        tipe.Model([nn.Conv2d(2, 1), nn.Flatten(), nn.Dense(2)], shape),
-        np.random.default_rng(0).random((9, *shape)),
-    )
+    model = tipe.Model([nn.Conv2d(2, 1), nn.Flatten(), nn.Dense(2)], shape)
+    x = np.random.default_rng(0).random((9, *shape))
     assert (model.preparation.shape, model.preparation.layout) == (shape, "NCHW")
     mean = (model.predict(x) + model.predict(x[..., ::-1])) / 2
     assert_close(model.with_flip_averaging().predict(x), mean, 1e-6)

@@ -36,9 +36,8 @@ def test_a_script_gives_the_same_results(release):
         if name in WANDERING:
             np.testing.assert_allclose(actual[changed := WANDERING[name]], expected[changed], WANDER, 0.002)
         actual[changed] = expected[changed]
-        np.testing.assert_allclose(
-            actual, expected, 5e-3 if IS_WINDOWS else 1e-4, 1e-5, err_msg=name
-        )  # its libm differs
+        # Windows' libm differs.
+        np.testing.assert_allclose(actual, expected, 5e-3 if IS_WINDOWS else 1e-4, 1e-5, err_msg=name)
 
 
 @pytest.fixture

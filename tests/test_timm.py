@@ -48,9 +48,8 @@ def test_real_weights_on_a_jpeg():
         (record,) = model.predict_files("photo.jpg", top=5)
         assert [entry["label"] for entry in record["top"]] == list(map(str, np.argsort(-theirs["logits"][0])[:5]))
         seen, ours = theirs["pixels"], tipe.data.prepare(model, ["photo.jpg"])
-        assert (
-            np.abs(ours / 255 - seen).max() < 1.01 / 255
-        )  # resizing only the part that is kept rounds a few otherwise
+        # Resizing only the part that is kept rounds a few otherwise.
+        assert np.abs(ours / 255 - seen).max() < 1.01 / 255
         for batch in (seen, seen.repeat(16, axis=0)):  # the runtime, and the engine
             assert np.abs(model.predict(batch) - theirs["logits"]).max() < 1e-4, repository
         assert np.abs(model.explain(seen) - theirs["cam"]).max() < 1e-4

@@ -60,10 +60,8 @@ def test_smooth_networks_agree_closely(name, size, monkeypatch):
     monkeypatch.setattr(nn, "ReLU", nn.SiLU)
     monkeypatch.setattr(nn, "MaxPool2d", nn.AvgPool2d)
     model = tipe.zoo.build(name, SHAPES[name])
-    net, batches = (
-        twin(model, name, act=torch.nn.SiLU, pool=torch.nn.AvgPool2d),
-        [batch(model, size, i) for i in range(10)],
-    )
+    net = twin(model, name, act=torch.nn.SiLU, pool=torch.nn.AvgPool2d)
+    batches = [batch(model, size, i) for i in range(10)]
     runs = tipe_run(model, batches), torch_run(net, batches)
     assert gradient_error(*runs) < 1e-4 and loss_error(*runs) < 1e-4
     running = [buffer.numpy() for key, buffer in net.named_buffers() if "running" in key]

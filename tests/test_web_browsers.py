@@ -127,10 +127,8 @@ def test_a_segmenter_has_a_legend_and_saves_its_mask_and_overlay(driver, pages):
 
 @pytest.mark.parametrize(("name", "size"), [("digits", (320, 568)), ("digits", (375, 553)), ("classify", (390, 720))])
 def test_the_answer_and_errors_are_on_a_small_screen(name, size, driver, pages):
-    page, places = (
-        Page(driver, pages[name][1], size),
-        "return ['verdict', 'stage'].map((id) => $(id).getBoundingClientRect().bottom)",
-    )
+    page = Page(driver, pages[name][1], size)
+    places = "return ['verdict', 'stage'].map((id) => $(id).getBoundingClientRect().bottom)"
     write_picture("a.png", scene(40, 40))
     Path("bad.png").write_bytes(b"")
     before = page.run(places)

@@ -11,7 +11,7 @@ import numpy as np
 from tipe.errors import DataError, whole
 from tipe.support.text import amount, html_table, listed, paragraph, percent
 
-FOLDS = 20  # of a jackknife
+JACKKNIFE_FOLDS = 20
 # The standard errors on each side of a 95% interval, by Student's t: from two folds, three and so on.
 T = (12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2, 2.18, 2.16, 2.14, 2.13, 2.12, 2.11, 2.1, 2.09)
 TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "average_precision": "average precision"}
@@ -80,7 +80,7 @@ class Evaluation:
     """How a model did. Each task has a subclass. The arrays, and `files`, have an entry for each sample."""
 
     chief: ClassVar[str] = "accuracy"  # the name of the figure that `score` gives. Unless one of SHARES, it is an error
-    counted: ClassVar[str] = "images"
+    unit: ClassVar[str] = "images"  # of the counts of each class
 
     accuracy: float
     loss: float
@@ -168,7 +168,7 @@ class Evaluation:
     @property
     def error(self) -> float:
         """The standard error of the chief figure, from its value as each fold of a jackknife is left out."""
-        folds = min(FOLDS, self.group_count)
+        folds = min(JACKKNIFE_FOLDS, self.group_count)
         places = self.group_numbers % folds
         return (
             math.sqrt((folds - 1) * np.var([self.score(places != fold) for fold in range(folds)])) if folds > 1 else 0
@@ -182,7 +182,7 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """A 95% interval for the chief figure, from the chance in the choice of samples. One sample says nothing."""
-        folds, score = min(FOLDS, self.group_count), self.score()
+        folds, score = min(JACKKNIFE_FOLDS, self.group_count), self.score()
         half = T[folds - 2] * self.error if folds > 1 else math.inf
         return max(0, score - half), min(1 if self.chief in SHARES else math.inf, score + half)
 
@@ -199,7 +199,7 @@ class Evaluation:
     def notes(self) -> list[str]:
         """What the chief figure may hide."""
         missed = [row["class"] for row in self.per_class if row.get("recall") == 0]
-        notes = [f"the model never finds {listed(missed)}: it got none of those {self.counted} right"] if missed else []
+        notes = [f"the model never finds {listed(missed)}: it got none of those {self.unit} right"] if missed else []
         name, value, (low, high), baseline = self.headline
         title = TITLES.get(name, name)
         if low <= baseline if name in SHARES else high >= baseline:

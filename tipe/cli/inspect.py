@@ -21,6 +21,7 @@ EXAMPLES = """
   tipe inspect runs/1 runs/2
   tipe inspect photos
   tipe inspect labels.csv --target age --group patient"""
+# Metadata that has rows of its own, or none.
 OWN_METADATA = (
     "classes",
     "task",
@@ -29,7 +30,7 @@ OWN_METADATA = (
     "trained_on",
     "near_copies",
     "familiar",
-)  # which has rows of its own, or none
+)
 FORMATS = {
     "tipe": "tipe format {}, checksums verified",
     "classic": "classic format {}",

@@ -51,7 +51,7 @@ class Data:
     @property
     def rows(self) -> list[list[str]]:
         """A table of `counts`, and of the parts' sizes."""
-        counts, last = self.counts, "total" if task_for(self.train).evaluation.counted == "images" else "images"
+        counts, last = self.counts, "total" if task_for(self.train).evaluation.unit == "images" else "images"
         columns = [[*counts[name], len(part)] for name, part in self.parts.items()]
         names = [*(self.classes or () if counts["train"] else ()), last]
         return [

@@ -140,4 +140,4 @@ def prepare(model: Model, files: Any, *, digit: bool | None = None) -> np.ndarra
     found = list(read_pictures(record, as_items(files)))
     if failures := [image for image in found if isinstance(image, Failure)]:
         raise DataError(complaint(failures, len(found)))
-    return stacked(found) if found else np.empty((0, *record.shape), np.float32 if record.scale else np.uint8)  # type: ignore[arg-type]
+    return stacked(found) if found else np.empty((0, *record.shape), record.dtype)  # type: ignore[arg-type]

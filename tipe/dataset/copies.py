@@ -22,7 +22,8 @@ REACH = SIDE // 4  # the furthest shift
 CANDIDATES = 8  # for each picture, by each of two quick measures
 ALIKE = (0.65, 0.8, 0.95)  # correlations that link two pictures. A crowd is broken up by the next
 FAINTLY_ALIKE = 0.45  # enough, in a set most of whose pictures have a plain near-copy
-CROWD, LEAST_CROWD = 0.1, 24  # a share of the set and a count, past both of which a group is a scene and not an object
+# A share of the set and a count, past both of which a group is a scene and not an object.
+SCENE_SHARE, LEAST_SCENE = 0.1, 24
 BEYOND_CHANCE = 9  # median deviations of random pairs' correlations, by which a link must exceed theirs
 MOST_COMPARED = 20_000  # pictures. A larger set is judged by names and exact copies alone
 FEWEST_GROUPS = 5  # that a fifth can be held out of
@@ -46,10 +47,8 @@ def with_groups(sets: Mapping[str, Dataset]) -> dict[str, Dataset]:
     if any(part.hashes is None for part in parts.values()):  # a published set
         return parts
     keys = np.concatenate([part.hashes if part.groups is None else part.groups for part in parts.values()])
-    roots, least = (
-        components(len(keys), np.concatenate([copies_in(list(parts.values())), same_keys(keys)])),
-        keys.copy(),
-    )
+    roots = components(len(keys), np.concatenate([copies_in(list(parts.values())), same_keys(keys)]))
+    least = keys.copy()
     np.minimum.at(least, roots, keys)
     is_grouped = FEWEST_GROUPS <= len(np.unique(roots)) < len(keys)
     for part, groups in zip(
@@ -91,8 +90,8 @@ def copies_in(parts: Sequence[Dataset], has_labels: bool = True) -> Pairs:
         is_linked = likeness >= max(least, FAINTLY_ALIKE)
     for stricter in (*ALIKE, np.inf):
         roots = components(count, np.concatenate([certain, pairs[is_linked]]))
-        is_crowded = np.bincount(roots)[roots] > max(CROWD * count, LEAST_CROWD)
-        is_linked &= ~is_crowded[pairs[:, 0]] | (likeness >= stricter)
+        is_scene = np.bincount(roots)[roots] > max(SCENE_SHARE * count, LEAST_SCENE)
+        is_linked &= ~is_scene[pairs[:, 0]] | (likeness >= stricter)
     return np.concatenate([certain, pairs[is_linked]])
 
 

@@ -13,6 +13,7 @@ from tipe.engine.plan import Job, Plan
 from tipe.graph import Graph
 from tipe.ops import shapes_of
 from tipe.support import memory, system
+from tipe.support.chunks import ceil_div
 from tipe.support.threads import get_num_threads
 
 KEPT_PLANS = 8  # training and validation, each with a full and a last batch, and room to spare
@@ -137,7 +138,9 @@ class Engine:
             plan = self.draft(job, samples)
         lanes = plan.tape.lanes
         per_bundle = 4 * plan.floats / plan.tape.bundles
-        self._require(int(per_bundle * -(-samples // lanes)), job, samples, fits=int(0.8 * room / per_bundle) * lanes)
+        self._require(
+            int(per_bundle * ceil_div(samples, lanes)), job, samples, fits=int(0.8 * room / per_bundle) * lanes
+        )
         return plan
 
     def _weight_bytes(self, job: Job) -> int:

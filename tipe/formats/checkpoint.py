@@ -27,6 +27,7 @@ from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor, class_counts
 from tipe.graph.preparation import Preparation
 from tipe.ops import Builder
 from tipe.support import memory
+from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike, reading, replacing
 from tipe.support.records import conform, convert
 from tipe.tasks import TASKS
@@ -59,7 +60,7 @@ class Entry:
     def floats(self) -> int:
         """The room that its numbers take, without the zeros after them."""
         size = math.prod(self.shape)
-        return self.shape[0] + -(-size // 4) if self.quantized else size
+        return self.shape[0] + ceil_div(size, 4) if self.quantized else size
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
 from tipe.support.records import conform
 
@@ -62,6 +64,11 @@ class Preparation:
     def shape(self) -> tuple[int, int, int]:
         """Channels, height and width, whatever the layout."""
         return self.channels, self.height, self.width
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the prepared pixels: bytes, or floats where there is a `scale`."""
+        return np.dtype(np.float32 if self.scale else np.uint8)
 
     @property
     def uncropped(self) -> tuple[int, int]:

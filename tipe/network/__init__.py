@@ -14,8 +14,8 @@ from tipe.graph import Graph, Shape, maps_under
 from tipe.graph.ends import Ending, ending_of, only_input
 from tipe.graph.preparation import Preparation
 from tipe.network import layout
-from tipe.ops.tape import blocks
 from tipe.runtime.session import Reader, Session
+from tipe.support.chunks import ceil_div
 
 # The engine does a bundle of samples in about the time that the runtime takes for this share of them.
 BREAK_EVEN = 0.85  # measured: 0.78 to 0.98, from mnist_cnn to ResNet-18
@@ -94,7 +94,7 @@ class Network:
             return count > 0 and not self.session.lacks_ops
         lanes = machine.kernels().lanes
         share = NARROW_BREAK_EVEN if self.engine.largest < NARROW else BREAK_EVEN
-        return count < share * blocks(count, lanes) * lanes
+        return count < share * ceil_div(count, lanes) * lanes
 
     def outputs(self, names: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray]:
         """Those tensors for `count` samples, from whichever engine is faster for so many."""

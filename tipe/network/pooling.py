@@ -1,6 +1,5 @@
 """A backbone's stages, and a head that sees several of them: small defects and textures live in the earlier ones."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from tipe.nn.symbol import Net, Symbol
 from tipe.ops import shapes_of
 from tipe.ops.arithmetic import Div, Sub
 from tipe.ops.movement import Concat
+from tipe.support.chunks import ceil_div
 
 KEPT_REDUCTION = 8  # layers are early until the picture's side has been reduced so many times
 POOLED = "pooled."  # in front of the names of the layers between the backbone and the head
@@ -34,7 +34,7 @@ def early_tensors(graph: Graph, shapes: dict[str, Shape]) -> list[str]:
     found: list[str] = []
     height = next((shapes[node.inputs[0]][-2] for node in graph.nodes if node.op == "Conv"), 0)
     for node in graph.nodes:
-        if node.op == "Conv" and 1 < shapes[node.outputs[0]][-2] <= math.ceil(height / KEPT_REDUCTION):
+        if node.op == "Conv" and 1 < shapes[node.outputs[0]][-2] <= ceil_div(height, KEPT_REDUCTION):
             return found
         found += [name for name in node.inputs if name in graph.tensors and graph.tensors[name].role == "parameter"]
     return []

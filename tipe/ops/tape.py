@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tipe.graph import Shape
+from tipe.support.chunks import ceil_div
 from tipe.support.native import Clock
 
 PIECES = 64  # items for work whose cutting decides the order of a sum, and so must not follow the threads
@@ -100,7 +101,7 @@ class Tape:
         self.kernels = kernels
         self.lanes: int = kernels.lanes
         self.samples = samples
-        self.bundles = blocks(samples, self.lanes)  # a bundle is the samples that share a vector, one in each lane
+        self.bundles = ceil_div(samples, self.lanes)  # a bundle is the samples that share a vector, one in each lane
         self.threads, self.cache = threads, cache  # the bytes of a core's L2
         self.training = training
         self.clock = Clock()
@@ -163,14 +164,9 @@ class Tape:
         self._unsummed.clear()
 
 
-def blocks(count: int, size: int) -> int:
-    """How many blocks of `size` it takes to cover `count`."""
-    return -(-count // size)
-
-
 def block_size(count: int, parts: int, unit: int = 1) -> int:
     """The multiple of `unit` that cuts `count` into at most `parts` even blocks."""
-    return blocks(blocks(count, unit), max(1, parts)) * unit
+    return ceil_div(ceil_div(count, unit), max(1, parts)) * unit
 
 
 class Axis(NamedTuple):
@@ -192,8 +188,8 @@ class Cuts(NamedTuple):
 
     @classmethod
     def of(cls, axis: Axis) -> "Cuts":
-        units = blocks(axis.size, axis.unit)
-        parts = np.geomspace(min(units, blocks(axis.size, axis.most)), units, TRIED_CUTS).round()
+        units = ceil_div(axis.size, axis.unit)
+        parts = np.geomspace(min(units, ceil_div(axis.size, axis.most)), units, TRIED_CUTS).round()
         sides = np.minimum(np.ceil(units / parts) * axis.unit, axis.size)
         counts = np.ceil(axis.size / sides)
         return cls(sides, counts, sides + axis.extra, axis.size + axis.extra * counts)

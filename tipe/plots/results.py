@@ -59,10 +59,8 @@ def mistakes(
     if len(data) != len(evaluation.labels):
         raise ArgumentError(f"the evaluation is of {len(evaluation.labels):,} images, but the data has {len(data):,}")
     worst, count = evaluation.mistakes(16 if model else 24), len(evaluation.wrong_rows())
-    rows, title = (
-        [mistake["index"] for mistake in worst],
-        f"The worst of {count:,} mistakes" if count else "No mistakes",
-    )
+    rows = [mistake["index"] for mistake in worst]
+    title = f"The worst of {count:,} mistakes" if count else "No mistakes"
     images, captions = data.read(rows), list(map(caption, worst))
     if not (model and rows):
         return gallery(path, title, visible(images), captions)

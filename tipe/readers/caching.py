@@ -15,7 +15,7 @@ from tipe.readers import decoding
 from tipe.support.cache import cache_folder
 from tipe.support.files import discard, named_errors, replacing
 
-REVISION = 4  # changes whenever the same files would be decoded differently
+REVISION = 5  # changes whenever the same files would be decoded or laid out differently
 ALIGNMENT = 64  # bytes, at a multiple of which each array starts
 Content = TypeVar("Content")
 
@@ -29,22 +29,21 @@ def cache_path(root: Path, files: list[str], spec: object) -> Path:
             facts = os.stat(file)
             state.update(ascii((file[len(str(root)) :], facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)).encode())
         state.update(b"\n")
-    return cache_folder("folders") / f"{request.hexdigest()[:16]}-{state.hexdigest()[:16]}.npy"
+    return cache_folder("folders") / f"{request.hexdigest()[:16]}-{state.hexdigest()[:16]}.bin"
 
 
 def cached(path: Path, read: Callable[[Path], Content], write: Callable[[BinaryIO], None]) -> Content:
     """A file that is missing or damaged is written, and those of the same request for older files are deleted."""
     with contextlib.suppress(OSError, ValueError, EOFError):
         return read(path)
-    with FileLock(
-        cache_folder("locks") / path.name.partition("-")[0]
-    ):  # so that no file is replaced while it is mapped
+    request = path.name.partition("-")[0]
+    with FileLock(cache_folder("locks") / request):  # so that no file is replaced while it is mapped
         with contextlib.suppress(OSError, ValueError, EOFError):
             return read(path)
         with replacing(path) as file:
             write(file)
     with named_errors("read", path):
-        for stale in set(path.parent.glob(f"{path.name.partition('-')[0]}-*")) - {path}:
+        for stale in set(path.parent.glob(f"{request}-*")) - {path}:
             discard(stale)
         return read(path)
 

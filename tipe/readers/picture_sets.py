@@ -1,11 +1,11 @@
 """A set's picture files, decoded once into a memory-mapped file in the cache."""
 
 import functools
-import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -13,7 +13,7 @@ from zlib_ng import zlib_ng
 from tipe.errors import DataError
 from tipe.graph.preparation import Preparation
 from tipe.readers import decoding, pictures
-from tipe.readers.caching import cache_path, cached
+from tipe.readers.caching import cache_path, cached, read_index, write_index
 from tipe.readers.options import ReadOptions
 from tipe.readers.parallel import Failure, complaint, in_parallel
 from tipe.readers.parts import Listing, Part
@@ -101,10 +101,7 @@ def stack_keys(files: Sequence[str]) -> np.ndarray:
 
 
 def write_cache(cache: BinaryIO, files: list[str], spec: ImageSpec, read: Reader) -> None:
-    """A .npy file, followed by JSON."""
     record, hashes, skipped = pictures.check(record_for(files, spec)), [], {}
-    header: dict[str, Any] = {"descr": "<f4" if record.scale else "|u1", "fortran_order": False}
-    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(files), *record.shape)})
     for place, found in enumerate(in_parallel(functools.partial(read, record), files, "decoding")):
         if isinstance(found, Failure):
             skipped[place] = found.reason
@@ -114,17 +111,14 @@ def write_cache(cache: BinaryIO, files: list[str], spec: ImageSpec, read: Reader
     if skipped and (not spec.skip_unreadable or len(skipped) == len(files)):
         failures = [Failure(files[place], reason) for place, reason in skipped.items()]
         raise DataError(complaint(failures, len(files), "" if spec.skip_unreadable else ADVICE))
-    cache.write(json.dumps([hashes, asdict(record), list(skipped.items())]).encode())
-    cache.seek(0)  # NumPy leaves room for the count to change
-    np.lib.format.write_array_header_1_0(cache, header | {"shape": (len(hashes), *record.shape)})
+    write_index(cache, [hashes, asdict(record), list(skipped.items())])
 
 
 def read_cache(path: Path) -> Cached:
-    rows = np.load(path, mmap_mode="r")
-    with open(path, "rb") as cache:
-        cache.seek(rows.offset + rows.nbytes)
-        hashes, record, skipped = json.load(cache)
-    return Cached(rows, np.array(hashes, np.uint32), Preparation(**record), dict(skipped))
+    content, (hashes, fields, skipped) = read_index(path)
+    record = Preparation(**fields)
+    pixels = content[: len(hashes) * math.prod(record.shape) * record.dtype.itemsize].view(record.dtype)
+    return Cached(pixels.reshape(-1, *record.shape), np.array(hashes, np.uint32), record, dict(skipped))
 
 
 def record_for(files: list[str], spec: ImageSpec) -> Preparation:

@@ -57,7 +57,7 @@ def decoded(record: Preparation, opened: Opened, may_draft: bool = True) -> np.n
 def at_full_size(record: Preparation, picture: Opened) -> np.ndarray:
     """A band at a time, since each step makes a copy."""
     height, width = picture.values.shape[:2] if isinstance(picture, Deep) else (picture.height, picture.width)
-    result = np.empty((record.channels, height, width), np.float32 if record.scale else np.uint8)
+    result = np.empty((record.channels, height, width), record.dtype)
     for rows in memory.bands(result.shape):
         if isinstance(picture, Deep):
             band: Opened = Deep(picture.values[rows], None if picture.opacity is None else picture.opacity[rows])

@@ -33,9 +33,8 @@ NUMBERS = {
 
 BLANKS = ("None", "nan", "<NA>", "NaT")  # how missing values spell themselves
 SEVERAL = (list, tuple, set, frozenset, np.ndarray)
-ROW_START = re.compile(
-    r"\.(jpe?g|png|tiff?|bmp|webp|gif|heic)\b|^[\w./\\-]*\d[\w.-]*\s*[,;|\t]", re.IGNORECASE
-)  # a name or a number
+# A name or a number.
+ROW_START = re.compile(r"\.(jpe?g|png|tiff?|bmp|webp|gif|heic)\b|^[\w./\\-]*\d[\w.-]*\s*[,;|\t]", re.IGNORECASE)
 
 Rows = Iterator[tuple[int, list[str]]]
 

@@ -46,8 +46,11 @@ def decode_whole(
     for text in notes:
         note(text)
     record = Preparation(**fields)
-    kind, pairs = np.dtype(np.float32 if record.scale else np.uint8), zip(entries, headers, strict=True)
-    return record, [e and Whole(np.ndarray(e[1], kind, content, e[2]), header, e[0]) for e, header in pairs]
+
+    def whole(header: decoding.Header, key: int, shape: list[int], start: int) -> Whole:
+        return Whole(np.ndarray(shape, record.dtype, content, start), header, key)
+
+    return record, [entry and whole(header, *entry) for entry, header in zip(entries, headers, strict=True)]
 
 
 def write_cache(cache: BinaryIO, files: list[str], headers: list[Any], spec: ImageSpec, least: float) -> None:

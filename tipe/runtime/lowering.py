@@ -13,12 +13,13 @@ from tipe.errors import UnsupportedError
 from tipe.graph import Graph, Shape
 from tipe.ops import activation, arithmetic, boxes, linear, movement, normalization, pooling, resizing
 from tipe.ops.boxes import FARTHEST
-from tipe.ops.tape import Buffer, block_size, blocks
+from tipe.ops.tape import Buffer, block_size
 from tipe.ops.window import Window
 from tipe.runtime import packing
 from tipe.runtime.calls import PLAIN, Instruction, LoweredGraph, Operand, axis_order, channels_last, in_storage_order
 from tipe.runtime.moving import Mover, strides
 from tipe.runtime.source import constant_for, constants
+from tipe.support.chunks import ceil_div
 
 STRIP = 12  # pixels: a multiple of every tile's, on any instruction set
 USUAL_SPAN = 48  # pixels in an item of a convolution
@@ -129,9 +130,9 @@ class Lowering(Mover):
         """A convolution that gives each phase of the stride as channels of its own, which are then interleaved."""
         assert isinstance(step.op, linear.ConvTranspose)
         shape, stride, window = self.shapes[step.output], step.op.stride, step.op.window(self.shapes[step.inputs[1]])
-        down, across = (blocks(window.extent(axis), stride[axis]) for axis in (0, 1))
+        down, across = (ceil_div(window.extent(axis), stride[axis]) for axis in (0, 1))
         ends = [shape[axis - 2] + window.padding[axis] for axis in (0, 1)]
-        bottom, right = (max(0, blocks(ends[axis], stride[axis]) - x.shape[axis - 2]) for axis in (0, 1))
+        bottom, right = (max(0, ceil_div(ends[axis], stride[axis]) - x.shape[axis - 2]) for axis in (0, 1))
         plane, groups = (x.shape[-2] + bottom, x.shape[-1] + right), step.op.groups
         deep = (*shape[:-3], shape[-3] * math.prod(stride), *plane)
         sizes = self.sizes(x.shape, deep, Window((down, across), padding=(down - 1, across - 1, bottom, right)))
@@ -186,7 +187,7 @@ class Lowering(Mover):
         assert isinstance(step.op, activation.Activation)
         x, count = self.laid_out(x, x.layout), self.images * x.size
         y = self.in_place(x.shape, x)
-        cuts = {"items": blocks(count, ELEMENTS), "work": 16, "length": count, "span": ELEMENTS}
+        cuts = {"items": ceil_div(count, ELEMENTS), "work": 16, "length": count, "span": ELEMENTS}
         return self.call("activation", y, x, **cuts, **function_fields(step.op))
 
     def in_place(self, shape: Shape, x: Operand, layout: tuple[int, int] | None = None) -> Operand:
@@ -208,7 +209,7 @@ class Lowering(Mover):
 
     def combine(self, operation: str, a: Operand, b: Operand, last: dict[str, Any]) -> Operand:
         shape, layout, a, b, sizes = self.aligned(a, b)
-        items = self.images * sizes["rows"] * blocks(sizes["length"], ELEMENTS)
+        items = self.images * sizes["rows"] * ceil_div(sizes["length"], ELEMENTS)
         y = self.in_place(shape, a, layout)
         return self.call(
             "arithmetic", y, a, b, items=items, work=16, operation=operation, span=ELEMENTS, **sizes, **last
@@ -255,7 +256,7 @@ class Lowering(Mover):
             axes -= set(order[start:end])
             shape = tuple(1 if axis in order[start:end] else size for axis, size in enumerate(x.shape))
             y = self.tensor(shape, PLAIN if order == sorted(order) else channels_last(shape))
-            items = self.images * rows * blocks(inner, constants()["BLOCK"])
+            items = self.images * rows * ceil_div(inner, constants()["BLOCK"])
             x = self.call(
                 "reduce", y, x, items=items, work=4 * length, length=length, inner=inner, p=step.op.scale(length)
             )
@@ -337,8 +338,8 @@ def pooling_kind(op: pooling.Pooling) -> str:
 
 def conv_cuts(sizes: dict[str, int], by_channel: bool) -> dict[str, Any]:
     pixels, groups = sizes["images"] * sizes["out_height"] * sizes["out_width"], sizes["groups"]
-    span = block_size(pixels, blocks(pixels, USUAL_SPAN + STRIP), STRIP)
-    items = blocks(pixels, span) * groups * blocks(sizes["outputs"] // groups, constants()["CHUNK"])
+    span = block_size(pixels, ceil_div(pixels, USUAL_SPAN + STRIP), STRIP)
+    items = ceil_div(pixels, span) * groups * ceil_div(sizes["outputs"] // groups, constants()["CHUNK"])
     work = sizes["kernel_height"] * sizes["kernel_width"] * sizes["channels"] // groups
     work *= max(1, STRIP // pixels)  # few pixels wait for their weights
     return {"items": items, "work": work, "span": span, "by_channel": int(by_channel)}
@@ -351,7 +352,7 @@ def is_depthwise(sizes: dict[str, int]) -> bool:
 
 
 def patches(sizes: dict[str, int]) -> int:
-    return blocks(sizes["out_height"], 4) * blocks(sizes["out_width"], 4)
+    return ceil_div(sizes["out_height"], 4) * ceil_div(sizes["out_width"], 4)
 
 
 def suits_winograd(sizes: dict[str, int]) -> bool:
@@ -368,11 +369,10 @@ def winograd_cuts(sizes: dict[str, int]) -> dict[str, int]:
     block, chunk, count = constants()["BLOCK"], constants()["CHUNK"], sizes["images"] * patches(sizes)
     inputs, outputs = (block_size(sizes[name], 1, block) for name in ("channels", "outputs"))
     most = min(max(16, WINOGRAD_SCRATCH // (36 * (inputs + min(outputs, chunk)))), constants()["MOST_SPAN"])
-    parts = block_size(
-        blocks(count, most), 1, 1 + blocks(outputs, chunk) % 2
-    )  # an even number of items, for two threads
+    # An even number of items, for two threads.
+    parts = block_size(ceil_div(count, most), 1, 1 + ceil_div(outputs, chunk) % 2)
     span = min(most, block_size(count, parts, 4))
     # An odd number of cache lines from one position to the next, so that the 36 do not collide.
     x_step, y_row = ((span * channels // block | 1) * block for channels in (inputs, min(outputs, chunk)))
-    items = blocks(count, span) * blocks(outputs, chunk)
+    items = ceil_div(count, span) * ceil_div(outputs, chunk)
     return {"items": items, "span": span, "x_step": x_step, "y_row": y_row, "scratch": 36 * (x_step + y_row)}

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from tipe.graph import Shape
-from tipe.ops.tape import Buffer, blocks
+from tipe.ops.tape import Buffer
 from tipe.runtime.calls import PLAIN, Instruction, Operand, axis_order, channels_last, in_storage_order
 from tipe.runtime.source import constants
 from tipe.support import memory
+from tipe.support.chunks import ceil_div
 
 
 class Mover:
@@ -21,7 +22,7 @@ class Mover:
 
     def tensor(self, shape: Shape, layout: tuple[int, int] = PLAIN, zero: int | None = None) -> Operand:
         count = self.images * math.prod(shape)
-        return Operand(shape, Buffer(count if zero is None else blocks(count, 4)), layout, zero)
+        return Operand(shape, Buffer(count if zero is None else ceil_div(count, 4)), layout, zero)
 
     def call(
         self,

@@ -4,9 +4,9 @@ import numpy as np
 
 from tipe.engine.fusion import Step
 from tipe.graph import Graph, levels
-from tipe.ops.tape import blocks
 from tipe.runtime.source import constants
 from tipe.support import memory
+from tipe.support.chunks import ceil_div
 
 POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])  # of Winograd's method, beside infinity
 
@@ -35,7 +35,7 @@ def by_phases(graph: Graph, step: Step) -> tuple[np.ndarray, np.ndarray]:
     op, weight = vars(step.op), graph.array(step.inputs[1])
     (rows, columns), (gap_down, gap_across), groups = op["stride"], op["dilation"], op["groups"]
     height, width = (weight.shape[2] - 1) * gap_down + 1, (weight.shape[3] - 1) * gap_across + 1
-    down, across, outputs = blocks(height, rows), blocks(width, columns), weight.shape[1]
+    down, across, outputs = ceil_div(height, rows), ceil_div(width, columns), weight.shape[1]
     spread = np.zeros((*weight.shape[:2], down * rows, across * columns), np.float32)
     spread[:, :, :height:gap_down, :width:gap_across] = weight
     taps = spread.reshape(groups, -1, outputs, down, rows, across, columns).transpose(0, 4, 6, 2, 1, 3, 5)
@@ -75,7 +75,7 @@ def for_depthwise(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]
 
 def with_room(array: np.ndarray) -> np.ndarray:
     """A flat copy, with room for a vector that is loaded from its last element."""
-    result = memory.zeros(blocks(array.nbytes, 4) + constants()["BLOCK"]).view(array.dtype)
+    result = memory.zeros(ceil_div(array.nbytes, 4) + constants()["BLOCK"]).view(array.dtype)
     result[: array.size] = array.ravel()
     return result
 
@@ -109,5 +109,5 @@ def winograd_matrix() -> np.ndarray:
 def for_winograd(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
     points = (winograd_matrix() @ weight.reshape(-1, 9).T).reshape(36, *weight.shape[:2])
     size = constants()["CHUNK"]
-    chunks = [by_blocks(points[:, i * size : (i + 1) * size]).ravel() for i in range(blocks(len(weight), size))]
+    chunks = [by_blocks(points[:, i * size : (i + 1) * size]).ravel() for i in range(ceil_div(len(weight), size))]
     return {"weights": aligned(np.concatenate(chunks)), "bias": aligned(in_whole_blocks(bias, 0))}

@@ -7,12 +7,13 @@ import numpy as np
 from tipe.engine import Engine, machine
 from tipe.engine.plan import refuse_non_finite
 from tipe.errors import UnsupportedError
-from tipe.ops.tape import Buffer, blocks
+from tipe.ops.tape import Buffer
 from tipe.runtime.calls import Instruction, LoweredGraph
 from tipe.runtime.int8 import Int8Lowering
 from tipe.runtime.lowering import Packed
 from tipe.runtime.source import constants, layer_type
 from tipe.support import memory, native
+from tipe.support.chunks import ceil_div
 from tipe.support.threads import get_num_threads
 
 LEAST_WORK = 2**17  # multiplications, of a few microseconds: less is not worth handing to another thread
@@ -28,7 +29,7 @@ class Executable:
     def __init__(self, program: LoweredGraph, images: int) -> None:
         memory.require(4 * program.floats, "predicting")
         self.source, self.arena, kernels = program, memory.zeros(program.floats), machine.kernels()
-        arena, grains = self.arena, [blocks(LEAST_WORK * call.items, call.work) for call in program.calls]
+        arena, grains = self.arena, [ceil_div(LEAST_WORK * call.items, call.work) for call in program.calls]
 
         def view(data: Buffer | np.ndarray | None) -> np.ndarray | None:
             return arena[program.offsets[data] :] if isinstance(data, Buffer) else data
@@ -117,7 +118,7 @@ class Session:
         """(start, size, times): as many whole groups for each thread as there are, and then the rest, shared."""
         start, threads = 0, get_num_threads()
         while left := count - start:
-            rounds = blocks(left // threads, self.together)
+            rounds = ceil_div(left // threads, self.together)
             size, times = (left // threads // rounds, rounds * threads) if rounds else (min(left, self.together), 1)
             yield start, size, times
             start += size * times

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
 from tipe.errors import one_of
+from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike, as_path, replacing
 from tipe.support.text import printable
 
@@ -65,7 +66,7 @@ def gallery(
 ) -> Figure:
     """A grid in one set of axes, which draws several times faster than one for each image. `side` is in inches."""
     columns = min(8 if side == 1 else 4, max(4, len(images)))
-    rows, lines = max(1, -(-len(images) // columns)), max((c.count("\n") + 1 for c in captions), default=0)
+    rows, lines = max(1, ceil_div(len(images), columns)), max((c.count("\n") + 1 for c in captions), default=0)
     height = 1.1 + 0.16 * lines
     with drawing(path, title, side * 1.2 * columns, side * (height * rows + 0.5)) as figure:
         axes = figure.add_axes((0, 0, 1, 1))

@@ -1,4 +1,4 @@
-"""Takes an iterator's items several at a time."""
+"""Cutting a count or an iterator into chunks."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,6 +7,11 @@ from typing import TypeVar
 from tipe.errors import TipeError
 
 Item = TypeVar("Item")
+
+
+def ceil_div(count: int, size: int) -> int:
+    """How many chunks of `size` it takes to cover `count`."""
+    return -(-count // size)
 
 
 def chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:

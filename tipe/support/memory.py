@@ -7,13 +7,14 @@ import numpy as np
 
 from tipe.errors import LimitError
 from tipe.support import system
+from tipe.support.chunks import ceil_div
 
 LINE = 16  # floats in a cache line, to which every buffer and tensor is aligned
 
 
 def whole_lines(floats: int) -> int:
     """`floats`, rounded up to whole cache lines."""
-    return -(-floats // LINE) * LINE
+    return ceil_div(floats, LINE) * LINE
 
 
 def zeros(floats: int) -> np.ndarray:

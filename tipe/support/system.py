@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from tipe.support.chunks import ceil_div
+
 IS_WINDOWS = sys.platform == "win32"
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -63,7 +65,7 @@ def usable_cores() -> int:
 
     cores = psutil.cpu_count(logical=False) or sys.maxsize
     limits = cgroup_numbers("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return min([cores, len(affinity()), *(-(-limit[0] // limit[1]) for limit in limits if len(limit) == 2)])
+    return min([cores, len(affinity()), *(ceil_div(*limit) for limit in limits if len(limit) == 2)])
 
 
 def level_2_bytes() -> int | None:

@@ -16,7 +16,7 @@ from tipe.network.familiarity import familiarity_of
 from tipe.network.insight import grad_cam
 from tipe.readers.pictures import as_picture
 from tipe.readers.samples import Sample, samples
-from tipe.support.chunks import chunks
+from tipe.support.chunks import ceil_div, chunks
 from tipe.support.files import make_folder, replacing
 from tipe.tasks.records import PredictOptions, Record
 
@@ -81,7 +81,7 @@ def write_image(image: np.ndarray, path: Path) -> None:
 def heat_map(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """A CHW image as RGB bytes that are large enough to look at, dimmed, and red to yellow where `heat` is high."""
     pixels = visible_bytes(image)
-    size = tuple(side * -(-OVERLAY_SIDE // max(image.shape[1:])) for side in image.shape[:0:-1])
+    size = tuple(side * ceil_div(OVERLAY_SIDE, max(image.shape[1:])) for side in image.shape[:0:-1])
     picture = np.asarray(as_picture(pixels).convert("RGB").resize(size, Image.Resampling.NEAREST), np.float32)
     heat = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
     colour = 255 * np.dstack([np.ones_like(heat), (2 * heat - 1).clip(0), np.zeros_like(heat)])

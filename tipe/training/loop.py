@@ -13,6 +13,7 @@ from tipe.dataset.splitting import shuffled
 from tipe.errors import DivergedError, ResultWarning
 from tipe.evaluation import Evaluation
 from tipe.formats import checkpoint
+from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike
 from tipe.support.terminal import note
 from tipe.tasks.feed import Feed
@@ -43,7 +44,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.ranks = self.stepper.ranks
-        self.steps_per_epoch = -(-len(self.data) // self.progress.batch_size)
+        self.steps_per_epoch = ceil_div(len(self.data), self.progress.batch_size)
         self.signals = HeldSignals()
         self.signal = 0  # as all ranks have agreed on it
         self.saved_at = 0.0

@@ -20,6 +20,7 @@ from tipe.model import Model
 from tipe.network import Network
 from tipe.nn.formula import as_loss
 from tipe.ops.loss import Loss
+from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike, as_path
 from tipe.support.terminal import note
 from tipe.tasks import task_of
@@ -211,7 +212,7 @@ class Trainer:
         if len(labels) != len(arrays[0]):
             raise DataError(f"there are {len(arrays[0]):,} images but {len(labels):,} labels")
         if not self.state.step:
-            stepper.check_batch(-(-len(labels) // stepper.ranks.size))
+            stepper.check_batch(ceil_div(len(labels), stepper.ranks.size))
         part = stepper.ranks.part(len(labels))
         batch = Batch.of(network.batch(arrays, part), labels, part, stepper.settings.loss, network.output_size)
         return stepper.gradients(batch, np.arange(len(labels)), self.state.step)
@@ -281,13 +282,14 @@ class Trainer:
         checks = stepper.task.feed(validation, feed.loss.unweighted()[0]).for_validation() if validation else None
         if batch_size is None and state.data is None:
             plan["batch_size"] = feed.batch_size
-        own_part = -(-min(plan["batch_size"], len(feed)) // ranks.size)
+        own_part = ceil_div(min(plan["batch_size"], len(feed)), ranks.size)
         stepper.check_batch(own_part)
         verbose = progress and ranks.rank == 0
         feed, checks = self._cached(feed, checks, verbose)
         with model.network.engine.lock:  # a batch too large is refused before anything is written
             model.network.engine.plan(replace(stepper.job, inputs=feed.given), own_part)
-        vars(state).update(plan)
+        for name, value in plan.items():
+            setattr(state, name, value)
         self._loop = Loop(stepper, state, feed, checks, checkpoint, best, save_every, on_step, on_epoch, verbose)
         try:
             self._loop.run()
@@ -333,7 +335,8 @@ def adopt(network: Network, data: Dataset, loss: Loss | None, is_new: bool) -> F
         feed = task.feed(data, loss or task.default_loss())
         feed.loss.target_shapes(task.shape)  # which refuses an output that the loss cannot take
     except BaseException:
-        vars(graph).update(before)
+        for name, value in before.items():
+            setattr(graph, name, value)
         raise
     graph.task = task.name
     network.forget_fit()

@@ -1,8 +1,7 @@
 """The defaults of a run, where neither its task nor its starting point has another."""
 
-import math
-
 from tipe.rules import Choice, Draft, Rules
+from tipe.support.chunks import ceil_div
 from tipe.workflows.recipe import SETTINGS
 
 EPOCHS, MOST_EPOCHS = 8, 30
@@ -33,7 +32,7 @@ def batch_size(draft: Draft) -> Choice:
 
 
 def epochs(draft: Draft) -> Choice:
-    needed = math.ceil(LEAST_STEPS / math.ceil(len(draft.train) / draft["batch_size"]))
+    needed = ceil_div(LEAST_STEPS, ceil_div(len(draft.train), draft["batch_size"]))
     if needed > EPOCHS:
         return Choice(min(needed, MOST_EPOCHS), f"a schedule needs about {LEAST_STEPS} steps to settle")
     return Choice(EPOCHS)

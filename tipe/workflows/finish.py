@@ -27,7 +27,7 @@ from tipe.training.state import History
 from tipe.training.trainer import Trainer
 from tipe.workflows import audit, report, run_folder
 from tipe.workflows.recipe import Recipe
-from tipe.workflows.run_folder import BEST, FOLDS, HISTORY, LAST, ONNX, REPORT, RESULTS, SHARED, SUSPECTS
+from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX, OUT_OF_FOLD, REPORT, RESULTS, SHARED, SUSPECTS
 
 FAMILIAR_IMAGES, FAMILIAR_PIXELS = 1000, 2**23  # that are run to learn what is familiar, unless they were run before
 
@@ -106,7 +106,7 @@ def finish(setup: Setup, folder: Path, seconds: float, plots: bool) -> Run:
     ranks.gather(None)  # and until all have read it
     if recipe.folds:
         feed = task_of(best.network).feed(data.train, LOSSES[str(recipe.loss)]())
-        arrays = run_folder.read_arrays(folder / FOLDS)
+        arrays = run_folder.read_arrays(folder / OUT_OF_FOLD)
         folds = replace(audit.evaluation_of(feed, arrays, arrays.pop("is_leaked")), folds=recipe.folds, split="all")
     metadata = best.network.graph.metadata
     # A run of an earlier release has no findings, and its model keeps its outputs.

@@ -20,6 +20,7 @@ from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
 from tipe.network import TRAINED_ON, Network, pooling
 from tipe.rules import Choice, Draft, Rules
+from tipe.support.chunks import ceil_div
 from tipe.training.optimizers import AdamW
 from tipe.training.progress import Counting
 from tipe.training.schedule import Schedule
@@ -29,7 +30,7 @@ from tipe.workflows.defaults import LARGE_MODEL, SMALL_SET, VIEWS
 from tipe.workflows.folds import Arrays, out_of_fold
 from tipe.workflows.probe import Probe, heads_among
 from tipe.workflows.starts import GENTLE_RATE, Start, Tell, at_size, relative_rates, takes_pictures, training_parts
-from tipe.zoo.hub import WORDS
+from tipe.zoo.hub import PRESETS
 
 IMAGENET_CLASSES = 1000
 HEAD_EPOCHS, HEAD_STEPS_AN_EPOCH, HEAD_BATCH = 30, 16, 32
@@ -76,7 +77,7 @@ def assume_input(model: Model, is_named: bool) -> Mapping[str, Choice]:
 
 
 def head_batch(count: int) -> int:
-    return min(math.ceil(count / HEAD_STEPS_AN_EPOCH), HEAD_BATCH)
+    return min(ceil_div(count, HEAD_STEPS_AN_EPOCH), HEAD_BATCH)
 
 
 def validation(draft: Draft) -> Choice | None:
@@ -104,8 +105,8 @@ def views(draft: Draft) -> Choice | None:
 
 
 def freeze(draft: Draft) -> Choice | None:
-    word = WORDS.get(draft["pretrained"])
-    if word and not word.may_tune and not draft.given.keys() & {"epochs", "lr"}:
+    preset = PRESETS.get(draft["pretrained"])
+    if preset and not preset.may_tune and not draft.given.keys() & {"epochs", "lr"}:
         return Choice(True, f"`{draft['pretrained']}` trains only the head; --epochs N trains the rest too")
     return None
 
@@ -137,7 +138,7 @@ class Pretrained(Start):
         }
 
     def folds(self, draft: Draft) -> Choice | None:
-        is_cheap = draft["pretrained"] in WORDS and draft["freeze"] is True and self.source.unsplit
+        is_cheap = draft["pretrained"] in PRESETS and draft["freeze"] is True and self.source.unsplit
         if is_cheap and not draft.given.keys() & {"validation", "patience"}:
             return Choice(FOLDS, "the data has no test part, and a head costs little; --folds 0 holds a fifth out")
         return None
@@ -185,7 +186,7 @@ class Pretrained(Start):
 
     @property
     def stages_reason(self) -> str:
-        return EVIDENCE if self.draft["pretrained"] in WORDS else "timm's networks have their heads on the last stage"
+        return EVIDENCE if self.draft["pretrained"] in PRESETS else "timm's networks have their heads on the last stage"
 
     @functools.cached_property
     def probe(self) -> Probe:
@@ -194,7 +195,7 @@ class Pretrained(Start):
         most = max(1, len(pooling.stage_ends(network.graph, network.shapes))) if self.pools else 1
         if given.get("stages", 1) > most:
             raise ArgumentError(f"--stages can be at most {most} here: it needs a new head, and the network's stages")
-        usual = STAGES if self.draft["pretrained"] in WORDS or given.get("peaks") else [1]
+        usual = STAGES if self.draft["pretrained"] in PRESETS or given.get("peaks") else [1]
         stages = [given["stages"]] if "stages" in given else [min(count, most) for count in usual]
         heads = heads_among(stages, [given["peaks"]] if "peaks" in given else [False, True])
         if max(stages) > 1:
@@ -220,7 +221,7 @@ class Pretrained(Start):
         own = None if draft["teacher"] else own  # whose views cannot be read in another way
         if own and draft.choice("resize") is WHOLE and own.resize != WHOLE.value and self.probe.prefers(own):
             found["resize"] = Choice(own.resize, f"{EVIDENCE}; --resize stretch shows the whole picture", is_risky=True)
-        is_open = draft["pretrained"] in WORDS and draft["freeze"] is None
+        is_open = draft["pretrained"] in PRESETS and draft["freeze"] is None
         is_open = is_open and not draft.given.keys() & {"epochs", "lr", "teacher"}  # a teacher has more to give
         if is_open and self.probe.chosen_ridge.skill > ENOUGH:
             why = "the head alone does so well that fine-tuning would add little; --epochs N trains the rest too"

@@ -42,9 +42,8 @@ class Probe:
         self.network, self.heads, self.train, self.store = network, heads, train, store
         self.targets, self.weights = task.probe_targets(train)
         self.keys = np.arange(len(train)) if train.hashes is None else train.hashes
-        self.order = np.argsort(
-            scrambled(self.keys, 0, 0) / 2.0**64 / self.weights, kind="stable"
-        )  # rare classes first
+        # Rare classes first.
+        self.order = np.argsort(scrambled(self.keys, 0, 0) / 2.0**64 / self.weights, kind="stable")
         self.rows = self.order[:MOST_ROWS]
         self.features = self.features_of(train, {name for head in heads for name in self.names(head)})
 

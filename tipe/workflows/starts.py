@@ -33,7 +33,7 @@ from tipe.training.trainer import Trainer
 from tipe.workflows import teaching
 from tipe.workflows.defaults import GENERAL, usual_rate
 from tipe.workflows.recipe import SETTINGS, Recipe, augment_of, flag
-from tipe.zoo.hub import WORDS
+from tipe.zoo.hub import PRESETS
 
 GENTLE_RATE, USUAL_WEIGHT = 0.001, 0.25  # for trained filters; one whose weights are smaller gets as much less
 
@@ -149,7 +149,7 @@ class Start:
             return model
         known, old = self.known_classes, len(model.classes or ()) or model.network.output_shape[0]
         kept = f", which keeps what it knows of {listed(known)}" if known else ""
-        if self.draft["pretrained"] not in WORDS:
+        if self.draft["pretrained"] not in PRESETS:
             note(f"the model's head of {old:,} outputs is replaced by a new one of {self.count:,}{kept}")
         classes = self.data.classes if known else None
         return Model.of(self.task.with_head(model.network, classes or self.count, self.draft["seed"]))
@@ -241,8 +241,8 @@ def model_in_file(given: Recipe) -> Model | None:
         raise ArgumentError("--input-shape and --dropout are not for --pretrained; --image-size changes its size")
     if given.pretrained is not None:
         return (
-            word.model(given.freeze is True)
-            if (word := WORDS.get(given.pretrained))
+            preset.model(given.freeze is True)
+            if (preset := PRESETS.get(given.pretrained))
             else zoo.pretrained(given.pretrained)
         )
     if given.model is None or given.model in zoo.NAMES:

@@ -1,7 +1,6 @@
 """`--teacher`: a trained model answers for the training pictures, and for others that have no labels."""
 
 import functools
-import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +22,7 @@ from tipe.readers.listing import pictures_under
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import Listing
 from tipe.rules import Choice, Draft, Rules
+from tipe.support.chunks import ceil_div
 from tipe.support.files import as_path
 from tipe.support.terminal import note
 from tipe.support.text import counted
@@ -149,35 +149,24 @@ def unlabelled(data: Data, settings: Any) -> Dataset | None:
 
 def with_answers(parts: list[Dataset], task: Task, places: np.ndarray, settings: Any, layers: FrozenLayers) -> Views:
     """For a task with a row of numbers for each picture. `places` are the data's among the teacher's."""
-    train, network, pictures = (
-        parts[0],
-        task.network,
-        [(p, row) for p, part in enumerate(parts) for row in range(len(part))],
-    )
-    augment = augment_of(settings)
+    train, network, augment = parts[0], task.network, augment_of(settings)
+    pictures = [(p, row) for p, part in enumerate(parts) for row in range(len(part))]
     count = 1
     if augment.moves or augment.erase:
-        count = settings["views"] or min(math.ceil(VIEWED / len(pictures)), MOST_VIEWS)
+        count = settings["views"] or min(ceil_div(VIEWED, len(pictures)), MOST_VIEWS)
     rows = np.array([(*picture, view) for picture in pictures for view in range(count)])
     names = [file for part in parts for file in part.files or () for _ in range(count)]
     views = Views(rows, np.zeros(len(rows)), train.classes, files=names if len(names) == len(rows) else None)
     views.parts, views.augment, views.seed = parts, augment, settings["seed"]
     if all(part.hashes is not None for part in parts):
         views.hashes = np.concatenate([part.hashes for part in parts]).repeat(count)
-    views.groups = np.concatenate([2 * part.group_keys.astype(np.int64) + p for p, part in enumerate(parts)]).repeat(
-        count
-    )
+    groups = [2 * part.group_keys.astype(np.int64) + p for p, part in enumerate(parts)]
+    views.groups = np.concatenate(groups).repeat(count)
     record, picture = task.pictures_for(network, False), picture_reader(parts, task)
 
     def read(chunk: slice) -> list[np.ndarray]:
-        return [
-            layout.fitted(
-                network.graph,
-                next(iter(network.graph.inputs)),
-                as_batch(views.seen(rows[chunk], picture)),
-                picture=record,
-            )
-        ]
+        images = as_batch(views.seen(rows[chunk], picture))
+        return [layout.fitted(network.graph, next(iter(network.graph.inputs)), images, picture=record)]
 
     outputs = layers.outputs(network, network.graph.outputs[:1], len(rows), read)[0].reshape(len(rows), -1)
     views.labels = task.soft_labels(outputs, places).astype(np.float32)

@@ -41,7 +41,7 @@ from tipe.workflows.evaluate import as_model
 from tipe.workflows.finish import Run, Setup, finish
 from tipe.workflows.folds import Arrays, out_of_fold
 from tipe.workflows.recipe import SETTINGS, Recipe, flag, normal_form
-from tipe.workflows.run_folder import BEST, FOLDS, GIVEN, HISTORY, LAST, SUSPECTS, WORK
+from tipe.workflows.run_folder import BEST, GIVEN, HISTORY, LAST, OUT_OF_FOLD, SUSPECTS, WORK
 from tipe.zoo.hub import DEFAULT
 
 # On resuming. The data may have moved, and is known by its fingerprint.
@@ -274,7 +274,7 @@ class Training:
 
         arrays = out_of_fold(data, count, measure)
         if not self.ranks.rank:
-            run_folder.write_arrays(self.folder / FOLDS, arrays | {"is_leaked": is_leaked})
+            run_folder.write_arrays(self.folder / OUT_OF_FOLD, arrays | {"is_leaked": is_leaked})
 
     def as_it_began(self, own_model: Model | None) -> "Training":
         """The call that started a run which has no checkpoint yet."""

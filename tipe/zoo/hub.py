@@ -19,7 +19,7 @@ REPOSITORY = re.compile(r"(hf[-_]hub:)?(?P<owner>\w[\w.-]*/)?(?P<name>[\w.-]+)(@
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 
 
-class Word(NamedTuple):
+class Preset(NamedTuple):
     """A backbone and the side of its pictures, also under --freeze. docs/pretrained.md has the measurements."""
 
     repository: str
@@ -31,10 +31,10 @@ class Word(NamedTuple):
         return load(download(self.repository, None)).with_image_size(self.frozen_side if is_frozen else self.side)
 
 
-WORDS = {
-    "best": Word("timm/convnext_tiny.fb_in22k", 224, 160, may_tune=True),
-    "fast": Word("timm/efficientnet_b0.ra_in1k", 224, 224, may_tune=False),
-    "small": Word("timm/mobilenetv3_small_100.lamb_in1k", 224, 224, may_tune=True),
+PRESETS = {
+    "best": Preset("timm/convnext_tiny.fb_in22k", 224, 160, may_tune=True),
+    "fast": Preset("timm/efficientnet_b0.ra_in1k", 224, 224, may_tune=False),
+    "small": Preset("timm/mobilenetv3_small_100.lamb_in1k", 224, 224, may_tune=True),
 }
 
 
@@ -46,15 +46,15 @@ def pretrained(source: PathLike = DEFAULT) -> Model:
     """
     path = as_path(source)
     named = isinstance(source, str) and REPOSITORY.fullmatch(source)
-    if source in WORDS and not path.exists():
-        return WORDS[str(source)].model()
+    if source in PRESETS and not path.exists():
+        return PRESETS[str(source)].model()
     if path.is_dir():
         return load(weights_in(path))
     if path.exists() or path.suffix in (".safetensors", ".onnx", ".tipe", *PICKLES):
         return load(path)
     if not named or not (named["owner"] or named["name"].partition(".")[0] in ARCHITECTURES):
         raise FileError(
-            f"{source} is no file or folder, none of {listed(list(WORDS))}, and no repository such as {DEFAULT}"
+            f"{source} is no file or folder, none of {listed(list(PRESETS))}, and no repository such as {DEFAULT}"
         )
     return load(download(f"{named['owner'] or 'timm/'}{named['name']}", named["revision"]))
 
@@ -66,7 +66,7 @@ def weights_in(folder: Path) -> Path:
     if pickles := [] if found else sorted(path for path in folder.iterdir() if path.suffix in PICKLES):
         raise FormatError(f"{pickles[0]} is a pickle, which tipe never opens. {FROM_PICKLE.format(str(pickles[0]))}")
     if not found:
-        hint = f"; to mean the word {folder.name}, move that folder" if folder.name in WORDS else ""
+        hint = f"; to mean the word {folder.name}, move that folder" if folder.name in PRESETS else ""
         raise FileError(f"{folder} holds no .safetensors file{hint}")
     return found[0]
 

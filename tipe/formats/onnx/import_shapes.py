@@ -22,6 +22,7 @@ from tipe.graph import check_shape
 from tipe.ops.base import need
 from tipe.ops.movement import Concat, Pad, Slice, Take, Transpose, Upsample, replaced
 from tipe.ops.resizing import COORDINATES, Resize
+from tipe.support.chunks import ceil_div
 from tipe.support.records import LARGEST_FLOAT
 
 ROUNDINGS: dict[str, Any] = {
@@ -97,7 +98,7 @@ def concat(t: Translation, *parts: Any, axis: int) -> Flow:
 @converts("Split", moves=True)
 def split(t: Translation, x: Flow, split: Any = None, *, axis: int = 0, num_outputs: int = 0) -> list[Flow]:
     axis, count = t.axis(x, axis), len(t.node.outputs)
-    length, each = x.shape[axis], -(-x.shape[axis] // count)
+    length, each = x.shape[axis], ceil_div(x.shape[axis], count)
     sizes = integers(split) or [each] * (count - 1) + [length - each * (count - 1)]
     need(sum(sizes) == length, f"parts of {sizes} do not make up an axis of {length}")
     return [t.add(Slice(axis, sum(sizes[:i]), size), x) for i, size in enumerate(sizes)]

@@ -211,9 +211,8 @@ class Attempt:
         builder, outputs = self.t.builder, []
         for name in self.outputs:  # under their own names
             y = self.values[name]
-            if y.name != name and any(
-                name in node.outputs for node in builder.nodes
-            ):  # a step on its way took the name
+            # A step on its way took the name.
+            if y.name != name and any(name in node.outputs for node in builder.nodes):
                 builder.rename(name, builder.unique(name))
             same = y.name == name or name in builder.shapes
             outputs.append(

@@ -7,7 +7,8 @@ import numpy as np
 
 from tipe.ops.base import Backward
 from tipe.ops.convolution.geometry import Geometry, grid
-from tipe.ops.tape import Buffer, Tape, Value, Weight, blocks
+from tipe.ops.tape import Buffer, Tape, Value, Weight
+from tipe.support.chunks import ceil_div
 
 DEPTHWISE_SHARES = 4  # enough to keep bundles with their cores; more would repeat the sums across lanes
 
@@ -44,7 +45,7 @@ def readers(g: Geometry) -> dict[str, Any]:
     """The tables for the pixels of y that read each pixel of x: through the taps of its own phase of the stride."""
     w = g.window
     top, left = ((w.extent(axis) - 1) // w.stride[axis] for axis in (0, 1))
-    height, width = top + blocks(g.padded[0], w.stride[0]), left + blocks(g.padded[1], w.stride[1])
+    height, width = top + ceil_div(g.padded[0], w.stride[0]), left + ceil_div(g.padded[1], w.stride[1])
 
     def in_strides(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A grid of points in the padded x, as whole strides and the phase left over."""

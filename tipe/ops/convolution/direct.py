@@ -7,7 +7,8 @@ import numpy as np
 
 from tipe.ops.base import Backward, Pair
 from tipe.ops.convolution.geometry import Geometry, grid
-from tipe.ops.tape import PIECES, USUAL_CACHE, Axis, Buffer, Tape, Value, Weight, best_block, blocks
+from tipe.ops.tape import PIECES, USUAL_CACHE, Axis, Buffer, Tape, Value, Weight, best_block
+from tipe.support.chunks import ceil_div
 
 # A weight gradient is `wide` if a sum across lanes for each weight would cost more than transposing x.
 FEW_PIXELS, MANY_ROWS = 64, 32
@@ -38,14 +39,12 @@ class Direct:
         pixels = grid((g.images, g.outputs * g.pixels), (g.pixels, 1))
         self.y_layout = (grid((self.rows, g.pixels)), pixels, self.rows * g.pixels)
         self.tile, self.room = (tape.kernels.tile_rows, tape.kernels.tile_columns), tape.cache // OPERAND_SHARE
-        self.most_threads = blocks(g.outputs * self.depth * self.columns, LEAST_WORK)
+        self.most_threads = ceil_div(g.outputs * self.depth * self.columns, LEAST_WORK)
         self.threads = min(tape.threads, self.most_threads)
 
     def block(self, rows: int, units: Pair, threads: int) -> Pair:
-        down, across = (
-            Axis(rows, units[0], MOST_ROWS, GATHER_ROWS),
-            Axis(self.columns, units[1], MOST_COLUMNS, WEIGHT_COLUMNS),
-        )
+        down = Axis(rows, units[0], MOST_ROWS, GATHER_ROWS)
+        across = Axis(self.columns, units[1], MOST_COLUMNS, WEIGHT_COLUMNS)
         return best_block(down, across, self.g.channel_groups, threads)
 
     def padded_for(self, x: Buffer) -> Buffer:
@@ -85,7 +84,9 @@ class Direct:
         most_rows, most_depth = WIDE_BLOCK if wide else NARROW_BLOCK
         down = Axis(rows, tile[0], most_rows, TURN_ROWS if wide else GATHER_ROWS)
         across = Axis(depth, tile[1] * tape.lanes if wide else tile[1], most_depth, COPY_DEPTH)
-        wanted = blocks(PIECES, self.g.channel_groups * blocks(rows, most_rows // 2) * blocks(depth, most_depth // 2))
+        wanted = ceil_div(
+            PIECES, self.g.channel_groups * ceil_div(rows, most_rows // 2) * ceil_div(depth, most_depth // 2)
+        )
         shares = max(1, min(wanted, self.columns // SHARE_COLUMNS))
         tape.call(
             "WideWeightGradient" if wide else "NarrowWeightGradient",

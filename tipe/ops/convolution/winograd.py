@@ -4,7 +4,8 @@ import math
 
 from tipe.ops.base import Backward
 from tipe.ops.convolution.geometry import Geometry
-from tipe.ops.tape import PIECES, USUAL_CACHE, Buffer, Tape, Value, Weight, block_size, blocks
+from tipe.ops.tape import PIECES, USUAL_CACHE, Buffer, Tape, Value, Weight, block_size
+from tipe.support.chunks import ceil_div
 
 # Winograd takes some patches at a time, counted here times their lanes: fewer would use a weight too little.
 FEWEST_PATCHES, MOST_PATCHES = 64, 128
@@ -19,7 +20,7 @@ ITEMS = 2  # for each thread beyond the first
 
 def patches(tape: Tape, g: Geometry) -> int:
     side = tape.kernels.winograd_side(g.window.kernel[0])
-    return g.images * math.prod(blocks(size, side) for size in g.out_plane)
+    return g.images * math.prod(ceil_div(size, side) for size in g.out_plane)
 
 
 def span_for(tape: Tape, g: Geometry, cache: int) -> int:
@@ -29,8 +30,8 @@ def span_for(tape: Tape, g: Geometry, cache: int) -> int:
 
 def winograd_shares(tape: Tape, g: Geometry) -> int:
     """Of the backward pass: bands of whole rows of patches. A power of two divides most counts of threads."""
-    rows = g.images * blocks(g.out_plane[0], tape.kernels.winograd_side(g.window.kernel[0]))
-    across, total = blocks(g.inputs, THIN_BLOCK), patches(tape, g)
+    rows = g.images * ceil_div(g.out_plane[0], tape.kernels.winograd_side(g.window.kernel[0]))
+    across, total = ceil_div(g.inputs, THIN_BLOCK), patches(tape, g)
     cheap = min(total // SHARE_PATCHES, PIECES // across)
     needed = min(total // THIN_SHARE, FEWEST_ITEMS // across)
     return 2 ** int(math.log2(min(max(1, cheap, needed), rows)))
@@ -46,14 +47,14 @@ def winograd(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: 
 
     tape.call_on_weights("WinogradWeights", weight.learns, w=weight.data, u=u, tiling=common["tiling"])
     # Every block of outputs transforms x again, so there are no more than the threads ask for.
-    block = block_size(g.outputs, min(blocks(tape.threads, blocks(total, span)), g.outputs // (2 * strip)), strip)
+    block = block_size(g.outputs, min(ceil_div(tape.threads, ceil_div(total, span)), g.outputs // (2 * strip)), strip)
     tape.call("WinogradForward", bias=bias and bias.data, y=y.data, span=span, block=block, **y.epilogue, **common)
 
     def backward(dy: Buffer) -> None:
         shares = winograd_shares(tape, g)
         # Every block of channels transforms dy again, so there are no more than the cache and the threads ask for.
-        wanted = min(blocks(ITEMS * (tape.threads - 1), shares), blocks(g.inputs, tape.lanes))
-        across = max(blocks(g.inputs, WINOGRAD_CHANNELS), wanted, blocks(tape.threads, shares))
+        wanted = min(ceil_div(ITEMS * (tape.threads - 1), shares), ceil_div(g.inputs, tape.lanes))
+        across = max(ceil_div(g.inputs, WINOGRAD_CHANNELS), wanted, ceil_div(tape.threads, shares))
         units = (tape.kernels.tile_columns * tape.lanes, tape.lanes)
         unit = next((unit for unit in units if g.inputs >= across * unit), 1)
         block = min(g.inputs, block_size(g.inputs, across, unit))

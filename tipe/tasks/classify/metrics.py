@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import FOLDS, Evaluation, Headline, T, known_mean
+from tipe.evaluation import JACKKNIFE_FOLDS, Evaluation, Headline, T, known_mean
 
 Z = 1.96  # standard errors on each side of a 95% interval
 UNEVEN = 2  # times as many pictures in one class as in another
@@ -34,7 +34,7 @@ class ClassifyEvaluation(Evaluation):
         variance = np.square(np.bincount(groups, weights * ((self.labels == self.predictions) - means))).sum()
         count = min(share * (1 - share) / variance if variance > 1e-12 else 0, most)
         # A few groups tell little of how groups vary. This is Satterthwaite's count of those that matter.
-        if 1 < (telling := round(squares.sum() ** 2 / np.square(squares).sum())) <= FOLDS:
+        if 1 < (telling := round(squares.sum() ** 2 / np.square(squares).sum())) <= JACKKNIFE_FOLDS:
             count *= (Z / T[telling - 2]) ** 2 * (1 - 1 / telling)
         return wilson(min(share, 1), max(count, fewest))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from tipe.dataset.ridge import MOST_ROWS, Ridge
 from tipe.dataset.splitting import shuffled
+from tipe.support.chunks import ceil_div
 
 PENALTY = 0.3
 SUSPICIOUS = 0.2  # by which another class's score must pass the label's own; scores are about 0 to 1
@@ -16,7 +17,7 @@ def suspect_labels(blocks: list[np.ndarray], targets: np.ndarray, weights: np.nd
     `weights`, being rare is not held against a class; without them, being common is not.
     """
     scores = np.zeros((2, *targets.shape))
-    for rows in np.array_split(shuffled(len(targets), 0, 0), -(-len(targets) // MOST_ROWS)):
+    for rows in np.array_split(shuffled(len(targets), 0, 0), ceil_div(len(targets), MOST_ROWS)):
         for found, own in zip(scores, (weights[rows], np.ones(len(rows))), strict=True):
             ridge = Ridge([block[rows] for block in blocks], targets[rows], own, rows, PENALTY)
             found[rows] = ridge.predictions + np.average(targets[rows], 0, own)

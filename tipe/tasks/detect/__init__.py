@@ -22,6 +22,7 @@ from tipe.readers.labels import RawLabels
 from tipe.readers.options import ReadOptions
 from tipe.readers.parts import Part
 from tipe.rules import Draft
+from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike
 from tipe.support.native import Clock
 from tipe.support.terminal import note
@@ -33,7 +34,7 @@ from tipe.tasks.detect.feed import MOST_TARGETS, BoxFeed
 from tipe.tasks.detect.layouts import LAYOUTS
 from tipe.tasks.detect.loss import IGNORED, NONE
 from tipe.tasks.detect.metrics import FALSE, FOUND, NO_CLASS, DetectEvaluation, threshold_of
-from tipe.tasks.detect.pictures import Shot, Shots, as_shots
+from tipe.tasks.detect.pictures import BoxedPicture, BoxedPictures, as_boxed
 from tipe.tasks.feed import Feed
 from tipe.tasks.records import PredictOptions, Record
 
@@ -67,32 +68,30 @@ class Detect(Task):
 
     @classmethod
     def counts(cls, data: Dataset) -> list[int]:
-        return np.bincount(as_shots(data).counted[:, 4].astype(int), minlength=len(data.classes or ())).tolist()
+        return np.bincount(as_boxed(data).counted_boxes[:, 4].astype(int), minlength=len(data.classes or ())).tolist()
 
     @classmethod
     def describe(cls, parts: list[Dataset]) -> str:
-        boxes = np.concatenate([as_shots(part).counted for part in parts])
+        boxes = np.concatenate([as_boxed(part).counted_boxes for part in parts])
         sides = np.sqrt(np.prod(boxes[:, 2:4] - boxes[:, :2], axis=1)) if len(boxes) else [0]
         sizes = "from {:,.0f} to {:,.0f} pixels (median {:,.0f})".format(*np.quantile(sides, [0, 1, 0.5]))
-        most, classes = max(as_shots(part).most for part in parts), counted(len(parts[0].classes or ()), "class")
+        most, classes = max(as_boxed(part).most for part in parts), counted(len(parts[0].classes or ()), "class")
         return f"at the largest, with up to {most:,} boxes each, {sizes}, of {classes}"
 
     @classmethod
     def preview(cls, data: Dataset, augment: Any) -> tuple[str, Any, list[str]]:
         from tipe.tasks.detect.drawing import as_planes, colours, drawn
 
-        data = as_shots(data)
+        data = as_boxed(data)
         record = preparation(Draft({}, [cls.defaults], data, None, False))
         views, palette = windows.training_views(data, record), colours(len(data.classes or ()))
         some = windows.Windows(
-            views[:: -(-len(views) // PREVIEWED)], record, max(2, data.most), np.arange(len(palette))
+            views[:: ceil_div(len(views), PREVIEWED)], record, max(2, data.most), np.arange(len(palette))
         )
         images, targets = some.read(slice(None)), some.labels
         if isinstance(augment, Augment):
-            images, targets = (
-                Warp(augment, Clock()).images(images),
-                windows.moved(targets, Warp(augment, Clock()), record.shape),
-            )
+            images = Warp(augment, Clock()).images(images)
+            targets = windows.moved(targets, Warp(augment, Clock()), record.shape)
         marks = ([(row, palette[int(row[4])], "") for row in rows.reshape(-1, 5) if row[4] >= 0] for rows in targets)
         pictures = [
             drawn(image, record.shape[:0:-1], boxes, SHOWN_SIDE // 2)
@@ -102,13 +101,13 @@ class Detect(Task):
 
     @classmethod
     def output_count(cls, train: Dataset) -> int:
-        if not len(as_shots(train).counted):
+        if not len(as_boxed(train).counted_boxes):
             raise DataError("the training pictures have no boxes")
         return len(train.classes or ())
 
     @classmethod
     def examples(cls, draft: Draft) -> Dataset:
-        data, record = as_shots(draft.train), preparation(draft)
+        data, record = as_boxed(draft.train), preparation(draft)
         return windows.Windows(windows.training_views(data, record), record, 2, np.arange(len(data.classes or ())))
 
     @classmethod
@@ -147,18 +146,22 @@ class Detect(Task):
         return preparation(draft)
 
     def preparation_after(self, data: Dataset) -> Preparation:
-        return replace(self.pictures_for(self.network), scale=as_shots(data).scale)
+        return replace(self.pictures_for(self.network), scale=as_boxed(data).scale)
 
     def adopt(self, data: Dataset) -> None:
         """A new head starts with boxes of the usual size."""
         from tipe.tasks.detect.predicting import SIDES
 
         super().adopt(data)
-        graph, data, record = self.graph, as_shots(data), self.pictures_for(self.network)
-        sides = [max(shot.size) for shot in data.shots]
+        graph, data, record = self.graph, as_boxed(data), self.pictures_for(self.network)
+        sides = [max(boxed.size) for boxed in data.pictures]
         graph.metadata[SIDES] = json.dumps([min(sides), max(sides)])
         maker = next(node for node in graph.nodes if node.outputs == graph.raw_outputs[1:2])
-        if len(maker.inputs) > 2 and not (bias := graph.array(maker.inputs[2])).any() and len(boxes := data.counted):
+        if (
+            len(maker.inputs) > 2
+            and not (bias := graph.array(maker.inputs[2])).any()
+            and len(boxes := data.counted_boxes)
+        ):
             zoom = record.zoom if record.resize == TILE else max(record.shape[1:]) / np.median(sides)
             bias[:] = np.log(np.median(boxes[:, 2:4] - boxes[:, :2]) * zoom / 2 / graph.nodes[-1].attributes["stride"])
             self.network.engine.note_update()
@@ -178,17 +181,15 @@ class Detect(Task):
 
     def with_answers(self, train: Dataset, pictures: list[Any], places: np.ndarray) -> Dataset:
         """In a box that the teacher is unsure of, nothing is learned."""
-        record, threshold, shots = (
-            self.pictures_for(self.network),
-            threshold_of(self.graph),
-            as_shots(train).shots.copy(),
-        )
+        record = self.pictures_for(self.network)
+        threshold = threshold_of(self.graph)
+        boxed = as_boxed(train).pictures.copy()
         for one in pictures:
             rows = finding.boxes_in(self.network, one.pixels, record, size := one.header.size[::-1])[0]
             rows = rows[np.isin(rows[:, 5], places) & (rows[:, 4] >= UNSURE * threshold)]
             kinds = (rows[:, 5:] == places).argmax(axis=1)
-            shots.append(Shot(one.pixels, np.c_[rows[:, :4].round(1), kinds, rows[:, 4] < threshold], size))
-        return Shots.of(shots, train.classes)
+            boxed.append(BoxedPicture(one.pixels, np.c_[rows[:, :4].round(1), kinds, rows[:, 4] < threshold], size))
+        return BoxedPictures.of(boxed, train.classes)
 
     def mover(self, augment: Augment) -> Callable[[Targets, Warp], Targets]:
         return lambda targets, warp: {"boxes": windows.moved(targets["boxes"], warp, self.network.input_shape)}
@@ -219,11 +220,11 @@ class Detect(Task):
     def illustration(self, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
         from tipe.tasks.detect.drawing import as_planes, drawn
 
-        shot, ours = as_shots(data).shots[row], evaluation.predictions[row]
+        boxed, ours = as_boxed(data).pictures[row], evaluation.predictions[row]
         kinds = {GREEN: ours[evaluation.with_fate(FOUND)[row]], YELLOW: ours[evaluation.with_fate(FALSE)[row]]}
         kinds[RED] = evaluation.labels[row][evaluation.is_missed[row]]
         return as_planes(
-            drawn(shot.picture, shot.size, [(box, c, "") for c, boxes in kinds.items() for box in boxes], SHOWN_SIDE)
+            drawn(boxed.pixels, boxed.size, [(box, c, "") for c, boxes in kinds.items() for box in boxes], SHOWN_SIDE)
         )
 
     def overlays(self, evaluation: Any, data: Dataset, path: PathLike | None) -> Any:

@@ -12,12 +12,13 @@ from tipe.engine.plan import Job
 from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.evaluation import Evaluation
 from tipe.ops.loss import Loss
+from tipe.support.chunks import ceil_div
 from tipe.tasks.base import Task
 from tipe.tasks.detect import finding
 from tipe.tasks.detect.defaults import BATCH
 from tipe.tasks.detect.loss import BoxLoss
 from tipe.tasks.detect.metrics import NO_CLASS, DetectEvaluation, threshold_of
-from tipe.tasks.detect.pictures import Shot, Shots, View, as_shots, views_of
+from tipe.tasks.detect.pictures import BoxedPicture, BoxedPictures, View, as_boxed, views_of
 from tipe.tasks.detect.windows import Windows, training_views
 from tipe.tasks.feed import Feed, ImageFeed
 
@@ -34,13 +35,13 @@ def rows_from(arrays: list[np.ndarray], rows: Any) -> list[np.ndarray]:
 class BoxFeed(Feed):
     """Its samples are the pictures."""
 
-    data: Shots
+    data: BoxedPictures
     loss: BoxLoss
 
     def __init__(self, task: Task, data: Dataset, loss: Loss) -> None:
         if not isinstance(loss, BoxLoss):
             raise ArgumentError(f"boxes are learned with the loss `boxes`, not with {type(loss).__name__}")
-        data, self.record = as_shots(data), task.pictures_for(task.network)
+        data, self.record = as_boxed(data), task.pictures_for(task.network)
         stride = task.graph.nodes[-1].attributes["stride"]
         super().__init__(task, data, replace(loss, most=min(max(2, data.most), MOST_TARGETS), stride=stride))
         if data.shape[0] != self.record.channels:
@@ -51,7 +52,7 @@ class BoxFeed(Feed):
             raise DataError(f"the boxes have the classes {data.classes!r:.300}, but the model has {task.names!r:.300}")
         self.numbers = numbers
 
-    def windows(self, views: list[tuple[Shot, View]]) -> Windows:
+    def windows(self, views: list[tuple[BoxedPicture, View]]) -> Windows:
         return Windows(views, self.record, self.loss.most, self.numbers)
 
     def measure(self, rows: range) -> dict[str, np.ndarray]:
@@ -60,15 +61,15 @@ class BoxFeed(Feed):
         losses, job = np.zeros(len(self), np.float32), Job((), self.loss, inputs=graph.raw_outputs)
         names = (graph.outputs[0], *graph.raw_outputs)
         for row in rows:
-            shot, boxes, mass = data.shots[row], [], 0.0
-            views = views_of(self.record, shot.size)
-            for some, (rows_of_tiles, *maps) in finding.tile_outputs(network, names, shot.picture, views, self.record):
-                targets = self.windows([(shot, view) for view in some]).labels
+            boxed, boxes, mass = data.pictures[row], [], 0.0
+            views = views_of(self.record, boxed.size)
+            for some, (rows_of_tiles, *maps) in finding.tile_outputs(network, names, boxed.pixels, views, self.record):
+                targets = self.windows([(boxed, view) for view in some]).labels
                 sweep = network.engine.sweep(job, range(len(some)), partial(rows_from, [*maps, targets]))
                 losses[row] += sum(plan.losses.sum() for _, plan in sweep)
                 boxes.append(rows_of_tiles)
                 mass += np.count_nonzero(targets[:, 4::5] >= 0)
-            best = finding.joined(np.concatenate(boxes), views, self.record, shot.size)[: found.shape[1]]
+            best = finding.joined(np.concatenate(boxes), views, self.record, boxed.size)[: found.shape[1]]
             found[row, : len(best)], losses[row] = best, losses[row] / max(1, mass)
         return {
             "predictions": found,
@@ -78,9 +79,9 @@ class BoxFeed(Feed):
 
     def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
         labels = np.tile(np.array([0, 0, 0, 0, NO_CLASS, 0], np.float32), (len(self), max(1, self.data.most), 1))
-        for rows, shot in zip(labels, self.data.shots, strict=True):
-            rows[: len(shot.boxes)] = shot.boxes
-            rows[: len(shot.boxes), 4] = self.numbers[shot.boxes[:, 4].astype(int)]
+        for rows, boxed in zip(labels, self.data.pictures, strict=True):
+            rows[: len(boxed.boxes)] = boxed.boxes
+            rows[: len(boxed.boxes), 4] = self.numbers[boxed.boxes[:, 4].astype(int)]
         rest: dict[str, Any] = arrays | self.about
         return DetectEvaluation(np.nan, float(arrays["losses"].mean()), labels=labels, **rest)
 
@@ -90,9 +91,9 @@ class BoxFeed(Feed):
         return feed
 
     def for_validation(self) -> Feed:
-        tiles = np.cumsum([len(views_of(self.record, shot.size)) for shot in self.data.shots])
+        tiles = np.cumsum([len(views_of(self.record, boxed.size)) for boxed in self.data.pictures])
         return BoxFeed(self.task, self.data.subset(slice(1 + np.searchsorted(tiles, CHECKED_TILES))), self.loss)
 
     def for_export(self) -> ImageFeed:
         views = training_views(self.data, self.record)
-        return ImageFeed(self.task, self.windows(views[:: -(-len(views) // EXPORTED)]), self.loss)
+        return ImageFeed(self.task, self.windows(views[:: ceil_div(len(views), EXPORTED)]), self.loss)

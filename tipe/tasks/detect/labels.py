@@ -18,13 +18,13 @@ from tipe.readers.picture_sets import ImageSpec
 from tipe.readers.whole_pictures import decode_whole, headers_of
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
-from tipe.tasks.detect.pictures import Shot, Shots
+from tipe.tasks.detect.pictures import BoxedPicture, BoxedPictures
 
 KEPT_BOX = 64  # pixels: a picture is stored no larger than gives its set's small boxes so many
 SLACK = 2  # pixels by which tools round a box past the picture's edge
 
 
-def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> dict[str, Shots]:
+def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> dict[str, BoxedPictures]:
     items, classes = annotations.placed(found, tree, "main"), found.class_names
     spec, files = ImageSpec.of(options), [str(item.picture) for item in items]
     headers, troubles = headers_of(files), defaultdict[str, list[str]](list)
@@ -44,8 +44,8 @@ def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> di
         kept = {row: one for row, one in enumerate(decoded) if one and items[row].part == name}
         if not kept:
             raise DataError(f"none of the {name} pictures in {tree.root} can be read")
-        shots = [Shot(one.pixels, boxes[row], one.header.size[::-1]) for row, one in kept.items()]
-        part = parts[name] = Shots.of(shots, classes, [files[row] for row in kept])
+        boxed = [BoxedPicture(one.pixels, boxes[row], one.header.size[::-1]) for row, one in kept.items()]
+        part = parts[name] = BoxedPictures.of(boxed, classes, [files[row] for row in kept])
         part.preparation, part.hashes = record, np.array([one.hash for one in kept.values()], np.uint32)
         part.metadata[ORIENTATION] = options.orientation
     return parts

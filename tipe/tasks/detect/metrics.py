@@ -11,9 +11,10 @@ import numpy as np
 from tipe.evaluation import Evaluation, known_mean
 from tipe.graph import Graph
 from tipe.network import THRESHOLDS
+from tipe.readers.annotations import CROWD
 
 IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
-NO_CLASS, CROWD = -1, 2  # in a row of labels: its class, if it only pads; and its kind, as the readers number it
+NO_CLASS = -1  # of a row of labels that only pads
 JUDGED = 100  # boxes of a class in a picture, as for COCO; or twice as many as it has objects
 USUAL_THRESHOLD = 0.3
 FALSE, FOUND, EXCUSED = 0, 1, 2  # what becomes of a predicted box
@@ -61,15 +62,13 @@ class DetectEvaluation(Evaluation):
     `confidence` is the score from which a picture's boxes count.
     """
 
-    chief, counted = "map50", "boxes"
+    chief, unit = "map50", "boxes"
 
     @functools.cached_property
     def _matches(self) -> tuple[np.ndarray, np.ndarray]:
         """For every predicted box, its fates; and for every object, the score that finds it."""
-        fates, scores = (
-            np.full((*self.predictions.shape[:2], len(IOUS)), EXCUSED, np.int8),
-            np.zeros(self.labels.shape[:2]),
-        )
+        fates = np.full((*self.predictions.shape[:2], len(IOUS)), EXCUSED, np.int8)
+        scores = np.zeros(self.labels.shape[:2])
         for row, (ours, theirs) in enumerate(zip(self.predictions, self.labels, strict=True)):
             for kind in np.unique(ours[ours[:, 4] > 0, 5]):
                 objects = np.flatnonzero(theirs[:, 4] == kind)
@@ -103,11 +102,9 @@ class DetectEvaluation(Evaluation):
     def _precisions(self, levels: int, rows: Any = slice(None)) -> np.ndarray:
         """By class, and by the first of IOUS."""
         is_real = self.predictions[rows][..., 4] > 0
-        boxes, fates, objects = (
-            self.predictions[rows][is_real],
-            self._matches[0][rows][is_real],
-            self.objects[rows].sum(axis=0),
-        )
+        boxes = self.predictions[rows][is_real]
+        fates = self._matches[0][rows][is_real]
+        objects = self.objects[rows].sum(axis=0)
         order = np.argsort(-boxes[:, 4], kind="stable")
         by_class = (fates[order[boxes[order, 5] == kind], :levels].T for kind in range(len(self.classes)))
         pairs = zip(by_class, objects.tolist(), strict=True)

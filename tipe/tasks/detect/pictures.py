@@ -64,30 +64,30 @@ def window(picture: np.ndarray, view: View, record: Preparation) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
-    """A CHW `picture`, which may be stored smaller than its upright `size`. `boxes` are in the pixels of that."""
+class BoxedPicture:
+    """CHW `pixels`, which may be stored smaller than the upright `size`. `boxes` are in the pixels of that."""
 
-    picture: np.ndarray
+    pixels: np.ndarray
     boxes: np.ndarray
     size: tuple[int, int]  # width and height
 
 
-class Shots(Dataset):
+class BoxedPictures(Dataset):
     """The data of the task `detect`. `labels` has, for each picture, rows of left, top, right, bottom and class."""
 
     is_uniform = False
 
     @classmethod
-    def of(cls, shots: Sequence[Shot], classes: Any, files: Iterable[object] | None = None) -> "Shots":
-        return cls(shots, None, classes, task="detect", files=files)
+    def of(cls, boxed: Sequence[BoxedPicture], classes: Any, files: Iterable[object] | None = None) -> "BoxedPictures":
+        return cls(boxed, None, classes, task="detect", files=files)
 
     def _hold(self, images: Any, labels: Any) -> None:
-        self.shots: list[Shot] = list(images)
-        self.most = max(len(shot.boxes) for shot in self.shots)  # in a picture of the set, which its parts keep
+        self.pictures: list[BoxedPicture] = list(images)
+        self.most = max(len(boxed.boxes) for boxed in self.pictures)  # in a picture of the set, which its parts keep
 
     @property
     def labels(self) -> Any:  # type: ignore[override]
-        return [shot.boxes[:, :KIND] for shot in self.shots]
+        return [boxed.boxes[:, :KIND] for boxed in self.pictures]
 
     @property
     def images(self) -> Any:
@@ -96,7 +96,7 @@ class Shots(Dataset):
     @property
     def shape(self) -> tuple[int, ...]:
         """The channels, and the greatest height and width."""
-        return len(self.shots[0].picture), *(max(shot.size[axis] for shot in self.shots) for axis in (1, 0))
+        return len(self.pictures[0].pixels), *(max(boxed.size[axis] for boxed in self.pictures) for axis in (1, 0))
 
     @property
     def scale(self) -> tuple[float, float] | None:
@@ -104,42 +104,43 @@ class Shots(Dataset):
         return self.preparation.scale if self.preparation else None
 
     @property
-    def counted(self) -> np.ndarray:
+    def counted_boxes(self) -> np.ndarray:
         """The boxes that are held against a model, each with its picture's row in the place of its kind."""
         found = [
-            np.c_[s.boxes[:, :KIND], np.full(len(s.boxes), i)][s.boxes[:, KIND] == 0] for i, s in enumerate(self.shots)
+            np.c_[s.boxes[:, :KIND], np.full(len(s.boxes), i)][s.boxes[:, KIND] == 0]
+            for i, s in enumerate(self.pictures)
         ]
         return np.concatenate([np.zeros((0, KIND + 1)), *found])
 
     @property
     def strata(self) -> np.ndarray:
         """The rarest class in each picture."""
-        rarity = np.bincount(self.counted[:, 4].astype(int), minlength=len(self.classes or ()))
+        rarity = np.bincount(self.counted_boxes[:, 4].astype(int), minlength=len(self.classes or ()))
         return np.array(
-            [min(shot.boxes[:, 4].astype(int), key=lambda c: (rarity[c], c), default=-1) for shot in self.shots]
+            [min(boxed.boxes[:, 4].astype(int), key=lambda c: (rarity[c], c), default=-1) for boxed in self.pictures]
         )
 
     def __len__(self) -> int:
-        return len(self.shots)
+        return len(self.pictures)
 
     def read(self, rows: Any) -> Any:
         places = pick(np.arange(len(self)), rows)
-        return stacked([self.shots[i].picture for i in places]) if places.ndim else self.shots[places].picture
+        return stacked([self.pictures[i].pixels for i in places]) if places.ndim else self.pictures[places].pixels
 
     def _keep(self, places: np.ndarray) -> None:
-        self.shots = [self.shots[place] for place in places]
+        self.pictures = [self.pictures[place] for place in places]
 
     def fingerprint(self) -> str:
         checksum = 0
-        for shot in self.shots:
-            checksum = zlib_ng.crc32(shot.boxes.tobytes(), checksum)
-            for rows in bands(shot.picture.shape):
-                checksum = zlib_ng.crc32(copied(shot.picture[:, rows]).tobytes(), checksum)
+        for boxed in self.pictures:
+            checksum = zlib_ng.crc32(boxed.boxes.tobytes(), checksum)
+            for rows in bands(boxed.pixels.shape):
+                checksum = zlib_ng.crc32(copied(boxed.pixels[:, rows]).tobytes(), checksum)
         return f"{len(self)} pictures with boxes, of up to {self.shape}, checksum {checksum:08x}"
 
 
-def as_shots(data: Dataset) -> Shots:
-    if not isinstance(data, Shots):
+def as_boxed(data: Dataset) -> BoxedPictures:
+    if not isinstance(data, BoxedPictures):
         raise DataError(
             "to detect, the data needs boxes: Pascal VOC, COCO, YOLO, labelme, or a table with a row for each"
         )

@@ -12,25 +12,27 @@ from tipe.graph import Shape
 from tipe.graph.preparation import Preparation
 from tipe.support.threads import mapped
 from tipe.tasks.detect.loss import IGNORED, NONE
-from tipe.tasks.detect.pictures import KIND, Shot, Shots, View, views_of, window
+from tipe.tasks.detect.pictures import KIND, BoxedPicture, BoxedPictures, View, views_of, window
 
 VISIBLE = 0.5  # the share of a box that must be in the window; of less, nothing is learned
 EMPTY = 0.3  # tiles without an object, for each that has one
 
 
-def training_views(data: Shots, record: Preparation) -> list[tuple[Shot, View]]:
+def training_views(data: BoxedPictures, record: Preparation) -> list[tuple[BoxedPicture, View]]:
     """Each picture whole; or its tiles that have objects, and some of the rest."""
-    views = [(shot, view) for shot in data.shots for view in views_of(record, shot.size)]
+    views = [(boxed, view) for boxed in data.pictures for view in views_of(record, boxed.size)]
     if len(views) == len(data):
         return views
-    has_boxes = np.array([(targets_of(shot, view, record, len(shot.boxes))[:, 4] >= 0).any() for shot, view in views])
+    has_boxes = np.array(
+        [(targets_of(boxed, view, record, len(boxed.boxes))[:, 4] >= 0).any() for boxed, view in views]
+    )
     share = EMPTY * has_boxes.sum() / max(1, (~has_boxes).sum())
     return [views[i] for i in np.flatnonzero(has_boxes | (scrambled(np.arange(len(views)), 0, 0) / 2.0**64 < share))]
 
 
-def targets_of(shot: Shot, view: View, record: Preparation, most: int) -> np.ndarray:
-    kinds = np.where(shot.boxes[:, KIND], IGNORED, shot.boxes[:, 4])
-    rows = cut(np.c_[view.placed(shot.boxes[:, :4], shot.size), kinds], record.shape)
+def targets_of(boxed: BoxedPicture, view: View, record: Preparation, most: int) -> np.ndarray:
+    kinds = np.where(boxed.boxes[:, KIND], IGNORED, boxed.boxes[:, 4])
+    rows = cut(np.c_[view.placed(boxed.boxes[:, :4], boxed.size), kinds], record.shape)
     rows = rows[rows[:, 4] != NONE][:most]
     return np.concatenate([rows, np.tile([0, 0, 0, 0, NONE], (most - len(rows), 1))]).astype(np.float32)
 
@@ -58,9 +60,11 @@ def moved(targets: np.ndarray, warp: Warp, shape: Shape) -> np.ndarray:
 class Windows(Dataset):
     """They are cut when they are read. `numbers` gives each of the data's classes the network's."""
 
-    def __init__(self, views: Sequence[tuple[Shot, View]], record: Preparation, most: int, numbers: np.ndarray) -> None:
+    def __init__(
+        self, views: Sequence[tuple[BoxedPicture, View]], record: Preparation, most: int, numbers: np.ndarray
+    ) -> None:
         self.record = record
-        targets = np.array([targets_of(shot, view, record, most) for shot, view in views])
+        targets = np.array([targets_of(boxed, view, record, most) for boxed, view in views])
         kinds = targets[..., 4]
         kinds[kinds >= 0] = numbers[kinds[kinds >= 0].astype(int)]
         super().__init__(views, targets.reshape(len(views), -1))
@@ -77,5 +81,5 @@ class Windows(Dataset):
 
     def read(self, rows: Any) -> np.ndarray:
         if not (places := pick(np.arange(len(self)), rows)).ndim:
-            return window(self.views[places][0].picture, self.views[places][1], self.record)
+            return window(self.views[places][0].pixels, self.views[places][1], self.record)
         return np.array(list(mapped(self.read, places))).reshape(-1, *self.shape)

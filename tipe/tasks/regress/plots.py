@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation, show_metrics
 from tipe.support.canvas import drawing, short
+from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike
 from tipe.tasks.regress.metrics import RegressionEvaluation
 
@@ -15,9 +16,9 @@ def scatter(evaluation: Evaluation, path: PathLike | None = None) -> Figure:
     """Predicted against true values, for each of a regression's first six targets."""
     if not isinstance(evaluation, RegressionEvaluation):
         raise ArgumentError(f"expected the evaluation of a regression, found {evaluation!r:.80}")
-    names, rows = evaluation.classes[:MOST_PANELS], slice(None, None, -(-len(evaluation.labels) // MOST_POINTS))
+    names, rows = evaluation.classes[:MOST_PANELS], slice(None, None, ceil_div(len(evaluation.labels), MOST_POINTS))
     across = min(3, len(names))
-    down = -(-len(names) // across)
+    down = ceil_div(len(names), across)
     with drawing(path, show_metrics(evaluation.metrics), max(5.5, 4 * across), 0.6 + 4 * down) as figure:
         figure.set_layout_engine("tight")
         for i, name in enumerate(names):

@@ -1,9 +1,8 @@
 """The recipe for masks. docs/segment.md has the measurements."""
 
-import math
-
 from tipe.graph.ends import gives_picture
 from tipe.rules import Choice, Draft, Rules
+from tipe.support.chunks import ceil_div
 from tipe.tasks.segment.patches import BATCH, Patches
 from tipe.tasks.segment.scenes import as_scenes
 
@@ -19,8 +18,8 @@ def image_size(draft: Draft) -> Choice:
 
 
 def epochs(draft: Draft) -> Choice:
-    steps = math.ceil(Patches(as_scenes(draft.train), draft["image_size"]).count / draft["batch_size"])
-    return Choice(max(LEAST_EPOCHS, math.ceil(STEPS / steps)), f"at least {LEAST_EPOCHS}, and {STEPS} steps")
+    steps = ceil_div(Patches(as_scenes(draft.train), draft["image_size"]).count, draft["batch_size"])
+    return Choice(max(LEAST_EPOCHS, ceil_div(STEPS, steps)), f"at least {LEAST_EPOCHS}, and {STEPS} steps")
 
 
 DEFAULTS: Rules = {

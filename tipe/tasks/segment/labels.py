@@ -115,8 +115,7 @@ def read_cache(path: Path, found: Pairs) -> dict[str, Scenes]:
     has_stacks = any(isinstance(pair.picture, decoding.Page) for pair in found.pairs)
 
     def scene(shape: list[int], picture: int, mask: int) -> Scene:
-        kind = np.dtype(np.float32 if record.scale else np.uint8)
-        return Scene(np.ndarray(shape, kind, content, picture), np.ndarray(shape[1:], np.uint8, content, mask))
+        return Scene(np.ndarray(shape, record.dtype, content, picture), np.ndarray(shape[1:], np.uint8, content, mask))
 
     for name in dict.fromkeys(str(pair.part) for pair in found.pairs):
         kept = [

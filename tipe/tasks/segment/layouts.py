@@ -17,8 +17,8 @@ from tipe.support.terminal import note
 from tipe.support.text import counted
 from tipe.tasks.segment.pairs import COLOUR, Names, Pair, Pairs
 
-WORDS = "masks?|labels?|seg|segmentation|gt|anno|annotation|images?|img|sat"
-AFFIX = re.compile(rf"^({WORDS})[-_ .]?(?=\d)|^({WORDS})[-_ .]|[-_ .]({WORDS})$|\.(png|jpe?g|tiff?)$|_0000$")
+ROLES = "masks?|labels?|seg|segmentation|gt|anno|annotation|images?|img|sat"
+AFFIX = re.compile(rf"^({ROLES})[-_ .]?(?=\d)|^({ROLES})[-_ .]|[-_ .]({ROLES})$|\.(png|jpe?g|tiff?)$|_0000$")
 GROUND = "background"
 
 Folders = dict[str, tuple[Path, Path]]  # by part: of pictures, and of masks

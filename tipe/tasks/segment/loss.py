@@ -9,7 +9,8 @@ import numpy as np
 from tipe.errors import DataError, ShapeError, real
 from tipe.graph import Shape
 from tipe.ops.loss import Loss, operands
-from tipe.ops.tape import Tape, Value, blocks
+from tipe.ops.tape import Tape, Value
+from tipe.support.chunks import ceil_div
 from tipe.support.records import conform
 from tipe.tasks.segment.scenes import IGNORED
 
@@ -50,7 +51,7 @@ class DiceCrossEntropy(Loss, flag="dice"):
 
     def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
         classes, height, width = values["output"].shape
-        terms, runs = 2 * classes + 2, blocks(height * width, RUN)
+        terms, runs = 2 * classes + 2, ceil_div(height * width, RUN)
         parts, sums = tape.buffer(terms * runs), tape.buffer(terms)
         common |= {"classes": classes, "runs": runs, **operands(tape, values)}
         tape.call("MaskSums", sums=parts, **common)

@@ -8,8 +8,8 @@ import numpy as np
 from tipe.dataset.arrays import as_batch
 from tipe.errors import ShapeError
 from tipe.network import Network
-from tipe.ops.tape import blocks
 from tipe.support import memory
+from tipe.support.chunks import ceil_div
 from tipe.support.memory import copied
 
 OVERLAP = 4  # neighbours share at least a quarter of a tile
@@ -18,7 +18,7 @@ TOGETHER_PIXELS, MOST_TOGETHER = 2**18, 64  # in the tiles that are run at once
 
 def starts(size: int, tile: int) -> list[int]:
     """Evenly spread, from one edge to the other."""
-    count = 1 + blocks(max(0, size - tile), tile - tile // OVERLAP)
+    count = 1 + ceil_div(max(0, size - tile), tile - tile // OVERLAP)
     return [i * max(0, size - tile) // max(1, count - 1) for i in range(count)]
 
 

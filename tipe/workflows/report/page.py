@@ -16,6 +16,7 @@ from tipe.dataset.arrays import visible_bytes
 from tipe.evaluation import TITLES, Evaluation, curve_names, figure_rows, show, show_metrics
 from tipe.model import Model
 from tipe.readers.pictures import as_picture
+from tipe.support.chunks import ceil_div
 from tipe.support.text import amount, counted, escaped, html_table, paragraph
 from tipe.tasks import task_of
 from tipe.workflows.recipe import flag
@@ -129,7 +130,7 @@ def thumbnail(image: np.ndarray, side: int) -> str:
 
 def chart(history: list[dict[str, Any]], name: str) -> str:
     """A figure by epoch, in training and on validation data."""
-    rows, epochs = history[:: math.ceil(len(history) / MOST_POINTS)], len(history)
+    rows, epochs = history[:: ceil_div(len(history), MOST_POINTS)], len(history)
     keys = {"training": name, "validation": f"val_{name}"}
     lines = {
         kind: [(row["epoch"], row[key]) for row in rows if math.isfinite(row.get(key, math.nan))]
