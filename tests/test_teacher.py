@@ -127,3 +127,25 @@ def test_a_pupils_report_is_of_the_users_own_pictures(lesson):
     write_picture("set/test/a/again.png", texture(np.random.default_rng(2))[:, ::-1])
     facts = json.loads((tipe.train("set", validation=0, **lesson).folder / "results.json").read_text())
     assert (facts["train_images"], facts["leak_count"], facts["group_count"]) == (12, 1, 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_erasing_alone_makes_views(lesson, monkeypatch):
+    seen, taught = [], teaching.taught
+    monkeypatch.setattr(teaching, "taught", lambda *given: seen.append(taught(*given)) or seen[-1])
+    tipe.train("set", erase=1.0, flip=False, crop=1.0, shift=0, validation=0, **lesson)
+    picture, view = seen[0].train.read([0, 1])
+    assert 0.5 < np.mean(picture == view) < 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_pupil_is_as_sure_as_its_teacher(monkeypatch):
+    monkeypatch.setattr(teaching, "TRUST", 1.0)  # so that the labels count for nothing
+    rng = np.random.default_rng(0)
+    teacher, pupil = (tipe.Model([tipe.nn.Flatten(), tipe.nn.Dense(3)], (1, 4, 4)) for _ in range(2))
+    teacher.network.graph.values[:] = rng.normal(0, 0.5, len(teacher.network.graph.values))
+    outputs = teacher.predict(images := rng.random((400, 1, 4, 4), np.float32) - 0.5)
+    part = tipe.data.Dataset(images, np.arange(400) % 3, ("a", "b", "c"))
+    settings = {"shift": 0, "validation": 0, "epochs": 40, "lr": 0.1, "weight_decay": 0.0, **QUIET}
+    run = tipe.train(tipe.data.Data(part, part.subset(slice(50))), model=pupil, teacher=teacher, **settings)
+    np.testing.assert_allclose(np.diff(run.model.predict(images)), np.diff(outputs), atol=0.02)

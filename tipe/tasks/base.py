@@ -254,6 +254,8 @@ class Task:
         """How that augmentation may falsify the labels."""
         return []
 
+    pupil_calibration: ClassVar[dict[str, Any]] = {}  # for `calibrate`, to undo any sharpening in `soft_labels`
+
     def soft_labels(self, outputs: np.ndarray, places: np.ndarray) -> np.ndarray:
         """What a pupil is to learn from a teacher's outputs. Its own are at those `places` among them."""
         return outputs[:, places]

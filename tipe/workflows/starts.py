@@ -187,7 +187,8 @@ class Start:
         """What the end of the run needs to know of its start."""
         choices = self.draft.choices
         reasons = {name: choices[name].reason for name in SETTINGS if choices[name].reason}
-        return {"reasons": reasons, "cautions": [choice.reason for choice in choices.values() if choice.is_risky]}
+        found = {"reasons": reasons, "cautions": [choice.reason for choice in choices.values() if choice.is_risky]}
+        return found | ({"calibration": self.task.pupil_calibration} if self.recipe.teacher else {})
 
     def warm_up(self, distributed: bool, tell: Tell | None) -> None:
         """Whatever comes before the run's own steps."""
