@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/* tipe/runtime/c/*)
 SANITIZE := -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 
-.PHONY: build train test lint benchmark sanitize exports cortex-m test-browsers test-windows test-timm families photos clean
+.PHONY: build train test lint benchmark sanitize exports cortex-m test-browsers test-windows test-arm test-timm families photos clean
 
 build: .venv/built
 
@@ -26,7 +26,7 @@ lint: .venv/with-lint node_modules
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability,performance --std=c99 --language=c \
 		-D__GNUC__=12 -I tipe/runtime/c cython_kernels/runtime.c benchmarks/cortex_m/main.c
 	$(BIN)/check-jsonschema --quiet --builtin-schema vendor.github-workflows .github/workflows/*.yml
-	shellcheck .ci/run tests/wine/run
+	shellcheck .ci/run tests/wine/run tests/arm/run
 	npx eslint tipe benchmarks eslint.config.js
 	npx tsc --noEmit --strict tipe/formats/web/module/model.d.mts
 
@@ -48,6 +48,9 @@ test-browsers: .venv/with-test
 
 test-windows: build
 	tests/wine/run --numprocesses 2 $(ARGS)
+
+test-arm: build
+	tests/arm/run tests/test_ops.py tests/test_kernels.py tests/test_runtime.py $(ARGS)
 
 # timm and torchvision need a PyTorch of their own, of several gigabytes.
 TIMM_PYTHON ?= build/timm/bin/python
