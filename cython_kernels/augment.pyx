@@ -48,23 +48,38 @@ cdef Motion random_motion(Picture p, Distortion most, uint64_t* key) noexcept no
     return Motion(crop, down, right, mirror, cosine, sine, (p.height - 1) / <float>2, (p.width - 1) / <float>2)
 
 
-cdef inline (float, float) source_of(Motion m, index row, index column) noexcept nogil:
-    """The row and the column that a pixel comes from, counted from 1."""
-    cdef float v = (row - m.middle_row - m.down) * m.crop.height + m.crop.down
-    cdef float u = (column - m.middle_column - m.right) * m.mirror * m.crop.width + m.crop.right
-    return m.cosine * v + m.sine * u + m.middle_row + 1, m.cosine * u - m.sine * v + m.middle_column + 1
+cdef inline (vec, vec) source_of(Motion m, vec row, vec column) noexcept nogil:
+    """The row and the column that each pixel comes from, counted from 1."""
+    cdef vec v = (row - m.middle_row - m.down) * m.crop.height + m.crop.down
+    cdef vec u = (column - m.middle_column - m.right) * m.mirror * m.crop.width + m.crop.right
+    cdef vec one = splat(1)
+    return m.cosine * v + m.sine * u + m.middle_row + one, m.cosine * u - m.sine * v + m.middle_column + one
 
 
 def corner_sources(index count, Clock clock not None, Picture p, Distortion most):
     """For each sample, `source_of` the pixels (0, 0), (height, 0) and (0, width)."""
+    cdef vec row = keep(equal(lane_numbers(), splat(1)), splat(p.height)), top
+    cdef vec column = keep(equal(lane_numbers(), splat(2)), splat(p.width)), left
+    cdef float[LANES] tops, lefts
     cdef uint64_t key
-    cdef Motion m
     found = []
     for sample in range(count):
         key = random_key(clock, 0, sample)
-        m = random_motion(p, most, &key)
-        found.append([source_of(m, 0, 0), source_of(m, p.height, 0), source_of(m, 0, p.width)])
+        top, left = source_of(random_motion(p, most, &key), row, column)
+        store(tops, top)
+        store(lefts, left)
+        found.append([(tops[corner], lefts[corner]) for corner in range(3)])
     return np.reshape(found, (count, 3, 2))
+
+
+cdef inline void locate(vec place, index size, bint nearest, bint edges, float* whole, float* part) noexcept nogil:
+    """Along one axis of the framed image: the pixel before each place, and the way from it to the next."""
+    place = choose(greater(place, splat(edges)), at_most(place, splat(size + 1 - edges)), splat(edges))
+    if nearest:
+        place = truncated(place + splat(0.5))
+    place = keep(greater(splat(size + 1), place), place)  # what is past the frame reads its first zeros
+    store(whole, truncated(place))
+    store(part, place - truncated(place))
 
 
 cdef class Augment(Kernel):
@@ -133,29 +148,26 @@ cdef class Augment(Kernel):
     cdef void warp(self, const float* framed, float* y, uint64_t* key) noexcept nogil:
         cdef Picture p = self.picture
         cdef Motion motion = random_motion(p, self.most, key)
-        cdef index pitch = p.width + 2
-        cdef float u, v, top, left, upper, lower
-        cdef index c, row, column
+        cdef index c, row, group, start, i, pitch = p.width + 2
+        cdef float[LANES] tops, lefts, downs, rights
+        cdef vec top, left
+        cdef float upper, lower
         cdef const float* near
         cdef float* pixel
         cdef bint edges = self.fill == EDGES or (self.fill == AS_ITS_BORDER and not self.lies_on_black(framed))
         for row in range(p.height):
-            for column in range(p.width):
-                top, left = source_of(motion, row, column)
-                pixel = y + row * p.row_step + column * p.column_step
-                if self.nearest:
-                    top, left = math.floorf(top + <float>0.5), math.floorf(left + <float>0.5)
-                if edges:
-                    top, left = min(max(top, <float>1), <float>p.height), min(max(left, <float>1), <float>p.width)
-                elif not (0 < top < p.height + 1 and 0 < left < p.width + 1):
-                    top = left = 0
-                near = framed + <index>top * pitch + <index>left
-                v, u = top - <index>top, left - <index>left
+            for group in range(blocks(p.width, LANES)):
+                start = group * LANES
+                top, left = source_of(motion, splat(row), splat(start) + lane_numbers())
+                locate(top, p.height, self.nearest, edges, tops, downs)
+                locate(left, p.width, self.nearest, edges, lefts, rights)
                 for c in range(p.channels):
-                    upper = near[0] + u * (near[1] - near[0])
-                    lower = near[pitch] + u * (near[pitch + 1] - near[pitch])
-                    pixel[c * p.channel_step] = upper + v * (lower - upper)
-                    near += (p.height + 2) * pitch
+                    pixel = y + c * p.channel_step + row * p.row_step + start * p.column_step
+                    for i in range(min(<index>LANES, p.width - start)):
+                        near = framed + (c * (p.height + 2) + <index>tops[i]) * pitch + <index>lefts[i]
+                        upper = near[0] + rights[i] * (near[1] - near[0])
+                        lower = near[pitch] + rights[i] * (near[pitch + 1] - near[pitch])
+                        pixel[i * p.column_step] = upper + downs[i] * (lower - upper)
 
     cdef void erase(self, float* y, uint64_t* key) noexcept nogil:
         """Zero a rectangle whose sides are 15% to 50% of the image's."""

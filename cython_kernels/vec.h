@@ -54,6 +54,7 @@ INLINE void store(float *p, vec v) { memcpy(p, &v, sizeof v); }
 #define BYTE(i) p[i]
 INLINE vec load_bytes(const uint8_t *p) { return __builtin_convertvector((ints){EACH_LANE(BYTE)}, vec); }
 
+INLINE vec truncated(vec x) { return __builtin_convertvector(__builtin_convertvector(x, ints), vec); }
 INLINE bits as_bits(vec x) { return (bits)x; }
 INLINE vec as_vec(bits x) { return (vec)x; }
 INLINE bits greater(vec a, vec b) { return (bits)(a > b); }

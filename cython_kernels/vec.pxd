@@ -31,6 +31,7 @@ cdef extern from "vec.h" nogil:
 
     vec at_least(vec x, vec low)
     vec at_most(vec x, vec high)
+    vec truncated(vec x)
     vec root(vec x)
     float lane_sum(vec x)
     vec reordered(vec x, bits order)
