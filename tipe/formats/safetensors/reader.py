@@ -35,7 +35,7 @@ def read(path: PathLike) -> Graph:
             if odd := [name for name, part in slices.items() if part.get_dtype() not in FLOATS]:
                 raise FormatError(f"{path} has tensors that are not of 16, 32 or 64-bit floats: {listed(odd, 5)}")
             if any(part.get_dtype() == "BF16" for part in slices.values()):
-                import ml_dtypes  # noqa: F401  (it teaches NumPy that type, which takes a second)
+                import ml_dtypes  # noqa: F401  (it teaches NumPy that type)
             shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
             graph, names = blank_graph(path, config_for(path, file.metadata() or {}), shapes)
             for ours, theirs in names.items():
