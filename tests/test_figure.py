@@ -239,3 +239,12 @@ def test_thresholds_decide_alike_whether_or_not_the_head_can_be_scaled(has_bias_
     task_of(model.network).calibrate({TEMPERATURE: 2, THRESHOLDS: [0.6, 0.3]})
     assert (TEMPERATURE in model.network.graph.metadata) != has_bias_apart
     np.testing.assert_array_equal(task_of(model.network).judge(model.predict(x))[0], expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fine_tuned_model_does_not_inherit_the_doubt_of_a_poor_head():
+    random = np.random.default_rng(0)
+    noise = tipe.data.Dataset(random.integers(0, 256, (80, 3, 8, 8), np.uint8), np.arange(80) % 2, ("a", "b"))
+    data, settings = tipe.data.Data(noise, noise.subset(slice(8))), {"pretrained": write_backbone(side=8), **QUIET}
+    frozen, tuned = (tipe.train(data, **settings, **how).model for how in [{"freeze": True}, {"epochs": 1}])
+    assert float(frozen.network.graph.metadata[TEMPERATURE]) > 1 and TEMPERATURE not in tuned.network.graph.metadata

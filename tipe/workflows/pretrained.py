@@ -18,7 +18,7 @@ from tipe.errors import ArgumentError
 from tipe.graph.ends import head_of
 from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
-from tipe.network import TRAINED_ON, Network, pooling
+from tipe.network import TEMPERATURE, TRAINED_ON, Network, pooling
 from tipe.rules import Choice, Draft, Rules
 from tipe.support.chunks import ceil_div
 from tipe.training.optimizers import AdamW
@@ -288,9 +288,10 @@ class Pretrained(Start):
             return self.task(head.network).feed(fold, loss).measure(range(len(fold)))
 
         arrays = out_of_fold(rows, FOLDS, measure)
-        return found | {
-            "calibration": self.task.calibration(self.task(heads[0].network).feed(rows, loss).conclude(arrays))
-        }
+        calibration = self.task.calibration(self.task(heads[0].network).feed(rows, loss).conclude(arrays))
+        # Where the head is often wrong, fine-tuning gains most. The head's doubt would then make the model far too shy.
+        is_outgrown = self.recipe.freeze is not True and calibration.get(TEMPERATURE, 1) > 1
+        return found if is_outgrown else found | {"calibration": calibration}
 
     def warm_up(self, distributed: bool, tell: Tell | None) -> None:
         """A new head's wild gradients would spoil the backbone, so it learns alone first."""
