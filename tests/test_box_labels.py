@@ -101,4 +101,4 @@ def test_outlines_give_their_bounds_and_crowds_do_not_count():
     put("set/coco.json", json.dumps(content).encode())
     with pytest.warns(UserWarning, match="1 outline taken as boxes"):
         data = load("set")
-    assert boxes_by_number(data)[1][0][:4] == [5, 4, 30, 40] and len(data.unsplit.counted) == 11
+    assert boxes_by_number(data)[1][0][:4] == [5, 4, 30, 40] and len(data.unsplit.counted_boxes) == 11

@@ -18,6 +18,7 @@ ORIENTATION = "orientation"  # metadata: how masks and boxes lie on a photo that
 MASK_VALUES = "mask_values"  # metadata: what they stand for, if the user has said
 FEW = 150  # images, in which chance alone often leaves a class far from its share
 COPIES = "near_copies"  # metadata: it is there if they were looked for, and kept in one part
+COUNTS, DIFFICULT, CROWD = 0, 1, 2  # whether an object is held against a model that misses it
 
 
 class Origin(NamedTuple):

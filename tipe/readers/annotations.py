@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from tipe.dataset import COUNTS, CROWD, DIFFICULT
 from tipe.errors import DataError
 from tipe.readers import sheet
 from tipe.readers.columns import PARTS, plain
@@ -22,7 +23,6 @@ from tipe.support.files import reading
 from tipe.support.text import counted
 
 DRAWN = "_boxes.jpg"  # the end of the name of a picture that `predict` has drawn on
-COUNTS, DIFFICULT, CROWD = 0, 1, 2  # whether an object is held against a model that misses it
 # A table's headings, without their spaces and underscores.
 CORNERS = [("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom")]
 SPANS = [

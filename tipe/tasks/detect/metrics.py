@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tipe.dataset import CROWD
 from tipe.evaluation import Evaluation, known_mean
 from tipe.graph import Graph
 from tipe.network import THRESHOLDS
-from tipe.readers.annotations import CROWD
 
 IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 NO_CLASS = -1  # of a row of labels that only pads
