@@ -1,6 +1,7 @@
 """The time of a training step, beside the fastest float32 peer's."""
 
 import argparse
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -60,6 +61,7 @@ def main() -> None:
     extras = [name for name in args.peers if name not in PEERS]
     if peers == ["jax"] and not set(args.nets) <= set(NETS):
         parser.error(f"jax runs only {', '.join(NETS)}")
+    os.environ.update(AVX2 if args.avx2 else {})
     peak, gains = fma_peak(), {}
     print(f"FMA peak {peak:.0f} GFLOP/s; median ms for a step")
     heading(
@@ -67,9 +69,9 @@ def main() -> None:
         *dict.fromkeys(name.partition(".")[0] for name in peers),
     )
     for net in args.nets:
-        # JAX runs only the small nets: races with it on the large ones did not finish in 23 GB of memory.
+        # JAX runs only the small nets: a race with it on the large ones needs over 23 GB of memory.
         names = [name for name in ("tipe", *peers, *extras) if name != "jax" or net in NETS]
-        runners = race([Runner(name, net, sizes_of(net)[1], AVX2 if args.avx2 else {}) for name in names])
+        runners = race([Runner(name, net, sizes_of(net)[1]) for name in names])
         ms = {runner.framework: runner.ms for runner in runners}
         fastest = min((name for name in peers if name in ms), key=ms.get)
         gains[net] = ms[fastest] / ms["tipe"], fastest
