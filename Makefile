@@ -44,7 +44,7 @@ cortex-m: build
 	$(BIN)/python -m benchmarks.cortex_m
 
 test-browsers: .venv/with-test
-	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/test_web_browsers.py tests/test_web_page.py $(ARGS)
+	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/test_web_browsers.py tests/test_web_page.py tests/test_report.py $(ARGS)
 
 test-windows: build
 	tests/wine/run --numprocesses 2 $(ARGS)

@@ -12,7 +12,7 @@ import tipe
 from tests import boxfiles
 from tests.boxfiles import NAMES, scene
 from tests.conftest import assert_close, needs_wasm, run_onnx, weights_of
-from tests.datafiles import write_backbone
+from tests.datafiles import write_backbone, write_picture
 from tests.test_c_export import call, library
 from tests.test_distributed import TRAIN, mpiexec, needs_mpi
 from tests.test_web_module import in_node, needs_node
@@ -259,3 +259,13 @@ def test_a_run_in_tiles_resumes_on_pictures_that_are_stored_smaller():
     quiet = {"out": "run", "plots": False, "progress": False}
     tipe.train("set", resize="tile", image_size=64, epochs=1, **quiet)
     assert len(tipe.train(resume=True, epochs=2, **quiet).history) == 2
+
+
+def test_boxes_are_taught_through_the_teachers_own(trained):
+    boxfiles.voc("few", [scene(number, count=2) for number in range(500, 512)], ["train"] * 2 + ["val"] * 10)
+    for number in range(48):
+        write_picture(f"more/{number}.png", scene(600 + number)[0])
+    taught = tipe.train(
+        "few", teacher=trained.model, unlabelled="more", epochs=25, validation=0, plots=False, progress=False
+    )
+    assert taught.evaluation.map50 > 0.9 and len(taught.model.network.remembered) == 50

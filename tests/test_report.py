@@ -9,6 +9,7 @@ import pytest
 import tipe
 from tests import boxfiles
 from tests.browser import CHROMIUM, chromium
+from tests.conftest import needs_browsers
 from tests.datafiles import write_backbone, write_colours, write_picture
 from tipe.errors import FileError
 
@@ -31,6 +32,7 @@ def write_runs():
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
+@needs_browsers
 def test_each_tasks_report_opens_offline_light_and_dark_and_on_a_phone():
     with chromium() as browser:
         page, faults = browser.new_context(offline=True).new_page(), []

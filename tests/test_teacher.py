@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 import tipe
-from tests import boxfiles
 from tests.conftest import weights_of
 from tests.datafiles import texture, write_backbone, write_folder, write_picture
-from tests.test_detect import trained  # noqa: F401
 from tests.test_segment import shapes, write_set
 from tipe.errors import ArgumentError, DataError
 from tipe.training.feature_cache import FeatureStore
@@ -39,7 +37,10 @@ def test_a_pupil_learns_from_pictures_without_labels(task, digits):
     teacher = tipe.train(tipe.data.Data(train, test), epochs=2, **QUIET)
     write_folder("more", train.images[100:600], [""] * 500)
     few, settings = tipe.data.Data(train.subset(slice(30)), test), {"model": "mlp", "validation": 0, **QUIET}
-    alone, taught = tipe.train(few, **settings), tipe.train(few, teacher=teacher.model, unlabelled="more", **settings)
+    alone, taught = (
+        tipe.train(few, **settings),
+        tipe.train(few, teacher=teacher.model, unlabelled="more", views=2, epochs=8, **settings),
+    )
     low, found, high = (run.evaluation.score() for run in (alone, taught, teacher))
     assert (found - low) / (high - low) > 0.6
 
@@ -100,15 +101,7 @@ def test_what_cannot_be_taught_is_named(lesson):
         tipe.train("set", **lesson)
 
 
-def test_boxes_are_taught_through_the_teachers_own(trained):  # noqa: F811
-    boxfiles.voc("few", [boxfiles.scene(number, count=2) for number in range(500, 512)], ["train"] * 2 + ["val"] * 10)
-    for number in range(48):
-        write_picture(f"more/{number}.png", boxfiles.scene(600 + number)[0])
-    taught = tipe.train("few", teacher=trained.model, unlabelled="more", epochs=25, validation=0, **QUIET)
-    assert taught.evaluation.map50 > 0.9 and len(taught.model.network.remembered) == 50
-
-
-def test_masks_are_too():
+def test_masks_are_taught_through_the_teachers_own():
     write_set()
     teacher = tipe.train("set", epochs=4, image_size=32, **QUIET)
     for number in range(4):

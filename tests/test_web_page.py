@@ -93,6 +93,7 @@ def difference(page, model, source):
     return np.abs(np.asarray(picture_of(page, "seen"), int).transpose(2, 0, 1)[: len(expected)] - expected)
 
 
+@needs_browsers
 def test_digits_drawn_with_the_mouse_and_the_keyboard(visit, reader):
     model, page = reader[0], visit(reader[1])
     box = page.get_by_label("Drawing pad").bounding_box()
@@ -171,6 +172,7 @@ def test_100_photos_get_the_labels_of_predict(visit):
     assert agreement(visit("photos.html"), model, list(files)) >= 98
 
 
+@needs_browsers
 def test_every_kind_of_picture_is_seen_as_predict_sees_it(visit, sorter):
     model, page, picture = sorter[0], visit(sorter[1]), scene(90, 60)
     clear = picture.copy()
@@ -233,6 +235,7 @@ def test_a_drop_a_paste_and_the_camera(visit, sorter):
 
 
 @pytest.mark.parametrize("task", ["multilabel", "regress"])
+@needs_browsers
 def test_labels_and_values(task, visit):
     model = model_for(tipe.Preparation(1, 8, 8))
     model.task = task
@@ -254,6 +257,7 @@ def test_a_deep_picture_is_not_misread(visit):
 
 
 @pytest.mark.parametrize("channels", [3, 1])
+@needs_browsers
 def test_an_overlay_is_that_of_predict(channels, visit):
     model = tipe.Model([nn.Normalize(0.5, 0.2), nn.Conv2d(channels, 5, padding=2)], (3, 16, 24))
     model.task = "segment"
