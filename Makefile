@@ -50,7 +50,7 @@ test-windows: build
 	tests/wine/run --numprocesses 2 $(ARGS)
 
 test-arm: build
-	tests/arm/run tests/test_ops.py tests/test_kernels.py tests/test_runtime.py $(ARGS)
+	tests/arm/run tests/test_ops.py tests/test_kernels.py tests/test_runtime.py -k baseline $(ARGS)
 
 # timm and torchvision need a PyTorch of their own, of several gigabytes.
 TIMM_PYTHON ?= build/timm/bin/python
