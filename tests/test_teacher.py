@@ -37,10 +37,8 @@ def test_a_pupil_learns_from_pictures_without_labels(task, digits):
     teacher = tipe.train(tipe.data.Data(train, test), epochs=2, **QUIET)
     write_folder("more", train.images[100:600], [""] * 500)
     few, settings = tipe.data.Data(train.subset(slice(30)), test), {"model": "mlp", "validation": 0, **QUIET}
-    alone, taught = (
-        tipe.train(few, **settings),
-        tipe.train(few, teacher=teacher.model, unlabelled="more", views=2, epochs=8, **settings),
-    )
+    alone = tipe.train(few, **settings)
+    taught = tipe.train(few, teacher=teacher.model, unlabelled="more", views=2, epochs=8, **settings)
     low, found, high = (run.evaluation.score() for run in (alone, taught, teacher))
     assert (found - low) / (high - low) > 0.6
 

@@ -22,6 +22,7 @@ from tipe.tasks import TASKS
 LAST, BEST, ONNX, HISTORY = "last.tipe", "best.tipe", "model.onnx", "history.csv"
 REPORT, RESULTS, OUT_OF_FOLD = "report.html", "results.json", "folds.npz"
 SUSPECTS, SHARED = "suspect_labels.csv", "duplicates.csv"
+FILES = (LAST, BEST, ONNX, HISTORY, REPORT, RESULTS, OUT_OF_FOLD, SUSPECTS, SHARED)
 PLOTS = ("curves", "preview", "filters", "mistakes", "overlays", *(task.chart for task in TASKS.values() if task.chart))
 WORK = "unfinished"  # a folder for what a run needs only until it ends: its settings, features and folds
 GIVEN = f"{WORK}/settings.json"
@@ -69,18 +70,7 @@ def can_resume(folder: Path) -> bool:
 def clear(folder: Path) -> None:
     """Remove an earlier run's files, and no others."""
     with named_errors("clear", folder):
-        for name in (
-            LAST,
-            BEST,
-            ONNX,
-            HISTORY,
-            REPORT,
-            RESULTS,
-            OUT_OF_FOLD,
-            SUSPECTS,
-            SHARED,
-            *(f"{p}.png" for p in PLOTS),
-        ):
+        for name in (*FILES, *(f"{plot}.png" for plot in PLOTS)):
             (folder / name).unlink(missing_ok=True)
     clear_work(folder)
 
