@@ -2,6 +2,7 @@ import ctypes
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -51,6 +52,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored, and passes that on
     if config.getoption("--guard-buffers"):
         guard_buffers()
     if getattr(config.option, "numprocesses", None):  # the peers' idle threads would spin on the other worker's core

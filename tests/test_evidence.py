@@ -90,9 +90,7 @@ def test_a_word_cross_validates_its_head_on_several_stages(words):
 
 
 @pytest.mark.parametrize("chunk", [2, 9], ids=["in the feature pass", "later"])
-def test_a_run_that_is_stopped_before_its_first_step_keeps_its_features(chunk, words, cli, monkeypatch, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit it ignored
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_a_run_that_is_stopped_before_its_first_step_keeps_its_features(chunk, words, cli, monkeypatch):
     options = ["--data", write_colours("set", 15), "--pretrained", "fast", "--no-plots"]
     computed = []
     timed = FeatureStore._timed

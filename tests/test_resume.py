@@ -1,6 +1,5 @@
 """A run that is stopped, in any way, carries on to the same bits."""
 
-import functools
 import os
 import random
 import signal
@@ -80,9 +79,8 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(name, nameless_files, mon
 
 def launch(*arguments):
     command = [sys.executable, "-m", "tipe", "train", "--no-plots", "--out", "run", *map(str, arguments)]
-    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs inherit it ignored
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    return subprocess.Popen(command, **streams, text=True, preexec_fn=None if IS_WINDOWS else listen)
+    return subprocess.Popen(command, **streams, text=True)
 
 
 def wait_for_a_save(process):

@@ -63,10 +63,9 @@ def test_a_folder_is_locked_and_ctrl_c_loses_nothing():
             assert "in use by another run" in python("-m", "tipe", "train", "--out", "cut", "--resume").stderr
             signal.raise_signal(signal.SIGINT)
 
-    whole, before = tipe.train(epochs=1, **QUIET), signal.signal(signal.SIGINT, signal.default_int_handler)
+    whole = tipe.train(epochs=1, **QUIET)
     with pytest.raises(KeyboardInterrupt):
         tipe.train(epochs=1, out="cut", on_step=interrupt, **QUIET)
-    signal.signal(signal.SIGINT, before)
     assert tipe.Trainer.resume("cut/last.tipe").steps in (5, 6)
     assert weights_of(tipe.train(out="cut", resume=True, **QUIET).model) == weights_of(whole.model)
     assert not list(Path("cut").glob(".*"))
