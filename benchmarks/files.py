@@ -15,8 +15,9 @@ from benchmarks.report import MNIST, fresh, heading, row
 MEASURED = """
 import re, sys, time, tipe
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
+load = {}  # which imports its modules
 before, start = peak(), time.perf_counter()
-{}(sys.argv[1])
+load(sys.argv[1])
 print(time.perf_counter() - start, peak(), peak() - before)
 """
 
