@@ -68,7 +68,8 @@ photos: build $(TIMM_PYTHON)
 	$(BIN)/python -m benchmarks.photos --peer $(TIMM_PYTHON) $(ARGS)
 
 # The kernel tests, or those in TESTS, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
-TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py tests/test_planning.py tests/test_int8.py
+TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py tests/test_planning.py \
+	tests/test_int8.py tests/test_precision.py
 sanitize: .venv/with-test
 	rm -rf build/sanitize
 	mkdir -p build/sanitize

@@ -79,8 +79,9 @@ def tipe_model(net: str) -> Any:
     return tipe.Model([stages, nn.Flatten(), nn.Dense(90), nn.ReLU(), nn.Dense(10)], shape)
 
 
-def tipe_trainer(net: str) -> Any:
+def tipe_trainer(net: str, precision: str = "fp32") -> Any:
     import tipe
     from tipe.tasks.detect.loss import BoxLoss
 
-    return tipe.Trainer(tipe_model(net), loss=BoxLoss(BOXES) if net.startswith("detector") else None)
+    loss = BoxLoss(BOXES) if net.startswith("detector") else None
+    return tipe.Trainer(tipe_model(net), loss=loss, precision=precision)

@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nets", nargs="*", default=[*NETS, *LARGE], help=", ".join([*NETS, *LARGE]))
     parser.add_argument(
-        "--peers", nargs="+", default=PEERS, choices=[*PEERS, "torch-bf16"], help="bfloat16 is only shown"
+        "--peers", nargs="+", default=PEERS, choices=[*PEERS, "tipe-bf16", "torch-bf16"], help="bfloat16 is only shown"
     )
     parser.add_argument("--avx2", action="store_true", help="race tuned torch alone, with both held to AVX2")
     parser.add_argument("--chart", metavar="PNG")

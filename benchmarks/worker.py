@@ -66,6 +66,8 @@ def prepare(framework: str, net: str) -> tuple[Step, Preload]:
         return torch_step(net, framework)
     if framework == "tipe":
         return tipe_trainer(net).step, each(np.asarray)
+    if framework == "tipe-bf16":
+        return tipe_trainer(net, "bf16").step, each(np.asarray)
     import tipe
 
     model = tipe_model(net)

@@ -15,6 +15,7 @@ static inline int cpu_has(unsigned leaf, unsigned part, int place, unsigned bits
 #define has_avx2() (cpu_has(1, 0, 2, bit_FMA, 0x6) && cpu_has(7, 0, 1, bit_AVX2, 0x6))
 #define has_avx512() (has_avx2() && cpu_has(7, 0, 1, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW, 0xe6))
 #define has_avx512_vnni() cpu_has(7, 0, 2, 1 << 11, 0xe6)
+#define has_avx512_bf16() cpu_has(7, 1, 0, 1 << 5, 0xe6)
 #define has_avx_vnni() cpu_has(7, 1, 0, 1 << 4, 0x6)
 #define spin_hint() _mm_pause()
 #define FLUSH_DENORMALS 0x8040
@@ -24,6 +25,7 @@ static inline int cpu_has(unsigned leaf, unsigned part, int place, unsigned bits
 #elif defined(__aarch64__)
 #define has_avx2() 0
 #define has_avx512() 0
+#define has_avx512_bf16() 0
 #define spin_hint() __asm__ volatile("yield")
 #define FLUSH_DENORMALS (1 << 24)
 static inline uint64_t float_mode(void) { uint64_t m; __asm__ volatile("mrs %0, fpcr" : "=r"(m)); return m; }

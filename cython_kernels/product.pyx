@@ -11,6 +11,7 @@ cdef enum:
 cdef struct Scalars:  # element (i, k) is data[i * row + k * step]
     const float* data
     index row, step
+    bint in_pairs  # whether each element, and each lane of `b`, is two steps of the sum in bfloat16
 
 cdef struct Matrix:  # element (i, j) is at(data, rows[i] + columns[j])
     vec* data
@@ -49,7 +50,7 @@ cdef inline index take(index left, index most) noexcept nogil:
 
 
 cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish ending,
-                      const int rows, const int columns) noexcept nogil:
+                      const int rows, const int columns, const bint in_pairs) noexcept nogil:
     """A block of `c` small enough to be summed in registers."""
     cdef vec[TILE_ROWS][TILE_COLUMNS] sums
     cdef vec[TILE_COLUMNS] x
@@ -75,7 +76,7 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish ending,
         for i in range(rows):
             w = splat(a.data[i * a.row + k * a.step])
             for j in range(columns):
-                sums[i][j] += w * x[j]
+                sums[i][j] = add_pairs_product(sums[i][j], w, x[j]) if in_pairs else sums[i][j] + w * x[j]
         k += 1
     for j in range(columns):
         target[j] = c.columns[j]
@@ -87,17 +88,25 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish ending,
             at(row, target[j])[0] = at_least(sums[i][j], splat(ending.floor))
 
 
-cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish ending,
-                       const int rows) noexcept nogil:
+cdef inline void strip_of(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish ending,
+                          const int rows, const bint in_pairs) noexcept nogil:
     cdef index j = 0
     while j + TILE_COLUMNS <= columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, TILE_COLUMNS)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, TILE_COLUMNS, in_pairs)
         j += TILE_COLUMNS
     if TILE_COLUMNS > 2 and j + 2 <= columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 2)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 2, in_pairs)
         j += 2
     if j < columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 1)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 1, in_pairs)
+
+
+cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish ending,
+                       const int rows) noexcept nogil:
+    if a.in_pairs:
+        strip_of(a, b, c, columns, depth, ending, rows, True)
+    else:
+        strip_of(a, b, c, columns, depth, ending, rows, False)
 
 
 cdef void strips(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
@@ -133,21 +142,34 @@ cdef inline Matrix panels(vec* data, index* columns, index count, index depth) n
     return Matrix(data, &PANEL_ROWS[0], columns)
 
 
-cdef Matrix gathered(Matrix source, Matrix target, index rows, index columns) noexcept nogil:
-    """Copy `source` into `target`, and return that."""
+cdef inline vec fetching(const vec* x, index later) noexcept nogil:
+    """Reads a vector, and sends for one that is needed `later`."""
+    prefetch(at(x, later))
+    return x[0]
+
+
+cdef Matrix gathered(Matrix source, Matrix target, index rows, index columns, bint in_pairs) noexcept nogil:
+    """Copy `source` into so many `rows` of `target`, and return that. `in_pairs`, two rows become one."""
     cdef const vec* row
-    cdef index i, j, later
+    cdef vec x
+    cdef index i, j, later, below, step = 1 + in_pairs
     for i in range(rows):
-        row, later = at(source.data, source.rows[i]), source.rows[min(i + 8, rows - 1)] - source.rows[i]
+        row, below = at(source.data, source.rows[step * i]), source.rows[step * i + in_pairs] - source.rows[step * i]
+        later = source.rows[step * min(i + 8 // step, rows - 1)] - source.rows[step * i]
         for j in range(columns):
-            prefetch(at(row, source.columns[j] + later))
-            at(target.data, target.rows[i] + target.columns[j])[0] = at(row, source.columns[j])[0]
+            x = fetching(at(row, source.columns[j]), later)
+            if in_pairs:
+                x = paired(x, fetching(at(row, source.columns[j] + below), later))
+            at(target.data, target.rows[i] + target.columns[j])[0] = x
     return target
 
 
 cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth, Finish ending,
                    index room=WIDEST * DEPTH, vec* copy=NULL) noexcept nogil:
-    """The product at any size, with `room` vectors of `b` in use at a time. They may be put in a `copy` first."""
+    """The product at any size, with `room` vectors of `b` in use at a time. They may be put in a `copy` first.
+
+    The `depth` is that of `a`. If that is in pairs, so must `b` be, or else the copy makes it so.
+    """
     cdef index[WIDEST] copy_columns
     cdef index j, steps, width, count, done = 0
     cdef Matrix part
@@ -158,9 +180,9 @@ cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, ind
         stage.floor = ending.floor if done + steps == depth else -math.INFINITY
         j = 0
         while j < columns:
-            part, count = corner(b, done, j), min(width, columns - j)
+            part, count = corner(b, 2 * done if copy and a.in_pairs else done, j), min(width, columns - j)
             if copy:
-                part = gathered(part, panels(copy, copy_columns, count, steps), steps, count)
+                part = gathered(part, panels(copy, copy_columns, count, steps), steps, count, a.in_pairs)
             strips(a, part, corner(c, 0, j), rows, count, steps, stage)
             j += count
         stage.bias, stage.add = NULL, True
@@ -179,18 +201,20 @@ cdef class Product(Kernel):
     """c = a @ b + bias for each channel group, with `a` as [channel group][row][depth].
 
     An item is a `block` of rows by columns. With `add`, blocks must not share elements of `c`.
-    `room` is the bytes of `b` that can stay in the cache.
+    `room` is the bytes of `b` that can stay in the cache. `in_pairs`, `a` is bfloat16, and the depth must be even.
     """
 
     cdef const float* a
     cdef Matrix b, c
     cdef Finish ending
     cdef Epilogue last
+    cdef bint in_pairs
     cdef index rows, columns, depth, b_group, c_group, block_rows, block_columns, channel_groups, room
 
     def __init__(self, a, b, b_layout, c, c_layout, index channel_groups, block, index room, bias=None,
-                 bint add=False, residual=None, function=None):
-        self.rows, self.columns, self.depth = len(c_layout[0]), len(c_layout[1]), len(b_layout[0])
+                 bint add=False, residual=None, function=None, bint in_pairs=False):
+        self.rows, self.columns = len(c_layout[0]), len(c_layout[1])
+        self.depth, self.in_pairs = len(b_layout[0]) // (1 + in_pairs), in_pairs
         self.a = floats(a, channel_groups * self.rows * self.depth)
         self.b, self.c = matrix(self, b, b_layout, channel_groups), matrix(self, c, c_layout, channel_groups)
         self.last = epilogue(residual, function, channel_groups * self.rows * self.columns)
@@ -199,7 +223,7 @@ cdef class Product(Kernel):
         self.block_rows, self.block_columns = block
         self.items = channel_groups * blocks(self.rows, self.block_rows) * blocks(self.columns, self.block_columns)
         self.room = max(room // <index>sizeof(vec), <index>(DEPTH * TILE_COLUMNS))
-        if copying_pays(self.b, self.block_rows, self.depth):
+        if in_pairs or copying_pays(self.b, self.block_rows, self.depth):
             self.scratch = self.room * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
@@ -216,7 +240,7 @@ cdef class Product(Kernel):
             if self.ending.bias:
                 ending.bias = self.ending.bias + group * self.rows + row
             multiply(
-                Scalars(self.a + (group * self.rows + row) * self.depth, self.depth, 1), b, c,
+                Scalars(self.a + (group * self.rows + row) * self.depth, self.depth, 1, self.in_pairs), b, c,
                 rows, min(self.block_columns, self.columns - column), self.depth, ending,
                 self.room, <vec*>scratch if self.scratch else NULL,
             )

@@ -75,6 +75,36 @@ INLINE vec at_most(vec x, vec high) { return choose(greater(x, high), high, x); 
 INLINE vec root(vec x) { return (vec){EACH_LANE(ROOT)}; }
 #endif
 
+/* A lane can hold a pair of bfloat16 numbers: neighbours among the lanes of two vectors, or one from each vector.
+ * The instructions are spelled out so that the rest of the build does not need them, and only a processor that
+ * `has_avx512_bf16` gets here. The portable code rounds and adds as they do, so that any machine can run the tests. */
+#if defined(X86) && LANES == 16
+#define IN_TURN(i) (i) + (((i) + LANES) << 16)
+INLINE vec neighbours_paired(vec first, vec next) {
+    __asm__("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first) : "v"(next));
+    return first;
+}
+INLINE vec paired(vec a, vec b) {
+    vec both = neighbours_paired(a, b);
+    __asm__("vpermw %0, %1, %0" : "+v"(both) : "v"((bits){EACH_LANE(IN_TURN)}));
+    return both;
+}
+INLINE vec add_pairs_product(vec sum, vec a, vec b) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#else
+INLINE bits rounded_half(vec x) { return ((bits)x + 0x7fff + ((bits)x >> 16 & 1)) >> 16; }
+INLINE vec paired(vec a, vec b) { return (vec)(rounded_half(a) | rounded_half(b) << 16); }
+#define EVEN(i) ((i) < LANES / 2 ? first : next)[2 * (i) % LANES]
+#define ODD(i) ((i) < LANES / 2 ? first : next)[2 * (i) % LANES + 1]
+INLINE vec neighbours_paired(vec first, vec next) { return paired((vec){EACH_LANE(EVEN)}, (vec){EACH_LANE(ODD)}); }
+INLINE vec add_pairs_product(vec sum, vec a, vec b) {
+    sum += (vec)((bits)a & 0xffff0000) * (vec)((bits)b & 0xffff0000);
+    return sum + (vec)((bits)a << 16) * (vec)((bits)b << 16);
+}
+#endif
+
 /* Lane i of the result is lane order[i] of x; only the low bits of an order count. */
 #if defined(X86) && LANES == 16
 INLINE vec reordered(vec x, bits order) { return _mm512_permutexvar_ps((__m512i)order, x); }

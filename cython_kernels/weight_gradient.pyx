@@ -8,22 +8,30 @@ cdef enum:
     DOT_SPAN = 256         # columns between sums across lanes
 
 
-cdef Matrix turn(Matrix x, index rows, index columns, vec* data, index* data_columns) noexcept nogil:
-    """Transpose `x` into panels that have its rows in the lanes, and a row for each (column, lane)."""
-    cdef Matrix turned = panels(data, data_columns, blocks(rows, LANES), columns * LANES)
+cdef inline vec term(const vec* row, const index* columns, index j, index count, index later,
+                     bint in_pairs) noexcept nogil:
+    """The jth of a row's `count` columns, or of their pairs. The same is prefetched of a `later` row."""
+    if not in_pairs:
+        return fetching(at(row, columns[j]), later)
+    cdef vec second = fetching(at(row, columns[2 * j + 1]), later) if 2 * j + 1 < count else splat(0)
+    return neighbours_paired(fetching(at(row, columns[2 * j]), later), second)
+
+
+cdef Matrix turn(Matrix x, index rows, index count, vec* data, index* data_columns, bint in_pairs) noexcept nogil:
+    """Transpose `x` into panels that have its rows in the lanes, and a row for each (term, lane)."""
+    cdef index block, i, j, later, terms = blocks(count, 1 + in_pairs)
+    cdef Matrix turned = panels(data, data_columns, blocks(rows, LANES), terms * LANES)
     cdef vec[LANES] square
     cdef const vec* source[LANES]
     cdef vec* target
-    cdef index block, i, j, later
     for block in range(blocks(rows, LANES)):
         for i in range(LANES):
             source[i] = at(x.data, x.rows[min(block * LANES + i, rows - 1)])
         target = at(data, data_columns[block])
         later = x.rows[min((block + 1) * LANES, rows - 1)] - x.rows[block * LANES]
-        for j in range(columns):
+        for j in range(terms):
             for i in range(LANES):
-                square[i] = at(source[i], x.columns[j])[0]
-                prefetch(at(source[i], x.columns[j] + later))
+                square[i] = term(source[i], x.columns, j, count, later, in_pairs)
             transpose(square)
             for i in range(LANES):
                 target[(j * LANES + i) * TILE_COLUMNS] = square[i]
@@ -72,15 +80,15 @@ cdef class WeightGradient(Kernel):
 cdef class WideWeightGradient(WeightGradient):
     """For wide layers: transposes `x` and uses the forward tile, with the weights in the lanes."""
 
-    cdef Matrix sums, slopes  # layouts in scratch memory
+    cdef Matrix sums  # a layout in scratch memory
     cdef index width, span
+    cdef bint in_pairs
 
-    def __init__(self, **arguments):
+    def __init__(self, bint in_pairs=False, **arguments):
         super().__init__(**arguments)
         self.width = blocks(self.block_depth, LANES * TILE_COLUMNS) * TILE_COLUMNS
         self.sums = row_major(self, self.block_rows, self.width)
-        self.span = min(<index>SPAN, self.columns)
-        self.slopes = row_major(self, self.block_rows, self.span)
+        self.span, self.in_pairs = min(<index>SPAN, self.columns), in_pairs
         self.scratch = (self.block_rows * (self.width + self.span) + self.width * (DEPTH + 1)) * sizeof(vec)
 
     cdef void block(self, Matrix dy, Matrix x, float* dw, index rows, index depth, index columns,
@@ -88,14 +96,20 @@ cdef class WideWeightGradient(WeightGradient):
         cdef Matrix turned, sums = Matrix(scratch, self.sums.rows, self.sums.columns)
         cdef vec* dy_copy = scratch + self.block_rows * self.width
         cdef vec* x_copy = dy_copy + self.block_rows * self.span
-        cdef index i, count, done = 0
+        cdef const vec* row
+        cdef index i, j, count, terms, later, done = 0
+        cdef bint in_pairs = self.in_pairs
         while done < columns:
-            count = take(columns - done, SPAN)
-            gathered(corner(dy, 0, done), Matrix(dy_copy, self.slopes.rows, self.slopes.columns), rows, count)
-            turned = turn(corner(x, 0, done), depth, count, x_copy, <index*>(x_copy + self.width * DEPTH))
+            count = take(columns - done, SPAN * (1 + in_pairs))
+            terms = blocks(count, 1 + in_pairs)
+            for i in range(rows):
+                row, later = at(dy.data, dy.rows[i]), dy.rows[min(i + 8, rows - 1)] - dy.rows[i]
+                for j in range(terms):
+                    dy_copy[i * self.span + j] = term(row, dy.columns + done, j, count, later, in_pairs)
+            turned = turn(corner(x, 0, done), depth, count, x_copy, <index*>(x_copy + self.width * DEPTH), in_pairs)
             multiply(
-                Scalars(<float*>dy_copy, self.span * LANES, 1), turned, sums,
-                rows, blocks(depth, LANES), count * LANES, ADD if done else SET,
+                Scalars(<float*>dy_copy, self.span * LANES, 1, in_pairs), turned, sums,
+                rows, blocks(depth, LANES), terms * LANES, ADD if done else SET,
             )
             done += count
         for i in range(rows):

@@ -76,3 +76,25 @@ cdef class FoldBatchNorm(Kernel):
             self.folded_bias[row] = ((self.bias[row] if self.bias else 0) - self.mean[row]) * gain + self.shift[row]
             for i in range(row * self.depth, (row + 1) * self.depth):
                 self.folded_w[i] = self.w[i] * gain
+
+
+cdef class PairUp(Kernel):
+    """Weights as bfloat16, for a product that is `in_pairs`."""
+
+    cdef const float* w
+    cdef vec* y
+    cdef index size
+
+    def __init__(self, w, y, index size):
+        self.size, self.items, self.grain = size, blocks(size, 2 * LANES), STREAM
+        self.w, self.y = floats(w, size), vectors(y, self.items)
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec[2] rest
+        cdef index i, whole = self.size // (2 * LANES)
+        for i in range(first, min(last, whole)):
+            self.y[i] = neighbours_paired(load(self.w + 2 * i * LANES), load(self.w + (2 * i + 1) * LANES))
+        if last > whole:
+            clear(rest, 2)
+            memcpy(rest, self.w + whole * 2 * LANES, self.size % (2 * LANES) * sizeof(float))
+            self.y[whole] = neighbours_paired(rest[0], rest[1])

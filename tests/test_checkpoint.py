@@ -70,6 +70,7 @@ def test_format_1_opens_whole():
     run["progress"] |= {"merits": None, "findings": {}}
     run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
     run["settings"]["augment"]["crop"], run["settings"]["rates"], run["settings"]["views"] = 1, [], None
+    run["settings"]["precision"] = "fp32"
     assert parse(again)[0]["run"] == run
     assert {name for name in known if ":" in name} == tensors_in(again).keys() >= {"second_moment:conv1.weight"}
     assert all(np.array_equal(known[name], array) for name, array in tensors_in(again).items())

@@ -67,6 +67,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "epochs": (f"in total (default: {EPOCHS}, or up to {MOST_EPOCHS} for a small set)", COUNT),
         "batch_size": (f"(default: 64, or 16 for under {SMALL_SET} images)", COUNT),
         "seed": ("of the first weights, shuffling, dropout and augmentation", COUNT),
+        "precision": ("bf16 trains large networks faster, on a processor with AVX-512's bfloat16", CHOICE),
         "patience": ("stop after this many epochs without a better validation result", COUNT),
         "loss": (
             "what to minimise (default: cross-entropy to classify, bce for multilabel, mse to regress, "

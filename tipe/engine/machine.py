@@ -11,8 +11,9 @@ import numpy as np
 from tipe.errors import ArgumentError
 from tipe.ops.tape import USUAL_CACHE
 from tipe.support import memory, system
-from tipe.support.native import Program, ThreadPool, instruction_sets
+from tipe.support.native import Program, ThreadPool, has_bfloat16, instruction_sets
 
+PRECISIONS = FLOAT32, BFLOAT16 = "fp32", "bf16"
 _local = threading.local()  # each Python thread has a pool and scratch memory of its own
 
 
@@ -23,6 +24,11 @@ def instruction_set() -> str:
     if chosen not in available:
         raise ArgumentError(f"TIPE_ISA is {chosen!r}, but this processor runs only {', '.join(available)}")
     return chosen
+
+
+def usable(precision: str) -> str:
+    """What products are computed in here, when that precision is asked for."""
+    return precision if instruction_set() == "avx512" and has_bfloat16() else FLOAT32
 
 
 def kernels() -> ModuleType:

@@ -28,6 +28,7 @@ class Job:
     live: frozenset[str] | None = None  # None when predicting
     inputs: tuple[str, ...] | None = None  # the activations that are given, if not the graph's inputs
     watched: bool = False
+    precision: str = machine.FLOAT32
 
 
 class Plan:
@@ -38,6 +39,7 @@ class Plan:
     ) -> None:
         self.samples, self.threads = samples, threads
         tape = self.tape = Tape(machine.kernels(), samples, threads, job.live is not None, machine.cache_bytes())
+        tape.may_pair = machine.usable(job.precision) == machine.BFLOAT16
         stretches = {name: graph.padded(name, gradients) for name in job.live or ()}
         inputs = {
             name: Value(shapes[name], tape.buffer(math.prod(shapes[name]))) for name in job.inputs or graph.inputs

@@ -104,6 +104,7 @@ class Tape:
         self.bundles = ceil_div(samples, self.lanes)  # a bundle is the samples that share a vector, one in each lane
         self.threads, self.cache = threads, cache  # the bytes of a core's L2
         self.training = training
+        self.may_pair = False  # whether products may round their operands to pairs of bfloat16
         self.clock = Clock()
         self.stream = 0  # tells one node's random numbers from another's
         self.label = ("", "")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tipe.augment import Augment, OwnAugment
-from tipe.errors import ArgumentError, real, whole
+from tipe.engine.machine import FLOAT32, PRECISIONS
+from tipe.errors import ArgumentError, one_of, real, whole
 from tipe.formats.checkpoint import understood
 from tipe.nn.formula import Formula
 from tipe.ops.loss import LOSSES, Loss
@@ -41,10 +42,12 @@ class Settings:
     seed: int
     rates: tuple[tuple[str, float], ...] = ()  # factors on the rate, for the parameters that have one
     views: int | None = None
+    precision: str = FLOAT32
 
     def __post_init__(self) -> None:
         conform(self)
         whole("seed", self.seed, 0, 2**63 - 1)
+        one_of("precision", self.precision, PRECISIONS)
         if self.clip_norm is not None:
             real("clip_norm", self.clip_norm, ends="()")
         if self.views is not None:

@@ -58,7 +58,7 @@ class Stepper:
         self.judged = tuple(loss.outputs(graph, network.shapes).values())
         read = {name for node in needed_for(graph.nodes, self.judged) for name in node.inputs}
         live = self.live = frozenset(read.intersection(graph.learned).difference(settings.frozen))
-        self.job = Job(graph.raw_outputs[:1], loss, live)
+        self.job = Job(graph.raw_outputs[:1], loss, live, precision=settings.precision)
         self.slots = slots or {slot: memory.zeros(graph.ends["parameter"]) for slot in settings.optimizer.slots}
 
         target = next(iter(loss.target_shapes(self.task.shape).values()))

@@ -48,6 +48,7 @@ class Trainer:
     head. `rates` gives layers, named likewise, a factor on the learning rate. `fit` runs a frozen start of the
     network once for each image; with an `Augment`, only if `views` fixes how many versions of an image there are.
     `clip_norm` bounds the length of the whole gradient. `seed` defaults to the model's.
+    With `precision="bf16"`, a step's large products round their operands to bfloat16, where the processor can.
     With `distributed`, the processes that MPI started share each batch. With `profile`, every kernel is timed.
     """
 
@@ -66,6 +67,7 @@ class Trainer:
         profile: bool = False,
         rates: Mapping[str, float] | None = None,
         views: int | None = None,
+        precision: str = machine.FLOAT32,
     ) -> None:
         if not isinstance(model, Model):
             raise ArgumentError(f"expected a tipe.Model to train, found {type(model).__name__}")
@@ -84,6 +86,7 @@ class Trainer:
             model.network.seed if seed is None else seed,
             tensor_rates(model.network.graph, rates or {}),
             views,
+            precision,
         )
         self._start(model, settings, Progress(), None, own, distributed, profile)
 
@@ -99,6 +102,8 @@ class Trainer:
     ) -> None:
         for name, flag in [("distributed", distributed), ("profile", profile)]:
             instance(name, flag, bool | int | np.bool_ | None, "True or False")
+        if machine.usable(settings.precision) != settings.precision:
+            note("bf16 needs a processor with AVX-512's bfloat16 instructions, so the run is in float32")
         self.model, self.state, self._own_augment = model, progress, own_augment
         self._loop: Loop | None = None
         self.store: feature_cache.FeatureStore | None = None  # internal, as `state` and `stepper` are

@@ -8,6 +8,7 @@ from typing import Any
 
 from tipe import zoo
 from tipe.augment import FILLS, Augment
+from tipe.engine.machine import FLOAT32, PRECISIONS
 from tipe.errors import ArgumentError, one_of, suggest, whole
 from tipe.graph.preparation import LAYOUTS, RESIZES, TILE
 from tipe.ops.loss import LOSSES
@@ -29,6 +30,7 @@ CHOICES: dict[str, Collection[str]] = {
     "optimizer": ("adamw", "adam", "sgd"),
     "schedule": KINDS,
     "fill": FILLS,
+    "precision": PRECISIONS,
 }
 # setting: (another, the values of it without which the first would be ignored)
 NEEDS = {
@@ -103,6 +105,7 @@ class Recipe:
     peaks: bool | None = None
     teacher: str | None = None
     unlabelled: str | None = None
+    precision: str = FLOAT32
 
     def __post_init__(self) -> None:
         conform(self)

@@ -176,7 +176,9 @@ class Start:
             parts["augment"] = None
         for doubt in task_of(self.model.network).doubts(parts["augment"] or Augment()):
             note(doubt)
-        settings = {name: self.draft[name] for name in ("clip_norm", "seed", "views")} | self.tuning() | options
+        settings = (
+            {name: self.draft[name] for name in ("clip_norm", "seed", "views", "precision")} | self.tuning() | options
+        )
         return Trainer(self.model, loss=self.loss(), **parts, **settings)
 
     def revised_choices(self) -> dict[str, Choice]:

@@ -21,6 +21,7 @@ TURN_ROWS, COPY_DEPTH = 20, 12  # what transposing x and copying dy cost a block
 MOST_ROWS, MOST_COLUMNS = 512, 256
 GATHER_ROWS, WEIGHT_COLUMNS = 10, 1  # what fetching its activations and its weights cost, likewise
 LEAST_WORK = 2**14  # multiplications of vectors, some microseconds' worth: less is not worth another thread
+LEAST_PAIRED = 16  # rows and depth. A thinner product waits for memory, so bfloat16 would round it for no gain
 OPERAND_SHARE = 8  # its activations take this part of L2 at a time. From a half to an eighth, the speed is the same
 
 
@@ -41,6 +42,16 @@ class Direct:
         self.tile, self.room = (tape.kernels.tile_rows, tape.kernels.tile_columns), tape.cache // OPERAND_SHARE
         self.most_threads = ceil_div(g.outputs * self.depth * self.columns, LEAST_WORK)
         self.threads = min(tape.threads, self.most_threads)
+        self.in_pairs = tape.may_pair and all(n >= LEAST_PAIRED and n % 2 == 0 for n in (self.rows, self.depth))
+
+    def operand(self, weights: Buffer | np.ndarray) -> Buffer | np.ndarray:
+        """The weights as a product takes them."""
+        if not self.in_pairs:
+            return weights
+        tape, size = self.tape, self.weight.size
+        pairs = Buffer(ceil_div(size, 2 * tape.lanes) * tape.lanes)
+        tape.call_on_weights("PairUp", tape.training, w=weights, y=pairs, size=size)
+        return pairs
 
     def block(self, rows: int, units: Pair, threads: int) -> Pair:
         down = Axis(rows, units[0], MOST_ROWS, GATHER_ROWS)
@@ -65,7 +76,7 @@ class Direct:
         if y:
             self.tape.call(
                 "Product",
-                a=self.weight.data,
+                a=self.operand(self.weight.data),
                 b=framed,
                 b_layout=self.x_layout,
                 c=y,
@@ -73,6 +84,7 @@ class Direct:
                 channel_groups=self.g.channel_groups,
                 block=self.block(self.rows, self.tile, self.threads),
                 room=self.room,
+                in_pairs=self.in_pairs,
                 bias=bias and bias.data,
                 **epilogue,
             )
@@ -98,6 +110,7 @@ class Direct:
             channel_groups=self.g.channel_groups,
             shares=shares,
             block=best_block(down, across, shares * self.g.channel_groups, self.threads),
+            **({"in_pairs": self.in_pairs} if wide else {}),
         )
 
     def adjoint(self, dy: Buffer, dx: Buffer | None, bias: Weight | None = None) -> None:
@@ -117,7 +130,7 @@ class Direct:
             tape.call("Fill", y=dframed, images=g.images, channels=g.inputs, size=self.area, bias=bias and bias.data)
         tape.call(
             "Product",
-            a=transposed,
+            a=self.operand(transposed),
             b=dy,
             b_layout=self.y_layout,
             c=dframed,
@@ -126,6 +139,7 @@ class Direct:
             block=block,
             room=room,
             add=adds,
+            in_pairs=self.in_pairs,
         )
         self.frame(dx, dframed, crop=True)
 
