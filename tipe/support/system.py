@@ -19,7 +19,7 @@ IS_WINDOWS = sys.platform == "win32"
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 LONG_PATH = 160  # characters, which leave 100 of Windows' usual limit for what lies under it
-PATIENCE = (0.01, 0.1, 0.4, 1.5)  # seconds to wait for a file that another program has open
+TRIES, PAUSE = 100, 0.02  # for a file that another program has open. One that watches it leaves only short gaps
 
 
 def after_fork(function: Callable[[], None]) -> None:
@@ -113,10 +113,10 @@ def give_name(descriptor: int, path: Path) -> None:
 def replace(draft: Path, target: Path) -> None:
     """Rename a file so that the change survives a power cut."""
     if IS_WINDOWS:  # which refuses while a reader or a virus scanner has either open
-        for seconds in PATIENCE:
+        for _ in range(TRIES):
             with contextlib.suppress(PermissionError):
                 return os.replace(draft, target)
-            time.sleep(seconds)
+            time.sleep(PAUSE)
     os.replace(draft, target)
     if not IS_WINDOWS:
         folder = os.open(target.parent, os.O_RDONLY)
