@@ -1,4 +1,4 @@
-/* What the thread pool needs from the processor: its features, a spin hint, denormal control. */
+/* What tipe needs from the processor: its features, a spin hint, denormal control. */
 #include <stdint.h>
 
 #if defined(__x86_64__)
@@ -16,6 +16,7 @@ static inline int cpu_has(unsigned leaf, unsigned part, int place, unsigned bits
 #define has_avx512() (has_avx2() && cpu_has(7, 0, 1, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW, 0xe6))
 #define has_avx512_vnni() cpu_has(7, 0, 2, 1 << 11, 0xe6)
 #define has_avx512_bf16() cpu_has(7, 1, 0, 1 << 5, 0xe6)
+#define has_amx_bf16() cpu_has(7, 0, 3, 1 << 22 | 1 << 24, 0x60000)
 #define has_avx_vnni() cpu_has(7, 1, 0, 1 << 4, 0x6)
 #define spin_hint() _mm_pause()
 #define FLUSH_DENORMALS 0x8040

@@ -148,8 +148,10 @@ cdef inline vec fetching(const vec* x, index later) noexcept nogil:
     return x[0]
 
 
-cdef Matrix gathered(Matrix source, Matrix target, index rows, index columns, bint in_pairs) noexcept nogil:
-    """Copy `source` into so many `rows` of `target`, and return that. `in_pairs`, two rows become one."""
+cdef Matrix gathered(Matrix source, index rows, index columns, vec* data, index* data_columns,
+                     bint in_pairs) noexcept nogil:
+    """Copy `source` into panels of so many `rows`. `in_pairs`, two of its rows become one."""
+    cdef Matrix target = panels(data, data_columns, columns, rows)
     cdef const vec* row
     cdef vec x
     cdef index i, j, later, below, step = 1 + in_pairs
@@ -182,8 +184,11 @@ cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, ind
         while j < columns:
             part, count = corner(b, 2 * done if copy and a.in_pairs else done, j), min(width, columns - j)
             if copy:
-                part = gathered(part, panels(copy, copy_columns, count, steps), steps, count, a.in_pairs)
-            strips(a, part, corner(c, 0, j), rows, count, steps, stage)
+                part = gathered(part, steps, count, copy, copy_columns, a.in_pairs)
+            if a.in_pairs and steps >= AMX_DEPTH and amx_is_granted():
+                amx_strips(a, part, corner(c, 0, j), rows, count, steps, stage)
+            else:
+                strips(a, part, corner(c, 0, j), rows, count, steps, stage)
             j += count
         stage.bias, stage.add = NULL, True
         a.data += steps * a.step
@@ -201,7 +206,7 @@ cdef class Product(Kernel):
     """c = a @ b + bias for each channel group, with `a` as [channel group][row][depth].
 
     An item is a `block` of rows by columns. With `add`, blocks must not share elements of `c`.
-    `room` is the bytes of `b` that can stay in the cache. `in_pairs`, `a` is bfloat16, and the depth must be even.
+    `room` is the bytes of `b` that can stay in the cache. `in_pairs`, `a` is bfloat16.
     """
 
     cdef const float* a
@@ -213,6 +218,8 @@ cdef class Product(Kernel):
 
     def __init__(self, a, b, b_layout, c, c_layout, index channel_groups, block, index room, bias=None,
                  bint add=False, residual=None, function=None, bint in_pairs=False):
+        if in_pairs and len(b_layout[0]) % 2:
+            raise ValueError("a product in pairs needs an even depth")
         self.rows, self.columns = len(c_layout[0]), len(c_layout[1])
         self.depth, self.in_pairs = len(b_layout[0]) // (1 + in_pairs), in_pairs
         self.a = floats(a, channel_groups * self.rows * self.depth)

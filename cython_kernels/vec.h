@@ -1,5 +1,5 @@
 /* The vector type that the kernels are written in, and what C operators cannot say about it.
- * This is the only file that knows the instruction set. */
+ * Only this file and amx.h know the instruction set. */
 #include <stdint.h>
 #include <string.h>
 

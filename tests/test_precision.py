@@ -1,4 +1,7 @@
-"""Training in bfloat16. Only the avx512 build needs a processor that has it: the others imitate its instructions."""
+"""Training in bfloat16. Only the avx512 build needs a processor that has it: the others imitate its instructions.
+
+That build uses the matrix unit where there is one, except for a shallow product, as the grouped case has.
+"""
 
 from pathlib import Path
 
@@ -25,6 +28,8 @@ class NearlyWhole(Rig):
     """Its numbers round to whole ones in bfloat16, whose sums are exact. In float32 they would be off by 1e-3."""
 
     def draw(self, shape):
+        if len(shape) == 1:  # a bias, which keeps every sum off the ReLU's kink
+            return np.float32(self.random.integers(-3, 4, shape) + 0.5)
         return np.float32(self.random.integers(-3, 4, shape) * (1 + self.random.uniform(-1, 1, shape) / 1000))
 
 
@@ -32,20 +37,20 @@ class NearlyWhole(Rig):
 @pytest.mark.parametrize(
     "case",
     [
-        convolution(18, 22, (1, 1), (1, 1), bias=False),
-        convolution(1100, 34, (3, 3), (1, 1), bias=False),
-        convolution(20, 530, (5, 7), (1, 1), bias=False),
-        convolution(10, 36, (21, 17), (3, 3), (2, 2), (1, 1, 1, 1), bias=False),
-        convolution(12, 48, (6, 5), (2, 3), dilation=(2, 1), groups=3, bias=False),
+        convolution(18, 22, (1, 1), (1, 1)),
+        convolution(1100, 34, (3, 3), (1, 1)),
+        convolution(20, 530, (5, 7), (1, 1)),
+        convolution(10, 36, (21, 17), (3, 3), (2, 2), (1, 1, 1, 1)),
+        convolution(12, 48, (6, 5), (2, 3), dilation=(2, 1), groups=3),
     ],
     ids=["dense", "deep", "wide", "strided", "grouped"],
 )
 def test_products_round_their_operands_and_not_their_sums(case, threads, pairs):
     tipe.set_num_threads(threads)
-    rig = NearlyWhole(case, 35, 0)
-    x, w = rig.inputs[0].astype(float), rig.model.parameters()["w0"].astype(float)
-    y = case.reference(x.round(), w.round())
-    dy = rig.random.integers(-3, 4, y.shape)
+    rig = NearlyWhole(case, 35, 0, relu=True)
+    x, w, bias = rig.inputs[0].astype(float), *(rig.model.parameters()[name].astype(float) for name in ("w0", "w1"))
+    y = case.reference(x.round(), w.round(), bias).clip(0)
+    dy = rig.random.integers(-3, 4, y.shape) * (y > 0)
     trainer = tipe.Trainer(rig.model, loss=tipe.MeanSquaredError(), precision="bf16")
     found = trainer.gradients(rig.inputs[0], np.float32(y - dy))
     slope = ((np.float32(2 * dy / y.size).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)  # rounded too
