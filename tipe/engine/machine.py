@@ -14,21 +14,21 @@ from tipe.support import memory, system
 from tipe.support.native import Program, ThreadPool, has_bfloat16, instruction_sets
 
 PRECISIONS = FLOAT32, BFLOAT16 = "fp32", "bf16"
+AVAILABLE = instruction_sets()  # asked once, because a virtual machine takes long to answer
 _local = threading.local()  # each Python thread has a pool and scratch memory of its own
 
 
 def instruction_set() -> str:
     """The build of the kernels in use: the fastest that this processor runs, or `TIPE_ISA`."""
-    available = instruction_sets()
-    chosen = os.environ.get("TIPE_ISA") or available[0]
-    if chosen not in available:
-        raise ArgumentError(f"TIPE_ISA is {chosen!r}, but this processor runs only {', '.join(available)}")
+    chosen = os.environ.get("TIPE_ISA") or AVAILABLE[0]
+    if chosen not in AVAILABLE:
+        raise ArgumentError(f"TIPE_ISA is {chosen!r}, but this processor runs only {', '.join(AVAILABLE)}")
     return chosen
 
 
 def usable(precision: str) -> str:
     """What products are computed in here, when that precision is asked for."""
-    return precision if instruction_set() == "avx512" and has_bfloat16() else FLOAT32
+    return BFLOAT16 if precision == BFLOAT16 and instruction_set() == "avx512" and has_bfloat16() else FLOAT32
 
 
 def kernels() -> ModuleType:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tipe.errors import ArgumentError
 
+LARGEST_INT = 2**63 - 1
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -34,6 +35,8 @@ def conform(record: Any) -> None:
 
 def convert(value: Any, kind: Any) -> Any:
     """`value` as a `kind`. Numbers must fit a kernel's arguments. Raises TypeError."""
+    if type(value) is kind and (kind is str or (kind is int and abs(value) <= LARGEST_INT)):  # as most are
+        return value
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     is_flag = isinstance(value, bool | np.bool_)
     if origin is types.UnionType:
@@ -48,7 +51,7 @@ def convert(value: Any, kind: Any) -> Any:
     elif origin is dict and isinstance(value, dict):
         return {convert(key, parts[0]): convert(item, parts[1]) for key, item in value.items()}
     elif kind is int:
-        if isinstance(value, Integral) and not is_flag and abs(int(value)) < 2**63:
+        if isinstance(value, Integral) and not is_flag and abs(int(value)) <= LARGEST_INT:
             return int(value)
     elif kind is float:
         if isinstance(value, Real) and not is_flag and abs(value) <= LARGEST_FLOAT:  # type: ignore[operator]
