@@ -12,7 +12,7 @@ train: build
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/with-test
-	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 node_modules: package.json
 	npm install --silent --no-package-lock
@@ -43,7 +43,7 @@ exports: .venv/with-test
 cortex-m: build
 	$(BIN)/python -m benchmarks.cortex_m
 
-test-browsers: .venv/with-test
+test-browsers: .venv/with-test .venv/with-browsers
 	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/test_web_browsers.py tests/test_web_page.py tests/test_report.py $(ARGS)
 
 test-windows: build

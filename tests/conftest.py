@@ -53,6 +53,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored, and passes that on
+    os.fsync = os.fstat  # only a power cut could tell, and a test need not wait for the disk. Its subprocesses still do
     if config.getoption("--guard-buffers"):
         guard_buffers()
     if getattr(config.option, "numprocesses", None):  # the peers' idle threads would spin on the other worker's core

@@ -89,8 +89,7 @@ def test_a_word_cross_validates_its_head_on_several_stages(words):
         tipe.train("set", pretrained="best", stages=5)
 
 
-@pytest.mark.parametrize("chunk", [2, 9], ids=["in the feature pass", "later"])
-def test_a_run_that_is_stopped_before_its_first_step_keeps_its_features(chunk, words, cli, monkeypatch):
+def test_a_run_that_is_stopped_before_its_first_step_keeps_its_features(words, cli, monkeypatch):
     options = ["--data", write_colours("set", 15), "--pretrained", "fast", "--no-plots"]
     computed = []
     timed = FeatureStore._timed
@@ -104,13 +103,16 @@ def test_a_run_that_is_stopped_before_its_first_step_keeps_its_features(chunk, w
     monkeypatch.setattr(FeatureStore, "_timed", counting)
     stop = 0
     cli("train", *options, "--out", "whole")
-    total, stop = len(computed), len(computed) + chunk
-    assert "--resume" in cli("train", *options, "--out", "run", status=130).err
-    assert "--resume" in cli("train", *options, "--out", "run", status=1).err
-    assert "cannot change" in cli("train", "--out", "run", "--resume", "--seed", 1, status=1).err
-    cli("train", "--out", "run", "--resume", "--no-plots")
-    assert len(computed) == 2 * total
-    assert Path("run/best.tipe").read_bytes() == Path("whole/best.tipe").read_bytes()
+    total = len(computed)
+    for stop in (2, 9):  # in the feature pass, and later
+        computed.clear()
+        run = f"run{stop}"
+        assert "--resume" in cli("train", *options, "--out", run, status=130).err
+        assert "--resume" in cli("train", *options, "--out", run, status=1).err
+        assert "cannot change" in cli("train", "--out", run, "--resume", "--seed", 1, status=1).err
+        cli("train", "--out", run, "--resume", "--no-plots")
+        assert len(computed) == total
+        assert Path(run, "best.tipe").read_bytes() == Path("whole/best.tipe").read_bytes()
 
 
 def test_weights_that_do_not_learn_have_no_optimiser_state(words):

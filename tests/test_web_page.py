@@ -17,7 +17,7 @@ from tests.datafiles import write_picture
 from tests.test_preparation import model_for, scene
 from tipe import nn
 
-pytestmark = [needs_wasm, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")]
+pytestmark = [needs_browsers, needs_wasm, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")]
 expect = pytest.importorskip("playwright.sync_api").expect
 
 PHOTOS = Path(os.environ.get("TIPE_PHOTOS", ROOT.parent / "shared/photos"))
@@ -93,7 +93,6 @@ def difference(page, model, source):
     return np.abs(np.asarray(picture_of(page, "seen"), int).transpose(2, 0, 1)[: len(expected)] - expected)
 
 
-@needs_browsers
 def test_digits_drawn_with_the_mouse_and_the_keyboard(visit, reader):
     model, page = reader[0], visit(reader[1])
     box = page.get_by_label("Drawing pad").bounding_box()
@@ -146,7 +145,6 @@ def agreement(page, model, files):
     return sum(choose(page, file) == label for file, label in zip(files, expected, strict=True))
 
 
-@needs_browsers
 def test_100_drawings_get_the_labels_of_predict(visit, reader):
     assert agreement(visit(reader[1]), reader[0], list(map(drawing, range(100)))) >= 98
 
@@ -162,7 +160,6 @@ def cuttings():
     return Path("cuttings")
 
 
-@needs_browsers
 def test_100_photos_get_the_labels_of_predict(visit):
     data = tipe.data.load(PHOTOS if PHOTOS.is_dir() else cuttings(), image_size=48, resize="crop")
     model = tipe.zoo.lenet5((3, 48, 48), 6)
@@ -172,7 +169,6 @@ def test_100_photos_get_the_labels_of_predict(visit):
     assert agreement(visit("photos.html"), model, list(files)) >= 98
 
 
-@needs_browsers
 def test_every_kind_of_picture_is_seen_as_predict_sees_it(visit, sorter):
     model, page, picture = sorter[0], visit(sorter[1]), scene(90, 60)
     clear = picture.copy()
@@ -235,7 +231,6 @@ def test_a_drop_a_paste_and_the_camera(visit, sorter):
 
 
 @pytest.mark.parametrize("task", ["multilabel", "regress"])
-@needs_browsers
 def test_labels_and_values(task, visit):
     model = model_for(tipe.Preparation(1, 8, 8))
     model.task = task
@@ -257,7 +252,6 @@ def test_a_deep_picture_is_not_misread(visit):
 
 
 @pytest.mark.parametrize("channels", [3, 1])
-@needs_browsers
 def test_an_overlay_is_that_of_predict(channels, visit):
     model = tipe.Model([nn.Normalize(0.5, 0.2), nn.Conv2d(channels, 5, padding=2)], (3, 16, 24))
     model.task = "segment"
