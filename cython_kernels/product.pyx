@@ -44,6 +44,14 @@ cdef inline Matrix corner(Matrix m, index row, index column) noexcept nogil:
     return Matrix(m.data, m.rows + row, m.columns + column)
 
 
+cdef inline index side_by_side(Matrix m, index column, index most) noexcept nogil:
+    """How many columns, from this one on, are neighbours in memory."""
+    cdef index count = 1
+    while count < most and m.columns[column + count] == m.columns[column] + count * <index>sizeof(vec):
+        count += 1
+    return count
+
+
 cdef inline index take(index left, index most) noexcept nogil:
     """The size of the next tile. The last two are evened out, since a thin tile waits on latency."""
     return left if left <= most else most if left >= 2 * most else (left + 1) // 2
@@ -90,8 +98,13 @@ cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish ending,
 
 cdef inline void strip_of(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish ending,
                           const int rows, const bint in_pairs) noexcept nogil:
-    cdef index j = 0
+    cdef index i, k, j = 0, sent = 0
     while j + TILE_COLUMNS <= columns:
+        if sent < depth:  # before each of the first tiles, send for a part of the next strip of `a`
+            for i in range(rows, 2 * rows):
+                for k in range(LANES // 4):
+                    prefetch(a.data + i * a.row + (sent + 16 * k) * a.step)
+            sent += 4 * LANES
         tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, TILE_COLUMNS, in_pairs)
         j += TILE_COLUMNS
     if TILE_COLUMNS > 2 and j + 2 <= columns:
@@ -256,15 +269,13 @@ cdef class Product(Kernel):
 
     cdef void finish_block(self, Matrix c, index rows, index columns) noexcept nogil:
         """Each stretch of columns that lie side by side, in each row."""
-        cdef index i, start, end, j = 0
+        cdef index i, start, count, j = 0
         while j < columns:
-            end = j + 1
-            while end < columns and c.columns[end] == c.columns[end - 1] + <index>sizeof(vec):
-                end += 1
+            count = side_by_side(c, j, columns - j)
             for i in range(rows):
                 start = at(c.data, c.rows[i] + c.columns[j]) - self.c.data
-                finish(self.last, self.c.data, start, start + end - j)
-            j = end
+                finish(self.last, self.c.data, start, start + count)
+            j += count
 
 
 cdef class LaneProduct(Kernel):

@@ -17,6 +17,16 @@ cdef inline vec term(const vec* row, const index* columns, index j, index count,
     return neighbours_paired(fetching(at(row, columns[2 * j]), later), second)
 
 
+cdef Scalars lined_up(Matrix dy, index rows, index count, vec* data, bint in_pairs) noexcept nogil:
+    """Copy the terms of each row of `dy` side by side."""
+    cdef index i, j, later, terms = blocks(count, 1 + in_pairs)
+    for i in range(rows):
+        later = dy.rows[min(i + 8, rows - 1)] - dy.rows[i]
+        for j in range(terms):
+            data[i * terms + j] = term(at(dy.data, dy.rows[i]), dy.columns, j, count, later, in_pairs)
+    return Scalars(<float*>data, terms * LANES, 1, in_pairs)
+
+
 cdef Matrix turn(Matrix x, index rows, index count, vec* data, index* data_columns, bint in_pairs) noexcept nogil:
     """Transpose `x` into panels that have its rows in the lanes, and a row for each (term, lane)."""
     cdef index block, i, j, later, terms = blocks(count, 1 + in_pairs)
@@ -78,10 +88,14 @@ cdef class WeightGradient(Kernel):
 
 
 cdef class WideWeightGradient(WeightGradient):
-    """For wide layers: transposes `x` and uses the forward tile, with the weights in the lanes."""
+    """For wide layers: transposes `x` and uses the forward tile, with the weights in the lanes.
+
+    The tile reads `dy` where it lies. Only small planes, and pairs, are copied together first.
+    """
 
     cdef Matrix sums  # a layout in scratch memory
     cdef index width, span
+    cdef index pitch  # floats between the rows of `dy`, if it can be read in place
     cdef bint in_pairs
 
     def __init__(self, bint in_pairs=False, **arguments):
@@ -89,6 +103,8 @@ cdef class WideWeightGradient(WeightGradient):
         self.width = blocks(self.block_depth, LANES * TILE_COLUMNS) * TILE_COLUMNS
         self.sums = row_major(self, self.block_rows, self.width)
         self.span, self.in_pairs = min(<index>SPAN, self.columns), in_pairs
+        gaps = np.unique(np.diff(arguments["dy_layout"][0]))
+        self.pitch = gaps[0] * LANES if len(gaps) == 1 and not in_pairs else 0
         self.scratch = (self.block_rows * (self.width + self.span) + self.width * (DEPTH + 1)) * sizeof(vec)
 
     cdef void block(self, Matrix dy, Matrix x, float* dw, index rows, index depth, index columns,
@@ -96,20 +112,21 @@ cdef class WideWeightGradient(WeightGradient):
         cdef Matrix turned, sums = Matrix(scratch, self.sums.rows, self.sums.columns)
         cdef vec* dy_copy = scratch + self.block_rows * self.width
         cdef vec* x_copy = dy_copy + self.block_rows * self.span
-        cdef const vec* row
-        cdef index i, j, count, terms, later, done = 0
+        cdef Scalars slopes
+        cdef index i, count, done = 0
         cdef bint in_pairs = self.in_pairs
         while done < columns:
-            count = take(columns - done, SPAN * (1 + in_pairs))
-            terms = blocks(count, 1 + in_pairs)
-            for i in range(rows):
-                row, later = at(dy.data, dy.rows[i]), dy.rows[min(i + 8, rows - 1)] - dy.rows[i]
-                for j in range(terms):
-                    dy_copy[i * self.span + j] = term(row, dy.columns + done, j, count, later, in_pairs)
+            count = side_by_side(dy, done, min(columns - done, <index>(2 * SPAN)))
+            if self.pitch and 2 * count >= SPAN:
+                count = take(count, SPAN)
+                slopes = Scalars(<float*>at(dy.data, dy.rows[0] + dy.columns[done]), self.pitch, 1, False)
+            else:
+                count = take(columns - done, SPAN * (1 + in_pairs))
+                slopes = lined_up(corner(dy, 0, done), rows, count, dy_copy, in_pairs)
             turned = turn(corner(x, 0, done), depth, count, x_copy, <index*>(x_copy + self.width * DEPTH), in_pairs)
             multiply(
-                Scalars(<float*>dy_copy, self.span * LANES, 1, in_pairs), turned, sums,
-                rows, blocks(depth, LANES), terms * LANES, ADD if done else SET,
+                slopes, turned, sums,
+                rows, blocks(depth, LANES), blocks(count, 1 + in_pairs) * LANES, ADD if done else SET,
             )
             done += count
         for i in range(rows):
