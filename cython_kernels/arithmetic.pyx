@@ -74,21 +74,30 @@ cdef class Arithmetic(Kernel):
         return Operand(vectors(data, bundles * size), table(self, rows), step, size)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index line, bundle, row, i, start, a_step = self.a.step, b_step = self.b.step
+        if self.function == PLUS:  # the usual functions each get a loop of their own
+            self.apply(first, last, PLUS)
+        elif self.function == TIMES:
+            self.apply(first, last, TIMES)
+        else:
+            self.apply(first, last, self.function)
+
+    cdef inline void apply(self, index first, index last, const Operator f) noexcept nogil:
+        cdef index line, bundle, row, i, start, length = self.length, a_step = self.a.step, b_step = self.b.step
         cdef const vec* a
         cdef const vec* b
+        cdef const vec* dy = self.dy
         cdef vec* y
         cdef vec slope, floor = floor_of(self.relu)
-        cdef Operator f = self.function
-        for line in range(first // self.length, blocks(last, self.length)):
-            bundle, row, start = line // self.rows, line % self.rows, line * self.length
+        cdef bint by_b = self.by_b
+        for line in range(first // length, blocks(last, length)):
+            bundle, row, start = line // self.rows, line % self.rows, line * length
             a = self.a.data + bundle * self.a.size + self.a.rows[row]
             b = self.b.data + bundle * self.b.size + self.b.rows[row]
             y = self.y + start
-            if self.dy:
-                for i in range(max(0, first - start), min(self.length, last - start)):
-                    slope = self.dy[start + i]
-                    y[i] = keep(~equal(slope, splat(0)), slope * partial(f, a[i * a_step], b[i * b_step], self.by_b))
+            if dy:
+                for i in range(max(0, first - start), min(length, last - start)):
+                    slope = dy[start + i]
+                    y[i] = keep(~equal(slope, splat(0)), slope * partial(f, a[i * a_step], b[i * b_step], by_b))
             else:
-                for i in range(max(0, first - start), min(self.length, last - start)):
+                for i in range(max(0, first - start), min(length, last - start)):
                     y[i] = at_least(combine(f, a[i * a_step], b[i * b_step]), floor)

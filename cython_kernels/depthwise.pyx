@@ -5,7 +5,7 @@
 # is dy, and a stride sorts the pixels of dx into phases that meet different taps.
 
 cdef enum:
-    PIXEL_RUN = 4     # pixels summed side by side
+    PIXEL_RUN = 8     # pixels summed side by side, or half as many where `x` needs registers too
     CHANNEL_RUN = 32  # channels taken from each bundle in turn, so that even small planes make a stream
 
 cdef struct Phase:
@@ -54,9 +54,12 @@ cdef inline void sum_windows(Planes p, Phase phase, index first, const int count
 
 cdef inline void sum_phase(Planes p, Phase phase, const bint learns) noexcept nogil:
     cdef index i = 0
-    while i + PIXEL_RUN <= phase.count:
-        sum_windows(p, phase, i, PIXEL_RUN, learns)
+    while not learns and i + PIXEL_RUN <= phase.count:
+        sum_windows(p, phase, i, PIXEL_RUN, False)
         i += PIXEL_RUN
+    while i + PIXEL_RUN // 2 <= phase.count:
+        sum_windows(p, phase, i, PIXEL_RUN // 2, learns)
+        i += PIXEL_RUN // 2
     for i in range(i, phase.count):
         sum_windows(p, phase, i, 1, learns)
 
