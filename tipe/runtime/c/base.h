@@ -13,9 +13,11 @@
 #if defined(__GNUC__)
 #define INLINE static inline __attribute__((always_inline, unused))
 #define ALIGNED __attribute__((aligned(64)))
+#define USUALLY(condition) __builtin_expect(condition, 1)
 #else
 #define INLINE static inline
 #define ALIGNED
+#define USUALLY(condition) (condition)
 #endif
 
 #if defined(__clang__)

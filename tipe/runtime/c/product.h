@@ -13,6 +13,12 @@ enum { MOST_PIXELS = 12, MOST_VECTORS = 4 };
 #define SUMS 12 /* of 16 */
 #endif
 
+#if LANES == 8 && __GNUC__ >= 8 /* where it is known to repay the longer code */
+#define BY_FOURS _Pragma("GCC unroll 4")
+#else
+#define BY_FOURS
+#endif
+
 typedef struct {
     const float *weights, *bias;
     runs inputs;
@@ -33,7 +39,7 @@ INLINE void tile(const product *m, const float *const *x, int pixels, int channe
     for (int i = 0; i < m->inputs.down; i++) {
         for (int j = 0; j < m->inputs.across; j++) {
             const ptrdiff_t start = i * m->inputs.down_step + j * m->inputs.across_step, end = start + m->inputs.run;
-            for (ptrdiff_t k = start; k < end; k++, w += BLOCK) {
+            BY_FOURS for (ptrdiff_t k = start; k < end; k++, w += BLOCK) {
                 UNROLLED for (int v = 0; v < V; v++) {
                     weights[v] = load(w + v * LANES / BLOCK * block + v * LANES % BLOCK);
                     if (v * LANES % BLOCK == 0) prefetch(w, v * LANES / BLOCK * block + 32 * BLOCK);
@@ -62,6 +68,7 @@ INLINE void strip(const product *m, const float *const *x, int pixels, int chann
         const float *added = residual ? residual + done * m->pitch : NULL;
         float *target = y + done * m->pitch;
         count = smaller(pixels - done, P);
+        if (pixels - done > P && pixels - done <= P + (P + 2) / 3) count = (2 * P + 2) / 3; /* leave no thin tile */
         if (count > (2 * P + 2) / 3) {
             tile(m, x + done, count, channel, outputs, added, target, P, V);
         } else if (count > (P + 2) / 3) {

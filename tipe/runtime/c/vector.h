@@ -48,7 +48,7 @@ INLINE void prefetch(const void *p, ptrdiff_t ahead) {
 
 /* Stores the first `count` lanes, or all. The pieces have fixed sizes, since a call of memcpy would cost more. */
 INLINE void store(float *p, vec v, int count) {
-    if (count >= LANES) {
+    if (USUALLY(count >= LANES)) {
         memcpy(p, &v, sizeof v);
         return;
     }
