@@ -55,6 +55,7 @@ def main() -> None:
         "--peers", nargs="+", default=PEERS, choices=[*PEERS, "tipe-bf16", "torch-bf16"], help="bfloat16 is only shown"
     )
     parser.add_argument("--avx2", action="store_true", help="race tuned torch alone, with both held to AVX2")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
     parser.add_argument("--chart", metavar="PNG")
     args = parser.parse_args()
     peers = PEERS[:1] if args.avx2 else [name for name in args.peers if name in PEERS]
@@ -71,7 +72,7 @@ def main() -> None:
     for net in args.nets:
         # JAX runs only the small nets: a race with it on the large ones needs over 23 GB of memory.
         names = [name for name in ("tipe", *peers, *extras) if name != "jax" or net in NETS]
-        runners = race([Runner(name, net, sizes_of(net)[1]) for name in names])
+        runners = race([Runner(name, net, sizes_of(net)[1]) for name in names], args.rounds)
         ms = {runner.framework: runner.ms for runner in runners}
         fastest = min((name for name in peers if name in ms), key=ms.get)
         gains[net] = ms[fastest] / ms["tipe"], fastest
