@@ -124,6 +124,21 @@ def test_depthwise_past_a_run_of_channels_and_with_pixels_that_no_tap_reads(chan
     rig.check_gradients()
 
 
+@pytest.mark.parametrize(("size", "groups"), [((3, 5), 1), ((4, 4), 2), ((7, 5), 1), ((9, 11), 2)])
+def test_wide_gradients_whose_planes_end_within_a_span(size, groups, isa):
+    rig = Rig(convolution(64 * groups, 33 * groups, size, (1, 1), groups=groups), 35, 0)
+    rig.check_gradients()
+
+
+def test_the_sigmoid_keeps_its_precision_and_its_limits(isa):
+    x = np.array([[*np.linspace(-100, 100, 4001), -3e38, 3e38]], np.float32)
+    builder = Builder()
+    model = tipe.Model.of(builder.finish([builder.add(OPS["Sigmoid"](), builder.input("x", x.shape[1:]), name="y")]))
+    expected = 1 / (1 + np.exp(-np.clip(x, -700, 700, dtype=np.float64)))
+    for way in (by_engine, by_runtime):
+        np.testing.assert_allclose(way(model, x)[0], expected, rtol=1e-5, atol=1e-37, err_msg=way.__name__)
+
+
 @pytest.mark.parametrize("name", TABLE)
 def test_checkpoint_and_onnx(name):
     @settings(max_examples=25 if "Pool" in name or name in ("Conv", "ConvTranspose", "Resize") else 5)
