@@ -18,6 +18,7 @@ cdef extern from "cpu.h" nogil:
     bint has_avx2()
     bint has_avx512()
     bint has_avx512_bf16()
+    bint is_made_by_amd()
     void spin_hint()
     uint64_t float_mode()
     void set_float_mode(uint64_t mode)
@@ -289,3 +290,8 @@ def instruction_sets():
 def has_bfloat16():
     """Whether the avx512 build can multiply pairs of bfloat16 numbers here."""
     return has_avx512_bf16()
+
+
+def is_amd():
+    """Whether AMD made this processor."""
+    return is_made_by_amd()

@@ -63,3 +63,8 @@ cdef void amx_strips(Scalars a, Matrix b, Matrix c, index rows, index columns, i
         if ending.bias:
             ending.bias += height
     amx_end()
+
+
+def has_amx():
+    """Whether this build, processor and operating system together can use the matrix unit."""
+    return amx_is_granted()

@@ -12,6 +12,11 @@ static inline int cpu_has(unsigned leaf, unsigned part, int place, unsigned bits
     return (saved & state) == state && __get_cpuid_count(leaf, part, r, r + 1, r + 2, r + 3) && (r[place] & bits) == bits;
 }
 
+static inline int is_made_by_amd(void) {
+    unsigned r[4] = {0};
+    return __get_cpuid(0, r, r + 1, r + 2, r + 3) && r[1] == signature_AMD_ebx;
+}
+
 #define has_avx2() (cpu_has(1, 0, 2, bit_FMA, 0x6) && cpu_has(7, 0, 1, bit_AVX2, 0x6))
 #define has_avx512() (has_avx2() && cpu_has(7, 0, 1, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW, 0xe6))
 #define has_avx512_vnni() cpu_has(7, 0, 2, 1 << 11, 0xe6)
@@ -27,6 +32,7 @@ static inline int cpu_has(unsigned leaf, unsigned part, int place, unsigned bits
 #define has_avx2() 0
 #define has_avx512() 0
 #define has_avx512_bf16() 0
+#define is_made_by_amd() 0
 #define spin_hint() __asm__ volatile("yield")
 #define FLUSH_DENORMALS (1 << 24)
 static inline uint64_t float_mode(void) { uint64_t m; __asm__ volatile("mrs %0, fpcr" : "=r"(m)); return m; }

@@ -24,7 +24,7 @@ FROZEN = FILES / "format-1.tipe"
 def parse(content):
     magic, version, header_size, size, header_crc, crc = struct.unpack_from("<8sIIQII", content)
     header = content[32 : 32 + header_size]
-    assert (magic, size) == (b"\x89TIPE\r\n\x1a", len(content)) and version in (1, 2, 3)
+    assert (magic, size) == (b"\x89TIPE\r\n\x1a", len(content)) and version in (1, 2, 3, 4)
     assert (crc, header_crc) == (zlib.crc32(content[:28]), zlib.crc32(header))
     return json.loads(header), content[32 + header_size :]
 
@@ -67,7 +67,7 @@ def test_format_1_opens_whole():
     trainer.save("again.tipe")
     again = Path("again.tipe").read_bytes()
     run = parse(FROZEN.read_bytes())[0]["run"]
-    run["progress"] |= {"merits": None, "findings": {}}
+    run["progress"] |= {"merits": None, "findings": {}, "split_may_differ": True}
     run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
     run["settings"]["augment"]["crop"], run["settings"]["rates"], run["settings"]["views"] = 1, [], None
     run["settings"]["precision"] = "fp32"
@@ -129,7 +129,7 @@ def test_errors_tell_their_causes_apart():
         (CorruptError, "the tensor 'normalize1.mean'", content[: -len(data)] + b"1234" + data[4:]),
         (CorruptError, "second_moment", content[:-64] + b"1234" + content[-60:]),
         (CorruptError, "follow its declared end", content + b"\0"),
-        (VersionError, "newer version", compose(fields, data, version=4)),
+        (VersionError, "newer version", compose(fields, data, version=5)),
         (LimitError, "header", compose(fields, data, header_size=2**31)),
     ]:
         with pytest.raises(error, match=complaint):

@@ -27,7 +27,16 @@ def test_train_py_trains_on_all_of_mnist():
     assert "54,000 training" in done.stderr
     result, test = json.loads(done.stdout), tipe.data.load(ROOT / "datasets/mnist").test
     assert sorted(os.listdir("runs/1")) == sorted(
-        ["best.tipe", "last.tipe", "model.onnx", "history.csv", "report.html", "results.json", *PICTURES]
+        [
+            "best.tipe",
+            "last.tipe",
+            "model.onnx",
+            "history.csv",
+            "report.html",
+            "results.json",
+            "tipe_split.npz",
+            *PICTURES,
+        ]
     )
     outputs = tipe.load("runs/1/best.tipe").predict(test.images)
     assert result["test_accuracy"] == (outputs.argmax(1) == test.labels).mean() > 0.97
@@ -200,8 +209,9 @@ def test_average_flips_tests_and_exports_the_averaged_model(cli):
 
 
 def test_options_that_the_data_overrules_get_a_note(cli):
-    images, labels = np.zeros((6, 4, 4), np.uint8), np.arange(6) % 3
-    parts = {f"{axis}_{part}": a for part in ("train", "val", "test") for axis, a in [("x", images), ("y", labels)]}
+    random, parts = np.random.default_rng(0), {}
+    for part in ("train", "val", "test"):
+        parts |= {f"x_{part}": random.integers(0, 256, (6, 4, 4), np.uint8), f"y_{part}": np.arange(6) % 3}
     np.savez("set.npz", **parts)
     train = ["train", "--data", "set.npz", "--model", "mlp", "--epochs", 1, "--no-plots"]
     assert "note:" not in cli(*train).err

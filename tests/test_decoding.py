@@ -103,7 +103,7 @@ def test_the_scale_travels_with_the_model(cli):
     with pytest.raises(DataError, match="has no scale"):
         prepare(tipe.zoo.mlp(), "set/0/0.tif")
     write_picture("dark.png", np.uint16(LEVELS[0]))
-    with pytest.warns(UserWarning, match="12 bits at most"):
+    with pytest.raises(DataError, match="12 of its 16 bits"):
         prepare(model_for(tipe.Preparation(1, 8, 8)), "dark.png")
     write_picture("set/0/hole.tif", np.full((4, 4), np.nan, np.float32))
     with pytest.raises(DataError, match=r"hole.tif.*NaN"):

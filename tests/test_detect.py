@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -160,6 +162,13 @@ def test_the_whole_job(trained, cli):
     cli("predict", model, "a.png", "--out", "drawn")
     shutil.copy("a.png", "drawn")
     assert Image.open("drawn/a_boxes.jpg").size == (144, 96)
+    assert "tipe's own predictions" in cli("eval", model, "--data", "drawn", status=1).err
+    cli("predict", model, "a.png", "--out", "drawn")  # which replaces what nobody has touched
+    labels = Path("drawn/a.xml")
+    assert os.getcwd() not in labels.read_text()
+    labels.write_text(verified := labels.read_text().replace("<annotation>", '<annotation verified="yes">', 1))
+    assert "has been corrected" in cli("predict", model, "a.png", "--out", "drawn", status=1).err
+    assert labels.read_text() == verified
     again = tipe.evaluate(model, "drawn")
     assert again.map50 == 1 and again.objects.sum() == 4
     picture.resize((960, 640)).save("large.png")
@@ -268,4 +277,4 @@ def test_boxes_are_taught_through_the_teachers_own(trained):
     taught = tipe.train(
         "few", teacher=trained.model, unlabelled="more", epochs=25, validation=0, plots=False, progress=False
     )
-    assert taught.evaluation.map50 > 0.9 and len(taught.model.network.remembered) == 50
+    assert taught.evaluation.map50 > 0.9 and len(taught.model.network.trained_on.checksums) == 50

@@ -15,7 +15,7 @@ from tests.conftest import assert_close, batch, by_engine, needs_wasm, run_onnx,
 from tests.test_c_export import COMPILERS, outputs_of_c
 from tests.test_web_module import in_node, needs_node
 from tipe import nn
-from tipe.errors import ArgumentError, ResultWarning
+from tipe.errors import ArgumentError, DataError
 from tipe.graph import levels
 from tipe.nn.backbones import BACKBONES, Layers
 from tipe.ops import OPS, Builder
@@ -102,7 +102,7 @@ def test_so_does_onnxruntime(layers, precision):
 
 def quantized(model, images, labels=None):
     part = tipe.data.Dataset(images, np.zeros(len(images), int) if labels is None else labels)
-    tipe.export(model, "q.tipe", precision="int8", data=tipe.data.Data(part, part))
+    tipe.export(model, "q.tipe", precision="int8", data=tipe.data.Data(part, part), max_drop=np.inf)
     return tipe.load("q.tipe")
 
 
@@ -174,7 +174,6 @@ CORNERS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:the export has harmed")
 @pytest.mark.parametrize("name", CORNERS)
 def test_int8_follows_the_floats(name):
     model, random = tipe.Model(CORNERS[name], (3, 32, 32)), np.random.default_rng(0)
@@ -188,15 +187,34 @@ def test_int8_follows_the_floats(name):
         assert (found - expected).std() < 0.25 * (expected - expected.mean(axis=0)).std()  # a constant would have 1
 
 
-def test_a_ruined_model_never_leaves_in_silence(cli):
+def test_a_ruined_export_is_not_written_and_the_error_names_a_precision_that_works(cli):
     """Its answers lie in differences that are far less than a step."""
     images, labels = np.zeros((200, 1, 2, 2), np.float32), np.arange(200) % 2
     images[:, 0, 0, 0], images[:, 0, 1, 1] = 1e-4 * (2 * labels - 1), np.linspace(-1, 1, 200)
     model = tipe.Model([nn.Conv2d(2, 2, bias=False), nn.Flatten()], (1, 2, 2))
     model.parameters()["conv1.weight"][...] = np.reshape([-1, 0, 0, 0, 1, 0, 0, 0], (2, 1, 2, 2))
-    for path, advice in [("m.onnx", "fp16"), ("m.c", "fp32")]:
-        with pytest.warns(ResultWarning, match=f"harmed.*accuracy goes from 100.00% to 5.*--precision {advice}"):
-            tipe.export(model, path, precision="int8", data=tipe.data.Data(*[tipe.data.Dataset(images, labels)] * 2))
+    data = tipe.data.Data(*[tipe.data.Dataset(images, labels)] * 2)
+    for path, advice in [("m.onnx", "fp16"), ("m.c", "fp32"), ("m.tipe", "fp32")]:
+        tipe.export(model, path)
+        before = {file.name: file.read_bytes() for file in Path().iterdir() if file.is_file()}
+        with pytest.raises(DataError, match=f"not written.*accuracy goes from 100.00% to 5.*--precision {advice}"):
+            tipe.export(model, path, precision="int8", data=data)
+        assert {file.name: file.read_bytes() for file in Path().iterdir() if file.name != "cache"} == before
+        assert tipe.export(model, path, precision="int8", data=data, max_drop=0.6).after["accuracy"] < 0.6
+
+
+@pytest.mark.parametrize("spoiled", [slice(0, 30, 3), slice(None)], ids=["a few images", "every image"])
+def test_hot_pixels_do_not_spoil_the_calibration(spoiled):
+    labels = np.arange(600) % 2
+    images = np.random.default_rng(0).normal(0.3, 0.05, (600, 1, 8, 8)).astype(np.float32)
+    images[:, 0, 2:6, 2:6] += 0.2 * labels[:, None, None]
+    model = tipe.Model([nn.Conv2d(4, 3), nn.ReLU(), nn.Flatten(), nn.Dense(2)], (1, 8, 8))
+    tipe.Trainer(model, tipe.Adam(0.01)).fit((images, labels), 10, progress=False)
+    model.parameters()["dense1.weight"].reshape(2, 4, 36)[..., 0] = 0  # it has learned to ignore that corner
+    tipe.Trainer(model, tipe.Adam(0.01), freeze="dense1").fit((images, labels), 5, progress=False)
+    images[spoiled, 0, 0, 0] = 500
+    done = tipe.export(model, "q.onnx", precision="int8", data=(images, labels))
+    assert done.after["accuracy"] == done.before["accuracy"] > 0.99
 
 
 def test_a_large_export_names_the_way_to_a_smaller_one(cli):

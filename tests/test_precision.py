@@ -4,6 +4,7 @@ That build uses the matrix unit where there is one, except for a shallow product
 """
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,6 +23,17 @@ def pairs(isa, monkeypatch):
     if tipe.instruction_set() == "avx512" and not machine.has_bfloat16():
         pytest.skip("this processor lacks AVX-512's bfloat16 instructions")
     monkeypatch.setattr(machine, "usable", lambda precision: precision)
+
+
+@pytest.mark.parametrize(
+    ("is_amd", "has_amx", "expected"), [(True, False, "bf16"), (False, True, "bf16"), (False, False, "fp32")]
+)
+def test_bf16_is_used_only_where_it_is_faster(is_amd, has_amx, expected, monkeypatch):
+    monkeypatch.setattr(machine, "instruction_set", lambda: "avx512")
+    monkeypatch.setattr(machine, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(machine, "is_amd", lambda: is_amd)
+    monkeypatch.setattr(machine, "kernels", lambda: SimpleNamespace(has_amx=lambda: has_amx))
+    assert machine.usable("bf16") == expected
 
 
 class NearlyWhole(Rig):

@@ -116,8 +116,8 @@ def test_ages_are_values_and_class_numbers_are_classes(digits, cli):
     assert tipe.data.load((images, ages.astype(float))).task == "regress"
     assert tipe.data.load((images, digits.train.labels[:300].astype(float))).classes == digits.classes
     assert len(tipe.data.load((images, ages.astype(float)), task="classify").classes) == 80
-    with pytest.warns(UserWarning, match="--task regress"):
-        assert tipe.data.load((images, ages)).task == "classify"
+    with pytest.raises(DataError, match=r"--task regress.*--task classify"):
+        tipe.data.load((images, ages))
     write_csv("ages.csv", csv_rows(images, ages + 0.5))
     write_folder("ages", images, ages)
     assert np.array_equal(tipe.data.load("ages.csv").unsplit.labels, ages + 0.5)
@@ -132,6 +132,27 @@ def test_ages_are_values_and_class_numbers_are_classes(digits, cli):
         assert cli("eval", "runs/1/best.tipe", "--data", source).out.startswith("MAE ")
     (record,) = tipe.load("runs/1/best.tipe").predict_files(Image.fromarray(images[0, 0]))
     assert 18 < record["values"]["value"] < 80
+
+
+@pytest.mark.parametrize(
+    ("heading", "highest", "task"),
+    [
+        ("count", 40, "regress"),
+        ("cellCount", 5, "regress"),
+        ("n_eggs", 40, "regress"),
+        ("class_id", 40, "classify"),
+        ("grade", 5, "classify"),
+        ("eggs", 40, None),
+    ],
+)
+def test_a_columns_heading_tells_counts_from_classes_or_else_the_user_must(heading, highest, task, digits):
+    write_folder("set", digits.train.images[:90], ["images"] * 90)
+    write_csv("set/labels.csv", [["file", heading], *([f"{i}.png", str(i % (highest + 1))] for i in range(90))])
+    if task:
+        assert tipe.data.load("set").task == task
+    else:
+        with pytest.raises(DataError, match=r"'eggs'.*41 different whole numbers.*--task regress"):
+            tipe.data.load("set")
 
 
 def test_a_model_is_fine_tuned_from_one_task_to_the_next(digits):
@@ -196,7 +217,9 @@ def test_an_evaluation_gives_its_uncertainty_its_wrong_files_and_what_it_never_f
     tipe.save(model, "model.tipe")
     printed = cli("eval", "model.tipe", "--data", "set", "--mistakes")
     assert printed.out.startswith("mean recall 50.00%, accuracy 80.00%") and "no better than guessing" in printed.err
-    assert tipe.evaluate(model, "set").interval == pytest.approx((0.4902, 0.9433), abs=1e-4)  # Wilson's, for 8 of 10
+    assert tipe.evaluate(model, "set", group="none").interval == pytest.approx(
+        (0.4902, 0.9433), abs=1e-4
+    )  # Wilson's, for 8 of 10
     assert "never finds light" in printed.err
     assert [line.split()[:3] for line in printed.out.splitlines()[-2:]] == [
         [str(Path(f"set/light/{n}.png")), "light", "dark"] for n in (8, 9)

@@ -12,6 +12,7 @@ from tipe.graph.preparation import TILE
 from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
 from tipe.support.text import printable
+from tipe.workflows.export import MAX_DROP
 
 EXAMPLES = """
   tipe export runs/1/best.tipe model.onnx
@@ -38,6 +39,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--data", metavar="D", help="images to measure the result on, and to calibrate int8 on")
     options.add_reading(parser, tipe.export, image_size="resize stored arrays; to segment, the size of a tile")
+    add(
+        "--max-drop",
+        type=float,
+        default=MAX_DROP,
+        metavar="X",
+        help="the share of accuracy that the export may clearly lose on --data (default: %(default)s)",
+    )
     add("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
     add("--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)")
 
@@ -48,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         raise ArgumentError(
             f"{args.out} is the model itself, and would lose what an export leaves out; choose another name"
         )
-    settings = {name: getattr(args, name) for name in ("precision", "data", "batch_size", "external_data")}
+    settings = {name: getattr(args, name) for name in ("precision", "data", "batch_size", "external_data", "max_drop")}
     done = tipe.export(model, args.out, **settings, **options.reading(args, tipe.export))
     print(f"wrote {printable(done.path)} ({show_bytes(done.bytes)})")
     suffix = done.path.suffix.lower()

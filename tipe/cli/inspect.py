@@ -10,10 +10,10 @@ from tipe.errors import ArgumentError
 from tipe.evaluation import TITLES, figure_rows, show, show_metrics
 from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
+from tipe.support.run_files import RESULTS
 from tipe.support.text import amount, as_json, counted, listed, printable, show_shape, table
 from tipe.tasks import TASKS
 from tipe.workflows.inspect import compared
-from tipe.workflows.run_folder import RESULTS
 
 EXAMPLES = """
   tipe inspect runs/1/last.tipe
@@ -28,7 +28,8 @@ OWN_METADATA = (
     "input",
     "input_convention",
     "trained_on",
-    "near_copies",
+    "trained_on_up_to",
+    "model_id",
     "familiar",
 )
 FORMATS = {

@@ -48,7 +48,10 @@ READING: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "layout": ("where stored arrays have their channels (default: as fits)", {"choices": CHOICES["layout"]}),
     "target": ("a table's columns of labels (default: as its header suggests)", {"nargs": "+", "metavar": "COLUMN"}),
-    "group": ("keep rows that agree in this column, such as a patient's, in one part", {"metavar": "COLUMN"}),
+    "group": (
+        "keep rows that agree in this column, such as a patient's, in one part; `none` splits even near-duplicates",
+        {"metavar": "COLUMN|none"},
+    ),
     "skip_unreadable": ("list the pictures that cannot be read, and go on", {"action": "store_const", "const": True}),
     "ignore": ("the masks' value to leave out, or `none` (default: 255 among class numbers)", {"metavar": "VALUE"}),
     "mask_values": ("what a mask's values stand for (default: as they suggest)", {"choices": CHOICES["mask_values"]}),

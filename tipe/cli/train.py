@@ -44,16 +44,19 @@ def run(args: argparse.Namespace) -> None:
     if not done.files:  # another rank has written them, and speaks for all
         return
     if args.json:
-        facts = {"task": result.task, "train_seconds": done.seconds, "epochs": len(done.history), "folds": result.folds}
+        facts = {"task": done.model.task, "train_seconds": done.seconds, "epochs": len(done.history)}
+        facts |= {"folds": result and result.folds}
         facts |= {"best_epoch": done.best_epoch, "out": str(done.folder), "history": done.history}
         facts |= {"cross_validation": folds.figures} if folds else {}
-        print(as_json({f"test_{name}": value for name, value in result.figures.items()} | facts))
+        figures = result.figures if result else {}
+        print(as_json({f"test_{name}": value for name, value in figures.items()} | facts))
         return
-    on = f"on {len(result.labels):,} images, after {done.seconds:.1f} s of training"
-    kind = f"Cross-validated in {result.folds} folds," if result.folds else "Test"
-    print(f"\n{kind} {show_metrics(result.shown)} {on}.")
-    print(*map(printable, result.summary), sep="\n")
-    if folds and not result.folds:
+    if result:
+        on = f"on {len(result.labels):,} images, after {done.seconds:.1f} s of training"
+        kind = f"Cross-validated in {result.folds} folds," if result.folds else "Test"
+        print(f"\n{kind} {show_metrics(result.shown)} {on}.")
+        print(*map(printable, result.summary), sep="\n")
+    if folds and folds is not result:
         print(f"Cross-validation on the training part gave {show_metrics(folds.shown)}.")
     print(f"In {printable(done.folder)}:")
     print(table([["", *row] for row in done.files.items()], left=3))

@@ -40,7 +40,7 @@ SETTINGS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         ),
         "pretrained": (
             "start from pretrained weights: best, fast or small; or a Hugging Face repository of timm's, a folder or "
-            f"a .safetensors file; alone, {DEFAULT}. The defaults then become those of fine-tuning",
+            f"a .safetensors file; alone, it means {DEFAULT}. The defaults then become those of fine-tuning",
             {"nargs": "?", "const": DEFAULT, "metavar": "SOURCE"},
         ),
         "input_shape": (

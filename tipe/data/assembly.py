@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Recognised(NamedTuple):
     name: str
     evidence: str
     unused: list[str]
+    root: Path
 
     def after_reading(self, parts: Iterable[Dataset]) -> "Recognised":
         read = {re.sub(r"\[\d+\]$", "", file) for part in parts for file in part.files or ()}
@@ -41,6 +43,7 @@ class Data:
     validation: Dataset | None = None
     unsplit: Dataset | None = None  # all of a source that had no parts, and that `test` was split from
     layout: "Recognised | None" = None  # of a folder
+    root: Path | None = None  # the folder that the image files lie under
 
     def _repr_html_(self) -> str:
         kind = task_for(self.train).describe(list(self.parts.values()))
@@ -128,9 +131,9 @@ def with_test_part(sets: Mapping[str, Dataset], seed: int, network: Network | No
         train, test = whole.split(TEST_FRACTION, seed)
         if (columns := Columns.of(whole.metadata)) and columns.group and not len(test):
             raise DataError(f"no {columns.group} can be held out for testing and leave every class to train on")
-        if network and whole.hashes is not None and test.hashes is not None:
-            is_held = np.isin(whole.hashes, test.hashes)
-            is_fair = is_held & ~near(whole, network.has_seen(whole))
+        if network and not network.trained_on.is_unknown:
+            is_held = np.isin(whole.source_rows, test.source_rows)
+            is_fair = is_held & ~near(whole, network.may_have_seen(whole))
             if 0 < is_fair.sum() < is_held.sum():
                 train, test = whole.parted(is_fair)
         return Data(train, test, unsplit=whole)

@@ -1,21 +1,21 @@
 """`load` and `prepare`."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tipe.data import legacy, sources
+from tipe.data import sources
 from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
-from tipe.dataset import COPIES, IGNORE, MASK_VALUES, ORIENTATION, Dataset, Origin
+from tipe.data.duplicates import with_groups
+from tipe.dataset import GROUP, IGNORE, MASK_VALUES, NO_GROUPS, ORIENTATION, Dataset
 from tipe.dataset.arrays import stacked
-from tipe.dataset.copies import with_groups
 from tipe.errors import ArgumentError, DataError, instance
 from tipe.graph.preparation import TILE
+from tipe.graph.trained_on import TRAINED_ON
 from tipe.model import Model
-from tipe.network import TRAINED_ON, Network
+from tipe.network import Network
 from tipe.ops.loss import Loss
 from tipe.readers.labels import RawLabels
 from tipe.readers.options import Columns, ReadOptions
@@ -47,7 +47,8 @@ def load(
     as `resize` says; picture files are prepared as `model` takes them, if one is given. `seed` decides the
     fifth that is held out of a source that has no test part. `task` says what the labels are, and `layout`
     where an array has its channels, when the data would be judged otherwise. `target` names a table's columns
-    of labels, and rows that agree in the column `group` stay in one part. `skip_unreadable` leaves bad pictures out.
+    of labels, and rows that agree in the column `group` stay in one part; `group="none"` lets even near-duplicates
+    be split up. `skip_unreadable` leaves bad pictures out.
     A folder with images/ and masks/ is a set to segment; `ignore` is the masks' value to leave out, or "none".
     `mask_values` says whether they are "classes" or number "objects". `orientation` says whether masks and boxes lie
     on a photo as it is "upright" or as its pixels are "stored".
@@ -74,7 +75,7 @@ def options_for(network: Network | None, options: ReadOptions) -> ReadOptions:
         ignore=options.ignore or (metadata.get(IGNORE) if is_same_task else None),
         orientation=options.orientation or metadata.get(ORIENTATION),
         mask_values=options.mask_values or (metadata.get(MASK_VALUES, usual_values) if is_same_task else None),
-        is_old=TRAINED_ON in metadata and COPIES not in metadata,
+        finds_groups=options.finds_groups and bool(options.group or metadata.get(GROUP) != NO_GROUPS),
     )
 
 
@@ -82,12 +83,11 @@ def read(
     source: Any, options: ReadOptions, network: Network | None = None, loss: Loss | None = None, is_open: bool = False
 ) -> Data:
     """From a source to its layout, to its task, to its data. `task_of_labels` explains the last three arguments."""
-    if network and (data := legacy.data_of(network, source, options)):
-        return data
     task = task_named(options.task) if options.task else task_before_reading(network, loss)
     if task:
         options = replace(options, task=task.name, cells=task.cells)
     found, layout = sources.find(source, options)
+    originals = None
     if isinstance(found, sources.Pictures):
         from tipe.readers.picture_sets import ImageSpec, decode  # arrays do without Pillow
 
@@ -95,19 +95,24 @@ def read(
             task_of_network(network).pictures_for(network)  # refuses one that takes none
         sets = labelled(decode(found.root, found.listings, ImageSpec.of(options)), options, network, loss, is_open)
     elif isinstance(found, sources.Arrays):
-        sets = labelled(arranged(found.parts, options), options, network, loss, is_open)
+        parts = arranged(found.parts, options)
+        sets = labelled(parts, options, network, loss, is_open)
+        originals = [Dataset(parts[name].images, np.zeros(len(part))) for name, part in sets.items()]
     else:
         sets = found
+    if options.group and not any(part.has_named_groups for part in sets.values()):
+        raise ArgumentError("--group is `none`, or a column in a table of labels, which the data does not have")
     if options.ignore and not any(part.metadata[IGNORE] for part in sets.values()):
         raise ArgumentError("--ignore is a value in masks, but the data has none")
-    is_its_own = network and legacy.was_split_without_copies(sets, network)
-    if options.is_old and not is_its_own and not isinstance(found, sources.Arrays):  # other data is read as it is now
-        return read(source, replace(options, is_old=False), network, loss, is_open)
-    data = with_test_part(sets if is_its_own else with_groups(sets), options.seed, None if is_its_own else network)
-    as_read = {name: copy.copy(part) for name, part in sets.items()}
-    for name, part in data.parts.items():
-        part.origin = Origin(source, options, as_read, name)
-    return replace(data, layout=layout and layout.after_reading(as_read.values()))
+    if not options.finds_groups:
+        for part in sets.values():
+            part.groups = None
+            part.metadata[GROUP] = NO_GROUPS
+    elif all(part.hashes is not None for part in sets.values()):  # a published set has none, and is used as it is
+        sets = with_groups(sets, originals)
+    data = with_test_part(sets, options.seed, network)
+    root = found.root if isinstance(found, sources.Pictures) else layout.root if layout else None
+    return replace(data, layout=layout and layout.after_reading(sets.values()), root=root)
 
 
 def labelled(

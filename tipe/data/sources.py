@@ -69,8 +69,8 @@ def holds_data(source: PathLike) -> bool:
     return bool(named) or is_archive(path) or start.startswith(GZIP) or idx.recognises(start)
 
 
-def find(source: Any, options: ReadOptions, layouts: Sequence[Layout] | None = None) -> tuple[Found, Recognised | None]:
-    """What a source holds, and the layout if it is a folder. That is one of `layouts`, by default of all."""
+def find(source: Any, options: ReadOptions) -> tuple[Found, Recognised | None]:
+    """What a source holds, and the layout if it is a folder."""
     if columns := objects.columns_of(source):
         return Pictures(*objects.listings(columns, options)), None
     if isinstance(source, tuple | list) and len(source) == 2:
@@ -80,15 +80,15 @@ def find(source: Any, options: ReadOptions, layouts: Sequence[Layout] | None = N
     path = as_path(source)
     with named_errors("read", path):
         if path.is_dir() or is_archive(path):
-            return read_folder(path if path.is_dir() else unpacked_folder(path), options, layouts)
+            return read_folder(path if path.is_dir() else unpacked_folder(path), options)
         if path.exists():
-            return (None if layouts else labelled_by(path, options)) or (Arrays(read_file(path, options)), None)
+            return labelled_by(path, options) or (Arrays(read_file(path, options)), None)
         siblings = entries(path.parent) if path.parent.is_dir() else ([], [])
     if source == "cifar10":
         return Arrays(read_file(downloads.fetch(source) / min(downloads.SOURCES[source].files), options)), None
     if source in NAMES:
         folder = Path(__file__).with_name(SAMPLE) if source == SAMPLE else downloads.fetch(source)
-        return read_folder(folder, options, layouts)
+        return read_folder(folder, options)
     sets = idx.sets_among([path.with_name(name) for name in siblings[1]]) if path.name else {}
     if path.name in sets:
         return Arrays(idx.read_set(sets[path.name])), None
@@ -110,15 +110,15 @@ def labelled_by(path: Path, options: ReadOptions) -> tuple[Found, Recognised] | 
     return read_match(chosen(matches, tree, options), tree) if matches else None
 
 
-def read_folder(folder: Path, options: ReadOptions, layouts: Sequence[Layout] | None) -> tuple[Found, Recognised]:
+def read_folder(folder: Path, options: ReadOptions) -> tuple[Found, Recognised]:
     if arrays := published_files(folder):
-        return arrays, Recognised("IDX or CIFAR-10 files", "their names", [])
+        return arrays, Recognised("IDX or CIFAR-10 files", "their names", [], folder)
     if inner := wrapped_in(folder):
-        return read_folder(inner, options, layouts)
+        return read_folder(inner, options)
     tree = Tree(folder)
-    matches = [] if layouts else matches_in(tree, options, own_layouts(options))
+    matches = matches_in(tree, options, own_layouts(options))
     if options.cells or not options.task:
-        general = layouts or [labelled_in, stored_files, class_folders]
+        general = [labelled_in, stored_files, class_folders]
         if matches:  # a table may be only notes on the boxes or masks
             general = [labelled_if_clear, class_folders] if all(m.yields_to_table for m in matches) else [class_folders]
         matches += islice(filter(None, (layout(tree, options) for layout in general)), 1)
@@ -174,7 +174,7 @@ def read_match(match: Match, tree: Tree) -> tuple[Found, Recognised]:
             part.task = match.task
     is_labels = isinstance(found, Pictures)  # whose pictures count once they have been read
     unused = [file for file in [*tree.files, *tree.others] if file not in used or (is_labels and is_picture(file))]
-    return found, Recognised(match.name, match.evidence, unused)
+    return found, Recognised(match.name, match.evidence, unused, tree.root)
 
 
 def contents(tree: Tree) -> str:

@@ -16,7 +16,7 @@ from tipe.readers.finder import Finder
 from tipe.readers.listing import is_picture
 from tipe.readers.options import CLASS, TAGS, Columns, ReadOptions
 from tipe.readers.parts import Listing, composed, part_named
-from tipe.readers.sheet import Sheet, is_number, rows_of
+from tipe.readers.sheet import Sheet, is_number, predictions_error, rows_of
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
 
@@ -58,6 +58,8 @@ def read(path: Path, finder: Finder) -> Table | None:
             raise DataError(f"{path} has two columns named {heading!r}")
         if i != place and heading:
             sheet.columns[heading] = column[start:]
+    if headings[:2] == ["file", "index"] and not any(map(str.strip, sheet.columns["index"])):
+        raise predictions_error(path)
     in_folder = part_named(path.parent.name) if path.parent != finder.root else None
     return Table(sheet, cells[place][start:], part_named(path.name) or in_folder)
 

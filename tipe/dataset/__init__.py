@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -17,18 +17,8 @@ COLUMNS, IGNORE = "columns", "masks_ignore"  # metadata: a table's columns as JS
 ORIENTATION = "orientation"  # metadata: how masks and boxes lie on a photo that EXIF turns
 MASK_VALUES = "mask_values"  # metadata: what they stand for, if the user has said
 FEW = 150  # images, in which chance alone often leaves a class far from its share
-COPIES = "near_copies"  # metadata: it is there if they were looked for, and kept in one part
+GROUP, NO_GROUPS = "group", "none"  # metadata, and its value if near-duplicates were not looked for
 COUNTS, DIFFICULT, CROWD = 0, 1, 2  # whether an object is held against a model that misses it
-
-
-class Origin(NamedTuple):
-    """The calls that gave a set: reading `part` of a source, and then `steps` such as ("split", 0.1, seed, side)."""
-
-    source: Any
-    options: Any
-    sets: dict[str, "Dataset"]  # as they were read, before any search or split
-    part: str
-    steps: tuple[tuple[Any, ...], ...] = ()
 
 
 class Dataset:
@@ -62,10 +52,12 @@ class Dataset:
         self.hashes: np.ndarray | None = None  # of each image's content
         self.groups: np.ndarray | None = None  # a number for each image; those that share one stay in one part
         self.has_named_groups = False  # whether the user has named them, so that they may never be divided
+        self.has_stretches = False  # whether the groups are stretches of time in a clip, for want of other clips
         # For a model to read other data by.
-        self.metadata: dict[str, str | None] = dict.fromkeys([COLUMNS, IGNORE, MASK_VALUES, ORIENTATION, COPIES])
+        self.metadata: dict[str, str | None] = dict.fromkeys([COLUMNS, IGNORE, MASK_VALUES, ORIENTATION, GROUP])
         self.untaught: Dataset | None = None  # the part as the user gave it, if a teacher has added to it
-        self.origin: Origin | None = None
+        self.is_predicted: np.ndarray | None = None  # whether each label is a prediction that nobody has corrected
+        self.source_rows = np.arange(len(self))  # each image's row in the set that this one is a subset of
         self._depth = 0  # the splits that it has come through
 
     def _hold(self, images: Any, labels: Any) -> None:
@@ -103,9 +95,6 @@ class Dataset:
 
     def subset(self, rows: Any) -> "Dataset":
         """The samples at a slice or an array of indices, without a copy of their images."""
-        return self._part(rows, ("subset", rows))
-
-    def _part(self, rows: Any, step: tuple[Any, ...]) -> "Dataset":
         part = copy.copy(self)
         places = np.atleast_1d(pick(np.arange(len(self)), rows))
         if places.ndim > 1:
@@ -114,7 +103,8 @@ class Dataset:
         part.files = self.files and tuple(self.files[place] for place in places)
         part.hashes = None if self.hashes is None else self.hashes[places]
         part.groups = None if self.groups is None else self.groups[places]
-        part.origin = self.origin and self.origin._replace(steps=(*self.origin.steps, step))
+        part.source_rows = self.source_rows[places]
+        part.is_predicted = None if self.is_predicted is None else self.is_predicted[places]
         return part
 
     def _keep(self, places: np.ndarray) -> None:
@@ -144,15 +134,17 @@ class Dataset:
         if keys is not None:
             held = held_by_group(keys, strata, fraction, seed, self._depth, insists=self.groups is not None)
         is_short = not self._depth and (len(self) < FEW or not np.isin(strata, strata[held]).all())
-        if keys is not None and self.metadata[COPIES] and (is_short or self.groups is not None):
+        if keys is not None and (is_short or self.groups is not None):
             held = evened(held, keys, strata, fraction)
-        if not (self.has_named_groups or held.any()):
+        if not held.any() and (self.groups is None or not (self._depth or self.has_named_groups)):
             held = held_by_class(strata, fraction, seed)
-        return self.parted(held, ("split", fraction, seed))
+        if self.is_predicted is not None:  # such a label can be trained on, but is no ground truth
+            held &= ~np.isin(self.group_keys, self.group_keys[self.is_predicted])
+        return self.parted(held)
 
-    def parted(self, held: np.ndarray, step: tuple[Any, ...] = ()) -> tuple["Dataset", "Dataset"]:
+    def parted(self, held: np.ndarray) -> tuple["Dataset", "Dataset"]:
         """(the rest, those that are `held`)."""
-        rest, part = (self._part(held == side, (*step, side) if step else ("subset", held == side)) for side in (0, 1))
+        rest, part = self.subset(~held), self.subset(held)
         rest._depth = part._depth = self._depth + 1
         return rest, part
 

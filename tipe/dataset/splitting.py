@@ -94,3 +94,13 @@ def held_by_class(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
         count = min(len(members) - 1, max(1, share))
         held[members[shuffled(len(members), seed, -1)[:count]]] = True
     return held
+
+
+def connected_components(count: int, pairs: np.ndarray) -> np.ndarray:
+    """Return, for each of `count` rows, the lowest row that the `pairs` link it to, directly or through others."""
+    roots = np.arange(count)
+    while (roots[pairs[:, 0]] != roots[pairs[:, 1]]).any():
+        np.minimum.at(roots, roots[pairs].max(axis=1), roots[pairs].min(axis=1))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+    return roots

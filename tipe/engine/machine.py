@@ -11,7 +11,7 @@ import numpy as np
 from tipe.errors import ArgumentError
 from tipe.ops.tape import USUAL_CACHE
 from tipe.support import memory, system
-from tipe.support.native import Program, ThreadPool, has_bfloat16, instruction_sets
+from tipe.support.native import Program, ThreadPool, has_bfloat16, instruction_sets, is_amd
 
 PRECISIONS = FLOAT32, BFLOAT16 = "fp32", "bf16"
 AVAILABLE = instruction_sets()  # asked once, because a virtual machine takes long to answer
@@ -27,8 +27,13 @@ def instruction_set() -> str:
 
 
 def usable(precision: str) -> str:
-    """What products are computed in here, when that precision is asked for."""
-    return BFLOAT16 if precision == BFLOAT16 and instruction_set() == "avx512" and has_bfloat16() else FLOAT32
+    """Return the precision that products are computed in here, when `precision` is asked for: never a slower one.
+
+    Without its matrix unit, an Intel processor multiplies bfloat16 more slowly than float32.
+    """
+    if precision != BFLOAT16 or instruction_set() != "avx512" or not has_bfloat16():
+        return FLOAT32
+    return BFLOAT16 if is_amd() or kernels().has_amx() else FLOAT32
 
 
 def kernels() -> ModuleType:

@@ -8,6 +8,7 @@ from tipe.errors import ArgumentError, DivergedError, FormatError, TruncatedErro
 from tipe.formats import checkpoint, classic, legacy
 from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.formats.onnx import InputShape
+from tipe.formats.privacy import restore_trained_on
 from tipe.graph import Graph
 from tipe.model import Model
 from tipe.network.familiarity import familiarity_of
@@ -68,7 +69,7 @@ def read_graph(path: PathLike, kind: str) -> Graph:
     if kind == "safetensors":
         from tipe.formats.safetensors import reader
 
-        return reader.read(path)
+        return legacy.upgraded(reader.read(path))
     return checkpoint.read(path).graph if kind == "tipe" else classic.read(path)
 
 
@@ -82,9 +83,12 @@ def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
     if kind == "onnx":
         from tipe.formats.onnx import importer
 
-        return Model.of(legacy.upgraded(importer.read(path, input_shape)))
-    model = Model.of(read_graph(path, kind))
-    if input_shape is not None and tuple(input_shape) != model.input_shape:
+        graph = legacy.upgraded(importer.read(path, input_shape))
+    else:
+        graph = read_graph(path, kind)
+    restore_trained_on(graph, as_path(path))
+    model = Model.of(graph)
+    if kind != "onnx" and input_shape is not None and tuple(input_shape) != model.input_shape:
         raise ArgumentError(f"{path} has the fixed input shape {model.input_shape}; input_shape is for ONNX files")
     return model
 
@@ -122,6 +126,14 @@ def checked_suffix(path: PathLike, precision: str, batch_size: int | None, exter
         takers = ", ".join(other for other, precisions in SUFFIXES.items() if precision in precisions)
         raise ArgumentError(f"{path} cannot hold {precision}, which is for {takers} files")
     return suffix
+
+
+def check_companions(path: Path) -> None:
+    """Refuse an export that would replace someone's own file with one that goes beside it."""
+    if path.suffix.lower() == ".c":
+        from tipe.formats.c.exporter import check_header
+
+        check_header(path)
 
 
 def write_program(model: Model, path: Path, precision: str) -> LoweredGraph:

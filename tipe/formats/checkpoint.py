@@ -33,7 +33,7 @@ from tipe.support.records import conform, convert
 from tipe.tasks import TASKS
 
 MAGIC = b"\x89TIPE\r\n\x1a"
-VERSION = 3
+VERSION = 4
 MAX_HEADER = 16 * 2**20
 ALIGNMENT = 64
 SLOTS = ("first_moment", "second_moment", "velocity")
@@ -132,7 +132,7 @@ def read(path: PathLike, with_slots: bool = False) -> Checkpoint:
         for entry in entries:
             is_wanted = entry.role in ROLES or entry.role in slots
             read_tensor(file, path, entry, graph.padded(entry.name, slots.get(entry.role)) if is_wanted else None)
-    return Checkpoint(version, legacy.upgraded(graph), run, slots)
+    return Checkpoint(version, graph if version == VERSION else legacy.upgraded(graph), run, slots)
 
 
 @contextlib.contextmanager

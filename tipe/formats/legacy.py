@@ -1,35 +1,56 @@
-"""What files of earlier formats say, in today's terms. `tipe.data.legacy` has how those releases split their data."""
+"""Migrations: what files of earlier formats say, in today's terms."""
 
 from dataclasses import replace
 from typing import Any
 
 from tipe.graph import Graph
-from tipe.network import TRAINED_ON, Network
+from tipe.graph.trained_on import KNOWN_UP_TO, TRAINED_ON, TrainedOn
+from tipe.network import CROSS_VALIDATED, Network
 from tipe.tasks.guess import task_of_targets
 
-HELD_OUT = "held_out"  # metadata of format 1: the fingerprint of the test part that `tipe train` split off
+HELD_OUT = "held_out"  # metadata of format 1: the fingerprint of the test split, if `tipe train` made one
 PREPARATION = "preparation"  # metadata of format 1: "digit" or "plain"
+NEAR_COPIES = "near_copies"  # metadata of format 3, which tells its models from those that it took over from format 2
+CHECKSUMS_IN_FORMAT_2 = 64
+CHECKSUMS_IN_ONNX = 1024  # as the release of format 3 exported it
 
 
 def upgrade_header(fields: dict[str, Any], version: int) -> None:
-    """Make a checkpoint's header one of today's format, whose run goes on as it would have."""
-    graph, run = fields["graph"], fields["run"]
+    """Change a checkpoint's header, in place, into one of today's format."""
+    graph = fields["graph"]
+    run = fields["run"]
     if version < 2:
         graph["task"] = graph["preparation"] = None
     if version < 2 and run:
         run["progress"]["merits"] = None
         if run["settings"]["augment"]:
             run["settings"]["augment"]["fill"] = "zero"
-    if run and run["progress"]["notes"].get("freeze") == []:  # a bare --freeze
-        run["progress"]["notes"]["freeze"] = True
+    if version < 4 and run:
+        run["progress"]["split_may_differ"] = True
+        if run["progress"]["notes"].get("freeze") == []:  # a bare --freeze
+            run["progress"]["notes"]["freeze"] = True
 
 
 def upgraded(graph: Graph) -> Graph:
-    """The graph of a checkpoint or an ONNX file, with the task and the preparation that format 1 only implied."""
-    if graph.metadata.get(PREPARATION) in ("digit", "plain") and not graph.preparation:
-        is_digit, guessed = graph.metadata[PREPARATION] == "digit", Network(graph).preparation
-        graph.preparation = guessed and replace(guessed, digit=is_digit)
-        graph.metadata.setdefault(TRAINED_ON, "")
-    if HELD_OUT in graph.metadata and not (graph.task or graph.classes):  # every classifier had named classes
+    """Return the graph of an earlier release's checkpoint or export, with what that release only implied."""
+    metadata = graph.metadata
+    if metadata.get(PREPARATION) in ("digit", "plain") and not graph.preparation:
+        guessed = Network(graph).preparation
+        graph.preparation = guessed and replace(guessed, digit=metadata[PREPARATION] == "digit")
+        metadata.setdefault(TRAINED_ON, "")
+    if HELD_OUT in metadata and not (graph.task or graph.classes):  # every classifier had named classes
         graph.task = task_of_targets(Network(graph)).name
+    if TRAINED_ON in metadata and KNOWN_UP_TO not in metadata:
+        metadata |= with_its_limit(TrainedOn.of(metadata), metadata).as_metadata()
+    metadata.pop(NEAR_COPIES, None)
     return graph
+
+
+def with_its_limit(record: TrainedOn, metadata: dict[str, str]) -> TrainedOn:
+    """Return the record, marked as incomplete if its release kept no checksums, or only the lowest."""
+    count = len(record.checksums)
+    if not count:
+        return TrainedOn(record.checksums, known_up_to=-1)
+    is_cut_by_format_2 = count == CHECKSUMS_IN_FORMAT_2 and NEAR_COPIES not in metadata
+    is_cut_by_export = count == CHECKSUMS_IN_ONNX and CROSS_VALIDATED not in metadata
+    return TrainedOn(record.checksums, int(record.checksums[-1])) if is_cut_by_format_2 or is_cut_by_export else record

@@ -1,11 +1,10 @@
 """A graph with the two engines that run it: what lies inside a `Model`. The other modules here edit and examine one."""
 
-import contextlib
 import math
 
 import numpy as np
 
-from tipe.dataset import COPIES, Dataset
+from tipe.dataset import Dataset
 from tipe.dataset.arrays import as_images
 from tipe.engine import Engine, machine
 from tipe.engine.plan import Job
@@ -13,6 +12,7 @@ from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape, maps_under
 from tipe.graph.ends import Ending, ending_of, only_input
 from tipe.graph.preparation import Preparation
+from tipe.graph.trained_on import TrainedOn
 from tipe.network import layout
 from tipe.runtime.session import Reader, Session
 from tipe.support.chunks import ceil_div
@@ -21,9 +21,7 @@ from tipe.support.chunks import ceil_div
 BREAK_EVEN = 0.85  # measured: 0.78 to 0.98, from mnist_cnn to ResNet-18
 # The runtime's lanes are half idle too in a net as narrow as lenet5, whose activations are all under this size.
 NARROW, NARROW_BREAK_EVEN = 2**13, 0.6
-# Metadata: the training images' sorted hashes, in hexadecimal; and the figure of a model that learned all of a set.
-TRAINED_ON, CROSS_VALIDATED = "trained_on", "cross_validated"
-REMEMBERED, RECOGNISED = 10**6, 0.25  # images, at most; and the share by which it knows their set
+CROSS_VALIDATED = "cross_validated"  # metadata: the metrics of a model that was trained on all of a set
 # Metadata that was fitted to the finished weights, and that goes when they change.
 TEMPERATURE, THRESHOLDS, FAMILIAR = "temperature", "thresholds", "familiar"
 
@@ -59,20 +57,16 @@ class Network:
         return record.layout if (record := self.preparation) else "NCHW"
 
     @property
-    def remembered(self) -> np.ndarray:
-        """The hashes of the images that it has been trained on. Earlier releases kept only a few."""
-        with contextlib.suppress(ValueError):  # another program's metadata may use the name
-            return np.frombuffer(bytes.fromhex(self.graph.metadata.get(TRAINED_ON, "")), ">u4")
-        return np.zeros(0, np.uint32)
+    def trained_on(self) -> TrainedOn:
+        return TrainedOn.of(self.graph.metadata)
 
     def remember(self, data: Dataset) -> None:
         """Note what it is being trained on, and how that was read."""
         metadata = self.graph.metadata
         if data.hashes is not None:
-            metadata[TRAINED_ON] = np.union1d(data.hashes, self.remembered)[:REMEMBERED].astype(">u4").tobytes().hex()
+            metadata |= self.trained_on.with_more(data.hashes).as_metadata()
         for key, value in (data.metadata | {CROSS_VALIDATED: None}).items():
-            if key != COPIES:  # without which the model would pass for one of an earlier release
-                metadata.pop(key, None)
+            metadata.pop(key, None)
             if value is not None:
                 metadata[key] = value
 
@@ -81,12 +75,16 @@ class Network:
             self.graph.metadata.pop(key, None)
 
     def has_seen(self, data: Dataset) -> np.ndarray:
-        """Whether it was trained on each image."""
-        return np.zeros(len(data), bool) if data.hashes is None else np.isin(data.hashes, self.remembered)
+        """Whether it is known to have been trained on each image."""
+        return np.zeros(len(data), bool) if data.hashes is None else self.trained_on.lists(data.hashes)
+
+    def may_have_seen(self, data: Dataset) -> np.ndarray:
+        """Like `has_seen`, but also true where its record is too incomplete to tell."""
+        return np.zeros(len(data), bool) if data.hashes is None else self.trained_on.may_include(data.hashes)
 
     def knows(self, data: Dataset) -> bool:
         """Whether this is a set that it was trained on, even after a clean-up, and not one that shares a few images."""
-        return self.has_seen(data).sum() >= RECOGNISED * max(1, min(len(self.remembered), len(data)))
+        return data.hashes is not None and self.trained_on.recognises(data.hashes)
 
     def suits_runtime(self, count: int) -> bool:
         """Whether so many samples would leave too many of the engine's lanes idle. It also has the integer kernels."""

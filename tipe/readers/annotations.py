@@ -19,6 +19,7 @@ from tipe.readers.decoding import SIDEWAYS, Header
 from tipe.readers.labels import warn_of_spellings
 from tipe.readers.layout import Tree, left_out, part_in, text_of
 from tipe.readers.parts import composed, natural
+from tipe.readers.predicted import are_predicted_boxes
 from tipe.support.files import reading
 from tipe.support.text import counted
 
@@ -54,6 +55,7 @@ class Annotated(NamedTuple):
     marks: list[Mark]
     size: tuple[float, ...] | None = None
     part: str | None = None
+    is_predicted: bool = False  # whether tipe wrote the marks, and nobody has corrected them
 
 
 class Annotations(NamedTuple):
@@ -88,7 +90,10 @@ def placed(found: Annotations, tree: Tree, list_folder: str) -> list[Annotated]:
         if item.picture and items.setdefault(item.picture, item).marks != item.marks:
             raise DataError(f"{items[item.picture].source} and {item.source} say different things of {item.picture}")
     if not items:
-        raise DataError(f"no picture in {tree.root} is named as in {found.items[0].source}")
+        raise DataError(
+            f"no picture in {tree.root} is named as in {found.items[0].source}. "
+            "Give a folder that holds both the labels and their images"
+        )
     folders = set(map(os.path.dirname, items))
     bare = [file for file in tree.files if file not in items and os.path.dirname(file) in folders]
     left_out(
@@ -163,9 +168,12 @@ def voc(tree: Tree) -> Annotations | None:
                 continue
             marks = [voc_mark(entry) for entry in root.findall("object")]
             width, height = numbers(root.findtext(f"size/{side}") or 0 for side in ("width", "height"))
-        picture = tree.picture_for(file) or tree.picture_for(file, root.findtext("filename"))
-        elsewhere = path if os.path.isfile(path := root.findtext("path") or "") else None
-        items.append(Annotated(file, picture or elsewhere, marks, (width, height) if width and height else None))
+        is_predicted = are_predicted_boxes(root)
+        # tipe numbers the files of images with one name, so only the path tells whose they are.
+        stated = tree.picture_for(file, root.findtext("path")) if is_predicted else None
+        picture = stated or tree.picture_for(file) or tree.picture_for(file, root.findtext("filename"))
+        size = (width, height) if width and height else None
+        items.append(Annotated(file, picture, marks, size, is_predicted=is_predicted))
     return Annotations("Pascal VOC", items, [item.source for item in items]) if items else None
 
 
@@ -325,6 +333,8 @@ def table_items(tree: Tree, file: str) -> list[Annotated]:
         picture, label = (next((name for name in names if name in headings), "") for names in (FILES, NAMES))
         if not (edges and picture):
             return []
+        if headings[:4] == ["file", "index", "label", "score"]:
+            raise sheet.predictions_error(file)
         for line, cells in rows:
             row = dict.fromkeys(headings, "") | dict(zip(headings, map(str.strip, cells), strict=False))
             with understood(f"{file}, line {line},", "as a box"):

@@ -51,7 +51,8 @@ class Finder:
             and os.path.isfile(path := os.path.join(folder, name))
         ):
             inside = os.path.relpath(path, self.root)
-            return [os.path.normpath(path) if inside.startswith("..") else os.path.join(self.root, inside)]
+            if Path(inside).parts[0] != os.pardir:  # a label file must not pull in an image from elsewhere
+                return [os.path.join(self.root, inside)]
         depth = next((i for i, step in enumerate(steps[-2::-1], 1) if step not in self.folder_names), len(steps))
         found = self.ending_in(steps[-depth:])
         if len(found) < 2:

@@ -7,6 +7,8 @@ from pathlib import Path
 from tipe.errors import DataError
 from tipe.readers.parts import natural
 from tipe.support.files import named_errors
+from tipe.support.run_files import FILES as RUN_FILES
+from tipe.support.run_files import WORK, is_run
 from tipe.support.terminal import note
 
 LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
@@ -21,12 +23,16 @@ def is_picture(name: str) -> bool:
 
 
 def entries(folder: Path) -> tuple[list[Path], list[str]]:
-    """The sub-folders, and the names of the files, in natural order."""
+    """The sub-folders, and the names of the files, in natural order. What tipe's runs wrote is left out."""
     folders, files = list[str](), list[str]()
     with named_errors("read", folder), os.scandir(folder) as scan:
         for entry in scan:
             if not entry.name.startswith(".") and entry.name.lower() not in LITTER:
                 (folders if entry.is_dir() else files).append(entry.name)
+    if is_run(folder):
+        files = [name for name in files if name not in RUN_FILES]
+        folders = [name for name in folders if name != WORK]
+    folders = [name for name in folders if not is_run(folder / name)]
     return [folder / name for name in sorted(folders, key=natural)], sorted(files, key=natural)
 
 
@@ -43,14 +49,8 @@ def sub_folders(folder: Path) -> list[Path]:
     return folders
 
 
-def is_run(folder: Path) -> bool:
-    return (folder / "last.tipe").exists() or (folder / "unfinished" / "settings.json").exists()
-
-
 def pictures_under(folder: Path, quietly: bool = False, also: tuple[str, ...] = ()) -> list[str]:
-    """The pictures at any depth, and the files with those suffixes; but not the plots of tipe's own runs."""
-    if is_run(folder):
-        return []
+    """The pictures at any depth, and the files with those suffixes."""
     if folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve()):
         raise DataError(f"{folder} is a link to a folder that holds it")
     folders, names = entries(folder)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tipe.dataset import COLUMNS
+from tipe.dataset import COLUMNS, NO_GROUPS
 from tipe.errors import instance, one_of, pair, whole
 from tipe.graph.preparation import LAYOUTS, RESIZES, TILE, Preparation
 from tipe.support.records import convert
@@ -65,7 +65,7 @@ class ReadOptions:
     remembered: Columns | None = None  # by the model; they serve if the table has them
     cells: str | None = None  # CLASS, TAGS or NUMBERS, if the task is known
     has_parts: bool = True  # whether to look for a column of parts
-    is_old: bool = False  # for a model of an earlier release, which read neither a stack's pages nor an export's lists
+    finds_groups: bool = True  # False after `--group none`
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], seed: Any = 0) -> "ReadOptions":
@@ -84,6 +84,8 @@ class ReadOptions:
             "ignore": lambda name, value: str(instance(name, value, int | str, 'a value, "#ffffff" or "none"')),
         }
         given = {name: checks[name](name, arguments[name]) for name in NAMES if arguments.get(name) is not None}
+        if given.get("group") == NO_GROUPS:
+            given |= {"group": None, "finds_groups": False}
         return cls(**given, seed=whole("seed", seed, 0, 2**63 - 1))
 
     @property

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -25,8 +25,6 @@ LARGEST_KEPT = 128
 FULL_SCALES = (1, 255, 65535)  # a set that comes near one of these is taken to have it as its white
 ADVICE = " (--skip-unreadable leaves them out)"
 
-Reader = Callable[[Preparation, str], tuple[int, np.ndarray]]  # gives a file's hash and its pixels
-
 
 @dataclass(frozen=True)
 class ImageSpec:
@@ -37,14 +35,11 @@ class ImageSpec:
     channels: int | None
     finds_scale: bool  # if the record has none
     skip_unreadable: bool
-    has_pages: bool  # whether every page of a stack is a picture
 
     @classmethod
     def of(cls, options: ReadOptions) -> "ImageSpec":
         record = options.preparation_for(1, 1, 1)
-        return cls(
-            record, options.size, options.depth, options.finds_scale, options.skip_unreadable, not options.is_old
-        )
+        return cls(record, options.size, options.depth, options.finds_scale, options.skip_unreadable)
 
 
 class Cached(NamedTuple):
@@ -56,19 +51,17 @@ class Cached(NamedTuple):
     skipped: dict[int, str]
 
 
-def decode(
-    root: Path, listings: Mapping[str, Listing], spec: ImageSpec, read: Reader = read_with_hash
-) -> dict[str, Part]:
+def decode(root: Path, listings: Mapping[str, Listing], spec: ImageSpec) -> dict[str, Part]:
     """The listings' pictures, which lie under `root`."""
     for name in [name for name, listing in listings.items() if listing.labels is None]:
         if name == "train":
             raise DataError(f"{listings[name].source} has no labels, so it can only be used to predict")
         note(f"{listings[name].source} has no labels, so it is left out")
     listings = {name: listing for name, listing in listings.items() if listing.labels is not None}
-    listings = {name: with_pages(listing) for name, listing in listings.items()} if spec.has_pages else listings
+    listings = {name: with_pages(listing) for name, listing in listings.items()}
     files = [file for listing in listings.values() for file in listing.files]
-    path = cache_path(root, files, (spec, read.__name__))
-    pixels, hashes, record, skipped = cached(path, read_cache, lambda cache: write_cache(cache, files, spec, read))
+    path = cache_path(root, files, spec)
+    pixels, hashes, record, skipped = cached(path, read_cache, lambda cache: write_cache(cache, files, spec))
     if skipped:
         note(complaint([Failure(files[row], why) for row, why in skipped.items()], len(files), ", and are left out"))
     owners = np.repeat(list(listings), [len(listing.files) for listing in listings.values()])
@@ -100,9 +93,9 @@ def stack_keys(files: Sequence[str]) -> np.ndarray:
     return np.array([zlib_ng.crc32(ascii(Path(file).parts[-2:]).encode()) for file in files], np.uint32)
 
 
-def write_cache(cache: BinaryIO, files: list[str], spec: ImageSpec, read: Reader) -> None:
+def write_cache(cache: BinaryIO, files: list[str], spec: ImageSpec) -> None:
     record, hashes, skipped = pictures.check(record_for(files, spec)), [], {}
-    for place, found in enumerate(in_parallel(functools.partial(read, record), files, "decoding")):
+    for place, found in enumerate(in_parallel(functools.partial(read_with_hash, record), files, "decoding")):
         if isinstance(found, Failure):
             skipped[place] = found.reason
         elif spec.skip_unreadable or not skipped:

@@ -13,7 +13,6 @@ from tipe.readers.decoding import Box, Deep, Opened
 from tipe.readers.digits import as_digit
 from tipe.readers.parallel import BATCH
 from tipe.support import memory
-from tipe.support.terminal import note
 from tipe.support.threads import get_num_threads
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -85,7 +84,7 @@ def as_bytes(deep: Deep, scale: tuple[float, float] | None) -> Image.Image:
     if not scale and (values.dtype.kind == "f" or not 0 <= values.min() <= values.max() <= SIXTEEN_BITS):
         raise ValueError(f"its pixels are {values.dtype}, and the model was not trained on such, so it has no scale")
     if not scale and 0 < values.max() <= TWELVE_BITS:
-        note("a 16-bit picture uses 12 bits at most, and is nearly black to a model that was not trained on such")
+        raise ValueError("it uses 12 of its 16 bits at most, so this model would see it as black; convert it to 8 bits")
     planes = [on_scale(values, scale or (0, SIXTEEN_BITS)), *([] if deep.opacity is None else [255 * deep.opacity])]
     return as_picture(np.dstack(planes).round().clip(0, 255).astype(np.uint8).transpose(2, 0, 1))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -33,6 +34,7 @@ class Sample(NamedTuple):
     file: str
     index: int | None  # type: ignore[assignment]  # its place, in a file that holds many
     image: np.ndarray
+    name: str  # its path inside the folder that was given, or else its file's name
 
     @property
     def source(self) -> dict[str, Any]:
@@ -56,11 +58,17 @@ def samples(files: Any, record: Callable[[], Preparation], fits: Callable[[np.nd
 
     A bad picture in a folder gets a note. One that was asked for by name is an error, once the rest are done.
     """
-    items = [(page, found is item) for item in as_items(files) for found in unfolded(item) for page in paged(found)]
-    single = [holds_picture(item) for item, _ in items]
-    wanted = [item for (item, _), is_single in zip(items, single, strict=True) if is_single]
+    items = [
+        (page, found is item, root)
+        for item in as_items(files)
+        for root, inside in [unfolded(item)]
+        for found in inside
+        for page in paged(found)
+    ]
+    single = [holds_picture(item) for item, *_ in items]
+    wanted = [item for (item, *_), is_single in zip(items, single, strict=True) if is_single]
     decoded, failures, is_error = read_pictures(record(), wanted) if wanted else iter([]), [], False
-    for (item, is_named), is_single in zip(items, single, strict=True):
+    for (item, is_named, root), is_single in zip(items, single, strict=True):
         name = (
             item.path
             if isinstance(item, Page)
@@ -79,7 +87,9 @@ def samples(files: Any, record: Callable[[], Preparation], fits: Callable[[np.nd
                 failures.append(image)
                 is_error = is_error or is_named
             else:
-                yield Sample(name, index, image)
+                yield Sample(
+                    name, index, image, Path(os.path.relpath(name, root)).as_posix() if root else Path(name).name
+                )
     if is_error or 0 < len(failures) == len(items):
         raise DataError(complaint(failures, len(items)))
     if failures:
@@ -107,13 +117,14 @@ def stored_images(path: Path, record: Callable[[], Preparation], fits: Callable[
     return images if fits(images) else pictures.prepared_array(record(), images, path)
 
 
-def unfolded(item: Item) -> list[Any]:
+def unfolded(item: Item) -> tuple[Path | None, list[Any]]:
+    """Return a folder, or an archive's copy, with the files in it; or None with any other item."""
     if not isinstance(item, str) or not (Path(item).is_dir() or is_archive(Path(item))):
-        return [item]
+        return None, [item]
     folder = Path(item) if Path(item).is_dir() else unpacked_folder(Path(item))
     if not (files := pictures_under(folder, also=VIDEOS)) and folder == Path(item):
         raise DataError(f"{item} holds no pictures")
-    return files or [item]  # which may be CIFAR-10
+    return (folder, files) if files else (None, [item])  # which may be CIFAR-10
 
 
 def holds_picture(item: Item) -> bool:

@@ -172,3 +172,11 @@ class Sheet:
             raise self.error(cells.index(cell), f"{cell!r} may be {points[cell]:g} or {commas[cell]:g}; {advice}")
         chosen = commas if (misfits[1], usual == ".") < (misfits[0], usual == ",") else points
         return np.array([chosen[cell] for cell in cells])
+
+
+def predictions_error(path: object) -> DataError:
+    """Return the error for a table that has the columns of `tipe predict --csv`."""
+    return DataError(
+        f"{path} holds the predictions of `tipe predict`, which are no ground truth. "
+        "Once you have checked its labels, delete its column `index` to say so"
+    )

@@ -53,6 +53,12 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
         yield file
 
 
+def check_replaceable(path: Path) -> None:
+    """Refuse to write a file in the place of a folder or a device."""
+    if system.is_device(path) or (path.exists() and not path.is_file()):
+        raise FileError(f"cannot write {path}: it is a folder or a device")
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, whole and on disk, only if the block ends well."""
@@ -60,8 +66,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     start = f".{target.name[:50]}.{zlib.crc32(socket.gethostname().encode()):08x}-"  # and then the writer's process
     draft = target.with_name(f"{start}{os.getpid()}-{os.urandom(4).hex()}.partial")
     with named_errors("write", path), contextlib.ExitStack() as stack:
-        if system.is_device(as_path(path)) or (target.exists() and not target.is_file()):
-            raise FileError(f"cannot write {path}: it is a folder or a device")
+        check_replaceable(as_path(path))
         stack.callback(discard, draft)
         nameless = system.open_nameless(target.parent)
         with open(draft, "xb") if nameless is None else open(nameless, "wb") as file:

@@ -1,11 +1,11 @@
 """The compiled thread pool and its types, or word of how to build them."""
 
 try:
-    from tipe._pool import Clock, Pace, Program, ThreadPool, has_bfloat16, instruction_sets
+    from tipe._pool import Clock, Pace, Program, ThreadPool, has_bfloat16, instruction_sets, is_amd
 except ModuleNotFoundError:
     raise ImportError(
         "tipe's kernels are not built. In the checkout, run `make build` and then use .venv/bin/python, "
         "or run `pip install -e .` for this Python."
     ) from None
 
-__all__ = ["Clock", "Pace", "Program", "ThreadPool", "has_bfloat16", "instruction_sets"]
+__all__ = ["Clock", "Pace", "Program", "ThreadPool", "has_bfloat16", "instruction_sets", "is_amd"]

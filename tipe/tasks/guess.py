@@ -4,16 +4,16 @@ A task that is always named, by its user or by a layout of its own, needs no lin
 """
 
 import math
+import re
 
 import numpy as np
 
 from tipe.dataset import Dataset
-from tipe.errors import one_of
+from tipe.errors import DataError, one_of
 from tipe.graph.ends import gives_picture, unit_nodes
 from tipe.network import Network
 from tipe.ops.loss import LOSSES, Loss, are_distributions
 from tipe.readers.labels import RawLabels, are_whole, is_one_hot
-from tipe.support.terminal import note
 from tipe.tasks.base import TASKS, Task
 from tipe.tasks.classify import Classify
 from tipe.tasks.detect import Detect
@@ -24,6 +24,9 @@ from tipe.tasks.segment.scenes import IGNORED
 
 BY_LABELS = (Classify, Multilabel, Regress)  # which read the same kinds of source, so that the labels must decide
 FEW_VALUES = 20  # whole numbers of no more kinds than this are classes, wherever they start
+# Words in the heading of a column that say what its whole numbers are.
+CLASS_WORDS = {"label", "class", "classid", "category", "id", "digit", "species", "type", "kind"}
+MEASURE_WORDS = {"count", "counts", "n", "total", "amount", "quantity", "age", "weight", "length", "area", "angle"}
 
 
 def task_named(name: object) -> type[Task]:
@@ -95,14 +98,30 @@ def task_of_labels(
         return Classify, True
     if not all(map(are_whole, raw.arrays)):
         return Regress if labels.ndim == 1 else task_of_values(labels), False
-    kinds = np.unique(np.concatenate(raw.arrays))
-    are_counted = len(kinds) <= FEW_VALUES or (kinds[0] in (0, 1) and kinds[-1] < 1.1 * len(kinds))
-    if are_counted or (network and {f"{kind:g}" for kind in kinds} <= set(network.graph.classes or ())):
+    return task_of_whole_numbers(raw, network, loss)
+
+
+def task_of_whole_numbers(raw: RawLabels, network: Network | None, loss: Loss | None) -> tuple[type[Task], bool]:
+    """Tell class numbers from measurements, by their column's heading and their values, or else ask."""
+    values = np.unique(np.concatenate(raw.arrays))
+    heading = raw.first.columns.target[0] if raw.first.columns and raw.first.columns.target else ""
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
+    if network and {f"{value:g}" for value in values} <= set(network.graph.classes or ()):
         return Classify, True
-    if task_of_loss(loss) is Regress or any(found.dtype.kind == "f" for found in raw.arrays):
+    if words & CLASS_WORDS or task_of_loss(loss) is Classify:
+        return Classify, True
+    if words & MEASURE_WORDS and len(values) > 2:
+        return Regress, True
+    count_up = values[0] in (0, 1) and values[-1] < 1.1 * len(values)  # as the classes of stored arrays do
+    if len(values) <= FEW_VALUES or (count_up and not heading):
+        return Classify, True
+    if task_of_loss(loss) is Regress or any(array.dtype.kind == "f" for array in raw.arrays):
         return Regress, False
-    note("the labels are whole numbers, so they are taken as classes; if they are measurements, use --task regress")
-    return Classify, True
+    place = f"the column {heading!r} of {raw.first.source}" if heading else raw.first.source
+    raise DataError(
+        f"the labels in {place} are {len(values):,} different whole numbers, from {values[0]:g} to {values[-1]:g}. "
+        "If they are counts or measurements, give --task regress; if each stands for a class, give --task classify"
+    )
 
 
 def task_for(data: Dataset, network: Network | None = None, loss: Loss | None = None) -> type[Task]:

@@ -18,6 +18,7 @@ from tipe.training.schedule import Schedule
 
 History = list[dict[str, float]]
 KEEPS_START = "keeps_start"  # a finding: the weights that the run starts with are a finished model
+LOST = "lost"  # in the place of the fingerprint of validation data that could not be rebuilt
 NOISE = 2  # standard errors, within which two epochs' figures are taken as equal
 RISE = 1.2  # in an epoch's mean training loss, which dropout and augmentation alone seldom cause
 
@@ -91,6 +92,7 @@ class Progress:
     # On validation data, before the first epoch and after each: the task's score, its standard error, and the
     # loss's. None for a run of format 1, which goes on choosing by accuracy and then by loss.
     merits: tuple[tuple[float | None, float | None, float | None], ...] | None = ()
+    split_may_differ: bool = False  # True for a run of format 3 or earlier, whose release split data in another way
 
     def __post_init__(self) -> None:
         conform(self)
@@ -116,7 +118,7 @@ class Progress:
 
     def _standings(self) -> list["Standing"]:
         """For each epoch that was validated."""
-        rows = [row for row in self.history if "val_loss" in row]
+        rows = [row for row in self.history if "val_loss" in row and self.validation != LOST]
         merits = self.merits[1:] if self.merits else [(row.get("val_accuracy") or 0, 0, 0) for row in rows]
         return [Standing.of(row["val_loss"], *merit) for row, merit in zip(rows, merits, strict=False)]
 

@@ -9,7 +9,6 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.augment import Augment, OwnAugment
-from tipe.data import legacy
 from tipe.dataset import Dataset, as_dataset
 from tipe.engine import machine
 from tipe.engine.plan import Plan
@@ -33,7 +32,7 @@ from tipe.training.patterns import frozen_tensors, tensor_rates
 from tipe.training.profile import Profile
 from tipe.training.ranks import ranks_for
 from tipe.training.schedule import Schedule
-from tipe.training.state import History, Progress, Settings, read_run
+from tipe.training.state import LOST, History, Progress, Settings, read_run
 from tipe.training.stepper import Outcome, Stepper
 
 Function = Callable[..., Any]
@@ -103,7 +102,7 @@ class Trainer:
         for name, flag in [("distributed", distributed), ("profile", profile)]:
             instance(name, flag, bool | int | np.bool_ | None, "True or False")
         if machine.usable(settings.precision) != settings.precision:
-            note("bf16 needs a processor with AVX-512's bfloat16 instructions, so the run is in float32")
+            note("bf16 is faster only on AMD's Zen 4 or later, and on Xeons with AMX, so the run is in float32")
         self.model, self.state, self._own_augment = model, progress, own_augment
         self._loop: Loop | None = None
         self.store: feature_cache.FeatureStore | None = None  # internal, as `state` and `stepper` are
@@ -254,14 +253,15 @@ class Trainer:
         data = as_dataset(data, "the training data")
         validation = None if validation is None else as_dataset(validation, "the validation data")
         state, model, ranks = self.state, self.model, self.stepper.ranks
-        if state.data is not None:
-            data, validation = legacy.run_parts(data, validation, state.data)
+        take_over_split(state, model.network, data, validation)
+        if state.validation == LOST:
+            validation = patience = None
         plan: dict[str, Any] = {
             "epochs": state.epochs or 1 if epochs is None else whole("epochs", epochs),
             "batch_size": state.batch_size if batch_size is None else whole("batch_size", batch_size),
             "patience": state.patience if patience is None else whole("patience", patience),
             "data": data.fingerprint(),
-            "validation": validation and validation.fingerprint(),
+            "validation": LOST if state.validation == LOST else validation and validation.fingerprint(),
         }
         ranks.agree(plan)
         for path in (checkpoint, best):
@@ -358,6 +358,28 @@ def adopt(network: Network, data: Dataset, loss: Loss | None, is_new: bool) -> F
 def check_suffix(path: PathLike) -> None:
     if as_path(path).suffix.lower() in set(SUFFIXES) - {".tipe"}:
         raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")
+
+
+def take_over_split(state: Progress, network: Network, data: Dataset, validation: Dataset | None) -> None:
+    """Let a run of format 3 or earlier go on with another split of the same files, since it stored none."""
+    if not state.split_may_differ or state.data is None:
+        return
+    is_from_files = data.hashes is not None and (network.knows(data) or not network.trained_on.is_complete)
+    if not is_from_files or set(data.classes or ()) - set(network.graph.classes or data.classes or ()):
+        return  # `check_continuation` refuses it, unless it is the very same
+    state.split_may_differ = False
+    if data.fingerprint() != state.data:
+        note(
+            "this run was started by an earlier release, whose split of the data cannot be rebuilt. It goes on from "
+            "its weights and its step, and reports no metric on images that it may have been trained on"
+        )
+        state.data = data.fingerprint()
+        state.position = min(state.position, len(data) - 1) if data.is_uniform else 0
+        network.remember(data)
+    if (validation and validation.fingerprint()) != state.validation:
+        if state.validation:
+            note("the run's validation images cannot be rebuilt, so it goes on without any, and keeps its last epoch")
+        state.validation, state.patience, state.merits = LOST, None, ()
 
 
 def check_continuation(state: Progress, plan: dict[str, Any]) -> None:

@@ -16,7 +16,8 @@ from tipe.graph.preparation import SMALLEST_PHOTO
 from tipe.model import Model
 from tipe.network import CROSS_VALIDATED, FAMILIAR, TEMPERATURE, THRESHOLDS, familiarity
 from tipe.ops.loss import LOSSES
-from tipe.support.files import reading
+from tipe.support.files import discard, reading
+from tipe.support.run_files import BEST, DUPLICATES, HISTORY, LAST, ONNX, OUT_OF_FOLD, REPORT, RESULTS, SUSPECTS
 from tipe.support.terminal import note
 from tipe.support.text import as_json, escaped
 from tipe.tasks import TASKS, task_of
@@ -27,8 +28,11 @@ from tipe.training.state import History
 from tipe.training.trainer import Trainer
 from tipe.workflows import audit, report, run_folder
 from tipe.workflows.recipe import Recipe
-from tipe.workflows.run_folder import BEST, HISTORY, LAST, ONNX, OUT_OF_FOLD, REPORT, RESULTS, SHARED, SUSPECTS
 
+NO_METRIC = (
+    "there is no test metric, because the model may have been trained on every image that could test it. "
+    "`tipe eval` measures it on new images"
+)
 FAMILIAR_IMAGES, FAMILIAR_PIXELS = 1000, 2**23  # that are run to learn what is familiar, unless they were run before
 
 
@@ -37,11 +41,12 @@ class Run:
     """What `tipe.train` made. `model` is the one in model.onnx, and `evaluation` is of it, on the test part.
 
     With folds there is a `cross_validation`. It is the `evaluation` too, if the data has no test part of its own.
+    `evaluation` is None, and there is no report, if the model may have been trained on every image that could test it.
     """
 
     folder: Path
     model: Model
-    evaluation: Evaluation
+    evaluation: Evaluation | None
     best_epoch: int
     seconds: float  # of training
     history: History = field(repr=False)
@@ -53,7 +58,9 @@ class Run:
         """The path of report.html."""
         return self.folder / REPORT
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
+        if not self.evaluation:
+            return None
         with reading(self.report) as file:
             page = escaped(file.read().decode().replace("\n", " "))
         return f'<iframe title="The report" sandbox srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
@@ -104,35 +111,44 @@ def finish(setup: Setup, folder: Path, seconds: float, plots: bool) -> Run:
     ranks.gather(None)  # until the first rank has written it
     best, folds = formats.load(folder / BEST), None
     ranks.gather(None)  # and until all have read it
+    loss, is_only_folds = LOSSES[str(recipe.loss)](), data.test is data.train
+    tested = data.test
     if recipe.folds:
-        feed = task_of(best.network).feed(data.train, LOSSES[str(recipe.loss)]())
         arrays = run_folder.read_arrays(folder / OUT_OF_FOLD)
-        folds = replace(audit.evaluation_of(feed, arrays, arrays.pop("is_leaked")), folds=recipe.folds, split="all")
+        scored = audit.scorable(data.train, arrays.pop("is_leaked"))
+        rows = np.isin(data.train.source_rows, scored.source_rows)
+        if len(scored):
+            folds = task_of(best.network).feed(scored, loss).conclude({name: x[rows] for name, x in arrays.items()})
+            folds = replace(folds, folds=recipe.folds, split="all")
+        tested = scored if is_only_folds else tested
     metadata = best.network.graph.metadata
     # A run of an earlier release has no findings, and its model keeps its outputs.
     if trainer.state.findings and metadata.keys().isdisjoint([TEMPERATURE, THRESHOLDS, FAMILIAR]):
         setup.calibrate(best, folds)
         setup.learn_familiar(best)
-        if folds and data.test is data.train:
+        if folds and is_only_folds:
             metadata[CROSS_VALIDATED] = show_metrics(folds.shown)
         if not ranks.rank:
             formats.save(best, folder / BEST)
     data = replace(data, train=data.train.untaught or data.train)  # a teacher's views are not the user's pictures
-    setup, model, twins = setup._replace(data=data), setup.tested(best), audit.twins(data.train, data.test)
-    if folds and data.test is data.train:
-        result = folds
-    else:
-        feed = setup.feed(model, data.test)
-        result = audit.evaluation_of(
-            feed, shared_measures(feed, ranks), (twins >= 0) | model.network.has_seen(data.test)
-        )
+    model = setup.tested(best)
+    duplicates = report.copies_across(data, audit.twins(data.train, data.test))
+    if not is_only_folds:
+        is_seen = audit.is_trained_on(data.test, model.network, data.train)
+        tested = audit.scorable(data.test, is_seen)
+    twins = np.full(len(tested), -1) if is_only_folds else audit.twins(data.train, tested)
+    setup = setup._replace(data=replace(data, test=tested))
+    result = folds if is_only_folds else None
+    if len(tested) and not is_only_folds:
+        feed = setup.feed(model, tested)
+        result = audit.evaluation_of(feed, shared_measures(feed, ranks), twins >= 0)
     epoch = len(trainer.history) if trainer.best_epoch is None else trainer.best_epoch
     run = Run(folder, model, result, epoch, seconds, trainer.history, {}, folds)
-    notes = [
-        *result.notes,
-        *(["every test image has a near-copy in training, so the figure is too high"] if (twins >= 0).all() else []),
-    ]
+    notes = result.notes if result else [NO_METRIC]
+    if result and (twins >= 0).all():
+        notes.append("every test image has a near-copy in training, so the figure is too high")
     if not ranks.rank:
+        run_folder.write_table(folder / DUPLICATES, duplicates)
         run.files.update(write_files(setup, run, twins, notes, plots))
     for text in notes:
         note(text, ResultWarning)
@@ -143,11 +159,14 @@ def write_files(setup: Setup, run: Run, twins: np.ndarray, notes: list[str], plo
     """Returns the files' names, each with what it is for."""
     (recipe, data, trainer), folder = setup, run.folder
     formats.save(run.model, folder / ONNX)
-    facts = report.facts_of(run, recipe, data, trainer.state.findings, twins, notes)
     run_folder.write_table(folder / HISTORY, run.history)
-    run_folder.write_table(folder / SHARED, report.copies_across(data, twins))
-    run_folder.write_text(folder / RESULTS, as_json(facts))
-    run_folder.write_text(folder / REPORT, report.page(facts, run.evaluation, run.model, data))
+    if run.evaluation:
+        facts = report.facts_of(run, recipe, data, trainer.state.findings, twins, notes)
+        run_folder.write_text(folder / RESULTS, as_json(facts))
+        run_folder.write_text(folder / REPORT, report.page(facts, run.evaluation, run.model, data))
+    else:  # those of its earlier epochs would pass for this model's
+        discard(folder / RESULTS)
+        discard(folder / REPORT)
     choice = "the last" if trainer.best_epoch is None else "chosen on validation data"
     files = {
         REPORT: "the result, its mistakes and the settings, to read and to send",
@@ -159,7 +178,7 @@ def write_files(setup: Setup, run: Run, twins: np.ndarray, notes: list[str], plo
         RESULTS: "the report's facts",
         HISTORY: "each epoch's figures",
         SUSPECTS: "training pictures whose labels look wrong",
-        SHARED: "test pictures with a near-copy in training",
+        DUPLICATES: "test pictures with a near-copy in training",
     }
     files = {name: what for name, what in files.items() if (folder / name).exists()}
     return files | ({"*.png": ", ".join(name.removesuffix(".png") for name in draw(setup, run))} if plots else {})
@@ -175,6 +194,8 @@ def draw(setup: Setup, run: Run) -> list[str]:
     if any(node.op in LINEAR for node in run.model.network.graph.nodes):
         names.append("filters.png")
         plots.filters(run.model, run.folder / names[-1])
+    if not run.evaluation:
+        return names
     # On a small image a map of a few cells would explain nothing, and the folds' mistakes are not this model's.
     is_plain = TASKS[data.task].has_linear_head and (min(data.test.shape[1:]) < SMALLEST_PHOTO or run.evaluation.folds)
     return names + plots.report(run.evaluation, data.test, run.folder, model=None if is_plain else run.model)

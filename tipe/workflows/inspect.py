@@ -8,9 +8,10 @@ from tipe.errors import FileError
 from tipe.formats.checkpoint import understood
 from tipe.formats.inspection import Inspection
 from tipe.support.files import PathLike, as_path
+from tipe.support.run_files import RESULTS
 from tipe.training.state import read_run
 from tipe.workflows.recipe import SETTINGS
-from tipe.workflows.run_folder import RESULTS, read_json
+from tipe.workflows.run_folder import read_json
 
 
 def inspect(path: PathLike) -> Inspection:

@@ -17,10 +17,12 @@ from tipe.dataset.ridge import standards
 from tipe.errors import ArgumentError
 from tipe.graph.ends import head_of
 from tipe.graph.preparation import SMALLEST_PHOTO
+from tipe.graph.trained_on import TRAINED_ON
 from tipe.model import Model
-from tipe.network import TEMPERATURE, TRAINED_ON, Network, pooling
+from tipe.network import TEMPERATURE, Network, pooling
 from tipe.rules import Choice, Draft, Rules
 from tipe.support.chunks import ceil_div
+from tipe.tasks.mirroring import names_a_side
 from tipe.training.optimizers import AdamW
 from tipe.training.progress import Counting
 from tipe.training.schedule import Schedule
@@ -144,7 +146,7 @@ class Pretrained(Start):
         return None
 
     def flip(self, draft: Draft) -> Choice:
-        if varies(draft) and self.probe.flips_harm:
+        if varies(draft) and (any(map(names_a_side, draft.train.classes or ())) or self.probe.flips_harm):
             return Choice(False, "a mirror image seems to have another label, so there are no flips; see --flip", True)
         return Choice(True, "mirror images keep their labels") if varies(draft) else Choice(False)
 

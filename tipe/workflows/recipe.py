@@ -19,6 +19,7 @@ from tipe.training.schedule import KINDS
 from tipe.zoo.hub import DEFAULT
 
 MOST_FOLDS = 100
+PATH_SETTINGS = {"data", "model", "pretrained", "teacher", "unlabelled"}  # whose values may be paths
 CHOICES: dict[str, Collection[str]] = {
     "task": TASKS,
     "resize": [*RESIZES, TILE],
@@ -154,7 +155,7 @@ def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in settings.items() if value is not None}
     if isinstance(given.get("pretrained"), bool) and given.pop("pretrained"):
         given["pretrained"] = DEFAULT
-    for name in given.keys() & {"data", "model", "pretrained", "teacher", "unlabelled"}:
+    for name in given.keys() & PATH_SETTINGS:
         given[name] = value = os.fspath(given[name]) if isinstance(given[name], os.PathLike) else given[name]
         if isinstance(value, str) and os.path.exists(path := os.path.expanduser(value)) and value not in zoo.NAMES:
             given[name] = os.path.abspath(path)

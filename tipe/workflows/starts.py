@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -277,11 +278,11 @@ def takes_pictures(model: Model) -> bool:
 def parts_for(data: Data, share: float, folds: int | None) -> Data:
     """With that share held out to validate on. Folds take the place of a test part that would have been split off."""
     if folds and data.unsplit:
-        return Data(data.unsplit, data.unsplit, None, data.unsplit)
+        return replace(data, train=data.unsplit, test=data.unsplit)
     if data.validation is not None or not real("--validation", share, 0, 1):
         return data
     train, validation = data.train.split(share)
-    return Data(train, data.test, validation or None, data.unsplit)
+    return replace(data, train=train, validation=validation or None)
 
 
 def moments(data: Dataset) -> tuple[list[float], list[float]]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from tipe.augment import Augment
 from tipe.data import Data, Dataset
+from tipe.data.duplicates import has_duplicate_in
 from tipe.dataset import pick
 from tipe.dataset.arrays import as_batch, match_classes
-from tipe.dataset.copies import has_copy_in
 from tipe.errors import ArgumentError, DataError
 from tipe.graph.preparation import SMALLEST_PHOTO, Preparation
 from tipe.model import Model
@@ -28,6 +28,7 @@ from tipe.support.terminal import note
 from tipe.support.text import counted
 from tipe.tasks import Task, task_of
 from tipe.training.feature_cache import FrozenLayers
+from tipe.workflows import audit
 from tipe.workflows.recipe import augment_of
 
 VIEWED, MOST_VIEWS = 1600, 8  # a small set is seen in as many views as make about so many pictures
@@ -96,8 +97,6 @@ def taught(data: Data, teacher: Model, settings: Any, layers: FrozenLayers) -> D
     places = match_classes(own, task.names) if train.classes and teacher.classes else np.arange(len(own))
     if places is None or (len(own) != task.count and not (task.has_classes and teacher.classes)):
         raise DataError(f"the teacher knows {task.names!r:.300}, but the data has {own!r:.300}")
-    if seen := int(teacher.network.has_seen(data.test).sum()):
-        note(f"the teacher has learned from {seen:,} of the test pictures, which may flatter its pupil's figure")
     more = unlabelled(data, settings) if settings["unlabelled"] else None
     if task.has_linear_head:
         result: Dataset = with_answers([train, *filter(None, [more])], task, places, settings, layers)
@@ -114,7 +113,8 @@ def taught(data: Data, teacher: Model, settings: Any, layers: FrozenLayers) -> D
     if train.hashes is not None and result.hashes is None and more:
         result.hashes = np.concatenate([train.hashes, more.hashes])
     result.untaught = train
-    return replace(data, train=result)
+    unseen = audit.scorable(data.test, audit.is_trained_on(data.test, teacher.network))
+    return replace(data, train=result, test=unseen)  # a student learns what its teacher remembers of an image
 
 
 def spec_for(record: Preparation, settings: Any) -> Any:
@@ -138,7 +138,7 @@ def unlabelled(data: Data, settings: Any) -> Dataset | None:
     part = decode(folder, {"train": listing}, spec_for(record, settings))["train"]
     more = Dataset(part.images, part.labels, files=part.files)
     more.hashes, more.preparation = part.hashes, part.preparation
-    is_leak = has_copy_in(more, [data.test, *filter(None, [data.validation])])
+    is_leak = has_duplicate_in(more, [data.test, *filter(None, [data.validation])])
     if is_leak.any():
         note(f"{counted(int(is_leak.sum()), 'unlabelled picture')} left out, as near-copies of held-out ones")
     is_new = ~is_leak if train.hashes is None else ~is_leak & ~np.isin(np.asarray(part.hashes), train.hashes)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import hashlib
 import inspect
 import json
 import time
@@ -27,6 +28,7 @@ from tipe.model import Model
 from tipe.ops.loss import LOSSES
 from tipe.readers.options import CLASS, ReadOptions
 from tipe.support.files import PathLike, as_path
+from tipe.support.run_files import BEST, GIVEN_SETTINGS, HISTORY, LAST, OUT_OF_FOLD, SPLIT, SUSPECTS, WORK
 from tipe.support.terminal import complain, note, say
 from tipe.support.text import counted, listed, show_shape
 from tipe.support.threads import get_num_threads
@@ -35,14 +37,12 @@ from tipe.tasks.guess import task_for, task_named
 from tipe.training.feature_cache import FeatureStore
 from tipe.training.loop import Callback, shared_measures
 from tipe.training.ranks import Ranks, launched_together, ranks_for
-from tipe.training.trainer import Trainer
-from tipe.workflows import pretrained, report, run_folder, starts, teaching
-from tipe.workflows.evaluate import as_model
+from tipe.training.trainer import Trainer, take_over_split
+from tipe.workflows import audit, pretrained, report, run_folder, starts, stored_split, teaching
+from tipe.workflows.evaluate import ONLY_PREDICTIONS, as_model
 from tipe.workflows.finish import Run, Setup, finish
 from tipe.workflows.folds import Arrays, out_of_fold
 from tipe.workflows.recipe import SETTINGS, Recipe, flag, normal_form
-from tipe.workflows.run_folder import BEST, GIVEN, HISTORY, LAST, OUT_OF_FOLD, SUSPECTS, WORK
-from tipe.zoo.hub import DEFAULT
 
 # On resuming. The data may have moved, and is known by its fingerprint.
 CHANGEABLE = ("data", "skip_unreadable", "epochs", "patience")
@@ -100,19 +100,25 @@ def train(
             given = normal_form(settings | {"data": data if own_data is None else None})
             if ranks.rank:
                 stack.enter_context(warnings.catch_warnings(action="ignore"))  # the first rank speaks for all
-            claimed = None if ranks.rank else str(stack.enter_context(run_folder.claimed(out, resume, overwrite)))
-            folder, tell = Path(ranks.gather(claimed)[0]), say if progress and not ranks.rank else None
+            claimed = None
+            if not ranks.rank:
+                if out and not resume:
+                    run_folder.check_apart_from_data(out, given.get("data"))
+                claimed = list(map(str, stack.enter_context(run_folder.claimed(out, resume, overwrite))))
+            final_folder, folder = map(Path, ranks.gather(claimed)[0])
+            tell = say if progress and not ranks.rank else None
             options = {"distributed": distributed, "profile": profile}
-            job = Training(folder, ranks, tell, given, own_data, own_teacher, options, save_every)
+            job = Training(final_folder, folder, ranks, tell, given, own_data, own_teacher, options, save_every)
             stack.enter_context(job.stoppable())
             if resume and not (folder / LAST).exists():  # it starts again, with the features and folds that it has
                 job = job.as_it_began(own_model)
-            setup = job.resume() if resume and (folder / LAST).exists() else job.start(own_model, overwrite)
+            setup = job.resume() if resume and (folder / LAST).exists() else job.start(own_model, resume)
             run = finish(setup, folder, job.fit(setup, on_step, on_epoch), plots)
             ranks.gather(None)
             if not ranks.rank:
-                run_folder.clear_work(folder)
-            return run
+                run_folder.put_in_place(final_folder, folder)
+            ranks.gather(None)
+            return replace(run, folder=final_folder)
     except (TipeError, MemoryError, OSError) as error:  # which a caller may well catch, leaving the others to wait
         if ranks.size > 1:
             time.sleep(2 if ranks.rank else 0)  # if rank 0 has the same error, it speaks for all
@@ -136,7 +142,8 @@ train.__signature__ = with_settings(inspect.signature(train))  # type: ignore[at
 class Training:
     """One call of `train`, in a folder that it has claimed."""
 
-    folder: Path
+    final_folder: Path
+    folder: Path  # that it writes to, which under --overwrite is a sub-folder of the final one
     ranks: Ranks
     tell: starts.Tell | None
     given: dict[str, Any]  # the settings that the caller named
@@ -155,21 +162,26 @@ class Training:
 
     @contextlib.contextmanager
     def stoppable(self) -> Iterator[None]:
-        """A run that is stopped says how to go on. One that is refused before it has a checkpoint leaves nothing."""
+        """A run that is stopped says how to go on. One that is refused leaves nothing, unless it has work to lose."""
         was_begun = run_folder.can_resume(self.folder)
+        more = ["--distributed"] if self.options["distributed"] else []
+        resume_command = run_folder.resume_command(self.final_folder, *more)
         try:
             yield
         except (KeyboardInterrupt, SystemExit):
             if run_folder.can_resume(self.folder):
-                more = ["--distributed"] if self.options["distributed"] else []
-                self.say(f"Stopped. To carry on:\n  {run_folder.resume_command(self.folder, *more)}")
+                self.say(f"Stopped. To carry on:\n  {resume_command}")
             raise
-        except TipeError:
-            if not (was_begun or self.ranks.rank or (self.folder / LAST).exists()):
-                run_folder.clear_work(self.folder)
+        except TipeError as error:
+            if was_begun or self.ranks.rank or (self.folder / LAST).exists():
+                raise
+            if isinstance(error, ArgumentError) or not run_folder.has_costly_work(self.folder):
+                run_folder.clear(self.folder)
+            else:
+                self.say(f"The finished folds and features are kept. To carry on:\n  {resume_command}")
             raise
 
-    def start(self, own_model: Model | None, overwrite: bool) -> Setup:
+    def start(self, own_model: Model | None, resume: bool) -> Setup:
         given = self.given
         Recipe(**given).check_needs(given)
         starts.training_parts(vars(Recipe(**given)))
@@ -195,10 +207,10 @@ class Training:
         start = begin(self.read({name: choice.value for name, choice in assumed.items()} | given, trained))
         self.explain(start)
         if not self.ranks.rank:
-            if overwrite:
-                run_folder.clear(self.folder)
-            if start.is_pretrained or start.draft["folds"]:
-                run_folder.write_text(self.folder / GIVEN, json.dumps({"given": given, "is_built": bool(own_model)}))
+            if not resume:
+                run_folder.clear(self.folder)  # of an earlier attempt to overwrite, which never finished
+            settings = {"given": given, "is_built": bool(own_model)}
+            run_folder.write_text(self.folder / GIVEN_SETTINGS, json.dumps(settings))
         if start.is_pretrained:
             self.say(f"The frozen backbone looks at {counted(len(start.data.train), 'training image')}.")
         if revised := start.revised_choices():
@@ -217,7 +229,8 @@ class Training:
         for caution in findings["cautions"]:
             note(caution)
         if not self.ranks.rank:
-            run_folder.write_table(self.folder / SUSPECTS, report.named(findings.get("suspects", []), start.data.train))
+            stored_split.write(self.folder / SPLIT, start.source, start.data)
+            run_folder.write_table(self.folder / SUSPECTS, report.named(findings.get("suspects", []), start.data))
         findings["suspects"] = findings.get("suspects", [])[:KEPT_SUSPECTS]
         return setup
 
@@ -241,12 +254,16 @@ class Training:
     def cross_validate(self, whole: starts.Start, begin: Callable[[Data, dict[str, Any]], starts.Start]) -> None:
         """Each fold is a run of its own, which makes its own choices. It freezes what the `whole` run freezes."""
         recipe, data, count = whole.recipe, whole.data.train, whole.recipe.folds or 0
-        is_leaked = near(data, whole.trained.network.has_seen(data)) if whole.trained else np.zeros(len(data), bool)
+        is_seen = audit.is_trained_on(data, whole.trained.network) if whole.trained else np.zeros(len(data), bool)
         fixed = {"folds": 0, "validation": 0.0, "freeze": recipe.freeze, "views": recipe.views}
         fixed = {name: value for name, value in fixed.items() if name not in whole.task.unused}
 
         def measure(number: int, rest: Dataset, fold: Dataset) -> Arrays:
-            last, done = (self.folder / WORK / f"fold-{number}.{suffix}" for suffix in ("tipe", "npz"))
+            # A fold's files are named for all that they depend on, so none is reused after the labels have changed.
+            weights = hashlib.sha256(whole.model.network.graph.values.data).hexdigest()
+            inputs = (rest.fingerprint(), fold.fingerprint(), rest.classes, replace(recipe, data=None), weights)
+            name = f"fold-{number}-{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]}"
+            last, done = self.folder / WORK / f"{name}.tipe", self.folder / WORK / f"{name}.npz"
             if self.ranks.gather(done.exists())[0]:
                 return run_folder.read_arrays(done)
             self.say(f"Fold {number} of {count}: {len(rest):,} images to learn from, and {len(fold):,} to test on.")
@@ -274,12 +291,12 @@ class Training:
 
         arrays = out_of_fold(data, count, measure)
         if not self.ranks.rank:
-            run_folder.write_arrays(self.folder / OUT_OF_FOLD, arrays | {"is_leaked": is_leaked})
+            run_folder.write_arrays(self.folder / OUT_OF_FOLD, arrays | {"is_leaked": near(data, is_seen)})
 
     def as_it_began(self, own_model: Model | None) -> "Training":
         """The call that started a run which has no checkpoint yet."""
-        with understood(self.folder / GIVEN):
-            saved = run_folder.read_json(self.folder / GIVEN)
+        with understood(self.folder / GIVEN_SETTINGS):
+            saved = run_folder.read_json(self.folder / GIVEN_SETTINGS)
             given = normal_form(saved["given"])
             if saved["is_built"] and not own_model:
                 raise FileError("this run was given a model that was built in Python, so give it again to resume it")
@@ -312,10 +329,22 @@ class Training:
             note(f"the run has finished its {counted(state.epoch, 'epoch')}; a higher --epochs adds more")
         if recipe.folds and recipe.epochs != state.epochs:
             note(f"the folds are not trained again, so their figure stays that of {counted(state.epochs, 'epoch')}")
-        state.notes, data = vars(recipe), self.read(vars(recipe), trainer.model)
-        data = starts.parts_for(data, recipe.validation, recipe.folds)
-        if teacher := self.teacher(recipe.teacher):
-            data = teaching.taught(data, teacher, vars(recipe), self.store)
+        state.notes, source = vars(recipe), self.read(vars(recipe), trainer.model)
+        teacher = self.teacher(recipe.teacher)
+
+        def taught(data: Data) -> Data:
+            return teaching.taught(data, teacher, vars(recipe), self.store) if teacher else data
+
+        is_stored = self.ranks.gather((self.folder / SPLIT).exists())[0]
+        if is_stored:
+            data = taught(stored_split.read(self.folder / SPLIT, source, bool(recipe.folds)))
+        else:
+            data = taught(starts.parts_for(source, recipe.validation, recipe.folds))
+            if state.split_may_differ and data.train.fingerprint() != state.data:
+                data = taught(stored_split.from_model(source, trainer.model.network))
+            take_over_split(state, trainer.model.network, data.train, data.validation)
+            if not self.ranks.rank and data.train.fingerprint() == state.data:
+                stored_split.write(self.folder / SPLIT, source, data)
         return self.with_store(Setup(recipe, data, trainer))
 
     def read(self, settings: dict[str, Any], model: Model | None) -> Data:
@@ -333,6 +362,8 @@ class Training:
             data = read(data, replace(options, preparation=picture, finds_scale=True), network, loss, is_open)
             if not self.ranks.rank:
                 self.ranks.gather(None)
+        if not len(data.test) and data.train.is_predicted is not None and data.train.is_predicted.any():
+            raise DataError(ONLY_PREDICTIONS)
         if not len(data.test):
             raise DataError(f"{settings.get('data') or 'the data'} has too few images to hold any out for testing")
         if "validation" in self.given and data.validation:
@@ -341,7 +372,12 @@ class Training:
         train, test, validation, unsplit = map(copy.copy, (data.train, data.test, data.validation, data.unsplit))
         for part in filter(None, (train, test, validation, unsplit)):
             part.task = task.name
-        return Data(train, test, validation or None, unsplit, data.layout)  # type: ignore[arg-type]
+        assert train and test
+        if not unsplit:
+            train.source_rows = np.arange(len(train))  # which the stored split goes by
+        if validation:
+            validation = audit.scorable(validation, np.zeros(len(validation), bool))
+        return Data(train, test, validation or None, unsplit, data.layout, data.root)
 
     def explain(self, start: starts.Start) -> None:
         """What was made of the data."""
@@ -358,10 +394,15 @@ class Training:
         are_few_photos = data.train.files and data.train.shape[0] == 3 and len(data.train) < FEW_PHOTOS
         if are_few_photos and (task.has_linear_head or task.backbone) and not start.trained:
             note("so few photos do far better with pretrained weights: add --pretrained fast, which downloads them")
-        if self.given.get("pretrained") == DEFAULT:
-            note("--pretrained alone is ResNet-18; --pretrained best or fast is more accurate, and small is smaller")
-        if (whole := start.source.unsplit) and (groups := len(set(whole.group_keys.tolist()))) < len(whole):
-            kind = f"of near-copies or of one {start.draft['group']}" if start.draft["group"] else "of near-copies"
+        whole = start.source.unsplit
+        is_apart = not np.isin(start.source.test.group_keys, start.source.train.group_keys).any()
+        if whole and whole.has_stretches:
+            note(
+                "the images are frames of one clip or scene, or of one for each class, so they are split into "
+                "stretches of time. The metric holds for other moments of the same scene, and not for another"
+            )
+        elif whole and is_apart and (groups := len(set(whole.group_keys.tolist()))) < len(whole):
+            kind = f"of near-copies or of one {start.draft['group']}" if whole.has_named_groups else "of near-copies"
             self.say(
                 f"The {len(whole):,} images are {groups:,} groups {kind}, and no group is both learned and tested."
             )
@@ -385,7 +426,9 @@ class Training:
         place = f"{counted(get_num_threads(), 'thread')} ({machine.instruction_set()})"
         place = f"{ranks.size} ranks, each with {place}" if ranks.size > 1 else place
         self.say(
-            f"{place}; resuming {folder} at step {state.step:,}" if state.data else f"{place}; writing to {folder}"
+            f"{place}; resuming {self.final_folder} at step {state.step:,}"
+            if state.data
+            else f"{place}; writing to {folder}"
         )
 
         def after_epoch(row: dict[str, float]) -> None:

@@ -13,7 +13,8 @@ from tipe.model import Model
 from tipe.support.files import PathLike, as_path
 from tipe.support.text import listed
 
-DEFAULT = "timm/resnet18.a1_in1k"
+DEFAULT = "fast"
+EXAMPLE = "timm/resnet18.a1_in1k"
 WEIGHTS = "model.safetensors"
 REPOSITORY = re.compile(r"(hf[-_]hub:)?(?P<owner>\w[\w.-]*/)?(?P<name>[\w.-]+)(@(?P<revision>[\w./-]+))?")
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")
@@ -54,7 +55,7 @@ def pretrained(source: PathLike = DEFAULT) -> Model:
         return load(path)
     if not named or not (named["owner"] or named["name"].partition(".")[0] in ARCHITECTURES):
         raise FileError(
-            f"{source} is no file or folder, none of {listed(list(PRESETS))}, and no repository such as {DEFAULT}"
+            f"{source} is no file or folder, none of {listed(list(PRESETS))}, and no repository such as {EXAMPLE}"
         )
     return load(download(f"{named['owner'] or 'timm/'}{named['name']}", named["revision"]))
 

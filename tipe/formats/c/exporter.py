@@ -51,12 +51,18 @@ def footprint(program: LoweredGraph) -> Footprint:
     )
 
 
-def write(path: Path, model: Model, program: LoweredGraph) -> None:
-    stem, beside = literals.identifier(path.stem), path.with_suffix(".h")
+def check_header(path: Path) -> None:
+    """Refuse to replace a header beside the C file at `path` that tipe did not write."""
+    beside = path.with_suffix(".h")
     if beside.is_file():
         with reading(beside) as old:
             if MARK.encode() not in old.read(256):
                 raise FileError(f"{beside} is not one of tipe's, so it is not replaced; choose another name")
+
+
+def write(path: Path, model: Model, program: LoweredGraph) -> None:
+    stem, beside = literals.identifier(path.stem), path.with_suffix(".h")
+    check_header(path)
     with replacing(path) as code, replacing(beside) as head:
         head.write(header(stem, model, program).encode())
         code.writelines(body(stem, model, program))

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from tipe.formats.onnx.export_boxes import boxes
 from tipe.formats.onnx.writer import Writer
+from tipe.graph import Shape
 from tipe.ops import Op, activation, linear, movement, normalization, pooling, resizing
-from tipe.ops.boxes import FARTHEST, Boxes
 from tipe.support.records import LARGEST_FLOAT
 
 Exporter = Callable[..., str]
@@ -24,7 +25,7 @@ def exports(ops: str) -> Callable[[Exporter], Exporter]:
     return register
 
 
-@exports("Relu LeakyRelu Elu HardSigmoid HardSwish Tanh Sigmoid Softplus Neg Abs Exp Log Sqrt Reciprocal Erf Round")
+@exports("Relu LeakyRelu Elu HardSwish Tanh Sigmoid Softplus Neg Abs Exp Log Sqrt Reciprocal Erf Round")
 def same_name(w: Writer, op: Op, x: str) -> str:
     return w.emit(op.kind, w.value(x), **vars(op))
 
@@ -42,6 +43,13 @@ def dropout(w: Writer, op: Op, x: str) -> str:
 @exports("Clip")
 def clip(w: Writer, op: activation.Clip, x: str) -> str:
     return w.emit("Clip", w.value(x), *("" if bound is None else w.number(bound) for bound in (op.low, op.high)))
+
+
+@exports("HardSigmoid")
+def hard_sigmoid(w: Writer, op: activation.HardSigmoid, x: str) -> str:
+    """Spell it out, since OpenCV mistakes a HardSigmoid that gates another tensor for a HardSwish."""
+    line = w.emit("Add", w.emit("Mul", w.value(x), w.number(op.alpha)), w.number(op.beta))
+    return w.emit("Clip", line, w.number(0), w.number(1))
 
 
 @exports("Silu")
@@ -189,7 +197,8 @@ def pad(w: Writer, op: movement.Pad, x: str) -> str:
 @exports("Upsample")
 def upsample(w: Writer, op: movement.Upsample, x: str) -> str:
     scales = w.constant([1] * w.offset + list(op.factors), np.float32)
-    return w.emit("Resize", w.value(x), "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    how = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return w.emit("Resize", w.value(x), "", scales, **how)
 
 
 @exports("Resize")
@@ -202,15 +211,20 @@ def resize(w: Writer, op: resizing.Resize, x: str) -> str:
     )
     if are_sides and op.coordinates not in ("half_pixel_symmetric", "tf_half_pixel_for_nn") and scaled == [*op.sizes]:
         how = {"mode": "linear", "coordinate_transformation_mode": op.coordinates}
-        if op.scales:
-            return w.emit("Resize", y, "", w.constant([1] * w.offset + list(op.scales), np.float32), **how)
-        sizes = w.emit("Concat", w.emit("Shape", y, end=2), w.integers(op.sizes[-2:]), axis=0)
-        return w.emit("Resize", y, "", "", sizes, **how)
+        scales = op.scales or scales_for(op.sizes, shape)  # OpenCV takes no sizes that depend on the batch
+        return w.emit("Resize", y, "", w.constant([1] * w.offset + list(scales), np.float32), **how)
     for one in passes:
         shares, axis = one.shares.reshape(-1, *[1] * (len(shape) - one.axis - 1)), one.axis + w.offset
         low, high = (w.emit("Gather", y, w.integers(at.tolist()), axis=axis) for at in (one.lows, one.highs))
         y = w.emit("Add", w.emit("Mul", low, w.constant(1 - shares)), w.emit("Mul", high, w.constant(shares)))
     return y
+
+
+def scales_for(sizes: Shape, shape: Shape) -> list[float]:
+    """Return the float32 ratios of the `sizes` to a `shape`, rounded up so that no size is floored to one less."""
+    exact = np.divide(sizes, shape)
+    scales = exact.astype(np.float32)
+    return np.where(scales < exact, np.nextafter(scales, np.float32(np.inf)), scales).tolist()
 
 
 @exports("Concat")
@@ -228,52 +242,4 @@ def reduce(w: Writer, op: movement.Sum, x: str) -> str:
     return w.emit("ReduceMean", w.value(x), axes=axes)
 
 
-@exports("Boxes")
-def boxes(w: Writer, op: Boxes, heat: str, distances: str) -> str:
-    """In float32 at any precision, and with fixed shapes: each candidate is compared with all the better ones."""
-    classes, height, width = w.shapes[heat]
-    cells, count, emit = height * width, min(op.count, classes * height * width), w.emit
-
-    def floats(values: Any) -> str:
-        return w.constant(values, np.float32)
-
-    def part(x: str, start: int, end: int, axis: int) -> str:
-        return emit("Slice", x, *(w.integers([value]) for value in (start, end, axis)))
-
-    def best(x: str) -> tuple[str, str]:
-        values = emit("TopK", x, w.integers([count]))
-        w.nodes[-1].output.append(places := w.unique(f"{values}/places"))
-        return values, places
-
-    def taken(x: str, places: str, rows: int) -> str:
-        return emit("GatherElements", x, emit("Expand", places, w.integers([1, rows, 1])), axis=2)
-
-    def swapped(x: str) -> str:
-        return emit("Transpose", x, perm=(0, 2, 1))
-
-    x, logs = (emit("Cast", w.value(name), to=TensorProto.FLOAT) for name in (heat, distances))
-    is_peak = emit("Equal", x, emit("MaxPool", x, kernel_shape=(3, 3), pads=(1, 1, 1, 1)))
-    logits, places = best(
-        emit("Reshape", emit("Where", is_peak, x, floats(-1e4)), w.integers([-1, 1, classes * cells]))
-    )
-    kinds = emit("Cast", emit("Div", places, w.integers([cells])), to=TensorProto.FLOAT)
-    middles = np.tile(np.indices((height, width))[::-1].reshape(2, cells) + 0.5, (2, 1))
-    reach = emit("Exp", emit("Min", emit("Reshape", logs, w.integers([-1, 4, cells])), floats(FARTHEST)))
-    edges = emit("Add", floats(middles), emit("Mul", reach, floats([[-1], [-1], [1], [1]])))
-    edges = emit("Min", emit("Relu", edges), floats([[width], [height]] * 2))
-    edges = emit("Mul", taken(edges, emit("Mod", places, w.integers([cells])), 4), floats(op.stride))
-    left, top, right, bottom = (part(edges, side, side + 1, 1) for side in range(4))
-    across, down = (
-        emit("Relu", emit("Sub", emit("Min", high, swapped(high)), emit("Max", low, swapped(low))))
-        for low, high in [(left, right), (top, bottom)]
-    )
-    shared, area = emit("Mul", across, down), emit("Mul", emit("Sub", right, left), emit("Sub", bottom, top))
-    union = emit("Sub", emit("Add", area, swapped(area)), shared)
-    clashes = emit("Greater", shared, emit("Mul", union, floats(op.overlap)))
-    clashes = emit("And", clashes, emit("Less", floats(np.arange(count)[:, None]), floats(np.arange(count))))
-    is_clear = emit("Less", emit("ReduceMax", emit("Cast", clashes, to=TensorProto.FLOAT), axes=[1]), floats(0.5))
-    is_kept = emit("And", is_clear, emit("Greater", logits, floats(math.log(op.floor / (1 - op.floor)))))
-    rows = emit("Where", is_kept, emit("Concat", edges, emit("Sigmoid", logits), kinds, axis=1), floats(0))
-    rows = swapped(taken(rows, best(emit("Cast", is_kept, to=TensorProto.FLOAT))[1], 6))
-    w.boxes = {"maps": [w.names[heat], w.names[distances]], "settings": vars(op)}
-    return emit("Pad", rows, w.integers([0, 0, 0, 0, op.count - count, 0])) if count < op.count else rows
+exports("Boxes")(boxes)

@@ -12,15 +12,14 @@ from tipe.errors import ArgumentError, whole
 from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
+from tipe.formats.privacy import exported_metadata
 from tipe.graph.ends import unit_nodes
 from tipe.model import Model
-from tipe.network import CROSS_VALIDATED, TRAINED_ON
 from tipe.ops import op_of
 from tipe.support.files import PathLike, as_path, replacing
 from tipe.tasks import task_of
 
 OPSET = 17
-REMEMBERED = 1024  # training images: all of a large set would outweigh a small model
 INLINE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
@@ -62,9 +61,7 @@ def convert(model: Model, batch_size: int | None = None, precision: str = "fp32"
         tensor = proto.graph.initializer.add()
         tensor.CopyFrom(numpy_helper.from_array(array, name))
         tensor.doc_string = role
-    metadata = graph.metadata | description(model) | ({"boxes": json.dumps(w.boxes)} if w.boxes else {})
-    if TRAINED_ON in metadata and CROSS_VALIDATED not in metadata:
-        metadata[TRAINED_ON] = metadata[TRAINED_ON][: 8 * REMEMBERED]
+    metadata = exported_metadata(graph) | description(model) | ({"boxes": json.dumps(w.boxes)} if w.boxes else {})
     helper.set_model_props(proto, metadata)
     return proto
 

@@ -25,7 +25,6 @@ from tipe.rules import Draft
 from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike
 from tipe.support.native import Clock
-from tipe.support.terminal import note
 from tipe.support.text import counted
 from tipe.tasks.base import Task
 from tipe.tasks.detect import finding, head, windows
@@ -49,7 +48,7 @@ class Detect(Task):
     name, purpose = "detect", "finds and counts objects in a picture"
     evaluation, losses, defaults = DetectEvaluation, ("boxes",), DEFAULTS
     calibrates = True
-    unused = ("class_weights", "label_smoothing", "average_flips", "group", "dropout", "stages", "peaks")
+    unused = ("class_weights", "label_smoothing", "average_flips", "dropout", "stages", "peaks")
     cells, source = None, "boxes as Pascal VOC, COCO, YOLO or labelme write them, or in a table with a row for each"
     has_classes, has_linear_head, layouts = True, False, LAYOUTS
     backbone, keeps_early_layers = head.BACKBONE, True
@@ -171,7 +170,7 @@ class Detect(Task):
         labels = feed.for_training(0).for_export().labels
         most = int(np.count_nonzero(labels[:, 4::5] >= 0, axis=1).max())
         if most >= MOST_TARGETS:
-            note(f"a picture has over {MOST_TARGETS:,} objects, of which the rest are not learned; give --resize tile")
+            raise DataError(f"an image has {MOST_TARGETS:,} objects or more; give --resize tile, or a smaller tile")
         return self.graph if 2 * most <= self.shape[0] else head.with_count(
             self.graph, min(2 * most, MOST_BOXES)
         ), feed.loss

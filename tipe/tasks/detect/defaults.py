@@ -11,6 +11,7 @@ from tipe.rules import Choice, Draft, Rules
 from tipe.support.chunks import ceil_div
 from tipe.tasks.detect.pictures import BoxedPictures, as_boxed
 from tipe.tasks.detect.windows import training_views
+from tipe.tasks.mirroring import LabelledObject, flip_choice
 
 SMALL_BOX = 22  # pixels that the smallest class's boxes are to have in the input
 LEAST_SIDE, MOST_SIDE, TILE_SIDE, UNIT = 256, 640, 256, 32
@@ -90,13 +91,23 @@ def epochs(draft: Draft) -> Choice:
     return Choice(int(np.clip(round(steps / each), *EPOCHS)), f"it takes about {steps} steps")
 
 
+def flip(draft: Draft) -> Choice:
+    data = as_boxed(draft.train)
+    objects = []
+    for *corners, label, row in data.counted_boxes:
+        boxed = data.pictures[int(row)]
+        box = np.divide(corners, boxed.size * 2)
+        objects.append(LabelledObject(boxed.pixels, box, int(label), int(data.group_keys[int(row)])))
+    return flip_choice(objects, data.classes or ())
+
+
 DEFAULTS: Rules = {
     "model": Choice(None),
     "resize": resize,
     "image_size": image_size,
     "batch_size": Choice(BATCH, "a picture has many cells to learn from"),
     "epochs": epochs,
-    "flip": Choice(True, "boxes are mirrored with their picture"),
+    "flip": flip,
     "shift": lambda draft: Choice(min(draft["image_size"]) // 8),
     "scale": Choice(0.3),
     "fill": Choice("zero", "a repeated border would smear the objects on it"),

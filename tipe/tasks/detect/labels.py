@@ -47,6 +47,7 @@ def from_annotations(found: Annotations, tree: Tree, options: ReadOptions) -> di
         boxed = [BoxedPicture(one.pixels, boxes[row], one.header.size[::-1]) for row, one in kept.items()]
         part = parts[name] = BoxedPictures.of(boxed, classes, [files[row] for row in kept])
         part.preparation, part.hashes = record, np.array([one.hash for one in kept.values()], np.uint32)
+        part.is_predicted = np.array([items[row].is_predicted for row in kept])
         part.metadata[ORIENTATION] = options.orientation
     return parts
 

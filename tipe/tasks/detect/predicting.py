@@ -11,9 +11,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from tipe.errors import ArgumentError, FileError
+from tipe.errors import ArgumentError
 from tipe.graph.preparation import TILE
-from tipe.readers.annotations import CORNERS, DRAWN, mentions
+from tipe.readers.annotations import CORNERS, DRAWN
+from tipe.readers.predicted import mark_of_boxes, refuse_if_corrected
 from tipe.readers.samples import Sample, samples
 from tipe.support.files import make_folder, replacing
 from tipe.support.terminal import note
@@ -26,7 +27,6 @@ from tipe.tasks.records import PredictOptions, Record
 
 SIDES = "picture_sides"  # metadata: the shortest and the longest of the training pictures' longer sides, as JSON
 FAR = 2  # times larger or smaller than any of those
-MAKER = "predicted by tipe"
 
 
 def record_of(rows: np.ndarray, names: tuple[str, ...], threshold: float) -> Record:
@@ -70,8 +70,7 @@ def written(sample: Sample, found: Record, names: tuple[str, ...], out: Path, ta
     """NAME.xml and NAME_boxes.jpg. Pictures of the same name are numbered."""
     name = unique_stem(sample, taken)
     labels, picture, size = out / f"{name}.xml", out / f"{name}{DRAWN}", sample.image.shape[:0:-1]
-    if labels.exists() and not mentions(str(labels), MAKER):
-        raise FileError(f"{labels} is not one of tipe's, so it is not replaced; choose another --out")
+    refuse_if_corrected(labels)
     make_folder(out)
     colours = dict(zip(names, drawing.colours(len(names)), strict=True))
     boxes = [(box["box"], colours[box["label"]], f"{box['label']} {box['score']:.0%}") for box in found["boxes"]]
@@ -91,15 +90,12 @@ def as_voc(sample: Sample, found: Record) -> bytes:
             made.text = printable(content, CONTROLS)
         return made
 
-    place = (
-        {"filename": os.path.basename(sample.file), "path": os.path.abspath(sample.file)}
-        if sample.index is None
-        else {}
-    )
+    place = {"filename": os.path.basename(sample.file), "path": sample.name} if sample.index is None else {}
     size = dict(zip(("depth", "height", "width"), sample.image.shape, strict=True))
-    root = element("annotation", {**place, "source": {"annotation": MAKER}, "size": size})
+    root = element("annotation", {**place, "source": {"annotation": ""}, "size": size})
     for box in found["boxes"]:
         corners = dict(zip(CORNERS[0], map(round, box["box"]), strict=True))
         root.append(element("object", {"name": box["label"], "truncated": 0, "difficult": 0, "bndbox": corners}))
+    root.findall("source/annotation")[0].text = mark_of_boxes(root)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8")

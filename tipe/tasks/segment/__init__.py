@@ -47,7 +47,7 @@ class Segment(Task):
 
     name, purpose = "segment", "marks regions in a picture"
     evaluation, losses, defaults = SegmentEvaluation, ("dice",), DEFAULTS
-    unused = ("resize", "class_weights", "label_smoothing", "views", "average_flips", "group", "stages", "peaks")
+    unused = ("resize", "class_weights", "label_smoothing", "views", "average_flips", "stages", "peaks")
     cells, source = None, "the folders images/ and masks/, masks beside their pictures, or polygons in JSON"
     layouts = layouts.LAYOUTS
     has_classes, has_linear_head = True, False

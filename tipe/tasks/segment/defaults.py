@@ -3,7 +3,9 @@
 from tipe.graph.ends import gives_picture
 from tipe.rules import Choice, Draft, Rules
 from tipe.support.chunks import ceil_div
+from tipe.tasks.mirroring import flip_choice
 from tipe.tasks.segment.patches import BATCH, Patches
+from tipe.tasks.segment.regions import regions_of
 from tipe.tasks.segment.scenes import as_scenes
 
 PATCH, PATCH_UNIT = 128, 32  # pixels of a side: the usual, and what an encoder's halvings need
@@ -22,12 +24,18 @@ def epochs(draft: Draft) -> Choice:
     return Choice(max(LEAST_EPOCHS, ceil_div(STEPS, steps)), f"at least {LEAST_EPOCHS}, and {STEPS} steps")
 
 
+def flip(draft: Draft) -> Choice:
+    data = as_scenes(draft.train)
+    classes = data.classes or ()
+    return flip_choice(regions_of(data) if len(classes) > 2 else [], classes)
+
+
 DEFAULTS: Rules = {
     "model": lambda draft: None if draft.trained else Choice("unet", "it is small enough to learn from a few pictures"),
     "image_size": image_size,
     "batch_size": Choice(BATCH, "a patch has many pixels to learn from"),
     "epochs": epochs,
-    "flip": Choice(True, "a mask is mirrored with its picture"),
+    "flip": flip,
     "shift": Choice(0, "patches are cut at random places already"),
     "views": Choice(None),
 }

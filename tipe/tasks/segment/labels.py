@@ -19,6 +19,7 @@ from tipe.readers.options import ReadOptions
 from tipe.readers.parallel import Failure, complaint, in_parallel
 from tipe.readers.parts import Part
 from tipe.readers.picture_sets import ADVICE, ImageSpec, record_for, stack_keys
+from tipe.readers.predicted import is_prediction
 from tipe.support.terminal import note
 from tipe.support.text import counted
 from tipe.tasks.segment import masks
@@ -31,7 +32,7 @@ def from_files(found: Pairs, options: ReadOptions) -> dict[str, Scenes]:
     spec = ImageSpec.of(options)
     spec = replace(spec, record=replace(spec.record, resize=TILE, crop=1, digit=False), size=(1, 1))
     stacks = found.pairs
-    found = found._replace(pairs=[page for pair in stacks for page in (pages_of(pair) if spec.has_pages else [pair])])
+    found = found._replace(pairs=[page for pair in stacks for page in pages_of(pair)])
     files = [file for pair in found.pairs for file in (pair.picture, *pair.masks) if file] + found.sources
     path = cache_path(found.root, files, (spec, options.ignore, options.orientation, options.mask_values))
     parts = cached(path, lambda path: read_cache(path, found), lambda cache: write_cache(cache, found, spec, options))
@@ -118,15 +119,13 @@ def read_cache(path: Path, found: Pairs) -> dict[str, Scenes]:
         return Scene(np.ndarray(shape, record.dtype, content, picture), np.ndarray(shape[1:], np.uint8, content, mask))
 
     for name in dict.fromkeys(str(pair.part) for pair in found.pairs):
-        kept = [
-            (pair.picture, entry)
-            for pair, entry in zip(found.pairs, entries, strict=True)
-            if entry and pair.part == name
-        ]
+        pairs = [(pair, entry) for pair, entry in zip(found.pairs, entries, strict=True) if entry and pair.part == name]
+        kept = [(pair.picture, entry) for pair, entry in pairs]
         if not kept:
             raise DataError(f"none of the {name} pictures in {found.root} can be read with its mask")
         part = parts[name] = Scenes.of([scene(*entry[1:]) for _, entry in kept], classes, [file for file, _ in kept])
         part.preparation, part.hashes = record, np.array([entry[0] for _, entry in kept], np.uint32)
+        part.is_predicted = np.array([any(map(is_prediction, filter(None, pair.masks))) for pair, _ in pairs])
         part.groups = stack_keys([file for file, _ in kept]) if has_stacks else None
     for text in notes:
         note(text)

@@ -39,7 +39,7 @@ def mask_folders(tree: Tree, options: ReadOptions) -> Match | None:
         return None
     tops = tuple(os.path.join(folder, "") for both in folders.values() for folder in both)
     lists = [file for file in tree.others if "ImageSets" in tree.steps(file)]
-    names, sources = ({}, []) if options.is_old else names_in(tree)
+    names, sources = names_in(tree)
 
     def find() -> Pairs:
         for part, folder in by_part(tree.root).items():
@@ -47,7 +47,7 @@ def mask_folders(tree: Tree, options: ReadOptions) -> Match | None:
                 note(f"{folder} has no masks, so it is left out")
         layers = sorted({layer for both in folders.values() for layer in layers_in(*both)}, key=natural)
         pairs = [pair._replace(part=part) for part, both in folders.items() for pair in paired(*both, layers)]
-        if len(folders) == 1 and not options.is_old:
+        if len(folders) == 1:
             parts = tree.parts_for([pair.picture for pair in pairs], "segmentation")
             pairs = [pair._replace(part=part) for pair, part in zip(pairs, parts, strict=True) if part]
         if layers:

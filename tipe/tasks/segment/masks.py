@@ -216,9 +216,7 @@ def legend_for(survey: Survey, options: ReadOptions, source: object, names: Name
             names,
             ignore,
         )
-    if options.mask_values == "objects" or (
-        not (options.mask_values or names or options.is_old) and survey.has_objects
-    ):
+    if options.mask_values == "objects" or (not (options.mask_values or names) and survey.has_objects):
         why = "the masks seem to number each object, so all are one class; --mask-values classes keeps the numbers"
         return Legend(
             ["background", "object"],

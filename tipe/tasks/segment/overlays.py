@@ -1,6 +1,5 @@
 """Masks as files, and laid over their pictures."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from tipe.errors import FileError
+from tipe.readers.predicted import PNG_KEY, mark_of_pixels, refuse_if_corrected
 from tipe.support.files import make_folder, replacing
 from tipe.support.memory import bands
 from tipe.tasks.predicting import class_colour
 
 OPACITY = 0.4
-MAKER = "Software", "tipe"
 
 
 def colours(classes: Sequence[str]) -> np.ndarray:
@@ -52,14 +50,10 @@ def write_overlay(path: Path, picture: np.ndarray, mask: np.ndarray, classes: Se
 
 
 def write_png(path: Path, image: Image.Image) -> None:
-    """A mask that someone has drawn may have the same name, so only tipe's own are replaced."""
-    if path.exists():
-        maker = None
-        with contextlib.suppress(OSError, SyntaxError), PngImagePlugin.PngImageFile(path) as old:
-            maker = old.info.get(MAKER[0])
-        if maker != MAKER[1]:
-            raise FileError(f"{path} is not one of tipe's, so it is not replaced; choose another --out")
+    """A mask that someone has drawn or corrected may have the same name, and is never replaced."""
+    refuse_if_corrected(path)
     make_folder(path.parent)
-    (notes := PngImagePlugin.PngInfo()).add_text(*MAKER)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(PNG_KEY, mark_of_pixels(image))
     with replacing(path) as file:
         image.save(file, "PNG", pnginfo=notes, compress_level=1)

@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -109,10 +108,10 @@ def plain(data: Dataset, row: dict[str, Any], title: str = "") -> str:
 
 
 def card(image: np.ndarray, row: dict[str, Any], side: int, title: str = "") -> str:
-    """A thumbnail over what the `row` says of it, and the end of its file's path."""
+    """A thumbnail over what the `row` says of it, and its file's path."""
     facts = {key: value for key, value in row.items() if key not in ("index", "file", "margin")}
     lines = [f"{CAPTIONS.get(key, TITLES.get(key, key))} {show(key, value):.300}" for key, value in facts.items()]
-    name = "/".join(row["file"].split(os.sep)[-2:]) if row.get("file") else f"image {row['index']:,}"
+    name = row.get("file") or f"image {row['index']:,}"
     caption = "".join(f"<span>{escaped(line)}</span>" for line in filter(None, [title, *lines]))
     caption += f"<small><bdi>{escaped(name)}</bdi></small>"
     return f"<figure>{thumbnail(image, side)}<figcaption>{caption}</figcaption></figure>"

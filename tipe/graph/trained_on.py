@@ -1,0 +1,73 @@
+"""A model's record of the images that it was trained on, by which no metric is ever taken on them."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+TRAINED_ON = "trained_on"  # metadata: the checksums, in hexadecimal
+KNOWN_UP_TO = "trained_on_up_to"  # metadata: `known_up_to`, if the list is incomplete
+LARGEST_CHECKSUM = 2**32 - 1
+MOST_CHECKSUMS = 10**6  # which take half of a checkpoint's header
+RECOGNISED_SHARE = 0.25  # of a set, from which it is the one that the model was trained on
+ENOUGH_TO_TELL = 5  # images whose checksums an incomplete list would hold, to show that their set is new
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedOn:
+    """The sorted 32-bit `checksums` of a model's training images.
+
+    The list is complete for checksums up to `known_up_to`. Above that, an image that is not listed may still have been
+    trained on. A value of -1 thus means that nothing is known, as of an export.
+    """
+
+    checksums: np.ndarray
+    known_up_to: int = LARGEST_CHECKSUM
+
+    @classmethod
+    def of(cls, metadata: Mapping[str, str]) -> "TrainedOn":
+        """Return the record in a graph's metadata. It is empty for a model that tipe has not trained."""
+        with contextlib.suppress(ValueError):  # another program's metadata may use the names
+            checksums = np.frombuffer(bytes.fromhex(metadata.get(TRAINED_ON, "")), ">u4")
+            return cls(checksums.astype(np.uint32), int(metadata.get(KNOWN_UP_TO, LARGEST_CHECKSUM)))
+        return cls(np.zeros(0, np.uint32))
+
+    def as_metadata(self) -> dict[str, str]:
+        metadata = {TRAINED_ON: self.checksums.astype(">u4").tobytes().hex()}
+        return metadata if self.is_complete else metadata | {KNOWN_UP_TO: str(self.known_up_to)}
+
+    @property
+    def is_complete(self) -> bool:
+        return self.known_up_to == LARGEST_CHECKSUM
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether the model was trained on images of which nothing is known."""
+        return self.known_up_to < 0
+
+    def with_more(self, hashes: np.ndarray) -> "TrainedOn":
+        """Return the record after training on the images with those `hashes` too."""
+        checksums = np.union1d(self.checksums, hashes)
+        if len(checksums) <= MOST_CHECKSUMS:
+            return TrainedOn(checksums, self.known_up_to)
+        return TrainedOn(checksums[:MOST_CHECKSUMS], min(self.known_up_to, int(checksums[MOST_CHECKSUMS - 1])))
+
+    def lists(self, hashes: np.ndarray) -> np.ndarray:
+        """Return whether the model is known to have been trained on each image."""
+        return np.isin(hashes, self.checksums)
+
+    def may_include(self, hashes: np.ndarray) -> np.ndarray:
+        """Return whether the model may have been trained on each image of a set.
+
+        The part of the set for which the list is complete is a random sample. If none of it is listed, the set is new.
+        """
+        is_listed = self.lists(hashes)
+        is_decided = hashes.astype(np.int64) <= self.known_up_to
+        if is_decided.sum() >= ENOUGH_TO_TELL and not is_listed.any():
+            return is_listed
+        return is_listed | ~is_decided
+
+    def recognises(self, hashes: np.ndarray) -> bool:
+        """Return whether these are the training images, perhaps after a clean-up, and not a set that shares a few."""
+        return bool(self.lists(hashes).sum() >= RECOGNISED_SHARE * max(1, min(len(self.checksums), len(hashes))))

@@ -1,0 +1,105 @@
+"""Tells whether mirroring an image would falsify the classes of the objects in it, as of left and right arrows."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tipe.rules import Choice
+from tipe.support.memory import copied
+
+SIDE = 12  # pixels of the crops that are compared
+MOST_OBJECTS = 800
+FEWEST_OF_A_CLASS = 5
+NEIGHBOURS = 3
+POSITION_WEIGHT = 1.5  # being half an image apart then counts a little less than looking wholly different
+RECOGNISED_SHARE = 0.6  # of a class's objects, from which their neighbours say something about it
+CONFUSED_SHARE = 0.5  # of those, from which mirroring is taken to change the class
+AS_CLOSE = 1.5  # times the usual distance to a neighbour. A mirrored object that is farther resembles nothing
+SIDE_WORDS = {"left", "right", "lh", "rh", "clockwise", "anticlockwise", "counterclockwise"}
+
+
+class LabelledObject(NamedTuple):
+    """An object in a CHW `image`. Its `box` is left, top, right and bottom, as shares of the image's sides."""
+
+    image: np.ndarray
+    box: np.ndarray
+    label: int
+    image_group: int  # objects of one image, or of its near-duplicates, are not compared
+
+
+def flip_choice(objects: Sequence[LabelledObject], classes: Sequence[str]) -> Choice:
+    """Return whether to flip the training images, and why."""
+    sided = [name for name in classes if names_a_side(name)] or [classes[i] for i in classes_changed_by_mirror(objects)]
+    if sided:
+        return Choice(False, f"a mirror would change the class {sided[0]!r}, so there are no flips; see --flip", True)
+    return Choice(True, "mirrored objects keep their classes")
+
+
+def names_a_side(name: str) -> bool:
+    """Return True for a class name such as left_lung, turnRight or hand_L."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return not SIDE_WORDS.isdisjoint(words) or (len(words) > 1 and not {"l", "r"}.isdisjoint(words))
+
+
+def classes_changed_by_mirror(objects: Sequence[LabelledObject]) -> list[int]:
+    """Return the classes whose objects resemble their own class as they are, but one other class once mirrored.
+
+    Objects are compared by their looks, and then by their looks and their place from left to right together.
+    """
+    objects = objects[:: 1 + len(objects) // MOST_OBJECTS]
+    labels = np.array([one.label for one in objects], np.int64)
+    if len(np.unique(labels)) < 2:
+        return []
+    groups = np.array([one.image_group for one in objects])
+    crops = np.stack([crop_of(one) for one in objects])
+    offsets = np.array([(one.box[0] + one.box[2]) / 2 - 0.5 for one in objects])
+
+    changed = set()
+    for weight in (0, POSITION_WEIGHT):
+        originals = descriptors(crops, weight * offsets)
+        before, distances_before = nearest_classes(originals, originals, labels, groups)
+        after, distances_after = nearest_classes(
+            descriptors(crops[..., ::-1], -weight * offsets), originals, labels, groups
+        )
+        for label in np.unique(labels).tolist():
+            is_recognised = (labels == label) & (before == label)
+            if is_recognised.sum() < max(FEWEST_OF_A_CLASS, RECOGNISED_SHARE * np.count_nonzero(labels == label)):
+                continue
+            is_at_home = distances_after <= AS_CLOSE * np.median(distances_before[is_recognised]) + 1
+            others = after[is_recognised & is_at_home & (after != label)]
+            if np.bincount(others, minlength=1).max() > CONFUSED_SHARE * is_recognised.sum():
+                changed.add(label)
+    return sorted(changed)
+
+
+def crop_of(one: LabelledObject) -> np.ndarray:
+    """Return an object's box as an image of SIDE x SIDE pixels, each the mean of 2x2 samples."""
+    _, height, width = one.image.shape
+    left, top, right, bottom = one.box
+    shares = (np.arange(2 * SIDE) + 0.5) / (2 * SIDE)
+    rows = ((top + shares * (bottom - top)) * height).astype(int).clip(0, height - 1)
+    columns = ((left + shares * (right - left)) * width).astype(int).clip(0, width - 1)
+    window = copied(one.image[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
+    samples = window[:, rows - rows[0]][:, :, columns - columns[0]]
+    return samples.reshape(-1, SIDE, 2, SIDE, 2).mean(axis=(2, 4), dtype=np.float64)
+
+
+def descriptors(crops: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Return a row for each crop: its pixels, of mean 0 and length 1, and then its offset from the image's middle."""
+    rows = crops.reshape(len(crops), -1)
+    rows = rows - rows.mean(axis=1, keepdims=True)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
+    return np.rint(1000 * np.column_stack([rows, offsets]))  # whole numbers multiply alike on any number of threads
+
+
+def nearest_classes(
+    queries: np.ndarray, known: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the commonest label of each query's neighbours in other images, and its distance to the nearest."""
+    distances = np.sqrt(np.square(queries).sum(axis=1)[:, None] + np.square(known).sum(axis=1) - 2 * queries @ known.T)
+    distances[groups[:, None] == groups] = np.inf
+    nearest = labels[np.argsort(distances, axis=1, kind="stable")[:, :NEIGHBOURS]]
+    votes = (nearest[:, :, None] == nearest[:, None]).sum(axis=2)
+    return nearest[np.arange(len(nearest)), votes.argmax(axis=1)], distances.min(axis=1)
