@@ -37,20 +37,20 @@ benchmark: .venv/with-peers
 ARM = aarch64-linux-gnu-gcc -O2 -static
 COMPILERS ?= gcc -O3 -march=native,clang -O3 -march=native,clang -O2,gcc -O2 -DTIPE_SCALAR,gcc -O0 -march=native $(SANITIZE)
 exports: .venv/with-test
-	TIPE_TEST_C="$(COMPILERS)" $(BIN)/python -m pytest --numprocesses 2 --dist worksteal tests/test_c_export.py tests/test_int8.py $(ARGS)
-	TIPE_TEST_C="$(ARM),$(ARM) -march=armv8.2-a+dotprod" $(BIN)/python -m pytest tests/test_int8.py -k so_does_c
+	TIPE_TEST_C="$(COMPILERS)" $(BIN)/python -m pytest --numprocesses 2 --dist worksteal tests/formats/test_c_export.py tests/network/test_int8.py $(ARGS)
+	TIPE_TEST_C="$(ARM),$(ARM) -march=armv8.2-a+dotprod" $(BIN)/python -m pytest tests/network/test_int8.py -k so_does_c
 
 cortex-m: build
 	$(BIN)/python -m benchmarks.cortex_m
 
 test-browsers: .venv/with-test .venv/with-browsers
-	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/test_web_browsers.py tests/test_web_page.py tests/test_report.py $(ARGS)
+	TIPE_TEST_BROWSERS=1 $(BIN)/python -m pytest tests/formats/test_web_browsers.py tests/formats/test_web_page.py tests/run/test_report.py $(ARGS)
 
 test-windows: build
 	tests/wine/run --numprocesses 2 $(ARGS)
 
 test-arm: build
-	tests/arm/run tests/test_ops.py tests/test_kernels.py tests/test_runtime.py -k baseline $(ARGS)
+	tests/arm/run tests/ops/test_ops.py tests/engine/test_kernels.py tests/runtime/test_runtime.py -k baseline $(ARGS)
 
 # timm and torchvision need a PyTorch of their own, of several gigabytes.
 TIMM_PYTHON ?= build/timm/bin/python
@@ -59,7 +59,7 @@ build/timm/bin/python:
 	build/timm/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 timm onnxscript || { rm -r build/timm; false; }
 
 test-timm: .venv/with-test $(TIMM_PYTHON)
-	TIPE_TEST_TIMM=$(abspath $(TIMM_PYTHON)) $(BIN)/python -m pytest tests/test_timm.py $(ARGS)
+	TIPE_TEST_TIMM=$(abspath $(TIMM_PYTHON)) $(BIN)/python -m pytest tests/zoo/test_timm.py $(ARGS)
 
 families: build $(TIMM_PYTHON)
 	$(BIN)/python -m benchmarks.families --peer $(TIMM_PYTHON) $(ARGS)
@@ -68,8 +68,8 @@ photos: build $(TIMM_PYTHON)
 	$(BIN)/python -m benchmarks.photos --peer $(TIMM_PYTHON) $(ARGS)
 
 # The kernel tests, or those in TESTS, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
-TESTS ?= tests/test_ops.py tests/test_kernels.py tests/test_random_graphs.py tests/test_runtime.py tests/test_planning.py \
-	tests/test_int8.py tests/test_precision.py
+TESTS ?= tests/ops/test_ops.py tests/engine/test_kernels.py tests/engine/test_random_graphs.py tests/runtime/test_runtime.py tests/engine/test_planning.py \
+	tests/network/test_int8.py tests/engine/test_precision.py
 sanitize: .venv/with-test
 	rm -rf build/sanitize
 	mkdir -p build/sanitize

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.race import environment
 from benchmarks.report import fresh, heading, row
-from tests import boxfiles
+from tests.helpers import boxfiles
 
 LARGE, OBJECTS, SIDES = (6000, 4000), 500, (19, 22)
 

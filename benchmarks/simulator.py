@@ -21,7 +21,7 @@ from tipe.support import memory
 from tipe.support.chunks import ceil_div
 from tipe.support.threads import set_num_threads
 
-PARTS = 6  # for each core: the most that a kernel is timed in
+SPLIT_WORDS = 6  # for each core: the most that a kernel is timed in
 
 
 @dataclass
@@ -78,7 +78,7 @@ class Trace:
         if stage not in self.stages:
             kernels, parts = [], []
             for kernel, calls in zip(stage.program.kernels, stage.groups, strict=True):
-                count = max(1, min(kernel.items // kernel.grain, PARTS * self.threads))
+                count = max(1, min(kernel.items // kernel.grain, SPLIT_WORDS * self.threads))
                 cuts = kernel.items * np.arange(count + 1) // count
                 name = "Chain" if calls[0].channels else type(kernel).__name__, " ".join(calls[0].label)
                 kernels.append(Timed(name, kernel.grain, cuts, places(stage, calls)))

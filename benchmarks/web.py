@@ -13,7 +13,7 @@ import numpy as np
 import tipe
 from benchmarks.nets import tipe_model
 from benchmarks.report import heading, row
-from tests.browser import chromium
+from tests.helpers.browser import chromium
 
 NETS = ["lenet5", "vgg7", "resnet18@224", "mobilenetv3_large_100"]
 PEER = "onnxruntime-web@1.31.1"

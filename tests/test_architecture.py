@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tipe
-from tests.conftest import batch
+from tests.helpers.common import batch
 from tipe import nn
 from tipe.engine import machine
 from tipe.ops.tape import Buffer, Tape
@@ -24,18 +24,18 @@ SOURCE = Path(tipe.__file__).parent.parent  # which may be installed
 LAYERS = [
     "__main__",
     "cli",
-    "workflows",
+    "run",
     "training plots",
-    "zoo data",
+    "zoo",
     "formats",
     "model",
     "tasks",
     "rules augment",
-    "network readers",
+    "network",
     "nn runtime",
     "evaluation engine",
     "ops",
-    "dataset",
+    "data",
     "graph",
     "support",
     "errors _pool",

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import tipe
-from tests.conftest import ROOT
-from tests.test_onnx_nodes import EXCLUDED
+from tests.helpers.common import ROOT
+from tests.helpers.onnx_exclusions import EXCLUDED
 from tipe.cli import COMMANDS
 from tipe.formats.onnx.importer import CONVERTERS
 from tipe.ops.base import OPS, attribute_names

@@ -15,6 +15,13 @@ from .model import Model as Model
 from .ops.loss import BinaryCrossEntropy as BinaryCrossEntropy
 from .ops.loss import CrossEntropy as CrossEntropy
 from .ops.loss import MeanSquaredError as MeanSquaredError
+from .run.config import Recipe as Recipe
+from .run.evaluate import evaluate as evaluate
+from .run.export import Export as Export
+from .run.export import export as export
+from .run.finish import Run as Run
+from .run.inspect import inspect as inspect
+from .run.train import train as train
 from .support.threads import get_num_threads as get_num_threads
 from .support.threads import set_num_threads as set_num_threads
 from .tasks.segment.loss import DiceCrossEntropy as DiceCrossEntropy
@@ -23,12 +30,5 @@ from .training.optimizers import Adam as Adam
 from .training.optimizers import AdamW as AdamW
 from .training.schedule import Schedule as Schedule
 from .training.trainer import Trainer as Trainer
-from .workflows.evaluate import evaluate as evaluate
-from .workflows.export import Export as Export
-from .workflows.export import export as export
-from .workflows.finish import Run as Run
-from .workflows.inspect import inspect as inspect
-from .workflows.recipe import Recipe as Recipe
-from .workflows.train import train as train
 
 __version__: str

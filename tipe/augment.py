@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.dataset.arrays import as_array, as_batch, as_float32, as_floats, as_images
+from tipe.data.arrays import as_array, as_batch, as_float32, as_floats, as_images
 from tipe.engine import machine
 from tipe.engine.plan import refuse_non_finite
 from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
@@ -120,7 +120,7 @@ class OwnAugment:
         conform(self)
 
 
-def own_change(function: Callable[..., Any], target: Shape) -> Change:
+def user_change(function: Callable[..., Any], target: Shape) -> Change:
     """Calls `function(images, targets, random)`, with random numbers that depend on the seed and the step alone."""
 
     def change(images: np.ndarray, targets: Targets, clock: Clock) -> tuple[np.ndarray, Targets]:

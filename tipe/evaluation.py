@@ -49,7 +49,7 @@ def show_metrics(metrics: dict[str, float]) -> str:
     return ", ".join(f"{TITLES.get(name, name)} {show(name, value)}" for name, value in metrics.items())
 
 
-def figure_rows(rows: list[dict[str, Any]]) -> list[list[str]]:
+def metric_rows(rows: list[dict[str, Any]]) -> list[list[str]]:
     """The cells of a table, under their headings."""
     return [[TITLES.get(name, name) for name in rows[0]], *([show(*cell) for cell in row.items()] for row in rows)]
 
@@ -79,7 +79,9 @@ class Headline(NamedTuple):
 class Evaluation:
     """How a model did. Each task has a subclass. The arrays, and `files`, have an entry for each sample."""
 
-    chief: ClassVar[str] = "accuracy"  # the name of the figure that `score` gives. Unless one of SHARES, it is an error
+    main_metric: ClassVar[str] = (
+        "accuracy"  # the name of the figure that `score` gives. Unless one of SHARES, it is an error
+    )
     unit: ClassVar[str] = "images"  # of the counts of each class
 
     accuracy: float
@@ -108,7 +110,7 @@ class Evaluation:
     @property
     def metrics(self) -> dict[str, float]:
         """The task's figures, the chief one first."""
-        return {self.chief: self.score()}
+        return {self.main_metric: self.score()}
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -129,7 +131,7 @@ class Evaluation:
 
     @property
     def headline(self) -> Headline:
-        return Headline(self.chief, self.score(), self.interval, self.baseline)
+        return Headline(self.main_metric, self.score(), self.interval, self.baseline)
 
     @functools.cached_property
     def group_numbers(self) -> np.ndarray:
@@ -163,7 +165,7 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         lines = [f"{show_metrics(self.shown)}, on {len(self.labels):,} images.", *self.summary, *self.notes]
-        return "".join(map(paragraph, lines)) + (html_table(figure_rows(self.per_class)) if self.per_class else "")
+        return "".join(map(paragraph, lines)) + (html_table(metric_rows(self.per_class)) if self.per_class else "")
 
     @property
     def error(self) -> float:
@@ -184,11 +186,11 @@ class Evaluation:
         """A 95% interval for the chief figure, from the chance in the choice of samples. One sample says nothing."""
         folds, score = min(JACKKNIFE_FOLDS, self.group_count), self.score()
         half = T[folds - 2] * self.error if folds > 1 else math.inf
-        return max(0, score - half), min(1 if self.chief in SHARES else math.inf, score + half)
+        return max(0, score - half), min(1 if self.main_metric in SHARES else math.inf, score + half)
 
     def merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
         """What is higher in a better epoch, and its standard error."""
-        return self.score() if self.chief in SHARES else -self.score(), self.error
+        return self.score() if self.main_metric in SHARES else -self.score(), self.error
 
     @property
     def per_class(self) -> list[dict[str, Any]]:

@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tipe.dataset import Dataset, as_dataset
-from tipe.dataset.arrays import as_images, class_numbers, names_in
+from tipe.data.arrays import as_images, class_numbers, names_in
+from tipe.data.dataset import Dataset, as_dataset
 from tipe.errors import ArgumentError, ShapeError, instance, one_of, pair, real, whole
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, class_counts
 from tipe.graph.preparation import Preparation
-from tipe.network import FAMILIAR, Images, Network, editing, insight, resizing
+from tipe.network import Images, Network, editing, insight, resizing
 from tipe.network.summary import summarize
 from tipe.nn.formula import as_loss
 from tipe.nn.symbol import Block, Net, Symbol, apply
@@ -159,7 +159,7 @@ class Model:
         old = task_of_network(self.network).pictures_for(self.network)
         new = dataclasses.replace(old, height=height, width=width)
         graph = resizing.resized(self._graph, self.network.shapes, old, new)
-        graph.metadata.pop(FAMILIAR, None)  # every picture looks different at another size
+        graph.card = dataclasses.replace(graph.card, familiarity=None)  # every picture looks different at another size
         return self._with(graph)
 
     def with_normalization(self, mean: float | Sequence[float], std: float | Sequence[float]) -> "Model":

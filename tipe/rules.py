@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
 from tipe.network import Network
 
 

@@ -4,10 +4,10 @@ import argparse
 
 import tipe
 from tipe.cli import options
-from tipe.evaluation import figure_rows, show_metrics
+from tipe.evaluation import metric_rows, show_metrics
+from tipe.run.config import CHOICES
+from tipe.run.evaluate import SPLITS
 from tipe.support.text import as_json, printable, table
-from tipe.workflows.evaluate import SPLITS
-from tipe.workflows.recipe import CHOICES
 
 EXAMPLES = """
   tipe eval runs/1/best.tipe --data mnist
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"{show_metrics(result.shown)}, loss {result.loss:.4f}, on {which} images")
     print(*map(printable, result.summary), sep="\n")
     if result.per_class:
-        print(f"\n{table(figure_rows(result.per_class))}")
+        print(f"\n{table(metric_rows(result.per_class))}")
     if mistakes:
         named = [{key: cell for key, cell in row.items() if key != "index" or "file" not in row} for row in mistakes]
-        print(f"\n{table(figure_rows(named), left=min(3, len(named[0]) - 1))}")
+        print(f"\n{table(metric_rows(named), left=min(3, len(named[0]) - 1))}")

@@ -9,10 +9,10 @@ from tipe.errors import ArgumentError
 from tipe.evaluation import show_metrics
 from tipe.formats import PRECISIONS
 from tipe.graph.preparation import TILE
+from tipe.run.export import MAX_DROP
 from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
 from tipe.support.text import printable
-from tipe.workflows.export import MAX_DROP
 
 EXAMPLES = """
   tipe export runs/1/best.tipe model.onnx

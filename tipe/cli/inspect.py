@@ -7,13 +7,13 @@ from typing import Any
 import tipe
 from tipe.cli import options
 from tipe.errors import ArgumentError
-from tipe.evaluation import TITLES, figure_rows, show, show_metrics
+from tipe.evaluation import TITLES, metric_rows, show, show_metrics
+from tipe.run.inspect import compared
 from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
 from tipe.support.run_files import RESULTS
 from tipe.support.text import amount, as_json, counted, listed, printable, show_shape, table
 from tipe.tasks import TASKS
-from tipe.workflows.inspect import compared
 
 EXAMPLES = """
   tipe inspect runs/1/last.tipe
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     args.file = args.files[0]
     if len(args.files) > 1 or (as_path(args.file) / RESULTS).is_file():
         rows = compared(args.files)
-        print(as_json(rows) if args.json else table(figure_rows(list(map(readable, rows)))))
+        print(as_json(rows) if args.json else table(metric_rows(list(map(readable, rows)))))
         return 0
     if tipe.data.holds_data(args.file):
         if args.dot or args.ascii or args.check_ops:

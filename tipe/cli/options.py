@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tipe
-from tipe.workflows.recipe import CHOICES, flag
+from tipe.run.config import CHOICES, flag
 
 DATA_HELP = (
     "a folder of pictures, with any labels, boxes or masks; a table of labels, IDX, CSV, .npz or CIFAR-10 files, "

@@ -7,7 +7,6 @@ from typing import Any
 import tipe
 from tipe.cli import options
 from tipe.errors import whole
-from tipe.network import FAMILIAR
 from tipe.support.chunks import chunks
 from tipe.support.terminal import say
 from tipe.support.text import as_json, csv_text, table
@@ -74,7 +73,7 @@ def print_json(pages: Iterator[list[Record]]) -> None:
 
 
 def print_rows(pages: Iterator[list[Record]], model: tipe.Model, as_csv: bool) -> None:
-    task, is_judging = TASKS[model.task], FAMILIAR in model.network.graph.metadata
+    task, is_judging = TASKS[model.task], model.network.graph.card.familiarity is not None
 
     def rows_of(record: Record) -> list[list[tuple[str, Any]]]:
         file, index, is_odd = record["file"], record.get("index"), record.get("unfamiliar", False)

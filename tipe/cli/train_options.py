@@ -5,8 +5,8 @@ from typing import Any
 
 import tipe
 from tipe.cli import options
-from tipe.workflows.defaults import EPOCHS, MOST_EPOCHS, SMALL_SET
-from tipe.workflows.recipe import CHOICES, flag
+from tipe.run.config import CHOICES, flag
+from tipe.run.defaults import EPOCHS, MOST_EPOCHS, SMALL_SET
 from tipe.zoo.hub import DEFAULT
 
 

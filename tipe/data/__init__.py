@@ -1,8 +1,5 @@
-"""Data sets, from a name, a file, a folder or arrays; and pictures, prepared as a model takes them."""
+"""Data sets: from files to a layout, to samples, to splits. The public names are listed in `__init__.pyi`."""
 
-from tipe.data.assembly import Data
-from tipe.data.loading import load, prepare
-from tipe.data.sources import NAMES, holds_data
-from tipe.dataset import Dataset
+import lazy_loader
 
-__all__ = ["NAMES", "Data", "Dataset", "holds_data", "load", "prepare"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from tipe.data import sources
-from tipe.data.assembly import Data, arranged, labelled_parts, with_test_part
+from tipe.data.arrays import stacked
+from tipe.data.dataset import Dataset
 from tipe.data.duplicates import with_groups
-from tipe.dataset import GROUP, IGNORE, MASK_VALUES, NO_GROUPS, ORIENTATION, Dataset
-from tipe.dataset.arrays import stacked
+from tipe.data.labels.values import RawLabels
+from tipe.data.options import ReadOptions
+from tipe.data.raw import RawSplit
+from tipe.data.sources import finding as sources
+from tipe.data.splits import Data, arranged, labelled_splits, with_test_split
 from tipe.errors import ArgumentError, DataError, instance
 from tipe.graph.preparation import TILE
-from tipe.graph.trained_on import TRAINED_ON
 from tipe.model import Model
 from tipe.network import Network
 from tipe.ops.loss import Loss
-from tipe.readers.labels import RawLabels
-from tipe.readers.options import Columns, ReadOptions
-from tipe.readers.parts import Part
 from tipe.tasks.guess import task_before_reading, task_named, task_of_labels, task_of_network
 
 
@@ -63,19 +62,19 @@ def options_for(network: Network | None, options: ReadOptions) -> ReadOptions:
     """With what a network remembers of how its own data was read."""
     if not network:
         return options
-    task, metadata = task_of_network(network), network.graph.metadata
-    columns, is_same_task = Columns.of(metadata), options.task in (None, task.name)
+    task, reading = task_of_network(network), network.graph.card.reading
+    columns, is_same_task = reading.columns, options.task in (None, task.name)
     usual_values = "classes" if len(network.graph.classes or ()) > 2 else None
     return replace(
         options,
         preparation=task.preparation_of(network),
-        finds_scale=TRAINED_ON not in metadata,
+        finds_scale=network.graph.card.trained_on is None,
         remembered=columns,
         cells=task.cells if columns else None,
-        ignore=options.ignore or (metadata.get(IGNORE) if is_same_task else None),
-        orientation=options.orientation or metadata.get(ORIENTATION),
-        mask_values=options.mask_values or (metadata.get(MASK_VALUES, usual_values) if is_same_task else None),
-        finds_groups=options.finds_groups and bool(options.group or metadata.get(GROUP) != NO_GROUPS),
+        ignore=options.ignore or (reading.ignore if is_same_task else None),
+        orientation=options.orientation or reading.orientation,
+        mask_values=options.mask_values or (reading.mask_values or usual_values if is_same_task else None),
+        finds_groups=options.finds_groups and bool(options.group or reading.finds_groups),
     )
 
 
@@ -88,8 +87,8 @@ def read(
         options = replace(options, task=task.name, cells=task.cells)
     found, layout = sources.find(source, options)
     originals = None
-    if isinstance(found, sources.Pictures):
-        from tipe.readers.picture_sets import ImageSpec, decode  # arrays do without Pillow
+    if isinstance(found, sources.ImageListings):
+        from tipe.data.images.sets import ImageSpec, decode  # arrays do without Pillow
 
         if network:
             task_of_network(network).pictures_for(network)  # refuses one that takes none
@@ -102,28 +101,28 @@ def read(
         sets = found
     if options.group and not any(part.has_named_groups for part in sets.values()):
         raise ArgumentError("--group is `none`, or a column in a table of labels, which the data does not have")
-    if options.ignore and not any(part.metadata[IGNORE] for part in sets.values()):
+    if options.ignore and not any(part.reading.ignore for part in sets.values()):
         raise ArgumentError("--ignore is a value in masks, but the data has none")
     if not options.finds_groups:
         for part in sets.values():
             part.groups = None
-            part.metadata[GROUP] = NO_GROUPS
+            part.reading = replace(part.reading, finds_groups=False)
     elif all(part.hashes is not None for part in sets.values()):  # a published set has none, and is used as it is
         sets = with_groups(sets, originals)
-    data = with_test_part(sets, options.seed, network)
-    root = found.root if isinstance(found, sources.Pictures) else layout.root if layout else None
+    data = with_test_split(sets, options.seed, network)
+    root = found.root if isinstance(found, sources.ImageListings) else layout.root if layout else None
     return replace(data, layout=layout and layout.after_reading(sets.values()), root=root)
 
 
 def labelled(
-    parts: dict[str, Part], options: ReadOptions, network: Network | None, loss: Loss | None, is_open: bool
+    parts: dict[str, RawSplit], options: ReadOptions, network: Network | None, loss: Loss | None, is_open: bool
 ) -> dict[str, Dataset]:
     """The parts with their labels as the task reads them. A set states its task unless only its values suggest it."""
     if options.resize == TILE:
         raise ArgumentError("--resize tile is for boxes")
     if (options.target or options.group) and not any(part.columns for part in parts.values()):
         raise ArgumentError("--target and --group name columns of a table, but the data has no table of labels")
-    parts = labelled_parts(parts, options)
+    parts = labelled_splits(parts, options)
     raw = RawLabels.of(list(parts.values()))
     task, is_certain = (task_named(options.task), True) if options.task else task_of_labels(raw, network, loss, is_open)
     sets = task.read_parts(parts, raw, options)
@@ -137,12 +136,12 @@ def prepare(model: Model, files: Any, *, digit: bool | None = None) -> np.ndarra
 
     For a model trained on MNIST, a drawing is inverted, cropped, scaled and centred; `digit` overrides that.
     """
-    from tipe.readers.parallel import Failure, complaint
-    from tipe.readers.samples import as_items, read_pictures
+    from tipe.data.images.parallel import Failure, complaint
+    from tipe.data.images.samples import as_items, read_images
 
     instance("model", model, Model, "a tipe.Model")
     record = task_of_network(model.network).pictures_for(model.network, digit)
-    found = list(read_pictures(record, as_items(files)))
+    found = list(read_images(record, as_items(files)))
     if failures := [image for image in found if isinstance(image, Failure)]:
         raise DataError(complaint(failures, len(found)))
     return stacked(found) if found else np.empty((0, *record.shape), record.dtype)  # type: ignore[arg-type]

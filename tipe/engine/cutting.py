@@ -124,8 +124,8 @@ def cut_up(
     steps: list[Step], shapes: dict[str, Shape], inputs: list[str], outputs: Collection[str], room: int
 ) -> tuple[list[Step], dict[str, Shape], dict[str, int]]:
     """The new steps and shapes, and the number of parts of each tensor that has them. Each sample has `room` lanes."""
-    is_picture = len(inputs) == 1 and len(shapes[inputs[0]]) == 3
-    if not is_picture or (grid := grid_for(shapes[inputs[0]][1:], room)) == (1, 1):
+    is_image = len(inputs) == 1 and len(shapes[inputs[0]]) == 3
+    if not is_image or (grid := grid_for(shapes[inputs[0]][1:], room)) == (1, 1):
         return steps, shapes, {}
     cutter = Cutter(shapes, grid, inputs)
     for step in steps:

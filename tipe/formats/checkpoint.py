@@ -24,6 +24,7 @@ from tipe.errors import (
 )
 from tipe.formats import legacy
 from tipe.graph import MAX_RANK, ROLES, Graph, Node, Shape, Tensor, class_counts, levels
+from tipe.graph.card import ModelCard
 from tipe.graph.preparation import Preparation
 from tipe.ops import Builder
 from tipe.support import memory
@@ -98,7 +99,7 @@ def write(
         "classes": graph.classes,
         "task": graph.task,
         "preparation": graph.preparation and asdict(graph.preparation),
-        "metadata": graph.metadata,
+        "metadata": graph.card.to_metadata(),
     }
     fields = {"graph": description, "tensors": entries, "run": run}
     header = json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()
@@ -221,7 +222,7 @@ def read_graph(fields: dict[str, Any], entries: list[Entry]) -> Graph:
         classes=classes,
         task=None if task is None else one_of("task", task, TASKS),
         preparation=None if record is None else Preparation(**record).checked(shape),
-        metadata=convert(fields["metadata"], dict[str, str]),
+        card=ModelCard.from_metadata(convert(fields["metadata"], dict[str, str])),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tipe.errors import CorruptError, FormatError, LimitError, ShapeError, TruncatedError, VersionError
 from tipe.graph import MAX_NODES, Graph, Node, Shape
-from tipe.network.layout import CLASSIC
+from tipe.graph.card import ClassicFields, ModelCard
 from tipe.ops import Builder, Op, op_of, shapes_of
 from tipe.ops.activation import Clip, LeakyRelu, Neg, Sigmoid, Tanh
 from tipe.ops.arithmetic import Add
@@ -26,7 +26,6 @@ OTHER_MAGICS = {
     **dict.fromkeys((1010, 1011, 1012), "an older layout, which the original program no longer reads either"),
     2023: "a file of the original's separate program for dense networks",
 }
-DROPOUT = "classic.dropout"
 CONVOLUTION, DENSE, POOLING = range(3)
 IDENTITY, SOFTMAX = 1, 5
 ACTIVATIONS: dict[int, list[Op]] = {
@@ -86,7 +85,7 @@ class Reader:
             found, declared = self.builder.shapes[x], (depth, width, width)
             need(found == ((width,) if (kind, depth) == (DENSE, 1) else declared), f"layer {number} gives {found}")
         need(self.position == len(self.data), f"{len(self.data) - self.position:,} bytes follow its last layer")
-        return self.builder.finish([x], metadata={CLASSIC: str(initialisation), DROPOUT: str(dropout)})
+        return self.builder.finish([x], card=ModelCard(classic=ClassicFields(initialisation, dropout)))
 
     def convolution(self, x: str, number: int, width: int) -> str:
         activation, flatten, kernel, inputs, outputs, stride, padding = self.numbers(7)
@@ -179,10 +178,8 @@ class ClassicWriter:
             sizes += [shape[0], 1] if kind == DENSE else [shape[1], shape[0]]
             kinds.append(kind)
             layers.append(fields)
-        kept = [self.graph.metadata.get(key, "") for key in (CLASSIC, DROPOUT)]
-        initialisation, dropout = (
-            int(text[:10]) % 2**32 if text.isdecimal() else usual for text, usual in zip(kept, (3, 0), strict=True)
-        )
+        kept = self.graph.card.classic or ClassicFields(initialisation=3, dropout=0)
+        initialisation, dropout = kept.initialisation % 2**32, kept.dropout % 2**32
         return [numbers(MAGIC, len(kinds) + 1, initialisation, dropout, *sizes, *kinds), *layers]
 
     def same(self, node: Node, what: str, values: Shape) -> int:

@@ -126,7 +126,9 @@ class GraphInspection(Inspection):
         stored = {name: TensorInfo(name, tensor.shape) for name, tensor in graph.tensors.items()}
         parameters = sum(stored[name].size for name in graph.names("parameter"))
         size = 4 * sum(value.size for value in stored.values())
-        super().__init__(format, version, inputs, outputs, graph.nodes, stored, parameters, size, graph.metadata)
+        super().__init__(
+            format, version, inputs, outputs, graph.nodes, stored, parameters, size, graph.card.to_metadata()
+        )
         self.classes, self.shapes, self.run = graph.classes, shapes, run
         self.task, self.preparation = model.task, model.preparation
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from tipe.graph import Graph
-from tipe.graph.trained_on import KNOWN_UP_TO, TRAINED_ON, TrainedOn
-from tipe.network import CROSS_VALIDATED, Network
+from tipe.graph.card import ModelCard
+from tipe.graph.trained_on import UNKNOWN_IMAGES, TrainedOn
+from tipe.network import Network
 from tipe.tasks.guess import task_of_targets
 
 HELD_OUT = "held_out"  # metadata of format 1: the fingerprint of the test split, if `tipe train` made one
@@ -33,24 +34,27 @@ def upgrade_header(fields: dict[str, Any], version: int) -> None:
 
 def upgraded(graph: Graph) -> Graph:
     """Return the graph of an earlier release's checkpoint or export, with what that release only implied."""
-    metadata = graph.metadata
-    if metadata.get(PREPARATION) in ("digit", "plain") and not graph.preparation:
+    card = graph.card
+    other = dict(card.other)
+    trained_on = card.trained_on
+    if other.get(PREPARATION) in ("digit", "plain") and not graph.preparation:
         guessed = Network(graph).preparation
-        graph.preparation = guessed and replace(guessed, digit=metadata[PREPARATION] == "digit")
-        metadata.setdefault(TRAINED_ON, "")
-    if HELD_OUT in metadata and not (graph.task or graph.classes):  # every classifier had named classes
+        graph.preparation = guessed and replace(guessed, digit=other[PREPARATION] == "digit")
+        trained_on = trained_on or UNKNOWN_IMAGES
+    if HELD_OUT in other and not (graph.task or graph.classes):  # every classifier had named classes
         graph.task = task_of_targets(Network(graph)).name
-    if TRAINED_ON in metadata and KNOWN_UP_TO not in metadata:
-        metadata |= with_its_limit(TrainedOn.of(metadata), metadata).as_metadata()
-    metadata.pop(NEAR_COPIES, None)
+    if trained_on and trained_on.is_complete:
+        trained_on = with_its_limit(trained_on, card)
+    other.pop(NEAR_COPIES, None)
+    graph.card = replace(card, trained_on=trained_on, other=other)
     return graph
 
 
-def with_its_limit(record: TrainedOn, metadata: dict[str, str]) -> TrainedOn:
+def with_its_limit(record: TrainedOn, card: ModelCard) -> TrainedOn:
     """Return the record, marked as incomplete if its release kept no checksums, or only the lowest."""
     count = len(record.checksums)
     if not count:
-        return TrainedOn(record.checksums, known_up_to=-1)
-    is_cut_by_format_2 = count == CHECKSUMS_IN_FORMAT_2 and NEAR_COPIES not in metadata
-    is_cut_by_export = count == CHECKSUMS_IN_ONNX and CROSS_VALIDATED not in metadata
+        return UNKNOWN_IMAGES
+    is_cut_by_format_2 = count == CHECKSUMS_IN_FORMAT_2 and NEAR_COPIES not in card.other
+    is_cut_by_export = count == CHECKSUMS_IN_ONNX and not card.cross_validated
     return TrainedOn(record.checksums, int(record.checksums[-1])) if is_cut_by_format_2 or is_cut_by_export else record

@@ -8,47 +8,44 @@ import contextlib
 import hashlib
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from tipe.errors import TipeError
 from tipe.formats import checkpoint
 from tipe.graph import Graph
-from tipe.graph.trained_on import KNOWN_UP_TO, TRAINED_ON, TrainedOn
+from tipe.graph.card import ModelCard
+from tipe.graph.trained_on import UNKNOWN_IMAGES, TrainedOn
 from tipe.support.cache import cache_folder
 from tipe.support.files import reading, replacing
-
-MODEL_ID = "model_id"  # metadata of an export
+from tipe.support.run_files import BEST
 
 
 def model_id(graph: Graph) -> str:
     return hashlib.sha256(graph.values.data).hexdigest()[:32]
 
 
-def exported_metadata(graph: Graph) -> dict[str, str]:
-    """Return the graph's metadata as an export may hold it, and keep what that lacks in the cache."""
-    if TRAINED_ON not in graph.metadata:
-        return dict(graph.metadata)
+def exported_card(graph: Graph) -> ModelCard:
+    """Return the graph's card as an export may hold it, and keep the checksums that this lacks in the cache."""
+    if graph.card.trained_on is None:
+        return graph.card
     identifier = model_id(graph)
     with contextlib.suppress(TipeError), replacing(cache_folder("trained-on") / identifier) as file:  # it is optional
-        file.write(json.dumps(TrainedOn.of(graph.metadata).as_metadata()).encode())
-    return graph.metadata | {TRAINED_ON: "", KNOWN_UP_TO: "-1", MODEL_ID: identifier}
+        file.write(json.dumps(ModelCard(graph.card.trained_on).to_metadata()).encode())
+    return replace(graph.card, trained_on=UNKNOWN_IMAGES, model_id=identifier)
 
 
 def restore_trained_on(graph: Graph, path: Path) -> None:
     """Give the graph of the export at `path` its checksums back, if this machine has them."""
-    identifier = graph.metadata.get(MODEL_ID, "")
-    if not re.fullmatch("[0-9a-f]{32}", identifier):
-        return
-    record = record_in_cache(identifier) or record_in_checkpoint(identifier, path.with_name("best.tipe"))
-    del graph.metadata[MODEL_ID]
-    if record:
-        graph.metadata.pop(KNOWN_UP_TO, None)
-        graph.metadata |= record.as_metadata()
+    identifier = graph.card.model_id or ""
+    if re.fullmatch("[0-9a-f]{32}", identifier):
+        record = record_in_cache(identifier) or record_in_checkpoint(identifier, path.with_name(BEST))
+        graph.card = replace(graph.card, trained_on=record or graph.card.trained_on, model_id=None)
 
 
 def record_in_cache(identifier: str) -> TrainedOn | None:
     with contextlib.suppress(TipeError, ValueError), reading(cache_folder("trained-on") / identifier) as file:
-        return TrainedOn.of(json.load(file))
+        return ModelCard.from_metadata(json.load(file)).trained_on
     return None
 
 
@@ -56,5 +53,5 @@ def record_in_checkpoint(identifier: str, path: Path) -> TrainedOn | None:
     with contextlib.suppress(TipeError):
         graph = checkpoint.read(path).graph
         if model_id(graph) == identifier:
-            return TrainedOn.of(graph.metadata)
+            return graph.card.trained_on
     return None

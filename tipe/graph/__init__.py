@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tipe.errors import LimitError, ShapeError
+from tipe.graph.card import ModelCard
 from tipe.graph.preparation import Preparation
 from tipe.support import memory
 
@@ -62,7 +63,7 @@ class Graph:
         classes: Iterable[str] | None = None,
         task: str | None = None,
         preparation: Preparation | None = None,
-        metadata: Mapping[str, str] | None = None,
+        card: ModelCard | None = None,
     ) -> None:
         self.inputs = dict(inputs)
         self.nodes = tuple(nodes)
@@ -72,7 +73,7 @@ class Graph:
         self.classes = None if classes is None else tuple(classes)
         self.task = task
         self.preparation = preparation
-        self.metadata = dict(metadata or {})
+        self.card = card or ModelCard()
 
         # Parameters come first and statistics next, so that each kind is one stretch.
         self.spans: dict[str, slice] = {}
@@ -93,7 +94,7 @@ class Graph:
     @property
     def details(self) -> dict[str, Any]:
         """All but the nodes and tensors, as arguments for a graph that is made from this one."""
-        return {name: getattr(self, name) for name in ("batched", "classes", "task", "preparation", "metadata")}
+        return {name: getattr(self, name) for name in ("batched", "classes", "task", "preparation", "card")}
 
     def is_finite(self) -> bool:
         """Whether no parameter or statistic is NaN or infinite."""

@@ -47,7 +47,7 @@ def only_input(graph: Graph) -> tuple[str, Shape]:
     return next(iter(graph.inputs.items()))
 
 
-def gives_picture(graph: Graph, shapes: dict[str, Shape]) -> bool:
+def gives_image(graph: Graph, shapes: dict[str, Shape]) -> bool:
     """Whether the first output has a pixel for each of the one input's."""
     (x, *others), y = graph.inputs.values(), shapes[graph.outputs[0]]
     return not others and len(x) == len(y) == 3 and x[1:] == y[1:] != (1, 1)

@@ -14,7 +14,7 @@ TILE = "tile"  # in place of those, for a model that takes a picture a part at a
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 LAYOUTS = ("NCHW", "NHWC")
 PAD_GREY = 128
-SMALLEST_PHOTO = 64  # pixels of a side, from which images are taken for photos
+SMALLEST_PHOTO_SIDE = 64  # pixels of a side, from which images are taken for photos
 DIGIT_FIELD, DIGIT_BOX = 28, 20  # MNIST's images, and the box that its digits were scaled into
 
 

@@ -1,13 +1,9 @@
 """A model's record of the images that it was trained on, by which no metric is ever taken on them."""
 
-import contextlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-TRAINED_ON = "trained_on"  # metadata: the checksums, in hexadecimal
-KNOWN_UP_TO = "trained_on_up_to"  # metadata: `known_up_to`, if the list is incomplete
 LARGEST_CHECKSUM = 2**32 - 1
 MOST_CHECKSUMS = 10**6  # which take half of a checkpoint's header
 RECOGNISED_SHARE = 0.25  # of a set, from which it is the one that the model was trained on
@@ -24,18 +20,6 @@ class TrainedOn:
 
     checksums: np.ndarray
     known_up_to: int = LARGEST_CHECKSUM
-
-    @classmethod
-    def of(cls, metadata: Mapping[str, str]) -> "TrainedOn":
-        """Return the record in a graph's metadata. It is empty for a model that tipe has not trained."""
-        with contextlib.suppress(ValueError):  # another program's metadata may use the names
-            checksums = np.frombuffer(bytes.fromhex(metadata.get(TRAINED_ON, "")), ">u4")
-            return cls(checksums.astype(np.uint32), int(metadata.get(KNOWN_UP_TO, LARGEST_CHECKSUM)))
-        return cls(np.zeros(0, np.uint32))
-
-    def as_metadata(self) -> dict[str, str]:
-        metadata = {TRAINED_ON: self.checksums.astype(">u4").tobytes().hex()}
-        return metadata if self.is_complete else metadata | {KNOWN_UP_TO: str(self.known_up_to)}
 
     @property
     def is_complete(self) -> bool:
@@ -71,3 +55,7 @@ class TrainedOn:
     def recognises(self, hashes: np.ndarray) -> bool:
         """Return whether these are the training images, perhaps after a clean-up, and not a set that shares a few."""
         return bool(self.lists(hashes).sum() >= RECOGNISED_SHARE * max(1, min(len(self.checksums), len(hashes))))
+
+
+NO_IMAGES = TrainedOn(np.zeros(0, np.uint32))
+UNKNOWN_IMAGES = TrainedOn(np.zeros(0, np.uint32), known_up_to=-1)

@@ -1,18 +1,19 @@
 """A graph with the two engines that run it: what lies inside a `Model`. The other modules here edit and examine one."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from tipe.dataset import Dataset
-from tipe.dataset.arrays import as_images
+from tipe.data.arrays import as_images
+from tipe.data.dataset import Dataset
 from tipe.engine import Engine, machine
 from tipe.engine.plan import Job
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape, maps_under
 from tipe.graph.ends import Ending, ending_of, only_input
 from tipe.graph.preparation import Preparation
-from tipe.graph.trained_on import TrainedOn
+from tipe.graph.trained_on import NO_IMAGES, TrainedOn
 from tipe.network import layout
 from tipe.runtime.session import Reader, Session
 from tipe.support.chunks import ceil_div
@@ -21,9 +22,6 @@ from tipe.support.chunks import ceil_div
 BREAK_EVEN = 0.85  # measured: 0.78 to 0.98, from mnist_cnn to ResNet-18
 # The runtime's lanes are half idle too in a net as narrow as lenet5, whose activations are all under this size.
 NARROW, NARROW_BREAK_EVEN = 2**13, 0.6
-CROSS_VALIDATED = "cross_validated"  # metadata: the metrics of a model that was trained on all of a set
-# Metadata that was fitted to the finished weights, and that goes when they change.
-TEMPERATURE, THRESHOLDS, FAMILIAR = "temperature", "thresholds", "familiar"
 
 
 class Network:
@@ -58,21 +56,17 @@ class Network:
 
     @property
     def trained_on(self) -> TrainedOn:
-        return TrainedOn.of(self.graph.metadata)
+        return self.graph.card.trained_on or NO_IMAGES
 
     def remember(self, data: Dataset) -> None:
         """Note what it is being trained on, and how that was read."""
-        metadata = self.graph.metadata
-        if data.hashes is not None:
-            metadata |= self.trained_on.with_more(data.hashes).as_metadata()
-        for key, value in (data.metadata | {CROSS_VALIDATED: None}).items():
-            metadata.pop(key, None)
-            if value is not None:
-                metadata[key] = value
+        card = replace(self.graph.card, reading=data.reading, cross_validated=None)
+        self.graph.card = (
+            card if data.hashes is None else replace(card, trained_on=self.trained_on.with_more(data.hashes))
+        )
 
     def forget_fit(self) -> None:
-        for key in (TEMPERATURE, THRESHOLDS, FAMILIAR):
-            self.graph.metadata.pop(key, None)
+        self.graph.card = self.graph.card.without_fit()
 
     def has_seen(self, data: Dataset) -> np.ndarray:
         """Whether it is known to have been trained on each image."""

@@ -2,17 +2,17 @@
 
 import base64
 import contextlib
-import json
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from tipe.dataset.ridge import standards
-from tipe.dataset.splitting import folds_of
+from tipe.data.splitting import folds_of
 from tipe.errors import ShapeError
+from tipe.graph.card import StoredFamiliarity
 from tipe.graph.ends import head_of
-from tipe.network import FAMILIAR, Network
+from tipe.network import Network
+from tipe.network.ridge import standards
 
 DIRECTIONS = 32  # from 16 to 48 tell other sets apart alike; class means and nearest neighbours did far worse
 USUAL = 0.97  # the share of new pictures of the same kind that are to be familiar
@@ -46,13 +46,13 @@ class Familiarity(NamedTuple):
         x = (features - self.mean) * self.gain
         return np.square(x - x @ self.directions.T @ self.directions).sum(axis=1)
 
-    def text(self) -> str:
+    def stored(self) -> StoredFamiliarity:
         """The directions are stored as bytes, each with a scale."""
         scales = np.abs(self.directions).max(axis=1, initial=0) / 127
         floats, signed = np.concatenate([self.mean, self.gain, scales]), np.rint(self.directions / scales[:, None])
         arrays = {"floats": floats.astype("<f4"), "directions": signed.astype(np.int8)}
         fields = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
-        return json.dumps(fields | {"limit": float(f"{self.limit:.4g}")})
+        return StoredFamiliarity(**fields, limit=float(f"{self.limit:.4g}"))
 
 
 def chief_directions(x: np.ndarray, count: int) -> np.ndarray:
@@ -74,13 +74,11 @@ def features_name(network: Network) -> str | None:
 
 def familiarity_of(network: Network) -> tuple[str, Familiarity] | None:
     """The one that it has stored, with the tensor that it judges."""
-    if FAMILIAR not in network.graph.metadata or not (name := features_name(network)):
+    if not (stored := network.graph.card.familiarity) or not (name := features_name(network)):
         return None
-    with contextlib.suppress(KeyError, ValueError, TypeError):  # another program's metadata may use the name
-        fields, (width,) = json.loads(network.graph.metadata[FAMILIAR]), network.shapes[name]
-        mean, gain, scales = np.split(np.frombuffer(base64.b64decode(fields["floats"]), "<f4"), [width, 2 * width])
-        signed = np.frombuffer(base64.b64decode(fields["directions"]), np.int8).reshape(len(scales), len(gain))
-        return name, Familiarity(
-            mean.reshape(width), gain.reshape(width), signed * scales[:, None], float(fields["limit"])
-        )
+    with contextlib.suppress(ValueError):  # its arrays may be of another size than the features
+        (width,) = network.shapes[name]
+        mean, gain, scales = np.split(np.frombuffer(base64.b64decode(stored.floats), "<f4"), [width, 2 * width])
+        signed = np.frombuffer(base64.b64decode(stored.directions), np.int8).reshape(len(scales), len(gain))
+        return name, Familiarity(mean.reshape(width), gain.reshape(width), signed * scales[:, None], stored.limit)
     return None

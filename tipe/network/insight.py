@@ -30,7 +30,7 @@ def flat(features: np.ndarray) -> np.ndarray:
     return features.mean(axis=(2, 3)) if features.ndim == 4 else features.reshape(-1, math.prod(features.shape[1:]))
 
 
-def last_picture(engine: Engine) -> str:
+def last_feature_map(engine: Engine) -> str:
     """The last activation on the way to the output that has channels over more than one pixel."""
     graph, pictures = engine.graph, set[str]()
     nodes = needed_for(graph.nodes, [ending_of(graph, engine.shapes).logits])
@@ -48,7 +48,7 @@ def last_picture(engine: Engine) -> str:
 
 def grad_cam(engine: Engine, classes: np.ndarray, images: Images) -> np.ndarray:
     """For each sample: the last picture's channels, weighted by their mean pull on its class's logit, from 0 to 1."""
-    logits, layer = ending_of(engine.graph, engine.shapes).logits, last_picture(engine)
+    logits, layer = ending_of(engine.graph, engine.shapes).logits, last_feature_map(engine)
     size, score = math.prod(engine.shapes[logits]), as_loss(lambda y, chosen: (y * chosen).sum(), engine.shapes[logits])
     job = Job((layer,), LogitFormula(**vars(score)), watched=True)
     maps = np.empty((len(classes), *engine.shapes[layer][1:]), np.float32)

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tipe.dataset import Dataset
-from tipe.dataset.arrays import as_batch
+from tipe.data.arrays import as_batch
+from tipe.data.dataset import Dataset
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import layout_of
 from tipe.graph.preparation import DIGIT_BOX, DIGIT_FIELD, Preparation
 
-CLASSIC = "classic.initialisation"  # metadata that marks a model as having come from a 1013 file
 SMALLEST_PICTURE = 64  # pixels: flat targets of this many or more match an image's count by no accident
 DIGIT, CLASSIC_DIGIT = (1, DIGIT_FIELD, DIGIT_FIELD), (1, 32, 32)
 
@@ -37,7 +36,7 @@ def guessed_preparation(graph: Graph, outputs: int) -> Preparation | None:
     """For a graph that states none, by its input and its classes."""
     if not (shape := image_shape(graph)):
         return None
-    is_sized = shape == DIGIT or (CLASSIC in graph.metadata and shape == CLASSIC_DIGIT)
+    is_sized = shape == DIGIT or (graph.card.classic is not None and shape == CLASSIC_DIGIT)
     digit = is_sized and outputs == 10 and graph.classes in (None, tuple("0123456789"))
     return Preparation.of(shape, digit=digit, layout=layout_of(graph))
 
@@ -75,7 +74,7 @@ def fitted(
         return as_batch(batch)
     if (1, *found) == wanted and len(found) == 2:
         return as_batch(batch)[:, None]
-    if CLASSIC in graph.metadata and (found, wanted) == (DIGIT, CLASSIC_DIGIT):
+    if graph.card.classic is not None and (found, wanted) == (DIGIT, CLASSIC_DIGIT):
         return as_batch(np.pad(batch, [(0, 0), (0, 0), (2, 2), (2, 2)]))  # as the original program fed MNIST
     if not graph.batched:
         raise ShapeError(f"the model's input {name!r} has no batch axis, and takes the shape {wanted}, not {found}")
@@ -92,7 +91,7 @@ def fitted(
     raise ShapeError(f"the model's input {name!r} takes batches of shape (N, {sizes}), not {images.shape}{hint}")
 
 
-def as_picture(image: Shape, layout: str, target: Shape) -> Shape | None:
+def as_image_shape(image: Shape, layout: str, target: Shape) -> Shape | None:
     """A target's shape with three axes, in the image's layout, if it has the image's height and width."""
     if len(image) != 3:
         return None

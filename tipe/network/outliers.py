@@ -6,8 +6,8 @@ the network looks for. So it is calibrated both with and without them, and the m
 
 import numpy as np
 
-from tipe.dataset import Dataset
-from tipe.dataset.arrays import as_floats
+from tipe.data.arrays import as_floats
+from tipe.data.dataset import Dataset
 from tipe.graph import Graph
 from tipe.network import Images, Network, quantizing
 

@@ -7,7 +7,6 @@ import numpy as np
 from tipe import nn
 from tipe.graph import Graph, Shape, needed_for
 from tipe.graph.ends import head_of
-from tipe.network import FAMILIAR
 from tipe.nn.symbol import Net, Symbol
 from tipe.ops import shapes_of
 from tipe.ops.arithmetic import Div, Sub
@@ -89,5 +88,5 @@ def without_standards(graph: Graph) -> Graph:
         head_of(plain)[0].inputs[1:], (weight, bias - weight @ graph.array(f"{JOINED}.mean")), strict=True
     ):
         plain.array(name)[...] = values
-    plain.metadata.pop(FAMILIAR, None)
+    plain.card = replace(plain.card, familiarity=None)
     return plain

@@ -3,6 +3,7 @@
 import gc
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from tipe.engine.fusion import FIRST, Step, fuse
 from tipe.engine.plan import Job
 from tipe.errors import DataError
 from tipe.graph import Graph, levels, needed_for
-from tipe.network import FAMILIAR, Images, Network, familiarity
+from tipe.network import Images, Network, familiarity
 from tipe.ops import Builder
 from tipe.ops.activation import Neg, Quantize, Relu
 from tipe.ops.arithmetic import Mul
@@ -283,5 +284,6 @@ def quantized(network: Network, images: Images) -> Graph:
         name, old = found
         for site in (site for site in means if site.name == name):
             gains = grids[site].gains.repeat(len(old.mean) // site.channels)
-            graph.metadata[FAMILIAR] = old._replace(mean=old.mean * gains, gain=old.gain / gains).text()
+            stored = old._replace(mean=old.mean * gains, gain=old.gain / gains).stored()
+            graph.card = replace(graph.card, familiarity=stored)
     return graph

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tipe.dataset.arrays import as_array, as_float32
+from tipe.data.arrays import as_array, as_float32
 from tipe.errors import ArgumentError, ShapeError, pair, real, whole
 from tipe.nn.symbol import Layer, Symbol, sides
 from tipe.ops import Op, activation, arithmetic, linear, movement, pooling

@@ -8,7 +8,7 @@ from typing import Any, dataclass_transform
 
 import numpy as np
 
-from tipe.dataset.arrays import as_array
+from tipe.data.arrays import as_array
 from tipe.errors import ArgumentError, ShapeError, instance, one_of, whole
 from tipe.graph import Shape, Tensor, check_shape
 from tipe.ops import Builder, Op, activation, arithmetic, linear, movement

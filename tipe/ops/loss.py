@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tipe.dataset.arrays import as_array, as_float32, class_numbers
+from tipe.data.arrays import as_array, as_float32, class_numbers
 from tipe.errors import ArgumentError, DataError, ShapeError, one_of, real
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import ending_of

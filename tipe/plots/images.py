@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from tipe.dataset import Dataset, as_dataset
+from tipe.data.dataset import Dataset, as_dataset
 from tipe.errors import ShapeError, instance
 from tipe.model import Model
 from tipe.support.canvas import gallery, short

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from tipe.dataset import Dataset, as_dataset
-from tipe.dataset.arrays import visible
+from tipe.data.arrays import visible
+from tipe.data.dataset import Dataset, as_dataset
 from tipe.errors import ArgumentError, ShapeError, instance
 from tipe.evaluation import SHARES, TITLES, Evaluation, curve_names, show
 from tipe.model import Model
-from tipe.network.insight import last_picture
+from tipe.network.insight import last_feature_map
 from tipe.support.canvas import drawing, gallery
 from tipe.support.files import PathLike, as_path, make_folder
 from tipe.support.text import printable
@@ -111,6 +111,6 @@ def report(
 
 def explains(model: Model, data: Dataset) -> bool:
     try:
-        return len(data.shape) == 3 and bool(last_picture(model.network.engine))
+        return len(data.shape) == 3 and bool(last_feature_map(model.network.engine))
     except ShapeError:
         return False

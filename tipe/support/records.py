@@ -1,14 +1,13 @@
-"""Holds the fields of a frozen dataclass to their annotations, whether they come from code or from JSON."""
+"""Checks values against their type annotations, whether they come from a user's code or from a file's JSON."""
 
-import contextlib
 import dataclasses
 import inspect
+import os
 import re
-import types
 import typing
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 
 from tipe.errors import ArgumentError
@@ -17,47 +16,65 @@ LARGEST_INT = 2**63 - 1
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def adds_fields(kind: type) -> bool:
-    """Whether a dataclass's subclass must be made one anew, which takes half a millisecond of every import."""
-    return any(ClassVar not in (hint, typing.get_origin(hint)) for hint in inspect.get_annotations(kind).values())
+def adds_fields(cls: type) -> bool:
+    """Return whether a dataclass's subclass declares fields of its own.
+
+    Only then must it be made a dataclass anew, which adds half a millisecond to every import.
+    """
+    return any(ClassVar not in (hint, typing.get_origin(hint)) for hint in inspect.get_annotations(cls).values())
 
 
 def conform(record: Any) -> None:
-    """Turn each field into the plain Python type that it is annotated with, or refuse it."""
+    """Convert each field of a frozen dataclass, in place, to the plain Python type that it is annotated with.
+
+    Raises:
+        ArgumentError: A field's value is not of its type.
+    """
     for field in dataclasses.fields(record):
-        value = getattr(record, field.name)
-        try:
-            object.__setattr__(record, field.name, convert(value, field.type))
-        except TypeError:
-            expected = re.sub(r"<class '|'>|(\w+\.)+(?=\w)", "", str(field.type))
-            raise ArgumentError(f"{field.name} must be a valid {expected}, not {value!r:.80}") from None
+        conform_field(record, field.name)
 
 
-def convert(value: Any, kind: Any) -> Any:
-    """`value` as a `kind`. Numbers must fit a kernel's arguments. Raises TypeError."""
-    if type(value) is kind and (kind is str or (kind is int and abs(value) <= LARGEST_INT)):  # as most are
-        return value
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    is_flag = isinstance(value, bool | np.bool_)
-    if origin is types.UnionType:
-        for part in parts:
-            with contextlib.suppress(TypeError):
-                return convert(value, part)
-    elif origin is tuple and isinstance(value, tuple | list | np.ndarray):
-        if parts[-1] is ...:
-            return tuple(convert(item, parts[0]) for item in value)
-        if len(value) == len(parts):
-            return tuple(map(convert, value, parts))
-    elif origin is dict and isinstance(value, dict):
-        return {convert(key, parts[0]): convert(item, parts[1]) for key, item in value.items()}
-    elif kind is int:
-        if isinstance(value, Integral) and not is_flag and abs(int(value)) <= LARGEST_INT:
-            return int(value)
-    elif kind is float:
-        if isinstance(value, Real) and not is_flag and abs(value) <= LARGEST_FLOAT:  # type: ignore[operator]
-            return float(value)
-    elif kind is bool and is_flag:
-        return bool(value)
-    elif kind is Any or (origin is None and isinstance(value, kind)):
-        return value
-    raise TypeError(f"expected {kind}, found {value!r:.80}")
+def conform_field(record: Any, name: str) -> None:
+    """Do what `conform` does, for one field."""
+    value = getattr(record, name)
+    annotation = record.__dataclass_fields__[name].type
+    try:
+        object.__setattr__(record, name, convert(value, annotation))
+    except TypeError:
+        expected = re.sub(r"<class '|'>|(\w+\.)+(?=\w)", "", str(annotation))
+        raise ArgumentError(f"{name} must be a valid {expected}, not {value!r:.80}") from None
+
+
+def convert(value: object, annotation: Any) -> Any:
+    """Return `value` as the type `annotation`. NumPy's numbers and arrays become Python's.
+
+    Raises:
+        TypeError: The value is of another type, or holds a number that would not fit a kernel's argument.
+    """
+    try:
+        converted = msgspec.convert(as_builtins(value), annotation)
+    except msgspec.ValidationError as error:
+        raise TypeError(str(error)) from None
+    if not fits_a_kernel(converted):
+        raise TypeError(f"{value!r:.80} is too large, or is not a number")
+    return converted
+
+
+def as_builtins(value: object) -> object:
+    """Return `value` with NumPy's types and paths replaced by Python's own, at any depth of lists."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, tuple | list):
+        return [as_builtins(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value
+
+
+def fits_a_kernel(value: object) -> bool:
+    """Return whether every number in a value is a finite float32 or an int64."""
+    if isinstance(value, tuple):
+        return all(map(fits_a_kernel, value))
+    if isinstance(value, int):
+        return abs(value) <= LARGEST_INT
+    return not isinstance(value, float) or abs(value) <= LARGEST_FLOAT

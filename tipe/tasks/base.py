@@ -1,7 +1,6 @@
 """What a task answers for. The defaults serve one that gives a row of numbers for each picture."""
 
 import inspect
-import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -11,21 +10,21 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tipe.augment import Augment, Warp
-from tipe.dataset import Dataset
-from tipe.dataset.arrays import match_classes, visible
-from tipe.dataset.splitting import shuffled
+from tipe.data.arrays import match_classes, visible
+from tipe.data.dataset import Dataset
+from tipe.data.labels.values import Labelling, RawLabels, as_datasets
+from tipe.data.options import NUMBERS, ReadOptions
+from tipe.data.raw import RawSplit
+from tipe.data.sources.tree import Layout
+from tipe.data.splitting import shuffled
 from tipe.errors import ArgumentError, DataError, FormatError, ShapeError, instance
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, Node
 from tipe.graph.ends import head_of
 from tipe.graph.preparation import Preparation
-from tipe.network import TEMPERATURE, THRESHOLDS, Network, editing, layout
+from tipe.network import Network, editing, layout
 from tipe.ops import Op
 from tipe.ops.loss import LOSSES, Loss, Targets
-from tipe.readers.labels import Labelling, RawLabels, as_datasets
-from tipe.readers.layout import Layout
-from tipe.readers.options import NUMBERS, ReadOptions
-from tipe.readers.parts import Part
 from tipe.rules import Draft, Rules
 from tipe.support.files import PathLike
 from tipe.support.terminal import note
@@ -71,7 +70,7 @@ class Task:
     # Reading data
 
     @classmethod
-    def read_parts(cls, parts: Mapping[str, Part], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
+    def read_parts(cls, parts: Mapping[str, RawSplit], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
         """From images with labels in arrays, folders or tables."""
         return as_datasets(parts, *cls.read_labels(raw), cls.name, options)
 
@@ -176,14 +175,18 @@ class Task:
 
     def calibrate(self, calibration: dict[str, Any]) -> None:
         """In place."""
-        if TEMPERATURE in calibration:
-            divide_logits(self.network, calibration[TEMPERATURE])
-        if THRESHOLDS in calibration:
-            thresholds = calibration[THRESHOLDS]
-            if TEMPERATURE in calibration and TEMPERATURE not in self.graph.metadata:  # the head could not be scaled
-                odds = (np.array(thresholds) / (1 - np.array(thresholds)).clip(1e-9)) ** calibration[TEMPERATURE]
+        if "temperature" in calibration:
+            divide_logits(self.network, calibration["temperature"])
+        if "thresholds" in calibration:
+            thresholds = calibration["thresholds"]
+            if (
+                "temperature" in calibration and not self.graph.card.calibration.temperature
+            ):  # the head could not be scaled
+                odds = (np.array(thresholds) / (1 - np.array(thresholds)).clip(1e-9)) ** calibration["temperature"]
                 thresholds = (odds / (1 + odds)).tolist()
-            self.graph.metadata[THRESHOLDS] = json.dumps(thresholds)
+            self.graph.card = replace(
+                self.graph.card, calibration=replace(self.graph.card.calibration, thresholds=tuple(thresholds))
+            )
 
     # Training
 
@@ -237,7 +240,7 @@ class Task:
 
     def mover(self, augment: Augment) -> Callable[[Targets, Warp], Targets] | None:
         """What moves the targets with their images, if they must move. By default those of an image's size do."""
-        picture = layout.as_picture(self.network.input_shape, self.network.layout, self.shape)
+        picture = layout.as_image_shape(self.network.input_shape, self.network.layout, self.shape)
         if picture is None and self.size not in self.shape and augment.moves:
             note(
                 f"augmentation moves the images but not their targets, {self.shape}, which are of another size; "

@@ -2,12 +2,13 @@
 
 import contextlib
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from tipe.errors import ShapeError
 from tipe.graph.ends import head_of
-from tipe.network import TEMPERATURE, Network
+from tipe.network import Network
 
 TEMPERATURES = np.geomspace(1 / 8, 4, 81)
 FEWEST = 10  # held-out pictures
@@ -46,4 +47,4 @@ def divide_logits(network: Network, temperature: float) -> None:
             for name in head.inputs[1:]:
                 graph.array(name)[...] /= temperature
             network.engine.note_update()
-            graph.metadata[TEMPERATURE] = str(temperature)
+            graph.card = replace(graph.card, calibration=replace(graph.card.calibration, temperature=temperature))

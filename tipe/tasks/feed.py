@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
 from tipe.engine.plan import Job
 from tipe.evaluation import Evaluation
 from tipe.network import Images

@@ -8,19 +8,19 @@ import re
 
 import numpy as np
 
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
+from tipe.data.labels.masks.dataset import IGNORED
+from tipe.data.labels.values import RawLabels, are_whole, is_one_hot
 from tipe.errors import DataError, one_of
-from tipe.graph.ends import gives_picture, unit_nodes
+from tipe.graph.ends import gives_image, unit_nodes
 from tipe.network import Network
 from tipe.ops.loss import LOSSES, Loss, are_distributions
-from tipe.readers.labels import RawLabels, are_whole, is_one_hot
 from tipe.tasks.base import TASKS, Task
 from tipe.tasks.classify import Classify
 from tipe.tasks.detect import Detect
 from tipe.tasks.multilabel import Multilabel
 from tipe.tasks.regress import Regress
 from tipe.tasks.segment import Segment
-from tipe.tasks.segment.scenes import IGNORED
 
 BY_LABELS = (Classify, Multilabel, Regress)  # which read the same kinds of source, so that the labels must decide
 FEW_VALUES = 20  # whole numbers of no more kinds than this are classes, wherever they start
@@ -42,7 +42,7 @@ def task_of_network(network: Network) -> type[Task]:
         return Detect
     if unit_nodes(graph) or network.output_size == 1:
         return task_of_targets(network)
-    if gives_picture(graph, network.shapes):  # with its input's channels it is more likely to restore pictures
+    if gives_image(graph, network.shapes):  # with its input's channels it is more likely to restore pictures
         classes = network.output_shape[0]
         return Segment if classes != network.input_shape[0] and 1 < classes <= IGNORED else Classify
     return Classify

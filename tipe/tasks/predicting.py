@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from tipe.dataset.arrays import visible_bytes
+from tipe.data.arrays import visible_bytes
+from tipe.data.images.preparing import as_pil_image
+from tipe.data.images.samples import Sample, samples
 from tipe.errors import ArgumentError, ShapeError
 from tipe.network import Images
 from tipe.network.familiarity import familiarity_of
 from tipe.network.insight import grad_cam
-from tipe.readers.pictures import as_picture
-from tipe.readers.samples import Sample, samples
 from tipe.support.chunks import ceil_div, chunks
 from tipe.support.files import make_folder, replacing
 from tipe.tasks.records import PredictOptions, Record
@@ -75,14 +75,14 @@ def write_image(image: np.ndarray, path: Path) -> None:
     """One CHW image, of any type, as a PNG file."""
     make_folder(path.parent)
     with replacing(path) as file:
-        as_picture(visible_bytes(image)).save(file, "PNG")
+        as_pil_image(visible_bytes(image)).save(file, "PNG")
 
 
 def heat_map(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """A CHW image as RGB bytes that are large enough to look at, dimmed, and red to yellow where `heat` is high."""
     pixels = visible_bytes(image)
     size = tuple(side * ceil_div(OVERLAY_SIDE, max(image.shape[1:])) for side in image.shape[:0:-1])
-    picture = np.asarray(as_picture(pixels).convert("RGB").resize(size, Image.Resampling.NEAREST), np.float32)
+    picture = np.asarray(as_pil_image(pixels).convert("RGB").resize(size, Image.Resampling.NEAREST), np.float32)
     heat = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
     colour = 255 * np.dstack([np.ones_like(heat), (2 * heat - 1).clip(0), np.zeros_like(heat)])
     return (0.75 * picture * (1 - 0.5 * heat) + 0.5 * heat * colour).astype(np.uint8).transpose(2, 0, 1)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.dataset.splitting import shuffled
+from tipe.data.splitting import shuffled
 from tipe.errors import DivergedError, ResultWarning
 from tipe.evaluation import Evaluation
 from tipe.formats import checkpoint

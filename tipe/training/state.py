@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from tipe.augment import Augment, OwnAugment
 from tipe.engine.machine import FLOAT32, PRECISIONS
-from tipe.errors import ArgumentError, one_of, real, whole
+from tipe.errors import ArgumentError, instance, one_of, real, whole
 from tipe.formats.checkpoint import understood
 from tipe.nn.formula import Formula
 from tipe.ops.loss import LOSSES, Loss
 from tipe.support.files import PathLike
-from tipe.support.records import conform
+from tipe.support.records import conform, conform_field
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule
 
@@ -46,7 +46,12 @@ class Settings:
     precision: str = FLOAT32
 
     def __post_init__(self) -> None:
-        conform(self)
+        for name in ("clip_norm", "frozen", "seed", "rates", "views", "precision"):
+            conform_field(self, name)
+        instance("optimizer", self.optimizer, Optimizer, "an optimiser, such as tipe.Adam()")
+        instance("schedule", self.schedule, Schedule | None, "a tipe.Schedule")
+        instance("augment", self.augment, Augment | OwnAugment | None, "a tipe.Augment")
+        instance("loss", self.loss, Loss, "a loss, such as tipe.CrossEntropy()")
         whole("seed", self.seed, 0, 2**63 - 1)
         one_of("precision", self.precision, PRECISIONS)
         if self.clip_norm is not None:

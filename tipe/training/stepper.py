@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.augment import Augment, Change, Warp, check_images, own_change
+from tipe.augment import Augment, Change, Warp, check_images, user_change
 from tipe.engine import machine
 from tipe.engine.plan import Job, Plan, Stage
 from tipe.errors import DivergedError
@@ -62,7 +62,7 @@ class Stepper:
         self.slots = slots or {slot: memory.zeros(graph.ends["parameter"]) for slot in settings.optimizer.slots}
 
         target = next(iter(loss.target_shapes(self.task.shape).values()))
-        self.change: Change | None = own_augment and own_change(own_augment, target)
+        self.change: Change | None = own_augment and user_change(own_augment, target)
         self.moves_targets = own_augment is not None
         if isinstance(augment := settings.augment, Augment):
             move = (task_before_reading(None, loss) or type(self.task))(network).mover(augment)

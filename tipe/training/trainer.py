@@ -9,7 +9,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.augment import Augment, OwnAugment
-from tipe.dataset import Dataset, as_dataset
+from tipe.data.dataset import Dataset, as_dataset
 from tipe.engine import machine
 from tipe.engine.plan import Plan
 from tipe.errors import ArgumentError, CorruptError, DataError, FormatError, instance, real, whole
@@ -334,7 +334,7 @@ def adopt(network: Network, data: Dataset, loss: Loss | None, is_new: bool) -> F
     data names no task: they have then built the model for that loss.
     """
     graph, task = network.graph, task_for(data, network, loss)(network)
-    before = graph.details | {"metadata": dict(graph.metadata)}
+    before = graph.details
     try:
         task.adopt(data)
         feed = task.feed(data, loss or task.default_loss())

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
+from tipe.data.dataset import Dataset
 from tipe.data.duplicates import names
 from tipe.data.duplicates.similarity import similar_pairs
-from tipe.dataset import Dataset
-from tipe.dataset.splitting import connected_components, keys_of, members_of
-from tipe.readers.parts import natural
+from tipe.data.raw import natural
+from tipe.data.splitting import connected_components, keys_of, members_of
 
 # Scores of `match_scores`. Under the first, different digits and solar cells begin to be joined.
 MATCH_SCORE = 10

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tipe.dataset.splitting import shuffled
+from tipe.data.splitting import shuffled
 from tipe.support.threads import mapped
 
 LEAF_SIZE = 1024  # vectors that are all compared with one another

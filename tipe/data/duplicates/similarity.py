@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tipe.data.dataset import Dataset
 from tipe.data.duplicates.neighbours import nearest_neighbours
 from tipe.data.duplicates.thumbnails import SIDE, all_thumbnail_batches
-from tipe.dataset import Dataset
 from tipe.errors import FileError
 from tipe.support.cache import cache_folder
 from tipe.support.files import replacing

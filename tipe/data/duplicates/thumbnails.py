@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
 from tipe.support.memory import copied
 from tipe.support.threads import mapped
 
@@ -38,7 +38,8 @@ def array_thumbnail(image: np.ndarray) -> np.ndarray:
 
 def file_thumbnail(file: str) -> np.ndarray:
     """Return the thumbnail of an image file, or of a TIFF stack's page, which is named like stack.tif[3]."""
-    from tipe.readers import decoding, pictures  # Pillow takes time to import, and arrays do without it
+    from tipe.data.images import decoding
+    from tipe.data.images import preparing as pictures  # Pillow takes time to import, and arrays do without it
 
     page = PAGE_NAME.fullmatch(file)
     if page and not os.path.exists(file):

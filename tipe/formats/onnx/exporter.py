@@ -12,7 +12,7 @@ from tipe.errors import ArgumentError, whole
 from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
-from tipe.formats.privacy import exported_metadata
+from tipe.formats.privacy import exported_card
 from tipe.graph.ends import unit_nodes
 from tipe.model import Model
 from tipe.ops import op_of
@@ -61,7 +61,9 @@ def convert(model: Model, batch_size: int | None = None, precision: str = "fp32"
         tensor = proto.graph.initializer.add()
         tensor.CopyFrom(numpy_helper.from_array(array, name))
         tensor.doc_string = role
-    metadata = exported_metadata(graph) | description(model) | ({"boxes": json.dumps(w.boxes)} if w.boxes else {})
+    metadata = (
+        exported_card(graph).to_metadata() | description(model) | ({"boxes": json.dumps(w.boxes)} if w.boxes else {})
+    )
     helper.set_model_props(proto, metadata)
     return proto
 

@@ -27,6 +27,7 @@ from tipe.formats.onnx.document import Document, declared_shape, declared_type, 
 from tipe.formats.onnx.folding import fold
 from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
 from tipe.graph import Graph, Node, class_counts, needed_for
+from tipe.graph.card import ModelCard
 from tipe.ops.boxes import Boxes
 from tipe.ops.movement import Reshape
 from tipe.support.files import PathLike
@@ -235,5 +236,10 @@ class Attempt:
         }
         taken["output_convention"] = document.task
         metadata = {key: value for key, value in document.metadata.items() if not taken.get(key)}
-        details = {"classes": classes, "task": document.task, "preparation": record, "metadata": metadata}
+        details = {
+            "classes": classes,
+            "task": document.task,
+            "preparation": record,
+            "card": ModelCard.from_metadata(metadata),
+        }
         return builder.finish(outputs, batched=self.t.batched, **details)

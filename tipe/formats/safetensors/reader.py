@@ -16,6 +16,7 @@ from tipe.formats.safetensors import CONFIG
 from tipe.formats.safetensors.architectures import TENSORFLOW_EPS, layers_for, outline
 from tipe.formats.safetensors.config import labels_in, parsed, preparation_in
 from tipe.graph import Graph, Shape
+from tipe.graph.card import ModelCard
 from tipe.nn.backbones import BACKBONES, FROM_TENSORFLOW
 from tipe.support.files import PathLike, as_path, named_errors, reading
 from tipe.support.terminal import note
@@ -93,7 +94,11 @@ def blank_graph(path: Path, config: dict[str, Any], shapes: dict[str, Shape]) ->
     stored = config["metadata"] if isinstance(config.get("metadata"), dict) else {}
     metadata = {key: value for key, value in stored.items() if isinstance(value, str)}
     return net.finish(
-        [output], classes=labels_in(config, count), task=task, preparation=record, metadata=metadata
+        [output],
+        classes=labels_in(config, count),
+        task=task,
+        preparation=record,
+        card=ModelCard.from_metadata(metadata),
     ), names
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from tipe.errors import FormatError, ShapeError
-from tipe.formats.privacy import exported_metadata
+from tipe.formats.privacy import exported_card
 from tipe.formats.safetensors import CONFIG
 from tipe.formats.safetensors.architectures import ARCHITECTURES, Outline, layers_for, outline
 from tipe.formats.safetensors.config import RESIZES
@@ -62,7 +62,7 @@ def write(path: PathLike, model: Model) -> None:
     }
     config["pretrained_cfg"] |= {"crop_pct": record.crop, "crop_mode": mode}
     config["scale"], config["background"] = record.scale, record.background
-    config["metadata"] = exported_metadata(graph)
+    config["metadata"] = exported_card(graph).to_metadata()
     with replacing(path) as file:
         file.write(save(tensors, {CONFIG: json.dumps(config)}))
 

@@ -16,7 +16,6 @@ from tipe.formats.c import exporter as c
 from tipe.formats.c.literals import TYPES
 from tipe.formats.web import compiler, weights
 from tipe.model import Model
-from tipe.network import FAMILIAR
 from tipe.runtime.calls import LoweredGraph
 from tipe.runtime.packing import winograd_matrix
 from tipe.support.files import replacing
@@ -87,8 +86,8 @@ def description(model: Model, program: LoweredGraph) -> dict[str, Any]:
         "ending": model.network.ending.op,
         "inputSize": sum(x.size for x in program.inputs),
         "outputSizes": [y.size for y in program.outputs[:count]],
-        "familiar": json.loads(graph.metadata[FAMILIAR]) | {"size": program.outputs[-1].size}
-        if program.outputs[count:]
+        "familiar": dataclasses.asdict(graph.card.familiarity) | {"size": program.outputs[-1].size}
+        if graph.card.familiarity and program.outputs[count:]
         else None,
     }
 

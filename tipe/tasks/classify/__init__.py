@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tipe.augment import Augment
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
+from tipe.data.labels.values import Labelling, RawLabels, is_one_hot
+from tipe.data.options import CLASS
 from tipe.errors import DataError, ShapeError
 from tipe.evaluation import Evaluation
-from tipe.network import TEMPERATURE
+from tipe.network import Network as Network
 from tipe.ops.loss import Targets, dense_targets
-from tipe.readers.labels import Labelling, RawLabels, is_one_hot
-from tipe.readers.options import CLASS
 from tipe.support.text import percent
 from tipe.tasks.base import Task
 from tipe.tasks.calibration import best_temperature, logs_of
@@ -28,7 +28,7 @@ class Classify(Task):
     chart = "confusion"
     evaluation, losses, defaults = ClassifyEvaluation, ("cross-entropy", "mse", "bce"), DEFAULTS
     calibrates = True
-    pupil_calibration: ClassVar = {TEMPERATURE: SHARPENING}
+    pupil_calibration: ClassVar = {"temperature": SHARPENING}
     cells, has_classes = CLASS, True
 
     @classmethod
@@ -69,7 +69,7 @@ class Classify(Task):
     def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
         assert held_out.probabilities is not None
         is_true = held_out.labels[:, None] == np.arange(len(held_out.classes))
-        return {TEMPERATURE: best_temperature(logs_of(held_out.probabilities), is_true)}
+        return {"temperature": best_temperature(logs_of(held_out.probabilities), is_true)}
 
     def mover(self, augment: Augment) -> Any:
         return None if len(self.shape) == 1 else super().mover(augment)  # however many classes, they are no picture

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tipe.dataset.ridge import MOST_ROWS, Ridge
-from tipe.dataset.splitting import shuffled
+from tipe.data.splitting import shuffled
+from tipe.network.ridge import MOST_ROWS, Ridge
 from tipe.support.chunks import ceil_div
 
 PENALTY = 0.3

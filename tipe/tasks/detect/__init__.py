@@ -1,6 +1,5 @@
 """Objects in a picture: where they are, and how many."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from tipe.augment import Augment, Warp
-from tipe.dataset import Dataset
-from tipe.dataset.arrays import match_classes
+from tipe.data.arrays import match_classes
+from tipe.data.dataset import Dataset
+from tipe.data.labels.boxes.dataset import BoxedImage, BoxedImages, as_boxed
+from tipe.data.labels.boxes.layouts import LAYOUTS
+from tipe.data.labels.values import RawLabels
+from tipe.data.options import ReadOptions
+from tipe.data.raw import RawSplit
 from tipe.errors import DataError, ShapeError
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, Node, maps_under
 from tipe.graph.preparation import TILE, Preparation
-from tipe.network import THRESHOLDS, Network
+from tipe.network import Network
 from tipe.ops.boxes import MOST_BOXES
 from tipe.ops.loss import Loss, Targets
-from tipe.readers.labels import RawLabels
-from tipe.readers.options import ReadOptions
-from tipe.readers.parts import Part
 from tipe.rules import Draft
 from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike
@@ -30,10 +31,8 @@ from tipe.tasks.base import Task
 from tipe.tasks.detect import finding, head, windows
 from tipe.tasks.detect.defaults import DEFAULTS, preparation
 from tipe.tasks.detect.feed import MOST_TARGETS, BoxFeed
-from tipe.tasks.detect.layouts import LAYOUTS
 from tipe.tasks.detect.loss import IGNORED, NONE
 from tipe.tasks.detect.metrics import FALSE, FOUND, NO_CLASS, DetectEvaluation, threshold_of
-from tipe.tasks.detect.pictures import BoxedPicture, BoxedPictures, as_boxed
 from tipe.tasks.feed import Feed
 from tipe.tasks.records import PredictOptions, Record
 
@@ -62,7 +61,7 @@ class Detect(Task):
         self.least_zoom = record.zoom if record and record.resize == TILE else 0
 
     @classmethod
-    def read_parts(cls, parts: Mapping[str, Part], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
+    def read_parts(cls, parts: Mapping[str, RawSplit], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
         raise DataError(f"to detect, {raw.first.source} needs {cls.source}")
 
     @classmethod
@@ -130,7 +129,7 @@ class Detect(Task):
     @classmethod
     def calibration(cls, held_out: Evaluation) -> dict[str, Any]:
         assert isinstance(held_out, DetectEvaluation)
-        return {THRESHOLDS: [held_out.best_threshold()]}
+        return {"thresholds": [held_out.best_threshold()]}
 
     @classmethod
     def preparation_of(cls, network: Network) -> Preparation | None:
@@ -149,12 +148,11 @@ class Detect(Task):
 
     def adopt(self, data: Dataset) -> None:
         """A new head starts with boxes of the usual size."""
-        from tipe.tasks.detect.predicting import SIDES
 
         super().adopt(data)
         graph, data, record = self.graph, as_boxed(data), self.pictures_for(self.network)
         sides = [max(boxed.size) for boxed in data.pictures]
-        graph.metadata[SIDES] = json.dumps([min(sides), max(sides)])
+        graph.card = replace(graph.card, image_sides=(min(sides), max(sides)))
         maker = next(node for node in graph.nodes if node.outputs == graph.raw_outputs[1:2])
         if (
             len(maker.inputs) > 2
@@ -187,8 +185,8 @@ class Detect(Task):
             rows = finding.boxes_in(self.network, one.pixels, record, size := one.header.size[::-1])[0]
             rows = rows[np.isin(rows[:, 5], places) & (rows[:, 4] >= UNSURE * threshold)]
             kinds = (rows[:, 5:] == places).argmax(axis=1)
-            boxed.append(BoxedPicture(one.pixels, np.c_[rows[:, :4].round(1), kinds, rows[:, 4] < threshold], size))
-        return BoxedPictures.of(boxed, train.classes)
+            boxed.append(BoxedImage(one.pixels, np.c_[rows[:, :4].round(1), kinds, rows[:, 4] < threshold], size))
+        return BoxedImages.of(boxed, train.classes)
 
     def mover(self, augment: Augment) -> Callable[[Targets, Warp], Targets]:
         return lambda targets, warp: {"boxes": windows.moved(targets["boxes"], warp, self.network.input_shape)}

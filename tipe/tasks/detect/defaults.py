@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from tipe.data.labels.boxes.dataset import BoxedImages, as_boxed
 from tipe.errors import ArgumentError
 from tipe.graph import maps_under
 from tipe.graph.preparation import TILE, Preparation
 from tipe.rules import Choice, Draft, Rules
 from tipe.support.chunks import ceil_div
-from tipe.tasks.detect.pictures import BoxedPictures, as_boxed
 from tipe.tasks.detect.windows import training_views
 from tipe.tasks.mirroring import LabelledObject, flip_choice
 
@@ -23,7 +23,7 @@ EPOCHS = 4, 60
 VIEWS = 6
 
 
-def small_side(data: BoxedPictures, is_relative: bool) -> float:
+def small_side(data: BoxedImages, is_relative: bool) -> float:
     """The median side of the smallest class's boxes: in pixels, or as a share of their pictures' longer sides."""
     boxes = data.counted_boxes
     sides = np.sqrt(np.prod(boxes[:, 2:4] - boxes[:, :2], axis=1))
@@ -31,7 +31,7 @@ def small_side(data: BoxedPictures, is_relative: bool) -> float:
     return float(min((np.median(sides[boxes[:, 4] == kind]) for kind in np.unique(boxes[:, 4])), default=math.inf))
 
 
-def needed_side(data: BoxedPictures) -> float:
+def needed_side(data: BoxedImages) -> float:
     """Of an input that shows the pictures whole. None is enlarged."""
     return min(SMALL_BOX / small_side(data, True), float(np.median([max(boxed.size) for boxed in data.pictures])))
 
@@ -71,7 +71,7 @@ def in_units(side: float) -> int:
     return UNIT * max(2, math.ceil(side / UNIT - 0.25))
 
 
-def zoom(data: BoxedPictures) -> float:
+def zoom(data: BoxedImages) -> float:
     return float(f"{min(1, SMALL_BOX / small_side(data, False)):.2g}")
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tipe.dataset.arrays import visible_bytes
-from tipe.readers.pictures import as_picture
+from tipe.data.arrays import visible_bytes
+from tipe.data.images.preparing import as_pil_image
 from tipe.support.text import printable
 from tipe.tasks.predicting import class_colour
 
@@ -25,7 +25,7 @@ def drawn(
 ) -> Image.Image:
     """A CHW picture, perhaps made to fit a `side`, with boxes in the pixels of that `size`, each with any caption."""
     pixels = picture if picture.dtype == np.uint8 else visible_bytes(picture)
-    image = as_picture(pixels).convert("RGB")
+    image = as_pil_image(pixels).convert("RGB")
     if side:
         image = image.resize([max(1, round(side * own / max(size))) for own in size], Image.Resampling.BILINEAR)
     pen, scale = ImageDraw.Draw(image), np.tile(np.divide(image.size, size), 2)

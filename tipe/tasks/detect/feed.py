@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tipe.dataset import Dataset
-from tipe.dataset.arrays import match_classes
+from tipe.data.arrays import match_classes
+from tipe.data.dataset import Dataset
+from tipe.data.labels.boxes.dataset import BoxedImage, BoxedImages, View, as_boxed, views_of
 from tipe.engine.plan import Job
 from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.evaluation import Evaluation
@@ -18,7 +19,6 @@ from tipe.tasks.detect import finding
 from tipe.tasks.detect.defaults import BATCH
 from tipe.tasks.detect.loss import BoxLoss
 from tipe.tasks.detect.metrics import NO_CLASS, DetectEvaluation, threshold_of
-from tipe.tasks.detect.pictures import BoxedPicture, BoxedPictures, View, as_boxed, views_of
 from tipe.tasks.detect.windows import Windows, training_views
 from tipe.tasks.feed import Feed, ImageFeed
 
@@ -35,7 +35,7 @@ def rows_from(arrays: list[np.ndarray], rows: Any) -> list[np.ndarray]:
 class BoxFeed(Feed):
     """Its samples are the pictures."""
 
-    data: BoxedPictures
+    data: BoxedImages
     loss: BoxLoss
 
     def __init__(self, task: Task, data: Dataset, loss: Loss) -> None:
@@ -52,7 +52,7 @@ class BoxFeed(Feed):
             raise DataError(f"the boxes have the classes {data.classes!r:.300}, but the model has {task.names!r:.300}")
         self.numbers = numbers
 
-    def windows(self, views: list[tuple[BoxedPicture, View]]) -> Windows:
+    def windows(self, views: list[tuple[BoxedImage, View]]) -> Windows:
         return Windows(views, self.record, self.loss.most, self.numbers)
 
     def measure(self, rows: range) -> dict[str, np.ndarray]:

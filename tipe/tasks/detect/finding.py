@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tipe.data.labels.boxes.dataset import View, views_of, window
 from tipe.graph.preparation import Preparation
 from tipe.network import Network
 from tipe.tasks.detect.metrics import overlaps
-from tipe.tasks.detect.pictures import View, views_of, window
 
 TOGETHER = 8  # tiles
 SEAM = 8  # pixels on each side of the line between two tiles, in which both may find an object

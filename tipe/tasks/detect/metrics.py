@@ -2,16 +2,14 @@
 
 import contextlib
 import functools
-import json
 import math
 from typing import Any
 
 import numpy as np
 
-from tipe.dataset import CROWD
+from tipe.data.dataset import CROWD
 from tipe.evaluation import Evaluation, known_mean
 from tipe.graph import Graph
-from tipe.network import THRESHOLDS
 
 IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 NO_CLASS = -1  # of a row of labels that only pads
@@ -23,7 +21,7 @@ FALSE, FOUND, EXCUSED = 0, 1, 2  # what becomes of a predicted box
 def threshold_of(graph: Graph) -> float:
     """The score from which a box counts."""
     with contextlib.suppress(LookupError, ValueError, TypeError):  # another program's metadata may use the name
-        return float(json.loads(graph.metadata[THRESHOLDS])[0])
+        return float((graph.card.calibration.thresholds or ())[0])
     return USUAL_THRESHOLD
 
 
@@ -62,7 +60,7 @@ class DetectEvaluation(Evaluation):
     `confidence` is the score from which a picture's boxes count.
     """
 
-    chief, unit = "map50", "boxes"
+    main_metric, unit = "map50", "boxes"
 
     @functools.cached_property
     def _matches(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
 """Boxes for files: as records, and with --out as drawings and as labels in Pascal VOC's XML."""
 
 import itertools
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,11 +10,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from tipe.data.files.annotations import CORNERS, DRAWN
+from tipe.data.files.predicted import mark_of_boxes, refuse_if_corrected
+from tipe.data.images.samples import Sample, samples
 from tipe.errors import ArgumentError
 from tipe.graph.preparation import TILE
-from tipe.readers.annotations import CORNERS, DRAWN
-from tipe.readers.predicted import mark_of_boxes, refuse_if_corrected
-from tipe.readers.samples import Sample, samples
 from tipe.support.files import make_folder, replacing
 from tipe.support.terminal import note
 from tipe.support.text import CONTROLS, printable
@@ -43,7 +42,7 @@ def box_records(task: Task, files: Any, options: PredictOptions) -> Iterator[Rec
         raise ArgumentError("a detector draws its boxes with --out, and has no other picture to show")
     record, taken, said = task.pictures_for(task.network, False), set[str](), set[str]()
     threshold = threshold_of(task.graph) if options.threshold is None else options.threshold
-    shortest, longest = json.loads(task.graph.metadata.get(SIDES, "[0, Infinity]"))
+    shortest, longest = task.graph.card.image_sides or (0, np.inf)
 
     def once(kind: str, sample: Sample, text: str) -> None:
         if kind not in said:

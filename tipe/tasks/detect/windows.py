@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from tipe.augment import Warp
-from tipe.dataset import Dataset, pick
-from tipe.dataset.splitting import scrambled
+from tipe.data.dataset import Dataset, pick
+from tipe.data.labels.boxes.dataset import KIND, BoxedImage, BoxedImages, View, views_of, window
+from tipe.data.splitting import scrambled
 from tipe.graph import Shape
 from tipe.graph.preparation import Preparation
 from tipe.support.threads import mapped
 from tipe.tasks.detect.loss import IGNORED, NONE
-from tipe.tasks.detect.pictures import KIND, BoxedPicture, BoxedPictures, View, views_of, window
 
 VISIBLE = 0.5  # the share of a box that must be in the window; of less, nothing is learned
 EMPTY = 0.3  # tiles without an object, for each that has one
 
 
-def training_views(data: BoxedPictures, record: Preparation) -> list[tuple[BoxedPicture, View]]:
+def training_views(data: BoxedImages, record: Preparation) -> list[tuple[BoxedImage, View]]:
     """Each picture whole; or its tiles that have objects, and some of the rest."""
     views = [(boxed, view) for boxed in data.pictures for view in views_of(record, boxed.size)]
     if len(views) == len(data):
@@ -30,7 +30,7 @@ def training_views(data: BoxedPictures, record: Preparation) -> list[tuple[Boxed
     return [views[i] for i in np.flatnonzero(has_boxes | (scrambled(np.arange(len(views)), 0, 0) / 2.0**64 < share))]
 
 
-def targets_of(boxed: BoxedPicture, view: View, record: Preparation, most: int) -> np.ndarray:
+def targets_of(boxed: BoxedImage, view: View, record: Preparation, most: int) -> np.ndarray:
     kinds = np.where(boxed.boxes[:, KIND], IGNORED, boxed.boxes[:, 4])
     rows = cut(np.c_[view.placed(boxed.boxes[:, :4], boxed.size), kinds], record.shape)
     rows = rows[rows[:, 4] != NONE][:most]
@@ -61,7 +61,7 @@ class Windows(Dataset):
     """They are cut when they are read. `numbers` gives each of the data's classes the network's."""
 
     def __init__(
-        self, views: Sequence[tuple[BoxedPicture, View]], record: Preparation, most: int, numbers: np.ndarray
+        self, views: Sequence[tuple[BoxedImage, View]], record: Preparation, most: int, numbers: np.ndarray
     ) -> None:
         self.record = record
         targets = np.array([targets_of(boxed, view, record, most) for boxed, view in views])

@@ -1,20 +1,19 @@
 """Any number of labels for each picture."""
 
 import contextlib
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
+from tipe.data.labels.values import Labelling, RawLabels
+from tipe.data.options import TAGS
 from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation
-from tipe.network import TEMPERATURE, THRESHOLDS
+from tipe.network import Network as Network
 from tipe.ops.activation import Sigmoid
 from tipe.ops.loss import UNKNOWN, Loss, MeanSquaredError, Targets, dense_targets
-from tipe.readers.labels import Labelling, RawLabels
-from tipe.readers.options import TAGS
 from tipe.support.text import percent
 from tipe.tasks.base import Task
 from tipe.tasks.calibration import best_temperature, logs_of
@@ -47,7 +46,7 @@ class Multilabel(Task):
         pairs = np.stack([logits[is_known], np.zeros(is_known.sum())], axis=1)
         temperature = best_temperature(pairs, np.stack([is_true[is_known], ~is_true[is_known]], axis=1))
         columns = zip(logits.T / temperature, is_true.T, is_known.T, strict=True)
-        return {TEMPERATURE: temperature, THRESHOLDS: [best_threshold(x[rows], y[rows]) for x, y, rows in columns]}
+        return {"temperature": temperature, "thresholds": [best_threshold(x[rows], y[rows]) for x, y, rows in columns]}
 
     @classmethod
     def probe_targets(cls, train: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +62,7 @@ class Multilabel(Task):
     def thresholds(self) -> np.ndarray:
         """The probability above which each label applies."""
         with contextlib.suppress(KeyError, ValueError, TypeError):  # another program's metadata may use the name
-            return np.array(json.loads(self.graph.metadata[THRESHOLDS]), float).reshape(self.size)
+            return np.array(self.graph.card.calibration.thresholds or (), float).reshape(self.size)
         return np.full(self.size, THRESHOLD)
 
     @property

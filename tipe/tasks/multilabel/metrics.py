@@ -13,7 +13,7 @@ THRESHOLD = 0.5
 class MultilabelEvaluation(Evaluation):
     """`labels`, `predictions` and `confidence` have a column for each label. `accuracy` counts labels, not samples."""
 
-    chief = "f1"
+    main_metric = "f1"
 
     @functools.cached_property
     def _truth(self) -> np.ndarray:

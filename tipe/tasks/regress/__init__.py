@@ -3,7 +3,7 @@
 import numpy as np
 
 from tipe.augment import Augment
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
 from tipe.graph import Graph
 from tipe.graph.ends import UNITS, unit_nodes
 from tipe.network import editing

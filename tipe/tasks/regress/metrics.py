@@ -14,7 +14,7 @@ TIE = 0.01  # of the loss, as its standard error between two epochs
 class RegressionEvaluation(Evaluation):
     """`labels` and `predictions` have a column for each target. `accuracy` and `confidence` are NaN."""
 
-    chief = "mae"
+    main_metric = "mae"
 
     @functools.cached_property
     def _errors(self) -> np.ndarray:

@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from tipe.augment import Augment, Warp
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
+from tipe.data.labels.masks import layouts
+from tipe.data.labels.masks.dataset import IGNORED, MaskedImage, MaskedImages, as_masked
+from tipe.data.labels.values import RawLabels
+from tipe.data.options import ReadOptions
+from tipe.data.raw import RawSplit
 from tipe.errors import DataError, ShapeError
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, Node
-from tipe.graph.ends import gives_picture
+from tipe.graph.ends import gives_image
 from tipe.graph.preparation import TILE, Preparation
 from tipe.network import Network
 from tipe.ops import shapes_of
 from tipe.ops.loss import Loss, Targets
-from tipe.readers.labels import RawLabels
-from tipe.readers.options import ReadOptions
-from tipe.readers.parts import Part
 from tipe.rules import Draft
 from tipe.support.files import PathLike
 from tipe.support.memory import copied
@@ -29,12 +31,12 @@ from tipe.support.text import percent
 from tipe.tasks.base import Task
 from tipe.tasks.feed import Feed
 from tipe.tasks.records import PredictOptions, Record
-from tipe.tasks.segment import head, layouts, tiling
+from tipe.tasks.segment import head, tiling
 from tipe.tasks.segment.defaults import DEFAULTS
-from tipe.tasks.segment.feed import UNLABELLED, SceneFeed, move_masks
+from tipe.tasks.segment.feed import UNLABELLED as UNLABELLED
+from tipe.tasks.segment.feed import MaskFeed, move_masks
 from tipe.tasks.segment.metrics import SegmentEvaluation, confusion_of, evaluation_of
 from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.scenes import IGNORED, Scene, Scenes, as_scenes
 
 EXAMPLES, SHOWN_SIDE = 64, 384  # patches; and pixels of a mistake in a report
 
@@ -55,7 +57,7 @@ class Segment(Task):
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
-        if not gives_picture(self.graph, network.shapes) or self.shape[0] > IGNORED:
+        if not gives_image(self.graph, network.shapes) or self.shape[0] > IGNORED:
             raise ShapeError(
                 f"to segment, a model must give up to {IGNORED} classes for each pixel of an NCHW picture, "
                 f"but this one takes {list(self.graph.inputs.values())} and gives {self.shape}"
@@ -63,14 +65,14 @@ class Segment(Task):
         self.count = max(2, self.shape[0])
 
     @classmethod
-    def read_parts(cls, parts: Mapping[str, Part], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
-        from tipe.tasks.segment.labels import from_arrays
+    def read_parts(cls, parts: Mapping[str, RawSplit], raw: RawLabels, options: ReadOptions) -> dict[str, Dataset]:
+        from tipe.data.labels.masks.reading import from_arrays
 
         return dict(from_arrays(parts, options))
 
     @classmethod
     def counts(cls, data: Dataset) -> list[int]:
-        return as_scenes(data).counts.tolist()
+        return as_masked(data).counts.tolist()
 
     @classmethod
     def describe(cls, parts: list[Dataset]) -> str:
@@ -80,28 +82,28 @@ class Segment(Task):
     def preview(cls, data: Dataset, augment: Any) -> tuple[str, Any, list[str]]:
         from tipe.tasks.segment.plots import previewed_patches
 
-        return "Training patches, and the same under their masks", previewed_patches(as_scenes(data), augment), []
+        return "Training patches, and the same under their masks", previewed_patches(as_masked(data), augment), []
 
     @classmethod
     def output_count(cls, train: Dataset) -> int:
-        if len(classes := as_scenes(train).classes or ()) < 2:
+        if len(classes := as_masked(train).classes or ()) < 2:
             raise DataError(f"the masks mark nothing: they have only the value(s) {list(classes)}")
         return len(classes)
 
     @classmethod
     def examples(cls, draft: Draft) -> Dataset:
-        return Patches(as_scenes(draft.train), draft["image_size"]).sample(EXAMPLES)
+        return Patches(as_masked(draft.train), draft["image_size"]).sample(EXAMPLES)
 
     @classmethod
     def keeps_head(cls, network: Network, train: Dataset, had_classes: bool) -> bool:
         """Classes of other names match in order, since masks name them by their values."""
-        is_fit = gives_picture(network.graph, network.shapes) and not network.ending.op
+        is_fit = gives_image(network.graph, network.shapes) and not network.ending.op
         return is_fit and network.output_shape[0] == cls.output_count(train)
 
     @classmethod
     def new_head(cls, graph: Graph, count: int, seed: int) -> Graph:
         """New last convolutions; or for a classifier, a whole decoder."""
-        graph = (head.with_classes if gives_picture(graph, shapes_of(graph)) else head.unet_over)(graph, count, seed)
+        graph = (head.with_classes if gives_image(graph, shapes_of(graph)) else head.unet_over)(graph, count, seed)
         graph.task = cls.name
         return graph
 
@@ -118,23 +120,22 @@ class Segment(Task):
 
     def adopt(self, data: Dataset) -> None:
         super().adopt(data)
-        self.graph.metadata.pop(UNLABELLED, None)
-        if as_scenes(data, self.count).has_ignored and str(IGNORED) not in self.names:
-            self.graph.metadata[UNLABELLED] = str(IGNORED)
+        had = as_masked(data, self.count).has_ignored and str(IGNORED) not in self.names
+        self.graph.card = replace(self.graph.card, masks_had_unlabelled=had)
 
     def feed(self, data: Dataset, loss: Loss) -> Feed:
-        return SceneFeed(self, data, loss)
+        return MaskFeed(self, data, loss)
 
     def with_answers(self, train: Dataset, pictures: list[Any], places: np.ndarray) -> Dataset:
         """The masks lie in a temporary file. A class that only the teacher knows is ignored."""
-        numbers, scenes = np.full(self.count, IGNORED, np.uint8), as_scenes(train).scenes.copy()
+        numbers, items = np.full(self.count, IGNORED, np.uint8), as_masked(train).items.copy()
         numbers[places], sizes = np.arange(len(places)), [one.pixels[0].size for one in pictures]
         with tempfile.TemporaryFile() as file:
             masks = np.split(np.memmap(file, np.uint8, "w+", shape=sum(sizes)), np.cumsum(sizes)[:-1])
         for one, mask in zip(pictures, masks, strict=True):
             mask[:] = numbers[self.mask_of(one.pixels)].ravel()
-            scenes.append(Scene(one.pixels, mask.reshape(one.pixels.shape[1:])))
-        return Scenes.of(scenes, as_scenes(train).classes)
+            items.append(MaskedImage(one.pixels, mask.reshape(one.pixels.shape[1:])))
+        return MaskedImages.of(items, as_masked(train).classes)
 
     def mover(self, augment: Augment) -> Callable[[Targets, Warp], Targets]:
         return lambda targets, warp: {"target": move_masks(targets["target"], self.shape[1:], warp)}
@@ -168,8 +169,8 @@ class Segment(Task):
         """Its middle, red where the model is wrong."""
         from tipe.tasks.segment.overlays import tinted
 
-        feed = SceneFeed(self, data, self.default_loss())
-        scene = feed.data.scenes[row].middle(SHOWN_SIDE)
+        feed = MaskFeed(self, data, self.default_loss())
+        scene = feed.data.items[row].middle(SHOWN_SIDE)
         picture, truth = copied(scene.picture), feed.numbers[scene.mask]
         wrong = ((self.mask_of(picture) != truth) & (truth != IGNORED)).astype(np.uint8)
         return tinted(picture, wrong, np.array([(0, 0, 0), (255, 0, 0)], np.uint8)).transpose(2, 0, 1)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tipe.augment import Warp
-from tipe.dataset import Dataset
-from tipe.dataset.arrays import match_classes
+from tipe.data.arrays import match_classes
+from tipe.data.dataset import Dataset
+from tipe.data.labels.masks.dataset import IGNORED, MaskedImages, as_masked
 from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.evaluation import Evaluation
 from tipe.graph import Shape
@@ -15,7 +16,6 @@ from tipe.tasks.feed import Batch, Feed, ImageFeed
 from tipe.tasks.segment.loss import DiceCrossEntropy
 from tipe.tasks.segment.metrics import confusion_of, evaluation_of
 from tipe.tasks.segment.patches import BATCH, Patches
-from tipe.tasks.segment.scenes import IGNORED, Scenes, as_scenes
 from tipe.tasks.segment.tiling import logit_bands
 
 CHECKED_SIDE, CHECKED_PIXELS = 1024, 2**22  # of a picture, and of all, in the validation after each epoch
@@ -23,17 +23,17 @@ EXPORTED = 64  # patches, to calibrate an export on and to test it on
 UNLABELLED = "masks_unlabelled"  # metadata: it is there if the training masks marked unlabelled pixels with 255
 
 
-class SceneFeed(Feed):
+class MaskFeed(Feed):
     """Its samples are the pictures. An evaluation's loss is taken on each whole picture, as on a patch."""
 
-    data: Scenes
+    data: MaskedImages
     loss: DiceCrossEntropy
 
     def __init__(self, task: Task, data: Dataset, loss: Loss) -> None:
         if not isinstance(loss, DiceCrossEntropy):
             raise ArgumentError(f"masks are learned with DiceCrossEntropy, not with {type(loss).__name__}")
-        has_white = UNLABELLED not in task.graph.metadata
-        super().__init__(task, as_scenes(data, task.count, has_white), loss)
+        has_white = not task.graph.card.masks_had_unlabelled
+        super().__init__(task, as_masked(data, task.count, has_white), loss)
         if data.shape[0] != (channels := task.network.input_shape[0]):
             raise ShapeError(f"the model takes pictures of {channels} channel(s), but the data's have {data.shape[0]}")
         found = [name for name in self.data.classes or () if has_white or name != str(IGNORED)]
@@ -49,7 +49,7 @@ class SceneFeed(Feed):
         count = self.task.count
         confusions, losses = np.zeros((len(self), count, count), np.int64), np.zeros(len(self), np.float32)
         for row in rows:
-            scene, entropy, overlaps, totals = self.data.scenes[row], 0.0, np.ones(count), np.ones(count)
+            scene, entropy, overlaps, totals = self.data.items[row], 0.0, np.ones(count), np.ones(count)
             for band, logits in logit_bands(self.task.network, scene.picture):
                 mask = self.numbers[copied(scene.mask[band])]
                 confusions[row] += confusion_of(mask, logits.argmax(axis=0), count)
@@ -72,16 +72,16 @@ class SceneFeed(Feed):
 
     def for_validation(self) -> Feed:
         """The middles of the first pictures, so that it takes little of an epoch however large they are."""
-        scenes = [scene.middle(CHECKED_SIDE) for scene in self.data.scenes]
-        count = 1 + np.searchsorted(np.cumsum([scene.mask.size for scene in scenes]), CHECKED_PIXELS)
-        return SceneFeed(self.task, Scenes.of(scenes[:count], self.data.classes), self.loss)
+        items = [scene.middle(CHECKED_SIDE) for scene in self.data.items]
+        count = 1 + np.searchsorted(np.cumsum([scene.mask.size for scene in items]), CHECKED_PIXELS)
+        return MaskFeed(self.task, MaskedImages.of(items[:count], self.data.classes), self.loss)
 
     def for_export(self) -> ImageFeed:
         patches = Patches(self.data, self.task.shape[1:], 0, self.numbers)
         return ImageFeed(self.task, patches.sample(EXPORTED), self.loss)
 
 
-class PatchFeed(SceneFeed):
+class PatchFeed(MaskFeed):
     """Its samples are an epoch's patches."""
 
     batch_size = BATCH

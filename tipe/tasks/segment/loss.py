@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tipe.data.labels.masks.dataset import IGNORED
 from tipe.errors import DataError, ShapeError, real
 from tipe.graph import Shape
 from tipe.ops.loss import Loss, operands
 from tipe.ops.tape import Tape, Value
 from tipe.support.chunks import ceil_div
 from tipe.support.records import conform
-from tipe.tasks.segment.scenes import IGNORED
 
 RUN = 128  # pixels that one thread adds up
 

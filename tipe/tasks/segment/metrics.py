@@ -24,7 +24,7 @@ def confusion_of(masks: np.ndarray, found: np.ndarray, classes: int) -> np.ndarr
 class SegmentEvaluation(Evaluation):
     """It counts pixels. `labels` has each picture's by class, and `predictions` by [true class, predicted class]."""
 
-    chief, unit = "miou", "pixels"
+    main_metric, unit = "miou", "pixels"
 
     @property
     def confusion(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from tipe.readers.predicted import PNG_KEY, mark_of_pixels, refuse_if_corrected
+from tipe.data.files.predicted import PNG_KEY, mark_of_pixels, refuse_if_corrected
 from tipe.support.files import make_folder, replacing
 from tipe.support.memory import bands
 from tipe.tasks.predicting import class_colour

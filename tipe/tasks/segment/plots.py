@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from tipe.augment import Augment, Warp
-from tipe.dataset import Dataset
+from tipe.data.dataset import Dataset
+from tipe.data.labels.masks.dataset import IGNORED, MaskedImages
 from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation, show_metrics
 from tipe.support.canvas import drawing, short
@@ -16,10 +17,9 @@ from tipe.support.files import PathLike
 from tipe.support.memory import copied
 from tipe.support.native import Clock
 from tipe.tasks.base import Task
-from tipe.tasks.segment.feed import SceneFeed, move_masks
+from tipe.tasks.segment.feed import MaskFeed, move_masks
 from tipe.tasks.segment.overlays import colours, tinted
 from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.scenes import IGNORED, Scenes
 from tipe.tasks.segment.tiling import mask_of
 
 SHOWN, SIDE, PREVIEWED_SIDE = 4, 768, 128  # pictures, and the pixels of their middles; those of a previewed patch
@@ -27,17 +27,17 @@ MOST_NAMED = 16
 
 
 def overlays(evaluation: Evaluation, data: Dataset, task: Task, path: PathLike | None) -> Figure:
-    feed, worst = SceneFeed(task, data, task.default_loss()), evaluation.mistakes(SHOWN)
-    scenes, palette = feed.data, colours(task.names)
-    if len(scenes) != len(evaluation.labels):
-        raise ArgumentError(f"the evaluation is of {len(evaluation.labels):,} images, but the data has {len(scenes):,}")
+    feed, worst = MaskFeed(task, data, task.default_loss()), evaluation.mistakes(SHOWN)
+    items, palette = feed.data, colours(task.names)
+    if len(items) != len(evaluation.labels):
+        raise ArgumentError(f"the evaluation is of {len(evaluation.labels):,} images, but the data has {len(items):,}")
     with drawing(
         path, f"The hardest pictures: {show_metrics(evaluation.metrics)}", 10, 1.1 + 3.3 * len(worst)
     ) as figure:
         grid = figure.subplots(len(worst), 3, squeeze=False)
         figure.subplots_adjust(0.01, 0.45 / figure.get_figheight(), 0.99, 1 - 0.7 / figure.get_figheight(), 0.02, 0.1)
         for row, mistake in zip(grid, worst, strict=True):
-            scene = scenes.scenes[mistake["index"]].middle(SIDE)
+            scene = items.items[mistake["index"]].middle(SIDE)
             picture, truth = copied(scene.picture), feed.numbers[scene.mask]
             found = mask_of(task.network, picture)
             wrong = ((found != truth) & (truth != IGNORED)).astype(np.uint8)
@@ -57,7 +57,7 @@ def overlays(evaluation: Evaluation, data: Dataset, task: Task, path: PathLike |
     return figure
 
 
-def previewed_patches(data: Scenes, augment: Any) -> list[np.ndarray]:
+def previewed_patches(data: MaskedImages, augment: Any) -> list[np.ndarray]:
     pictures, masks = Patches(data, tuple(min(PREVIEWED_SIDE, side) for side in data.shape[1:])).batch(0, range(16))
     if isinstance(augment, Augment):
         warp = Warp(augment, Clock())

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tipe.data.images.samples import Sample, samples
 from tipe.errors import ArgumentError
-from tipe.readers.samples import Sample, samples
 from tipe.tasks.base import Task
 from tipe.tasks.predicting import unique_stem
 from tipe.tasks.records import PredictOptions, Record

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tipe.dataset.splitting import connected_components
+from tipe.data.labels.masks.dataset import IGNORED, MaskedImages
+from tipe.data.splitting import connected_components
 from tipe.support.memory import copied
 from tipe.tasks.mirroring import LabelledObject
-from tipe.tasks.segment.scenes import IGNORED, Scenes
 
 MOST_MASKS = 200
 MOST_SIDE = 96  # pixels that a mask is reduced to
@@ -13,11 +13,11 @@ LARGEST_REGIONS = 8  # of each mask
 LEAST_PIXELS = 9
 
 
-def regions_of(data: Scenes) -> list[LabelledObject]:
+def regions_of(data: MaskedImages) -> list[LabelledObject]:
     """Return the largest regions of each mask, but for those of the first class, which is the background."""
     objects = []
     for row in range(0, len(data), 1 + len(data) // MOST_MASKS):
-        scene = data.scenes[row]
+        scene = data.items[row]
         step = 1 + (max(scene.mask.shape) - 1) // MOST_SIDE
         mask = copied(scene.mask[::step, ::step])
         regions = region_numbers(mask)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tipe.dataset.arrays import as_batch
+from tipe.data.arrays import as_batch
 from tipe.errors import ShapeError
 from tipe.network import Network
 from tipe.support import memory

@@ -1,0 +1,228 @@
+"""The page in Chromium, Firefox and WebKit, opened from a file. The camera is a canvas that stands in for one."""
+
+import base64
+import csv
+import io
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tipe
+from tests.helpers.browser import DRIVERS, firefox_driver
+from tests.helpers.common import needs_browsers, needs_wasm
+from tests.helpers.datafiles import write_picture
+from tests.helpers.detectors import two_maps
+from tests.helpers.image_models import model_for, scene
+from tipe import nn
+
+pytestmark = [
+    needs_wasm,
+    needs_browsers,
+]
+pytest.importorskip("selenium")
+
+HELPERS = """
+const $ = (id) => document.getElementById(id), given = arguments[0];
+const until = async (test) => { while (!test()) await new Promise((go) => setTimeout(go, 5)); };
+const settled = () => until(() => $("verdict").getAttribute("aria-busy") === "false");
+const texts = (selector) => [...document.querySelectorAll(selector)].map((element) => element.textContent);
+function drop(...names) {
+  const files = names.map((name) => new File([Uint8Array.from(atob(given[name]), (c) => c.charCodeAt())], name));
+  const event = Object.assign(new Event("drop", { bubbles: true, cancelable: true }), { dataTransfer: { files } });
+  return !document.body.dispatchEvent(event);
+}
+const saved = (id) => new Promise((resolve) => {
+  const create = URL.createObjectURL, reader = new FileReader();
+  HTMLAnchorElement.prototype.click = () => (URL.createObjectURL = create);
+  URL.createObjectURL = (blob) => (reader.readAsDataURL(blob), "");
+  reader.onload = () => resolve(reader.result.split("base64,")[1]);
+  $(id).click();
+});
+"""
+
+
+class Page:
+    def __init__(self, driver, path, size=None, wait=True):
+        """With a `size`, it lies in a frame that is so wide and high, as no window can be."""
+        self.driver, path = driver, Path(path).absolute()
+        if size:
+            (frame := path.with_name(f"frame-{time.time_ns()}.html")).write_text(
+                f'<iframe src="{path.name}" width="{size[0]}" height="{size[1]}" style="border:0"></iframe>'
+            )
+        driver.get((frame if size else path).as_uri())
+        if size:
+            driver.switch_to.frame(0)
+        self.run("await until(() => document.body.dataset.ready)" if wait else "")
+
+    def run(self, code, *files):
+        given = {name: base64.b64encode(Path(name).read_bytes()).decode() for name in files}
+        ending = ".then(arguments[1], (error) => arguments[1]({ thrown: String(error) }));"
+        script = f"{HELPERS} (async () => {{ {code} }})(){ending}"
+        result = self.driver.execute_async_script(script, given)
+        assert not (isinstance(result, dict) and "thrown" in result), result
+        return result
+
+    def answer(self, file):
+        return self.run(f"drop({file!r}); await settled(); return texts('#answer, #error').join('')", file)
+
+    def picture(self, code):
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(self.run(f"return {code}")))).convert("RGB"), int)
+
+
+def lacking(name):
+    if missing := [program for program in DRIVERS[name][1] if not shutil.which(program)]:
+        pytest.skip(f"{name} needs {' and '.join(missing)}")
+
+
+@pytest.fixture(scope="module", params=DRIVERS)
+def driver(request):
+    lacking(request.param)
+    with DRIVERS[request.param][0]() as running:
+        running.set_script_timeout(20)
+        yield running
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    """An untrained model of each task, and its page."""
+    models = {task: model_for(tipe.Preparation(3, 24, 32)) for task in ("classify", "multilabel", "regress")}
+    models["segment"] = tipe.Model(
+        [nn.Normalize(0.5, 0.2), nn.Conv2d(32, 5, padding=2), nn.Conv2d(3, 5, padding=2)], (3, 32, 32)
+    )
+    models["detect"] = tipe.Model([nn.Normalize(0.5, 0.2), nn.AvgPool2d(4), two_maps], (3, 32, 32))
+    models["digits"], folder = tipe.zoo.lenet5(), tmp_path_factory.mktemp("pages")
+    for name, model in models.items():
+        model.task = "classify" if name == "digits" else name
+        tipe.save(model, folder / f"{name}.html")
+    return {name: (model, folder / f"{name}.html") for name, model in models.items()}
+
+
+@pytest.mark.parametrize("task", ["classify", "multilabel", "regress", "detect"])
+def test_each_task_answers_as_predict_does(task, driver, pages):
+    (exif := Image.Exif())[274] = 6
+    write_picture("a.png", scene(64, 48), exif=exif)
+    (record,), page = pages[task][0].predict_files("a.png"), Page(driver, pages[task][1])
+    line, values = page.answer("a.png"), [float(text.rstrip("%")) for text in page.run("return texts('.value')")]
+    expected = [100 * one["probability"] for one in record.get("top", ())]
+    assert values == pytest.approx(expected or list(record.get("values", record.get("counts")).values()), abs=0.06)
+    assert any(values) and record.get("label", "") in line
+
+
+def test_a_segmenter_has_a_legend_and_saves_its_mask_and_overlay(driver, pages):
+    write_picture("a.png", scene(70, 45))
+    (record,), page = pages["segment"][0].predict_files("a.png"), Page(driver, pages["segment"][1])
+    page.answer("a.png")
+    mask = Image.open(record["mask"])
+    assert (
+        np.mean(np.abs(page.picture("saved('save-overlay')") - np.asarray(Image.open(record["overlay"]))) > 1) < 0.002
+    )
+    assert np.mean(page.picture("saved('save-mask')") != np.asarray(mask.convert("RGB"))) < 0.002
+    colours = page.run("return [...document.querySelectorAll('.swatch')].map((one) => one.style.backgroundColor)")
+    assert colours[1:] == [f"rgb{tuple(mask.getpalette()[3 * c : 3 * c + 3])}" for c in (1, 2)]
+
+
+@pytest.mark.parametrize(("name", "size"), [("digits", (320, 568)), ("digits", (375, 553)), ("classify", (390, 720))])
+def test_the_answer_and_errors_are_on_a_small_screen(name, size, driver, pages):
+    page = Page(driver, pages[name][1], size)
+    places = "return ['verdict', 'stage'].map((id) => $(id).getBoundingClientRect().bottom)"
+    write_picture("a.png", scene(40, 40))
+    Path("bad.png").write_bytes(b"")
+    before = page.run(places)
+    assert page.answer("a.png") and page.run(places) == before
+    assert "the file is empty" in page.answer("bad.png") and max(page.run(places)) <= size[1]
+    assert page.run("return [innerHeight, document.documentElement.scrollWidth <= innerWidth]") == [size[1], True]
+
+
+def test_a_second_picture_takes_over_and_a_long_job_can_be_stopped(driver, pages):
+    write_picture("large.jpg", scene(2000, 1500))
+    write_picture("small.png", scene(33, 21))
+    found = Page(driver, pages["segment"][1]).run(
+        """const seen = [], isBusy = () => !$("working").hidden;
+        new MutationObserver(() => $("overlay").hidden || seen.push($("overlay").width))
+          .observe($("overlay"), { attributes: true });
+        drop("large.jpg"); await until(isBusy);
+        const share = $("progress").value;
+        drop("small.png"); await settled();
+        drop("large.jpg"); await until(isBusy);
+        $("cancel").click();
+        const stopped = [$("answer").textContent, isBusy()];
+        drop("small.png"); await settled();
+        return [share, stopped, [...new Set(seen)]];""",
+        "large.jpg",
+        "small.png",
+    )
+    assert 0 < found[0] < 1 and found[1:] == [["Stopped. Give it another picture.", False], [33]]
+
+
+def test_several_files_give_a_list_and_a_table(driver, pages):
+    names, (model, path) = ["=1+1.png", "猫,a.png", "bad.png"], pages["classify"]
+    for name, side in zip(names, (30, 50), strict=False):
+        write_picture(name, scene(side, 40).rotate(side))
+    Path("bad.png").write_text("words")
+    listed, table = Page(driver, path).run(
+        "drop(...Object.keys(given).sort()); await until(() => texts('#files li').length === 3);"
+        "return [texts('#files button'), await saved('save-list')]",
+        *names,
+    )
+    rows = list(csv.DictReader(base64.b64decode(table).decode("utf-8-sig").splitlines()))
+    assert listed == sorted(names) and [row["file"] for row in rows] == ["'=1+1.png", "bad.png", "猫,a.png"]
+    assert "not a picture" in rows[1]["remark"]
+    for row, record in zip(rows[::2], model.predict_files(names[:2]), strict=True):
+        assert float(row[row["answer"]]) == pytest.approx(record["probability"], abs=1e-3)
+
+
+def test_the_camera_fails_starts_and_stops(driver, pages):
+    Path("camera.html").write_text(
+        pages["detect"][1].read_text("utf-8").replace("<body>", "<body><script>navigator.mediaDevices ??= {}</script>"),
+        "utf-8",
+    )
+    found = Page(driver, "camera.html").run(
+        """const found = [], canvas = document.createElement("canvas"), pen = canvas.getContext("2d");
+        for (const name of ["NotAllowedError", "NotFoundError", "AbortError"]) {
+          navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException("its own words", name));
+          $("camera").focus(); $("camera").click();
+          await until(() => $("error").textContent);
+          found.push($("error").textContent, document.activeElement.id);
+        }
+        setInterval(() => { pen.fillStyle = "orange"; pen.fillRect(0, 0, 300, 150); }, 20);
+        const stream = canvas.captureStream();
+        navigator.mediaDevices.getUserMedia = async () => stream;
+        $("camera").click();
+        await until(() => !$("overlay").hidden || $("error").textContent);
+        found.push($("error").textContent, $("overlay").width, $("camera").textContent);
+        $("camera").click();
+        await until(() => !$("preview").hidden); await settled();
+        return [...found, stream.getTracks()[0].readyState, $("overlay").hidden];"""
+    )
+    assert all(words in text for words, text in zip(["Allow it", "no camera", "not work"], found[:6:2], strict=True))
+    assert found[1:6:2] == ["camera"] * 3 and found[6:] == ["", 300, "Stop the camera", "ended", False]
+
+
+def test_a_drop_during_loading_waits_and_a_page_that_was_cut_short_says_so(driver, pages):
+    write_picture("a.png", scene(28, 28))
+    text, given = pages["digits"][1].read_text("utf-8"), base64.b64encode(Path("a.png").read_bytes()).decode()
+    early = f"""<script>(function () {{ {HELPERS}
+        const post = Worker.prototype.postMessage;
+        Worker.prototype.postMessage = function (text) {{
+          Worker.prototype.postMessage = post; post.call(this, text);
+          queueMicrotask(() => setTimeout(() => (window.wasTaken = drop("a.png") && !document.body.dataset.ready)));
+        }} }})({{ "a.png": "{given}" }})</script>"""
+    Path("early.html").write_text(text.replace("<body>", f"<body>{early}"), "utf-8")
+    found = Page(driver, "early.html").run(
+        "await settled(); return [wasTaken, $('answer').textContent, $('keys').hidden]"
+    )
+    assert found == [True, pages["digits"][0].predict_files("a.png")[0]["label"], True]
+    Path("cut.html").write_text(text[: len(text) // 2], "utf-8")
+    assert "cut short" in Page(driver, "cut.html", wait=False).run("await settled(); return $('error').textContent")
+
+
+def test_firefox_hiding_its_pixels_is_noticed(pages):
+    lacking("firefox")
+    write_picture("a.png", scene(40, 40))
+    with firefox_driver(**{"privacy.resistFingerprinting": True}) as driver:
+        shutil.copy(pages["classify"][1], "m.html")
+        assert "against fingerprinting" in Page(driver, "m.html").answer("a.png")

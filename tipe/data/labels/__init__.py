@@ -1,0 +1,1 @@
+"""The kinds of label, and how each is read."""

@@ -1,0 +1,1 @@
+"""Images with a box around each object."""

@@ -1,0 +1,1 @@
+"""Finds what a source holds: names, archives, folders, tables and Python objects."""

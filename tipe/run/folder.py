@@ -1,0 +1,227 @@
+"""A run's folder: claiming it, replacing an older run in it, and the files that go beside its checkpoints."""
+
+import contextlib
+import itertools
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from tipe.data.sources.listing import has_images
+from tipe.errors import ArgumentError, CorruptError, FileError, TipeError
+from tipe.formats import checkpoint
+from tipe.formats.checkpoint import understood
+from tipe.support import system
+from tipe.support.files import discard, make_folder, named_errors, reading, replacing
+from tipe.support.run_files import (
+    BEST,
+    COMPLETE_REPLACEMENT,
+    FILES,
+    GIVEN_SETTINGS,
+    LAST,
+    REPLACEMENT,
+    SPLIT,
+    WORK,
+    is_run,
+)
+from tipe.support.terminal import command
+from tipe.support.text import csv_text, listed
+from tipe.training.signals import HeldSignals, stop_for
+
+RUNS = Path("runs")
+LOCK = ".lock"
+COSTLY_WORK = ("features-*.sqlite*", "fold-*.tipe", "fold-*.npz")  # patterns of files in WORK
+
+
+@contextlib.contextmanager
+def claimed(out: Path | None, resume: bool, overwrite: bool) -> Iterator[tuple[Path, Path]]:
+    """Lock a run's folder until the block, or the process, ends. A new folder is removed if it is left empty.
+
+    Yields:
+        The folder, and the one to write to. They differ for a run that is to replace another: it is written to a
+        sub-folder, so that the old result stays whole until `put_in_place`.
+    """
+    with named_errors("use the folder", out or RUNS):
+        if resume and not (out and out.is_dir()):
+            raise nothing_to_resume(out)
+        is_new = not (out and out.exists())
+        folder = out or new_folder()
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FileError(f"{folder} is in use by another run; wait for it, or choose another --out") from None
+    with contextlib.ExitStack() as stack:
+        if is_new:
+            stack.callback(remove_if_empty, folder)
+        stack.callback(lock.release)
+        stack.callback(discard, folder / LOCK)  # while it is held. On Windows, releasing removes it
+        move_complete_replacement(folder)  # which a kill may have interrupted
+        working = working_folder(folder, resume, overwrite)
+        if working != folder:
+            stack.callback(remove_if_empty, working)
+        yield folder, working
+
+
+def nothing_to_resume(out: Path | None) -> FileError:
+    return FileError(f"there is no run to resume: {f'{out / LAST} is missing' if out else 'give its folder as --out'}")
+
+
+def working_folder(folder: Path, resume: bool, overwrite: bool) -> Path:
+    """Return the folder to write to, or refuse a run that would destroy something."""
+    if resume:
+        if not can_resume(folder) and not can_resume(folder / REPLACEMENT):
+            raise nothing_to_resume(folder)
+        return folder / REPLACEMENT if can_resume(folder / REPLACEMENT) else folder
+    present = [name for name in (*FILES, GIVEN_SETTINGS) if (folder / name).exists()]
+    if not present:
+        return folder
+    if not holds_a_run(folder):
+        raise FileError(
+            f"{folder} has files that no run wrote, and that this one would replace: {listed(present)}. "
+            f"Choose another --out, such as {folder / 'run'}, or move them"
+        )
+    if not overwrite:
+        advice = f", or carry it on with `{resume_command(folder)}`" if can_resume(folder) else ""
+        raise FileError(
+            f"{folder} already holds a run ({listed(present, 4)}); choose another --out or --overwrite{advice}"
+        )
+    if any((folder / REPLACEMENT / name).exists() for name in FILES) and not is_run(folder / REPLACEMENT):
+        raise FileError(f"--overwrite needs the folder {folder / REPLACEMENT}, which holds other files; move it")
+    make_folder(folder / REPLACEMENT)
+    return folder / REPLACEMENT
+
+
+def holds_a_run(folder: Path) -> bool:
+    """Return whether `tipe train` has written to a folder, and so owns the files with its names."""
+    if (folder / SPLIT).exists() or (folder / GIVEN_SETTINGS).exists():
+        return True
+    with contextlib.suppress(TipeError, KeyError):  # a run of format 3 or earlier has only its checkpoint to show
+        return "data" in (checkpoint.read(folder / LAST).run or {})["progress"]["notes"]
+    return False
+
+
+def check_apart_from_data(out: Path, data: str | None) -> None:
+    """Refuse a run's folder that holds the data or a part of it. Readers pass over the runs inside a data set."""
+    if not (data and os.path.exists(data) and out.is_dir()) or is_run(out):
+        return
+    root = Path(data) if os.path.isdir(data) else Path(data).parent
+    if out.samefile(data) or (out.resolve().is_relative_to(root.resolve()) and has_images(out)):
+        raise ArgumentError(f"--out {out} holds the data; give the run a folder of its own, such as {out / 'run'}")
+
+
+def put_in_place(folder: Path, working: Path) -> None:
+    """End a run: remove its work, and let its files take the place of any older run's."""
+    clear_work(working)
+    if working == folder:
+        return
+    with HeldSignals() as signals, named_errors("replace the run in", folder):
+        for name in FILES:  # an empty file stands for one that the new run lacks, and the old run must lose
+            (working / name).touch()
+        working.rename(folder / COMPLETE_REPLACEMENT)
+        move_complete_replacement(folder)
+    if signals.received:
+        stop_for(signals.received)
+
+
+def move_complete_replacement(folder: Path) -> None:
+    """Move each file by one atomic rename. After a kill, calling this again finishes the job."""
+    source = folder / COMPLETE_REPLACEMENT
+    if not source.is_dir():
+        return
+    with named_errors("replace the run in", folder):
+        clear_work(folder)
+        for name in sorted(FILES, key=lambda name: name != BEST):
+            if not (source / name).exists():
+                continue
+            if (source / name).stat().st_size:
+                system.replace(source / name, folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
+                (source / name).unlink()
+    remove_if_empty(source)
+
+
+def remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def can_resume(folder: Path) -> bool:
+    return (folder / LAST).exists() or (folder / GIVEN_SETTINGS).exists()
+
+
+def has_costly_work(folder: Path) -> bool:
+    """Return whether a run has stored any features or folds."""
+    return any(any((folder / WORK).glob(pattern)) for pattern in COSTLY_WORK)
+
+
+def clear(folder: Path) -> None:
+    """Remove a run's files, and no others."""
+    with named_errors("clear", folder):
+        for name in FILES:
+            (folder / name).unlink(missing_ok=True)
+    clear_work(folder)
+
+
+def clear_work(folder: Path) -> None:
+    with named_errors("clear", folder / WORK):
+        for pattern in COSTLY_WORK:
+            for path in (folder / WORK).glob(pattern):
+                path.unlink()
+        (folder / GIVEN_SETTINGS).unlink(missing_ok=True)
+    remove_if_empty(folder / WORK)
+
+
+def write_text(path: Path, text: str) -> None:
+    make_folder(path.parent)
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path) as file, understood(path):
+        return dict(json.load(file))
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez_compressed(file, **arrays)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with reading(path) as file:
+        try:
+            return dict(np.load(file))
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise CorruptError(f"{path} is corrupt: {error}") from None
+
+
+def new_folder() -> Path:
+    RUNS.mkdir(exist_ok=True)
+    numbers = itertools.count(1 + max((int(path.name) for path in RUNS.iterdir() if path.name.isdecimal()), default=0))
+    while True:
+        folder = RUNS / str(next(numbers))
+        with contextlib.suppress(FileExistsError):  # another run was quicker
+            folder.mkdir()
+            return folder
+
+
+def resume_command(folder: Path, *more: str) -> str:
+    return command("train", "--out", folder, "--resume", *more)
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows as CSV, under all their keys. Without rows, there is no file."""
+    if not rows:
+        discard(path)
+        return
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    write_text(path, csv_text([names, *([row.get(name) for name in names] for row in rows)]))
