@@ -5,5 +5,7 @@ from pathlib import Path
 
 from tipe.cli import main
 
+MNIST_FOLDER = Path(__file__).parent / "datasets" / "mnist"
+
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]], default_data=Path(__file__).parent / "datasets" / "mnist"))
+    sys.exit(main(["train", *sys.argv[1:]], default_data=MNIST_FOLDER))

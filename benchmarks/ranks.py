@@ -41,8 +41,8 @@ def main() -> None:
         for rank in range(WORLD.size):
             alone += turn(lambda: single.step(*batch), rank == WORLD.rank)
         together += turn(lambda: shared.step(*batch))
-        reduction += turn(lambda: shared.stepper.ranks.sum(flat))
-    everyones = [ms for times in shared.stepper.ranks.gather(alone) for ms in times]
+        reduction += turn(lambda: shared.session.stepper.ranks.sum(flat))
+    everyones = [ms for times in shared.session.stepper.ranks.gather(alone) for ms in times]
     if WORLD.rank == 0:
         one, all_ranks = statistics.median(everyones), statistics.median(together)
         print(f"median step: {one:.1f} ms on one rank, {all_ranks:.1f} ms on {WORLD.size} ({one / all_ranks:.2f}x)")

@@ -32,7 +32,7 @@ def fma_peak() -> float:
 
 def step_flops(net: str) -> int:
     """Of the textbook algorithm, so Winograd's can pass 100% of the peak."""
-    stepper = tipe_trainer(net).stepper
+    stepper = tipe_trainer(net).session.stepper
     return sizes_of(net)[1] * sum(stepper.engine.draft(stepper.job, 1).flops.values())
 
 

@@ -6,17 +6,18 @@ import inspect
 import pydoc
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tipe
-from tests.helpers.common import batch
+from tests.helpers.common import ROOT, batch
 from tipe import nn
 from tipe.engine import machine
 from tipe.ops.tape import Buffer, Tape
+from tipe.run.train import run_stages
 from tipe.tasks import TASKS
 
 SOURCE = Path(tipe.__file__).parent.parent  # which may be installed
@@ -30,7 +31,7 @@ LAYERS = [
     "formats",
     "model",
     "tasks",
-    "rules augment",
+    "augment",
     "network",
     "nn runtime",
     "evaluation engine",
@@ -52,9 +53,8 @@ MODULES = {module_of(path): tree for path, tree in SOURCES.items()}
 
 
 def imports(tree):
-    """The modules of tipe that a file imports when it runs, at any depth of it."""
-    guarded = [n for n in ast.walk(tree) if isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING"]
-    for node in set(ast.walk(tree)) - {inner for n in guarded for inner in n.body}:
+    """The modules of tipe that a file imports: at any depth of it, and under TYPE_CHECKING too."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name.split(".")[0] == "tipe")
         elif isinstance(node, ast.ImportFrom) and (node.level or node.module.split(".")[0] == "tipe"):
@@ -91,31 +91,89 @@ def test_no_module_touches_the_private_names_of_another():
         assert not set(filter(is_private, used)), module
 
 
-# Outside the tasks' folders, these lines may name one: they say what its public names are, and where they live.
+# Outside the tasks' folders and their kinds of label, only these lines may name a task. They say what its public
+# names are, and where those live.
 NAMING = {
     "tipe.plots": "from tipe.tasks.",
-    "tipe.zoo": "OWN_TASKS =",
-    "tipe.model": "Segment",
+    "tipe.zoo": "TASK_BY_ARCHITECTURE =",
+    "tipe.model": "SEGMENT",
+}
+OUTSIDE_TASKS = {
+    module_of(path): path for path in SOURCES if not re.match(r"tipe\.(tasks|data\.labels)\b", module_of(path))
 }
 
 
-def test_no_general_module_asks_which_task_it_has():
-    """`tasks/guess.py` is where one is chosen."""
+def test_no_general_module_names_a_task():
+    """A task is guessed in `tasks/guess.py` from a network, and in `data/labels/guess.py` from labels."""
     names = "|".join(TASKS)
     for path, tree in SOURCES.items():
         module = module_of(path)
-        if re.match(rf"tipe\.tasks\.({names}|guess)\b", module):
+        if re.match(rf"tipe\.(tasks\.({names}|guess)|data\.labels\.(boxes|masks|kinds|guess))\b", module):
             continue
         lines = path.read_text("utf-8").splitlines()
         for node in ast.walk(tree):
             is_name = isinstance(node, ast.Constant) and node.value in list(TASKS)
-            is_class = isinstance(node, ast.Name) and node.id.lower() in TASKS and node.id.istitle()
+            is_task = isinstance(node, ast.Name) and node.id.lower() in TASKS and node.id.isupper()
             is_import = isinstance(node, ast.ImportFrom) and re.match(rf"tipe\.tasks\.({names})", node.module)
-            if is_name or is_class or is_import:
+            if is_name or is_task or is_import:
                 line = lines[node.lineno - 1]
                 assert NAMING.get(module, "\n") in line and not re.search(r"\b(if|isinstance)\b", line), (module, line)
     for path in (SOURCE / "tipe/formats/web").rglob("*.js"):
         assert not re.search(rf"\b({names})\b[\":]", path.read_text("utf-8")), path
+
+
+def task_flags():
+    """The attributes of the tasks' parts that are True for some tasks and False for others."""
+    values = defaultdict(set)
+    for task in TASKS.values():
+        for part in vars(task).values():
+            for name in dir(part):
+                if isinstance(getattr(part, name, None), bool):
+                    values[name].add(getattr(part, name))
+    return {name for name, seen in values.items() if len(seen) > 1}
+
+
+def test_no_general_module_asks_which_task_it_has():
+    """A flag of a task may say one thing, and steer one decision. One that is asked all over stands for the task.
+
+    `has_classes` says what the labels are, which decides much. No general module may ask for a part's class either.
+    """
+    uses = Counter()
+    parts = {cls.__name__ for task in TASKS.values() for part in vars(task).values() for cls in type(part).__mro__}
+    for module, path in OUTSIDE_TASKS.items():
+        for node in ast.walk(SOURCES[path]):
+            if isinstance(node, ast.Attribute):
+                uses[node.attr] += 1
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass"):
+                assert ast.unparse(node.args[1]) not in parts - {"str", "type"}, module
+    flags = task_flags() - {"has_classes"}
+    assert flags and {name: uses[name] for name in flags if uses[name] > 1} == {}
+
+
+def test_the_function_that_runs_train_fits_on_a_screen():
+    assert len(inspect.getsourcelines(run_stages)[0]) <= 40
+
+
+def test_each_statement_assigns_one_thing():
+    """`a, b = x, y` is for a swap only."""
+    crowded = []
+    for module, tree in MODULES.items():
+        for node in ast.walk(tree):
+            if (
+                isinstance(node, ast.Assign)
+                and isinstance(node.targets[0], ast.Tuple)
+                and isinstance(node.value, ast.Tuple)
+            ):
+                targets, values = ({ast.unparse(item) for item in side.elts} for side in (node.targets[0], node.value))
+                crowded += [f"{module}:{node.lineno}"] if targets != values else []
+    assert crowded == []
+
+
+def test_tests_share_only_helpers_and_patch_nothing_private():
+    for path in ROOT.glob("tests/**/test_*.py"):
+        text = path.read_text("utf-8")
+        assert not re.search(r"^\s*(from|import) tests\S*\btest_", text, re.MULTILINE), path
+        assert not re.search(r"(setattr|delattr|patch\.object)\([^,()]+, \"_[a-z]", text), path
 
 
 def test_no_two_classes_share_a_name():
@@ -209,7 +267,7 @@ def misuses(function, arguments):
     given = signature.bind_partial(*arguments).arguments
     for name, parameter in signature.parameters.items():
         for junk in JUNK if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY) else []:
-            if name == "n" or (name == "distributed" and isinstance(junk, int)):
+            if name == "n" or (name in ("distributed", "ignore") and isinstance(junk, int)):
                 continue
             call = f"{getattr(function, '__qualname__', function)}({name}={junk!r:.20})"
             try:

@@ -44,7 +44,9 @@ def test_the_references_are_complete(cli):
     public = [*tipe.__all__, *tipe.nn.__all__, *tipe.data.__all__, *tipe.plots.__all__, *tipe.zoo.NAMES]
     public += [name for kind in (tipe.Model, tipe.Trainer, tipe.data.Dataset) for name in vars(kind) if name[0] != "_"]
     # These few are for tipe's other modules.
-    assert not missing("api.md", set(public) - {"of", "fingerprint", "is_uniform", "group_keys", "parted", "strata"})
+    internal = {"of", "expectations", "fingerprint", "is_uniform", "group_keys", "strata", "hashes", "reading"}
+    internal |= {"divided", "in_group_with", "renumbered", "with_task", "with_origin", "with_images"}
+    assert not missing("api.md", set(public) - internal)
     assert not missing(
         "cli.md",
         [flag for name in COMMANDS for flag in re.findall(r"--\w[\w-]+\w", cli(name, "--help").out.split("\n\n")[0])],

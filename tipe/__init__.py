@@ -4,5 +4,5 @@ import lazy_loader
 
 __version__ = "0.1.0"
 
-# __init__.pyi lists the public names. Each is imported on first use.
+# __init__.pyi lists the public names. Each is imported on first use, which keeps start-up fast.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -19,8 +19,8 @@ from .run.config import Recipe as Recipe
 from .run.evaluate import evaluate as evaluate
 from .run.export import Export as Export
 from .run.export import export as export
-from .run.finish import Run as Run
 from .run.inspect import inspect as inspect
+from .run.result import Run as Run
 from .run.train import train as train
 from .support.threads import get_num_threads as get_num_threads
 from .support.threads import set_num_threads as set_num_threads

@@ -1,4 +1,4 @@
-"""`python -m tipe` is the `tipe` command."""
+"""Runs the `tipe` command when the package is run as `python -m tipe`."""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""Everything that a user can cause is one of these."""
+"""Defines tipe's exceptions and warnings, and the checks that raise them for bad arguments.
+
+Every error that a user can cause, with bad arguments, data or files, is a `TipeError`.
+"""
 
 import difflib
 import math
@@ -6,9 +9,21 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
+MAX_LISTED_CHOICES = 30  # in the message about an unknown name
+
 
 class TipeError(Exception):
-    """The base of every error that tipe raises on purpose."""
+    """The base class of every error that tipe raises on purpose.
+
+    Catch this to handle any bad argument, data or file. `tipe.errors` has its subclasses.
+
+    Example:
+        >>> try:
+        ...     tipe.set_num_threads(0)
+        ... except tipe.TipeError as error:
+        ...     print(type(error).__name__)
+        ArgumentError
+    """
 
 
 class ArgumentError(TipeError, ValueError):
@@ -20,7 +35,7 @@ class ShapeError(TipeError, ValueError):
 
 
 class OpenShapeError(ArgumentError):
-    """An ONNX file leaves the shape of an input open, and none was given."""
+    """An ONNX file does not fix the shape of an input, and the caller gave no `input_shape`."""
 
 
 class DataError(TipeError, ValueError):
@@ -28,11 +43,11 @@ class DataError(TipeError, ValueError):
 
 
 class LimitError(TipeError):
-    """Something is past a stated limit, or needs more memory than the machine has."""
+    """A network, file or batch exceeds one of tipe's documented limits, or needs more memory than the machine has."""
 
 
 class DivergedError(TipeError):
-    """The loss or the weights stopped being finite."""
+    """Training diverged: the loss or the weights became NaN or infinite."""
 
 
 class FileError(TipeError):
@@ -40,7 +55,7 @@ class FileError(TipeError):
 
 
 class FormatError(FileError):
-    """A file is not a model, or a model cannot be put in the format asked for."""
+    """A file is not a model, or a model cannot be written in the format that was asked for."""
 
 
 class TruncatedError(FormatError):
@@ -56,55 +71,72 @@ class VersionError(FormatError):
 
 
 class UnsupportedError(FormatError):
-    """An ONNX file uses operators or attributes that cannot be imported."""
+    """A model uses operators or attributes that cannot be imported from ONNX, or that the inference runtime lacks."""
 
 
 class ResultWarning(UserWarning):
-    """A model is worse than its chief figure suggests, or than it was."""
+    """A warning that a model is worse than its main metric suggests, or worse than it was before training."""
 
 
-def whole(name: str, value: object, low: int = 1, high: float = 2**31 - 1) -> int:
-    """`value` as an int, if it is a whole number within bounds."""
+def check_int(name: str, value: object, low: int = 1, high: float = 2**31 - 1) -> int:
+    """Return the argument `name` as an int, or raise ArgumentError unless it is an integer from `low` to `high`.
+
+    Both bounds are included. A bool does not count as an integer.
+    """
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ArgumentError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
     return int(value)
 
 
-def pair(name: str, value: Any) -> tuple[int, int]:
-    """A size for both axes, or for each."""
+def check_pair(name: str, value: object) -> tuple[int, int]:
+    """Return the argument `name` as (height, width), from one positive integer or two; or raise ArgumentError."""
     sizes = value if isinstance(value, tuple | list) else (value, value)
     if len(sizes) != 2:
         raise ArgumentError(f"{name} must be one number, or two (height, width), not {value!r}")
-    return whole(name, sizes[0]), whole(name, sizes[1])
+    return check_int(name, sizes[0]), check_int(name, sizes[1])
 
 
-def real(name: str, value: object, low: float = 0, high: float = math.inf, ends: str = "[)") -> float:
-    """`value` as a float, if it lies between `low` and `high`, which `ends` includes or not."""
+def check_float(name: str, value: object, low: float = 0, high: float = math.inf, ends: str = "[)") -> float:
+    """Return the argument `name` as a float, or raise ArgumentError unless it is a number between `low` and `high`.
+
+    `ends` says which bounds are allowed, in interval notation: "[)" includes `low` and excludes `high`.
+    """
+    low_bracket = ends[0]
+    high_bracket = ends[1]
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
-        if low < number < high or (number == low and ends[0] == "[") or (number == high and ends[1] == "]"):
+        is_allowed_bound = (number == low and low_bracket == "[") or (number == high and high_bracket == "]")
+        if low < number < high or is_allowed_bound:
             return number
-    raise ArgumentError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}")
+    raise ArgumentError(f"{name} must be a number in {low_bracket}{low:g}, {high:g}{high_bracket}, not {value!r}")
 
 
-def instance(name: str, value: object, kind: Any, expected: str) -> Any:
-    """`value`, if it is of a `kind`."""
-    if not isinstance(value, kind):
+def check_type(name: str, value: object, accepted_type: Any, expected: str) -> Any:
+    """Return an argument unchanged, or raise ArgumentError if it has the wrong type.
+
+    Args:
+        name: The argument's name, for the message.
+        value: The argument's value.
+        accepted_type: Anything that `isinstance` takes. No annotation covers all of that, such as `Callable | None`.
+        expected: The words that complete the message "{name} must be ...", such as "True or False".
+    """
+    if not isinstance(value, accepted_type):
         raise ArgumentError(f"{name} must be {expected}, not {value!r:.80}")
     return value
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """The end of a message about a mistyped name: the nearest choice, or else all of them."""
+    """Return the end of a message about a mistyped name: the closest choice if one is close, or else a list of them."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(str(word).lower(), choices, n=1)
-    if nearest:
-        return f"did you mean {nearest[0]!r}?"
-    return f"choose from {', '.join(choices[:30])}{', ...' if len(choices) > 30 else ''}"
+    closest = difflib.get_close_matches(str(word).lower(), choices, n=1)
+    if closest:
+        return f"did you mean {closest[0]!r}?"
+    ellipsis = ", ..." if len(choices) > MAX_LISTED_CHOICES else ""
+    return f"choose from {', '.join(choices[:MAX_LISTED_CHOICES])}{ellipsis}"
 
 
-def one_of(name: str, value: object, choices: Iterable[str]) -> str:
-    """`value`, if it is among `choices`."""
+def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    """Return the argument `name` if it is one of `choices`, or else raise ArgumentError with a suggestion."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(f"unknown {name} {value!r}; {suggest(value, choices)}")

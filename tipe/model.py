@@ -1,4 +1,4 @@
-"""A network with its weights, ready to run."""
+"""`Model`: a network with its weights, ready to run."""
 
 import copy
 import dataclasses
@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tipe.data.arrays import as_images, class_numbers, names_in
 from tipe.data.dataset import Dataset, as_dataset
-from tipe.errors import ArgumentError, ShapeError, instance, one_of, pair, real, whole
+from tipe.data.options import Expectations
+from tipe.errors import ArgumentError, ShapeError, check_choice, check_float, check_int, check_pair, check_type
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, class_counts
 from tipe.graph.preparation import Preparation
@@ -19,49 +21,58 @@ from tipe.nn.formula import as_loss
 from tipe.nn.symbol import Block, Net, Symbol, apply
 from tipe.ops.loss import Loss
 from tipe.support.files import PathLike, as_path
+from tipe.support.records import LARGEST_INT
 from tipe.support.text import escaped, listed, paragraph
-from tipe.tasks import task_of
+from tipe.tasks import predictor_of, task_of
 from tipe.tasks.feed import Feed
-from tipe.tasks.guess import task_for, task_named, task_of_network
+from tipe.tasks.guess import task_for, task_named
 from tipe.tasks.records import PredictOptions
-from tipe.tasks.segment import Segment
+from tipe.tasks.segment import SEGMENT, tiling
 
 
 class Model:
-    """A network built from `layers`: a list of layers, or a function of one symbol for each input.
+    """A network with its weights.
 
-    `input_shape` is one sample's shape, or a list of shapes for several inputs. `seed` decides the
-    first weights, and is the default seed for training.
+    Args:
+        layers: A list of layers, or a function that takes one symbol for each input and returns the outputs.
+        input_shape: The shape of one sample, such as (1, 28, 28); or a list of shapes, for several inputs.
+        seed: Decides the first weights, and is the default seed for training.
+
+    Example:
+        >>> model = tipe.Model([nn.Conv2d(8, 3), nn.ReLU(), nn.Flatten(), nn.Dense(10)], (1, 28, 28))
+        >>> model.predict(np.zeros((5, 1, 28, 28), np.float32)).shape
+        (5, 10)
     """
 
     def __init__(self, layers: Block, input_shape: Sequence[Any], *, seed: int = 0) -> None:
+        """Build the graph by applying the layers to a symbol, or placeholder, for each input.
+
+        `input_shape` is one sample's shape, or a list of shapes for several inputs. `seed` decides the first weights.
+        """
         if not isinstance(input_shape, tuple | list) or not input_shape:
             raise ArgumentError(f"input_shape must be a shape such as (1, 28, 28), not {input_shape!r}")
         shapes = input_shape if all(isinstance(shape, tuple | list) for shape in input_shape) else [input_shape]
-        net = Net(whole("seed", seed, 0, 2**63 - 1))
-        names = ["input"] if len(shapes) == 1 else [f"input{i + 1}" for i in range(len(shapes))]
-        inputs = [
-            Symbol(net, net.input(name, tuple(whole("each size in input_shape", size) for size in shape)))
-            for name, shape in zip(names, shapes, strict=True)
-        ]
+        net = Net(check_int("seed", seed, 0, LARGEST_INT))
+        inputs = []
+        for number, shape in enumerate(shapes, 1):
+            name = "input" if len(shapes) == 1 else f"input{number}"
+            sizes = tuple(check_int("each size in input_shape", size) for size in shape)
+            inputs.append(Symbol(net, net.input(name, sizes)))
         result = apply(layers, *inputs)
         outputs = result if isinstance(result, tuple | list) else [result]
         if not all(isinstance(output, Symbol) and output.net is net for output in outputs):
             raise ArgumentError(f"the layers must give one or more of this model's symbols, not {result!r:.80}")
-        self.network = Network(net.finish(output.name for output in outputs), int(seed))  # internal, as `of` is
+        self.network = Network(net.finish(output.name for output in outputs), int(seed))  # internal
 
     @classmethod
     def of(cls, network: Graph | Network, seed: int = 0) -> "Model":
-        """The face of a network."""
-        model = cls.__new__(cls)
+        """Return a model around an existing network or graph, without a copy. It is internal, as `network` is."""
+        model = cls.__new__(cls)  # which skips __init__, as there are no layers to build
         model.network = network if isinstance(network, Network) else Network(network, seed)
         return model
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
-        return self._with(copy.deepcopy(self._graph))
-
-    def _with(self, graph: Graph) -> "Model":
-        return self.of(graph, self.network.seed)
+    def __deepcopy__(self, memo: dict[int, object]) -> "Model":
+        return self._with_graph(copy.deepcopy(self._graph))
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a Model is not pickled; write it with tipe.save, and read it with tipe.load")
@@ -71,17 +82,23 @@ class Model:
         return f"Model({self.input_shape} -> {self.output_shape}, {count:,} parameters)"
 
     def _repr_html_(self) -> str:
+        """Return the HTML that a notebook shows: a line about the model, and a table of its layers that unfolds."""
         facts = f"{self!r}, to {self.task}" + (f": {listed(self.classes)}" if self.classes else "")
         layers = "\n".join(map(escaped, self.summary().splitlines()))
         return f"{paragraph(facts)}<details><summary>Layers</summary><pre>{layers}</pre></details>"
 
     @property
     def _graph(self) -> Graph:
+        """The network's graph, which holds its layers, its weights and what is saved with them."""
         return self.network.graph
+
+    def _with_graph(self, graph: Graph) -> "Model":
+        """Return a model of another graph, with this one's seed."""
+        return self.of(graph, self.network.seed)
 
     @property
     def input_shape(self) -> Any:
-        """One sample's shape, or a list of shapes if there are several inputs."""
+        """The shape of one sample, or a list of shapes if there are several inputs."""
         shapes = list(self._graph.inputs.values())
         return shapes if len(shapes) > 1 else shapes[0]
 
@@ -98,7 +115,9 @@ class Model:
 
     @classes.setter
     def classes(self, names: Sequence[str] | None) -> None:
+        """Set a different name for each class, or forget the names if given None."""
         names = names_in("classes", names)
+        # An output of (channels, height, width) may have a name for each value, or for each channel.
         counts = class_counts(self._graph.nodes, self.network.shapes, self._graph.outputs[0])
         if names is not None and (len(names) != len(set(names)) or len(names) not in counts):
             raise ArgumentError(f"expected {counts[-1]} different class names, found {names!r:.200}")
@@ -106,101 +125,185 @@ class Model:
 
     @property
     def task(self) -> str:
-        """The name of what it predicts, such as "classify". `fit` sets it, and it is saved with the model."""
-        return task_of_network(self.network).name
+        """The name of what the model predicts, such as "classify". `fit` sets it, and it is saved with the model."""
+        return task_of(self.network).name
 
     @task.setter
     def task(self, name: str) -> None:
+        """Set the task by its name, such as "classify", or refuse an unknown one."""
         self._graph.task = task_named(name).name
 
     @property
     def preparation(self) -> Preparation | None:
-        """How a picture becomes its input, if it takes pictures. `fit` sets it, and it is saved with the model."""
-        return task_of_network(self.network).preparation_of(self.network)
+        """How an image becomes the model's input, if it takes images. `fit` sets it, and it is saved with the model."""
+        return task_of(self.network).predictor.preparation_of(self.network)
 
     @preparation.setter
-    def preparation(self, record: Preparation) -> None:
-        instance("preparation", record, Preparation, "a tipe.Preparation")
-        self._graph.preparation = record.checked(self.network.input_shape)
+    def preparation(self, preparation: Preparation) -> None:
+        """Set how an image becomes the model's input, after checking that the result has the input's shape."""
+        check_type("preparation", preparation, Preparation, "a tipe.Preparation")
+        self._graph.preparation = preparation.checked(self.network.input_shape)
+
+    @property
+    def expectations(self) -> Expectations:
+        """What the model expects of its data, which `tipe.data` goes by. It is internal, as `network` is."""
+        graph = self._graph
+        return Expectations(
+            task=self.task,
+            states_task=graph.task is not None,  # or else it was guessed from the last layers
+            classes=graph.classes,
+            input_shape=self.network.input_shape,
+            output_size=self.network.output_size,
+            preparation=self.preparation if len(graph.inputs) == 1 else None,
+            reading=graph.card.reading,  # how the training labels were read
+            trained_on=graph.card.trained_on,  # which images the model was trained on
+        )
 
     def parameters(self) -> dict[str, np.ndarray]:
-        """The learned arrays, by name. They are live views: write into one, and the model changes."""
+        """Return the learned arrays by name. They are live views: write into one, and the model changes."""
         return self._views("parameter")
 
     def statistics(self) -> dict[str, np.ndarray]:
-        """BatchNorm's running means and variances, by name, as live views."""
+        """Return BatchNorm's running means and variances by name, as live views."""
         return self._views("statistic")
 
     def _views(self, role: str) -> dict[str, np.ndarray]:
-        values = self.network.engine.lend()
+        """Return, by name, a writable view of each stored tensor whose `role` is "parameter" or "statistic"."""
+        values = self.network.engine.lend()  # the flat buffer of all weights, which the engine now watches for edits
         return {name: self._graph.array(name, values) for name in self._graph.names(role)}
 
     def summary(self, batch_size: int = 64) -> str:
-        """A table of the layers with their shapes, parameters and FLOPs, and the memory planned for a batch."""
-        return summarize(self.network.engine, whole("batch_size", batch_size))
+        """Describe the layers.
+
+        Args:
+            batch_size: The batch for which the memory of training is planned.
+
+        Returns:
+            A table of the layers with their shapes, parameters and FLOPs, and that memory.
+        """
+        return summarize(self.network.engine, check_int("batch_size", batch_size))
 
     def with_head(self, classes: int | Sequence[str], *, seed: int = 0) -> "Model":
-        """A copy whose last learned layer is a new one, named `head`, for a number of classes or a list of names.
+        """Replace the last learned layer by a new one, which is named `head`.
 
-        Where the names add to the model's or take from them, the head keeps what it knows of those that stay.
+        Args:
+            classes: The number of classes, or their names. If the names add to the model's or take from them, the head
+                keeps its weights for the classes that stay.
+            seed: Decides the new weights.
+
+        Returns:
+            A new model. This one is unchanged.
+
+        Example:
+            >>> tipe.zoo.lenet5().with_head(["cat", "dog"]).output_shape
+            (2,)
         """
         if isinstance(classes, str):
             raise ArgumentError(f"classes must be a number or a list of names, such as [{classes!r}], not one string")
         names = names_in("classes", classes) if isinstance(classes, Sequence | np.ndarray) else None
-        count = whole("classes", classes if names is None else len(names))
-        task, seed = task_of_network(self.network), whole("seed", seed, 0, 2**63 - 1)
-        model = self.of(task.with_head(self.network, names or count, seed))
+        count = check_int("classes", classes if names is None else len(names))
+        seed = check_int("seed", seed, 0, LARGEST_INT)
+        model = self.of(task_of(self.network).head.replaced(self.network, names or count, seed))
         model.classes = names  # which checks them
         return model
 
     def with_image_size(self, size: int | Sequence[int]) -> "Model":
-        """A copy for pictures of another `size`, or (height, width), if its layers allow that."""
-        height, width = pair("size", size)
-        old = task_of_network(self.network).pictures_for(self.network)
+        """Make the same network for images of another size, if its layers allow that.
+
+        Args:
+            size: The side of a square, or (height, width).
+
+        Returns:
+            A new model. This one is unchanged.
+        """
+        height, width = check_pair("size", size)
+        old = self.expectations.image_preparation()  # how an image becomes the input, including its size
         new = dataclasses.replace(old, height=height, width=width)
         graph = resizing.resized(self._graph, self.network.shapes, old, new)
-        graph.card = dataclasses.replace(graph.card, familiarity=None)  # every picture looks different at another size
-        return self._with(graph)
+        # Drop the detector of unfamiliar images: it was fitted to embeddings that change with the size.
+        graph.card = dataclasses.replace(graph.card, familiarity=None)
+        return self._with_graph(graph)
 
     def with_normalization(self, mean: float | Sequence[float], std: float | Sequence[float]) -> "Model":
-        """A copy that first applies `nn.Normalize(mean, std)` to its images, as pretrained models often expect."""
-        return self._with(editing.normalized(self._graph, mean, std, self.network.layout))
+        """Put `nn.Normalize(mean, std)` in front, as pretrained models often expect.
+
+        Args:
+            mean: What is subtracted from pixels that run from 0 to 1: one number, or one for each channel.
+            std: What they are then divided by.
+
+        Returns:
+            A new model. This one is unchanged.
+        """
+        return self._with_graph(editing.normalized(self._graph, mean, std, self.network.layout))
 
     def with_flip_averaging(self) -> "Model":
-        """A copy to deploy, which averages the logits of each image and its mirror image, at twice the cost."""
-        return self._with(editing.flip_averaged(self._graph, self.network.layout))
+        """Return a copy to deploy, which averages the logits of each image and its mirror image, at twice the cost."""
+        return self._with_graph(editing.flip_averaged(self._graph, self.network.layout))
 
-    def predict(self, *inputs: Any) -> Any:
-        """The output for any number of samples: an array, or a tuple of them for several outputs."""
-        network, graph = self.network, self._graph
-        arrays = network.arrays_of(inputs, is_one=not graph.batched)
-        results = network.outputs(graph.outputs, len(arrays[0]), lambda rows: network.batch(arrays, rows))
-        results = results if graph.batched else [result[0] for result in results]
+    def predict(self, *inputs: ArrayLike) -> Any:
+        """Run the model in inference mode.
+
+        Args:
+            inputs: An array of any number of samples, for each of the model's inputs. uint8 is divided by 255.
+
+        Returns:
+            An array with an entry for each sample; or a tuple of them, if the model has several outputs.
+        """
+        network = self.network
+        has_batch_axis = self._graph.batched  # which some imported networks lack
+        arrays = network.arrays_of(inputs, is_one=not has_batch_axis)  # a batch axis is then added here
+        results = network.outputs(self._graph.outputs, len(arrays[0]), lambda rows: network.batch(arrays, rows))
+        if not has_batch_axis:
+            results = [result[0] for result in results]
         return tuple(results) if len(results) > 1 else results[0]
 
-    def segment(self, image: Any) -> np.ndarray:
-        """The class number of each pixel of one CHW image of any size, which is run as overlapping tiles."""
-        if (image := as_images(image)).ndim != 3 or not image.size:
-            raise ShapeError(f"expected one image of (channels, height, width), found {image.shape}")
-        return Segment(self.network).mask_of(image)
+    def segment(self, image: ArrayLike) -> np.ndarray:
+        """Predict the mask of one image of any size, which is run as overlapping tiles.
 
-    def features(self, images: Any) -> np.ndarray:
-        """An embedding for each image of an array or a Dataset, as a row: what the head takes."""
+        Args:
+            image: An array of shape (channels, height, width).
+
+        Returns:
+            The class number of each pixel, as uint8 of shape (height, width).
+        """
+        pixels = as_images(image)
+        if pixels.ndim != 3 or not pixels.size:
+            raise ShapeError(f"expected one image of (channels, height, width), found {pixels.shape}")
+        SEGMENT.bind(self.network)  # which refuses a network without an output for each pixel
+        return tiling.mask_of(self.network, pixels)
+
+    def features(self, images: ArrayLike | Dataset) -> np.ndarray:
+        """Compute each image's embedding, which is what the head takes.
+
+        Args:
+            images: An array of images, or a `Dataset`.
+
+        Returns:
+            An array with a row for each image.
+        """
         return insight.embeddings(self.network, Images.of(self.network, images))
 
-    def explain(self, images: Any, classes: Any = None) -> np.ndarray:
-        """A Grad-CAM map for each image, from 0 to 1, at the resolution of the network's last picture (7x7 of 224x224).
+    def explain(self, images: ArrayLike | Dataset, classes: Any = None) -> np.ndarray:
+        """Compute Grad-CAM maps, which show what in each image speaks for a class.
 
-        It shows what speaks for the predicted class, or for `classes`: one number or name, or one for each image.
+        Args:
+            images: An array of images, or a `Dataset`.
+            classes: The class to explain, by its number or its name; or one for each image. By default, the predicted.
+
+        Returns:
+            A map from 0 to 1 for each image, at the resolution of the last feature map: 7x7 for most at 224x224.
         """
-        task, images = task_of(self.network), Images.of(self.network, images)
+        predictor = predictor_of(self.network)  # which knows what the outputs mean in the model's task
+        inputs = Images.of(self.network, images)
         if classes is None:
-            classes = task.chosen(self.network.first_output(len(images), images.read))
-        classes = list(classes) if isinstance(classes, list | tuple | np.ndarray) else [classes] * len(images)
-        numbers = [task.names.index(one_of("class", c, task.names)) if isinstance(c, str) else c for c in classes]
-        if len(numbers) != len(images):
-            raise ArgumentError(f"there are {len(images):,} images but {len(numbers):,} classes to explain")
-        return insight.grad_cam(self.network.engine, class_numbers(numbers, task.size), images)
+            classes = predictor.outputs_to_explain(self.network.first_output(len(inputs), inputs.read))
+        if not isinstance(classes, list | tuple | np.ndarray):
+            classes = [classes] * len(inputs)
+        names = predictor.names
+        numbers = [names.index(check_choice("class", one, names)) if isinstance(one, str) else one for one in classes]
+        if len(numbers) != len(inputs):
+            raise ArgumentError(f"there are {len(inputs):,} images but {len(numbers):,} classes to explain")
+        return insight.grad_cam(self.network.engine, class_numbers(numbers, predictor.size), inputs)
 
     def predict_files(
         self,
@@ -213,11 +316,20 @@ class Model:
         out: PathLike | None = None,
         threshold: float | None = None,
     ) -> list[dict[str, Any]]:
-        """The records that `tipe predict` prints: for pictures, folders of them, data files and PIL images.
+        """Predict as `tipe predict` does.
 
-        `digit` overrides the preparation's. `save_inputs` is a folder for what the model saw, and `explain` one for
-        the same under its Grad-CAM map. Masks and their overlays go to the folder `out`, by default `predicted`.
-        `threshold` overrides the stored ones; below it, a classifier says "unsure".
+        Args:
+            files: An image file, a video, a folder of them, a data file or a PIL image; or a list of these.
+            top: How many of the likeliest classes each record lists.
+            digit: Whether to make each image light on black and centred, as MNIST's are. By default, the model decides.
+            save_inputs: A folder to write each image to, as the model saw it.
+            explain: A folder to write each image to, under its Grad-CAM map.
+            out: The folder for masks, by default `predicted`; or for boxes as labels. Their overlays go there too.
+            threshold: The probability from which a label or a box applies, in the place of the stored ones. Below it,
+                a classifier says "unsure".
+
+        Returns:
+            A dict for each image, as `tipe predict --json` prints it.
         """
         return list(
             self.iter_predictions(
@@ -236,24 +348,57 @@ class Model:
         out: PathLike | None = None,
         threshold: float | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """`predict_files`, a record at a time, in memory that does not grow with their number."""
-        instance("digit", digit, bool | None, "True, False or None")
-        inputs, maps, masks = (None if folder is None else as_path(folder) for folder in (save_inputs, explain, out))
-        if inputs and maps and inputs.resolve() == maps.resolve():
+        """Predict as `predict_files` does, in memory that does not grow with the number of images.
+
+        Args:
+            files: An image file, a video, a folder of them, a data file or a PIL image; or a list of these.
+            top: How many of the likeliest classes each record lists.
+            digit: Whether to make each image light on black and centred, as MNIST's are. By default, the model decides.
+            save_inputs: A folder to write each image to, as the model saw it.
+            explain: A folder to write each image to, under its Grad-CAM map.
+            out: The folder for masks or boxes, and their overlays.
+            threshold: The probability from which a label, a box or a class applies.
+
+        Returns:
+            An iterator over a dict for each image, as `tipe predict --json` prints it.
+        """
+        options = PredictOptions(
+            top=check_int("top", top),
+            digit=check_type("digit", digit, bool | None, "True, False or None"),
+            save_inputs=None if save_inputs is None else as_path(save_inputs),
+            explain=None if explain is None else as_path(explain),
+            out=None if out is None else as_path(out),
+            threshold=None if threshold is None else check_float("threshold", threshold, 0, 1, "[]"),
+        )
+        if options.save_inputs and options.explain and options.save_inputs.resolve() == options.explain.resolve():
             raise ArgumentError("the inputs and the explanations have the same names, so they need different folders")
-        threshold = None if threshold is None else real("threshold", threshold, 0, 1, "[]")
-        options = PredictOptions(whole("top", top), digit, inputs, maps, masks, threshold)
-        return task_of(self.network).predict(files, options)
+        task = task_of(self.network)
+        return task.presenter.predict(task.bind(self.network), files, options)
 
     def evaluate(self, data: Dataset | tuple[Any, Any], *, loss: Loss | Callable[..., Any] | None = None) -> Evaluation:
-        """The task's metrics and the loss on a data set, whose classes are matched to the model's by name."""
-        feed = feed_for(self.network, data, loss)
-        return feed.conclude(feed.measure(range(len(feed))))
+        """Measure the model on labelled data, whose classes are matched to the model's by name.
+
+        Args:
+            data: A `Dataset`, or (images, labels).
+            loss: The loss to report. The default is that of the task.
+
+        Returns:
+            The task's metrics, the loss, and each sample's prediction.
+
+        Example:
+            >>> images, labels = np.zeros((4, 1, 28, 28), np.uint8), [0, 1, 2, 3]
+            >>> tipe.zoo.lenet5().evaluate((images, labels)).predictions.shape
+            (4,)
+        """
+        feed = feed_for(self.network, data, loss)  # the data in the form that the network and the loss take
+        return feed.evaluation(feed.measure(range(len(feed))))
 
 
-def feed_for(network: Network, data: Any, loss: Loss | Callable[..., Any] | None = None) -> Feed:
-    """To measure a network on, by default with its task's loss."""
-    data = as_dataset(data, "the data to evaluate")
-    loss = None if loss is None else as_loss(loss, network.output_shape)
-    task = task_for(data, network, loss)(network)
-    return task.feed(data, loss or task.default_loss())
+def feed_for(network: Network, data: object, loss: Loss | Callable[..., Any] | None = None) -> Feed:
+    """Return the feed that measures a network on a user's data, with their loss or else the task's.
+
+    A feed holds a data set in the form that the network takes. `data` is a `Dataset`, or (images, labels).
+    """
+    dataset = as_dataset(data, "the data to evaluate")
+    chosen_loss = None if loss is None else as_loss(loss, network.output_shape)
+    return task_for(dataset, network, chosen_loss).feed(network, dataset, chosen_loss)

@@ -15,7 +15,7 @@ from PIL import Image
 import tipe
 from tests.helpers.common import ROOT, python, run_onnx, small_cnn, unix_only
 from tests.helpers.datafiles import csv_rows, write_csv, write_folder, write_idx, write_picture
-from tipe.support.canvas import short
+from tipe.support.canvas import shorten
 from tipe.support.system import IS_WINDOWS
 
 QUICK = ["train", "--no-plots", "--epochs", 1]
@@ -24,7 +24,7 @@ IMAGE_SUFFIXES = ["confusion.png", "curves.png", "filters.png", "mistakes.png", 
 
 def test_train_py_trains_on_all_of_mnist():
     done = python(ROOT / "train.py", "--epochs", 1, "--json")
-    assert "54,000 training" in done.stderr
+    assert "Training on 54,000 images, validating on 6,000, testing on 10,000." in done.stderr
     result, test = json.loads(done.stdout), tipe.data.load(ROOT / "datasets/mnist").test
     assert sorted(os.listdir("runs/1")) == sorted(
         [
@@ -95,7 +95,7 @@ def test_every_training_option_reaches_the_trainer(cli):
     printed = cli(*QUICK, *options.split(), "--batch-size", 50, "--patience", 4, "--seed", 5, "--profile").err
     assert re.search(r"dense2 +backward +[\d.]+ +[\d.]+% +\d+", printed)
     trainer = tipe.Trainer.resume("runs/1/last.tipe")
-    settings = trainer.stepper.settings
+    settings = trainer.session.stepper.settings
     assert (settings.optimizer, settings.clip_norm, settings.seed) == (tipe.SGD(0.01, 0.8, 0.001, True), 2, 5)
     assert (settings.schedule, settings.augment) == (
         tipe.Schedule("step", 0.1, (0.4,), 0.5),
@@ -103,7 +103,7 @@ def test_every_training_option_reaches_the_trainer(cli):
     )
     assert (settings.loss.label_smoothing, settings.frozen) == (0.2, ("dense1.bias", "dense1.weight"))
     assert settings.loss.class_weights[1] < 1 < settings.loss.class_weights[5]
-    assert (trainer.steps, trainer.state.patience) == (90, 4)
+    assert (trainer.steps, trainer.session.progress.patience) == (90, 4)
     assert tipe.inspect("runs/1/last.tipe").tensor("normalize.mean").item() == pytest.approx(0.13, abs=0.01)
 
 
@@ -262,4 +262,4 @@ def test_ordinary_names_of_any_script_still_name_their_files(cli):
     tipe.save(tipe.zoo.mlp(), "model.tipe")
     rows = csv.DictReader(cli("predict", "model.tipe", *names, "--csv").out.splitlines())
     assert [row["file"] for row in rows] == names
-    assert all(name in cli("predict", "model.tipe", name).out and short(name, 99) == name for name in names[:3])
+    assert all(name in cli("predict", "model.tipe", name).out and shorten(name, 99) == name for name in names[:3])

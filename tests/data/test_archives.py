@@ -71,7 +71,7 @@ def test_large_and_damaged_archives_are_refused(monkeypatch):
             with pytest.raises(DataError, match="truncated or corrupt"):
                 load(cut)
     put("set/a/zeros.png", bytes(10**7))
-    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 10**6)
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 10**6)
     for kind in ("zip", "gztar"):
         with pytest.raises(LimitError, match="unpacks to more than"):
             load(shutil.make_archive("set", kind, "set"))

@@ -38,7 +38,7 @@ def test_inspect_gives_the_layout_the_counts_and_what_is_unused(cli):
     write_picture("set/JPEGImages/bare.png", SCENES[0][0])
     found = cli("inspect", "set")
     assert "Pascal VOC: 12 boxes in 8 files" in found.out and "up to 3 boxes each, from 1" in found.out
-    assert "1 file unused" in found.out and "1 picture without labels" in found.err and "bare.png" in found.err
+    assert "1 file unused" in found.out and "1 image without labels" in found.err and "bare.png" in found.err
 
 
 @pytest.mark.parametrize(

@@ -89,8 +89,9 @@ def test_the_cache_is_used_until_a_file_changes(monkeypatch):
     write_picture("set/1/3.png", np.full((5, 5), 9, np.uint8))
     os.utime("set/1/3.png", ns=(times.st_atime_ns, times.st_mtime_ns))
     assert load("set").unsplit.images.max() == 9
-    (cache,) = Path("cache/folders").iterdir()
-    os.truncate(cache, 140)
+    survey, pixels = Path("cache/folders").iterdir()  # those of the older files are gone
+    for cache in (survey, pixels):
+        os.truncate(cache, 140)
     assert load("set").unsplit.images.max() == 9
 
 
@@ -147,7 +148,7 @@ def test_parts_as_archives_name_them_and_runs_are_no_class():
         write_folder(f"set/{part}/{part}", np.zeros((4, 1, 5, 5), np.uint8), ["a", "b"] * 2)
     write_picture("set/seg_train/seg_train/runs/1/curves.png", np.zeros((9, 9), np.uint8))
     put("set/seg_train/seg_train/runs/1/last.tipe", b"")
-    with pytest.warns(UserWarning, match="runs holds no pictures"):
+    with pytest.warns(UserWarning, match="runs holds no images"):
         data = load("set")
     assert (data.classes, len(data.train), len(data.test)) == (("a", "b"), 4, 4)
 

@@ -63,12 +63,8 @@ def test_a_contest_and_what_is_left_out():
         data = load("set")
     assert by_picture(data.unsplit) == PETS[1:5] + PETS[6:] and all("train" in file for file in data.unsplit.files)
     said = "\n".join(str(note.message) for note in notes).replace("\\", "/")
-    assert (
-        "1 row of set/train.csv without a picture, left out: 0" in said and "without a label, left out: 5.png" in said
-    )
-    assert (
-        "4 pictures without a row in set/train.csv, left out: test/1.png, test/2.png, test/3.png, train/12.png" in said
-    )
+    assert "1 row of set/train.csv without an image, left out: 0" in said and "without a label, left out: 5.png" in said
+    assert "4 images without a row in set/train.csv, left out: test/1.png, test/2.png, test/3.png, train/12.png" in said
 
 
 def test_parts_from_tables_a_column_or_folders():
@@ -166,7 +162,7 @@ def test_doubtful_tables_are_refused():
     with pytest.raises(DataError, match=r"line 2: '0.png' may be .*images.0.png or .*other.0.png"):
         load("set")
     table("set/a.csv", "file,label", lambda i: f"IMG{i}.png,{PETS[i]}")
-    with pytest.raises(DataError, match=r"no column of set.a.csv names the pictures"):
+    with pytest.raises(DataError, match=r"no column of set.a.csv names the images"):
         load("set")
     for name in "ab":
         table(f"set/{name}.csv", "file,label", lambda i: f"images/{i}.png,{PETS[i]}")

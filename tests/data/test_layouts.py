@@ -133,7 +133,7 @@ def test_masks_under_turned_photos(turn):
     upright = [np.asarray(ImageOps.exif_transpose(Image.open(f"set/images/{n}.png"))) for n in range(6)]
     check(load("set", orientation="stored" if turn == 3 else None), "0 1 2", upright)
     if turn == 3:
-        with pytest.warns(UserWarning, match=r"6 photos with an EXIF turn.*--orientation stored"):
+        with pytest.warns(UserWarning, match=r"6 images with an EXIF turn.*--orientation stored"):
             check(load("set"), "0 1 2")
 
 
@@ -209,7 +209,7 @@ def test_much_that_would_go_unused_stops_the_reading():
     write_set()
     for number in range(30):
         write_picture(f"set/data/{number}.png", PAIRS[0][0])
-    with pytest.raises(DataError, match="leaves 30 pictures unused"):
+    with pytest.raises(DataError, match="leaves 30 images unused"):
         load("set")
 
 

@@ -67,7 +67,7 @@ def test_format_1_opens_whole():
     trainer.save("again.tipe")
     again = Path("again.tipe").read_bytes()
     run = parse(FROZEN.read_bytes())[0]["run"]
-    run["progress"] |= {"merits": None, "findings": {}, "split_may_differ": True}
+    run["progress"] |= {"merits": None, "findings": {}, "split_may_differ": True, "keeps_start": False}
     run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
     run["settings"]["augment"]["crop"], run["settings"]["rates"], run["settings"]["views"] = 1, [], None
     run["settings"]["precision"] = "fp32"
@@ -97,12 +97,25 @@ def test_format_2_opens_whole():
 def test_format_3_opens_whole():
     known, trainer = np.load(FILES / "format-3.npz"), tipe.Trainer.resume(FILES / "format-3.tipe")
     assert_close(trainer.model.predict(known["images"]), known["outputs"], 1e-5)
-    assert trainer.model.preparation.background == (1, 2, 3) and trainer.state.findings == {"reasons": {"lr": "why"}}
+    assert trainer.model.preparation.background == (1, 2, 3) and trainer.session.progress.findings == {
+        "reasons": {"lr": "why"}
+    }
     trainer.save("again.tipe")
     found, written = (tensors_in(path.read_bytes()) for path in (Path("again.tipe"), FILES / "format-3.tipe"))
     assert found.keys() == written.keys() and "first_moment:conv1.weight" not in found
     assert all(np.array_equal(found[name], written[name]) for name in written)
     trainer.fit((known["images"], known["labels"]))
+    assert_close(trainer.model.predict(known["images"]), known["final_outputs"], 1e-4)
+
+
+def test_format_4_opens_whole():
+    known = np.load(FILES / "format-4.npz")
+    trainer = tipe.Trainer.resume(FILES / "format-4.tipe")
+    assert_close(trainer.model.predict(known["images"]), known["outputs"], 1e-5)
+    assert trainer.session.progress.keeps_start and not trainer.session.progress.split_may_differ
+    data = tipe.data.load((known["images"], known["labels"]), group="none").unsplit
+    assert trainer.model.network.has_seen(data).all()
+    trainer.fit(data, validation=data.subset(slice(5)))
     assert_close(trainer.model.predict(known["images"]), known["final_outputs"], 1e-4)
 
 

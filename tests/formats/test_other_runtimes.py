@@ -34,7 +34,7 @@ def backbone_of(preset):
 def model_for(task, preset):
     backbone = backbone_of(preset)
     if task in ("segment", "detect"):
-        return tipe.Model.of(TASKS[task].with_head(backbone.network, 3, 0))
+        return tipe.Model.of(TASKS[task].head.replaced(backbone.network, 3, 0))
     model = tipe.Model.of(pooling.with_pools(backbone.with_head(3).network.graph, 3, peaks=True))
     images = np.random.default_rng(0).random((4, *model.input_shape), np.float32)
     labels = {"classify": np.arange(4) % 3, "multilabel": np.float32(np.eye(4)[:, :3] + np.eye(4)[:, 1:])}

@@ -99,7 +99,7 @@ def test_refusals_leave_no_file(monkeypatch, tmp_path):
     model = tipe.zoo.lenet5()
     with pytest.raises(FormatError, match="pip install ziglang"):
         tipe.save(model, "m.mjs")
-    with pytest.raises(ShapeError, match="does not take pictures"):
+    with pytest.raises(ShapeError, match="does not take images"):
         tipe.save(tipe.Model([nn.Dense(2)], (5,)), "m.html")
     with pytest.raises(ShapeError, match="not a classifier"):
         tipe.save(tipe.Model([nn.Conv2d(3, 1)], (3, 8, 8)), "m.html")

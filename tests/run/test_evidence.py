@@ -83,7 +83,7 @@ def test_a_word_cross_validates_its_head_on_several_stages(words):
     again = tipe.train(write_colours("other", 8, "xy", seed=1), model=wide.folder / "best.tipe", freeze=True, **QUIET)
     assert again.model.classes == ("x", "y")
     Path("fast").mkdir()
-    with pytest.raises(FileError, match="to mean the word fast"):  # a path wins
+    with pytest.raises(FileError, match="to use the preset fast"):  # a path wins
         tipe.train("set", pretrained="fast")
     with pytest.raises(ArgumentError, match="at most 4"):
         tipe.train("set", pretrained="best", stages=5)
@@ -92,15 +92,15 @@ def test_a_word_cross_validates_its_head_on_several_stages(words):
 def test_a_run_that_is_stopped_before_its_first_step_keeps_its_features(words, cli, monkeypatch):
     options = ["--data", write_colours("set", 15), "--pretrained", "fast", "--no-plots"]
     computed = []
-    timed = FeatureStore._timed
+    compute = FeatureStore.compute
 
     def counting(*arguments):
         computed.append(1)
         if len(computed) == stop:
             signal.raise_signal(signal.SIGINT)
-        return timed(*arguments)
+        return compute(*arguments)
 
-    monkeypatch.setattr(FeatureStore, "_timed", counting)
+    monkeypatch.setattr(FeatureStore, "compute", counting)
     stop = 0
     cli("train", *options, "--out", "whole")
     total = len(computed)

@@ -13,14 +13,16 @@ from tests.helpers.common import run_onnx, weights_of
 from tests.helpers.datafiles import texture, write_backbone, write_colours, write_picture
 from tests.helpers.maskfiles import write_set
 from tipe import nn
-from tipe.data.splitting import evened, folds_of, held_by_group
+from tipe.data.splitting import folds_of, held_by_group, rebalanced
 from tipe.errors import ArgumentError, DataError, ResultWarning
+from tipe.graph.card import Calibration
 from tipe.network.ridge import Ridge
-from tipe.tasks import task_of
+from tipe.tasks import predictor_of
+from tipe.tasks.calibration import calibrate
 from tipe.tasks.classify.metrics import ClassifyEvaluation
 from tipe.tasks.classify.suspects import suspect_labels
 from tipe.tasks.multilabel.thresholds import best_threshold
-from tipe.training.state import KEEPS_START, Progress
+from tipe.training.state import Progress
 
 QUIET = {"plots": False, "progress": False}
 CHANGES = [np.fliplr, lambda x: x // 2, lambda x: np.roll(x, 6, axis=1), lambda x: np.flipud(x) + 40]
@@ -63,7 +65,7 @@ def test_a_split_that_leaks_gets_both_figures(cli):
     for file in sorted(Path("set/train/a").iterdir())[:3]:
         shutil.move(file, "set/test/a")
     printed = cli("train", "--data", "set", "--model", "mlp", "--epochs", 2, "--validation", 0, "--out", "run")
-    assert "3 of the 23 images have a near-copy in training. On the other 20: accuracy" in printed.out
+    assert "3 of the 23 images have a near-duplicate in training. On the other 20: accuracy" in printed.out
     assert len(Path("run/duplicates.csv").read_text().splitlines()) == 4
     assert json.loads(cli("eval", "run/model.onnx", "--data", "set", "--json").out)["without_copies"]["images"] == 20
 
@@ -83,7 +85,7 @@ def test_each_class_is_near_its_share_with_groups(seed):
     random = np.random.default_rng(seed)
     labels = np.repeat(np.repeat(np.arange(4), [60, 14, 10, 5]), 6)
     groups = np.repeat(random.integers(0, 2**32, 89), 6)
-    held = evened(held_by_group(groups, labels, 0.2, 0, 0, True), groups, labels, 0.2)
+    held = rebalanced(held_by_group(groups, labels, 0.2, 0, 0, True), groups, labels, 0.2)
     shares = np.bincount(labels, held) / np.bincount(labels)
     assert ((shares > 0.13) & (shares < 0.27)).all() and not np.intersect1d(groups[held], groups[~held]).size
     folds = folds_of(groups, labels, 5)
@@ -159,7 +161,7 @@ def test_suspects_are_the_wrong_labels_and_not_the_rare_class():
 def test_each_task_states_its_baseline_and_warns_if_it_is_not_beaten():
     random = np.random.default_rng(0)
     images, tags = random.random((200, 1, 6, 6), np.float32), np.float32(random.random((200, 3)) < 0.8)
-    with pytest.warns(ResultWarning, match="always giving every label"):
+    with pytest.warns(ResultWarning, match="always predicting every label"):
         result = tipe.train((images, tags), model="mlp", epochs=2, **QUIET).evaluation
     shares = result.labels.mean(axis=0)
     assert result.baseline == pytest.approx(np.mean(2 * shares / (1 + shares)))
@@ -172,7 +174,7 @@ def test_a_regression_keeps_its_clearly_better_epoch_and_fine_tuning_its_better_
     rows = tuple({"epoch": 1, "loss": 1, "accuracy": None, "lr": 1, "val_loss": loss} for loss in (0.95, 1.13))
     merits = tuple((-loss, 0.01 * loss, 0.3) for loss in (0.9, 0.95, 1.13))
     assert Progress(history=rows, merits=merits).best_epoch() == 1
-    assert Progress(history=rows, merits=merits, findings={KEEPS_START: True}).best_epoch() == 0
+    assert Progress(history=rows, merits=merits, keeps_start=True).best_epoch() == 0
 
 
 @pytest.mark.parametrize(
@@ -235,9 +237,9 @@ def test_thresholds_decide_alike_whether_or_not_the_head_can_be_scaled(has_bias_
     model = tipe.Model([nn.Dense(2), *([nn.Bias()] if has_bias_apart else []), nn.Sigmoid()], (4,))
     model.task, x = "multilabel", np.random.default_rng(0).normal(size=(200, 4))
     expected = 1 / (1 + (1 / model.predict(x) - 1) ** 0.5) > [0.6, 0.3]
-    task_of(model.network).calibrate({"temperature": 2, "thresholds": [0.6, 0.3]})
+    calibrate(model.network, Calibration(2, (0.6, 0.3)))
     assert bool(model.network.graph.card.calibration.temperature) != has_bias_apart
-    np.testing.assert_array_equal(task_of(model.network).judge(model.predict(x))[0], expected)
+    np.testing.assert_array_equal(predictor_of(model.network).decode(model.predict(x))[0], expected)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -83,7 +83,7 @@ def test_a_label_file_cannot_pull_in_an_image_from_outside_the_data(way):
     stated = f"<annotation><path>{path}</path>".encode()
     put("boxes/Annotations/more.xml", boxfiles.voc_text(rows).replace(b"<annotation>", stated))
     for source, count in [("table/labels.csv", 12), ("boxes", 6)]:
-        with pytest.warns(UserWarning, match="without a picture"):
+        with pytest.warns(UserWarning, match="without an image"):
             assert len(tipe.data.load(source).unsplit) == count
 
 

@@ -86,7 +86,7 @@ def test_an_unfinished_run_goes_on_and_is_never_tested_on_its_training_images(
         monkeypatch.setattr(splits, "TEST_FRACTION", 0.5)
     steps = []
     resumed = tipe.train(data, out="run", resume=True, on_step=steps.append, plots=False, progress=False)
-    assert steps[0]["step"] == old.steps + 1 and len(resumed.history) == old.state.epochs
+    assert steps[0]["step"] == old.steps + 1 and len(resumed.history) == old.session.progress.epochs
     tested = {str(Path(file).relative_to(Path.cwd())) for file in resumed.evaluation.files}
     listed = {whole.files[row] for row in np.flatnonzero(record.lists(whole.hashes))}
     assert tested.isdisjoint(listed) and (tested <= certainly_unseen or not split_has_changed)

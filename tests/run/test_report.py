@@ -57,7 +57,7 @@ def test_each_tasks_report_opens_offline_light_and_dark_and_on_a_phone():
 def test_the_report_of_a_large_set_is_small():
     random = np.random.default_rng(0)
     data = random.integers(0, 255, (100_000, 1, 4, 4), np.uint8), random.integers(0, 250, 100_000)
-    run = tipe.train(data, model="mlp", epochs=1, batch_size=1024, **QUIET)
+    run = tipe.train(data, model="mlp", epochs=1, batch_size=1024, group="none", **QUIET)
     assert run.report.stat().st_size + (run.folder / "results.json").stat().st_size < 300_000
 
 

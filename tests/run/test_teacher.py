@@ -13,6 +13,7 @@ from tests.helpers.maskfiles import shapes, write_set
 from tipe.errors import ArgumentError, DataError
 from tipe.run import teaching
 from tipe.training.feature_cache import FeatureStore
+from tipe.training.ranks import ranks_for
 
 QUIET = {"plots": False, "progress": False}
 
@@ -64,11 +65,11 @@ def test_test_pictures_and_their_near_copies_are_never_taught(lesson, monkeypatc
     seen, outputs, taught = [], FeatureStore.outputs, teaching.taught
     monkeypatch.setattr(FeatureStore, "outputs", lambda *given: seen.append(given[3]) or outputs(*given))
     monkeypatch.setattr(teaching, "taught", lambda *given: seen.append(taught(*given)) or seen[-1])
-    with pytest.warns(UserWarning, match="7 unlabelled pictures left out"):
+    with pytest.warns(UserWarning, match="7 unlabelled images left out"):
         tipe.train("set", validation=0, **lesson)
     count, data = seen  # so the teacher ran once
-    assert sorted(int(Path(file).stem) for file in data.train.files[::2]) == [*range(12), *range(18, 30)]
-    assert count == len(data.train) == 48 and not np.array_equal(*data.train.read([0, 1]))
+    assert sorted(int(Path(file).stem) for file in data.files[::2]) == [*range(12), *range(18, 30)]
+    assert count == len(data) == 48 and not np.array_equal(*data.read([0, 1]))
 
 
 @pytest.mark.filterwarnings("ignore:.*left out")
@@ -104,8 +105,10 @@ def test_masks_are_taught_through_the_teachers_own():
     teacher = tipe.train("set", epochs=4, image_size=32, **QUIET)
     for number in range(4):
         write_picture(f"more/{number}.png", shapes(50 + number, 70, 64 + number)[0])
-    data = teaching.taught(tipe.data.load("set"), teacher.model, {"unlabelled": "more", "skip_unreadable": False}, None)
-    masks = data.train.labels[-4:]
+    data = tipe.data.load("set")
+    unlabelled = teaching.read_unlabelled({"unlabelled": "more"}, data)
+    store = FeatureStore(Path("features"), ranks_for(False), verbose=False)
+    masks = teaching.taught(data, unlabelled, teacher.model, tipe.Recipe(unlabelled="more"), store).labels[-4:]
     assert all(np.mean(mask == shapes(50 + i, 70, 64 + i)[1]) > 0.9 for i, mask in enumerate(masks))
     assert (
         tipe.train("set", teacher=teacher.model, unlabelled="more", epochs=4, image_size=32, **QUIET).evaluation.miou
@@ -125,13 +128,13 @@ def test_erasing_alone_makes_views(lesson, monkeypatch):
     seen, taught = [], teaching.taught
     monkeypatch.setattr(teaching, "taught", lambda *given: seen.append(taught(*given)) or seen[-1])
     tipe.train("set", erase=1.0, flip=False, crop=1.0, shift=0, validation=0, **lesson)
-    picture, view = seen[0].train.read([0, 1])
+    picture, view = seen[0].read([0, 1])
     assert 0.5 < np.mean(picture == view) < 1
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_pupil_is_as_sure_as_its_teacher(monkeypatch):
-    monkeypatch.setattr(teaching, "TRUST", 1.0)  # so that the labels count for nothing
+    monkeypatch.setattr(tipe.tasks.teaching, "TEACHER_WEIGHT", 1.0)  # so that the labels count for nothing
     rng = np.random.default_rng(0)
     teacher, pupil = (tipe.Model([tipe.nn.Flatten(), tipe.nn.Dense(3)], (1, 4, 4)) for _ in range(2))
     teacher.network.graph.values[:] = rng.normal(0, 0.5, len(teacher.network.graph.values))

@@ -16,7 +16,7 @@ from tests.helpers.common import python, weights_of
 from tests.helpers.datafiles import write_colours, write_picture
 from tipe.errors import DataError, FileError
 from tipe.support import system
-from tipe.support.files import replacing
+from tipe.support.files import atomic_write
 
 QUIET = {"model": "mlp", "plots": False, "progress": False}
 
@@ -27,17 +27,19 @@ def named_drafts(monkeypatch):
 
 
 def test_two_writers_leave_each_others_drafts_alone(named_drafts):
-    with replacing("a") as first:
+    with atomic_write("a") as first:
         first.write(b"first")
-        with replacing("a") as second:
+        with atomic_write("a") as second:
             second.write(b"second")
     assert os.listdir() == ["a"] and Path("a").read_bytes() == b"first"
 
 
 def test_a_killed_writers_draft_goes_at_the_next_save(named_drafts):
-    code = "import os; vars(os).pop('O_TMPFILE', 0); from tipe.support.files import *\nwith replacing('a'): os._exit(9)"
+    code = (
+        "import os; vars(os).pop('O_TMPFILE', 0); from tipe.support.files import *\nwith atomic_write('a'): os._exit(9)"
+    )
     assert python("-c", code).returncode == 9 and len(os.listdir()) == 1
-    with replacing("a"):
+    with atomic_write("a"):
         pass
     assert os.listdir() == ["a"]
 
@@ -91,7 +93,7 @@ def test_reserved_and_long_names():
     run = tipe.train("set.zip", epochs=1, out=Path("x" * 150, "y" * 150), **QUIET)
     assert run.model.classes == ("aux", "n" * 240) and run.report.exists()
     assert len(tipe.data.load("set.zip").unsplit) == 12
-    with pytest.raises(FileError, match="device"), replacing(os.devnull):
+    with pytest.raises(FileError, match="device"), atomic_write(os.devnull):
         pass
 
 

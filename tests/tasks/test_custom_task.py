@@ -50,7 +50,7 @@ def test_a_task_in_one_file_trains_evaluates_predicts_and_exports():
 
 def test_contributing_shows_that_task():
     code = (ROOT / "tests/helpers/toy_task.py").read_text().partition("\n\n")[2]
-    assert code.replace("  # noqa: RUF012", "") in (ROOT / "CONTRIBUTING.md").read_text()
+    assert code in (ROOT / "CONTRIBUTING.md").read_text()
 
 
 def test_points_go_where_their_pixels_go():

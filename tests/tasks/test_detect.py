@@ -25,7 +25,7 @@ from tipe.nn.symbol import Symbol
 from tipe.ops.boxes import Boxes
 from tipe.support.native import Clock
 from tipe.tasks.detect import windows
-from tipe.tasks.detect.loss import BOX_WEIGHT, IGNORED, NONE, SPREAD, BoxLoss
+from tipe.tasks.detect.loss import BOX_WEIGHT, IGNORED, PADDING, SPREAD, BoxLoss
 from tipe.tasks.detect.metrics import DetectEvaluation
 
 QUIET = {"plots": False, "progress": False}
@@ -68,7 +68,7 @@ def test_the_loss_and_its_gradient(isa):
     torch = pytest.importorskip("torch")
     random, model = np.random.default_rng(0), tipe.Model(two_maps, (5, 9, 11))
     images, corners = random.normal(size=(19, 5, 9, 11)).astype(np.float32), random.uniform(0, 20, (19, 6, 2))
-    kinds = random.choice([0, 1, 2, NONE, IGNORED], (19, 6, 1))
+    kinds = random.choice([0, 1, 2, PADDING, IGNORED], (19, 6, 1))
     boxes = np.concatenate([corners, corners + random.uniform(1, 16, (19, 6, 2)), kinds], axis=2).astype(np.float32)
     weights = {name: torch.tensor(array).double().requires_grad_() for name, array in model.parameters().items()}
     heat, logs = (
@@ -126,7 +126,7 @@ def test_augmentation_moves_boxes_with_their_picture():
     images, targets = np.zeros((24, 1, 64, 96), np.uint8), np.tile(np.float32([36, 26, 56, 38, 1]), (24, 1))
     images[..., 26:38, 36:56] = 255
     warp = Warp(tipe.Augment(flip=True, shift=8, scale=0.3, fill="zero"), Clock())
-    moved = windows.moved(targets, warp, (1, 64, 96))
+    moved = windows.warp_targets(targets, warp, (1, 64, 96))
     seen = [Image.fromarray(image[0] > image.max() / 2).getbbox() for image in warp.images(images)]
     assert np.abs(moved[:, :4] - seen).max() < 1 and moved[:, 0].std() > 3 and (moved[:, 4] == 1).all()
 
@@ -219,7 +219,7 @@ def test_small_things_in_a_large_picture_are_counted_once(trained):
 
 def test_a_set_of_small_things_is_learned_in_tiles():
     boxfiles.voc("set", [scene(n, (1500, 300), count=9) for n in range(3)], ["train", "train", "val"])
-    with pytest.warns(UserWarning, match="taken in tiles"):
+    with pytest.warns(UserWarning, match="cut into tiles"):
         run = tipe.train("set", epochs=1, **QUIET)
     assert run.model.preparation.resize == "tile" and run.evaluation.objects.sum() == 9
 

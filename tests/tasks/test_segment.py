@@ -93,10 +93,10 @@ def test_what_does_not_fit_is_named():
     put("set/masks/2.png", b"")
     with pytest.raises(DataError, match=r"(?s)--skip-unreadable.*masks.2.png"):
         load("set")
-    with pytest.warns(UserWarning, match=r"1 picture.* without a mask, left out: set.images.1.png"):
+    with pytest.warns(UserWarning, match=r"1 image.* without a mask, left out: set.images.1.png"):
         assert len(load("set", skip_unreadable=True).unsplit) == 4
     write_picture("set/masks/2.png", np.zeros((56, 42), np.uint8))
-    with pytest.raises(DataError, match=r"masks.2.png has 42x56 pixels, but its picture set.images.2.png has 56x42"):
+    with pytest.raises(DataError, match=r"masks.2.png has 42x56 pixels, but its image set.images.2.png has 56x42"):
         load("set")
 
 

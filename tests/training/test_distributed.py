@@ -76,7 +76,7 @@ from tipe.training.ranks import ranks_for
 model, loss = small_cnn(), tipe.CrossEntropy()
 for count in (2, 20):
     data = tipe.data.Dataset(*batch(model, count))
-    feed = tipe.tasks.task_of(model.network).feed(data, loss)
+    feed = tipe.tasks.task_of(model.network).feed(model.network, data, loss)
     whole, shared = model.evaluate(data), shared_evaluation(feed, ranks_for(True))
     for name in ("accuracy", "loss", "labels", "predictions", "confidence"):
         np.testing.assert_allclose(getattr(shared, name), getattr(whole, name), 1e-5)

@@ -63,7 +63,7 @@ def test_frozen_layers_do_not_change(freeze, learning):
 
 def test_no_gradient_is_computed_below_frozen_layers():
     model = small_cnn()
-    calls = model.network.engine.plan(tipe.Trainer(model, freeze="backbone").stepper.job, 8).tape.calls
+    calls = model.network.engine.plan(tipe.Trainer(model, freeze="backbone").session.stepper.job, 8).tape.calls
     assert {call.label[0] for call in calls if call.label[1] == "backward"} == {"dense1"}
     with pytest.raises(ArgumentError, match="did you mean 'conv1'"):
         tipe.Trainer(model, freeze="conv_1")

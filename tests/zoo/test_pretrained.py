@@ -18,7 +18,8 @@ from tipe import nn
 from tipe.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
 from tipe.formats.safetensors.architectures import outline
 from tipe.nn.backbones import BACKBONES, Layers
-from tipe.run import starts
+from tipe.run import build
+from tipe.training.feature_cache import FrozenLayers
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
 
@@ -137,13 +138,17 @@ def test_a_tiny_set_trains_only_the_head(weights):
     changed = {name for name, array in model.parameters().items() if not np.array_equal(array, before.get(name))}
     assert changed == {"head.weight", "head.bias"}
     tuned = tipe.train(data, pretrained=weights, freeze=False, epochs=1, plots=False).folder / "last.tipe"
-    assert len(tipe.Trainer.resume(tuned).stepper.live) > 2
+    assert len(tipe.Trainer.resume(tuned).session.stepper.live) > 2
 
 
 def test_a_frozen_backbone_runs_once_for_each_view_and_resumes_exactly(monkeypatch):
     data, seen = batch(small_cnn(), 48), []
-    view = tipe.training.feature_cache.CachedFeed._view
-    monkeypatch.setattr(tipe.training.feature_cache.CachedFeed, "_view", lambda *a: seen.append(view(*a)) or seen[-1])
+    outputs = FrozenLayers.outputs
+
+    def recording(layers, network, names, count, read):
+        return outputs(layers, network, names, count, lambda rows: seen.append(read(rows)) or seen[-1])
+
+    monkeypatch.setattr(FrozenLayers, "outputs", recording)
 
     def trainer():
         return tipe.Trainer(small_cnn(), freeze="backbone", augment=tipe.Augment(flip=True, crop=0.6), views=3)
@@ -177,9 +182,9 @@ def test_an_onnx_file_without_batch_norm_gets_the_recipe_at_any_size():
     assert run.evaluation.accuracy == 1
     assert run.model.preparation == tipe.Preparation(3, 64, 64, "stretch")
 
-    rates = starts.relative_rates(model.network.graph)
+    rates = build.relative_sizes(model.network.graph)
     model.parameters()["conv3.weight"][...] *= 10  # as folding a BatchNorm into it may
-    assert starts.relative_rates(model.network.graph) == pytest.approx(
+    assert build.relative_sizes(model.network.graph) == pytest.approx(
         rates | {"conv3.weight": 10 * rates["conv3.weight"]}
     )
     with pytest.raises(ShapeError, match="made for 28x28, and cannot take"):

@@ -5,6 +5,7 @@ import os
 
 import tipe
 from tipe.cli import options
+from tipe.data.options import READ_SETTINGS
 from tipe.errors import ArgumentError
 from tipe.evaluation import show_metrics
 from tipe.formats import PRECISIONS
@@ -21,54 +22,82 @@ EXAMPLES = """
   tipe export runs/1/best.tipe demo.html
   tipe export classic.bin model.tipe"""
 
+# The settings for reading --data that `tipe.export` takes.
+DATA_SETTINGS = {name: READ_SETTINGS[name] for name in ("image_size", "skip_unreadable")}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `tipe export` to its parser."""
     options.add_model(parser)
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "out",
         type=as_path,
         metavar="OUT",
         help="the file to write; its suffix is .onnx, .c, .html, .mjs, .safetensors, .tipe or .bin",
     )
-    add(
+    parser.add_argument(
         "--precision",
         choices=PRECISIONS,
         default="fp32",
-        help="uint8 is for ONNX alone, and fp16 for ONNX and the web (default: %(default)s)",
+        help="uint8 is only for ONNX, and fp16 for ONNX and the web (default: %(default)s)",
     )
-    add("--data", metavar="D", help="images to measure the result on, and to calibrate int8 on")
-    options.add_reading(parser, tipe.export, image_size="resize stored arrays; to segment, the size of a tile")
-    add(
+    parser.add_argument("--data", metavar="D", help="images to evaluate the export on, and to calibrate int8 on")
+    options.add_settings(parser, DATA_SETTINGS, image_size="resize stored arrays; for segmentation, the size of a tile")
+    parser.add_argument(
         "--max-drop",
         type=float,
         default=MAX_DROP,
         metavar="X",
-        help="the share of accuracy that the export may clearly lose on --data (default: %(default)s)",
+        help="the accuracy that the export may lose on --data, unless chance explains the drop; "
+        "0.01 is one point (default: %(default)s)",
     )
-    add("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
-    add("--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="fix an ONNX file's batch size (default: any)")
+    parser.add_argument(
+        "--external-data", action="store_true", help="put an ONNX file's weights in OUT.data (default: only past 2 GB)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
+    """Run `tipe export`: convert the model, and print what was written and how it compares with the original."""
     model = options.model_of(args)
     if args.out.exists() and args.out.samefile(os.path.expanduser(args.model)):
         raise ArgumentError(
             f"{args.out} is the model itself, and would lose what an export leaves out; choose another name"
         )
-    settings = {name: getattr(args, name) for name in ("precision", "data", "batch_size", "external_data", "max_drop")}
-    done = tipe.export(model, args.out, **settings, **options.reading(args, tipe.export))
-    print(f"wrote {printable(done.path)} ({show_bytes(done.bytes)})")
-    suffix = done.path.suffix.lower()
-    if suffix == ".mjs":
-        print(f"and {printable(done.path.with_suffix('.d.mts'))}")
-    if done.flash is not None:
-        print(f"and {printable(done.path.with_suffix('.h'))}")
-        print(f"flash: {done.flash:,} bytes, and the kernels' code; RAM: {done.ram:,} bytes")
-    if done.difference is not None:
-        samples = "patches" if model.preparation and model.preparation.resize == TILE else "images"
-        on = f"{done.images:,} {samples}" if done.images else "random input"
-        by = "onnxruntime" if suffix == ".onnx" else "its kernels"
-        print(f"{by}, on {on}: largest difference {done.difference:.2g}, in outputs of up to {done.largest:.3g}")
-    if done.before and done.after:
-        print(f"{show_metrics(done.after)}; {show_metrics(done.before)} before the export")
+    export = tipe.export(
+        model,
+        args.out,
+        precision=args.precision,
+        data=args.data,
+        batch_size=args.batch_size,
+        external_data=args.external_data,
+        max_drop=args.max_drop,
+        **options.settings_in(args, DATA_SETTINGS),
+    )
+    print_files(export)
+    print_comparison(export, model)
+
+
+def print_files(export: tipe.Export) -> None:
+    """Print the exported file's name and size, any companion file, and the memory that a C export needs."""
+    print(f"wrote {printable(export.path)} ({show_bytes(export.bytes)})")
+    if export.path.suffix.lower() == ".mjs":
+        print(f"and {printable(export.path.with_suffix('.d.mts'))}")
+    if export.flash is not None:  # only a C export has this
+        print(f"and {printable(export.path.with_suffix('.h'))}")
+        print(f"flash: {export.flash:,} bytes, and the kernels' code; RAM: {export.ram:,} bytes")
+
+
+def print_comparison(export: tipe.Export, model: tipe.Model) -> None:
+    """Print how the exported file's outputs and metrics differ from the model's, as far as those were measured."""
+    if export.difference is not None:
+        runtime = "onnxruntime" if export.path.suffix.lower() == ".onnx" else "its kernels"
+        is_tiled = model.preparation is not None and model.preparation.resize == TILE
+        unit = "patches" if is_tiled else "images"
+        inputs = f"{export.images:,} {unit}" if export.images else "random input"
+        print(
+            f"{runtime}, on {inputs}: "
+            f"largest difference {export.difference:.2g}, in outputs of up to {export.largest:.3g}"
+        )
+    if export.before and export.after:
+        print(f"{show_metrics(export.after)}; {show_metrics(export.before)} before the export")

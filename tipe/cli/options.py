@@ -1,90 +1,89 @@
-"""Options that several commands have."""
+"""Turns declared settings into command-line options, and holds the options that several commands have."""
 
 import argparse
-import inspect
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import tipe
-from tipe.run.config import CHOICES, flag
+from tipe.run.config import FIELDS
+from tipe.support.settings import flag, help_of
+from tipe.tasks import TASKS
 
-DATA_HELP = (
-    "a folder of pictures, with any labels, boxes or masks; a table of labels, IDX, CSV, .npz or CIFAR-10 files, "
-    "a zip or tar archive, "
-    f"or one of {', '.join(tipe.data.NAMES)}"
-)
+Fields = Mapping[str, dataclasses.Field[Any]]  # declared settings, by name
 
 
-def listing(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]:
-    """A parser of values such as 3,224,224 or 48x192."""
+class Options(Protocol):
+    """A parser, or a group of its options."""
 
-    def parse(text: str) -> list[Any]:
-        return [kind(word) for word in text.lower().replace("x", ",").split(",")]
-
-    parse.__name__ = name  # which argparse puts in its complaint
-    return parse
+    def add_argument(self, *names: str, **details: Any) -> argparse.Action:
+        """Add an option, as argparse does."""
 
 
-sizes = listing(int, "list of sizes")
-numbers = listing(float, "list of numbers")
+def sizes(text: str) -> list[int]:
+    """Parse whole numbers such as 3,224,224 or 48x192."""
+    return [int(word) for word in text.lower().replace("x", ",").split(",")]
+
+
+def numbers(text: str) -> list[float]:
+    """Parse numbers such as 0.9,0.999."""
+    return [float(word) for word in text.split(",")]
 
 
 def image_size(text: str) -> list[int]:
+    """Parse a height and a width, or one number for both."""
     return sizes(text) * 2 if text.isdecimal() else sizes(text)
 
 
-# How data is read: each option's help, and how it is parsed.
-READING: dict[str, tuple[str, dict[str, Any]]] = {
-    "task": ("what to predict (default: as the labels suggest)", {"choices": CHOICES["task"]}),
-    "image_size": (
-        "resize the images (default: their own size if they share one up to 128, else 64); "
-        "to segment, the size of a patch (default: 128)",
-        {"type": image_size, "metavar": "N|HxW"},
-    ),
-    "channels": ("grey or colour (default: grey if all pictures are)", {"type": int, "choices": [1, 3]}),
-    "resize": (
-        "how a picture is made to fit (default: as a model file says, or stretch; chosen if pretrained)",
-        {"choices": CHOICES["resize"]},
-    ),
-    "layout": ("where stored arrays have their channels (default: as fits)", {"choices": CHOICES["layout"]}),
-    "target": ("a table's columns of labels (default: as its header suggests)", {"nargs": "+", "metavar": "COLUMN"}),
-    "group": (
-        "keep rows that agree in this column, such as a patient's, in one part; `none` splits even near-duplicates",
-        {"metavar": "COLUMN|none"},
-    ),
-    "skip_unreadable": ("list the pictures that cannot be read, and go on", {"action": "store_const", "const": True}),
-    "ignore": ("the masks' value to leave out, or `none` (default: 255 among class numbers)", {"metavar": "VALUE"}),
-    "mask_values": ("what a mask's values stand for (default: as they suggest)", {"choices": CHOICES["mask_values"]}),
-    "orientation": (
-        "how masks and boxes lie on a photo that EXIF turns (default: upright)",
-        {"choices": CHOICES["orientation"]},
-    ),
+def weights(text: str) -> str | list[float]:
+    """Parse a number for each class, or one of the words that stand for such numbers."""
+    return text if text in ("balanced", "none") else numbers(text)
+
+
+# How a setting is parsed, by its type. The parser leaves it at None, so that a run can tell which were given.
+PARSING: dict[object, dict[str, Any]] = {
+    bool | None: {"action": "store_const", "const": True},
+    int | None: {"type": int, "metavar": "N"},
+    float | None: {"type": float, "metavar": "X"},
+    tuple[int, int] | None: {"type": image_size, "metavar": "N|HxW"},
+    tuple[int, ...] | None: {"type": sizes, "metavar": "N,N"},
+    tuple[float, ...] | None: {"type": numbers, "metavar": "X,X"},
+    tuple[float, ...] | str | None: {"type": weights},
+    tuple[str, ...] | None: {"nargs": "+"},
 }
 
 
-def add_input_shape(parser: Any) -> None:
-    parser.add_argument(
-        "--input-shape", type=sizes, metavar="C,H,W", help="one sample's shape, if an ONNX file leaves it open"
-    )
+def add_settings(parser: Options, fields: Fields, **helps: str) -> None:
+    """Add an option for each of those settings. `helps` has another help text for some of them."""
+    for name, field in fields.items():
+        declaration = field.metadata["setting"]
+        # PARSING has argparse's arguments for each optional type. A setting's own `command_line` overrides them.
+        by_type = {} if "action" in declaration.command_line else PARSING.get(field.type | None, {})  # type: ignore[operator]
+        choices = {"choices": declaration.choices} if declaration.choices else {}
+        parser.add_argument(
+            flag(name), help=helps.get(name, help_of(field)), **by_type | choices | declaration.command_line
+        )
 
 
-def add_reading(parser: Any, function: Callable[..., Any], **helps: str) -> None:
-    """The options for reading that a function takes, some of them perhaps with another help."""
-    for name in [name for name in READING if name in inspect.signature(function).parameters]:
-        parser.add_argument(flag(name), help=helps.get(name, READING[name][0]), **READING[name][1])
+def settings_in(args: argparse.Namespace, fields: Fields) -> dict[str, Any]:
+    """Return those of the settings that are on the command line."""
+    return {name: getattr(args, name) for name in fields if getattr(args, name) is not None}
 
 
-def reading(args: argparse.Namespace, function: Callable[..., Any] = tipe.data.load) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in READING if name in inspect.signature(function).parameters}
+def add_input_shape(parser: Options) -> None:
+    """Add the option --input-shape, which gives one sample's shape for an ONNX file that leaves it open."""
+    add_settings(parser, {"input_shape": FIELDS["input_shape"]})
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
+    """Add the model file that a command works on, with the options that say how to read it."""
     parser.add_argument("model", metavar="MODEL", help="a .tipe, ONNX, .safetensors or classic 1013 file")
     add_input_shape(parser)
-    parser.add_argument("--task", choices=CHOICES["task"], help="what the model predicts (default: what its file says)")
+    parser.add_argument("--task", choices=TASKS, help="what the model predicts (default: what its file says)")
 
 
 def model_of(args: argparse.Namespace) -> tipe.Model:
+    """Load the model that the options of `add_model` describe."""
     model = tipe.load(args.model, input_shape=args.input_shape)
     if args.task:
         model.task = args.task

@@ -1,44 +1,55 @@
-"""Run a model on pictures, folders of them, or the images in a CSV, IDX or .npz file."""
+"""Run a model on images, folders of them, or the images in a CSV, IDX or .npz file."""
 
 import argparse
 from collections.abc import Iterator
-from typing import Any
 
 import tipe
 from tipe.cli import options
-from tipe.errors import whole
+from tipe.errors import check_int
 from tipe.support.chunks import chunks
 from tipe.support.terminal import say
 from tipe.support.text import as_json, csv_text, table
 from tipe.tasks import TASKS
-from tipe.tasks.records import Record
+from tipe.tasks.presenter import Presenter
+from tipe.tasks.records import Cells, Record
 
 EXAMPLES = """
   tipe predict runs/1/best.tipe my-digit.png --save-inputs seen
-  tipe predict model.onnx photos/ test.csv --csv > labels.csv
+  tipe predict model.onnx images/ test.csv --csv > labels.csv
   tipe predict runs/2/best.tipe slides/ --out masks"""
-PAGE = 1000  # records that are printed together, so that memory does not grow with their number
+
+# A record is a dict with the prediction for one image. Records are printed a chunk at a time, so that memory does not
+# grow with their number.
+RECORDS_PER_CHUNK = 1000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `tipe predict` to its parser."""
     options.add_model(parser)
-    add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="a picture or a video, a folder of them, or a CSV, IDX or .npz file")
-    add("--top", type=int, default=3, metavar="N", help="classes to show for each image (default: %(default)s)")
-    add(
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="an image or a video, a folder of them, or a CSV, IDX or .npz file"
+    )
+    parser.add_argument(
+        "--top", type=int, default=3, metavar="N", help="classes to show for each image (default: %(default)s)"
+    )
+    parser.add_argument(
         "--digit",
         action=argparse.BooleanOptionalAction,
-        help="lay drawings out as MNIST's digits (default: if the model was trained on such)",
+        help="prepare drawings to look like MNIST's digits (default: if the model was trained on such digits)",
     )
-    add(
+    parser.add_argument(
         "--threshold",
         type=float,
         metavar="X",
-        help="the probability from which a label or a box applies, or a class is not `unsure`",
+        help="the lowest probability at which a label or a box is predicted, or a class is not `unsure`",
     )
-    add("--save-inputs", metavar="DIR", help="save what the model saw there, as PNG files")
-    add("--explain", metavar="DIR", help="save each image there under its Grad-CAM map: what spoke for the answer")
-    add(
+    parser.add_argument("--save-inputs", metavar="DIR", help="save the model's inputs there, as PNG files")
+    parser.add_argument(
+        "--explain",
+        metavar="DIR",
+        help="save each image there with its Grad-CAM map, which shows the regions that support the prediction",
+    )
+    parser.add_argument(
         "--out", metavar="DIR", help="where to write masks (default: predicted), or boxes as labels; and their overlays"
     )
     formats = parser.add_mutually_exclusive_group()
@@ -47,47 +58,99 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    """Run `tipe predict`: print the model's prediction for each image, as a table, as CSV or as JSON."""
     model = options.model_of(args)
-    how = {name: getattr(args, name) for name in ("digit", "save_inputs", "explain", "out", "threshold")}
-    records = model.iter_predictions(args.files, top=whole("--top", args.top), **how)
+    records = model.iter_predictions(
+        args.files,
+        top=check_int("--top", args.top),
+        digit=args.digit,
+        save_inputs=args.save_inputs,
+        explain=args.explain,
+        out=args.out,
+        threshold=args.threshold,
+    )
+    record_chunks = chunks(records, RECORDS_PER_CHUNK)
     if args.json:
-        print_json(chunks(records, PAGE))
+        print_json(record_chunks)
     else:
-        print_rows(chunks(records, PAGE), model, args.csv)
+        print_rows(record_chunks, model, as_csv=args.csv)
     if args.save_inputs:
-        say(f"saved what the model saw in {args.save_inputs}")
+        say(f"saved the model's inputs in {args.save_inputs}")
     if args.explain:
-        say(f"saved where the model looked in {args.explain}")
+        say(f"saved the Grad-CAM maps in {args.explain}")
 
 
-def print_json(pages: Iterator[list[Record]]) -> None:
-    """One list, which is closed even if a bad picture ends it."""
-    opening = "["
+def print_json(record_chunks: Iterator[list[Record]]) -> None:
+    """Print all the records as one JSON list, a chunk at a time. Nothing is printed if there are none.
+
+    The list is closed even if an unreadable image raises an error part-way, so that the output is still valid JSON.
+    """
+    has_started = False
     try:
-        for page in pages:
-            print(opening, as_json(page).removeprefix("[\n").removesuffix("\n]"), sep="\n", end="")
-            opening = ","
+        for records in record_chunks:
+            items = as_json(records).removeprefix("[\n").removesuffix("\n]")
+            print("," if has_started else "[")
+            print(items, end="")
+            has_started = True
     finally:
-        if opening == ",":
+        if has_started:
             print("\n]")
 
 
-def print_rows(pages: Iterator[list[Record]], model: tipe.Model, as_csv: bool) -> None:
-    task, is_judging = TASKS[model.task], model.network.graph.card.familiarity is not None
+def print_rows(record_chunks: Iterator[list[Record]], model: tipe.Model, as_csv: bool) -> None:
+    """Print the records as CSV or as a text table, a chunk at a time, under one row of headings."""
+    presenter = TASKS[model.task].presenter
+    # Whether the model has a detector of images that are unlike its training images.
+    marks_unfamiliar = model.network.graph.card.familiarity is not None
+    for chunk_number, records in enumerate(record_chunks):
+        rows: list[Cells] = []
+        for record in records:
+            if as_csv:
+                rows += csv_rows(record, presenter, marks_unfamiliar)
+            else:
+                rows.append(table_row(record, presenter, marks_unfamiliar))
+        grid = as_grid(rows, with_headings=chunk_number == 0)
+        if as_csv:
+            print(csv_text(grid), end="")
+        else:
+            print(table(grid, left=len(grid[0])))
 
-    def rows_of(record: Record) -> list[list[tuple[str, Any]]]:
-        file, index, is_odd = record["file"], record.get("index"), record.get("unfamiliar", False)
-        if not as_csv:
-            mark = [("", "unfamiliar" if is_odd else "")] if is_judging else []
-            return [[("file", file if index is None else f"{file}[{index}]"), *task.words(record), *mark]]
-        mark = [("unfamiliar", str(is_odd).lower())] if is_judging else []
-        return [[("file", file), ("index", index), *row, *mark] for row in task.rows(record)]
 
-    for number, page in enumerate(pages):
-        rows = cells([row for record in page for row in rows_of(record)], with_heading=not number)
-        print(csv_text(rows) if as_csv else table(rows, left=len(rows[0])) + "\n", end="")
+def csv_rows(record: Record, presenter: Presenter, marks_unfamiliar: bool) -> list[Cells]:
+    """Return one image's prediction as CSV rows, of which a task may have several, such as one for each box.
+
+    Each row has the image's file, its index within that file, and then the columns from the task's `presenter`. With
+    `marks_unfamiliar`, a last column is "true" for an image that is unlike the training images.
+    """
+    rows = []
+    for prediction_cells in presenter.csv_rows(record):
+        row: Cells = [("file", record["file"]), ("index", record.get("index")), *prediction_cells]
+        if marks_unfamiliar:
+            row.append(("unfamiliar", "true" if record.get("unfamiliar") else "false"))
+        rows.append(row)
+    return rows
 
 
-def cells(rows: list[list[tuple[str, Any]]], with_heading: bool) -> list[list[Any]]:
-    heading = [[name for name, _ in rows[0]]] if with_heading else []
-    return heading + [[value for _, value in row] for row in rows]
+def table_row(record: Record, presenter: Presenter, marks_unfamiliar: bool) -> Cells:
+    """Return one image's prediction as a row of the text table: its name, then the columns from the task's `presenter`.
+
+    One of many images in a file is named like "test.csv[3]". With `marks_unfamiliar`, a last column without a heading
+    reads "unfamiliar" for an image that is unlike the training images.
+    """
+    name = record["file"]
+    if record.get("index") is not None:
+        name = f"{name}[{record['index']}]"
+    row: Cells = [("file", name), *presenter.table_row(record)]
+    if marks_unfamiliar:
+        row.append(("", "unfamiliar" if record.get("unfamiliar") else ""))
+    return row
+
+
+def as_grid(rows: list[Cells], with_headings: bool) -> list[list[object]]:
+    """Return rows of (heading, value) pairs as rows of plain values, after a row of the headings if `with_headings`."""
+    grid: list[list[object]] = []
+    if with_headings:
+        grid.append([heading for heading, _ in rows[0]])
+    for row in rows:
+        grid.append([value for _, value in row])
+    return grid

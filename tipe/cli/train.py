@@ -3,61 +3,106 @@
 import argparse
 
 import tipe
-from tipe.cli import train_options
+from tipe.cli import options
 from tipe.evaluation import show_metrics
+from tipe.run.config import FIELDS, GROUPS
+from tipe.support.settings import setting_fields
 from tipe.support.terminal import command
 from tipe.support.text import as_json, printable, table
 
 EXAMPLES = """
   tipe train --data mnist
-  tipe train --data photos --pretrained fast --out runs/photos
-  tipe train --data photos --model resnet18.onnx --freeze
-  tipe train --out runs/photos --resume --epochs 40"""
+  tipe train --data images --pretrained fast --out runs/images
+  tipe train --data images --model resnet18.onnx --freeze
+  tipe train --out runs/images --resume --epochs 40"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
-    add("--resume", action="store_true", help="carry on the run in --out, with its own settings")
-    add("--overwrite", action="store_true", help="replace the run in --out")
-    add(
+    """Add the arguments of `tipe train` to its parser: those that control the run, and then each group of settings."""
+    parser.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
+    parser.add_argument("--resume", action="store_true", help="continue the run in --out, with its saved settings")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run in --out")
+    parser.add_argument(
         "--save-every",
         type=float,
         default=60,
         metavar="S",
-        help="seconds between saves in an epoch (default: %(default)s)",
+        help="seconds between checkpoints within an epoch (default: %(default)s)",
     )
-    add("--distributed", action="store_true", help="share each batch among the processes that MPI started")
-    add("--profile", action="store_true", help="show time and GFLOP/s for each layer and pass")
-    add("--no-plots", action="store_true", help="draw no pictures")
-    add("--json", action="store_true", help="print one JSON object")
-    train_options.add_settings(parser)
+    parser.add_argument(
+        "--distributed", action="store_true", help="share each batch among the processes that MPI started"
+    )
+    parser.add_argument("--profile", action="store_true", help="show time and GFLOP/s for each layer and pass")
+    parser.add_argument("--no-plots", action="store_true", help="draw no plots")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    for heading, group in GROUPS.items():
+        options.add_settings(parser.add_argument_group(heading), setting_fields(group))
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = train_options.given(args)
-    if not args.resume:
+    """Run `tipe train`: train a model with the settings in `args`, and print the result as text or as JSON."""
+    settings = options.settings_in(args, FIELDS)
+    if not args.resume:  # a resumed run keeps the data that it began with
         settings.setdefault("data", args.default_data)
-    how = {name: getattr(args, name) for name in ("out", "resume", "overwrite", "save_every", "distributed", "profile")}
-    done = tipe.train(**settings, **how, plots=not args.no_plots)
-    result, folds = done.evaluation, done.cross_validation
-    if not done.files:  # another rank has written them, and speaks for all
+    result = tipe.train(
+        **settings,
+        out=args.out,
+        resume=args.resume,
+        overwrite=args.overwrite,
+        save_every=args.save_every,
+        distributed=args.distributed,
+        profile=args.profile,
+        plots=not args.no_plots,
+    )
+    if not result.files:  # under MPI, only the rank that wrote the files prints the result
         return
     if args.json:
-        facts = {"task": done.model.task, "train_seconds": done.seconds, "epochs": len(done.history)}
-        facts |= {"folds": result and result.folds}
-        facts |= {"best_epoch": done.best_epoch, "out": str(done.folder), "history": done.history}
-        facts |= {"cross_validation": folds.figures} if folds else {}
-        figures = result.figures if result else {}
-        print(as_json({f"test_{name}": value for name, value in figures.items()} | facts))
-        return
-    if result:
-        on = f"on {len(result.labels):,} images, after {done.seconds:.1f} s of training"
-        kind = f"Cross-validated in {result.folds} folds," if result.folds else "Test"
-        print(f"\n{kind} {show_metrics(result.shown)} {on}.")
-        print(*map(printable, result.summary), sep="\n")
-    if folds and folds is not result:
-        print(f"Cross-validation on the training part gave {show_metrics(folds.shown)}.")
-    print(f"In {printable(done.folder)}:")
-    print(table([["", *row] for row in done.files.items()], left=3))
-    print(f"Next, try it on a picture of your own:\n  {command('predict', done.folder / 'best.tipe', 'picture.png')}")
+        print(as_json(result_json(result)))
+    else:
+        print_metrics(result)
+        print_files(result)
+
+
+def result_json(result: tipe.Run) -> dict[str, object]:
+    """Return the object that `tipe train --json` prints: any test metrics, prefixed "test_", and the run's details."""
+    evaluation = result.evaluation
+    output: dict[str, object] = {}
+    if evaluation:
+        for name, value in evaluation.figures.items():
+            output[f"test_{name}"] = value
+    output |= {
+        "task": result.model.task,
+        "train_seconds": result.seconds,
+        "epochs": len(result.history),
+        "folds": evaluation.folds if evaluation else None,
+        "best_epoch": result.best_epoch,
+        "out": str(result.folder),
+        "history": result.history,
+    }
+    if result.cross_validation:
+        output["cross_validation"] = result.cross_validation.figures
+    return output
+
+
+def print_metrics(result: tipe.Run) -> None:
+    """Print a finished run's test metrics and its cross-validation metrics, whichever it has."""
+    evaluation = result.evaluation
+    if evaluation:
+        method = f"Cross-validated in {evaluation.folds} folds," if evaluation.folds else "Test"
+        print(
+            f"\n{method} {show_metrics(evaluation.shown)} on {len(evaluation.labels):,} images, "
+            f"after {result.seconds:.1f} s of training."
+        )
+        print(*map(printable, evaluation.summary), sep="\n")
+    # Without a test split, the cross-validation is the evaluation that was printed above.
+    if result.cross_validation and result.cross_validation is not evaluation:
+        print(f"Cross-validation on the training split gave {show_metrics(result.cross_validation.shown)}.")
+
+
+def print_files(result: tipe.Run) -> None:
+    """Print what each file in a finished run's folder is for, and a command that tries the model on an image."""
+    print(f"In {printable(result.folder)}:")
+    indented_rows = [["", name, purpose] for name, purpose in result.files.items()]
+    print(table(indented_rows, left=3))
+    predict_command = command("predict", result.folder / "best.tipe", "image.png")
+    print(f"Next, try it on an image of your own:\n  {predict_command}")

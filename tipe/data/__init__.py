@@ -1,5 +1,6 @@
-"""Data sets: from files to a layout, to samples, to splits. The public names are listed in `__init__.pyi`."""
+"""Data sets: `load` reads files or arrays into the splits of a `Data`, each of which is a `Dataset`."""
 
 import lazy_loader
 
+# __init__.pyi lists the public names. Each is imported on first use, which keeps start-up fast.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

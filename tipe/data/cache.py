@@ -1,68 +1,132 @@
-"""A file in the cache for what was decoded from a set's files. It is made again once they change."""
+"""The decode cache: a memory-mapped file for what was decoded from a set's files, made anew once they change.
+
+A cache file holds arrays, then an index in JSON, and then 8 bytes that say where the index starts.
+"""
 
 import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, Generic, TypeVar
 
+import msgspec
 import numpy as np
 from filelock import FileLock
 
 from tipe.data.images import decoding
 from tipe.support.cache import cache_folder
-from tipe.support.files import discard, named_errors, replacing
+from tipe.support.files import atomic_write, discard, named_errors
 
-REVISION = 5  # changes whenever the same files would be decoded or laid out differently
-ALIGNMENT = 64  # bytes, at a multiple of which each array starts
-Content = TypeVar("Content")
+REVISION = 6  # raise it whenever the same files would be decoded or laid out differently
+ALIGNMENT = 64  # bytes. Each block starts at a multiple of it
+DAMAGE = (OSError, ValueError, EOFError)  # what reading a missing or damaged cache file raises
 
-
-def cache_path(root: Path, files: list[str], spec: object) -> Path:
-    """Its name holds a hash of the request, and one of the files' names, lengths and times."""
-    request = hashlib.sha256(ascii((REVISION, str(root.resolve()), spec, decoding.reads_heic())).encode())
-    state = hashlib.sha256()
-    for file in files:
-        with contextlib.suppress(OSError):  # it will be named when it is read
-            facts = os.stat(file)
-            state.update(ascii((file[len(str(root)) :], facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)).encode())
-        state.update(b"\n")
-    return cache_folder("folders") / f"{request.hexdigest()[:16]}-{state.hexdigest()[:16]}.bin"
+Facts = TypeVar("Facts")
+Append = Callable[[np.ndarray], None]
 
 
-def cached(path: Path, read: Callable[[Path], Content], write: Callable[[BinaryIO], None]) -> Content:
-    """A file that is missing or damaged is written, and those of the same request for older files are deleted."""
-    with contextlib.suppress(OSError, ValueError, EOFError):
-        return read(path)
-    request = path.name.partition("-")[0]
-    with FileLock(cache_folder("locks") / request):  # so that no file is replaced while it is mapped
-        with contextlib.suppress(OSError, ValueError, EOFError):
-            return read(path)
-        with replacing(path) as file:
-            write(file)
+@dataclass
+class Block:
+    """A run of `count` arrays of one shape and type, which lie end to end from the byte `start`."""
+
+    start: int
+    count: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class CacheEntry(Generic[Facts]):
+    """What a cache file holds: the arrays, stacked into `blocks` of equal shape, and the `facts` about them."""
+
+    blocks: list[np.ndarray]
+    facts: Facts
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        """Each array, in the order in which they were appended."""
+        return [array for block in self.blocks for array in block]
+
+
+def cached(
+    root: Path, files: Sequence[str], request: object, decode: Callable[[Append], Facts], facts_type: type[Facts]
+) -> CacheEntry[Facts]:
+    """Return what `decode` makes of the files, from the cache if they have not changed since it last ran.
+
+    Args:
+        root: The folder that the files lie under.
+        files: Every file that the result depends on.
+        request: All else that the result depends on. Its repr is part of the cache file's name.
+        decode: A function that passes each array to the `append` that it is given, and returns any other facts.
+        facts_type: The type of those facts, which msgspec must be able to convert.
+    """
+    path = cache_path(root, files, request)
+    with contextlib.suppress(*DAMAGE):
+        return read_entry(path, facts_type)
+    # The name is "<hash of the request>-<hash of the files>.bin", so older versions share its first half.
+    request_digest = path.name.partition("-")[0]
+    with FileLock(cache_folder("locks") / request_digest):  # so that no file is replaced while it is mapped
+        with contextlib.suppress(*DAMAGE):  # another process may have written it meanwhile
+            return read_entry(path, facts_type)
+        with atomic_write(path) as file:
+            write_entry(file, decode)
     with named_errors("read", path):
-        for stale in set(path.parent.glob(f"{request}-*")) - {path}:
-            discard(stale)
-        return read(path)
+        for outdated in set(path.parent.glob(f"{request_digest}-*")) - {path}:
+            discard(outdated)
+        return read_entry(path, facts_type)
 
 
-def appended(cache: BinaryIO, array: np.ndarray) -> int:
-    """Write an array of any shape, and return where it starts."""
-    cache.write(bytes(-cache.tell() % ALIGNMENT))
-    start = cache.tell()
-    cache.write(np.ascontiguousarray(array).data)
-    return start
+def cache_path(root: Path, files: Sequence[str], request: object) -> Path:
+    """Return the cache file's path, which changes whenever the `request` or any of the `files` under `root` does.
+
+    Its name holds a hash of the request, which is any value that says how the files are decoded, and one of the files'
+    names, lengths and times.
+    """
+    request_hash = hashlib.sha256(ascii((REVISION, str(root.resolve()), request, decoding.reads_heic())).encode())
+    files_hash = hashlib.sha256()
+    for file in files:
+        with contextlib.suppress(OSError):  # the file is named in an error when it is decoded
+            status = os.stat(file)
+            state = (file[len(str(root)) :], status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            files_hash.update(ascii(state).encode())
+        files_hash.update(b"\n")
+    return cache_folder("folders") / f"{request_hash.hexdigest()[:16]}-{files_hash.hexdigest()[:16]}.bin"
 
 
-def write_index(cache: BinaryIO, index: Any) -> None:
-    """After the arrays: JSON that says where they are, and where that starts."""
-    start = cache.tell()
-    cache.write(json.dumps(index).encode() + start.to_bytes(8))
+def write_entry(file: BinaryIO, decode: Callable[[Append], object]) -> None:
+    """Write a cache file: the arrays, then an index in JSON, and then 8 bytes that say where the index starts.
+
+    `decode` is called with a function that takes one array at a time. What it returns is stored in the index.
+    Consecutive arrays of one shape and type form a block, which is read back as one stacked array.
+    """
+    blocks: list[Block] = []
+
+    def append(array: np.ndarray) -> None:
+        if not blocks or (blocks[-1].shape, blocks[-1].dtype) != (array.shape, array.dtype.str):
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            blocks.append(Block(file.tell(), 0, array.shape, array.dtype.str))
+        blocks[-1].count += 1
+        file.write(np.ascontiguousarray(array).data)
+
+    facts = decode(append)
+    index_start = file.tell()
+    file.write(json.dumps(msgspec.to_builtins([blocks, facts])).encode())
+    file.write(index_start.to_bytes(8))
 
 
-def read_index(path: Path) -> tuple[np.ndarray, Any]:
-    """The file's bytes, mapped; and its JSON."""
+def read_entry(path: Path, facts_type: type[Facts]) -> CacheEntry[Facts]:
+    """Return a cache file's memory-mapped blocks of arrays, and the other facts that it holds as a `facts_type`.
+
+    The file holds the arrays, then an index in JSON, and then 8 bytes that say where the index starts.
+    """
     content = np.memmap(path, np.uint8, "r")
-    return content, json.loads(bytes(content[int.from_bytes(bytes(content[-8:])) : -8]))
+    index_start = int.from_bytes(bytes(content[-8:]))
+    blocks, facts = json.loads(bytes(content[index_start:-8]))
+    arrays = [
+        np.ndarray((block.count, *block.shape), block.dtype, content, block.start)
+        for block in msgspec.convert(blocks, list[Block])
+    ]
+    return CacheEntry(arrays, msgspec.convert(facts, facts_type))

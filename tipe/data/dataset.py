@@ -1,34 +1,82 @@
-"""Images with their labels."""
+"""`Dataset`: images with their labels."""
 
 import copy
 import math
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from zlib_ng import zlib_ng
 
 from tipe.data.arrays import as_array, as_batch, as_images, class_numbers, names_in
-from tipe.data.splitting import evened, folds_of, held_by_class, held_by_group
-from tipe.errors import DataError, instance, real, whole
+from tipe.data.splitting import folds_of, held_by_class, held_by_group, rebalanced
+from tipe.errors import DataError, check_float, check_int, check_type
 from tipe.graph.card import LabelReading
 from tipe.graph.preparation import Preparation
 
-NO_GROUPS = "none"
-FEW = 150  # images, in which chance alone often leaves a class far from its share
-GROUP, NO_GROUPS = "group", "none"  # metadata, and its value if near-duplicates were not looked for
-COUNTS, DIFFICULT, CROWD = 0, 1, 2  # whether an object is held against a model that misses it
+SMALL_SET = 150  # images, under which chance alone often leaves a class far from its share of a split
+FINGERPRINT_BLOCK = 2**18  # values that are read at once
+
+Rows = int | slice | ArrayLike  # one row, a slice, row numbers, or a boolean for each row
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a loader knows about a data set beyond its images and labels. Each array has an entry for each image.
+
+    Attributes:
+        preparation: How the images were made from image files.
+        reading: How the labels were read.
+        hashes: A checksum of each image's content. A published set such as MNIST has none.
+        groups: A number for each image. Images that share one stay in one split.
+        is_predicted: Whether each label is a prediction of tipe's that nobody has corrected.
+        has_named_groups: Whether the user named the groups, so that they may never be divided.
+        has_stretches: Whether the groups are stretches of time in a clip, because there are no other clips.
+        was_resized: Whether some of the image files have another size than the images.
+    """
+
+    preparation: Preparation | None = None
+    reading: LabelReading = field(default_factory=LabelReading)
+    hashes: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    is_predicted: np.ndarray | None = None
+    has_named_groups: bool = False
+    has_stretches: bool = False
+    was_resized: bool = False
+
+    def subset(self, rows: np.ndarray) -> "Origin":
+        """Return the origin of the images at those row numbers."""
+        return replace(
+            self,
+            hashes=None if self.hashes is None else self.hashes[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            is_predicted=None if self.is_predicted is None else self.is_predicted[rows],
+        )
 
 
 class Dataset:
-    """Images (NCHW; floats, or uint8 for 0 to 255), a label for each, and perhaps the names of the classes.
+    """Images, a label for each, and perhaps the names of the classes.
 
-    A label is a class number, or else a row of targets, whose columns `classes` then names. `task` says
-    what the targets are, where their values would not. `files` names each image. The images are never
-    copied whole, so they may be memory-mapped.
+    The images are never copied whole, so they may be memory-mapped.
+
+    Args:
+        images: An array of shape (N, C, H, W). Floats are taken as they are, and uint8 is divided by 255.
+        labels: For each image a class number, or a row of targets.
+        classes: The name of each class, or of each column of targets.
+        task: What the labels are for, such as "regress", where their values would leave doubt.
+        files: A name for each image, which reports show.
+        origin: What a loader knows about the images. Only tipe's own loaders give it.
+
+    Example:
+        >>> data = tipe.data.Dataset(np.zeros((10, 1, 8, 8), np.uint8), [0, 1] * 5, ["cat", "dog"])
+        >>> train, validation = data.split(0.2)
+        >>> len(train), len(validation)
+        (8, 2)
     """
 
-    is_uniform = True  # whether all its images have one shape
+    is_uniform = True  # whether all the images have one shape
 
     def __init__(
         self,
@@ -38,39 +86,52 @@ class Dataset:
         *,
         task: str | None = None,
         files: Iterable[object] | None = None,
+        origin: Origin | None = None,
     ) -> None:
-        instance("task", task, str | None, "the name of a task")
-        self.classes, self.files, self.task = names_in("classes", classes), names_in("files", files), task
+        """Check and store the samples.
+
+        `classes` names the classes or target columns, and `files` the images. `task` says what the labels are for.
+        `origin` is what a loader knows besides, such as the images' checksums and their groups of near-duplicates.
+        """
+        self.task: str | None = check_type("task", task, str | None, "the name of a task")
+        self.classes = names_in("classes", classes)
+        self.files = names_in("files", files)
+        self.origin: Origin = check_type("origin", origin, Origin | None, "an Origin") or Origin()
         if self.classes is not None and len(set(self.classes)) != len(self.classes):
             raise DataError(f"two classes have the same name: {self.classes!r:.200}")
         self._hold(images, labels)
         if self.files is not None and len(self.files) != len(self):
             raise DataError(f"there are {len(self):,} images but {len(self.files):,} files")
-        # What only a loader knows:
-        self.preparation: Preparation | None = None  # how the images were made from picture files
-        self.hashes: np.ndarray | None = None  # of each image's content
-        self.groups: np.ndarray | None = None  # a number for each image; those that share one stay in one part
-        self.has_named_groups = False  # whether the user has named them, so that they may never be divided
-        self.has_stretches = False  # whether the groups are stretches of time in a clip, for want of other clips
-        # For a model to read other data by.
-        self.reading = LabelReading()
-        self.untaught: Dataset | None = None  # the part as the user gave it, if a teacher has added to it
-        self.is_predicted: np.ndarray | None = None  # whether each label is a prediction that nobody has corrected
         self.source_rows = np.arange(len(self))  # each image's row in the set that this one is a subset of
-        self._depth = 0  # the splits that it has come through
+        self._depth = 0  # the number of splits that it has come through
 
     def _hold(self, images: Any, labels: Any) -> None:
-        self._source, self.labels = as_images(images), as_array(labels, "labels")
-        self._rows: np.ndarray | None = None
+        """Check and store the images and the labels. A subclass that holds them in another form overrides this.
+
+        With class names, the labels become a row with a value for each class, or else checked class numbers. Labels
+        with a value for each pixel stay as they are.
+        """
+        self._source = as_images(images)
+        self._rows: np.ndarray | None = None  # of `_source`, if this is a subset
+        self.labels = as_array(labels, "labels")
         if len(self.labels) != len(self._source):
             raise DataError(f"there are {len(self._source):,} images but {len(self.labels):,} labels")
         columns = math.prod(self.labels.shape[1:])
         are_maps = self.task and self.labels.ndim > 2 and self.labels.shape[-2:] == self.shape[-2:]
+        # A single column is taken as class numbers, unless the task is stated: it may then be one named target.
         if self.classes is not None and columns == len(self.classes) and (columns > 1 or self.task):
             self.labels = self.labels.reshape(len(self), columns)
         elif self.classes is not None and not are_maps:
             self.labels = class_numbers(self.labels, len(self.classes))
         self.all_labels = self.labels  # which its subsets keep
+
+    def _keep(self, rows: np.ndarray) -> None:
+        """Narrow a fresh copy of a set down to those row numbers, for `subset`.
+
+        The images are not copied: `_rows` records which of the stored ones belong to the set.
+        """
+        self._rows = rows if self._rows is None else self._rows[rows]
+        self.labels = self.labels[rows]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -80,7 +141,7 @@ class Dataset:
 
     @property
     def images(self) -> np.ndarray:
-        """All the images. For a part of a larger set this is a copy; `read` gives a few at a time."""
+        """All the images. For a subset of a larger set this is a copy; `read` gives a few at a time."""
         return self._source if self._rows is None else self._source[self._rows]
 
     @property
@@ -88,89 +149,185 @@ class Dataset:
         """The shape of one image."""
         return self._source.shape[1:]
 
-    def read(self, rows: Any) -> np.ndarray:
-        """The images at an index, a slice or an array of indices."""
-        return pick(self._source, rows) if self._rows is None else self._source[pick(self._rows, rows)]
+    @property
+    def preparation(self) -> Preparation | None:
+        """How the images were made from image files, if they were."""
+        return self.origin.preparation
 
-    def subset(self, rows: Any) -> "Dataset":
-        """The samples at a slice or an array of indices, without a copy of their images."""
-        part = copy.copy(self)
-        places = np.atleast_1d(pick(np.arange(len(self)), rows))
-        if places.ndim > 1:
-            raise DataError(f"expected a slice or a list of rows, found {rows!r:.80}")
-        part._keep(places)
-        part.files = self.files and tuple(self.files[place] for place in places)
-        part.hashes = None if self.hashes is None else self.hashes[places]
-        part.groups = None if self.groups is None else self.groups[places]
-        part.source_rows = self.source_rows[places]
-        part.is_predicted = None if self.is_predicted is None else self.is_predicted[places]
-        return part
+    @property
+    def reading(self) -> LabelReading:
+        """The settings that the labels were read with, such as a table's columns. A model keeps them for new data."""
+        return self.origin.reading
 
-    def _keep(self, places: np.ndarray) -> None:
-        self._rows, self.labels = places if self._rows is None else self._rows[places], self.labels[places]
+    @property
+    def hashes(self) -> np.ndarray | None:
+        """A checksum of each image's content, if the set was loaded from the user's own data."""
+        return self.origin.hashes
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """A number for each image, which near-duplicates share. None if no images belong together."""
+        return self.origin.groups
 
     @property
     def group_keys(self) -> np.ndarray:
-        """`groups`, or else a key of its own for each image."""
+        """The `groups`, or else a different number for each image."""
         return np.arange(len(self)) if self.groups is None else self.groups
 
     @property
     def strata(self) -> np.ndarray:
-        """What a split keeps in proportion."""
-        by_class = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
-        return self.labels if by_class else np.zeros(len(self), int)
+        """What a split keeps in proportion: each image's class, or 0 for all if the labels are no class numbers."""
+        are_class_numbers = self.labels.ndim == 1 and self.labels.dtype.kind in "biu"
+        return self.labels if are_class_numbers else np.zeros(len(self), int)
 
-    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """(the rest, a seeded `fraction`).
+    def read(self, rows: Rows) -> np.ndarray:
+        """Return some of the images.
 
-        In a set loaded from your own files, near-copies and the images of one `group` stay together. Their part depends
-        on their content, so it stays when others come and go, unless a class is left far from its share.
-        Any other set gives exactly that share of each class.
+        Args:
+            rows: A row number, which gives one image; or a slice or a list of row numbers, which give a batch.
+
+        Returns:
+            The images, in the type that they are stored in.
         """
-        real("the fraction to split off", fraction, 0, 1, "()")
-        seed, strata = whole("seed", seed, 0, 2**63 - 1), self.strata
-        keys, held = self.hashes if self.groups is None else self.groups, np.zeros(len(self), bool)
-        if keys is not None:
-            held = held_by_group(keys, strata, fraction, seed, self._depth, insists=self.groups is not None)
-        is_short = not self._depth and (len(self) < FEW or not np.isin(strata, strata[held]).all())
-        if keys is not None and (is_short or self.groups is not None):
-            held = evened(held, keys, strata, fraction)
-        if not held.any() and (self.groups is None or not (self._depth or self.has_named_groups)):
-            held = held_by_class(strata, fraction, seed)
-        if self.is_predicted is not None:  # such a label can be trained on, but is no ground truth
-            held &= ~np.isin(self.group_keys, self.group_keys[self.is_predicted])
-        return self.parted(held)
+        # A subset shares the whole set's array, and `_rows` holds its own row numbers in that.
+        return pick(self._source, rows) if self._rows is None else self._source[pick(self._rows, rows)]
 
-    def parted(self, held: np.ndarray) -> tuple["Dataset", "Dataset"]:
-        """(the rest, those that are `held`)."""
-        rest, part = self.subset(~held), self.subset(held)
-        rest._depth = part._depth = self._depth + 1
-        return rest, part
+    def subset(self, rows: Rows) -> Self:
+        """Return some of the samples as a data set, without copying their images.
+
+        Args:
+            rows: A slice, a list of row numbers, or a boolean for each sample.
+
+        Returns:
+            A data set with the same classes.
+        """
+        numbers = np.atleast_1d(pick(np.arange(len(self)), rows))
+        if numbers.ndim > 1:
+            raise DataError(f"expected a slice or a list of rows, found {rows!r:.80}")
+        subset = copy.copy(self)
+        subset._keep(numbers)
+        subset.files = self.files and tuple(self.files[number] for number in numbers)
+        subset.origin = self.origin.subset(numbers)
+        subset.source_rows = self.source_rows[numbers]
+        return subset
+
+    def split(self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
+        """Hold out a share of the samples, to validate or test on.
+
+        In a set that was loaded from your own files, near-duplicates and the images of one `group` stay together.
+        Where they go depends on their content, so it stays the same when other images come and go, unless a class is
+        left far from its share. Any other set gives exactly that share of each class.
+
+        Args:
+            fraction: The share to hold out, between 0 and 1.
+            seed: Decides which samples those are.
+
+        Returns:
+            The samples that remain, and those that are held out.
+        """
+        check_float("the fraction to split off", fraction, 0, 1, "()")
+        seed = check_int("seed", seed, 0, 2**63 - 1)
+        strata = self.strata
+        has_groups = self.groups is not None
+        keys = self.groups if has_groups else self.hashes
+        # `strata` is each sample's class. `_depth` counts the splits that this set has already come through.
+        is_held = np.zeros(len(self), bool)
+        if keys is not None:
+            is_held = held_by_group(keys, strata, fraction, seed, self._depth, insists=has_groups)
+            misses_a_class = not np.isin(strata, strata[is_held]).all()
+            # Chance may leave a class far from its share. Without groups, only a first split is corrected for that.
+            if has_groups or (not self._depth and (len(self) < SMALL_SET or misses_a_class)):
+                is_held = rebalanced(is_held, keys, strata, fraction)
+        # As a last resort, a first split may divide near-duplicates, but never a group that the user named.
+        may_divide_groups = not (has_groups and (self._depth or self.origin.has_named_groups))
+        if not is_held.any() and may_divide_groups:
+            is_held = held_by_class(strata, fraction, seed)
+        if self.origin.is_predicted is not None:  # such a label can be trained on, but is no ground truth
+            is_held &= ~self.in_group_with(self.origin.is_predicted)
+        return self.divided(is_held)
+
+    def divided(self, is_held: np.ndarray) -> tuple[Self, Self]:
+        """Return the samples for which `is_held` is False, and those for which it is True.
+
+        Both count one more split in `_depth`, so that splitting them again makes independent random draws.
+        """
+        rest = self.subset(~is_held)
+        held = self.subset(is_held)
+        rest._depth = held._depth = self._depth + 1
+        return rest, held
+
+    def in_group_with(self, is_marked: np.ndarray) -> np.ndarray:
+        """Return whether each image is marked, or shares its group with one that is.
+
+        A group is a set of images that must stay in one split, such as near-duplicates.
+        """
+        return np.isin(self.group_keys, self.group_keys[is_marked])
 
     def folds(self, count: int) -> list[np.ndarray]:
-        """The rows of each of `count` folds, which share the classes evenly and divide no group. Some may be empty."""
+        """Divide the samples into folds, which share the classes evenly and keep each group whole.
+
+        Args:
+            count: The number of folds, at least 2.
+
+        Returns:
+            The row numbers of each fold. A fold is empty if there are too few groups.
+        """
         keys = self.hashes if self.groups is None and self.hashes is not None else self.group_keys
-        numbers = folds_of(keys, self.strata, whole("count", count, 2))
+        numbers = folds_of(keys, self.strata, check_int("count", count, 2))
         return [np.flatnonzero(numbers == fold) for fold in range(count)]
 
     def fingerprint(self) -> str:
-        """Changes when any image, any label or their order does."""
+        """Return a text that changes when any image, any label or their order does.
+
+        A checkpoint stores it, so that resuming can tell whether the data is still the same.
+        """
         checksum = zlib_ng.crc32(np.ascontiguousarray(self.labels, np.float64).tobytes())
-        step = max(1, 2**18 // math.prod(self.shape))
+        step = max(1, FINGERPRINT_BLOCK // math.prod(self.shape))
         for start in range(0, len(self), step):
             checksum = zlib_ng.crc32(as_batch(self.read(slice(start, start + step))).data, checksum)
         return f"{len(self)} samples of shape {self.shape}, checksum {checksum:08x}"
 
+    def with_task(self, task: str | None) -> Self:
+        """Return the same samples as a set that states that `task`."""
+        data = copy.copy(self)
+        data.task = task
+        return data
+
+    def with_origin(self, origin: Origin) -> Self:
+        """Return the same samples with another `origin`: the loader's record of their checksums, groups and so on."""
+        data = copy.copy(self)
+        data.origin = origin
+        return data
+
+    def with_images(self, images: np.ndarray, rows: np.ndarray) -> Self:
+        """Return the same samples with the images `images[rows]`, which are not copied."""
+        data = copy.copy(self)
+        are_consecutive = len(rows) and (np.diff(rows) == 1).all()
+        # A slice is a view. Scattered rows would be a copy, so their numbers are kept and looked up when read.
+        data._source = images[rows[0] : rows[-1] + 1] if are_consecutive else images
+        data._rows = None if are_consecutive else rows
+        return data
+
+    def renumbered(self) -> Self:
+        """Return the same samples as a set of their own, whose subsets' `source_rows` count from its first image.
+
+        `source_rows` holds each image's row in the set that it was taken from. A run stores its split by them.
+        """
+        data = copy.copy(self)
+        data.source_rows = np.arange(len(self))
+        return data
+
 
 def pick(array: np.ndarray, rows: Any) -> np.ndarray:
+    """Return `array[rows]`, or raise a DataError if that is no valid index."""
     try:
         return array[rows]
     except (IndexError, TypeError, ValueError) as error:
         raise DataError(f"cannot take those rows of {len(array):,}: {error}") from None
 
 
-def as_dataset(data: Any, what: str) -> Dataset:
-    """A Dataset with something in it, from one or from (images, labels)."""
+def as_dataset(data: object, what: str) -> Dataset:
+    """Return a Dataset that is not empty, from one or from (images, labels). Errors call it `what`."""
     if isinstance(data, tuple | list) and len(data) == 2:
         data = Dataset(*data)
     if not isinstance(data, Dataset):

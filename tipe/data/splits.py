@@ -1,7 +1,7 @@
-"""A data set's parts, and how what the readers give becomes them."""
+"""`Data`: the training, validation and test splits of a data set."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,68 +9,66 @@ from typing import NamedTuple
 import numpy as np
 
 from tipe.data.dataset import Dataset
-from tipe.data.options import ReadOptions
-from tipe.data.raw import RawSplit, nchw
-from tipe.data.splitting import keys_of
+from tipe.data.labels.guess import task_of_dataset
+from tipe.data.labels.kinds import LABELS
 from tipe.errors import DataError
-from tipe.network import Network
-from tipe.support.terminal import note
+from tipe.graph.trained_on import TrainedOn
 from tipe.support.text import html_table, paragraph, show_shape
-from tipe.tasks.guess import task_for
 
 TEST_FRACTION = 0.2
 
 
 class RecognisedLayout(NamedTuple):
-    """A folder's layout, the evidence for it, and the files that it leaves `unused`."""
+    """The `name` of the layout that a folder was read in, the `evidence` for it, and the files that are `unused`."""
 
     name: str
     evidence: str
     unused: list[str]
     root: Path
 
-    def after_reading(self, parts: Iterable[Dataset]) -> "RecognisedLayout":
-        read = {re.sub(r"\[\d+\]$", "", file) for part in parts for file in part.files or ()}
-        return self._replace(unused=[file for file in self.unused if file not in read])
+    def after_reading(self, splits: Iterable[Dataset]) -> "RecognisedLayout":
+        """Return the layout without the images of those splits among its unused files.
+
+        A page of a TIFF file, which is named like stack.tif[3], counts as a use of that file.
+        """
+        used = {re.sub(r"\[\d+\]$", "", file) for split in splits for file in split.files or ()}  # stack.tif[3]
+        return self._replace(unused=[file for file in self.unused if file not in used])
 
 
 @dataclass(frozen=True)
 class Data:
-    """A data set's parts. `validation` is None unless the source has one; `train.split` makes one."""
+    """The splits of a data set, as `tipe.data.load` gives them.
+
+    Attributes:
+        train: The training split.
+        test: The test split.
+        validation: The validation split, if the source has one. `train.split(0.1)` makes one.
+        unsplit: All the images, if the source had no splits and `test` was held out of it.
+        layout: How the folder was read, if the source was one.
+        root: The folder that the image files lie under.
+    """
 
     train: Dataset
     test: Dataset
     validation: Dataset | None = None
-    unsplit: Dataset | None = None  # all of a source that had no parts, and that `test` was split from
-    layout: "RecognisedLayout | None" = None  # of a folder
-    root: Path | None = None  # the folder that the image files lie under
+    unsplit: Dataset | None = None
+    layout: RecognisedLayout | None = None
+    root: Path | None = None
 
     def _repr_html_(self) -> str:
-        kind = task_for(self.train).describe(list(self.parts.values()))
-        return paragraph(f"Images of {show_shape(self.train.shape)}, {kind}; the task is {self.task}") + html_table(
-            self.rows
-        )
-
-    @property
-    def rows(self) -> list[list[str]]:
-        """A table of `counts`, and of the parts' sizes."""
-        counts, last = self.counts, "total" if task_for(self.train).evaluation.unit == "images" else "images"
-        columns = [[*counts[name], len(part)] for name, part in self.parts.items()]
-        names = [*(self.classes or () if counts["train"] else ()), last]
-        return [
-            ["class", *counts],
-            *([name, *(f"{n:,}" for n in row)] for name, *row in zip(names, *columns, strict=True)),
-        ]
+        """Return a summary and a table of the splits' counts, which a notebook shows."""
+        summary = f"{self.image_description.capitalize()}, {self.description}; the task is {self.task}"
+        return paragraph(summary) + html_table(self.rows)
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """The name of each class or target, where the source has names."""
+        """The name of each class or target, if the source has names."""
         return self.train.classes
 
     @property
     def task(self) -> str:
         """The task that was asked for, or else the one that the labels suggest."""
-        return task_for(self.train).name
+        return task_of_dataset(self.train)
 
     @property
     def target(self) -> tuple[str, ...] | None:
@@ -80,71 +78,82 @@ class Data:
 
     @property
     def parts(self) -> dict[str, Dataset]:
-        """Those that there are, by name: "all" (`unsplit`), "train", "validation" and "test"."""
-        parts = {"all": self.unsplit, "train": self.train, "validation": self.validation, "test": self.test}
-        return {name: part for name, part in parts.items() if part is not None}
+        """The splits that exist, by name: "all", "train", "validation" and "test".
+
+        "all" is the whole source, and is there only if it had no splits of its own.
+        """
+        splits = {"all": self.unsplit, "train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in splits.items() if split is not None}
 
     @property
     def counts(self) -> dict[str, list[int]]:
-        """For each part, the images of each of `classes`; or, in masks, the pixels."""
-        return {name: task_for(self.train).counts(part) for name, part in self.parts.items()}
+        """For each split, the number of images of each of `classes`; or of pixels in masks, or of boxes."""
+        return {name: LABELS[self.task].counts(split) for name, split in self.parts.items()}
+
+    @property
+    def image_description(self) -> str:
+        """A phrase about the images, such as "images of 1x28x28" or "images resized to 3x64x64"."""
+        return f"images {'resized to' if self.train.origin.was_resized else 'of'} {show_shape(self.train.shape)}"
+
+    @property
+    def description(self) -> str:
+        """A phrase about the labels, such as "in 10 classes"."""
+        return LABELS[self.task].describe(list(self.parts.values()))
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """The cells of a table with a column for each split: a heading, the `counts`, and the number of images."""
+        counts = self.counts
+        rows = [["class", *counts]]
+        # There are no counts for regression, and so no row for each class.
+        for number, name in enumerate(self.classes or () if counts["train"] else ()):
+            rows.append([name, *(f"{column[number]:,}" for column in counts.values())])
+        last = "total" if LABELS[self.task].counts_images else "images"
+        rows.append([last, *(f"{len(split):,}" for split in self.parts.values())])
+        return rows
+
+    def map(self, change: Callable[[Dataset], Dataset]) -> "Data":
+        """Return the data with `change` applied to each of its splits."""
+        return replace(
+            self,
+            train=change(self.train),
+            test=change(self.test),
+            validation=None if self.validation is None else change(self.validation),
+            unsplit=None if self.unsplit is None else change(self.unsplit),
+        )
 
 
-def arranged(parts: Mapping[str, RawSplit], options: ReadOptions) -> dict[str, RawSplit]:
-    """Parts that are stored as arrays, with their channels first and their hashes."""
-    picture, result = options.preparation, {}
-    fits = (lambda images: images.shape[1:] == picture.shape) if picture else None
-    for name, part in parts.items():
-        images = part.images if part.is_nchw else nchw(part.images, part.source, options.layout, fits)
-        is_fixed = part.is_published and len(parts) > 1
-        result[name] = replace(part, images=images, hashes=None if is_fixed else keys_of(images))
-    return result
+def with_test_split(splits: Mapping[str, Dataset], seed: int, trained_on: TrainedOn | None) -> Data:
+    """Return a source's splits as `Data`. Without a test split, its validation split is one, or one is held out.
 
-
-def labelled_splits(parts: Mapping[str, RawSplit], options: ReadOptions) -> dict[str, RawSplit]:
-    """Those that have labels, the training part first."""
-    labelled = {name: part for name, part in parts.items() if part.labels is not None}
-    for name in parts.keys() - labelled.keys():
-        if name == "train" or not labelled:
-            raise DataError(f"{parts[name].source} has images but no labels, so it can only be used to predict")
-        note(f"{parts[name].source} has no labels, so it is left out")
-    labelled = dict(sorted(labelled.items(), key=lambda item: item[0] != "train"))
-    first = next(iter(labelled.values()))
-    for part in labelled.values():
-        differ = part.images.shape[1:] != first.images.shape[1:] and not (options.image_size or options.channels)
-        if differ or part.images.dtype.kind != first.images.dtype.kind:
-            kinds = [f"{p.source} has {p.images.dtype} images of shape {p.images.shape[1:]}" for p in (first, part)]
-            raise DataError(", but ".join(kinds))
-    groups = {name: part.groups for name, part in labelled.items() if part.groups is not None}
-    for name in sorted(groups.keys() - {"train"}):
-        if shared := len(np.intersect1d(groups[name], groups.get("train", []))):
-            note(f"the data's own train and {name} parts have {shared:,} groups in common")
-    return labelled
-
-
-def with_test_split(sets: Mapping[str, Dataset], seed: int, network: Network | None = None) -> Data:
-    """Without a test part, the validation part serves as one, or else one is split off.
-
-    What a `network` has been trained on is kept out of that, if anything else is left.
+    Args:
+        splits: The source's own splits, by name.
+        seed: Decides which images are held out.
+        trained_on: The images that a model was trained on. They are not held out, if any others are.
     """
-    if len(sets) == 1:
-        (whole,) = sets.values()
-        train, test = whole.split(TEST_FRACTION, seed)
-        if (columns := whole.reading.columns) and columns.group and not len(test):
-            raise DataError(f"no {columns.group} can be held out for testing and leave every class to train on")
-        if network and not network.trained_on.is_unknown:
-            is_held = np.isin(whole.source_rows, test.source_rows)
-            is_fair = is_held & ~near(whole, network.may_have_seen(whole))
-            if 0 < is_fair.sum() < is_held.sum():
-                train, test = whole.parted(is_fair)
-        return Data(train, test, unsplit=whole)
-    if "train" not in sets:
-        raise DataError(f"the data has no training part, but only {' and '.join(sets)}")
-    return Data(
-        sets["train"], sets.get("test") or sets["validation"], sets.get("validation") if "test" in sets else None
-    )
+    if len(splits) == 1:
+        (unsplit,) = splits.values()
+        return Data(*held_out(unsplit, seed, trained_on), unsplit=unsplit)
+    if "train" not in splits:
+        raise DataError(f"the data has no training split, but only {' and '.join(splits)}")
+    if "test" not in splits:
+        return Data(splits["train"], splits["validation"])
+    return Data(splits["train"], splits["test"], splits.get("validation"))
 
 
-def near(data: Dataset, marked: np.ndarray) -> np.ndarray:
-    """Which images are marked, or are in a group with one that is."""
-    return np.isin(data.group_keys, data.group_keys[marked])
+def held_out(unsplit: Dataset, seed: int, trained_on: TrainedOn | None) -> tuple[Dataset, Dataset]:
+    """Return the training and the test split of a source that has neither.
+
+    `trained_on` records the checksums of an existing model's training images. Those and their near-duplicates are moved
+    from the test split to the training split, unless that would leave nothing to test on.
+    """
+    train, test = unsplit.split(TEST_FRACTION, seed)
+    columns = unsplit.reading.columns
+    # `columns.group` is the table's column, such as "patient", whose rows must stay together.
+    if columns and columns.group and not len(test):
+        raise DataError(f"no {columns.group} can be held out for testing and leave every class to train on")
+    if trained_on is None or trained_on.is_unknown or unsplit.hashes is None:
+        return train, test
+    is_held = np.isin(unsplit.source_rows, test.source_rows)
+    is_unseen = is_held & ~unsplit.in_group_with(trained_on.may_include(unsplit.hashes))
+    return unsplit.divided(is_unseen) if 0 < is_unseen.sum() < is_held.sum() else (train, test)

@@ -1,4 +1,13 @@
-"""Turns a graph into plans and runs them. Internal: `tipe.Model` and `tipe.Trainer` are its interface."""
+"""Compiles a graph into plans, and runs them. This is internal: `tipe.Model` and `tipe.Trainer` are its interface.
+
+Terms used throughout this package:
+
+- A *job* says what to compute: which outputs, which loss and which gradients.
+- A *plan* is a job compiled for one batch size, as a fixed list of kernel calls.
+- The *arena* is the one block of memory that holds all of a plan's buffers.
+- A *lane* is one element of a SIMD vector. The engine puts a different sample in each lane.
+- A *bundle* is the samples that share a vector: 4, 8 or 16, depending on the instruction set.
+"""
 
 import functools
 import math
@@ -14,20 +23,23 @@ from tipe.graph import Graph
 from tipe.ops import shapes_of
 from tipe.support import memory, system
 from tipe.support.chunks import ceil_div
+from tipe.support.memory import FLOAT_BYTES
 from tipe.support.threads import get_num_threads
 
-KEPT_PLANS = 8  # training and validation, each with a full and a last batch, and room to spare
-CHUNK = 64  # samples that `sweep` runs at a time: enough to share among threads, few enough to stay in the cache
-LARGE_SAMPLE = 2**19  # elements in an activation from which one bundle is work enough, and more only take memory
-WIDEST_BUNDLE = 16  # samples
-TABLE_BYTES = 80  # planning builds index tables, of some ten numbers for each element of a sample
-TRIAL_BATCH = 256  # a larger one is judged from this, before it is planned
-TRIAL_MARGIN = 4  # times too large that it may seem, and still be planned in full
+MAX_CACHED_PLANS = 8  # training and validation, each with a full and a last batch, and room to spare
+SWEEP_BATCH = 64  # samples that `sweep` runs at a time: enough to share among threads, few enough to stay in the cache
+LARGE_SAMPLE = 2**19  # elements in an activation from which one bundle is enough work, and more only take memory
+WIDEST_BUNDLE = 16  # samples in a bundle, on the widest instruction set
+TABLE_BYTES_PER_ELEMENT = 80  # planning builds index tables, of about ten numbers for each element of a sample
+TRIAL_BATCH = 256  # the memory of a larger batch is estimated from this one, before it is planned
+TRIAL_MARGIN = 4  # a batch is still planned in full if that estimate is under this many times the free memory
+SUGGESTED_MEMORY_SHARE = 0.8  # of the free memory, which the batch size suggested in an error would fill
+TRAINING_WEIGHT_COPIES = 4  # the weights, their gradients and the optimiser's two moments
 ENGINES: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 def unlock_engines() -> None:
-    """A forked child has none of the threads that held these locks."""
+    """Give every engine a new lock, because a forked child lacks the threads that may have held the old ones."""
     for engine in ENGINES:
         engine.lock = threading.RLock()
 
@@ -36,119 +48,200 @@ system.after_fork(unlock_engines)
 
 
 class Engine:
-    """One graph's plans. They share one arena, so a caller holds `lock` for as long as it uses one."""
+    """A cache of one graph's plans, which also tracks changes to the graph's weights.
+
+    Attributes:
+        graph: The graph that the plans compute.
+        shapes: The shape of every tensor, by name, without the batch axis.
+        largest: The number of elements in one sample of the largest activation.
+        lock: The plans share one arena, so a caller must hold this for as long as it uses one.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.shapes = shapes_of(graph)
-        self._widest = max((n for n in self.shapes if n not in graph.tensors), key=lambda n: math.prod(self.shapes[n]))
-        self.largest = math.prod(self.shapes[self._widest])  # elements in one sample of any activation
+        activations = [name for name in self.shapes if name not in graph.tensors]
+        self._largest_name = max(activations, key=lambda name: math.prod(self.shapes[name]))
+        self.largest = math.prod(self.shapes[self._largest_name])
         self.lock = threading.RLock()
         ENGINES.add(self)
         self._arena = memory.zeros(0)
-        self._plans: dict[tuple[Job, int, int], Plan] = {}
-        self._prepared: tuple[Plan, int] | None = None  # whose fixed weights are in the arena, after how many edits
+        self._plans: dict[tuple[Job, int, int], Plan] = {}  # by job, batch size and thread count
+        # The plan whose transformed weights are in the arena, and the count of user edits when they were put there.
+        self._prepared: tuple[Plan, int] | None = None
         self._checksum: int | None = None
-        self._edits = self.updates = 0
-        self._loan: weakref.ref[np.ndarray] | None = None
+        self._edit_count = 0
+        self._update_count = 0
+        self._lent_weights: weakref.ref[np.ndarray] | None = None
 
     def extended(self, graph: Graph) -> "Engine":
-        """An engine for a copy of the graph with other last layers. Views of the weights stay live."""
+        """Return an engine for `graph`, which is a copy of this engine's graph with different last layers.
+
+        If the learned tensors are at the same offsets in both graphs, the new graph takes over this one's weight
+        buffer, so that any views of the weights that a user holds stay valid.
+
+        The learned tensors are the parameters and BatchNorm's statistics.
+        """
         engine = Engine(graph)
         if all(graph.spans.get(name) == self.graph.spans[name] for name in self.graph.learned):
-            graph.values, engine._loan = self.graph.values, self._loan
+            graph.values = self.graph.values
+            engine._lent_weights = self._lent_weights  # so that it notices edits through those views
         return engine
 
     @functools.cached_property
     def gradients(self) -> np.ndarray:
-        """Laid out like the graph's parameters and statistics, with one more line for the trainer's totals."""
+        """Return the flat gradient buffer, which is allocated on first use.
+
+        It is laid out like the graph's parameters and statistics, with one more cache line for the trainer's totals.
+        Those are the loss and the other sums that data-parallel training adds up across processes.
+        """
         return memory.zeros(self.graph.ends["statistic"] + memory.LINE)
 
     def lend(self) -> np.ndarray:
-        """The graph's values, for a user who may write to them for as long as any view of this array lives."""
-        loan = self._loan() if self._loan else None
-        if loan is None:
-            loan = np.asarray(self.graph.values.data)  # through a buffer, so that its views keep it alive
-            self._loan = weakref.ref(loan)
-        return loan
+        """Return the graph's flat weight buffer, as an array that a user may write to.
 
-    def edits(self) -> int:
-        """A count that rises when a user has written to the weights. Only lent ones need to be looked at."""
-        if self._loan:
-            self._loan = self._loan if self._loan() is not None else None
-            if (checksum := zlib_ng.crc32(self.graph.values.data)) != self._checksum:
-                self._checksum, self._edits = checksum, self._edits + 1
-        return self._edits
+        The engine watches the weights for edits for as long as this array, or any view of it, is alive.
+        """
+        weights = self._lent_weights() if self._lent_weights else None
+        if weights is None:
+            # Going through a memoryview makes this array the base of its views, so that they keep it alive.
+            weights = np.asarray(self.graph.values.data)
+            self._lent_weights = weakref.ref(weights)
+        return weights
+
+    def count_user_edits(self) -> int:
+        """Return a count that rises when a user has written to the weights through the array from `lend`.
+
+        A write is detected by a checksum, which is computed only while the weights are lent, and once more after.
+        """
+        if self._lent_weights:
+            if self._lent_weights() is None:  # the weak reference is dead: the user has dropped every view
+                self._lent_weights = None
+            checksum = zlib_ng.crc32(self.graph.values.data)
+            if checksum != self._checksum:
+                self._checksum = checksum
+                self._edit_count += 1
+        return self._edit_count
 
     def revision(self) -> tuple[int, int]:
-        """Changes when the weights have, in any way."""
-        return self.edits(), self.updates
+        """Return a value that changes whenever the weights do, whether a user or tipe changed them."""
+        return self.count_user_edits(), self._update_count
 
     def note_update(self) -> None:
-        self.updates, self._checksum = self.updates + 1, None
+        """Record that tipe itself has changed the weights, as an optimiser step does.
+
+        This changes `revision`, so that caches which were built from the old weights are rebuilt.
+        """
+        self._update_count += 1
+        self._checksum = None  # it was that of the old weights
 
     def prepare(self, plan: Plan) -> Plan:
-        """Fold and transform the plan's fixed weights, unless the arena still holds them as they are."""
-        state = (plan, self.edits() if plan.tape.setup else 0)
+        """Run a plan's one-off setup stage, unless its results are still valid, and return the plan.
+
+        The setup transforms the weights that the plan does not train, for instance by folding a BatchNorm into them.
+        It writes to the arena, the memory that all plans share. It is therefore repeated if another plan has been
+        prepared since, or if a user has edited the weights.
+        """
+        edit_count = self.count_user_edits() if plan.tape.setup else 0  # without setup calls, skip the checksum
+        state = (plan, edit_count)
         if state != self._prepared:
-            self._prepared = None
+            self._prepared = None  # in case the setup is interrupted
             plan.stages["setup"].run()
             self._prepared = state
         return plan
 
     def draft(self, job: Job, samples: int) -> Plan:
-        """A plan that has no memory yet."""
-        self._require(TABLE_BYTES * self.largest, job, samples, fits=0)
-        gradients = None if job.live is None else self.gradients
+        """Compile a job for a batch of `samples`, into a plan that has no memory yet: it can be measured, not run."""
+        # Compiling itself needs memory, for index tables that grow with the largest activation.
+        self._require_memory(TABLE_BYTES_PER_ELEMENT * self.largest, job, samples, fitting_batch=0)
+        gradients = None if job.live is None else self.gradients  # `live` is the weights to train
         return Plan(self.graph, self.shapes, job, samples, get_num_threads(), gradients)
 
     def plan(self, job: Job, samples: int) -> Plan:
-        """A plan that is ready to run, until the next is asked for."""
+        """Return the kernel calls for a job on a batch of `samples`, as a plan that is valid until the next call.
+
+        Plans are cached, and all keep their buffers in one block of memory, the arena. If a new plan needs a larger
+        arena, the old one is dropped, with all the plans in it.
+
+        Raises:
+            LimitError: If the batch does not fit in memory.
+        """
         key = (job, samples, get_num_threads())
         if key not in self._plans:
-            plan = self._fitting(job, samples)
+            plan = self._draft_within_memory(job, samples)
             if plan.floats > len(self._arena):
                 self._plans.clear()
                 self._prepared = None
-                self._arena = memory.zeros(0)  # so that the old and the new are never both held
+                self._arena = memory.zeros(0)  # so that the old arena and the new are never both held
                 self._arena = memory.zeros(plan.floats)
-            if len(self._plans) >= KEPT_PLANS:
-                del self._plans[next(iter(self._plans))]
+            if len(self._plans) >= MAX_CACHED_PLANS:
+                oldest_key = next(iter(self._plans))
+                del self._plans[oldest_key]
             plan.bind(self._arena)
             self._plans[key] = plan
         return self._plans[key]
 
     def sweep(self, job: Job, rows: range, read: Callable[[slice], list[np.ndarray]]) -> Iterator[tuple[slice, Plan]]:
-        """Run the samples in `rows` a chunk at a time, in memory that does not grow with them."""
-        size, plan = CHUNK if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE, None
-        with self.lock:
-            for start in rows[::size]:
-                chunk = slice(start, min(start + size, rows.stop))
-                if plan is None or plan.samples != chunk.stop - start:
-                    plan = self.prepare(self.plan(job, chunk.stop - start))
-                plan.run(read(chunk), range(start, chunk.stop))
-                yield chunk, plan
+        """Run a job on many samples, one batch at a time, so that memory does not grow with their number.
 
-    def _fitting(self, job: Job, samples: int) -> Plan:
-        """A draft, if the machine has the memory. A huge batch is judged from a small one, before it is planned."""
-        trial = min(samples, TRIAL_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE)
-        plan = self.draft(job, trial)
-        room = memory.capacity() - self._weight_bytes(job)
-        if trial < samples and 4 * plan.floats * (samples / trial) < TRIAL_MARGIN * room:
-            plan = self.draft(job, samples)
+        Args:
+            job: What to compute.
+            rows: The indices of the samples.
+            read: A function that returns the inputs, and then any targets, for a slice of those indices.
+
+        Yields:
+            Each batch's slice, and the plan that holds its results until the next batch is run.
+        """
+        # `largest` counts the elements in one sample's largest activation. Large samples get a small batch.
+        batch_size = SWEEP_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE
+        plan = None
+        with self.lock:
+            for start in rows[::batch_size]:
+                stop = min(start + batch_size, rows.stop)
+                batch = slice(start, stop)
+                if plan is None or plan.samples != stop - start:
+                    plan = self.prepare(self.plan(job, stop - start))
+                plan.run(read(batch), range(start, stop))
+                yield batch, plan
+
+    def _draft_within_memory(self, job: Job, samples: int) -> Plan:
+        """Return a draft plan for a batch of `samples`, or raise LimitError if the machine lacks the memory to run it.
+
+        A draft is a compiled job that has no memory yet, but knows how many `floats` it needs. The needs of a huge
+        batch are first estimated from a small trial batch, so that a hopeless one is never planned.
+        """
+        trial_samples = min(samples, TRIAL_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE)
+        plan = self.draft(job, trial_samples)
+        free_bytes = memory.capacity() - self._weight_bytes(job)
+        if trial_samples < samples:
+            estimated_bytes = FLOAT_BYTES * plan.floats * (samples / trial_samples)
+            if estimated_bytes < TRIAL_MARGIN * free_bytes:
+                plan = self.draft(job, samples)
+
+        # Memory grows by the bundle, which is the `lanes` samples that share a SIMD vector.
         lanes = plan.tape.lanes
-        per_bundle = 4 * plan.floats / plan.tape.bundles
-        self._require(
-            int(per_bundle * ceil_div(samples, lanes)), job, samples, fits=int(0.8 * room / per_bundle) * lanes
-        )
+        bytes_per_bundle = FLOAT_BYTES * plan.floats / plan.tape.bundles
+        needed_bytes = int(bytes_per_bundle * ceil_div(samples, lanes))
+        fitting_batch = int(SUGGESTED_MEMORY_SHARE * free_bytes / bytes_per_bundle) * lanes
+        self._require_memory(needed_bytes, job, samples, fitting_batch)
         return plan
 
     def _weight_bytes(self, job: Job) -> int:
-        return self.graph.nbytes * (1 if job.live is None else 4)  # with gradients and two moments
+        """Return the bytes that the weights take, with their gradients and optimiser state if the job trains."""
+        copies = 1 if job.live is None else TRAINING_WEIGHT_COPIES  # `live` is None when predicting
+        return copies * self.graph.nbytes
 
-    def _require(self, size: int, job: Job, samples: int, fits: int) -> None:
-        total = size + self._weight_bytes(job)
-        if total > memory.capacity():
-            largest = f"; the largest tensor is {self._widest!r}, of shape {self.shapes[self._widest]}"
-            advice = f"a batch size of {fits} would fit" if fits > 0 else "no batch size fits: shrink the input"
-            memory.require(total, f"a batch of {samples}", f"{largest}; {advice}")
+    def _require_memory(self, needed_bytes: int, job: Job, samples: int, fitting_batch: int) -> None:
+        """Raise LimitError if `needed_bytes` do not fit in memory beside the weights.
+
+        The message names the largest tensor, and suggests the batch size `fitting_batch` if that is positive.
+        """
+        total_bytes = needed_bytes + self._weight_bytes(job)
+        if total_bytes <= memory.capacity():
+            return
+        largest = f"the largest tensor is {self._largest_name!r}, of shape {self.shapes[self._largest_name]}"
+        if fitting_batch > 0:
+            advice = f"a batch size of {fitting_batch} would fit"
+        else:
+            advice = "no batch size fits: shrink the input"
+        memory.require(total_bytes, f"a batch of {samples}", f"; {largest}; {advice}")

@@ -1,7 +1,8 @@
-"""Runs neighbouring kernels that keep channels apart a few channels at a time, so that their data stays in the cache.
+"""Groups consecutive per-channel kernels into chains, which run a few channels at a time to keep their data in cache.
 
-BatchNorm, activations, sums, pools and depthwise convolutions do little with each number. On a large tensor each would
-wait for memory, but in a chain only the first does. The results are the same bits either way.
+A kernel is per-channel if it never mixes channels: BatchNorm, activations, sums, pooling and depthwise convolutions.
+These do little with each number, so on a large tensor each would wait for memory. In a chain, only the first does.
+The results are the same bits either way.
 """
 
 import itertools
@@ -9,28 +10,64 @@ from collections.abc import Sequence
 
 from tipe.engine import machine
 from tipe.ops.tape import Call
+from tipe.support.memory import FLOAT_BYTES
 from tipe.support.threads import get_num_threads
 
-STREAMS = 8  # tensors whose share of a chain's item should fit in L2 together
-LARGE = 2  # times L2, from which a tensor is worth a chain; from a half to 2, the speed is the same
-ITEMS = 8  # for each thread, if there are the channels
+TENSORS_IN_CACHE = 8  # the current channels of this many tensors should fit in L2 together
+LARGE_TENSOR_IN_CACHES = 2  # a tensor over this many times L2 is worth a chain; from 0.5 to 2, the speed is the same
+WORK_ITEMS_PER_THREAD = 8  # if there are enough channels for that
 
 
-def chained(calls: Sequence[Call]) -> list[list[Call]]:
-    """The calls, in groups. Small tensors are left alone: they are in the cache, and a bundle stays with its core."""
+def group_into_chains(calls: Sequence[Call]) -> list[list[Call]]:
+    """Split the calls into groups, in order. Each group is either a chain or a single call.
+
+    A chain is a run of per-channel calls (which never mix channels) with the same number of channels, on large
+    tensors. It takes a few channels at a time through all its calls, so that those stay in the cache.
+    """
     groups: list[list[Call]] = []
-    for count, same in itertools.groupby(calls, lambda call: call.channels and call.channels.count):
-        run = list(same)
-        is_large = count and 2 * count > get_num_threads() and 4 * count * widest(run) > LARGE * machine.cache_bytes()
-        groups += [run] if is_large else [[call] for call in run]
+    for channel_count, neighbours in itertools.groupby(calls, channel_count_of):
+        run = list(neighbours)
+        if channel_count and is_worth_chaining(run, channel_count):
+            groups.append(run)
+        else:
+            groups += [[call] for call in run]
     return groups
 
 
-def widest(calls: Sequence[Call]) -> int:
-    return max(call.channels.floats for call in calls if call.channels)
+def channel_count_of(call: Call) -> int | None:
+    """Return the number of channels that a per-channel call works on, or None if the call is not per-channel.
+
+    A per-channel call, such as BatchNorm or pooling, treats each channel independently of the others.
+    """
+    return call.channels.count if call.channels else None
+
+
+def is_worth_chaining(calls: Sequence[Call], channel_count: int) -> bool:
+    """Return True if per-channel calls have channels for over half the threads, and a tensor too large for L2.
+
+    Such calls, which never mix channels, gain from a chain: taking a few channels at a time through all of them.
+    Small tensors are left alone: they are in the cache already, and without a chain each sample stays on its core.
+    """
+    if 2 * channel_count <= get_num_threads():
+        return False
+    return channel_count * largest_channel_bytes(calls) > LARGE_TENSOR_IN_CACHES * machine.cache_bytes()
+
+
+def largest_channel_bytes(calls: Sequence[Call]) -> int:
+    """Return the bytes in one channel, over the whole batch, of the largest tensor that the calls work on.
+
+    Only the calls that treat channels independently count. Their `channels.floats` is the size of one channel.
+    """
+    return FLOAT_BYTES * max(call.channels.floats for call in calls if call.channels)
 
 
 def channels_at_a_time(calls: Sequence[Call]) -> int:
+    """Return how many channels go through a chain together: few enough to fit in L2, and to give every thread work.
+
+    A chain is consecutive calls that never mix channels, so a few channels can pass through them all while in the
+    cache.
+    """
     assert calls[0].channels
-    shared_out = calls[0].channels.count // (ITEMS * get_num_threads())
-    return max(1, min(machine.cache_bytes() // (4 * STREAMS * widest(calls)), shared_out))
+    limit_from_cache = machine.cache_bytes() // (TENSORS_IN_CACHE * largest_channel_bytes(calls))
+    limit_from_threads = calls[0].channels.count // (WORK_ITEMS_PER_THREAD * get_num_threads())
+    return max(1, min(limit_from_cache, limit_from_threads))

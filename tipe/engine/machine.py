@@ -1,4 +1,4 @@
-"""The instruction set and the threads that kernels run on."""
+"""Chooses the instruction set, the precision and the thread pool that the compiled kernels run with."""
 
 import functools
 import importlib
@@ -13,13 +13,28 @@ from tipe.ops.tape import USUAL_CACHE
 from tipe.support import memory, system
 from tipe.support.native import Program, ThreadPool, has_bfloat16, instruction_sets, is_amd
 
-PRECISIONS = FLOAT32, BFLOAT16 = "fp32", "bf16"
-AVAILABLE = instruction_sets()  # asked once, because a virtual machine takes long to answer
+FLOAT32 = "fp32"
+BFLOAT16 = "bf16"
+PRECISIONS = (FLOAT32, BFLOAT16)
+AVAILABLE = instruction_sets()  # the fastest first; asked once, because a virtual machine takes long to answer
 _local = threading.local()  # each Python thread has a pool and scratch memory of its own
 
 
 def instruction_set() -> str:
-    """The build of the kernels in use: the fastest that this processor runs, or `TIPE_ISA`."""
+    """Return the name of the instruction set that tipe's kernels use.
+
+    This is the fastest that the processor supports, unless the environment variable `TIPE_ISA` names another.
+
+    Returns:
+        "avx512", "avx2" or "baseline". The baseline is SSE2 on x86, and NEON on Arm.
+
+    Raises:
+        ArgumentError: If `TIPE_ISA` names an instruction set that this processor does not support.
+
+    Example:
+        >>> tipe.instruction_set() in ("avx512", "avx2", "baseline")
+        True
+    """
     chosen = os.environ.get("TIPE_ISA") or AVAILABLE[0]
     if chosen not in AVAILABLE:
         raise ArgumentError(f"TIPE_ISA is {chosen!r}, but this processor runs only {', '.join(AVAILABLE)}")
@@ -27,9 +42,10 @@ def instruction_set() -> str:
 
 
 def usable(precision: str) -> str:
-    """Return the precision that products are computed in here, when `precision` is asked for: never a slower one.
+    """Return the precision that matrix products use on this machine when `precision` is asked for.
 
-    Without its matrix unit, an Intel processor multiplies bfloat16 more slowly than float32.
+    A request for bfloat16 falls back to float32 where it is unsupported, or would be slower: without its matrix unit
+    (AMX), an Intel processor multiplies bfloat16 more slowly than float32.
     """
     if precision != BFLOAT16 or instruction_set() != "avx512" or not has_bfloat16():
         return FLOAT32
@@ -37,29 +53,45 @@ def usable(precision: str) -> str:
 
 
 def kernels() -> ModuleType:
+    """Return the compiled module of kernels for the instruction set in use.
+
+    The same kernels are built once for each instruction set, such as AVX2, as separate extension modules.
+    """
     return importlib.import_module(f"tipe._kernels_{instruction_set()}")
 
 
 @functools.cache
 def cache_bytes() -> int:
-    """The size of a core's L2 cache. It may decide only what leaves a result's bits as they are."""
+    """Return the size of one core's L2 cache, or a typical size if the system does not report it.
+
+    The size differs between machines, so it must never decide anything that changes a result's bits.
+    """
     return system.level_2_bytes() or USUAL_CACHE
 
 
 def pool_for(program: Program, threads: int) -> tuple[ThreadPool, int]:
-    """This Python thread's pool, and the address of scratch memory that is enough for the program."""
+    """Return the calling Python thread's pool of `threads` workers, and the address of scratch memory for a program.
+
+    Both are reused between calls. The pool is replaced after a fork or a change in the thread count, and the scratch
+    memory grows when a program needs more.
+
+    A program is a list of compiled kernels. Its `scratch` is the bytes of temporary memory that each worker needs.
+    """
     pool = getattr(_local, "pool", None)
     if pool is None or pool.threads != threads or pool.process != os.getpid():
-        pool = _local.pool = ThreadPool(threads)
-        _local.room = -1
-    if _local.room < program.scratch:
-        memory.require(threads * program.scratch, f"the working space of {threads} threads")
-        _local.scratch = memory.zeros(threads * program.scratch // 4 + 1)
-        _local.room, _local.address = program.scratch, _local.scratch.ctypes.data
-    return pool, _local.address
+        pool = ThreadPool(threads)
+        _local.pool = pool
+        _local.scratch_bytes_per_thread = -1  # so that the scratch memory is allocated anew
+    if _local.scratch_bytes_per_thread < program.scratch:
+        scratch_bytes = threads * program.scratch
+        memory.require(scratch_bytes, f"the working space of {threads} threads")
+        _local.scratch = memory.zeros(scratch_bytes // memory.FLOAT_BYTES + 1)
+        _local.scratch_address = _local.scratch.ctypes.data
+        _local.scratch_bytes_per_thread = program.scratch
+    return pool, _local.scratch_address
 
 
 def run(program: Program, threads: int, seconds: np.ndarray | None = None) -> None:
-    """Run a program on this Python thread's pool, adding each kernel's time to `seconds`."""
-    pool, scratch = pool_for(program, threads)
-    pool.run(program, scratch, 0 if seconds is None else seconds.ctypes.data)
+    """Run a program's kernels on `threads` workers. If `seconds` is given, add each kernel's time to its entry."""
+    pool, scratch_address = pool_for(program, threads)
+    pool.run(program, scratch_address, 0 if seconds is None else seconds.ctypes.data)  # 0 is a null pointer

@@ -1,9 +1,12 @@
-"""A graph at one batch size: recorded, placed in the arena, and ready to run without allocating."""
+"""Compiles a graph for one batch size into a plan: kernel calls on fixed buffers, which run without allocating.
+
+To *pack* a batch is to copy it from the user's order, [sample][element], into the engine's, in which each sample has
+one lane of a SIMD vector. To *unpack* a result is the reverse.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,117 +21,212 @@ from tipe.ops.tape import Buffer, Call, Tape, Value
 
 @dataclass(frozen=True)
 class Job:
-    """What a plan computes: `outputs`, a `loss`, and gradients for what is `live`.
+    """A description of what a plan computes.
 
-    If the last of the outputs is `watched`, its gradient comes after it.
+    Attributes:
+        outputs: The names of the tensors to return.
+        loss: The loss to compute, if any.
+        live: The names of the stored tensors that training changes, which get gradients. None when predicting.
+        inputs: The names of the activations that the caller supplies, if those are not the graph's inputs.
+        watched: If True, the loss's gradient with respect to the last of `outputs` is returned as one more output.
+        precision: The precision that is asked for in matrix products: "fp32" or "bf16".
     """
 
     outputs: tuple[str, ...]
     loss: Loss | None = None
-    live: frozenset[str] | None = None  # None when predicting
-    inputs: tuple[str, ...] | None = None  # the activations that are given, if not the graph's inputs
+    live: frozenset[str] | None = None
+    inputs: tuple[str, ...] | None = None
     watched: bool = False
     precision: str = machine.FLOAT32
 
 
 class Plan:
-    """Until `bind` gives it memory, a plan only knows how much it needs: `floats`."""
+    """The kernel calls that carry out a job for one batch size. It can run once `bind` has given it memory.
+
+    Args:
+        graph: The network.
+        shapes: The shape of every tensor, without the batch axis.
+        job: What to compute.
+        samples: The batch size.
+        threads: The number of threads to run on.
+        gradients: The flat buffer that the weights' gradients are written to, or None when predicting.
+
+    Attributes:
+        tape: The recorded kernel calls.
+        floats: The size of the arena that the plan needs.
+        flops: The floating-point operations for one sample, by (layer, "forward" or "backward").
+        scale: An array of one number, which multiplies the loss's gradient.
+        stages: After `bind`, the stages "setup" (transforms fixed weights), "pack" (copies the batch in), "run" (the
+            forward and backward passes) and "update" (what takes effect only if a training step is accepted).
+        outputs: After `bind`, views of the last batch's outputs. The next batch overwrites them.
+        losses: After `bind`, a view of each sample's loss in the last batch, if the job has a loss.
+    """
 
     def __init__(
         self, graph: Graph, shapes: dict[str, Shape], job: Job, samples: int, threads: int, gradients: np.ndarray | None
     ) -> None:
-        self.samples, self.threads = samples, threads
-        tape = self.tape = Tape(machine.kernels(), samples, threads, job.live is not None, machine.cache_bytes())
-        tape.may_pair = machine.usable(job.precision) == machine.BFLOAT16
-        stretches = {name: graph.padded(name, gradients) for name in job.live or ()}
-        inputs = {
-            name: Value(shapes[name], tape.buffer(math.prod(shapes[name]))) for name in job.inputs or graph.inputs
-        }
-        recording = Recording(tape, graph, shapes, stretches, inputs)
+        """Record a job's kernel calls for a batch of `samples`, and work out where their buffers go. Nothing is run.
+
+        `job.live` names the weights to train, and is None when predicting. Their gradients go to the flat buffer
+        `gradients`. With `job.watched`, the loss's gradient at the last output is one more result, as Grad-CAM needs.
+        """
+        self.samples = samples
+        self.threads = threads
+        is_training = job.live is not None
+        self.tape = Tape(machine.kernels(), samples, threads, is_training, machine.cache_bytes())
+        self.tape.may_pair = machine.usable(job.precision) == machine.BFLOAT16  # may products use bfloat16?
+        self.scale = np.ones(1, np.float32)  # the trainer sets this factor of the loss's gradient for each batch
+        self._pack_calls: list[Call] = []  # they copy each batch's arrays in
+        self._losses = self.tape.buffer(1)  # one for each sample
+
+        inputs = {name: self._add_input(shapes[name]) for name in job.inputs or graph.inputs}
+        weight_gradients = {name: graph.padded(name, gradients) for name in job.live or ()}
+        recording = Recording(self.tape, graph, shapes, weight_gradients, inputs)
         self.flops = recording.flops
-        self.scale = np.ones(1, np.float32)  # of the loss's gradient
 
-        self._packs: list[Call] = []
-        for value in inputs.values():
-            self._pack(value.data, value.size)
-        judged = job.loss.outputs(graph, shapes) if job.loss else {}
-        names = tuple(dict.fromkeys([*judged.values(), *job.outputs]))
-        values = dict(zip(names, recording.forward(names, job.outputs[-1] if job.watched else None), strict=True))
+        loss_inputs = job.loss.outputs(graph, shapes) if job.loss else {}  # tensors' names, by their role in the loss
+        needed_names = tuple(dict.fromkeys([*loss_inputs.values(), *job.outputs]))
+        watched_name = job.outputs[-1] if job.watched else None
+        values = dict(zip(needed_names, recording.forward(needed_names, watched_name), strict=True))
         self._results = [self._unpack(values[name]) for name in job.outputs]
-        self._losses = tape.buffer(1)
         if job.loss:
-            self._record_loss(job.loss, {role: values[name] for role, name in judged.items()}, recording)
-        if job.watched:
-            watched = values[job.outputs[-1]]
-            self._results.append(self._unpack(Value(watched.shape, recording.gradient(watched))))
-        kept = [self._losses] if job.loss else []
-        kept += [value.data for value in self._results]
-        kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
-        self._chains, calls = chains.chained(tape.calls), tape.setup + self._packs + tape.calls
-        leading = {id(call) for chain in self._chains for call in chain[:-1]}
-        self._offsets, self.floats = arena.place(
-            calls, kept, {i for i, call in enumerate(calls) if id(call) in leading}
-        )
+            self._record_loss(job.loss, {role: values[name] for role, name in loss_inputs.items()}, recording)
+        if watched_name is not None:
+            watched = values[watched_name]
+            gradient = Value(watched.shape, recording.gradient(watched))
+            self._results.append(self._unpack(gradient))
 
-    def _pack(self, y: Buffer, size: int) -> None:
+        # Neighbouring calls that never mix channels are grouped, to run a few channels at a time in the cache.
+        self._chains = chains.group_into_chains(self.tape.calls)
+        self._offsets, self.floats = self._place_buffers(has_loss=job.loss is not None)
+
+    def _add_input(self, shape: Shape) -> Value:
+        """Return a new activation, and record the call that packs the next of `run`'s arrays into it.
+
+        Packing copies a batch from [sample][element] order into the engine's, with one sample in each SIMD lane. `run`
+        must get its arrays in the order in which they are added here.
+        """
+        size = math.prod(shape)
+        value = Value(shape, self.tape.buffer(size))
         self.tape.label = ("input", "forward")
-        self._packs.append(self.tape.checked("Pack", y=y, samples=self.samples, size=size))
+        # `checked` builds the call without adding it to the tape, since packing runs as a stage of its own.
+        self._pack_calls.append(self.tape.checked("Pack", y=value.data, samples=self.samples, size=size))
+        return value
 
     def _unpack(self, value: Value) -> Value:
-        tape, result = self.tape, Value(value.shape, self.tape.buffer(value.size))
+        """Record a call that copies an activation out of the SIMD lanes, one sample after another; return the copy."""
+        tape = self.tape
+        result = Value(value.shape, tape.buffer(value.size))
+        # A bundle, the samples that share a SIMD vector, is stored as [element][lane]. It becomes [lane][element].
         tape.call("Transpose", x=value.data, y=result.data, matrices=tape.bundles, rows=value.size, columns=tape.lanes)
         return result
 
-    def _record_loss(self, loss: Loss, values: dict[str, Value], recording: Recording) -> None:
-        """The loss of the named outputs and, when training, all of the backward pass."""
-        tape, passes = self.tape, [recording]
-        for name, shape in loss.target_shapes(next(iter(values.values())).shape).items():
-            values[name] = Value(shape, tape.buffer(math.prod(shape)))
-            self._pack(values[name].data, values[name].size)
-        if formula := loss.formula({name: value.shape for name, value in values.items()}):
-            passes.insert(0, Recording(tape, formula, shapes_of(formula), {}, values))
-            values = {"output": passes[0].forward(formula.outputs)[0]}
-        tape.label = ("loss", "forward")
-        loss.record(tape, values, losses=self._losses, scale=self.scale, samples=self.samples)
-        for part in passes:
-            part.backward()
+    def _record_loss(self, loss: Loss, values: dict[str, Value], network: Recording) -> None:
+        """Record the loss and, when training, the whole backward pass.
+
+        Args:
+            loss: The loss. If it has a formula, that is a small graph of its own, which runs after the network.
+            values: The network's outputs, by the loss's name for each, such as "output". The targets are added to it.
+            network: The recording of the network's forward pass: its kernel calls, which are on the tape to run later.
+        """
+        first_output = next(iter(values.values()))
+        for name, shape in loss.target_shapes(first_output.shape).items():
+            values[name] = self._add_input(shape)
+
+        backward_order = [network]
+        formula = loss.formula({name: value.shape for name, value in values.items()})
+        if formula:
+            # The empty dict says that the formula has no weights to train.
+            formula_recording = Recording(self.tape, formula, shapes_of(formula), {}, values)
+            values = {"output": formula_recording.forward(formula.outputs)[0]}
+            backward_order = [formula_recording, network]
+
+        self.tape.label = ("loss", "forward")
+        loss.record(self.tape, values, losses=self._losses, scale=self.scale, samples=self.samples)
+        for recording in backward_order:
+            recording.backward()
+
+    def _place_buffers(self, has_loss: bool) -> tuple[dict[Buffer, int], int]:
+        """Return the offset of each buffer in the arena, and the size of the arena, in floats.
+
+        The arena is the one block of memory that holds all the buffers. A buffer's space is reused after its last use,
+        unless it is `kept`.
+        """
+        tape = self.tape
+        kept = [self._losses] if has_loss else []
+        kept += [value.data for value in self._results]
+        # The weights that the setup stage transforms are read again by every batch.
+        kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
+
+        calls = tape.setup + self._pack_calls + tape.calls
+        # The calls of a chain take turns, a few channels at a time, so none may reuse the space that another frees.
+        chained_to_next = {id(call) for chain in self._chains for call in chain[:-1]}
+        interleaved = {index for index, call in enumerate(calls) if id(call) in chained_to_next}
+        return arena.place(calls, kept, interleaved)
 
     def bind(self, block: np.ndarray) -> None:
-        """Make the kernels, on buffers inside `block`."""
-        self._views = {buffer: block[start : start + buffer.floats] for buffer, start in self._offsets.items()}
+        """Create the plan's kernels, with their buffers inside `block`: a float32 array of at least `self.floats`.
+
+        The stages are "setup" (transforms fixed weights, once), "pack" (copies a batch in), "run" (the forward and
+        backward passes) and "update" (what takes effect only if a training step is accepted).
+        """
         tape = self.tape
+        views = {buffer: block[start : start + buffer.floats] for buffer, start in self._offsets.items()}
         self.stages = {
-            name: Stage(calls, self._views, tape)
-            for name, calls in [("setup", tape.setup), ("pack", self._packs), ("update", tape.update)]
+            "setup": Stage(tape.setup, views, tape),
+            "pack": Stage(self._pack_calls, views, tape),
+            "update": Stage(tape.update, views, tape),
+            "run": Stage(tape.calls, views, tape, self._chains),
         }
-        self.stages["run"] = Stage(tape.calls, self._views, tape, self._chains)
-        # Views of the last batch's results, which the next overwrites.
+        # The buffers have room for whole SIMD vectors of samples, so cut them to the batch size.
         self.outputs = [
-            self._views[value.data][: self.samples * value.size].reshape(self.samples, *value.shape)
+            views[value.data][: self.samples * value.size].reshape(self.samples, *value.shape)
             for value in self._results
         ]
-        self.losses = self._views.get(self._losses, block)[: self.samples]
+        self.losses = views.get(self._losses, block)[: self.samples]  # meaningless if the job has no loss
 
     def run(self, arrays: Sequence[np.ndarray], rows: Sequence[int] | np.ndarray) -> None:
-        """Run on contiguous float32 or uint8 arrays: the inputs, then any targets. `rows` numbers them in errors."""
-        packs = self.stages["pack"].program.kernels
-        for pack, array in zip(packs, arrays, strict=True):
-            pack.read(array)
+        """Run the plan on one batch, and leave the results in `outputs` and `losses`.
+
+        Args:
+            arrays: The inputs and then any targets, as contiguous float32 or uint8 arrays.
+            rows: Each sample's index in its data set, for error messages.
+
+        Raises:
+            DataError: If a sample holds NaN or an infinity.
+        """
+        # There is a kernel for each array, which copies it into the engine's layout and notes whether it is finite.
+        pack_kernels = self.stages["pack"].program.kernels
+        for kernel, array in zip(pack_kernels, arrays, strict=True):
+            kernel.read(array)  # only points the kernel at the array
         self.stages["pack"].run()
-        if not all(pack.finite for pack in packs):
+        if not all(kernel.finite for kernel in pack_kernels):
             refuse_non_finite(arrays, rows)
         self.stages["run"].run()
 
 
 def refuse_non_finite(arrays: Sequence[np.ndarray], rows: Sequence[int] | np.ndarray) -> None:
-    """`rows` numbers the samples."""
+    """Raise DataError if any sample in the arrays holds NaN or an infinity, naming the first by its entry in `rows`."""
     for array in arrays:
-        for sample in np.flatnonzero(~np.isfinite(array).all(axis=tuple(range(1, array.ndim)))).tolist():
-            raise DataError(f"sample {rows[sample]} holds NaN, an infinity or a number too large for float32")
+        sample_is_finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+        bad_samples = np.flatnonzero(~sample_is_finite).tolist()
+        if bad_samples:
+            raise DataError(f"sample {rows[bad_samples[0]]} holds NaN, an infinity or a number too large for float32")
 
 
 class Stage:
-    """Calls made into kernels. While `seconds` is set, it adds up the time of each of the `groups`."""
+    """A list of kernels that are bound to memory, and run in one call into compiled code.
+
+    Args:
+        calls: The recorded calls.
+        views: The array behind each buffer of those calls.
+        tape: The tape that they were recorded on, for its kernels and its thread count.
+        groups: The same calls, grouped into chains. By default, each call is a group of its own.
+
+    Attributes:
+        program: The compiled kernels, one for each group.
+        seconds: While this is set to an array, each run adds every group's time to that group's entry.
+    """
 
     def __init__(
         self,
@@ -137,20 +235,36 @@ class Stage:
         tape: Tape,
         groups: list[list[Call]] | None = None,
     ) -> None:
-        def kernel(call: Call) -> Any:
-            arguments = {name: views[v] if isinstance(v, Buffer) else v for name, v in call.arguments.items()}
-            return call.kernel(**arguments)
-
-        def joined(group: list[Call]) -> Any:
-            if len(group) == 1:
-                return kernel(group[0])
-            members = [(kernel(call), *call.channels[:2]) for call in group if call.channels]
-            return tape.kernels.Chain(members, chains.channels_at_a_time(group))
-
-        self.groups, self.views, self.threads = groups or [[call] for call in calls], views, tape.threads
-        self.program = machine.Program(map(joined, self.groups))
+        self.groups = groups or [[call] for call in calls]
+        self.views = views
+        self.threads = tape.threads
+        self.program = machine.Program(self._kernel_for_group(group, tape) for group in self.groups)
         self.seconds: np.ndarray | None = None
 
+    def _kernel_for_call(self, call: Call) -> object:
+        """Return the compiled kernel for one call, with each Buffer among its arguments replaced by its array.
+
+        A Buffer is only a size, without an address. `self.views` has the memory that each one was given.
+        """
+        arguments = {
+            name: self.views[value] if isinstance(value, Buffer) else value for name, value in call.arguments.items()
+        }
+        return call.kernel(**arguments)
+
+    def _kernel_for_group(self, group: list[Call], tape: Tape) -> object:
+        """Return one kernel for a group of calls: that of its only call, or a Chain of them all.
+
+        A Chain takes a few channels at a time through all its kernels, so that their data stays in the cache. For each
+        kernel it needs the number of channels, and the number of consecutive work items in one channel.
+        """
+        if len(group) == 1:
+            return self._kernel_for_call(group[0])
+        members = [
+            (self._kernel_for_call(call), call.channels.count, call.channels.items) for call in group if call.channels
+        ]
+        return tape.kernels.Chain(members, chains.channels_at_a_time(group))
+
     def run(self) -> None:
+        """Run the stage's kernels in order, if it has any."""
         if self.groups:
-            machine.run(self.program, self.threads, self.seconds)
+            machine.run(self.program, self.threads, self.seconds)  # a profiler may set `seconds` to collect times

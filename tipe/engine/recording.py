@@ -1,6 +1,5 @@
-"""Walks a graph forward, then backward, and has each op put its calls on a tape."""
+"""Walks a graph forward and then backward, and has each op record its kernel calls on a tape. Nothing is run here."""
 
-import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 
@@ -17,7 +16,21 @@ from tipe.ops.tape import Buffer, Tape, Value, Weight
 
 
 class Recording:
-    """`gradients` maps each tensor that training changes to its stretch of the flat gradient buffer."""
+    """A recorder of one graph's forward and backward passes, which differentiates it in reverse mode.
+
+    Args:
+        tape: The tape that the kernel calls are added to.
+        graph: The graph to record.
+        shapes: The shape of every tensor, without the batch axis.
+        gradients: The slice of the flat gradient buffer for each stored tensor that training changes.
+        inputs: The activations that are given, by name.
+
+    Attributes:
+        values: The activations that have been given or recorded so far, by name.
+        weights: The graph's stored tensors, by name.
+        flops: The floating-point operations for one sample, by (layer, "forward" or "backward").
+        part_counts: The number of parts per image, for each tensor that `cutting.cut_up` has cut.
+    """
 
     def __init__(
         self,
@@ -27,97 +40,151 @@ class Recording:
         gradients: Mapping[str, np.ndarray],
         inputs: Mapping[str, Value],
     ) -> None:
-        self.tape, self.graph, self.shapes, self.gradients = tape, graph, shapes, gradients
+        self.tape = tape
+        self.graph = graph
+        self.shapes = shapes
+        self.gradients = gradients
         self.values = dict(inputs)
         self.weights = {
             name: Weight(tensor.shape, graph.padded(name), gradients.get(name))
             for name, tensor in graph.tensors.items()
         }
-        self.flops: dict[tuple[str, str], int] = {}  # for one sample, by (layer, pass)
-        self.parts: dict[str, int] = {}  # of each picture, in the tensors that are cut up
-        self._trail: list[tuple[str, Value, Backward]] = []
+        self.flops: dict[tuple[str, str], int] = {}
+        self.part_counts: dict[str, int] = {}
+        # For each op so far: its layer's name, its output, and the function that records its backward pass.
+        self._recorded_ops: list[tuple[str, Value, Backward]] = []
 
     def forward(self, outputs: Collection[str], watched: str | None = None) -> list[Value]:
-        """The backward pass will stop at a `watched` output, and leave its gradient there."""
-        tape, samples = self.tape, self.tape.samples
-        steps = fuse(
-            self.graph, self.shapes, FOR_ENGINE, outputs, self.gradients if tape.training else None, list(self.values)
-        )
-        room = 1 if watched else tape.lanes // samples
-        steps, self.shapes, self.parts = cut_up(steps, self.shapes, list(self.values), outputs, room)
+        """Record the forward pass that computes the named `outputs`, and return them.
+
+        Recording adds kernel calls to the tape, to be run later. Ops are fused first, and the images of a small batch
+        are cut into parts, which fill the SIMD lanes that the batch would leave idle.
+
+        If an output is `watched`, the backward pass will stop there and leave its gradient, as Grad-CAM needs.
+        """
+        tape = self.tape
+        samples = tape.samples
+        given = list(self.values)
+        trained_names = self.gradients if tape.training else None
+        steps = fuse(self.graph, self.shapes, FOR_ENGINE, outputs, trained_names, given)
+        lanes_per_sample = 1 if watched else tape.lanes // samples  # 1 turns the cutting off
+        steps, self.shapes, self.part_counts = cut_up(steps, self.shapes, given, outputs, lanes_per_sample)
+
         for step in steps:
-            tape.label, tape.stream = (step.name, "forward"), step.number
-            tape.samples = samples * self.parts.get(step.output, 1)
-            y = self._step(step)
-            self.values[step.output] = Value(y.shape, y.data, learns=True) if step.output == watched else y
+            tape.label = (step.name, "forward")  # the profiler reports the step's calls under this
+            tape.stream = step.number  # gives each node, such as a dropout, random numbers of its own
+            tape.samples = samples * self.part_counts.get(step.output, 1)  # each part of an image counts as a sample
+            y = self._record_step(step)
+            if step.output == watched:
+                y = Value(y.shape, y.data, learns=True)  # a new leaf, like detach().requires_grad_() in PyTorch
+            self.values[step.output] = y
         tape.samples = samples
         return [self.values[name] for name in outputs]
 
-    def _step(self, step: Step) -> Value:
-        inputs: list[Value | Weight] = [
-            self.weights[name] if position in step.op.stored else self._value(name, step.name)
-            for position, name in enumerate(step.inputs)
-        ]
+    def _record_step(self, step: Step) -> Value:
+        """Record one fused step, with any BatchNorm folded into its weights; count its FLOPs; and return its output.
+
+        A step is an op with the residual and activation that are fused into it. Recording adds its kernel calls to the
+        tape, to be run later.
+        """
+        inputs: list[Value | Weight] = []
+        for position, name in enumerate(step.inputs):
+            if position in step.op.stored:  # the positions of the op's weights
+                inputs.append(self.weights[name])
+            else:
+                inputs.append(self._activation(name, step.name))
         if step.norm:
             assert isinstance(step.norm.op, BatchNorm)
-            statistics = [self.weights[name] for name in step.norm.inputs[1:]]
-            inputs[1:] = step.norm.op.fold(self.tape, statistics, *(self.weights[name] for name in step.inputs[1:]))
-        shape, residual = self.shapes[step.output], self._value(step.residual, step.name) if step.residual else None
-        if flops := step.op.flops(shape, *(x.shape for x in inputs)) * self.parts.get(step.output, 1):
-            self.flops[step.name, "forward"] = flops
-            self.flops[step.name, "backward"] = flops * sum(x.learns for x in inputs[:2])
-        return self._record(step.name, step.op, shape, inputs, residual, step.activation)
+            # In both steps the inputs after the first are weights. `fold` returns the layer's new weight and bias.
+            norm_weights = [self.weights[name] for name in step.norm.inputs[1:]]
+            layer_weights = [self.weights[name] for name in step.inputs[1:]]
+            inputs[1:] = step.norm.op.fold(self.tape, norm_weights, *layer_weights)
+        residual = self._activation(step.residual, step.name) if step.residual else None
 
-    def _record(
+        shape = self.shapes[step.output]
+        # If each image is cut into parts, `shape` is that of one part, so multiply by their number.
+        flops = step.op.flops(shape, *(x.shape for x in inputs)) * self.part_counts.get(step.output, 1)
+        if flops:
+            self.flops[step.name, "forward"] = flops
+            # The gradient of each of a product's two operands costs as much as the product itself.
+            # `learns` is like PyTorch's `requires_grad`.
+            self.flops[step.name, "backward"] = flops * sum(x.learns for x in inputs[:2])
+        return self._record_op(step.name, step.op, shape, inputs, residual, step.activation)
+
+    def _record_op(
         self,
-        name: str,
+        layer: str,
         op: Op,
         shape: Shape,
         inputs: Sequence[Value | Weight],
         residual: Value | None = None,
         activation: Activation | None = None,
     ) -> Value:
-        learns = any(x.learns for x in filter(None, [*inputs, residual]))
+        """Record activation(op(*inputs) + residual), and return the result, which has `shape`.
+
+        If the op's kernel cannot apply the residual and the activation itself, they are recorded as separate ops.
+        Recording adds kernel calls to the tape, to be run later. The op's backward pass is kept for `backward` to
+        record, labelled with the name `layer`.
+        """
+        # `learns` is like PyTorch's `requires_grad`.
+        needs_gradient = any(x.learns for x in inputs) or (residual is not None and residual.learns)
         function = activation.function() if activation else None
-        y = Value(shape, self.tape.buffer(math.prod(shape)), learns, residual=residual, function=function)
+        # The op finds the residual and the activation on its output. `absorbs` says whether it can apply them.
+        y = Value(shape, self.tape.buffer(math.prod(shape)), needs_gradient, residual=residual, function=function)
         if (residual or activation) and not op.absorbs(y):
-            y = self._record(name, op, shape, inputs)
+            y = self._record_op(layer, op, shape, inputs)
             if residual:
-                return self._record(name, Add(), shape, [y, residual], None, activation)
-            return self._record(name, activation, shape, [y]) if activation else y
-        self._trail.append((name, y, op.record(self.tape, y, *inputs)))
+                return self._record_op(layer, Add(), shape, [y, residual], activation=activation)
+            assert activation
+            return self._record_op(layer, activation, shape, [y])
+
+        record_backward = op.record(self.tape, y, *inputs)
+        self._recorded_ops.append((layer, y, record_backward))
         return y
 
-    def _value(self, name: str, layer: str) -> Value:
-        """An activation, or a stored tensor as one that is the same in every sample."""
-        if name not in self.values:
-            tape, weight = self.tape, self.weights[name]
-            y = self.values[name] = Value(weight.shape, tape.buffer(weight.size), weight.learns)
-            by = tape.by_pixel(y.shape)
-            tape.call("Spread", by, w=weight.data, y=y.data, bundles=tape.bundles, size=y.size)
+    def _activation(self, name: str, layer: str) -> Value:
+        """Return the activation of that name, which `layer` reads.
 
-            def backward(dy: Buffer) -> None:
-                db = tape.weight_gradient(weight, shares=tape.bundles)
-                tape.call("BiasGradient", by, dy=dy, db=db, planes=tape.bundles * y.size, size=1)
+        If the name is a stored tensor's, such as a learned offset that is added to an image, its first use records a
+        call that broadcasts the tensor to every sample.
+        """
+        if name in self.values:
+            return self.values[name]
 
-            self._trail.append((layer, y, backward))
-        return self.values[name]
+        tape = self.tape
+        weight = self.weights[name]
+        y = Value(weight.shape, tape.buffer(weight.size), weight.learns)
+        channels = tape.by_pixel(y.shape)  # lets the call run a few channels at a time with its neighbours
+        tape.call("Spread", channels, w=weight.data, y=y.data, bundles=tape.bundles, size=y.size)
+
+        def record_backward(dy: Buffer) -> None:
+            """Record the stored tensor's gradient, which is the sum of `dy` over the samples."""
+            # Each bundle (the samples in one SIMD vector) writes a partial sum, or share. They are added up later.
+            weight_gradient = tape.weight_gradient(weight, shares=tape.bundles)
+            tape.call("BiasGradient", channels, dy=dy, db=weight_gradient, planes=tape.bundles * y.size, size=1)
+
+        self.values[name] = y
+        self._recorded_ops.append((layer, y, record_backward))
+        return y
 
     def backward(self) -> None:
-        """Carry the gradients that the outputs have been given down to the lowest layer that learns."""
-        for name, y, backward in reversed(self._trail):
-            if y.learns and y.gradients:
-                self.tape.label = (name, "backward")
-                backward(self.gradient(y))
-                if not self.tape.calls[-1].channels:  # it would break a chain
+        """Record the backward pass, from the gradients that the outputs have down to the first trainable layer."""
+        for layer, y, record_backward in reversed(self._recorded_ops):
+            if y.learns and y.gradients:  # it requires a gradient, and a later op has given it one
+                self.tape.label = (layer, "backward")
+                record_backward(self.gradient(y))
+                # Kernels write a weight's gradient as partial sums, which `add_shares` adds up. After a kernel that
+                # never mixes channels this is put off, so that a run of those can go a few channels at a time.
+                if not self.tape.calls[-1].channels:
                     self.tape.add_shares()
         self.tape.add_shares()
 
     def gradient(self, y: Value) -> Buffer:
-        """The sum of what its readers have given it."""
-        return functools.reduce(functools.partial(self._add, y.shape), y.gradients)
-
-    def _add(self, shape: Shape, a: Buffer, b: Buffer) -> Buffer:
-        total = Value(shape, self.tape.buffer(math.prod(shape)))
-        Add().record(self.tape, total, Value(shape, a), Value(shape, b))
-        return total.data
+        """Record the sum of the gradients that an activation got from each of its readers, and return its buffer."""
+        total, *others = y.gradients
+        for gradient in others:
+            new_total = Value(y.shape, self.tape.buffer(y.size))
+            # This adds a kernel call to the tape, which will compute new_total = total + gradient.
+            Add().record(self.tape, new_total, Value(y.shape, total), Value(y.shape, gradient))
+            total = new_total.data
+        return total

@@ -1,4 +1,9 @@
-"""The one description of a network, whatever it was written in or read from."""
+"""The graph: tipe's one description of a network, whether it was built from layers or read from a file.
+
+A graph is a list of nodes that read and write tensors by name. A *stored* tensor is one whose values the graph holds,
+such as a weight. Its *role* says whether it is a parameter, a statistic or a constant. Shapes and axis numbers in a
+graph leave out the batch.
+"""
 
 import functools
 import math
@@ -17,13 +22,19 @@ Shape = tuple[int, ...]
 
 MAX_NODES = 100_000
 MAX_RANK = 8
-MAX_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1  # in one tensor, for each sample
 ROLES = ("parameter", "statistic", "constant")
+BYTES_PER_FLOAT = 4
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A stored array: a `parameter` is learned, a `statistic` is a running average, a `constant` is fixed."""
+    """A description of a stored tensor. The `Graph` holds its values.
+
+    Attributes:
+        shape: The tensor's shape.
+        role: "parameter" if it is trained, "statistic" if it is a running average, or "constant" if it is fixed.
+    """
 
     shape: Shape
     role: str
@@ -36,7 +47,15 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Node:
-    """One operation, which reads and writes tensors by name."""
+    """One operation in a graph.
+
+    Attributes:
+        name: The node's unique name, such as "conv1".
+        op: The name of its operation in `tipe.ops`, such as "Conv".
+        inputs: The names of the tensors that it reads, including its weights.
+        outputs: The names of the tensors that it writes.
+        attributes: The operation's settings, such as a stride.
+    """
 
     name: str
     op: str
@@ -46,10 +65,24 @@ class Node:
 
 
 class Graph:
-    """Nodes in running order. Parameters and statistics lie in the flat buffer `values`, and the rest in `constants`.
+    """A network's nodes, the values of its stored tensors, and what is known about its inputs and outputs.
 
-    Shapes and axes leave out the batch. A graph that is not `batched` has no batch axis at all,
-    and runs as a single sample. `task` and `preparation` are None until training or a file states them.
+    The stored tensors of a new graph are all zero. Write to them through `array`.
+
+    Attributes:
+        inputs: The shape of one sample of each input, by name.
+        nodes: The nodes, in the order in which they run.
+        outputs: The names of the output tensors.
+        tensors: The stored tensors, by name.
+        batched: False for a network that has no batch axis at all, and so runs as a single sample.
+        classes: The names of the classes, if they are known.
+        task: The task's name. It is None until training or a file states it.
+        preparation: How an image becomes the input. It is None until training or a file states it.
+        card: What else the model knows about itself.
+        values: A flat float32 buffer of all the parameters, followed by all the statistics.
+        constants: A flat float32 buffer of all the constants.
+        spans: For each stored tensor, its slice of its buffer, padded to whole cache lines.
+        ends: For each role, the offset at which its tensors end in their buffer.
     """
 
     def __init__(
@@ -65,6 +98,19 @@ class Graph:
         preparation: Preparation | None = None,
         card: ModelCard | None = None,
     ) -> None:
+        """Lay the stored tensors out, and allocate their buffers, which start as zeros.
+
+        Args:
+            inputs: The shape of one sample of each input, by name.
+            nodes: The nodes, in the order in which they run.
+            outputs: The names of the output tensors.
+            tensors: The shape and role of each stored tensor, by name: a parameter, a running statistic or a constant.
+            batched: False for a network that has no batch axis at all.
+            classes: The names of the classes, if they are known.
+            task: The task's name, if it is known.
+            preparation: How an image is resized and laid out to become the input, if that is known.
+            card: Other metadata, such as what the model was trained on.
+        """
         self.inputs = dict(inputs)
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)
@@ -75,90 +121,157 @@ class Graph:
         self.preparation = preparation
         self.card = card or ModelCard()
 
-        # Parameters come first and statistics next, so that each kind is one stretch.
-        self.spans: dict[str, slice] = {}
-        self.ends: dict[str, int] = {}
-        for role in ROLES:
-            end = self.ends["parameter"] if role == "statistic" else 0
-            for name in self.names(role):
-                self.spans[name] = slice(end, end + memory.whole_lines(self.tensors[name].size))
-                end = self.spans[name].stop
-            self.ends[role] = end
+        self.spans: dict[str, slice] = {}  # each tensor's slice of its buffer
+        self.ends: dict[str, int] = {}  # the offset at which each role's tensors end
+        # The statistics follow the parameters in one buffer, so that each role is contiguous.
+        self._lay_out("parameter", start=0)
+        self._lay_out("statistic", start=self.ends["parameter"])
+        self._lay_out("constant", start=0)
         memory.require(self.nbytes, "holding the model's weights")
-        self.values, self.constants = memory.zeros(self.ends["statistic"]), memory.zeros(self.ends["constant"])
+        self.values = memory.zeros(self.ends["statistic"])
+        self.constants = memory.zeros(self.ends["constant"])
+
+    def _lay_out(self, role: str, start: int) -> None:
+        """Fill in `spans` and `ends` for the tensors of one role, placing them one after another from `start`.
+
+        The role is "parameter", "statistic" or "constant". `spans` gets each tensor's slice of a flat float32 buffer,
+        padded to whole cache lines, and `ends` the offset at which the last one ends.
+        """
+        for name in self.names(role):
+            stop = start + memory.whole_lines(self.tensors[name].size)
+            self.spans[name] = slice(start, stop)
+            start = stop
+        self.ends[role] = start
 
     @property
     def nbytes(self) -> int:
-        return 4 * (self.ends["statistic"] + self.ends["constant"])
+        """The number of bytes that the stored tensors take, with their padding."""
+        # The statistics follow the parameters in one buffer, so their end counts both. The constants have their own.
+        return BYTES_PER_FLOAT * (self.ends["statistic"] + self.ends["constant"])
 
     @property
     def details(self) -> dict[str, Any]:
-        """All but the nodes and tensors, as arguments for a graph that is made from this one."""
-        return {name: getattr(self, name) for name in ("batched", "classes", "task", "preparation", "card")}
+        """The constructor's keyword arguments, to pass on to a graph that is derived from this one."""
+        return {
+            "batched": self.batched,
+            "classes": self.classes,
+            "task": self.task,
+            "preparation": self.preparation,
+            "card": self.card,
+        }
 
     def is_finite(self) -> bool:
-        """Whether no parameter or statistic is NaN or infinite."""
-        return bool(np.isfinite([self.values.min(initial=0), self.values.max(initial=0)]).all())
+        """Return True if no parameter or statistic is NaN or infinite."""
+        # Any such value shows in the minimum or the maximum, which need no temporary array.
+        extremes = [self.values.min(initial=0), self.values.max(initial=0)]
+        return bool(np.isfinite(extremes).all())
 
     def names(self, role: str) -> list[str]:
-        """The stored tensors that have a role."""
+        """Return the names of the stored tensors that have this role: "parameter", "statistic" or "constant"."""
         return [name for name, tensor in self.tensors.items() if tensor.role == role]
 
     @property
     def raw_outputs(self) -> tuple[str, ...]:
-        """The outputs, with the maps in the place of finished boxes."""
-        return tuple(raw for name in self.outputs for raw in maps_under(self.nodes, name) or [name])
+        """The names of the outputs, with a detector's boxes replaced by the maps that they are decoded from.
+
+        The decoded boxes have no gradient, so training works on the maps of class logits and box distances.
+        """
+        names: list[str] = []
+        for output in self.outputs:
+            names.extend(detection_maps(self.nodes, output) or [output])
+        return tuple(names)
 
     @functools.cached_property
     def is_quantized(self) -> bool:
+        """Whether the graph rounds any of its activations to 8 bits."""
         return any(node.op == "Quantize" for node in self.nodes)
 
     @property
     def learned(self) -> list[str]:
-        """The tensors that training may change."""
+        """The names of the tensors that training may change: the parameters, and then the statistics."""
         return self.names("parameter") + self.names("statistic")
 
     def padded(self, name: str, flat: np.ndarray | None = None) -> np.ndarray:
-        """One tensor's whole cache lines in its own buffer, or in another that is laid out like `values`."""
+        """Return a flat, writable view of a stored tensor, including its padding to whole cache lines.
+
+        Args:
+            name: The tensor's name.
+            flat: Another buffer to view that is laid out like `values`, such as the gradients. By default, the
+                buffer that holds the tensor.
+        """
         if flat is None:
             flat = self.constants if self.tensors[name].role == "constant" else self.values
         return flat[self.spans[name]]
 
     def array(self, name: str, flat: np.ndarray | None = None) -> np.ndarray:
-        """The same in the tensor's shape."""
-        return self.padded(name, flat)[: self.tensors[name].size].reshape(self.tensors[name].shape)
+        """Return a writable view of a stored tensor, such as a weight, in its shape.
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Graph":
-        twin = Graph(self.inputs, self.nodes, self.outputs, self.tensors, **self.details)
-        twin.values[:], twin.constants[:] = self.values, self.constants
-        return twin
+        Args:
+            name: The tensor's name.
+            flat: Another buffer to view that is laid out like `values`, such as the gradients. By default, the
+                buffer that holds the tensor.
+        """
+        tensor = self.tensors[name]
+        return self.padded(name, flat)[: tensor.size].reshape(tensor.shape)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Graph":
+        """Return a graph that shares the immutable nodes and details, but has a copy of the stored values."""
+        copy = Graph(self.inputs, self.nodes, self.outputs, self.tensors, **self.details)
+        copy.values[:] = self.values
+        copy.constants[:] = self.constants
+        return copy
 
 
-def needed_for(nodes: Iterable[Node], outputs: Iterable[str], given: Iterable[str] = ()) -> list[Node]:
-    """The nodes, in their order, that `outputs` depend on, if the `given` tensors need not be computed."""
-    wanted, given, kept = set(outputs), set(given), []
+def nodes_needed_for(nodes: Iterable[Node], outputs: Iterable[str], given: Iterable[str] = ()) -> list[Node]:
+    """Return the nodes that must run to compute `outputs`, in their original order.
+
+    Args:
+        nodes: All the nodes, in the order in which they run.
+        outputs: The names of the tensors that are wanted.
+        given: The names of tensors that are already available, and so need not be computed.
+    """
+    wanted = set(outputs)
+    available = set(given)
+    needed = []
     for node in reversed(list(nodes)):
-        if wanted.intersection(node.outputs) - given:
+        to_compute = wanted.intersection(node.outputs) - available
+        if to_compute:
             wanted.update(node.inputs)
-            kept.append(node)
-    return kept[::-1]
+            needed.append(node)
+    return needed[::-1]
 
 
 def class_counts(nodes: Iterable[Node], shapes: Mapping[str, Shape], output: str) -> list[int]:
-    """How many classes an output may stand for: one for each element or, in a picture or under boxes, each channel."""
-    if maps := maps_under(nodes, output):
-        return [shapes[maps[0]][0]]
+    """Return the numbers of classes that an output could stand for, to check a list of class names against.
+
+    A detector has a class for each channel of its class map. Any other output may have one for each element. An
+    output of (channels, height, width) may instead have one for each channel, as in segmentation.
+    """
+    maps = detection_maps(nodes, output)
+    if maps:
+        class_map = maps[0]
+        return [shapes[class_map][0]]
     shape = shapes[output]
-    return [math.prod(shape), *(shape[:1] if len(shape) == 3 else ())]
+    counts = [math.prod(shape)]
+    if len(shape) == 3:
+        counts.append(shape[0])
+    return counts
 
 
-def maps_under(nodes: Iterable[Node], output: str) -> tuple[str, ...]:
-    """The maps that an output is decoded from, if it is finished boxes. Only they have gradients."""
-    return next((node.inputs for node in nodes if node.op == "Boxes" and output in node.outputs), ())
+def detection_maps(nodes: Iterable[Node], output: str) -> tuple[str, ...]:
+    """Return the names of the two maps that a detector's boxes are decoded from, or () if `output` is not boxes.
+
+    The first map has a logit for each class and cell, and the second the distances to a box's four sides. Training
+    uses the maps, because the decoded boxes have no gradient.
+    """
+    for node in nodes:
+        if node.op == "Boxes" and output in node.outputs:
+            return node.inputs
+    return ()
 
 
 def check_shape(shape: Shape, what: str) -> None:
-    """Refuse a shape that is empty or past the limits."""
+    """Raise an error if a shape is empty, or has too many axes or elements. `what` names the tensor in the message."""
     if len(shape) > MAX_RANK:
         raise LimitError(f"{what} has {len(shape)} axes; the limit is {MAX_RANK}")
     if any(size < 1 for size in shape):

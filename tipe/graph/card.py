@@ -101,11 +101,19 @@ class ModelCard:
     other: Mapping[str, str] = field(default_factory=dict)
 
     def without_fit(self) -> "ModelCard":
-        """Return the card without what was fitted to the finished weights, for when those change."""
+        """Return the card without what was fitted to the finished weights, for when those change.
+
+        That is the temperature and the thresholds (`calibration`), and the detector of out-of-distribution images
+        (`familiarity`).
+        """
         return replace(self, calibration=Calibration(), familiarity=None)
 
     def to_metadata(self) -> dict[str, str]:
-        """Return the card as a file holds it."""
+        """Return the card as a model file's metadata: strings by name, without the fields that are not set.
+
+        The names are part of the file format, which docs/format-tipe.md describes, so some differ from the fields'. The
+        training images' checksums are written as big-endian hexadecimal. `from_metadata` reads the result back.
+        """
         trained_on = self.trained_on
         as_text = {
             "trained_on": trained_on.checksums.astype(">u4").tobytes().hex() if trained_on else None,
@@ -118,12 +126,14 @@ class ModelCard:
             "masks_unlabelled": "255" if self.masks_had_unlabelled else None,
         }
         as_json = {
+            # The checksum up to which the list is complete, if it is not complete throughout.
             "trained_on_up_to": trained_on.known_up_to if trained_on and not trained_on.is_complete else None,
             "columns": self.reading.columns,
             "picture_sides": self.image_sides,
             "temperature": self.calibration.temperature,
             "thresholds": self.calibration.thresholds,
-            "familiar": self.familiarity,
+            "familiar": self.familiarity,  # the detector of out-of-distribution images
+            # Settings from a file of the original program, which are kept only to be written back.
             "classic.initialisation": self.classic and self.classic.initialisation,
             "classic.dropout": self.classic and self.classic.dropout,
         }
@@ -138,6 +148,8 @@ class ModelCard:
     def from_metadata(cls, metadata: Mapping[str, str]) -> "ModelCard":
         """Return the card that a file's metadata holds.
 
+        The card is what a model knows beyond its layers, and the metadata is strings by name, as `to_metadata` writes
+        them. docs/format-tipe.md describes each name.
         Another program may use one of tipe's names in its own way. Such an entry stays in `other`.
         """
         other = dict(metadata)
@@ -151,6 +163,7 @@ class ModelCard:
             return None
 
         def take_word(name: str, *words: str) -> str | None:
+            """Remove an entry that is one of those `words`, and return it; or else return None."""
             return other.pop(name) if other.get(name) in words else None
 
         trained_on = None
@@ -166,6 +179,7 @@ class ModelCard:
             orientation=take_word("orientation", "upright", "stored"),
             finds_groups=not take_word("group", "none"),
         )
+        # Settings from a file of the original program, which are kept only to be written back.
         initialisation = take("classic.initialisation", int)
         dropout = take("classic.dropout", int)
         return cls(

@@ -1,4 +1,9 @@
-"""Quantised weights. They stay floats, but each output's are whole multiples of its scale."""
+"""Conversions between the float weights of a quantised graph and their int8 form.
+
+A quantised graph still stores its weights as floats. But the weights of each output channel are integer multiples
+of one number, that channel's *scale*, so the integers can be recovered exactly. Every `weight` here has its output
+channels on the first axis.
+"""
 
 from typing import NamedTuple
 
@@ -7,16 +12,28 @@ import numpy as np
 from tipe.graph import Graph, Node
 from tipe.graph.ends import LINEAR
 
-LARGEST = (
-    64  # multiple. Without VNNI, x86 sums two products in 16 bits; and a power of two gives the scale back exactly
-)
-LARGEST_PART = 2**30  # of a sum, for the bias and for the products each
+# The largest integer weight. It is not 127, because x86 without VNNI sums two products in 16 bits. It is a power of
+# two, so that dividing the largest weight by it gives the scale back exactly.
+LARGEST = 64
+
+# The limit on the integer bias, and separately on the sum of the products, so that together they fit in 32 bits.
+LARGEST_PART = 2**30
+
+# The most products of a byte and a weight that one output may sum.
 MOST_TERMS = LARGEST_PART // (255 * LARGEST)
-KEEP_BYTES = ("MaxPool", "Reshape", "Dropout")  # the ops that only pass whole numbers on
+
+# The ops that only pass values on, so that a quantised input gives a quantised output.
+KEEP_BYTES = ("MaxPool", "Reshape", "Dropout")
 
 
 class Integers(NamedTuple):
-    """A layer's weight and bias, as multiples of `scales`."""
+    """A layer's weight and bias in integer form. Multiplying them by `scales` gives the floats.
+
+    Attributes:
+        weight: The weight, as int8.
+        bias: The bias, as whole numbers in float64.
+        scales: The float32 scale of each output channel.
+    """
 
     weight: np.ndarray
     bias: np.ndarray
@@ -24,42 +41,90 @@ class Integers(NamedTuple):
 
 
 def scales_of(weight: np.ndarray) -> np.ndarray:
-    """In a shape that broadcasts with it."""
-    return np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True) / np.float32(LARGEST)
+    """Return each output channel's scale, its largest absolute weight over `LARGEST`, as (outputs, 1, ...).
+
+    `weight` has its output channels first. The scale is the step size of its int8 form, and `LARGEST` is the largest
+    integer that a weight may become.
+    """
+    other_axes = tuple(range(1, weight.ndim))
+    return np.abs(weight).max(axis=other_axes, keepdims=True) / np.float32(LARGEST)
 
 
 def multiples(weight: np.ndarray) -> np.ndarray:
-    """The nearest."""
+    """Return each weight divided by its channel's scale, rounded to int8. A channel of zeros stays zero.
+
+    `weight` has its output channels first. A channel's scale is its largest absolute weight over `LARGEST`.
+    """
     with np.errstate(all="ignore"):
-        return np.nan_to_num(np.rint(weight / scales_of(weight))).astype(np.int8)
+        rounded = np.rint(weight / scales_of(weight))
+        return np.nan_to_num(rounded).astype(np.int8)
 
 
 def is_rounded(weight: np.ndarray) -> bool:
-    return weight.ndim > 1 and all(np.array_equal(multiples(w) * scales_of(w), w) for w in (weight[:1], weight))
+    """Return whether a weight has at least two axes and is already quantised, so that int8 holds it exactly.
+
+    A quantised graph stores floats, but those of each output channel are whole multiples of one scale.
+    """
+    if weight.ndim <= 1:
+        return False
+    # The first channel alone is enough to reject most weights, and is quick to check.
+    return survives_rounding(weight[:1]) and survives_rounding(weight)
+
+
+def survives_rounding(weight: np.ndarray) -> bool:
+    """Return whether converting a weight to int8 and back gives exactly the same values."""
+    return np.array_equal(multiples(weight) * scales_of(weight), weight)
 
 
 def integers(weight: np.ndarray, bias: np.ndarray) -> Integers:
-    """An output without weights takes its scale from its bias."""
-    scales = scales_of(weight).ravel()
-    scales = np.where(scales > 0, scales, np.where(bias == 0, 1, np.abs(bias))).astype(np.float32)
-    return Integers(multiples(weight), np.rint(bias / scales.astype(np.float64)), scales)
+    """Return a layer's weight and bias as integer multiples of each output channel's scale.
+
+    `weight` has its output channels first. A channel's scale is its largest absolute weight over `LARGEST`.
+    A channel whose weights are all zero takes the size of its bias as its scale, or 1 if that is zero too.
+    """
+    weight_scales = scales_of(weight).ravel()
+    fallback_scales = np.where(bias == 0, 1, np.abs(bias))
+    scales = np.where(weight_scales > 0, weight_scales, fallback_scales).astype(np.float32)
+    integer_bias = np.rint(bias / scales.astype(np.float64))
+    return Integers(multiples(weight), integer_bias, scales)
 
 
 def weight_and_bias(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray]:
-    weight, *bias = map(graph.array, node.inputs[1:])
-    return weight, bias[0] if bias else np.zeros(len(weight), np.float32)
+    """Return views of the weight and bias of a dense layer or convolution. A missing bias is a new array of zeros."""
+    weight = graph.array(node.inputs[1])  # the inputs are the data, the weight and any bias
+    has_bias = len(node.inputs) > 2
+    bias = graph.array(node.inputs[2]) if has_bias else np.zeros(len(weight), np.float32)
+    return weight, bias
+
+
+def fits_integer_arithmetic(weight: np.ndarray, bias: np.ndarray) -> bool:
+    """Return whether a layer's weight is quantised, and its sums over an input of bytes cannot overflow 32 bits."""
+    terms_per_output = weight[0].size  # the fan-in, since the output channels come first
+    if terms_per_output > MOST_TERMS or not is_rounded(weight):
+        return False
+    largest_bias = np.abs(integers(weight, bias).bias).max()
+    return bool(largest_bias < LARGEST_PART)  # the products take the other half of an int32's range
 
 
 def integer_layers(graph: Graph) -> dict[str, int]:
-    """The layers whose sums are of whole numbers and fit in 32 bits, each with the zero of its input."""
-    zeros, layers = dict[str, int](), {}
+    """Find the dense layers and convolutions that can run in integer arithmetic.
+
+    Such a layer has a quantised input and a quantised weight, and its sums fit in 32 bits.
+
+    Returns:
+        By each such node's name, the zero point of its input, which is the byte that stands for 0.
+    """
+    tensor_zero_points: dict[str, int] = {}
+    layer_zero_points: dict[str, int] = {}
     for node in graph.nodes:
-        zero = node.attributes["zero"] if node.op == "Quantize" else zeros.get(node.inputs[0])
-        if zero is not None and node.op in ("Quantize", *KEEP_BYTES):
-            zeros[node.outputs[0]] = zero
-        elif zero is not None and node.op in LINEAR:
-            weight, bias = weight_and_bias(graph, node)
-            is_narrow = weight[0].size <= MOST_TERMS and is_rounded(weight)
-            if is_narrow and np.abs(integers(weight, bias).bias).max() < LARGEST_PART:
-                layers[node.name] = zero
-    return layers
+        if node.op == "Quantize":
+            tensor_zero_points[node.outputs[0]] = node.attributes["zero"]
+            continue
+        zero_point = tensor_zero_points.get(node.inputs[0])
+        if zero_point is None:
+            continue
+        if node.op in KEEP_BYTES:  # it only passes values on, as a max pool does, so its output is quantised too
+            tensor_zero_points[node.outputs[0]] = zero_point
+        elif node.op in LINEAR and fits_integer_arithmetic(*weight_and_bias(graph, node)):
+            layer_zero_points[node.name] = zero_point
+    return layer_zero_points

@@ -1,4 +1,4 @@
-"""The one record of how a picture becomes a model's input."""
+"""The description of a model's preprocessing: how an image file is resized and laid out to become its input."""
 
 import math
 from dataclasses import dataclass
@@ -6,26 +6,52 @@ from typing import Any
 
 import numpy as np
 
-from tipe.errors import ArgumentError, ShapeError, one_of, real, whole
+from tipe.errors import ArgumentError, ShapeError, check_choice, check_float, check_int
 from tipe.support.records import conform
 
 RESIZES = ("stretch", "crop", "pad")
-TILE = "tile"  # in place of those, for a model that takes a picture a part at a time
+TILE = "tile"  # in place of one of RESIZES, for a model that takes a large image one tile at a time
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 LAYOUTS = ("NCHW", "NHWC")
-PAD_GREY = 128
-SMALLEST_PHOTO_SIDE = 64  # pixels of a side, from which images are taken for photos
-DIGIT_FIELD, DIGIT_BOX = 28, 20  # MNIST's images, and the box that its digits were scaled into
+COLOUR_MODES = {1: "grey (ITU-R 601 luma)", 3: "RGB", 4: "RGBA"}  # by the number of channels
+PAD_GREY = 128  # the level, out of 255, that "pad" fills with by default
+SMALLEST_PHOTO_SIDE = 64  # from this many pixels a side, images are treated as photographs
+DIGIT_FIELD = 28  # the side of MNIST's images, in pixels
+DIGIT_BOX = 20  # the side of the box that MNIST's digits were scaled into
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """How a picture becomes the input. `str()` of it spells every step out.
+    """The preprocessing that turns an image into a model's input. `str()` of it spells out every step.
 
-    `resize` is "stretch", "crop" (cover the size) or "pad" (fit inside it, on grey or on the `background` colour).
-    Each of those fits the picture to 1 / `crop` times the size, and then keeps the middle. "tile" scales a picture
-    by `zoom`, for a model that takes it a part at a time. A `digit` is a drawing, to be laid out as MNIST's.
-    In pictures of over 8 bits, the two values of `scale` become 0 and 1.
+    A model keeps one as `model.preparation`, so that prediction and every export treat images as training did.
+    Normalisation by a mean and a standard deviation is not part of it: that is a layer of the model.
+
+    Args:
+        channels: The input's channels: 1 is grey, 3 is RGB, and 4 is RGBA.
+        height: The input's height, in pixels.
+        width: The input's width, in pixels.
+        resize: How an image is brought to that size. "stretch" ignores its aspect ratio. "crop" scales it to cover
+            the size, and keeps the middle. "pad" scales it to fit inside, and fills the rest. "tile" scales it by
+            `zoom`, and cuts it into overlapping tiles.
+        crop: The share of each side that a centre crop keeps, from 0.01 to 1. "stretch", "crop" and "pad" fit the
+            image to 1 / `crop` times the size, and then keep the middle.
+        interpolation: Pillow's filter for resizing: "bilinear", "bicubic", "nearest" or "lanczos".
+        digit: Whether the image is a drawn digit, to be made light on black, scaled and centred as MNIST's are.
+        layout: The order of the input's axes, "NCHW" or "NHWC".
+        scale: For images of over 8 bits, the two pixel values that become 0 and 1.
+        background: The RGB colour, from 0 to 255, that "pad" fills with. By default, mid-grey.
+        zoom: The factor by which "tile" scales an image first, from 0.001 to 4.
+
+    Raises:
+        ArgumentError: An argument has the wrong type, or is out of range.
+
+    Example:
+        >>> preparation = tipe.Preparation(3, 224, 224, resize="crop", crop=0.875)
+        >>> preparation.shape
+        (3, 224, 224)
+        >>> preparation.uncropped
+        (256, 256)
     """
 
     channels: int
@@ -41,79 +67,118 @@ class Preparation:
     zoom: float = 1.0
 
     def __post_init__(self) -> None:
+        """Convert the fields to their annotated types, and check their ranges."""
         conform(self)
-        for name in ("channels", "height", "width"):
-            whole(name, getattr(self, name))
-        one_of("resize", self.resize, [*RESIZES, TILE])
-        real("crop", self.crop, 0.01, 1, "[]")
-        real("zoom", self.zoom, 0.001, 4, "[]")
-        one_of("interpolation", self.interpolation, INTERPOLATIONS)
-        one_of("layout", self.layout, LAYOUTS)
+        check_int("channels", self.channels)
+        check_int("height", self.height)
+        check_int("width", self.width)
+        check_choice("resize", self.resize, [*RESIZES, TILE])
+        check_float("crop", self.crop, 0.01, 1, "[]")
+        check_float("zoom", self.zoom, 0.001, 4, "[]")
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        check_choice("layout", self.layout, LAYOUTS)
         for level in self.background or ():
-            whole("each level of background", level, 0, 255)
+            check_int("each level of background", level, 0, 255)
         if self.scale and not self.scale[0] < self.scale[1]:
             raise ArgumentError(f"scale must be a lower value and a higher one, not {self.scale}")
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], **more: Any) -> "Preparation":
-        """For images of (channels, height, width)."""
+    def of(cls, shape: tuple[int, ...], **fields: Any) -> "Preparation":
+        """Make a preparation from a shape.
+
+        Args:
+            shape: The input's (channels, height, width).
+            **fields: Any of the constructor's other arguments.
+
+        Returns:
+            The new preparation.
+        """
         channels, height, width = shape
-        return cls(channels, height, width, **more)
+        return cls(channels, height, width, **fields)
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Channels, height and width, whatever the layout."""
+        """The (channels, height, width) of a prepared image, whatever the layout."""
         return self.channels, self.height, self.width
 
     @property
     def dtype(self) -> np.dtype:
-        """Of the prepared pixels: bytes, or floats where there is a `scale`."""
+        """The type of the prepared pixels: float32 for images of over 8 bits, which have a `scale`, and else uint8."""
         return np.dtype(np.float32 if self.scale else np.uint8)
 
     @property
     def uncropped(self) -> tuple[int, int]:
-        """The height and width that a picture is fitted to, before its middle is cut out."""
+        """The height and width that an image is fitted to, before the centre crop."""
         return int(self.height / self.crop), int(self.width / self.crop)
 
     @property
     def laid_out(self) -> tuple[int, int, int]:
-        return (self.height, self.width, self.channels) if self.layout == "NHWC" else self.shape
+        """The shape of a prepared image in the order of `layout`, so with the channels last for "NHWC"."""
+        if self.layout == "NHWC":
+            return self.height, self.width, self.channels
+        return self.shape
 
     def checked(self, shape: tuple[int, ...]) -> "Preparation":
-        """Itself, if it makes an input of that shape."""
-        sizes = self.laid_out
-        if math.prod(sizes) != math.prod(shape) or (len(shape) >= 3 and shape[-3:] != sizes):
-            raise ShapeError(f"pictures of {self.shape} laid out as {self.layout} do not make an input of {shape}")
+        """Check that prepared images fit a model's input.
+
+        Args:
+            shape: The model's input shape, without the batch. It must have as many elements as a prepared image.
+                If it has three axes or more, the last three must equal `laid_out`.
+
+        Returns:
+            This preparation, unchanged.
+
+        Raises:
+            ShapeError: The images do not fit.
+        """
+        sizes_differ = math.prod(self.laid_out) != math.prod(shape)
+        axes_differ = len(shape) >= 3 and shape[-3:] != self.laid_out
+        if sizes_differ or axes_differ:
+            raise ShapeError(f"images of {self.shape} laid out as {self.layout} do not make an input of {shape}")
         return self
 
     def __str__(self) -> str:
-        size, how = f"{self.width} wide by {self.height} high", f"(antialiased, {self.interpolation})"
-        height, width = self.uncropped
-        whole_size, middle = f"{width} wide by {height} high", f", and keep the middle {size}" if self.crop < 1 else ""
-        ground = f"the colour {self.background}" if self.background else f"grey {PAD_GREY}"
-        zooming = "keep its size" if self.zoom == 1 else f"scale it by {self.zoom:g} {how}"
-        fitting = {
-            "stretch": f"stretch it to {whole_size} {how}{middle}",
-            "crop": f"scale it {how} until it just covers {whole_size}, and keep the middle {size}",
-            "pad": f"scale it {how} until it just fits in {whole_size}, and centre it on {ground}{middle}",
-            TILE: f"{zooming}, and cut it into overlapping tiles of {size}, whose outputs are joined",
-        }[self.resize]
-        if self.digit:
-            fitting = (
+        """Return the steps in words, separated by "; ", for someone who must repeat them in another program."""
+        steps = ["turn the image as its EXIF tag says"]
+        if self.scale:
+            low, high = self.scale
+            steps.append(f"if it has over 8 bits, map {low:.9g} to 0 and {high:.9g} to 255, without rounding")
+        else:
+            steps.append("divide 16-bit values by 257")
+        if self.channels < 4:
+            steps.append("put what is transparent on white")
+        colour_mode = COLOUR_MODES.get(self.channels, f"{self.channels} channels")
+        steps.append(f"make it {colour_mode}")
+        steps.append(self._describe_resizing())
+        steps.append(f"lay it out as {self.layout}, reshaped to the input's shape")
+        return "; ".join(steps)
+
+    def _describe_resizing(self) -> str:
+        """Return, in words, the step that brings an image to the input's size."""
+        size = f"{self.width} wide by {self.height} high"
+        if self.digit:  # a drawn digit, which is prepared as MNIST's were
+            return (
                 f"make the digit light on black, scale it into {DIGIT_BOX}x{DIGIT_BOX} and centre its mass in {size}, "
                 "as in MNIST"
             )
-        colours = {1: "grey (ITU-R 601 luma)", 3: "RGB", 4: "RGBA"}.get(self.channels, f"{self.channels} channels")
-        depth = "divide 16-bit values by 257"
-        if self.scale:
-            depth = "if it has over 8 bits, map {:.9g} to 0 and {:.9g} to 255, without rounding".format(*self.scale)
-        steps = ["turn the picture as its EXIF tag says", depth]
-        if self.channels < 4:
-            steps.append("put what is transparent on white")
-        steps += [f"make it {colours}", fitting, f"lay it out as {self.layout}, reshaped to the input's shape"]
-        return "; ".join(steps)
+        method = f"(antialiased, {self.interpolation})"
+        if self.resize == TILE:
+            zooming = "keep its size" if self.zoom == 1 else f"scale it by {self.zoom:g} {method}"
+            return f"{zooming}, and cut it into overlapping tiles of {size}, whose outputs are joined"
+        uncropped_height, uncropped_width = self.uncropped
+        uncropped_size = f"{uncropped_width} wide by {uncropped_height} high"
+        if self.resize == "crop":
+            return f"scale it {method} until it just covers {uncropped_size}, and keep the middle {size}"
+        centre_crop = f", and keep the middle {size}" if self.crop < 1 else ""
+        if self.resize == "pad":
+            fill = f"the colour {self.background}" if self.background else f"grey {PAD_GREY}"
+            return f"scale it {method} until it just fits in {uncropped_size}, and centre it on {fill}{centre_crop}"
+        return f"stretch it to {uncropped_size} {method}{centre_crop}"
 
 
 def looks_channels_last(shape: tuple[int, ...]) -> bool:
-    """Whether the sizes of a sample can only be height, width and channels. For when nothing else tells."""
+    """Return whether a sample's shape can only be (height, width, channels). It is a guess for an unknown layout.
+
+    That is so if the last size is 1, 3 or 4, and the other two are too large to be channels.
+    """
     return len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4

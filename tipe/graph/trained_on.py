@@ -23,27 +23,34 @@ class TrainedOn:
 
     @property
     def is_complete(self) -> bool:
+        """Whether every training image's checksum is listed. The list is complete only up to `known_up_to`."""
         return self.known_up_to == LARGEST_CHECKSUM
 
     @property
     def is_unknown(self) -> bool:
-        """Whether the model was trained on images of which nothing is known."""
+        """Whether the model was trained on images of which nothing is known, as a `known_up_to` of -1 marks."""
         return self.known_up_to < 0
 
     def with_more(self, hashes: np.ndarray) -> "TrainedOn":
-        """Return the record after training on the images with those `hashes` too."""
+        """Return the record after training on the images with those `hashes` too.
+
+        `hashes` are the images' checksums. If there are too many in all, only the smallest are kept, and `known_up_to`
+        falls to the value up to which the list is still complete.
+        """
         checksums = np.union1d(self.checksums, hashes)
         if len(checksums) <= MOST_CHECKSUMS:
             return TrainedOn(checksums, self.known_up_to)
         return TrainedOn(checksums[:MOST_CHECKSUMS], min(self.known_up_to, int(checksums[MOST_CHECKSUMS - 1])))
 
     def lists(self, hashes: np.ndarray) -> np.ndarray:
-        """Return whether the model is known to have been trained on each image."""
+        """Return whether the model is known to have been trained on each image, given their checksums as `hashes`."""
         return np.isin(hashes, self.checksums)
 
     def may_include(self, hashes: np.ndarray) -> np.ndarray:
         """Return whether the model may have been trained on each image of a set.
 
+        `hashes` are the images' checksums. The list of training checksums is complete only up to `known_up_to`, so an
+        image above that may have been trained on without being listed.
         The part of the set for which the list is complete is a random sample. If none of it is listed, the set is new.
         """
         is_listed = self.lists(hashes)
@@ -53,7 +60,10 @@ class TrainedOn:
         return is_listed | ~is_decided
 
     def recognises(self, hashes: np.ndarray) -> bool:
-        """Return whether these are the training images, perhaps after a clean-up, and not a set that shares a few."""
+        """Return whether these are the training images, perhaps after a clean-up, and not a set that shares a few.
+
+        `hashes` are the checksums of a set's images. The shared images must be RECOGNISED_SHARE of the smaller set.
+        """
         return bool(self.lists(hashes).sum() >= RECOGNISED_SHARE * max(1, min(len(self.checksums), len(hashes))))
 
 

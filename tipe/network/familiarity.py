@@ -1,4 +1,8 @@
-"""Tells a picture that is like nothing in training: its embedding lies far off the directions in which theirs vary."""
+"""Detects an unfamiliar (out-of-distribution) image: one that is like nothing in the training data.
+
+The training images' embeddings vary mostly along a few principal directions, as in PCA. An image is unfamiliar if its
+embedding lies far from the subspace that those directions span.
+"""
 
 import base64
 import contextlib
@@ -12,16 +16,25 @@ from tipe.errors import ShapeError
 from tipe.graph.card import StoredFamiliarity
 from tipe.graph.ends import head_of
 from tipe.network import Network
-from tipe.network.ridge import standards
+from tipe.network.ridge import mean_and_deviation
 
-DIRECTIONS = 32  # from 16 to 48 tell other sets apart alike; class means and nearest neighbours did far worse
-USUAL = 0.97  # the share of new pictures of the same kind that are to be familiar
-ITERATIONS = 3  # of `chief_directions`
-WIDEST, FEWEST = 4096, 12  # features, past which the directions would outweigh a small model; and pictures
+MOST_DIRECTIONS = 32  # 16 to 48 detect other data sets equally well; class means and nearest neighbours did far worse
+FAMILIAR_SHARE = 0.97  # of new images from the training distribution, which are to count as familiar
+FOLD_COUNT = 4  # of the cross-validation that sets the limit
+SUBSPACE_ITERATIONS = 3
+MOST_FEATURES = 4096  # with more, the stored directions would outweigh a small model
+FEWEST = 12  # distinct images that are needed to fit a detector
 
 
 class Familiarity(NamedTuple):
-    """`directions` are orthonormal, among the features less their `mean` and times their `gain`."""
+    """A detector of unfamiliar images, which works on their embeddings.
+
+    Attributes:
+        mean: What is subtracted from each feature.
+        gain: What each feature is then multiplied by, to standardise it.
+        directions: Orthonormal rows, of (directions, features), along which standardised training features vary most.
+        limit: The squared distance from the span of the directions, above which an image is unfamiliar.
+    """
 
     mean: np.ndarray
     gain: np.ndarray
@@ -30,55 +43,105 @@ class Familiarity(NamedTuple):
 
     @classmethod
     def fitted(cls, features: np.ndarray, groups: np.ndarray) -> "Familiarity":
-        """The limit comes from pictures that the directions were not fitted to."""
+        """Return a detector that is fitted to the training images' `features`, of shape (images, features).
 
-        def of(features: np.ndarray) -> Familiarity:
-            mean, deviation = standards([features])
-            count = min(DIRECTIONS, len(features) // 4, features.shape[1] // 4)
-            return cls(mean, 1 / deviation, chief_directions((features - mean) / deviation, count), math.inf)
+        The detector flags an image as unfamiliar (out of distribution) if its features lie further than a limit from
+        the span of their principal directions. The limit is the distance that FAMILIAR_SHARE of the images stay within.
+        It is cross-validated, so it comes from images that the directions were not fitted to.
+        Images with the same key in `groups`, such as near-duplicates, stay in one fold.
+        """
+        folds = folds_of(groups, np.zeros(len(groups)), FOLD_COUNT)  # the zeros: no classes to stratify by
+        held_out_distances = []
+        for fold in np.unique(folds):
+            detector = cls._without_limit(features[folds != fold])
+            held_out_distances.append(detector.distances(features[folds == fold]))
+        limit = np.quantile(np.concatenate(held_out_distances), FAMILIAR_SHARE, method="higher")
+        return cls._without_limit(features)._replace(limit=float(limit))
 
-        folds = folds_of(groups, np.zeros(len(groups)), 4)
-        distances = [of(features[folds != fold]).distances(features[folds == fold]) for fold in np.unique(folds)]
-        return of(features)._replace(limit=float(np.quantile(np.concatenate(distances), USUAL, method="higher")))
+    @classmethod
+    def _without_limit(cls, features: np.ndarray) -> "Familiarity":
+        """Return a detector with the mean, gain and principal directions of `features`, and an infinite limit.
+
+        The gain is 1 / deviation, which standardises a feature. The limit is the distance from the directions' span
+        above which an image is unfamiliar, and `fitted` sets it afterwards.
+        """
+        mean, deviation = mean_and_deviation([features])
+        # Far fewer directions than images or features, since their span would otherwise hold every image.
+        count = min(MOST_DIRECTIONS, len(features) // 4, features.shape[1] // 4)
+        directions = principal_directions((features - mean) / deviation, count)
+        return cls(mean, 1 / deviation, directions, math.inf)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """Squared, from the span of the directions."""
-        x = (features - self.mean) * self.gain
-        return np.square(x - x @ self.directions.T @ self.directions).sum(axis=1)
+        """Return the squared distance of each row of `features`, once standardised, from the span of the directions.
+
+        The directions are the training features' principal components, as orthonormal rows. So this is PCA's
+        reconstruction error, which is large for an image that is unlike the training data.
+        """
+        standardised = (features - self.mean) * self.gain
+        projected = standardised @ self.directions.T @ self.directions
+        return np.square(standardised - projected).sum(axis=1)
 
     def stored(self) -> StoredFamiliarity:
-        """The directions are stored as bytes, each with a scale."""
+        """Return the detector as a model card, the metadata that is saved with a model, holds it, in base64.
+
+        Each direction is rounded to int8 with a scale of its own. The floats are the mean, the gain and those scales.
+        """
         scales = np.abs(self.directions).max(axis=1, initial=0) / 127
-        floats, signed = np.concatenate([self.mean, self.gain, scales]), np.rint(self.directions / scales[:, None])
-        arrays = {"floats": floats.astype("<f4"), "directions": signed.astype(np.int8)}
-        fields = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
-        return StoredFamiliarity(**fields, limit=float(f"{self.limit:.4g}"))
+        floats = np.concatenate([self.mean, self.gain, scales]).astype("<f4")
+        directions = np.rint(self.directions / scales[:, None]).astype(np.int8)
+        return StoredFamiliarity(
+            floats=base64.b64encode(floats.tobytes()).decode(),
+            directions=base64.b64encode(directions.tobytes()).decode(),
+            limit=float(f"{self.limit:.4g}"),
+        )
 
 
-def chief_directions(x: np.ndarray, count: int) -> np.ndarray:
-    """By subspace iteration from some of the rows, which is faster than a full SVD."""
-    basis = x[:: max(1, len(x) // (3 * count + 1))][: 3 * count + 1].T
-    for _ in range(ITERATIONS):
-        basis = np.linalg.qr(x.T @ (x @ basis))[0]
-    return np.linalg.svd(x @ basis, False)[2][:count] @ basis.T
+def principal_directions(samples: np.ndarray, count: int) -> np.ndarray:
+    """Return approximately the first `count` principal components of centred `samples`, as orthonormal rows.
+
+    This uses subspace iteration, starting from evenly spaced samples, which is faster than a full SVD.
+    """
+    basis_size = 3 * count + 1  # spare vectors make the first `count` converge sooner
+    spacing = max(1, len(samples) // basis_size)
+    basis = samples[::spacing][:basis_size].T
+    for _ in range(SUBSPACE_ITERATIONS):
+        basis, _ = np.linalg.qr(samples.T @ (samples @ basis))
+    _, _, components = np.linalg.svd(samples @ basis, full_matrices=False)
+    return components[:count] @ basis.T
 
 
 def features_name(network: Network) -> str | None:
-    """The tensor to judge by, if the network has a head on a row of features."""
+    """Return the name of the feature vector that enters the network's head, on which a detector works.
+
+    The head is the last dense layer or convolution, and the detector is that of out-of-distribution images.
+    Return None if there is no head, or if its input is not a vector, is too wide, or is the network's own input.
+    """
     with contextlib.suppress(ShapeError):
         name = head_of(network.graph)[0].inputs[0]
-        if len(shape := network.shapes[name]) == 1 and shape[0] <= WIDEST and name not in network.graph.inputs:
+        shape = network.shapes[name]
+        if len(shape) == 1 and shape[0] <= MOST_FEATURES and name not in network.graph.inputs:
             return name
     return None
 
 
 def familiarity_of(network: Network) -> tuple[str, Familiarity] | None:
-    """The one that it has stored, with the tensor that it judges."""
-    if not (stored := network.graph.card.familiarity) or not (name := features_name(network)):
+    """Return the name of the network's feature vector, and the detector of unfamiliar images from its model card.
+
+    The features are the input of the last layer. An unfamiliar image is one that is unlike the training data, and the
+    card is the metadata that is saved with the model.
+    Return None if the card holds no detector, or one that does not fit the features.
+    """
+    stored = network.graph.card.familiarity
+    if not stored:
         return None
-    with contextlib.suppress(ValueError):  # its arrays may be of another size than the features
+    name = features_name(network)
+    if not name:
+        return None
+    with contextlib.suppress(ValueError):  # the stored arrays may be of another size than the features
         (width,) = network.shapes[name]
-        mean, gain, scales = np.split(np.frombuffer(base64.b64decode(stored.floats), "<f4"), [width, 2 * width])
-        signed = np.frombuffer(base64.b64decode(stored.directions), np.int8).reshape(len(scales), len(gain))
-        return name, Familiarity(mean.reshape(width), gain.reshape(width), signed * scales[:, None], stored.limit)
+        # The floats are a mean and a gain for each feature, and then a scale for each int8 direction.
+        floats = np.frombuffer(base64.b64decode(stored.floats), "<f4")
+        mean, gain, scales = np.split(floats, [width, 2 * width])
+        rounded = np.frombuffer(base64.b64decode(stored.directions), np.int8).reshape(len(scales), len(gain))
+        return name, Familiarity(mean.reshape(width), gain.reshape(width), rounded * scales[:, None], stored.limit)
     return None

@@ -1,4 +1,9 @@
-"""How a model's input relates to NCHW images."""
+"""Relates a model's input, which may be channels-last or flat, to the NCHW images that data sets hold.
+
+A *preparation* says how an image becomes the input: its size, its channels and its layout ("NCHW" or "NHWC"). Its flag
+`digit` says that a drawing is cropped and centred as MNIST's digits are.
+A *classic* model comes from a file of the original program, which padded MNIST's 28x28 images to 32x32.
+"""
 
 import math
 from dataclasses import replace
@@ -12,12 +17,19 @@ from tipe.graph import Graph, Shape
 from tipe.graph.ends import layout_of
 from tipe.graph.preparation import DIGIT_BOX, DIGIT_FIELD, Preparation
 
-SMALLEST_PICTURE = 64  # pixels: flat targets of this many or more match an image's count by no accident
-DIGIT, CLASSIC_DIGIT = (1, DIGIT_FIELD, DIGIT_FIELD), (1, 32, 32)
+FEWEST_FLAT_PIXELS = 64  # from this size on, it is no accident if a flat target has as many values as the image
+MNIST_SHAPE = (1, DIGIT_FIELD, DIGIT_FIELD)
+PADDED_MNIST_SHAPE = (1, 32, 32)
+DIGIT_SAMPLE_SIZE = 256  # images that are examined to decide whether a data set is like MNIST
+DIGIT_SHARE = 0.9  # more than this share of them must look like MNIST's
 
 
 def image_shape(graph: Graph) -> Shape | None:
-    """The (channels, height, width) that the first input stands for, if that is clear."""
+    """Return the (channels, height, width) of the image that the graph's first input takes, or None if it is unclear.
+
+    A flat input is taken for a square image of 1 or 3 channels, if its length allows that.
+    The graph's shapes leave out the batch axis, but an input may still have an extra first axis of size 1.
+    """
     shape = next(iter(graph.inputs.values()))
     if len(shape) == 4 and shape[0] == 1:
         shape = shape[1:]
@@ -32,71 +44,141 @@ def image_shape(graph: Graph) -> Shape | None:
     return None
 
 
-def guessed_preparation(graph: Graph, outputs: int) -> Preparation | None:
-    """For a graph that states none, by its input and its classes."""
-    if not (shape := image_shape(graph)):
+def guessed_preparation(graph: Graph, output_size: int) -> Preparation | None:
+    """Guess the preparation of a graph that stores none. Return None if its input does not look like an image.
+
+    A graph with MNIST's input size and ten outputs, which are unnamed or named 0 to 9, is taken to read digits.
+    A preparation says how an image is resized and laid out to become the input. With `digit`, it also crops and centres
+    a drawing as MNIST's digits are. `output_size` is the number of values in the graph's first output.
+    """
+    shape = image_shape(graph)
+    if not shape:
         return None
-    is_sized = shape == DIGIT or (graph.card.classic is not None and shape == CLASSIC_DIGIT)
-    digit = is_sized and outputs == 10 and graph.classes in (None, tuple("0123456789"))
-    return Preparation.of(shape, digit=digit, layout=layout_of(graph))
+    is_classic = graph.card.classic is not None  # from a file of the original program, which padded MNIST to 32x32
+    has_digit_size = shape == MNIST_SHAPE or (is_classic and shape == PADDED_MNIST_SHAPE)
+    has_digit_classes = output_size == 10 and graph.classes in (None, tuple("0123456789"))
+    return Preparation.of(shape, digit=has_digit_size and has_digit_classes, layout=layout_of(graph))
 
 
-def preparation_for(graph: Graph, known: Preparation | None, data: Dataset) -> Preparation | None:
-    """The preparation of a model that is trained on `data`. `known` is the one that it had before."""
-    if len(data.shape) == 3 and len(next(iter(graph.inputs.values()))) == 1:  # only the data has the picture's sides
-        known = Preparation.of(data.shape) if known is None or known.shape != data.shape else known
-    if known and data.preparation and data.preparation.shape == known.shape:
-        known = replace(data.preparation, layout=known.layout)
-    elif known:
-        known = replace(known, digit=False)
-    return known and replace(known, digit=known.digit or (not known.scale and are_digits(data.read(slice(256)))))
+def preparation_for(graph: Graph, previous: Preparation | None, data: Dataset) -> Preparation | None:
+    """Return the preparation that a model should store once it trains on `data`, given its `previous` one.
+
+    A preparation says how an image is resized and laid out to become the input. With `digit`, it also crops and centres
+    a drawing as MNIST's digits are.
+
+    The data's preparation is taken if it has the same shape, but the layout stays the model's. `digit` is also set if
+    the images look like MNIST's. The result is None for a model that does not take images.
+    """
+    preparation = previous
+    has_flat_input = len(next(iter(graph.inputs.values()))) == 1
+    if len(data.shape) == 3 and has_flat_input and (previous is None or previous.shape != data.shape):
+        preparation = Preparation.of(data.shape)  # only the data has the image's height and width
+    if preparation is None:
+        return None
+    if data.preparation and data.preparation.shape == preparation.shape:
+        preparation = replace(data.preparation, layout=preparation.layout)
+    else:
+        preparation = replace(preparation, digit=False)
+    if preparation.digit or preparation.scale:  # only images of over 8 bits have a scale, and MNIST's have 8
+        return preparation
+    return replace(preparation, digit=are_digits(data.read(slice(DIGIT_SAMPLE_SIZE))))
 
 
 def are_digits(images: np.ndarray) -> bool:
-    """Whether nearly all are as MNIST's: light ink within its box, with the mass in the middle."""
-    if images.shape[1:] not in [DIGIT, DIGIT[1:]]:
+    """Return True if nearly all of the `images` look like MNIST's.
+
+    Such an image is 28x28 and grey. Its light ink fits MNIST's box of 20x20 pixels, and its centre of mass is within a
+    pixel of the middle.
+    """
+    if images.shape[1:] not in [MNIST_SHAPE, MNIST_SHAPE[1:]]:
         return False
-    fits, from_middle = np.ones(len(images), bool), np.arange(DIGIT_FIELD) - DIGIT_FIELD // 2
+    is_like_mnist = np.ones(len(images), bool)
+    offsets_from_middle = np.arange(DIGIT_FIELD) - DIGIT_FIELD // 2
     for axis in (1, 2):
-        ink = images.reshape(-1, *DIGIT[1:]).sum(axis, np.float64)
-        fits &= (np.count_nonzero(ink, axis=1) <= DIGIT_BOX) & (abs(ink @ from_middle) < ink.sum(1))
-    return bool(fits.mean() > 0.9)
+        ink_by_line = images.reshape(-1, *MNIST_SHAPE[1:]).sum(axis, np.float64)
+        fits_box = np.count_nonzero(ink_by_line, axis=1) <= DIGIT_BOX
+        is_centred = abs(ink_by_line @ offsets_from_middle) < ink_by_line.sum(1)
+        is_like_mnist &= fits_box & is_centred
+    return bool(is_like_mnist.mean() > DIGIT_SHARE)
 
 
-def fitted(
-    graph: Graph, name: str, images: np.ndarray, rows: slice = slice(None), picture: Preparation | None = None
+def as_input_batch(
+    graph: Graph, name: str, images: np.ndarray, rows: slice = slice(None), preparation: Preparation | None = None
 ) -> np.ndarray:
-    """`images[rows]` as the input `name` takes them. Given its `picture`, NCHW images are laid out as that says."""
-    wanted, found, batch = graph.inputs[name], images.shape[1:], images[rows]
-    if picture and found == picture.shape and math.prod(found) == math.prod(wanted):
-        return as_batch(batch.transpose(0, 2, 3, 1) if picture.layout == "NHWC" else batch).reshape(-1, *wanted)
-    if found == wanted:
+    """Return `images[rows]` as a batch in the shape that one of the graph's inputs takes. Nothing is resized.
+
+    Args:
+        graph: The graph that will take the batch.
+        name: The name of its input.
+        images: Samples along the first axis. Grey images may lack their channel axis.
+        rows: The samples to take.
+        preparation: The model's description of its images: their (channels, height, width) and the input's layout.
+            If it is given, NCHW images of that shape are transposed or flattened to fit.
+
+    Raises:
+        ShapeError: If the images do not fit the input.
+    """
+    input_shape = graph.inputs[name]
+    sample_shape = images.shape[1:]
+    batch = images[rows]
+    if preparation and sample_shape == preparation.shape and math.prod(sample_shape) == math.prod(input_shape):
+        if preparation.layout == "NHWC":
+            batch = batch.transpose(0, 2, 3, 1)
+        return as_batch(batch).reshape(-1, *input_shape)
+    if sample_shape == input_shape:
         return as_batch(batch)
-    if (1, *found) == wanted and len(found) == 2:
+    if (1, *sample_shape) == input_shape and len(sample_shape) == 2:
         return as_batch(batch)[:, None]
-    if graph.card.classic is not None and (found, wanted) == (DIGIT, CLASSIC_DIGIT):
+    # A classic model comes from a file of the original program, which padded MNIST's 28x28 images to 32x32.
+    if graph.card.classic is not None and sample_shape == MNIST_SHAPE and input_shape == PADDED_MNIST_SHAPE:
         return as_batch(np.pad(batch, [(0, 0), (0, 0), (2, 2), (2, 2)]))  # as the original program fed MNIST
     if not graph.batched:
-        raise ShapeError(f"the model's input {name!r} has no batch axis, and takes the shape {wanted}, not {found}")
-    hint = ""
-    if images.shape == wanted:
-        hint = "; for one sample, add the batch axis with [None]"
-    elif len(found) == 3 and (found[2], *found[:2]) == wanted:
-        hint = "; the channels come first, so use .transpose(0, 3, 1, 2)"
-    elif picture and len(found) == 3:
-        hint = (
-            f"; --image-size {picture.height}x{picture.width} (or data.load's image_size and channels) makes them fit"
+        raise ShapeError(
+            f"the model's input {name!r} has no batch axis, and takes the shape {input_shape}, not {sample_shape}"
         )
-    sizes = ", ".join(map(str, wanted))
+    sizes = ", ".join(map(str, input_shape))
+    hint = mismatch_hint(images.shape, input_shape, preparation)
     raise ShapeError(f"the model's input {name!r} takes batches of shape (N, {sizes}), not {images.shape}{hint}")
 
 
+def mismatch_hint(batch_shape: Shape, input_shape: Shape, preparation: Preparation | None) -> str:
+    """Return advice to append to the error for a batch that does not fit an input, or "" if there is none.
+
+    `input_shape` is that of one sample. `preparation`, if the model takes images, has the size that it needs.
+    """
+    sample_shape = batch_shape[1:]
+    if batch_shape == input_shape:
+        return "; for one sample, add the batch axis with [None]"
+    if len(sample_shape) == 3 and (sample_shape[2], *sample_shape[:2]) == input_shape:
+        return "; the channels come first, so use .transpose(0, 3, 1, 2)"
+    if preparation and len(sample_shape) == 3:
+        size = f"{preparation.height}x{preparation.width}"
+        return f"; --image-size {size} (or data.load's image_size and channels) makes them fit"
+    return ""
+
+
 def as_image_shape(image: Shape, layout: str, target: Shape) -> Shape | None:
-    """A target's shape with three axes, in the image's layout, if it has the image's height and width."""
+    """Return a target's shape as that of an image, if it has the input image's height and width; or else None.
+
+    The target may have three axes already, lack its channel axis, or be flat. For example, an image of (3, 32, 32) in
+    "NCHW" and a target of (32, 32) or (1024,) give (1, 32, 32).
+
+    Args:
+        image: The shape of one input image.
+        layout: "NCHW" or "NHWC", for both `image` and the result.
+        target: The shape of one target.
+    """
     if len(image) != 3:
         return None
-    plane, count = image[:2] if layout == "NHWC" else image[1:], math.prod(target)
-    pixels = math.prod(plane)
-    picture = (*plane, count // pixels) if layout == "NHWC" else (count // pixels, *plane)
-    is_flat = len(target) == 1 and pixels >= SMALLEST_PICTURE and count in (pixels, math.prod(image))
-    return picture if pixels > 1 and (target in (picture, plane) or is_flat) else None
+    size = image[:2] if layout == "NHWC" else image[1:]
+    pixel_count = math.prod(size)
+    value_count = math.prod(target)
+    channels = value_count // pixel_count
+    as_image = (*size, channels) if layout == "NHWC" else (channels, *size)
+    # A flat target is an image if it has a value for each pixel or input value, and too many for that to be chance.
+    is_flat_image = (
+        len(target) == 1 and pixel_count >= FEWEST_FLAT_PIXELS and value_count in (pixel_count, math.prod(image))
+    )
+    if pixel_count > 1 and (target in (as_image, size) or is_flat_image):
+        return as_image
+    return None

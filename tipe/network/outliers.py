@@ -11,14 +11,18 @@ from tipe.data.dataset import Dataset
 from tipe.graph import Graph
 from tipe.network import Images, Network, quantizing
 
-TAIL = 0.005  # of the values, at each end, which may be outliers
-REACH = 2  # times the range of the others, by which a value must lie outside that range
+TAIL_SHARE = 0.005  # of the values, at each end, which may be outliers
+OUTLIER_DISTANCE = 2  # times the range of the other values, by which an outlier must lie outside that range
 SAMPLED_VALUES = 2000  # of each image
-COMPARED = 64  # images
+COMPARED_IMAGES = 64
 
 
 def quantized(network: Network, images: Images) -> Graph:
-    """Return the network's graph in int8, calibrated on the `images`."""
+    """Return the network's graph in int8, calibrated on the `images`.
+
+    If they hold outlying values, it is also calibrated on clipped copies, and the graph with the lower error is kept.
+    Extreme values, such as hot pixels, leave few levels for the rest, but they may also be what the network looks for.
+    """
     plain = quantizing.quantized(network, images)
     limits = limits_without_outliers(images.data)
     if not limits:
@@ -29,24 +33,35 @@ def quantized(network: Network, images: Images) -> Graph:
 
 
 def limits_without_outliers(data: Dataset) -> tuple[float, float] | None:
-    """Return the range of all but the outlying values, or None if there are none."""
+    """Return the (low, high) limits at which to clip outlying pixel values, or None if the images have no outliers.
+
+    The limits are the range of the central 99% of the values, widened at each end by up to half of that range.
+    """
     samples = []
     extremes = []
     for row in range(len(data)):
         values = as_floats(data.read(row)).ravel()
-        samples.append(values[row % 7 :: 1 + values.size // SAMPLED_VALUES])
+        start = row % 7  # so that not every image is sampled at the same pixels
+        step = 1 + values.size // SAMPLED_VALUES
+        samples.append(values[start::step])
         extremes += [values.min(), values.max()]
-    low, high = np.quantile(np.concatenate(samples), [TAIL, 1 - TAIL]).tolist()
+    low, high = np.quantile(np.concatenate(samples), [TAIL_SHARE, 1 - TAIL_SHARE]).tolist()
     spread = high - low
-    if not spread or (min(extremes) >= low - REACH * spread and max(extremes) <= high + REACH * spread):
+    margin = OUTLIER_DISTANCE * spread
+    if not spread or (min(extremes) >= low - margin and max(extremes) <= high + margin):
         return None
     return max(min(extremes), low - spread / 2), min(max(extremes), high + spread / 2)
 
 
 def typical_error(graph: Graph, network: Network, images: Images) -> float:
-    """Return how far a graph's outputs are from the network's. No one image can count for more than the rest."""
-    count = min(COMPARED, len(images))
+    """Return the mean absolute difference between a quantised graph's outputs and the float network's.
+
+    Each image's error is capped at the usual spread of the float outputs, so that no single image decides the result.
+    """
+    count = min(COMPARED_IMAGES, len(images))
+    # `raw_outputs` has a detector's maps in place of its decoded boxes, so that outputs compare value by value.
     expected = network.outputs(network.graph.raw_outputs[:1], count, images.read)[0].reshape(count, -1)
     actual = Network(graph).outputs(graph.raw_outputs[:1], count, images.read)[0].reshape(count, -1)
     usual_spread = np.median(np.abs(expected - np.median(expected, axis=0)).mean(axis=1))
-    return float(np.minimum(np.abs(actual - expected).mean(axis=1), usual_spread).mean())
+    image_errors = np.abs(actual - expected).mean(axis=1)
+    return float(np.minimum(image_errors, usual_spread).mean())

@@ -1,4 +1,7 @@
-"""A copy of a graph for pictures of another size."""
+"""Copies a graph so that it takes images of another size.
+
+Convolutions take any size, but exporters write fixed sizes into pools, reshapes, slices and resizes. Those are updated.
+"""
 
 import math
 from dataclasses import replace
@@ -11,71 +14,125 @@ from tipe.ops import Builder, op_of
 from tipe.ops.movement import Slice, Take
 from tipe.ops.pooling import Pooling
 
+# For the input and each feature map so far: its (height, width) in the old graph, and what that becomes in the new.
+SizeMap = dict[Shape, Shape]
+
 
 def resized(graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Preparation) -> Graph:
-    ((name, shape),), builder = graph.inputs.items(), Builder()
+    """Return a copy of `graph`, with the same weights, that takes images of another size.
+
+    Args:
+        graph: A graph with one input.
+        shapes: The shape of each of its tensors.
+        old: The preparation that it has: how an image becomes its input, including the size.
+        new: The preparation that the copy is to have.
+
+    Raises:
+        ShapeError: If a layer works only at the old size, or the number of class outputs would change.
+    """
+    ((input_name, input_shape),) = graph.inputs.items()
+    builder = Builder()
     try:
-        if len(shape) < 3 and new != old:
-            raise ShapeError(f"its input is flat, of shape {shape}")
-        builder.input(name, (*shape[:-3], *new.laid_out) if len(shape) >= 3 else shape)
+        if len(input_shape) >= 3:
+            input_shape = (*input_shape[:-3], *new.laid_out)  # channels, height and width, in the input's order
+        elif new != old:
+            raise ShapeError(f"its input is flat, of shape {input_shape}")
+        builder.input(input_name, input_shape)
         builder.copy_tensors(graph)
-        planes: dict[Shape, Shape] = {old.shape[1:]: new.shape[1:]}  # what each height and width has become
+        # The new (height, width) of the input and of each feature map so far, by its old one.
+        new_sizes: SizeMap = {old.shape[1:]: new.shape[1:]}
         for node in graph.nodes:
-            before, after = shapes[node.inputs[0]], builder.shapes[node.inputs[0]]
-            if node.op in ("Resize", "Upsample") and len(before) == 3:
-                node = refitted_resize(node, before, after, shapes[node.outputs[0]], planes)
-            y = builder.node(refitted(node, before, after, planes))
-            if len(shapes[y]) == 3 and node.op in WINDOWED:
-                planes.setdefault(shapes[y][1:], builder.shapes[y][1:])
+            old_input = shapes[node.inputs[0]]
+            new_input = builder.shapes[node.inputs[0]]
+            old_output = shapes[node.outputs[0]]
+            if node.op in ("Resize", "Upsample") and len(old_input) == 3:
+                node = refitted_resize(node, old_input, new_input, old_output, new_sizes)
+            output = builder.node(refitted(node, old_input, new_input, new_sizes))
+            if len(old_output) == 3 and node.op in WINDOWED:
+                new_sizes.setdefault(old_output[1:], builder.shapes[output][1:])
         if graph.classes and len(graph.classes) not in class_counts(builder.nodes, builder.shapes, graph.outputs[0]):
             raise ShapeError("the number of its outputs would change")
     except ShapeError as error:
-        sizes = f"{old.height}x{old.width}, and cannot take {new.height}x{new.width}"
-        raise ShapeError(f"the model is made for {sizes}: {error}") from None
+        raise ShapeError(
+            f"the model is made for {old.height}x{old.width}, and cannot take {new.height}x{new.width}: {error}"
+        ) from None
     return builder.finish(graph.outputs, **graph.details | {"preparation": new})
 
 
-def refitted(node: Node, before: Shape, after: Shape, planes: dict[Shape, Shape]) -> Node:
-    """Exporters write sizes into some nodes. This one's first input changes its shape from `before` to `after`."""
-    op, changes = op_of(node), dict[str, object]()
-    if before == after:
+def refitted(node: Node, old_input: Shape, new_input: Shape, new_sizes: SizeMap) -> Node:
+    """Return `node` with the sizes in its attributes updated, as its first input's shape changes to `new_input`.
+
+    This covers a global pool, a reshape, a U-Net's crop, and a slice of a whole axis, such as a flip.
+    Shapes leave out the batch axis. `new_sizes` maps each earlier feature map's old (height, width) to its new one.
+
+    Raises:
+        ShapeError: If the node picks some of the pixels along an axis whose length changes.
+    """
+    if old_input == new_input:
         return node
-    if isinstance(op, Pooling) and op.kernel == before[-2:] and not any(op.padding):  # a global pool
-        changes["kernel"] = after[-2:]
+    op = op_of(node)
+    cropped_length = unet_crop_length(op, old_input, new_sizes) if isinstance(op, Slice) else None
+    changes: dict[str, object] = {}
+    if isinstance(op, Pooling) and op.kernel == old_input[-2:] and not any(op.padding):  # a global pool
+        changes["kernel"] = new_input[-2:]
     elif node.op == "Reshape":
-        changes["to"] = reshaped(op.to, before, after, planes)
-    elif isinstance(op, Slice) and (side := trimmed_side(op, before, planes)):
-        changes["count"] = side
-    elif isinstance(op, Slice | Take) and before[op.axis] != after[op.axis]:
-        whole = isinstance(op, Slice) and (op.count, abs(op.step)) == (before[op.axis], 1)
-        if not whole:
+        changes["to"] = new_reshape_target(op.to, old_input, new_input, new_sizes)
+    elif cropped_length:
+        changes["count"] = cropped_length
+    elif isinstance(op, Slice | Take) and old_input[op.axis] != new_input[op.axis]:
+        takes_whole_axis = isinstance(op, Slice) and op.count == old_input[op.axis] and abs(op.step) == 1
+        if not takes_whole_axis:
             raise ShapeError(f"layer {node.name!r} picks pixels by their places")
-        changes = {"start": 0 if node.attributes["start"] == 0 else after[op.axis] - 1, "count": after[op.axis]}
+        # A slice of a whole axis starts at 0, or at the last element if it is a flip.
+        changes["start"] = 0 if node.attributes["start"] == 0 else new_input[op.axis] - 1
+        changes["count"] = new_input[op.axis]
     return replace(node, attributes={**node.attributes, **changes})
 
 
-def trimmed_side(op: Slice, before: Shape, planes: dict[Shape, Shape]) -> int | None:
-    """A U-Net cuts off the one row or column by which an enlarged picture exceeds an earlier one."""
-    if len(before) != 3 or not op.axis or (op.start, op.step, op.count) != (0, 1, before[op.axis] - 1):
+def unet_crop_length(op: Slice, old_input: Shape, new_sizes: SizeMap) -> int | None:
+    """Return how many rows or columns a U-Net's crop must keep at the new image size, or None for any other slice.
+
+    A U-Net cuts off the one row or column by which an upsampled feature map exceeds an earlier one. So the new length
+    is that earlier map's, which `new_sizes` gives by its old (height, width).
+    """
+    if len(old_input) != 3 or op.axis == 0:  # the shape is (C, H, W), so axis 0 holds the channels
         return None
-    return {old[op.axis - 1]: new[op.axis - 1] for old, new in planes.items()}.get(op.count)
+    drops_last_line = op.start == 0 and op.step == 1 and op.count == old_input[op.axis] - 1
+    if not drops_last_line:
+        return None
+    side = op.axis - 1  # 0 for the height, and 1 for the width
+    new_lengths = {old_size[side]: new_size[side] for old_size, new_size in new_sizes.items()}
+    return new_lengths.get(op.count)
 
 
-def refitted_resize(node: Node, before: Shape, after: Shape, result: Shape, planes: dict[Shape, Shape]) -> Node:
-    """It enlarges to the size of an earlier picture, if it did so before; or else by the same factor."""
-    plane = (
-        planes.get(result[1:]) or tuple(round(n * new / m) for m, new, n in zip(before, after, result, strict=True))[1:]
-    )
+def refitted_resize(node: Node, old_input: Shape, new_input: Shape, old_output: Shape, new_sizes: SizeMap) -> Node:
+    """Return a Resize or Upsample node that is updated for the CHW shape `new_input`.
+
+    If it enlarged to the (height, width) of an earlier feature map, it enlarges to that map's entry in `new_sizes`.
+    Otherwise it keeps its scale factors. `old_input` and `old_output` are its CHW shapes at the old image size.
+    A Resize states the shape of its output, and an Upsample a whole factor for each axis.
+    """
+    output_size = new_sizes.get(old_output[1:])
+    if not output_size:
+        output_size = tuple(round(old_output[axis] * new_input[axis] / old_input[axis]) for axis in (1, 2))
     if node.op == "Resize":
-        return replace(node, attributes={**node.attributes, "sizes": (result[0], *plane), "scales": None})
-    factors = (result[0] // before[0], *(max(1, n // m) for m, n in zip(after[1:], plane, strict=True)))
+        return replace(node, attributes={**node.attributes, "sizes": (old_output[0], *output_size), "scales": None})
+    height, width = output_size
+    factors = (old_output[0] // old_input[0], max(1, height // new_input[1]), max(1, width // new_input[2]))
     return replace(node, attributes={"factors": factors})
 
 
-def reshaped(to: Shape, before: Shape, after: Shape, planes: dict[Shape, Shape]) -> Shape:
-    """A reshape keeps the pixels' axes, as a shuffle of channels does; or restores them; or merges them."""
-    if len(before) >= 3 and to[-2:] == before[-2:]:
-        return (*to[:-2], *after[-2:])
-    if len(to) == 3 and to[1:] in planes and to[0] * math.prod(planes[to[1:]]) == math.prod(after):
-        return (to[0], *planes[to[1:]])
-    return (*to[:-1], math.prod(after) // math.prod(to[:-1]))
+def new_reshape_target(old_target: Shape, old_input: Shape, new_input: Shape, new_sizes: SizeMap) -> Shape:
+    """Return the shape that a Reshape to `old_target` must give once its input's shape is `new_input`.
+
+    `new_sizes` maps the old (height, width) of each earlier feature map to its new one.
+    """
+    keeps_pixel_axes = len(old_input) >= 3 and old_target[-2:] == old_input[-2:]  # as a channel shuffle does
+    if keeps_pixel_axes:
+        return (*old_target[:-2], *new_input[-2:])
+    if len(old_target) == 3 and old_target[1:] in new_sizes:  # it may restore the axes of an earlier feature map
+        restored = (old_target[0], *new_sizes[old_target[1:]])
+        if math.prod(restored) == math.prod(new_input):
+            return restored
+    # Otherwise it merges the pixels into its last axis.
+    return (*old_target[:-1], math.prod(new_input) // math.prod(old_target[:-1]))

@@ -1,4 +1,4 @@
-"""The table that describes a model."""
+"""Writes the text of `Model.summary`: a table of the layers, and the memory that the model needs."""
 
 from tipe.engine import Engine
 from tipe.engine.plan import Job
@@ -8,35 +8,49 @@ from tipe.ops.loss import MeanSquaredError
 from tipe.support.memory import show_bytes
 from tipe.support.text import show_shape, table
 
+BYTES_PER_FLOAT = 4
+
 
 class Summary(str):
-    """Text that shows as itself at a prompt or in a notebook."""
+    """A string that shows without quotes or escapes at a prompt or in a notebook."""
 
     __repr__ = str.__str__
 
 
 def layer_table(graph: Graph, shapes: dict[str, Shape]) -> str:
-    """Each layer's output shape, parameters, and FLOPs of matrix products for one sample."""
+    """Return a text table of each layer's op, output shape, parameter count and FLOPs, with totals.
+
+    The FLOPs are those of matrix products, for one sample. A shared parameter counts once in the total.
+    """
     rows: list[list[object]] = [["layer", "op", "output", "parameters", "FLOPs"]]
     rows += [[name, "input", show_shape(shape), "", ""] for name, shape in graph.inputs.items()]
-    sizes = {name: graph.tensors[name].size for name in graph.names("parameter")}
-    total = 0
+    parameter_sizes = {name: graph.tensors[name].size for name in graph.names("parameter")}
+    total_flops = 0
     for node in graph.nodes:
-        output = shapes[node.outputs[0]]
-        count = sum(sizes.get(name, 0) for name in node.inputs)
-        flops = op_of(node).flops(output, *(shapes[name] for name in node.inputs))
-        total += flops
-        rows.append([node.name, node.op, show_shape(output), *(f"{n:,}" if n else "" for n in (count, flops))])
-    return table([*rows, ["total", "", "", f"{sum(sizes.values()):,}", f"{total:,}"]], left=3)
+        output_shape = shapes[node.outputs[0]]
+        parameter_count = sum(parameter_sizes.get(name, 0) for name in node.inputs)
+        flops = op_of(node).flops(output_shape, *(shapes[name] for name in node.inputs))
+        total_flops += flops
+        counts = [f"{count:,}" if count else "" for count in (parameter_count, flops)]
+        rows.append([node.name, node.op, show_shape(output_shape), *counts])
+    rows.append(["total", "", "", f"{sum(parameter_sizes.values()):,}", f"{total_flops:,}"])
+    return table(rows, left=3)
 
 
 def summarize(engine: Engine, batch_size: int) -> Summary:
+    """Return the layer table, the size of the weights, and the memory needed to train and to predict on one batch.
+
+    The memory comes from the engine's plans, which are only drafted, so nothing is allocated for a batch or run.
+    Mean squared error stands in for the real loss.
+    """
     graph = engine.graph
-    live = frozenset(graph.learned)
-    training = engine.draft(Job(graph.raw_outputs[:1], MeanSquaredError(), live), batch_size)
+    trainable = frozenset(graph.learned)  # the parameters and the running statistics
+    # `raw_outputs` has a detector's maps in place of its decoded boxes, which the engine cannot compute.
+    training = engine.draft(Job(graph.raw_outputs[:1], MeanSquaredError(), trainable), batch_size)
     predicting = engine.draft(Job(graph.raw_outputs), batch_size)
     return Summary(
         f"{layer_table(graph, engine.shapes)}\n\n"
         f"weights {show_bytes(graph.nbytes)}; memory planned for a batch of {batch_size}: "
-        f"{show_bytes(4 * training.floats)} to train, {show_bytes(4 * predicting.floats)} to predict"
+        f"{show_bytes(BYTES_PER_FLOAT * training.floats)} to train, "
+        f"{show_bytes(BYTES_PER_FLOAT * predicting.floats)} to predict"
     )

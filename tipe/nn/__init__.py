@@ -1,10 +1,22 @@
-"""The layers that people write.
+"""The layers that models are built from.
 
-A model is a list of layers. Anything in the list may also be another list, or a function of a
-`Symbol`, which is how branches and reusable blocks are written:
+A model is a list of layers. An item of the list may also be another list, or a function of a `Symbol` (a placeholder
+for a batch), which is how branches and reusable blocks are written.
 
-    def gated(x):
-        return x * nn.Sigmoid()(nn.Conv2d(x.shape[0], 1)(x))
+These things differ from PyTorch:
+
+- Input sizes are inferred. PyTorch's `Conv2d(1, 16, 3)` is `Conv2d(16, 3)` here.
+- A layer is only a description, and the `tipe.Model` holds the weights. A layer that is used twice gets two
+  separate sets of weights.
+- Shapes leave out the batch, as in `(channels, height, width)`. Axis numbers do count it, so the channels are `axis=1`.
+
+Example:
+    >>> def gated(x):
+    ...     gate = nn.Conv2d(x.shape[0], 1)(x)
+    ...     return x * nn.Sigmoid()(gate)
+    >>> model = tipe.Model([nn.Conv2d(8, 3), gated, nn.Flatten(), nn.Dense(10)], input_shape=(1, 28, 28))
+    >>> model.output_shape
+    (10,)
 """
 
 from tipe.nn.activations import (
@@ -52,4 +64,5 @@ from tipe.nn.structure import (
 )
 from tipe.nn.symbol import Layer, Symbol
 
-__all__ = sorted(name for name, value in globals().items() if callable(value))  # all of the above
+# Every class and function that is imported above.
+__all__ = sorted(name for name, value in globals().items() if callable(value))

@@ -1,163 +1,354 @@
-"""Layers that reshape, branch and join."""
+"""Layers that reshape or resize their input, and those that chain, branch and join other layers.
+
+Shapes leave out the batch, but axis numbers count it as 0. A *block* is a layer, a function of a `Symbol`, or a list
+of blocks.
+"""
 
 import math
 from collections.abc import Sequence
 
-from tipe.errors import ArgumentError, ShapeError, instance, one_of, pair, whole
+from tipe.errors import ArgumentError, ShapeError, check_choice, check_int, check_pair, check_type
 from tipe.graph import check_shape
-from tipe.nn.layers import Size, need_images
-from tipe.nn.symbol import Block, Layer, Symbol, apply, sides
+from tipe.nn.layers import Size, require_images
+from tipe.nn.symbol import Block, Layer, Symbol, apply, padding_sides
 from tipe.ops import arithmetic, movement, resizing
 
 
 class Flatten(Layer):
-    """Makes each sample a vector, in C, H, W order."""
+    """A layer that makes each sample a vector.
+
+    It takes (channels, height, width) to (channels * height * width,), in that order, as PyTorch does.
+
+    Args:
+        name: The layer's name. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.Flatten()], (3, 4, 5)).output_shape
+        (60,)
+    """
 
     def build(self, x: Symbol, name: str) -> Symbol:
-        return x.then(movement.Reshape((math.prod(x.shape),)), name=name)
+        """Add a reshape to one axis to the graph, and return its output."""
+        size = math.prod(x.shape)
+        return x.then(movement.Reshape((size,)), name=name)
 
 
 class Reshape(Layer):
-    """Gives each sample a new `shape`, in which one size may be -1."""
+    """A layer that gives each sample a new shape, and keeps its elements in the same order.
+
+    Args:
+        shape: The new shape, without the batch. One size may be -1, and is then inferred.
+        name: The layer's name. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.Reshape((-1, 7, 7))], (392,)).output_shape
+        (8, 7, 7)
+    """
 
     shape: Sequence[int]
 
     def build(self, x: Symbol, name: str) -> Symbol:
+        """Infer any size of -1, add the reshape to the graph, and return its output."""
+        # Making the op checks that the shape is a list of integers, and converts it to a tuple.
         sizes = movement.Reshape(self.shape).to  # type: ignore[arg-type]
-        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and math.prod(x.shape) % known == 0:
-            sizes = tuple(math.prod(x.shape) // known if size == -1 else size for size in sizes)
+        if sizes.count(-1) == 1:
+            elements = math.prod(x.shape)
+            known_product = math.prod(size for size in sizes if size != -1)
+            if known_product > 0 and elements % known_product == 0:  # otherwise, the op reports the mismatch
+                inferred = elements // known_product
+                sizes = tuple(inferred if size == -1 else size for size in sizes)
         return x.then(movement.Reshape(sizes), name=name)
 
 
 class Transpose(Layer):
-    """Puts the axes in `order`, which starts with the batch, 0: (0, 2, 3, 1) moves the channels last."""
+    """A layer that reorders the axes, like PyTorch's `permute`.
+
+    Args:
+        order: The input's axes, in their new order. The first must be the batch, 0.
+        name: The layer's name. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.Transpose((0, 2, 3, 1))], (3, 32, 48)).output_shape  # moves the channels last
+        (32, 48, 3)
+    """
 
     order: Sequence[int]
 
     def build(self, x: Symbol, name: str) -> Symbol:
+        """Add the transposition to the graph, and return its output."""
         if not isinstance(self.order, tuple | list) or list(self.order[:1]) != [0]:
             raise ArgumentError(f"order must list the axes, starting with the batch, 0; found {self.order!r}")
-        return x.then(movement.Transpose(tuple(x.axis(axis, name) for axis in self.order[1:])), name=name)
+        # `x.axis` converts an axis number that counts the batch to one that does not.
+        order_without_batch = tuple(x.axis(axis, name) for axis in self.order[1:])
+        return x.then(movement.Transpose(order_without_batch), name=name)
 
 
 class Pad(Layer):
-    """Pads images as `Conv2d` does. `mode` is "constant" (with `value`), "reflect" or "edge"."""
+    """A layer that adds pixels around images.
+
+    It takes (channels, height, width) to (channels, top + height + bottom, left + width + right).
+
+    Args:
+        padding: The pixels to add: one number, (vertical, horizontal), or (top, left, bottom, right). This is the
+            order of `Conv2d`, and not that of PyTorch's `pad`.
+        mode: What fills the new pixels: "constant" is `value`, "reflect" mirrors the image about its outermost pixel,
+            and "edge" repeats that pixel.
+        value: The fill for the mode "constant".
+        name: The layer's name. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.Pad((1, 2), mode="reflect")], (3, 8, 8)).output_shape
+        (3, 10, 12)
+    """
 
     padding: Size
     mode: str = "constant"
     value: float = 0.0
 
     def build(self, x: Symbol, name: str) -> Symbol:
-        need_images(x, name)
-        top, left, bottom, right = sides(self.padding)
-        return x.then(movement.Pad((0, top, left), (0, bottom, right), self.mode, self.value), name=name)
+        """Add the padding to the graph, and return its output."""
+        require_images(x, name)
+        top, left, bottom, right = padding_sides(self.padding)
+        # The axes are (channels, height, width), and the channels get no padding.
+        op = movement.Pad(before=(0, top, left), after=(0, bottom, right), mode=self.mode, value=self.value)
+        return x.then(op, name=name)
 
 
 class Upsample(Layer):
-    """Enlarges images by a whole `factor`. `mode` is "nearest" or "bilinear", as in PyTorch."""
+    """A layer that enlarges images by a whole factor, like PyTorch's `Upsample(scale_factor=...)`.
+
+    It takes (channels, height, width) to (channels, factor * height, factor * width). For other sizes, use `Resize`.
+
+    Args:
+        factor: The integer to enlarge by: one number, or (vertical, horizontal).
+        mode: The interpolation, "nearest" or "bilinear".
+        align_corners: Whether the centres of the corner pixels line up, rather than the images' outer edges.
+            It needs the mode "bilinear".
+        name: The layer's name. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.Upsample(2)], (8, 7, 7)).output_shape
+        (8, 14, 14)
+    """
 
     factor: Size = 2
     mode: str = "nearest"
     align_corners: bool = False
 
     def build(self, x: Symbol, name: str) -> Symbol:
-        need_images(x, name)
-        down, across = pair("factor", self.factor)
-        return Resize((x.shape[1] * down, x.shape[2] * across), self.mode, self.align_corners).build(x, name)
+        """Add a `Resize` to the enlarged size to the graph, and return its output."""
+        require_images(x, name)
+        _, height, width = x.shape
+        vertical_factor, horizontal_factor = check_pair("factor", self.factor)
+        size = (height * vertical_factor, width * horizontal_factor)
+        return Resize(size, self.mode, self.align_corners).build(x, name)
 
 
 class Resize(Layer):
-    """Brings images to any `size`. `mode` is "bilinear" or "nearest", as in PyTorch."""
+    """A layer that enlarges or shrinks images to a given size, like PyTorch's `interpolate(size=...)`.
+
+    It takes (channels, height, width) to (channels, *size), without antialiasing.
+
+    Args:
+        size: The output's size: one number for a square, or (height, width).
+        mode: The interpolation, "bilinear" or "nearest".
+        align_corners: Whether the centres of the corner pixels line up, rather than the images' outer edges.
+            It needs the mode "bilinear".
+        name: The layer's name. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.Resize((20, 30))], (8, 7, 7)).output_shape
+        (8, 20, 30)
+    """
 
     size: Size
     mode: str = "bilinear"
     align_corners: bool = False
 
     def build(self, x: Symbol, name: str) -> Symbol:
-        need_images(x, name)
-        instance("align_corners", self.align_corners, bool, "True or False")
-        check_shape(sizes := (x.shape[0], *pair("size", self.size)), f"the output of layer {name!r}")
-        if one_of("mode", self.mode, ["nearest", "bilinear"]) == "bilinear":
-            return x.then(resizing.Resize(sizes, "align_corners" if self.align_corners else "half_pixel"), name=name)
+        """Add the resizing to the graph, and return its output."""
+        require_images(x, name)
+        check_type("align_corners", self.align_corners, bool, "True or False")
+        height, width = check_pair("size", self.size)
+        output_shape = (x.shape[0], height, width)
+        check_shape(output_shape, f"the output of layer {name!r}")
+        check_choice("mode", self.mode, ["nearest", "bilinear"])
+        if self.mode == "bilinear":
+            # These are ONNX's names. "half_pixel" lines up the outer edges, like PyTorch's align_corners=False.
+            alignment = "align_corners" if self.align_corners else "half_pixel"
+            return x.then(resizing.Resize(output_shape, alignment), name=name)
         if self.align_corners:
             raise ArgumentError('align_corners needs mode="bilinear"')
-        if not (sizes[1] % x.shape[1] or sizes[2] % x.shape[2]):
-            return x.then(movement.Upsample((1, sizes[1] // x.shape[1], sizes[2] // x.shape[2])), name=name)
-        for axis in (1, 2):
-            x = x.then(
-                movement.Take(axis, tuple(i * x.shape[axis] // sizes[axis] for i in range(sizes[axis]))), name=name
-            )
-        return x
+        return resize_nearest(x, height, width, name)
+
+
+def resize_nearest(x: Symbol, height: int, width: int, name: str) -> Symbol:
+    """Resize images by nearest neighbour. As in PyTorch, output pixel i is input pixel `i * old size // new size`."""
+    _, old_height, old_width = x.shape
+    if height % old_height == 0 and width % old_width == 0:  # whole factors only repeat each pixel
+        factors = (1, height // old_height, width // old_width)
+        return x.then(movement.Upsample(factors), name=name)
+    rows = tuple(i * old_height // height for i in range(height))
+    columns = tuple(i * old_width // width for i in range(width))
+    x = x.then(movement.Take(1, rows), name=name)  # like np.take, on the axes (channels, height, width)
+    return x.then(movement.Take(2, columns), name=name)
 
 
 class Sequential(Layer, stem="block"):
-    """Layers, functions and lists, one after another. A `name` goes in front of the names inside."""
+    """A layer that applies other layers one after another.
+
+    A plain list does the same in a `Model`. Use this to call a chain on a symbol, or to name a group of layers.
+
+    Args:
+        *layers: Layers, functions of symbols, and lists of them.
+        name: A prefix for the names of the layers inside: "stem" makes "conv1" into "stem.conv1". By default, none.
+
+    Example:
+        >>> stem = nn.Sequential(nn.Conv2d(8, 3), nn.ReLU(), name="stem")
+        >>> list(tipe.Model([stem], (3, 32, 32)).parameters())
+        ['stem.conv1.weight', 'stem.conv1.bias']
+    """
 
     layers: tuple[Block, ...] = ()
 
     def __init__(self, *layers: Block, name: str | None = None) -> None:
-        object.__setattr__(self, "layers", layers)
+        """Keep the `layers` to apply in order. A `name` becomes the prefix of their names."""
+        object.__setattr__(self, "layers", layers)  # the dataclass is frozen
         super().__init__(name=name)
 
     def build(self, x: Symbol, name: str) -> Symbol:
-        outer = x.net.prefix
-        x.net.prefix = outer if self.name is None else f"{name}."
+        """Apply the layers in order, with this one's name as their prefix if it was given one."""
+        outer_prefix = x.net.prefix  # the graph builder puts this before the name of each new layer
+        if self.name is not None:
+            x.net.prefix = f"{name}."
         try:
             return apply(self.layers, x)
         finally:
-            x.net.prefix = outer
+            x.net.prefix = outer_prefix
 
 
 class Residual(Layer, stem="add"):
-    """body(x) + shortcut(x). The shortcut is x itself unless one is given."""
+    """A residual connection: `y = body(x) + shortcut(x)`. Both branches must give the same shape.
+
+    Args:
+        body: The main branch: a layer, a function of a symbol, or a list of them.
+        shortcut: The other branch, such as a 1x1 convolution that matches the body's shape. By default, `x` itself.
+        name: The name of the addition. By default, a numbered one.
+
+    Example:
+        >>> body = [nn.Conv2d(8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 3, padding=1)]
+        >>> tipe.Model([nn.Residual(body), nn.ReLU()], (8, 16, 16)).output_shape
+        (8, 16, 16)
+    """
 
     body: Block
     shortcut: Block = ()
 
     def build(self, x: Symbol, name: str) -> Symbol:
-        body, shortcut = apply(self.body, x), apply(self.shortcut, x)
+        """Apply both branches to `x`, and return their sum.
+
+        The default shortcut is an empty list of layers, which gives `x` itself.
+        """
+        body = apply(self.body, x)
+        shortcut = apply(self.shortcut, x)
         if body.shape != shortcut.shape:
             raise ShapeError(f"layer {name!r}: the body gives {body.shape}, but the shortcut gives {shortcut.shape}")
         return body.then(arithmetic.Add(), shortcut.name, name=name)
 
 
 class Concat(Layer):
-    """Runs each branch on the input, and joins the results along `axis`. An empty branch is the input."""
+    """A layer that runs several branches on its input and concatenates their outputs, as an Inception block does.
+
+    Args:
+        *branches: Each is a layer, a function of a symbol, or a list of them. An empty list is the input itself.
+        axis: The axis to concatenate along, counting the batch as 0. The outputs' other sizes must be equal.
+        name: The name of the concatenation. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.Concat([], nn.Conv2d(8, 1), nn.Conv2d(8, 3, padding=1))], (3, 16, 16)).output_shape
+        (19, 16, 16)
+    """
 
     branches: tuple[Block, ...] = ()
     axis: int = 1
 
     def __init__(self, *branches: Block, axis: int = 1, name: str | None = None) -> None:
-        object.__setattr__(self, "branches", branches)
+        """Keep the `branches` to run on the input, and the `axis` (counting the batch) to join their outputs along."""
+        object.__setattr__(self, "branches", branches)  # the dataclass is frozen
         object.__setattr__(self, "axis", axis)
         super().__init__(name=name)
 
     def build(self, x: Symbol, name: str) -> Symbol:
-        return join([apply(branch, x) for branch in self.branches], self.axis, name)
+        """Apply each branch to `x`, and return the concatenation of their outputs."""
+        outputs = [apply(branch, x) for branch in self.branches]
+        return add_concat_node(outputs, self.axis, name)
 
 
 def concat(parts: Sequence[Symbol], axis: int = 1) -> Symbol:
-    """Join symbols along `axis`."""
-    return join(parts, axis, None)
+    """Concatenate symbols, like `torch.cat`.
+
+    Args:
+        parts: A list or tuple of symbols, whose shapes differ only along `axis`.
+        axis: The axis to concatenate along, counting the batch as 0. The default is the channels.
+
+    Returns:
+        The concatenated symbol.
+
+    Example:
+        >>> tipe.Model(lambda x: nn.concat([x, -x]), (3, 8, 8)).output_shape
+        (6, 8, 8)
+    """
+    return add_concat_node(parts, axis, None)
 
 
-def join(parts: Sequence[Symbol], axis: int, name: str | None) -> Symbol:
+def add_concat_node(parts: Sequence[Symbol], axis: int, name: str | None) -> Symbol:
+    """Add a node that concatenates symbols, under `name` or else an automatic name, and return its output.
+
+    A symbol stands for a tensor of the graph being built. `axis` counts the batch, and `first.axis` converts it to one
+    that does not. An automatic name is "concat1", "concat2" and so on.
+    """
     if not isinstance(parts, tuple | list) or not parts or not all(isinstance(part, Symbol) for part in parts):
         raise ArgumentError(f"expected a list of symbols to join, found {parts!r:.80}")
-    first, name = parts[0], name or parts[0].net.title("concat")
-    return first.then(movement.Concat(first.axis(axis, name)), *(part.name for part in parts[1:]), name=name)
+    first = parts[0]
+    other_names = [part.name for part in parts[1:]]
+    name = name or first.net.title("concat")
+    return first.then(movement.Concat(first.axis(axis, name)), *other_names, name=name)
 
 
 def split(x: Symbol, parts: int | Sequence[int], axis: int = 1) -> list[Symbol]:
-    """Cut `x` along `axis` into a number of equal parts, or into parts of the listed sizes."""
-    instance("x", x, Symbol, "a Symbol")
-    axis = x.axis(axis, "split")
-    length = x.shape[axis]
+    """Cut a symbol into pieces along one axis.
+
+    Args:
+        x: The symbol to cut.
+        parts: The number of equal pieces, or a list of the pieces' sizes.
+        axis: The axis to cut along, counting the batch as 0. The default is the channels.
+
+    Returns:
+        The pieces, in order.
+
+    Raises:
+        ShapeError: The number does not divide the axis's size, or the listed sizes do not add up to it.
+
+    Example:
+        >>> def glu(x):
+        ...     value, gate = nn.split(x, 2)
+        ...     return value * nn.Sigmoid()(gate)
+        >>> tipe.Model(glu, (16, 8, 8)).output_shape
+        (8, 8, 8)
+    """
+    check_type("x", x, Symbol, "a Symbol")
+    axis_index = x.axis(axis, "split")  # an index into x.shape, which leaves out the batch
+    length = x.shape[axis_index]
     if isinstance(parts, Sequence):
-        sizes = [whole("each of parts", size) for size in parts]
+        sizes = [check_int("each of parts", size) for size in parts]
     else:
-        sizes = [length // whole("parts", parts)] * min(parts, length)
+        equal_size = length // check_int("parts", parts)
+        sizes = [equal_size] * min(parts, length)  # so that a huge count is refused without making a huge list
     if sum(sizes) != length:
-        raise ShapeError(f"cannot split the {length} elements along axis {axis + 1} of {x.shape} into {parts}")
-    cuts = [movement.Slice(axis, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
-    return [x.then(cut, name=x.net.title("split")) for cut in cuts]
+        raise ShapeError(f"cannot split the {length} elements along axis {axis_index + 1} of {x.shape} into {parts}")
+    pieces = []
+    start = 0
+    for size in sizes:
+        pieces.append(x.then(movement.Slice(axis_index, start, size), name=x.net.title("split")))
+        start += size
+    return pieces

@@ -1,95 +1,136 @@
-"""Functions of two elements, which broadcast as NumPy's do."""
+"""Ops that combine two tensors element by element, with NumPy's broadcasting."""
 
 import itertools
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from tipe.graph import Shape
-from tipe.ops.activation import undo_relu
+from tipe.ops.activation import backward_through_relu
 from tipe.ops.base import Backward, Op, need
-from tipe.ops.movement import positions, sum_back
+from tipe.ops.movement import add_broadcast_gradient, positions, with_rank
 from tipe.ops.tape import Buffer, Tape, Value
 
 
 def broadcast(a: Shape, b: Shape) -> Shape:
-    pairs = list(itertools.zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
-    need(all(m == n or 1 in (m, n) for m, n in pairs), f"the shapes {a} and {b} differ, and do not broadcast")
-    return tuple(map(max, pairs))
+    """Return the shape that `a` and `b` broadcast to, or raise ShapeError if there is none."""
+    sizes_from_last_axis = list(itertools.zip_longest(reversed(a), reversed(b), fillvalue=1))
+    are_compatible = all(a_size == b_size or 1 in (a_size, b_size) for a_size, b_size in sizes_from_last_axis)
+    need(are_compatible, f"the shapes {a} and {b} differ, and do not broadcast")
+    return tuple(max(sizes) for sizes in reversed(sizes_from_last_axis))
 
 
-def layouts(shape: Shape, a: Shape, b: Shape) -> dict[str, Any]:
-    """Cut `shape` into the longest rows along which each operand either advances or stands still."""
-    a, b = ((1,) * (len(shape) - len(x)) + x for x in (a, b))
-    split = next(i for i in range(len(shape) + 1) if all(x[i:] == shape[i:] or max(x[i:]) == 1 for x in (a, b)))
+def row_arguments(output: Shape, a: Shape, b: Shape) -> dict[str, object]:
+    """Return the arguments that tell the kernel "Arithmetic" how operands of shapes `a` and `b` broadcast to `output`.
 
-    def layout(x: Shape) -> tuple[np.ndarray, int, int]:
-        length = math.prod(x[split:])
-        return np.broadcast_to(positions(x[:split]), shape[:split]).ravel() * length, int(length > 1), math.prod(x)
+    The kernel goes through the output in rows, each of which spans some trailing axes. The rows are the longest along
+    which each operand is either contiguous or a single repeated value.
+    """
+    a = with_rank(a, len(output))  # puts axes of size 1 in front
+    b = with_rank(b, len(output))
 
-    return {"a_layout": layout(a), "b_layout": layout(b), "length": math.prod(shape[split:])}
+    def can_start_rows(axis: int) -> bool:
+        """Return whether, from `axis` on, each operand has either the output's sizes or only sizes of 1."""
+        return all(operand[axis:] == output[axis:] or max(operand[axis:]) == 1 for operand in (a, b))
+
+    row_axis = next(axis for axis in range(len(output) + 1) if can_start_rows(axis))
+
+    def layout(operand: Shape) -> tuple[np.ndarray, int, int]:
+        """Return where each output row starts in the operand, the step along a row (0 or 1), and the operand's size."""
+        row_length = math.prod(operand[row_axis:])
+        # `positions(shape)` is an array of that shape in which each element holds its own flat index.
+        row_numbers = np.broadcast_to(positions(operand[:row_axis]), output[:row_axis]).ravel()
+        step = 1 if row_length > 1 else 0
+        return row_numbers * row_length, step, math.prod(operand)
+
+    return {"a_layout": layout(a), "b_layout": layout(b), "length": math.prod(output[row_axis:])}
 
 
 class Arithmetic(Op, abstract=True):
+    """An op that combines two tensors element by element. All subclasses share the kernel "Arithmetic"."""
+
     arity: ClassVar = range(2, 3)
 
     def absorbs(self, y: Value) -> bool:
+        """Return whether the kernel can also apply the steps that the engine wants to fuse into the output `y`.
+
+        It can apply only a ReLU. `y.relu` is true if that is all that is asked, with no residual to add.
+        """
         return y.relu
 
     def shape(self, a: Shape, b: Shape) -> Shape:
+        """Return the shape that the two operands broadcast to."""
         return broadcast(a, b)
 
     def record(self, tape: Tape, y: Value, a: Value, b: Value) -> Backward:
-        common = {"function": self.kind, "bundles": tape.bundles, **layouts(y.shape, a.shape, b.shape)}
-        y.data.over = a.data
-        by = tape.by_pixel(y.shape) if all(x.shape[-3:-2] == y.shape[:1] for x in (a, b)) else None
-        tape.call("Arithmetic", by, a=a.data, b=b.data, y=y.data, relu=y.relu, **common)
+        """Record `y = op(a, b)`, and return the function that records the backward pass.
+
+        The op is the subclass that `self.kind` names, such as "Add". With `y.relu`, the kernel also applies a ReLU. An
+        operand `learns` if it needs a gradient. `tape.bundles` counts the groups of samples that share a vector.
+        """
+        common = {"function": self.kind, "bundles": tape.bundles, **row_arguments(y.shape, a.shape, b.shape)}
+        # The engine may run the call a few channels at a time, unless an operand is broadcast across the channels.
+        # They are axis -3 of an operand, and axis 0 of a CHW output.
+        both_have_all_channels = all(operand.shape[-3:-2] == y.shape[:1] for operand in (a, b))
+        by_channel = tape.by_pixel(y.shape) if both_have_all_channels else None
+        y.data.over = a.data  # in place, if nothing reads a later
+        tape.call("Arithmetic", by_channel, a=a.data, b=b.data, y=y.data, relu=y.relu, **common)
+
+        def record_gradient(operand: Value, dy: Buffer, is_b: bool) -> None:
+            """Record the gradient of one operand, from the output's gradient `dy`."""
+            derivative_is_one = self.kind == "Add" or (self.kind == "Sub" and not is_b)
+            if derivative_is_one:
+                gradient = dy
+            else:
+                # Given dy, the same kernel writes dy times the derivative by a or, with `by_b`, by b.
+                gradient = tape.buffer(y.size, over=dy)
+                tape.call("Arithmetic", by_channel, a=a.data, b=b.data, y=gradient, dy=dy, by_b=is_b, **common)
+            add_broadcast_gradient(tape, operand, gradient, y.shape)
 
         def backward(dy: Buffer) -> None:
-            dy = undo_relu(tape, y, dy)
-            for x, by_b in [(a, False), (b, True)]:
-                if x.learns:
-                    full = dy
-                    if not (self.kind == "Add" or (self.kind == "Sub" and not by_b)):
-                        full = tape.buffer(y.size, over=dy)
-                        tape.call("Arithmetic", by, a=a.data, b=b.data, y=full, dy=dy, by_b=by_b, **common)
-                    sum_back(tape, x, full, y.shape)
+            """Record the gradient of each operand that needs one, from the output's gradient `dy`."""
+            dy = backward_through_relu(tape, y, dy)
+            if a.learns:
+                record_gradient(a, dy, is_b=False)
+            if b.learns:
+                record_gradient(b, dy, is_b=True)
 
         return backward
 
 
 class Add(Arithmetic):
-    """a + b"""
+    """An op that computes `a + b`."""
 
 
 class Sub(Arithmetic):
-    """a - b"""
+    """An op that computes `a - b`."""
 
 
 class Mul(Arithmetic):
-    """a * b"""
+    """An op that computes `a * b`."""
 
 
 class Div(Arithmetic):
-    """a / b"""
+    """An op that computes `a / b`."""
 
 
 class Max(Arithmetic):
-    """The larger of a and b."""
+    """An op that takes the larger of a and b."""
 
 
 class Min(Arithmetic):
-    """The smaller of a and b."""
+    """An op that takes the smaller of a and b."""
 
 
 class Pow(Arithmetic):
-    """a ** b"""
+    """An op that computes `a ** b`."""
 
 
 class PRelu(Arithmetic):
-    """a if a > 0, else a * b"""
+    """An op that computes `a if a > 0 else a * b`, where b holds the slopes."""
 
     def shape(self, a: Shape, b: Shape) -> Shape:
+        """Check that the slopes `b` broadcast to the input `a`, and return the input's shape."""
         need(broadcast(a, b) == a, f"slopes of shape {b} do not fit the input {a}")
         return a

@@ -1,4 +1,4 @@
-"""What every op is: typed attributes, a shape rule, and the kernel calls of both passes."""
+"""The base class of all ops, their registry, and the checks that their shape rules share."""
 
 import dataclasses
 import functools
@@ -10,70 +10,101 @@ from tipe.graph import Node, Shape
 from tipe.ops.tape import Buffer, Value
 from tipe.support.records import adds_fields, conform
 
+# A function that records an op's backward pass, given the buffer that holds the gradient of the op's output.
 Backward = Callable[[Buffer], None]
-Pair = tuple[int, int]
+Pair = tuple[int, int]  # (down, across)
 
-OPS: dict[str, type["Op"]] = {}
+OPS: dict[str, type["Op"]] = {}  # every op that a graph may hold, by its class name
 
 
 @dataclass_transform(frozen_default=True)
 @dataclasses.dataclass(frozen=True)
 class Op:
-    """A subclass is a frozen dataclass of attributes. Unless abstract, its name is its name in checkpoints.
+    """An operation in a graph, which has typed attributes, a shape rule, and kernel calls for both passes.
 
-    An attribute that is added to a released op needs a default that keeps its old meaning. A default never changes.
+    A subclass becomes a frozen dataclass whose fields are the attributes. Checkpoints store the names of the class and
+    of its fields. A field that is added to a released op therefore needs a default that keeps the op's old meaning,
+    and a default never changes.
+
+    Attributes:
+        arity: The numbers of inputs that the op accepts.
+        stored: For each input position that must be a stored tensor (a weight, say), the roles that it may have.
+        shape: The method `shape(*input_shapes)` returns the output's shape, or raises ShapeError if they do not fit.
+        record: The method `record(tape, y, *inputs)` records the forward pass, which writes the output `y`. It returns
+            the function that records the backward pass.
     """
 
     arity: ClassVar[range] = range(1, 2)
-    stored: ClassVar[dict[int, tuple[str, ...]]] = {}  # inputs that must be stored tensors, with the roles allowed
+    stored: ClassVar[dict[int, tuple[str, ...]]] = {}
 
-    # The output's shape, from the inputs'. Raises ShapeError if they do not fit.
+    # These methods are declared as attributes because their parameters differ from op to op.
     shape: ClassVar[Callable[..., Shape]]
-    # record(tape, y, *inputs) puts the forward pass on the tape, and returns what puts the backward pass there.
     record: ClassVar[Callable[..., Backward]]
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
+        """Make the subclass a frozen dataclass, and register it in `OPS` unless it is `abstract`.
+
+        `OPS` holds the ops that a graph may name. A subclass without fields of its own keeps its parent's dataclass.
+        """
         if adds_fields(cls):
             dataclasses.dataclass(frozen=True)(cls)
         if not abstract:
             OPS[cls.__name__] = cls
 
     def __post_init__(self) -> None:
+        """Convert each attribute to its annotated type, or raise ArgumentError."""
         conform(self)
 
     @property
     def kind(self) -> str:
+        """Return the op's name in graphs and checkpoints, which is its class name."""
         return type(self).__name__
 
     def absorbs(self, y: Value) -> bool:
-        """Whether `record` can add y's residual and apply its function. If not, they get kernels of their own."""
+        """Return whether the op's kernel can also add the tensor `y.residual` and apply the activation `y.function`.
+
+        `y` is the op's output, on which the engine notes the steps that it would like to fuse into the op. If the op
+        cannot take them, as by default, the engine records a separate kernel for each.
+        """
         return False
 
     def flops(self, y: Shape, *inputs: Shape) -> int:
-        """The multiplications and additions of one sample's matrix products."""
+        """Return the multiplications plus additions in the op's matrix products, for one sample of output shape `y`.
+
+        `inputs` are the shapes of the op's inputs. The default is 0, for an op that has no matrix product.
+        """
         return 0
 
 
 @functools.cache
-def attribute_names(kind: str) -> frozenset[str]:
-    op: Any = OPS[kind]
-    return frozenset(field.name for field in dataclasses.fields(op))
+def attribute_names(op_name: str) -> frozenset[str]:
+    """Return the names of the attributes of the op that is registered as `op_name`."""
+    return frozenset(field.name for field in dataclasses.fields(OPS[op_name]))
 
 
 def op_of(node: Node) -> Any:
-    """The op that a node describes. An attribute that it leaves out has its default, as in files older than it."""
+    """Return the op that a graph's node describes, by its class name (`node.op`) and its fields (`node.attributes`).
+
+    An attribute that the node leaves out gets its default, so files that are older than the attribute still load.
+    The result is typed `Any` because callers know its subclass from `node.op`, which a type checker cannot follow.
+
+    Raises:
+        ShapeError: There is no such op, or an attribute is unknown, or a required one is missing.
+    """
     need(node.op in OPS, f"there is no op {node.op!r}")
     try:
         return OPS[node.op](**node.attributes)
     except TypeError:
-        expected, found = sorted(attribute_names(node.op)), sorted(node.attributes)
-        raise ShapeError(f"expected the attributes {expected}, found {found}") from None
+        expected = sorted(attribute_names(node.op))
+        raise ShapeError(f"expected the attributes {expected}, found {sorted(node.attributes)}") from None
 
 
-def need(condition: object, complaint: str) -> None:
+def need(condition: object, message: str) -> None:
+    """Raise a ShapeError with `message` unless `condition` is true."""
     if not condition:
-        raise ShapeError(complaint)
+        raise ShapeError(message)
 
 
 def need_axis(axis: int, shape: Shape) -> None:
+    """Raise a ShapeError unless `shape` has that `axis`. Negative axes are refused."""
     need(0 <= axis < len(shape), f"a sample of shape {shape} has no axis {axis}")

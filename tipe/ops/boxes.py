@@ -1,5 +1,6 @@
-"""The op that turns a detector's maps into finished boxes. Only the inference runtime has a kernel for it."""
+"""The op that decodes a detector's output maps into boxes. Only the inference runtime has a kernel for it."""
 
+import math
 from typing import ClassVar
 
 from tipe.errors import ShapeError
@@ -7,15 +8,25 @@ from tipe.graph import Shape
 from tipe.ops.base import Backward, Op, need
 from tipe.ops.tape import Tape, Value
 
-MOST_BOXES = 4096  # suppression compares every pair
-FARTHEST = 8.0  # the greatest logarithm of a distance
+MOST_BOXES = 4096  # limited because non-maximum suppression compares every pair of boxes
+MOST_HEAT_MAP_ELEMENTS = 2**24
+FARTHEST = 8.0  # the largest logarithm of a distance from a cell's centre to a side of its box
 
 
 class Boxes(Op):
-    """Inputs: a logit for each class and cell; and the logarithms of the cells from each one's middle to four sides.
+    """An op that turns the peaks of a heat map into boxes, and applies non-maximum suppression.
 
-    It gives the `count` best peaks above `floor` as rows of left, top, right, bottom, score and class. One is dropped
-    if a better one overlaps it by more than `overlap`, so that no object counts in two classes. Zeros fill the rest.
+    The first input is the heat map, with a logit for each class and cell. The second holds the logarithms of the
+    distances, in cells, from each cell's centre to the four sides of its box.
+
+    The output has `count` rows of (left, top, right, bottom, score, class). Rows without a box are zero.
+
+    Attributes:
+        stride: The side of a cell, in pixels of the image.
+        count: How many of the highest peaks are taken.
+        overlap: A box is dropped if a better one overlaps it by more than this. The better one may be of any class, so
+            that no object counts in two classes.
+        floor: Only peaks that score above this are taken.
     """
 
     arity: ClassVar = range(2, 3)
@@ -26,10 +37,17 @@ class Boxes(Op):
     floor: float = 0.01
 
     def shape(self, heat: Shape, distances: Shape) -> Shape:
+        """Check the shapes of the two maps and the settings, and return the output's shape, (count, 6).
+
+        `heat` is (classes, height, width), and `distances` has a channel for each side of a box. An output row is
+        (left, top, right, bottom, score, class). `stride` is a cell's side in pixels, `count` is the most boxes to
+        give, and `floor` is the score that a box must exceed.
+        """
         need(len(heat) == 3 and distances == (4, *heat[1:]), f"maps of shapes {heat} and {distances} do not fit")
-        need(heat[0] * heat[1] * heat[2] <= 2**24, f"a map of shape {heat} has too many cells")
+        need(math.prod(heat) <= MOST_HEAT_MAP_ELEMENTS, f"a map of shape {heat} has too many cells")
         need(self.stride > 0 and 0 < self.count <= MOST_BOXES and 0 < self.floor < 1, "its settings are out of range")
         return (self.count, 6)
 
     def record(self, tape: Tape, y: Value, *inputs: Value) -> Backward:
-        raise ShapeError("finished boxes have no gradient; a detector learns from its maps")
+        """Raise a ShapeError, because the training engine cannot decode boxes. Only the inference runtime can."""
+        raise ShapeError("finished boxes have no gradient; a detector trains on its maps")

@@ -1,109 +1,215 @@
-"""Losses. They end a plan as ops do, but belong to a run rather than to a graph."""
+"""Loss functions. A loss records kernel calls as an op does, but belongs to a training run and not to a graph.
+
+Labels are what the user gives, such as class numbers. Targets are what a loss's kernel reads, such as one-hot rows.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tipe.data.arrays import as_array, as_float32, class_numbers
-from tipe.errors import ArgumentError, DataError, ShapeError, one_of, real
+from tipe.data.arrays import UNKNOWN, are_distributions, as_array, as_float32, class_numbers, dense_targets
+from tipe.errors import ArgumentError, DataError, ShapeError, check_choice, check_float
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import ending_of
 from tipe.ops.tape import Tape, Value
 from tipe.support.records import conform
 
-UNKNOWN = -1  # a binary target that is left out
-SUM_TOLERANCE = 1e-2  # of soft labels, which may have been saved to a few digits
+Targets = dict[str, np.ndarray]  # by name; each array has one flat row for each sample
+LOSSES: dict[str, type["Loss"]] = {}  # by the name that `--loss` takes
 
-
-Targets = dict[str, np.ndarray]  # by name, with a flat row for each sample
-LOSSES: dict[str, type["Loss"]] = {}  # by what --loss calls them
+SMALLEST_SCALE = 1e-30  # of an output in `MeanSquaredError`, which divides by it
+# Binary labels with no 0 among this many samples are taken to be coded as -1 and 1, and not to have unknown ones.
+FEWEST_SAMPLES_TO_EXPECT_A_ZERO = 8
 
 
 class Loss:
-    """What `Trainer` and `Model.evaluate` take as a `loss`.
+    """The base class of what `Trainer` and `Model.evaluate` take as their `loss`.
 
-    It reads tensors of the network and targets, each by a name. By default those are the first output, as "output",
-    and one "target" of its shape.
+    A loss reads tensors of the network, and targets, each under a name. By default it reads the network's first output
+    as "output", and one array of the same shape as "target".
+
+    Attributes:
+        under: The names of final ops, such as "Softmax", that the loss includes. If a network ends in one, the loss
+            reads that op's input, the logits.
     """
 
-    under: ClassVar[tuple[str, ...]] = ()  # trailing ops that the loss includes, and so looks beneath
+    under: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, flag: str | None = None) -> None:
+        """Register the subclass in `LOSSES` under `flag`, which is its name for `--loss`, if it has one."""
         if flag:
             LOSSES[flag] = cls
 
     def outputs(self, graph: Graph, shapes: dict[str, Shape]) -> dict[str, str]:
-        """The graph's tensors that it is taken on."""
+        """Return which of a network's tensors the loss is computed on.
+
+        `self.under` names the final ops, such as "Softmax", that the loss computes itself. If the network ends in one,
+        the loss reads the logits that go into it. Otherwise it reads the first output, which for a detector is the
+        first of the maps that its boxes are decoded from.
+
+        Args:
+            graph: The network.
+            shapes: The shape of each of its tensors, by name.
+
+        Returns:
+            Each tensor's name in the graph, by the loss's name for it.
+        """
         ending = ending_of(graph, shapes)
-        return {"output": ending.logits if ending.op in self.under else graph.raw_outputs[0]}
+        if ending.op in self.under:
+            return {"output": ending.logits}
+        return {"output": graph.raw_outputs[0]}
 
     def target_shapes(self, shape: Shape) -> dict[str, Shape]:
-        """Of one sample, for a network whose first output has that `shape`."""
+        """Return the shapes of the targets that the loss needs.
+
+        Args:
+            shape: The shape of the network's first output, for one sample.
+
+        Returns:
+            Each target's shape for one sample, by name.
+        """
         return {"target": shape}
 
-    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
-        """`labels` as class numbers (int64) or as rows of targets (float32), for outputs of `shape`."""
-        labels, size = as_array(labels, "labels"), math.prod(shape)
+    def checked(self, labels: ArrayLike, shape: Shape) -> np.ndarray:
+        """Check a user's labels, and return them in the form that the other methods take.
+
+        Args:
+            labels: For each sample, a class number or as many numbers as the output has.
+            shape: The shape of the network's first output, for one sample.
+
+        Returns:
+            Class numbers (int64), or one flat row (float32) for each sample.
+
+        Raises:
+            ShapeError: The labels do not fit the output.
+            DataError: A class number is out of range, or a value is not a finite number.
+        """
+        labels = as_array(labels, "labels")
+        size = math.prod(shape)
+        # With a single output, one number for each sample is the target itself and not a class.
         if labels.ndim == 1 and size > 1:
             return class_numbers(labels, size)
         if math.prod(labels.shape[1:]) != size:
             raise ShapeError(f"expected a class number or {shape} numbers for each sample, found {labels.shape[1:]}")
         targets = as_float32(labels).reshape(len(labels), size)
         if not np.isfinite(targets).all():
-            raise DataError(f"the target of sample {np.argwhere(~np.isfinite(targets))[0, 0]} is NaN or infinite")
+            first_bad_sample = np.argwhere(~np.isfinite(targets))[0, 0]
+            raise DataError(f"the target of sample {first_bad_sample} is NaN or infinite")
         return targets
 
     def targets(self, labels: np.ndarray, size: int) -> Targets:
-        """From `checked` labels, for a first output of `size` elements."""
+        """Return the arrays that the kernel reads for some labels. Class numbers become one-hot rows.
+
+        Args:
+            labels: A class number or a flat row of floats for each sample, as `checked` returns them.
+            size: The number of elements in the network's first output, for one sample.
+
+        Returns:
+            Each target by name, with one flat row for each sample.
+        """
         return {"target": dense_targets(labels, size)}
 
     def mass(self, labels: np.ndarray) -> float:
-        """What the sum of the samples' losses is divided by."""
+        """Return the number that the sum of the samples' losses is divided by, to give their mean.
+
+        A loss with class weights overrides this, to give the samples' total weight.
+
+        Args:
+            labels: The samples' labels, as `checked` returns them.
+
+        Returns:
+            By default, the number of samples.
+        """
         return len(labels)
 
     def for_labels(self, labels: np.ndarray, size: int) -> "Loss":
-        """With the settings that depend on the training labels worked out."""
+        """Return the loss with any settings that depend on the training labels worked out.
+
+        `CrossEntropy` overrides this, to turn "balanced" class weights into numbers.
+
+        Args:
+            labels: All the training labels, as `checked` returns them.
+            size: The number of elements in the network's first output, for one sample.
+
+        Returns:
+            By default, this loss itself.
+        """
         return self
 
     def unweighted(self) -> tuple["Loss", np.ndarray | None]:
-        """The loss to validate with, and any weights of the classes, which count in the score instead."""
+        """Separate the loss from its class weights, for validation.
+
+        By default a loss has no class weights, and is returned as it is.
+
+        Returns:
+            The loss without weights, and the weight of each class or None. Validation applies the weights to its
+            metric instead.
+        """
         return self, None
 
     def formula(self, shapes: dict[str, Shape]) -> Graph | None:
-        """A graph of the outputs and targets, by their names. The loss is then the mean of what that gives."""
+        """Return a graph that computes the loss, for a loss that has no kernel of its own.
+
+        Args:
+            shapes: The shape of each output and target, by the loss's name for it. These are the graph's inputs.
+
+        Returns:
+            A graph whose output is averaged to give the loss, or by default None.
+        """
         return None
 
-    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
-        """Put the kernel on the tape. It writes each sample's loss and the outputs' gradients."""
-        tape.call("ElementLoss", term="Itself", **operands(tape, values, "output"), **common)
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: object) -> None:
+        """Record the kernel call that writes each sample's loss and the gradients of the outputs.
+
+        By default the loss is the mean of the elements of "output", which suits a loss that has a `formula`.
+
+        Args:
+            tape: The tape to record on.
+            values: The outputs and the targets, by the loss's names for them.
+            **common: The arguments that every loss kernel takes: `losses` (the buffer for each sample's loss), `scale`
+                (a factor of the gradient) and `samples` (the batch size).
+        """
+        # The term "Itself" is each element unchanged. It ignores the target, so the output stands in for one.
+        tape.call("ElementLoss", term="Itself", **operands(tape, values, target="output"), **common)
 
 
-def operands(tape: Tape, values: Mapping[str, Value], target: str = "target") -> dict[str, Any]:
-    """The arguments that the kernels of one output and one target share."""
-    x = values["output"]
-    return {"x": x.data, "targets": values[target].data, "dx": tape.gradient(x), "size": x.size}
+def operands(tape: Tape, values: Mapping[str, Value], target: str = "target") -> dict[str, object]:
+    """Return the arguments of a loss kernel that compares `values["output"]` with `values[target]`.
 
-
-def dense_targets(labels: np.ndarray, size: int) -> np.ndarray:
-    """What the kernels take: class numbers become one-hot rows."""
-    return labels if labels.ndim == 2 else (labels[:, None] == np.arange(size)).astype(np.float32)
-
-
-def are_distributions(labels: np.ndarray) -> np.ndarray:
-    """Which rows are probabilities that sum to 1."""
-    return (labels.min(axis=1) >= 0) & (np.abs(labels.sum(axis=1) - 1) < SUM_TOLERANCE)
+    They include a new buffer, `dx`, to which the kernel must write the output's gradient if that is needed.
+    """
+    output = values["output"]
+    return {"x": output.data, "targets": values[target].data, "dx": tape.gradient(output), "size": output.size}
 
 
 @dataclass(frozen=True)
 class CrossEntropy(Loss, flag="cross-entropy"):
-    """Softmax cross-entropy against class numbers, or against soft labels: a probability for each class.
+    """A loss for classification: the cross-entropy of the softmax of the logits.
 
-    By default, smoothing and weights are as in PyTorch, where a weight also multiplies the smoothing that
-    every sample gives its class; a large one then draws all samples to it. With `weigh="samples"` it multiplies
-    the loss of the class's own samples, and nothing else. "balanced" weights, which `fit` works out, do that.
+    A label is a class number, or a soft label with a probability for each class. If the model ends in a Softmax or a
+    LogSoftmax, the loss is computed on that layer's input.
+
+    Args:
+        label_smoothing: The fraction of each label that is spread evenly over all classes, as in PyTorch. It is at
+            least 0 and below 1.
+        class_weights: A weight for each class, or "balanced" for weights in inverse proportion to the classes' sizes.
+            `Trainer.fit` works out balanced weights from the training labels, and applies them as `weigh="samples"`.
+        weigh: What a class's weight multiplies. With "classes", as in PyTorch, it is that class's term in every
+            sample's loss. That includes the smoothing, so a large weight pulls all samples towards its class.
+            With "samples", it is the whole loss of that class's samples, and nothing else.
+
+    Raises:
+        ArgumentError: An argument is of the wrong type or out of range.
+
+    Example:
+        >>> model = tipe.Model([nn.Dense(3)], input_shape=(4,))
+        >>> trainer = tipe.Trainer(model, loss=tipe.CrossEntropy(label_smoothing=0.1, class_weights=(1, 1, 5)))
+        >>> trainer.step(np.ones((2, 4), np.float32), [0, 2]) > 0
+        True
     """
 
     under: ClassVar = ("Softmax", "LogSoftmax")
@@ -113,98 +219,230 @@ class CrossEntropy(Loss, flag="cross-entropy"):
     weigh: str = "classes"
 
     def __post_init__(self) -> None:
-        conform(self)
-        real("label_smoothing", self.label_smoothing, 0, 1)
-        one_of("weigh", self.weigh, ["classes", "samples"])
+        """Check the type and the range of each setting."""
+        conform(self)  # converts each field to its annotated type, or raises
+        check_float("label_smoothing", self.label_smoothing, 0, 1)
+        check_choice("weigh", self.weigh, ["classes", "samples"])
         if isinstance(self.class_weights, str):
-            one_of("class_weights", self.class_weights, ["balanced"])
+            check_choice("class_weights", self.class_weights, ["balanced"])
         else:
             for weight in self.class_weights or ():
-                real("a class weight", weight)
+                check_float("a class weight", weight)
 
-    @property
-    def _weights(self) -> np.ndarray | None:
+    def _weights_as_array(self) -> np.ndarray | None:
+        """Return the class weights, or None if there are none. Raise ArgumentError if they are still "balanced"."""
         if isinstance(self.class_weights, str):
             raise ArgumentError("balanced weights come from a data set's labels: use `fit`, or give the numbers")
         return None if self.class_weights is None else np.array(self.class_weights)
 
-    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
-        labels, size = as_array(labels, "labels"), math.prod(shape)
-        if size not in shape or size < 2:
+    def checked(self, labels: ArrayLike, shape: Shape) -> np.ndarray:
+        """Check that the model has one output for each class and that the labels fit it, and return the labels.
+
+        Args:
+            labels: For each sample, a class number or a row of probabilities that sum to 1.
+            shape: The shape of the network's first output, for one sample.
+
+        Returns:
+            Class numbers (int64), or rows of probabilities (float32).
+
+        Raises:
+            ShapeError: The output is not a vector of at least two classes. Other axes of size 1 are allowed.
+            ArgumentError: There is not one class weight for each class.
+            DataError: A label is neither a valid class number nor probabilities.
+        """
+        labels = as_array(labels, "labels")
+        classes = math.prod(shape)
+        is_vector = classes in shape  # one axis holds all the elements
+        if not is_vector or classes < 2:
             raise ShapeError(
                 f"cross-entropy needs one output for each of at least two classes, but the model gives {shape}; "
                 "end it with Flatten and Dense, or choose another loss"
             )
-        if isinstance(self.class_weights, tuple) and len(self.class_weights) != size:
-            raise ArgumentError(f"expected {size} class weights, found {len(self.class_weights)}")
-        if labels.shape[1:] != (size,):
-            return class_numbers(labels, size)
-        if not (valid := are_distributions(labels)).all():
+        if isinstance(self.class_weights, tuple) and len(self.class_weights) != classes:
+            raise ArgumentError(f"expected {classes} class weights, found {len(self.class_weights)}")
+        if labels.shape[1:] != (classes,):  # not a probability for each class, so they must be class numbers
+            return class_numbers(labels, classes)
+        is_valid = are_distributions(labels)
+        if not is_valid.all():
             raise DataError(
-                f"the label of sample {valid.argmin()} is neither a class number nor probabilities that sum to 1; "
+                f"the label of sample {is_valid.argmin()} is neither a class number nor probabilities that sum to 1; "
                 "for several labels at once, the task is multilabel"
             )
         return as_float32(labels)
 
     def mass(self, labels: np.ndarray) -> float:
-        weights = self._weights
-        if weights is None or (labels.ndim == 2 and self.weigh == "classes"):
+        """Return the number that the sum of the samples' losses is divided by, to give their weighted mean.
+
+        Args:
+            labels: The samples' class numbers or soft labels.
+
+        Returns:
+            The total weight of the samples' classes. It is the number of samples instead if there are no weights, if
+            the total is 0, or (as in PyTorch) for soft labels with `weigh="classes"`.
+        """
+        weights = self._weights_as_array()
+        are_soft = labels.ndim == 2  # a row of probabilities for each sample
+        if weights is None or (are_soft and self.weigh == "classes"):
             return len(labels)
-        return float((weights[labels] if labels.ndim == 1 else labels @ weights).sum()) or len(labels)
+        sample_weights = labels @ weights if are_soft else weights[labels]
+        total_weight = float(sample_weights.sum())
+        return total_weight if total_weight != 0 else len(labels)
 
     def for_labels(self, labels: np.ndarray, size: int) -> Loss:
+        """Return the loss with "balanced" class weights replaced by numbers.
+
+        Args:
+            labels: All the training labels, as class numbers or soft labels.
+            size: The number of classes.
+
+        Returns:
+            A copy in which every class that has samples gets the same total weight, or this loss itself if its weights
+            are not "balanced".
+        """
         if self.class_weights != "balanced":
             return self
-        counts = np.bincount(labels, minlength=size) if labels.ndim == 1 else labels.sum(axis=0)
-        weights = len(labels) / np.count_nonzero(counts) / counts.clip(1)
+        class_sizes = np.bincount(labels, minlength=size) if labels.ndim == 1 else labels.sum(axis=0)
+        mean_class_size = len(labels) / np.count_nonzero(class_sizes)
+        weights = mean_class_size / class_sizes.clip(min=1)
+        # With "samples", a weight multiplies the whole loss of its class's samples. It does not multiply that class's
+        # smoothing term in other samples, which would pull them all towards a rare class.
         return replace(self, class_weights=tuple(weights), weigh="samples")
 
     def unweighted(self) -> tuple[Loss, np.ndarray | None]:
-        return CrossEntropy(self.label_smoothing), self._weights
+        """Separate the loss from its class weights, for validation.
 
-    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
-        weights = None if self._weights is None else as_float32(self._weights)
-        settings = {"weights": weights, "smoothing": self.label_smoothing, "by_sample": self.weigh == "samples"}
-        tape.call("CrossEntropy", **settings, **operands(tape, values), **common)
+        Returns:
+            A cross-entropy with the same smoothing but no weights, and the weight of each class or None.
+        """
+        return CrossEntropy(self.label_smoothing), self._weights_as_array()
+
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: object) -> None:
+        """Record the kernel call that writes each sample's cross-entropy and the gradient of the logits.
+
+        Args:
+            tape: The tape to record on.
+            values: The logits as "output", and a probability for each class as "target".
+            **common: The arguments that every loss kernel takes: `losses` (the buffer for each sample's loss), `scale`
+                (a factor of the gradient) and `samples` (the batch size).
+        """
+        weights = self._weights_as_array()
+        tape.call(
+            "CrossEntropy",
+            weights=None if weights is None else as_float32(weights),
+            smoothing=self.label_smoothing,
+            by_sample=self.weigh == "samples",  # weigh a sample's whole loss, and not each class's term
+            **operands(tape, values),
+            **common,
+        )
 
 
 @dataclass(frozen=True)
 class MeanSquaredError(Loss, flag="mse"):
-    """The mean squared difference from targets shaped like the output. Class numbers stand for one-hot targets.
+    """A loss for regression: the mean of `((output - target) / scale) ** 2`.
 
-    Each difference is first divided by its output's `scale`, if there are scales.
+    A label has the shape of the output. A class number stands for a one-hot target.
+
+    Args:
+        scale: The positive numbers that the differences are divided by, as one for each output or one for all. They
+            make outputs in different units count alike. By default nothing is divided.
+
+    Raises:
+        ArgumentError: `scale` is not a sequence of positive numbers.
+
+    Example:
+        >>> model = tipe.Model([nn.Dense(2)], input_shape=(4,))
+        >>> trainer = tipe.Trainer(model, loss=tipe.MeanSquaredError(scale=(1, 100)))
+        >>> trainer.step(np.ones((1, 4), np.float32), [[0.5, 250.0]]) > 0
+        True
     """
 
     scale: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        conform(self)
+        """Check that each scale is a positive number."""
+        conform(self)  # converts each field to its annotated type, or raises
         for scale in self.scale or ():
-            real("each scale", scale, 1e-30)
+            check_float("each scale", scale, SMALLEST_SCALE)
 
-    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
-        if self.scale is not None and len(self.scale) not in (1, math.prod(shape)):
-            raise ArgumentError(f"expected one scale or {math.prod(shape)}, found {len(self.scale)}")
-        return super().checked(labels, shape)
+    def checked(self, labels: ArrayLike, shape: Shape) -> np.ndarray:
+        """Check that the scales and the labels fit the output, and return the labels.
 
-    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
-        size = values["output"].size
-        weights = None if self.scale is None else as_float32(np.broadcast_to(1 / np.array(self.scale), size))
+        Args:
+            labels: For each sample, a class number or as many numbers as the output has.
+            shape: The shape of the network's first output, for one sample.
+
+        Returns:
+            Class numbers (int64), or one flat row (float32) for each sample.
+
+        Raises:
+            ArgumentError: `scale`, which the errors are divided by, has neither one number nor one for each output.
+        """
+        size = math.prod(shape)
+        if self.scale is not None and len(self.scale) not in (1, size):
+            raise ArgumentError(f"expected one scale or {size}, found {len(self.scale)}")
+        return super().checked(labels, shape)  # checks that the labels fit the shape and are finite
+
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: object) -> None:
+        """Record the kernel call that writes each sample's mean squared error and the gradient of the output.
+
+        Args:
+            tape: The tape to record on.
+            values: The "output" and its "target".
+            **common: The arguments that every loss kernel takes: `losses` (the buffer for each sample's loss), `scale`
+                (a factor of the gradient) and `samples` (the batch size).
+        """
+        weights = None  # the kernel multiplies each difference by its weight before it squares that
+        if self.scale is not None:
+            weights = as_float32(np.broadcast_to(1 / np.array(self.scale), values["output"].size))
         tape.call("ElementLoss", term="SquaredError", weights=weights, **operands(tape, values), **common)
 
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss, flag="bce"):
-    """Cross-entropy of each output's sigmoid against a target in [0, 1]. Among zeros, a target of -1 is left out."""
+    """A loss for multi-label classification: the mean cross-entropy of each output's sigmoid against its target.
+
+    It works on logits, like PyTorch's `BCEWithLogitsLoss`. If the model ends in a Sigmoid, the loss is computed on that
+    layer's input. A target lies in [0, 1]. A target of -1 marks an unknown label, which adds no loss.
+
+    Example:
+        >>> model = tipe.Model([nn.Dense(3), nn.Sigmoid()], input_shape=(4,))
+        >>> trainer = tipe.Trainer(model, loss=tipe.BinaryCrossEntropy())
+        >>> trainer.step(np.ones((2, 4), np.float32), [[1, 0, 1], [0, -1, 1]]) > 0
+        True
+    """
 
     under: ClassVar = ("Sigmoid",)
 
-    def checked(self, labels: Any, shape: Shape) -> np.ndarray:
-        targets = super().checked(labels, shape)
-        known = targets[targets != UNKNOWN] if len(targets) < 8 or (targets == 0).any() else targets
-        if targets.ndim == 2 and not 0 <= known.min(initial=0) <= known.max(initial=0) <= 1:
+    def checked(self, labels: ArrayLike, shape: Shape) -> np.ndarray:
+        """Check that every target lies in [0, 1] or is -1 for unknown, and return the labels.
+
+        Args:
+            labels: For each sample, a class number or a target for each output.
+            shape: The shape of the network's first output, for one sample.
+
+        Returns:
+            Class numbers (int64), or one flat row (float32) for each sample.
+
+        Raises:
+            DataError: A target is out of range. That includes -1 if there are 8 samples or more and no target is 0,
+                because -1 then probably means "no" rather than "unknown".
+        """
+        targets = super().checked(labels, shape)  # checks that the labels fit the shape and are finite
+        if targets.ndim == 1:  # class numbers, which are already checked
+            return targets
+        allows_unknown = len(targets) < FEWEST_SAMPLES_TO_EXPECT_A_ZERO or (targets == 0).any()
+        known = targets[targets != UNKNOWN] if allows_unknown else targets
+        if known.min(initial=0) < 0 or known.max(initial=0) > 1:
             raise DataError(f"binary targets must lie in [0, 1], but run from {targets.min():g} to {targets.max():g}")
         return targets
 
-    def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
+    def record(self, tape: Tape, values: Mapping[str, Value], **common: object) -> None:
+        """Record the kernel call that writes each sample's binary cross-entropy and the gradient of the logits.
+
+        Args:
+            tape: The tape to record on.
+            values: The logits as "output", and their "target".
+            **common: The arguments that every loss kernel takes: `losses` (the buffer for each sample's loss), `scale`
+                (a factor of the gradient) and `samples` (the batch size).
+        """
         tape.call("ElementLoss", term="BinaryCrossEntropy", **operands(tape, values), **common)

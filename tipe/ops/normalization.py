@@ -1,143 +1,239 @@
-"""Ops that rescale by a statistic: of the batch, or along one axis of each sample."""
+"""Ops that rescale by a statistic, which is taken either over the batch or along one axis of each sample."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tipe.errors import ShapeError
 from tipe.graph import Shape
 from tipe.ops.base import Backward, Op, need, need_axis
-from tipe.ops.linear import LEARNED
+from tipe.ops.linear import WEIGHT_ROLES
 from tipe.ops.tape import Buffer, Tape, Value, Weight
 
 
 class BatchNorm(Op):
-    """Inputs: x with its channels first, scale, shift, running mean and running variance.
+    """An op for batch normalisation. Its inputs are x (channels first), scale, shift, running mean and variance.
 
-    A running statistic's `gradient` is where the batch's goes, so the same all-reduce shares both.
-    Where there is none, as in a frozen layer, the running statistics are used and left alone.
+    In training, the batch's mean and variance are written to the `gradient` of the running ones, so that one all-reduce
+    shares both gradients and statistics between processes. Where the running statistics have no `gradient`, as in a
+    frozen layer, they are used to normalise and are not updated.
     """
 
     arity: ClassVar = range(5, 6)
-    stored: ClassVar = {1: LEARNED, 2: LEARNED, 3: ("statistic",), 4: ("statistic",)}
+    stored: ClassVar = {1: WEIGHT_ROLES, 2: WEIGHT_ROLES, 3: ("statistic",), 4: ("statistic",)}
 
     epsilon: float = 1e-5
     momentum: float = 0.1
 
     def shape(self, x: Shape, *per_channel: Shape) -> Shape:
+        """Check the settings, and that the other inputs have one value per channel. Return the input's shape.
+
+        `x` has its channels first. `per_channel` are the shapes of the scale, shift, running mean and running variance.
+        """
         need(x and all(shape == x[:1] for shape in per_channel), f"tensors of shapes {per_channel} do not fit {x}")
         need(self.epsilon >= 0 and 0 <= self.momentum <= 1, "epsilon must not be negative, and momentum be in [0, 1]")
         return x
 
     def absorbs(self, y: Value) -> bool:
+        """Return True, because the kernel can add any residual and apply any activation, in training too.
+
+        The engine asks this before it fuses those following steps into the op that writes `y`.
+        """
         return True
 
     def record(
         self, tape: Tape, y: Value, x: Value, scale: Weight, shift: Weight, mean: Weight, variance: Weight
     ) -> Backward:
-        channels, size = x.shape[0], math.prod(x.shape[1:])
-        # One value has no variance. A last batch of a single vector is treated as prediction would treat it.
-        on_batch = mean.learns and variance.learns and tape.samples * size > 1
+        """Record the normalisation and the update of the running statistics, and return the backward pass's recorder.
+
+        The forward pass has three steps: sum each plane (only for the batch's statistics), work out each channel's
+        coefficients, and apply them together with any fused residual and activation.
+
+        A tensor `learns` if it has a gradient. A running statistic has one unless it is frozen, and the batch's own
+        statistic is written there. `y.epilogue` holds the fused residual and activation (`y.function`). A plane is one
+        channel of a bundle, the samples that share a SIMD vector.
+        """
+        channels = x.shape[0]
+        pixels = math.prod(x.shape[1:])
+        # A single value has no variance, so a last batch of one vector uses the running statistics, as prediction does.
+        uses_batch_statistics = mean.learns and variance.learns and tape.samples * pixels > 1
+        for statistic in (mean, variance):
+            if statistic.learns:
+                self._record_running_average(tape, statistic, uses_batch_statistics)
+
         common = {
             "x": x.data,
-            "state": Buffer(tape.kernels.channel_floats * channels),
+            "state": Buffer(tape.kernels.channel_floats * channels),  # each channel's coefficients, for both passes
             "samples": tape.samples,
             "channels": channels,
-            "size": size,
+            "size": pixels,
         }
-        by = tape.by_plane(x.shape)
-        sums_floats, found = tape.kernels.sums_floats * tape.bundles * channels, {}
-        for name, statistic in [("mean", mean), ("variance", variance)]:
-            found[name] = statistic.gradient if on_batch else statistic.data
-            if statistic.learns:
-                if statistic.written:
-                    raise ShapeError("two BatchNorm layers that share running statistics cannot be trained")
-                if not on_batch:
-                    tape.call(
-                        "AddShares", parts=statistic.data, total=statistic.gradient, shares=1, size=channels, add=False
-                    )
-                tape.call_on_update("RunningAverage", momentum=self.momentum, w=statistic.data, g=statistic.gradient)
-                statistic.written = True
-        sums = Buffer(sums_floats) if on_batch else None
-        if sums:
-            tape.call("BatchNormSums", by, sums=sums, **common)
-        weights = {"scale": scale.data, "shift": shift.data, **found}
-        tape.call("BatchNormChannels", by, sums=sums, epsilon=self.epsilon, **weights, **common)
-        y.data.over = x.data
-        tape.call("BatchNorm", by, y=y.data, **y.epilogue, **common)
+        by_channel = tape.by_plane(x.shape)  # lets the engine run the calls a few channels at a time
+        sums_floats = tape.kernels.sums_floats * tape.bundles * channels  # the size of all the planes' sums
+        sums = None
+        if uses_batch_statistics:
+            sums = Buffer(sums_floats)
+            tape.call("BatchNormSums", by_channel, sums=sums, **common)
+        # Given sums, this kernel writes the mean and the variance. Otherwise it reads them.
+        tape.call(
+            "BatchNormChannels",
+            by_channel,
+            sums=sums,
+            epsilon=self.epsilon,
+            scale=scale.data,
+            shift=shift.data,
+            mean=mean.gradient if uses_batch_statistics else mean.data,
+            variance=variance.gradient if uses_batch_statistics else variance.data,
+            **common,
+        )
+        y.data.over = x.data  # in place, if nothing reads x later
+        tape.call("BatchNorm", by_channel, y=y.data, **y.epilogue, **common)
 
         def backward(dy: Buffer) -> None:
-            sums = Buffer(sums_floats)
-            dscale, dshift = tape.weight_gradient(scale), tape.weight_gradient(shift)
-            dz = tape.buffer(y.size, over=dy) if y.function else None  # the gradient below the activation
-            tape.call("BatchNormSlopeSums", by, sums=sums, dy=dy, dz=dz, **(y.epilogue if dz else {}), **common)
+            """Record the gradients of the residual, the scale, the shift and x, as far as they are needed."""
+            # The same three steps: sum each plane, get each channel's gradients (slopes), and write dx.
+            gradient_sums = Buffer(sums_floats)
+            dscale = tape.weight_gradient(scale)
+            dshift = tape.weight_gradient(shift)
+            # With a fused activation, the kernel that sums also writes dz, the gradient of the activation's input.
+            dz = tape.buffer(y.size, over=dy) if y.function else None
+            epilogue = y.epilogue if y.function else {}
+            tape.call("BatchNormSlopeSums", by_channel, sums=gradient_sums, dy=dy, dz=dz, **epilogue, **common)
             dy = dz or dy
             if y.residual and y.residual.learns:
                 y.residual.gradients.append(dy)
-            tape.call("BatchNormSlopes", by, sums=sums, dscale=dscale, dshift=dshift, on_batch=on_batch, **common)
+            tape.call(
+                "BatchNormSlopes",
+                by_channel,
+                sums=gradient_sums,
+                dscale=dscale,
+                dshift=dshift,
+                on_batch=uses_batch_statistics,
+                **common,
+            )
             if x.learns:
-                tape.call("BatchNormBackward", by, dy=dy, dx=tape.gradient(x, over=dy), **common)
+                tape.call("BatchNormBackward", by_channel, dy=dy, dx=tape.gradient(x, over=dy), **common)
 
         return backward
 
+    def _record_running_average(self, tape: Tape, statistic: Weight, uses_batch_statistics: bool) -> None:
+        """Record the update that moves a running statistic towards the batch's, which is held in its `gradient`.
+
+        The update runs only once the training step is accepted. `gradient_is_written` marks a statistic that a layer
+        has already claimed, so that a second layer cannot overwrite it.
+        """
+        if statistic.gradient_is_written:
+            raise ShapeError("two BatchNorm layers that share running statistics cannot be trained")
+        if not uses_batch_statistics:
+            # This copies the running value to where the batch's would go, so the update leaves it as it is.
+            tape.call(
+                "AddShares", parts=statistic.data, total=statistic.gradient, shares=1, size=statistic.size, add=False
+            )
+        tape.call_on_update("RunningAverage", momentum=self.momentum, w=statistic.data, g=statistic.gradient)
+        statistic.gradient_is_written = True
+
     def fold(self, tape: Tape, statistics: list[Weight], weight: Weight, bias: Weight | None = None) -> list[Weight]:
-        """The weight and bias with which the layer before this one does the work of both."""
-        folded = [Weight(shape, Buffer(math.prod(shape))) for shape in (weight.shape, weight.shape[:1])]
+        """Record the folding of this frozen BatchNorm into the convolution or dense layer before it.
+
+        Args:
+            tape: The tape, on which this becomes a setup call: one that runs once, and not for every batch.
+            statistics: This op's scale, shift, running mean and running variance.
+            weight: The earlier layer's weight.
+            bias: The earlier layer's bias, if it has one.
+
+        Returns:
+            The weight and the bias with which the earlier layer does the work of both.
+        """
+        scale, shift, mean, variance = statistics
+        channels = weight.shape[0]
+        folded_weight = Weight(weight.shape, Buffer(weight.size))
+        folded_bias = Weight((channels,), Buffer(channels))
         tape.call_on_weights(
             "FoldBatchNorm",
-            learns=False,
+            every_batch=False,
             w=weight.data,
-            bias=bias and bias.data,
-            **{name: s.data for name, s in zip(("scale", "shift", "mean", "variance"), statistics, strict=True)},
+            bias=bias.data if bias else None,
+            scale=scale.data,
+            shift=shift.data,
+            mean=mean.data,
+            variance=variance.data,
             epsilon=self.epsilon,
-            folded_w=folded[0].data,
-            folded_bias=folded[1].data,
-            rows=weight.shape[0],
+            folded_w=folded_weight.data,
+            folded_bias=folded_bias.data,
+            rows=channels,
             depth=math.prod(weight.shape[1:]),
         )
-        return folded
+        return [folded_weight, folded_bias]
 
 
 class AlongAxis(Op, abstract=True):
+    """An op that normalises each line of elements along one `axis` of a sample.
+
+    A subclass runs the kernel of its own name, and its other fields are that kernel's arguments.
+    """
+
     axis: int = 0
 
     def shape(self, x: Shape) -> Shape:
+        """Check that the axis exists, and return the input's shape."""
         need_axis(self.axis, x)
         return x
 
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
-        common: dict[str, Any] = {name: value for name, value in vars(self).items() if name != "axis"}
-        length, step = x.shape[self.axis], math.prod(x.shape[self.axis + 1 :])
-        common.update(x=x.data, y=y.data, lines=tape.bundles * x.size // length, length=length, step=step)
+        """Record the normalisation of `x` into `y`, and return the function that records the backward pass.
+
+        The kernel has the subclass's name (`self.kind`), such as "Softmax", and takes its other fields as arguments. A
+        line is the elements along the axis that are normalised together. `tape.bundles` counts the groups of samples
+        that share a SIMD vector.
+        """
+        settings = {name: value for name, value in vars(self).items() if name != "axis"}
+        length = x.shape[self.axis]
+        common = {
+            **settings,
+            "x": x.data,
+            "y": y.data,
+            "lines": tape.bundles * x.size // length,
+            "length": length,
+            "step": math.prod(x.shape[self.axis + 1 :]),  # between neighbours along the axis
+        }
         tape.call(self.kind, **common)
-        return lambda dy: tape.call(self.kind, dy=dy, dx=tape.gradient(x), **common)
+
+        def backward(dy: Buffer) -> None:
+            """Record the gradient of x. The same kernel computes it, when it is given the output's gradient `dy`."""
+            tape.call(self.kind, dy=dy, dx=tape.gradient(x), **common)
+
+        return backward
 
 
 class Softmax(AlongAxis):
-    """exp(x) over its sum along the axis."""
+    """An op that divides `exp(x)` by its sum along the axis."""
 
 
 class LogSoftmax(AlongAxis):
-    """The logarithm of the softmax."""
+    """An op that computes the logarithm of the softmax along the axis."""
 
 
 class L2Normalize(AlongAxis):
-    """x over its length along the axis, or over epsilon if that is larger."""
+    """An op that divides x by its Euclidean norm along the axis, or by `epsilon` if that is larger."""
 
     epsilon: float = 1e-12
 
 
 class Standardize(AlongAxis):
-    """To a mean of 0 and a variance of 1 along the axis: the heart of LayerNorm, GroupNorm and InstanceNorm."""
+    """An op that gives x a mean of 0 and a variance of 1 along the axis.
+
+    LayerNorm, GroupNorm and InstanceNorm are built on it.
+    """
 
     epsilon: float = 1e-5
 
     def shape(self, x: Shape) -> Shape:
+        """Check `epsilon` and the axis, and return the input's shape."""
         need(self.epsilon >= 0, "epsilon must not be negative")
         return super().shape(x)
 
 
 class LocalResponseNorm(AlongAxis):
-    """x / (bias + alpha * the mean of x**2 over `size` neighbours along the axis) ** beta"""
+    """An op that computes `x / (bias + alpha * mean(x**2)) ** beta`, over `size` neighbours along the axis."""
 
     size: int = 5
     alpha: float = 1e-4
@@ -145,5 +241,6 @@ class LocalResponseNorm(AlongAxis):
     bias: float = 1.0
 
     def shape(self, x: Shape) -> Shape:
+        """Check the axis and `size`, the number of neighbours that are averaged, and return the input's shape."""
         need(self.size >= 1, f"size must be at least 1, not {self.size}")
         return super().shape(x)

@@ -1,4 +1,4 @@
-"""Pictures of a run, a model and its data. Each returns its figure, and writes it to `path` if there is one."""
+"""Figures of a run, a model and its data. Each function returns its figure, and writes it to any `path`."""
 
 from tipe.plots.images import filters, preview
 from tipe.plots.results import curves, mistakes, overlays, report

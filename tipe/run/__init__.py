@@ -1,1 +1,1 @@
-"""What the commands do, each as one call: `tipe.train`, `tipe.evaluate`, `tipe.export` and `tipe.inspect`."""
+"""What each command does, as one call. `train.py` shows the stages of a run, and each stage has a module here."""

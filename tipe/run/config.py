@@ -1,177 +1,332 @@
-"""The settings that define a run of `tipe.train`."""
+"""Every setting of `tipe.train`, declared once.
 
-import dataclasses
+The checks, the options of `tipe train`, and the signature and docstring of `tipe.train` all come from here.
+A default that depends on the data is None here, and is chosen in `resolve.py`.
+"""
+
+import argparse
 import os
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tipe import zoo
 from tipe.augment import FILLS, Augment
-from tipe.data.options import MASK_VALUES, ORIENTATIONS
+from tipe.data.options import ReadSettings
+from tipe.data.sources.finding import NAMES
 from tipe.engine.machine import FLOAT32, PRECISIONS
-from tipe.errors import ArgumentError, one_of, suggest, whole
-from tipe.graph.preparation import LAYOUTS, RESIZES, TILE
-from tipe.ops.loss import LOSSES
-from tipe.support.records import conform
+from tipe.errors import ArgumentError, check_choice, check_float, check_int
+from tipe.ops.loss import LOSSES, CrossEntropy, Loss
+from tipe.support.settings import declarations, flag, given_settings, setting, setting_fields
 from tipe.tasks import TASKS
-from tipe.training.schedule import KINDS
-from tipe.zoo.hub import DEFAULT
+from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
+from tipe.training.schedule import KINDS, Schedule
+from tipe.zoo.hub import DEFAULT_PRESET
 
 MOST_FOLDS = 100
-PATH_SETTINGS = {"data", "model", "pretrained", "teacher", "unlabelled"}  # whose values may be paths
-CHOICES: dict[str, Collection[str]] = {
-    "task": TASKS,
-    "resize": [*RESIZES, TILE],
-    "orientation": ORIENTATIONS,
-    "mask_values": MASK_VALUES,
-    "layout": LAYOUTS,
-    "normalize": ("data", "imagenet", "none"),
-    "loss": LOSSES,
-    "optimizer": ("adamw", "adam", "sgd"),
-    "schedule": KINDS,
-    "fill": FILLS,
-    "precision": PRECISIONS,
+DATA_HELP = (
+    "a folder of images, with any labels, boxes or masks; a table of labels; IDX, CSV, .npz or CIFAR-10 files; "
+    f"a zip or tar archive; or one of {', '.join(NAMES)}"
+)
+WITH_SGD = ("optimizer", ("sgd",))
+WITH_ADAM = ("optimizer", ("adam", "adamw"))
+WITH_STEP_SCHEDULE = ("schedule", ("step",))
+WITH_CROSS_ENTROPY = ("loss", ("cross-entropy",))
+NEGATABLE = {"action": argparse.BooleanOptionalAction}  # as --flip is by --no-flip
+
+
+def positive(name: str, value: object) -> int:
+    """Return a setting's value, if it is a whole number from 1 up."""
+    return check_int(flag(name), value)
+
+
+def fraction(name: str, value: object) -> float:
+    """Return a setting's value, if it is at least 0 and less than 1."""
+    return check_float(flag(name), value, 0, 1)
+
+
+def fold_count(name: str, value: object) -> int:
+    """Return a number of folds, if it is 0 or at least 2.
+
+    `name` is the setting's name, for the error message. 0 turns cross-validation off.
+    """
+    count = check_int(flag(name), value, 0, MOST_FOLDS)
+    if count == 1:
+        raise ArgumentError("--folds must be at least 2, or 0 to test on a split that is held out")
+    return count
+
+
+def pretrained_source(name: str, value: object) -> object:
+    """Return the source of pretrained weights. True stands for the default preset, and False for none."""
+    if isinstance(value, bool):
+        return DEFAULT_PRESET if value else None
+    return value
+
+
+def frozen_layers(name: str, value: object) -> object:
+    """Return the names of layers as a list; or True for an empty one, which is what a bare --freeze gives.
+
+    This converts the setting `freeze`, in which True means every layer but the head. `name` is not used: every
+    setting's converter is given it.
+    """
+    if isinstance(value, str):
+        return [value]
+    return True if isinstance(value, tuple | list) and not value else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(ReadSettings):
+    """What to train on, and how to split it."""
+
+    data: str | None = setting(
+        f"{DATA_HELP} (default: mnist-sample; for train.py, datasets/mnist)",
+        is_path=True,
+        may_change=True,  # since it may have moved. It is known by its fingerprint
+        command_line={"metavar": "D"},
+    )
+    validation: float = setting(
+        "the share held out to choose the best epoch, if the data has no such split", 0.1, convert=fraction
+    )
+    folds: int | None = setting(
+        "cross-validate in K folds, and then train on everything; 0 holds a fifth out (default: 5 if the data has no "
+        "test split, and only the head of a preset is trained or a fifth would hold too few groups)",
+        convert=fold_count,
+        command_line={"metavar": "K"},
+    )
+    teacher: str | None = setting(
+        "a trained model, whose predictions are trained on beside the labels",
+        is_path=True,
+        command_line={"metavar": "MODEL"},
+    )
+    unlabelled: str | None = setting(
+        "a folder of more images, for the teacher to label", is_path=True, command_line={"metavar": "DIR"}
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """What to start from, and which of its layers to train."""
+
+    model: str | None = setting(
+        f"{', '.join(zoo.NAMES)}, or a model file to fine-tune "
+        "(default: lenet5 for grey images of 12 to 32 pixels, else resnet20; unet to segment)",
+        is_path=True,
+        command_line={"metavar": "NAME|FILE"},
+    )
+    pretrained: str | None = setting(
+        "start from pretrained weights: the preset best, fast or small; or a Hugging Face repository of timm's, a "
+        f"folder or a .safetensors file; alone, it means {DEFAULT_PRESET}. The defaults then become those of "
+        "fine-tuning",
+        convert=pretrained_source,
+        is_path=True,
+        command_line={"nargs": "?", "const": DEFAULT_PRESET, "metavar": "SOURCE"},
+    )
+    input_shape: tuple[int, ...] | None = setting(
+        "one sample's shape, if an ONNX file leaves it open", command_line={"metavar": "C,H,W"}
+    )
+    normalize: str | None = setting(
+        "put a layer in front with the data's or ImageNet's mean and deviation", choices=("data", "imagenet", "none")
+    )
+    dropout: float | None = setting("before a zoo model's last layer (default: 0.5 for alexnet and vgg16, else 0)")
+    new_head: bool | None = setting("give a model file a new last layer even if it has as many classes as the data")
+    stages: int | None = setting(
+        "how many of the backbone's last stages a new head sees (default: chosen for a preset, else 1)",
+        convert=positive,
+    )
+    peaks: bool | None = setting(
+        "whether the head sees the earlier stages through max pooling, beside average pooling", command_line=NEGATABLE
+    )
+    freeze: tuple[str, ...] | bool | None = setting(
+        "keep these layers fixed: names, prefixes or globs; alone or True, all but the head",
+        convert=frozen_layers,
+        command_line={"nargs": "*", "metavar": "LAYER"},
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """How long to train, and what to minimise."""
+
+    epochs: int | None = setting(
+        "in total (default: 8, or up to 30 for a small set)", convert=positive, may_change=True
+    )
+    batch_size: int | None = setting("images in a step (default: 64, or 16 for under 1000 images)", convert=positive)
+    seed: int = setting("of the first weights, shuffling, dropout and augmentation", 0)
+    precision: str = setting(
+        "bf16 trains large networks faster, on a processor with AVX-512's bfloat16", FLOAT32, choices=PRECISIONS
+    )
+    patience: int | None = setting("stop after this many epochs without a better validation result", may_change=True)
+    loss: str | None = setting(
+        "what to minimise (default: cross-entropy to classify, bce for multilabel, mse to regress, dice to segment)",
+        choices=LOSSES,
+    )
+    label_smoothing: float = setting("for cross-entropy", 0.1, needs=WITH_CROSS_ENTROPY)
+    class_weights: tuple[float, ...] | str | None = setting(
+        "for cross-entropy: how much each class's images count, `balanced` or `none`",
+        needs=WITH_CROSS_ENTROPY,
+        command_line={"metavar": "W,W,..."},
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerSettings:
+    """The update rule, and the schedule of its learning rate."""
+
+    optimizer: str = setting("the update rule", "adamw", choices=("adamw", "adam", "sgd"))
+    lr: float | None = setting(
+        "the peak learning rate (default: 0.004, or 0.05 with sgd; 0.0003 or 0.005 for alexnet, vgg16 and a large "
+        "model file. Fine-tuning chooses one for each layer)"
+    )
+    weight_decay: float | None = setting("how fast the weights shrink (default: 0.01 with adamw, else 0)")
+    betas: tuple[float, ...] = setting(
+        "for adam and adamw", (0.9, 0.999), needs=WITH_ADAM, command_line={"metavar": "B1,B2"}
+    )
+    eps: float = setting("for adam and adamw", 1e-8, needs=WITH_ADAM)
+    momentum: float = setting("for sgd", 0.9, needs=WITH_SGD)
+    nesterov: bool | None = setting("for sgd: Nesterov's momentum", needs=WITH_SGD)
+    clip_norm: float | None = setting(
+        "the greatest length of the gradient (default: 1 for a new model with balanced class weights)"
+    )
+    schedule: str = setting("how the learning rate falls after the warm-up", "linear", choices=KINDS)
+    warmup: float = setting("the share of the steps over which the learning rate rises", 0.2)
+    milestones: tuple[float, ...] = setting(
+        "for the step schedule: where the learning rate drops, as shares of the run",
+        (0.5, 0.75),
+        needs=WITH_STEP_SCHEDULE,
+    )
+    gamma: float = setting("for the step schedule: the factor at each milestone", 0.1, needs=WITH_STEP_SCHEDULE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentationSettings:
+    """The random changes to the training images."""
+
+    shift: int | None = setting(
+        "by up to this many pixels (default: 1, or 0 to regress or if the model takes no images)"
+    )
+    flip: bool | None = setting(
+        "mirror half of the images (default: only when fine-tuning, segmenting or detecting)", command_line=NEGATABLE
+    )
+    crop: float | None = setting(
+        "keep a random part, of at least this share of the area (default: 0.5 when fine-tuning, else 1)"
+    )
+    views: int | None = setting("how many fixed versions of each image the frozen layers, or the teacher, are run on")
+    average_flips: bool | None = setting(
+        "with --flip: the tested and exported model averages each image and its mirror image"
+    )
+    rotate: float = setting("by up to this many degrees", 0.0)
+    scale: float = setting("zoom by up to this fraction", 0.0)
+    erase: float = setting("the chance of a blank rectangle", 0.0)
+    fill: str = setting(
+        "what a shift or turn brings in: the border repeated, black, or black only on black", "auto", choices=FILLS
+    )
+
+
+# By their headings in `tipe train --help`.
+GROUPS: dict[str, type] = {
+    "data": DataSettings,
+    "model": ModelSettings,
+    "training": TrainingSettings,
+    "optimiser": OptimizerSettings,
+    "augmentation": AugmentationSettings,
 }
-# setting: (another, the values of it without which the first would be ignored)
-NEEDS = {
-    **dict.fromkeys(["momentum", "nesterov"], ("optimizer", ["sgd"])),
-    **dict.fromkeys(["betas", "eps"], ("optimizer", ["adam", "adamw"])),
-    **dict.fromkeys(["milestones", "gamma"], ("schedule", ["step"])),
-    **dict.fromkeys(["label_smoothing", "class_weights"], ("loss", ["cross-entropy"])),
-}
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The options of `tipe train`, by the same names. None leaves one to be chosen from the data and the model."""
+@dataclass(frozen=True, kw_only=True)
+class Recipe(AugmentationSettings, OptimizerSettings, TrainingSettings, ModelSettings, DataSettings):
+    """The settings of a run: the options of `tipe train`, by the same names. `help(tipe.train)` describes each.
 
-    data: str | None = None
-    task: str | None = None
-    image_size: tuple[int, ...] | None = None
-    channels: int | None = None
-    resize: str | None = None
-    layout: str | None = None
-    validation: float = 0.1
+    A setting that is None is left to be chosen from the data and the model, or does not apply.
 
-    model: str | None = None
-    pretrained: str | None = None
-    input_shape: tuple[int, ...] | None = None
-    normalize: str | None = None
-    dropout: float | None = None
-    new_head: bool | None = None
-    freeze: tuple[str, ...] | bool | None = None  # layers' names, or True for all that the run has not added
-
-    epochs: int | None = None
-    batch_size: int | None = None
-    seed: int = 0
-    patience: int | None = None
-    loss: str | None = None
-    label_smoothing: float = 0.1
-    class_weights: tuple[float, ...] | str | None = None
-
-    optimizer: str = "adamw"
-    lr: float | None = None
-    weight_decay: float | None = None
-    betas: tuple[float, ...] = (0.9, 0.999)
-    eps: float = 1e-8
-    momentum: float = 0.9
-    nesterov: bool | None = None
-    clip_norm: float | None = None
-    schedule: str = "linear"
-    warmup: float = 0.2
-    milestones: tuple[float, ...] = (0.5, 0.75)
-    gamma: float = 0.1
-
-    shift: int | None = None
-    flip: bool | None = None
-    average_flips: bool | None = None
-    rotate: float = 0.0
-    scale: float = 0.0
-    erase: float = 0.0
-    fill: str = "auto"
-    crop: float | None = None
-    views: int | None = None
-
-    target: tuple[str, ...] | None = None
-    group: str | None = None
-    skip_unreadable: bool | None = None
-    ignore: str | None = None
-
-    orientation: str | None = None
-    mask_values: str | None = None
-
-    folds: int | None = None
-    stages: int | None = None
-    peaks: bool | None = None
-    teacher: str | None = None
-    unlabelled: str | None = None
-    precision: str = FLOAT32
+    Example:
+        >>> tipe.Recipe(epochs=3).optimizer
+        'adamw'
+    """
 
     def __post_init__(self) -> None:
-        conform(self)
-        for name, choices in CHOICES.items():
-            if getattr(self, name) is not None:
-                one_of(name, getattr(self, name), choices)
-
-    def check_needs(self, given: dict[str, Any]) -> None:
-        """Refuse settings that others leave without effect."""
-        for name in given.keys() & NEEDS.keys():
-            other, values = NEEDS[name]
-            if getattr(self, other) not in (*values, None):
-                raise ArgumentError(f"{flag(name)} needs {flag(other)} {' or '.join(values)}")
-        if self.model is not None and self.pretrained is not None:
-            raise ArgumentError("--model and --pretrained both name the model; give one of them")
-        if self.views is not None and not self.freeze and not self.teacher:
-            raise ArgumentError("--views needs --freeze: they are what the frozen layers are run on")
-        if self.unlabelled and not self.teacher:
-            raise ArgumentError("--unlabelled needs --teacher, a model to answer for those pictures")
-        if self.folds and self.teacher:
-            raise ArgumentError("--folds cannot judge a taught model, since its teacher may know every fold")
-        if self.folds and given.keys() & {"validation", "patience"}:
-            raise ArgumentError(
-                "with --folds the model learns from everything, so leave out --validation and --patience"
-            )
-        if self.average_flips and not self.flip:
-            raise ArgumentError("--average-flips needs --flip, so that the model learns mirror images")
+        super().__post_init__()
+        if self.task is not None:
+            check_choice("task", self.task, TASKS)
 
 
-SETTINGS = {field.name: field for field in dataclasses.fields(Recipe)}
+FIELDS = setting_fields(Recipe)
+SETTINGS = declarations(Recipe)
 
 
-def augment_of(settings: Any) -> Augment:
-    moves = {name: settings[name] for name in ("shift", "flip", "rotate", "scale", "erase", "fill", "crop")}
-    return Augment(**{name: value for name, value in moves.items() if value is not None})
+def checked_settings(arguments: Mapping[str, object]) -> dict[str, Any]:
+    """Return the settings that a user gave, as a `Recipe` holds them.
 
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def normal_form(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those that are given, as a Recipe holds them. Paths are made absolute, so that a run resumes from anywhere."""
-    if name := min(settings.keys() - SETTINGS, default=None):
-        raise ArgumentError(f"there is no setting {name!r}; {suggest(name, SETTINGS)}")
-    given = {name: value for name, value in settings.items() if value is not None}
-    if isinstance(given.get("pretrained"), bool) and given.pop("pretrained"):
-        given["pretrained"] = DEFAULT
-    for name in given.keys() & PATH_SETTINGS:
-        given[name] = value = os.fspath(given[name]) if isinstance(given[name], os.PathLike) else given[name]
-        if isinstance(value, str) and os.path.exists(path := os.path.expanduser(value)) and value not in zoo.NAMES:
-            given[name] = os.path.abspath(path)
-    if isinstance(target := given.get("target"), str):
-        given["target"] = [target]
-    if isinstance(given.get("ignore"), int):
-        given["ignore"] = str(given["ignore"])
-    if isinstance(size := given.get("image_size"), int):
-        given["image_size"] = (size, size)
-    if isinstance(freeze := given.get("freeze"), str):
-        given["freeze"] = [freeze]
-    elif isinstance(freeze, tuple | list) and not freeze:  # as a bare --freeze gives
-        given["freeze"] = True
-    for name in given.keys() & {"epochs", "batch_size", "stages"}:
-        whole(flag(name), given[name])
-    if whole("--folds", given.get("folds", 0), 0, MOST_FOLDS) == 1:
-        raise ArgumentError("--folds must be at least 2, or 0 to test on a part that is held out")
+    Paths are made absolute, so that a run can be resumed from any folder.
+    """
+    given = given_settings(arguments, SETTINGS)
     recipe = Recipe(**given)
-    return {name: getattr(recipe, name) for name in given}
+    checked = {name: getattr(recipe, name) for name in given if getattr(recipe, name) is not None}
+    for name, value in checked.items():
+        # A built-in architecture's name, such as "resnet20", stays a name even if a file has it too.
+        if SETTINGS[name].is_path and value not in zoo.NAMES and os.path.exists(os.path.expanduser(value)):
+            checked[name] = os.path.abspath(os.path.expanduser(value))
+    return checked
+
+
+def check_combination(recipe: Recipe, given: Mapping[str, object]) -> None:
+    """Refuse settings that contradict each other, and `given` ones that others would leave without effect.
+
+    `recipe` has every setting, with defaults filled in. `given` has only those that the user gave.
+    """
+    for name in given:
+        # None, or (another setting, the values of it with which this one has an effect).
+        needs = SETTINGS[name].needs
+        if needs and getattr(recipe, needs[0]) not in (*needs[1], None):
+            raise ArgumentError(f"{flag(name)} needs {flag(needs[0])} {' or '.join(needs[1])}")
+    if recipe.model is not None and recipe.pretrained is not None:
+        raise ArgumentError("--model and --pretrained both name the model; give one of them")
+    if recipe.views is not None and not recipe.freeze and not recipe.teacher:
+        raise ArgumentError("--views needs --freeze: they are what the frozen layers are run on")
+    if recipe.unlabelled and not recipe.teacher:
+        raise ArgumentError("--unlabelled needs --teacher, a model to label those images")
+    if recipe.folds and recipe.teacher:
+        raise ArgumentError("--folds cannot judge a taught model, since its teacher may know every fold")
+    if recipe.folds and ("validation" in given or "patience" in given):
+        raise ArgumentError("with --folds the model is trained on everything, so leave out --validation and --patience")
+    if recipe.average_flips and not recipe.flip:
+        raise ArgumentError("--average-flips needs --flip, so that the model is trained on mirror images")
+    for make in (optimizer_of, schedule_of, augment_of):  # each of which refuses values out of range
+        make(recipe)
+
+
+def optimizer_of(recipe: Recipe) -> Optimizer:
+    """Return the optimiser that a recipe describes."""
+    learning_rate = recipe.lr or 0.0
+    weight_decay = recipe.weight_decay or 0.0
+    if recipe.optimizer == "sgd":
+        return SGD(learning_rate, recipe.momentum, weight_decay, bool(recipe.nesterov))
+    adam = Adam if recipe.optimizer == "adam" else AdamW
+    return adam(learning_rate, recipe.betas, recipe.eps, weight_decay)  # type: ignore[arg-type]
+
+
+def schedule_of(recipe: Recipe) -> Schedule:
+    """Return the schedule of the learning rate that a recipe describes."""
+    return Schedule(recipe.schedule, recipe.warmup, recipe.milestones, recipe.gamma)
+
+
+def augment_of(recipe: Recipe) -> Augment:
+    """Return the augmentation that a recipe describes, which may be one that changes nothing."""
+    return Augment(
+        shift=recipe.shift or 0,
+        flip=bool(recipe.flip),
+        rotate=recipe.rotate,
+        scale=recipe.scale,
+        erase=recipe.erase,
+        fill=recipe.fill,
+        crop=1.0 if recipe.crop is None else recipe.crop,
+    )
+
+
+def loss_of(recipe: Recipe) -> Loss:
+    """Return the loss that a resolved recipe trains with."""
+    loss_class = LOSSES[str(recipe.loss)]
+    if loss_class is not CrossEntropy:
+        return loss_class()
+    class_weights = None if recipe.class_weights == "none" else recipe.class_weights
+    # A class's weight multiplies the whole loss of its samples, and not, as in PyTorch, its term in every sample's.
+    return CrossEntropy(recipe.label_smoothing, class_weights, weigh="samples")

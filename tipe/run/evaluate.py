@@ -1,6 +1,5 @@
-"""`tipe.evaluate`: a model's figures on the images of a source that it has not seen."""
+"""`tipe.evaluate`: a model's metrics on those images of a source that it has not seen."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,99 +7,127 @@ import numpy as np
 
 from tipe import formats
 from tipe.data import Data, Dataset
-from tipe.data.loading import options_for, read
-from tipe.data.options import ReadOptions
-from tipe.data.splits import near
-from tipe.errors import DataError, ResultWarning, one_of
+from tipe.data.labels.guess import options_for
+from tipe.data.loading import survey
+from tipe.data.options import READ_SETTINGS, ReadOptions
+from tipe.errors import DataError, ResultWarning, check_choice
 from tipe.evaluation import Evaluation
 from tipe.model import Model, feed_for
 from tipe.ops.loss import LOSSES
 from tipe.run import audit
 from tipe.support.files import PathLike, as_path
+from tipe.support.settings import given_settings, lists_settings
 from tipe.support.terminal import note
 
 SPLITS = ("train", "validation", "test", "all")
-ONLY_PREDICTIONS = (
-    "the labels are tipe's own predictions, which nobody has corrected, so they cannot test a model. Check them in an "
-    "annotation tool, and save each one there"
-)
+# The model decides the others.
+EVALUATE_SETTINGS = {name: field for name, field in READ_SETTINGS.items() if name not in ("task", "channels", "resize")}
 
 
+@lists_settings(EVALUATE_SETTINGS)
 def evaluate(
     model: Model | PathLike,
     data: Any,
     *,
     split: str | None = None,
     loss: Any = None,
-    image_size: int | Sequence[int] | None = None,
-    layout: str | None = None,
     plots: PathLike | None = None,
-    target: str | Sequence[str] | None = None,
-    group: str | None = None,
-    skip_unreadable: bool = False,
-    ignore: int | str | None = None,
-    orientation: str | None = None,
+    **settings: Any,
 ) -> Evaluation:
-    """Measure a model as `tipe eval` does. `data` is anything that `tipe.data.load` takes or gives.
+    """Measure a model on labelled data, as `tipe eval` does. Images that it was trained on are left out.
 
-    `split` defaults to the test part, or to all of a source without parts unless the model was trained on it.
-    The task's pictures go to the folder `plots`.
+    Args:
+        model: A model, or its file.
+        data: Anything that `tipe.data.load` takes or gives.
+        split: "train", "validation", "test" or "all". The default is the test split; or, of a source without splits,
+            every image that the model was not trained on.
+        loss: The loss to report, or its name. The default is that of the task.
+        plots: A folder to draw the task's chart and the worst mistakes in.
+        settings: Those below, which say how to read the data.
+
+    Returns:
+        The task's metrics, the loss, and each image's prediction.
+
+    Example:
+        >>> result = tipe.evaluate(tipe.zoo.mlp(), "mnist-sample")
+        >>> result.split, len(result.labels)
+        ('test', 1000)
     """
-    options = ReadOptions.among(locals())
-    model, folder = as_model(model), None if plots is None else as_path(plots)
+    options = ReadOptions.of(given_settings(settings, EVALUATE_SETTINGS))
+    model = as_model(model)
+    folder = None if plots is None else as_path(plots)
     data = as_data(data, options, model)
     if split is None:
-        split, part = unseen_part(data, model)
+        split, images = unseen_split(data, model)
     else:
-        part = named_part(data, one_of("split", split, SPLITS))
-    is_own_set = data.unsplit is None and (model.network.knows(data.train) or model.network.trained_on.is_unknown)
-    is_leaked = np.zeros(len(part), bool)
+        images = named_split(data, check_choice("split", split, SPLITS))
+    # Whether each image has a near-duplicate among those that the model was trained on.
+    has_twin = np.zeros(len(images), bool)
     if split != "train":
-        part = without_training_images(part, model, data.train if is_own_set else None)
-        seen = data.unsplit.subset(model.network.has_seen(data.unsplit)) if data.unsplit else data.train
-        is_leaked = (audit.twins(seen, part) >= 0) & bool(data.unsplit or is_own_set)
-    loss = LOSSES[one_of("loss", loss, LOSSES)]() if isinstance(loss, str) else loss
-    feed = feed_for(model.network, part, loss)
-    if is_leaked.all():
-        note("every one of these images has a near-copy in training, so the figure is too high", ResultWarning)
-    result = replace(audit.evaluation_of(feed, feed.measure(range(len(part))), is_leaked), split=split)
+        images, has_twin = without_training_images(images, data, model)
+    if has_twin.all():
+        note("every one of these images has a near-duplicate in training, so the metric is too high", ResultWarning)
+
+    feed = feed_for(
+        model.network, images, LOSSES[check_choice("loss", loss, LOSSES)]() if isinstance(loss, str) else loss
+    )
+    result = replace(audit.evaluation_of(feed, feed.measure(range(len(images))), has_twin), split=split)
     for text in result.notes:
         note(text, ResultWarning)
     if folder:
-        from tipe.plots import report
+        from tipe.plots import report  # matplotlib takes time to import
 
-        note(f"wrote {' and '.join(report(result, part, folder, model=model))} in {folder}")
+        note(f"wrote {' and '.join(report(result, images, folder, model=model))} in {folder}")
     return result
 
 
 def as_model(model: Model | PathLike) -> Model:
+    """Return the model, loading it if a path was given."""
     return model if isinstance(model, Model) else formats.load(model)
 
 
-def as_data(data: Any, options: ReadOptions, model: Model) -> Data:
-    return data if isinstance(data, Data) else read(data, options_for(model.network, options), model.network)
+def as_data(data: object, options: ReadOptions, model: Model) -> Data:
+    """Return the data, reading it as the model's own was read if a source was given."""
+    return data if isinstance(data, Data) else survey(data, options_for(model.expectations, options)).decoded()
 
 
-def named_part(data: Data, split: str) -> Dataset:
+def named_split(data: Data, split: str) -> Dataset:
+    """Return the split that the user named, or refuse one that the data lacks."""
+    # `unsplit` has all the images, but only of a source that came without splits.
     if split == "all" and not data.unsplit:
         raise DataError("the data has splits of its own, so --split is train, validation or test")
     if split not in data.parts:
-        raise DataError(f"the data has no {split} part of its own; history.csv has the figures of a run's")
+        raise DataError(f"the data has no {split} split of its own; history.csv has the metrics of a run's")
     return data.parts[split]
 
 
-def without_training_images(data: Dataset, model: Model, train: Dataset | None) -> Dataset:
-    """Return the images that can test a model, or refuse the data if there are none."""
-    is_seen = audit.is_trained_on(data, model.network, train)
+def without_training_images(images: Dataset, data: Data, model: Model) -> tuple[Dataset, np.ndarray]:
+    """Return those of the `images` that can test a model, and whether each has a near-duplicate in its training.
+
+    Raises:
+        DataError: None of them can.
+    """
+    network = model.network
+    trained_on: Dataset | None = None  # the images in the data that the model was trained on, as far as is known
+    # A model keeps checksums of its training images. `unsplit` is all of a source that came without splits.
+    if data.unsplit:
+        trained_on = data.unsplit.subset(network.has_seen(data.unsplit))
+    elif network.was_trained_on_set(data.train) or network.trained_on.is_unknown:
+        trained_on = data.train
+    is_seen = audit.is_trained_on(images, network, trained_on)
     if is_seen.all():
         raise trained_on_all(model)
-    rest = audit.scorable(data, is_seen)
-    if not len(rest):
-        raise DataError(ONLY_PREDICTIONS)
-    return rest
+    scored = audit.scorable(images, is_seen)
+    # All that was left had labels that tipe itself predicted.
+    if not len(scored):
+        raise DataError(audit.ONLY_PREDICTIONS)
+    # `twins` gives the row of each image's near-duplicate, or -1.
+    return scored, audit.twins(trained_on, scored) >= 0 if trained_on else np.zeros(len(scored), bool)
 
 
 def trained_on_all(model: Model) -> DataError:
+    """Return the error for data that has no image which the model has not seen."""
+    # The cross-validated metrics as text, if the model's run had folds and then trained on everything.
     folds = model.network.graph.card.cross_validated
     return DataError(
         "the model was trained on all of these images, or on near-duplicates, so they cannot test it. "
@@ -109,29 +136,34 @@ def trained_on_all(model: Model) -> DataError:
     )
 
 
-def unseen_part(data: Data, model: Model) -> tuple[str, Dataset]:
-    """A source without parts is all for testing, unless the model was trained on the rest of it."""
-    network, whole = model.network, data.unsplit
-    if whole is None:
+def unseen_split(data: Data, model: Model) -> tuple[str, Dataset]:
+    """Return the name and the images of the split to evaluate on by default.
+
+    That is the test split. A source without splits is all for testing, less what the model was trained on.
+    """
+    network = model.network
+    unsplit = data.unsplit
+    if unsplit is None:
         return "test", data.test
-    is_fair = ~near(whole, network.may_have_seen(whole))
-    if not is_fair.any() and not network.trained_on.is_complete:
+    # A model keeps checksums of its training images, though the list may be incomplete. An image also counts as seen if
+    # one of its group, such as a near-duplicate, was.
+    is_unseen = ~unsplit.in_group_with(network.may_have_seen(unsplit))
+    if not is_unseen.any() and not network.trained_on.is_complete:
         raise DataError(
             "this model file does not say which images it was trained on, and the data has no test split. Evaluate "
             "the run's best.tipe, which does; or give --split all, if the model was trained on none of these images"
         )
-    if not is_fair.any():
+    if not is_unseen.any():
         raise trained_on_all(model)
-    is_held_out = np.isin(whole.source_rows, data.test.source_rows)
-    is_own = network.knows(data.train) and not network.graph.card.cross_validated
-    if is_own and is_held_out.any() and is_fair[is_held_out].all():
+    # `data.test` is the fifth that tipe holds out of such a source. A cross-validated model was trained on that too.
+    is_held_out = np.isin(unsplit.source_rows, data.test.source_rows)
+    was_trained_on_the_rest = network.was_trained_on_set(data.train) and not network.graph.card.cross_validated
+    if was_trained_on_the_rest and is_held_out.any() and is_unseen[is_held_out].all():
         note("the model was trained on this set, so only the fifth that was held out is used")
         return "test", data.test
-    if not is_fair.all():
-        note(
-            f"{np.count_nonzero(~is_fair):,} images are left out: the model may have been trained on them, "
-            "or on near-copies"
-        )
-        return "test", whole.subset(is_fair)
-    note("the set has no test part, so every image counts")
-    return "all", whole
+    if not is_unseen.all():
+        count = np.count_nonzero(~is_unseen)
+        note(f"{count:,} images are left out: the model may have been trained on them, or on near-duplicates")
+        return "test", unsplit.subset(is_unseen)
+    note("the set has no test split, so every image counts")
+    return "all", unsplit

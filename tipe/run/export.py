@@ -17,15 +17,15 @@ from tipe.data import Data, Dataset
 from tipe.data.arrays import as_floats
 from tipe.data.options import ReadOptions
 from tipe.data.splitting import shuffled
-from tipe.errors import ArgumentError, DataError, FormatError, real
-from tipe.evaluation import JACKKNIFE_FOLDS, SHARES, TITLES, Evaluation, show
+from tipe.errors import ArgumentError, DataError, FormatError, check_float
+from tipe.evaluation import JACKKNIFE_FOLDS, PERCENT_METRICS, TITLES, Evaluation, show
 from tipe.formats import checkpoint
 from tipe.formats.privacy import exported_card
-from tipe.graph import maps_under
+from tipe.graph import detection_maps
 from tipe.graph.preparation import TILE
 from tipe.model import Model, feed_for
 from tipe.network import Images, outliers
-from tipe.run.evaluate import as_data, as_model, unseen_part
+from tipe.run.evaluate import as_data, as_model, unseen_split
 from tipe.runtime.session import Executable
 from tipe.support import system
 from tipe.support.files import PathLike, as_path, check_replaceable, named_errors
@@ -74,7 +74,7 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportRequest:
     """An export to make. `data` calibrates it, and `test` has the images to try it on."""
 
     model: Model
@@ -118,21 +118,23 @@ def export(
     Raises:
         DataError: The export clearly loses more than `max_drop`. Nothing is written, and any older file stays.
     """
-    options = ReadOptions.among(locals())
+    options = ReadOptions.of({"image_size": image_size, "skip_unreadable": skip_unreadable})
     model = as_model(model)
     path = as_path(path)
     suffix = formats.checked_suffix(path, precision, batch_size, external_data)
-    real("max_drop", max_drop, ends="[]")
+    check_float("max_drop", max_drop, ends="[]")
     if suffix == ".tipe" and path.is_file() and holds_run(path):
         raise ArgumentError(f"{path} holds a run, which could no longer be resumed; choose another name")
     if image_size is not None and model.preparation and model.preparation.resize == TILE:
         model = model.with_image_size(image_size)
+        # The size was that of a tile, so the data's images keep their own.
         options = replace(options, image_size=None)
     elif image_size is not None and data is None:
         note("--image-size resizes the images of --data; the model keeps its size")
     data = None if data is None else as_data(data, options, model)
+    # The images to compare the file with the model on, or None without data.
     test = data and feed_of(model, images_to_try_on(data, model))
-    request = Request(model, precision, batch_size, external_data, data, test, max_drop)
+    request = ExportRequest(model, precision, batch_size, external_data, data, test, max_drop)
     written = write_if_harmless(request, path) if test else write_and_try(request, path)[0]
     give_advice(request, written)
     return written
@@ -141,14 +143,18 @@ def export(
 def images_to_try_on(data: Data, model: Model) -> Dataset:
     """Return images that the model has not seen. If there are none, others still show what the export changes."""
     try:
-        return unseen_part(data, model)[1]
+        return unseen_split(data, model)[1]
     except DataError:
         note("the model may have been trained on these images, so the metrics show only what the export changes")
         return data.test
 
 
-def write_if_harmless(request: Request, path: Path) -> Export:
-    """Write the export to a temporary folder beside `path`, and move it into place only if it keeps the metric."""
+def write_if_harmless(request: ExportRequest, path: Path) -> Export:
+    """Write the export to a temporary folder beside `path`, and move it into place only if it keeps the metric.
+
+    The metric is kept unless it clearly drops by more than `request.max_drop` on the test images. Companions are the
+    files that some formats write beside the main one, such as a C header.
+    """
     check_replaceable(path)
     formats.check_companions(path)
     with named_errors("write", path), tempfile.TemporaryDirectory(prefix=".tipe-", dir=path.parent) as folder:
@@ -156,16 +162,21 @@ def write_if_harmless(request: Request, path: Path) -> Export:
         written, harm = write_and_try(request, draft)
         if harm:
             raise DataError(f"{path} is not written: in {request.precision}, {harm}. {remedy(request, draft)}")
+        # The main file goes last, so that it never appears without its companions.
         for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
             system.replace(file, path.with_name(file.name).resolve())
     return replace(written, path=path)
 
 
-def remedy(request: Request, draft: Path) -> str:
-    """Return the advice after a harmful export: the narrowest precision that was tried and keeps the metric."""
+def remedy(request: ExportRequest, draft: Path) -> str:
+    """Return the advice after an export that lost too much of its metric: a wider precision that keeps it.
+
+    After an integer export, fp16 is tried by writing it over the temporary file `draft`. Otherwise fp32 is advised.
+    """
     is_narrower_than_fp16 = request.precision in INTEGER_PRECISIONS and "fp16" in formats.SUFFIXES[draft.suffix.lower()]
     if is_narrower_than_fp16 and not request.model.network.graph.is_quantized:
         try:
+            # The second result describes the harm to the metric, and is None if there is none.
             if not write_and_try(replace(request, precision="fp16"), draft)[1]:
                 return "Give --precision fp16, which keeps it; or accept the loss with --max-drop"
         except FormatError:  # a weight is too large for fp16
@@ -173,17 +184,24 @@ def remedy(request: Request, draft: Path) -> str:
     return "Give --precision fp32, which keeps it; or accept the loss with --max-drop"
 
 
-def write_and_try(request: Request, path: Path) -> tuple[Export, str | None]:
-    """Write the file and run it, where that can be done. Return what was written, and any harm to the metric."""
+def write_and_try(request: ExportRequest, path: Path) -> tuple[Export, str | None]:
+    """Write the file, and compare its outputs with the model's where that can be done.
+
+    Returns:
+        What was written; and a phrase on how its metric has dropped, or None if it has not or was not measured.
+    """
     model = request.model
     suffix = path.suffix.lower()
     converted = in_integers(request, path)
+    # Computes the file's outputs for a batch. It stays None if nothing can stand in for the file.
     run_file: Runner | None = None
+    # C, a web page or an ES module.
     if suffix in formats.PROGRAMS:
         written, run_file = write_program(converted, path, request.precision)
     else:
         write_model(converted, request, path)
         written = Export(path, path.stat().st_size)
+        # It was quantised, and the quantised model stands in for the file.
         if converted is not model:
             run_file = partial(outputs_of, converted)
     has_onnxruntime = suffix == ".onnx" and importlib.util.find_spec("onnxruntime")
@@ -193,13 +211,18 @@ def write_and_try(request: Request, path: Path) -> tuple[Export, str | None]:
         run_file = runtime.runner(path)
     elif suffix == ".onnx" and request.test and not run_file:
         run_file = partial(outputs_of, formats.load(path))
+    # Without test images, only an ONNX file is tried: by onnxruntime, on noise.
     if not run_file or not (request.test or has_onnxruntime):
         return written, None
     return compared(written, request, run_file)
 
 
-def in_integers(request: Request, path: Path) -> Model:
-    """Return the model quantised, if the precision asks for that and there is data; and otherwise as it is."""
+def in_integers(request: ExportRequest, path: Path) -> Model:
+    """Return the model quantised, if the precision asks for that and there is data; and otherwise as it is.
+
+    The activations' ranges are calibrated on a fixed random sample of the training split. Nothing is written: `path`
+    gives the format, and is named in errors.
+    """
     model = request.model
     if request.precision not in INTEGER_PRECISIONS or model.network.graph.is_quantized:
         return model
@@ -211,42 +234,51 @@ def in_integers(request: Request, path: Path) -> Model:
     train = request.data.train
     images = feed_of(model, train.subset(shuffled(len(train), 0, 0)[:MOST_CALIBRATION_IMAGES])).images
     affordable = max(FEWEST_CALIBRATION_IMAGES, CALIBRATION_PIXELS // math.prod(model.input_shape))
+    # Sample again: a task may have cut the images into more patches, and large inputs must be fewer.
     images.data = images.data.subset(shuffled(len(images), 0, 0)[: min(affordable, MOST_CALIBRATION_IMAGES)])
     return Model.of(outliers.quantized(model.network, images))
 
 
-def write_model(model: Model, request: Request, path: Path) -> None:
+def write_model(model: Model, request: ExportRequest, path: Path) -> None:
     """Write any format that holds a graph, rather than a program."""
     if path.suffix.lower() == ".tipe":  # the one format in which `save` keeps the training images' checksums
         model = copy.deepcopy(model)
         model.network.graph.card = exported_card(model.network.graph)
+    # An integer precision is passed on only for a model that was quantised.
     has_nothing_to_narrow = request.precision != "fp16" and not model.network.graph.is_quantized
     precision = "fp32" if has_nothing_to_narrow else request.precision
     formats.save(model, path, precision=precision, batch_size=request.batch_size, external_data=request.external_data)
 
 
 def write_program(model: Model, path: Path, precision: str) -> tuple[Export, Runner]:
-    """Write C or a web export. It is tried by running the same calls on the same kernels, which tipe has built in."""
+    """Write C or a web export. Return what was written, and a function that gives its outputs for a batch.
+
+    The function needs no compiler or browser: it runs the file's kernel calls on the same kernels, built into tipe.
+    """
     from tipe.formats.c.exporter import footprint
 
     graph = model.network.graph
     program = formats.write_program(model, path, precision)
     executable = Executable(program, 1)
+    # A C file's needs of flash and RAM.
     sizes = {} if path.suffix.lower() in formats.WEB else footprint(program)._asdict()
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        # The program takes one sample at a time, as a batch of 1. A graph that is not `batched` has no batch axis.
         samples = zip(*(x[:, None] if graph.batched else x[None, None] for x in inputs), strict=True)
         by_output = zip(*map(executable.run, samples), strict=True)
+        # A web export may have one more output, the features by which it flags unfamiliar images.
         outputs = [np.concatenate(rows) for rows in by_output][: len(graph.outputs)]
         return outputs if graph.batched else [output[0] for output in outputs]
 
     return Export(path, path.stat().st_size, **sizes), run
 
 
-def give_advice(request: Request, written: Export) -> None:
+def give_advice(request: ExportRequest, written: Export) -> None:
     """Note what was not measured, what the format loses, and how to make a large file smaller."""
     graph = request.model.network.graph
     suffix = written.path.suffix.lower()
+    # `difference` is None if the file was not run and compared with the model.
     if suffix == ".onnx" and written.difference is None:
         note("with onnxruntime installed, the file would be run and compared with the model")
     elif request.test and written.difference is None:
@@ -255,6 +287,7 @@ def give_advice(request: Request, written: Export) -> None:
         note("without --data only the weights are narrowed, and what that costs is not measured")
     if suffix == ".bin" and (graph.classes or graph.task):
         note("the classic format keeps neither the task, class names nor how images are prepared")
+    # For C, the size of the compiled constants counts, and not that of the source text.
     size = written.flash or written.bytes
     if size > LARGE_FILE and suffix in (".onnx", *formats.PROGRAMS):
         is_narrow = request.precision in INTEGER_PRECISIONS or graph.is_quantized
@@ -265,6 +298,7 @@ def give_advice(request: Request, written: Export) -> None:
 
 
 def holds_run(path: Path) -> bool:
+    """Return whether a .tipe file is a checkpoint that training can resume from. A corrupt file is not."""
     try:
         return checkpoint.read(path).run is not None
     except FormatError:
@@ -272,10 +306,12 @@ def holds_run(path: Path) -> bool:
 
 
 def feed_of(model: Model, data: Dataset) -> ImageFeed:
+    """Return the data as samples that the exported model takes in one call: whole images, or patches cut from them."""
     return feed_for(model.network, data).for_export()
 
 
 def outputs_of(model: Model, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return a model's outputs for a batch as a list, even if it has only one."""
     outputs = model.predict(*inputs)
     return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
@@ -288,8 +324,12 @@ def image_batches(images: Images, size: int) -> Iterator[list[np.ndarray]]:
         yield [batch if images.graph.batched else batch[0]]
 
 
-def compared(written: Export, request: Request, run_file: Runner) -> tuple[Export, str | None]:
-    """Run the file and the model on the test images, or else on noise. Return the result, and any harm in words."""
+def compared(written: Export, request: ExportRequest, run_file: Runner) -> tuple[Export, str | None]:
+    """Run the file and the model on the test images, or else on noise. Return the result, and any harm in words.
+
+    `run_file` gives the file's outputs for a batch. The result is `written` with the largest difference and the metrics
+    filled in. The harm is None unless the file gives NaN or clearly loses more than `request.max_drop`.
+    """
     model = request.model
     graph = model.network.graph
     test = request.test
@@ -303,16 +343,19 @@ def compared(written: Export, request: Request, run_file: Runner) -> tuple[Expor
     for inputs in image_batches(test.images, size) if test else [noise]:
         expected = outputs_of(model, inputs)
         actual = run_file(inputs)
+        # The metrics are computed from the first output.
         model_rows.append(expected[0].reshape(size, -1))
         file_rows.append(actual[0].reshape(size, -1))
         for name, of_model, of_file in zip(graph.outputs, expected, actual, strict=True):
             # Boxes with like scores may change places, so only their scores are compared.
-            part = np.s_[..., 4] if maps_under(graph.nodes, name) else np.s_[...]
+            # A detector's output has rows of (left, top, right, bottom, score, class).
+            part = np.s_[..., 4] if detection_maps(graph.nodes, name) else np.s_[...]
             differences.append(np.abs(of_model[part] - of_file[part]).max())
             magnitudes.append(np.abs(of_model[part]).max())
     written = replace(written, difference=float(np.max(differences)), largest=float(np.max(magnitudes)))
     if not test:
         return written, None
+    # The slices drop the images that filled up the last batch.
     before = test.evaluation_of(np.concatenate(model_rows)[: len(test)])
     after = test.evaluation_of(np.concatenate(file_rows)[: len(test)])
     written = replace(written, images=len(test), before=before.metrics, after=after.metrics)
@@ -322,11 +365,20 @@ def compared(written: Export, request: Request, run_file: Runner) -> tuple[Expor
 
 
 def harm_between(before: Evaluation, after: Evaluation, max_drop: float) -> str | None:
-    """Describe a drop in the chief metric that is larger than `max_drop`, and that chance would not explain."""
+    """Describe a drop in the main metric that is larger than allowed and is not chance; or return None.
+
+    `before` is the model's evaluation, and `after` the export's. A score from 0 to 1 (one of PERCENT_METRICS) may fall
+    by `max_drop`. An error such as MAE has units, so it may grow by ERROR_TOLERANCE * `max_drop` times the larger of
+    itself and a trivial baseline's error. The drop must also exceed CLEAR standard errors.
+    """
     name = before.main_metric
-    sign = 1 if name in SHARES else -1
+    sign = 1 if name in PERCENT_METRICS else -1
     drop = sign * (before.score() - after.score())
-    allowed = max_drop if name in SHARES else ERROR_TOLERANCE * max_drop * np.nanmax([before.baseline, before.score()])
+    allowed = (
+        max_drop
+        if name in PERCENT_METRICS
+        else ERROR_TOLERANCE * max_drop * np.nanmax([before.baseline, before.score()])
+    )
     fold_count = min(JACKKNIFE_FOLDS, len(before.labels))
     folds = np.arange(len(before.labels)) % fold_count
     error = 0.0

@@ -1,8 +1,7 @@
-"""The end of a run: its model is calibrated and tested, and the remaining files are written."""
+"""The last stage of a run: calibrate its model, test it, and write the remaining files."""
 
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import NamedTuple
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,190 +18,219 @@ from tipe.network import familiarity
 from tipe.ops.loss import LOSSES
 from tipe.run import audit, report
 from tipe.run import folder as run_folder
-from tipe.run.config import Recipe
-from tipe.support.files import discard, reading
+from tipe.run.findings import Findings
+from tipe.run.result import Run
+from tipe.run.setup import Setup
+from tipe.run.workspace import Workspace
+from tipe.support.files import discard
 from tipe.support.run_files import BEST, DUPLICATES, HISTORY, LAST, ONNX, OUT_OF_FOLD, REPORT, RESULTS, SUSPECTS
 from tipe.support.terminal import note
-from tipe.support.text import as_json, escaped
-from tipe.tasks import TASKS, task_of
-from tipe.tasks.feed import Feed
-from tipe.training.feature_cache import CachedFeed, frontier
+from tipe.support.text import as_json
+from tipe.tasks.calibration import calibrate
 from tipe.training.loop import shared_evaluation, shared_measures
-from tipe.training.state import History
-from tipe.training.trainer import Trainer
 
 NO_METRIC = (
     "there is no test metric, because the model may have been trained on every image that could test it. "
     "`tipe eval` measures it on new images"
 )
-FAMILIAR_IMAGES, FAMILIAR_PIXELS = 1000, 2**23  # that are run to learn what is familiar, unless they were run before
+# The training images from which a model learns what is familiar. Those whose features are not stored must be run, so
+# their pixels are limited too.
+FAMILIAR_IMAGES = 1000
+FAMILIAR_PIXELS = 2**23
 
 
 @dataclass(frozen=True)
-class Run:
-    """What `tipe.train` made. `model` is the one in model.onnx, and `evaluation` is of it, on the test part.
+class Tested:
+    """An `evaluation` on some `images`. `twins` has each one's near-duplicate in the training split, or -1."""
 
-    With folds there is a `cross_validation`. It is the `evaluation` too, if the data has no test part of its own.
-    `evaluation` is None, and there is no report, if the model may have been trained on every image that could test it.
-    """
-
-    folder: Path
-    model: Model
     evaluation: Evaluation | None
-    best_epoch: int
-    seconds: float  # of training
-    history: History = field(repr=False)
-    files: dict[str, str] = field(repr=False)  # what each is for; empty on the MPI ranks that write nothing
-    cross_validation: Evaluation | None = field(repr=False, default=None)
+    images: Dataset
+    twins: np.ndarray
 
     @property
-    def report(self) -> Path:
-        """The path of report.html."""
-        return self.folder / REPORT
-
-    def _repr_html_(self) -> str | None:
+    def notes(self) -> list[str]:
+        """The warnings to show beside the metric. `twins` is -1 for an image without a near-duplicate in training."""
         if not self.evaluation:
-            return None
-        with reading(self.report) as file:
-            page = escaped(file.read().decode().replace("\n", " "))
-        return f'<iframe title="The report" sandbox srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
+            return [NO_METRIC]
+        if (self.twins >= 0).all():
+            return [
+                *self.evaluation.notes,
+                "every test image has a near-duplicate in training, so the metric is too high",
+            ]
+        return self.evaluation.notes
 
 
-class Setup(NamedTuple):
-    """A run that is ready for its next step."""
+def finish(setup: Setup, seconds: float, draws_plots: bool, workspace: Workspace) -> Run:
+    """Calibrate and test a trained run's best model, write the remaining files, and return the finished run.
 
-    recipe: Recipe
-    data: Data
-    trainer: Trainer
+    `setup` has the run's settings, data and training session, and `seconds` is how long training took. Every MPI rank
+    must call this, though only the first writes.
+    """
+    workspace.wait_for_all()  # until the first rank has written the best model
+    best = formats.load(workspace.folder / BEST)
+    workspace.wait_for_all()  # and until all have read it, since it is written again
+    folds = folds_result(setup, best, workspace) if setup.recipe.folds else None
+    complete_best(setup, best, folds, workspace)
+    model = setup.as_deployed(best)
+    # Without a test split, the cross-validation gives the run's metric.
+    tested = folds if folds and not setup.splits.has_test_split else test_result(setup, model, workspace)
 
-    def feed(self, model: Model, data: Dataset) -> Feed:
-        """To test the model on. Where only the head has learned, the features come from the run's store."""
-        feed, store = task_of(model.network).feed(data, LOSSES[str(self.recipe.loss)]()), self.trainer.store
-        names = store and frontier(model.network.graph, self.trainer.stepper.live, model.network.graph.outputs[:1])
-        return CachedFeed(feed, names, store) if store and names and not self.recipe.average_flips else feed
-
-    def calibrate(self, model: Model, folds: Evaluation | None = None) -> None:
-        """On the validation part; or else as the frozen head's folds, or the run's own, have shown to be right."""
-        task, found = task_of(model.network), self.trainer.state.findings.get("calibration", {})
-        if self.recipe.loss != task.losses[0]:
-            return
-        if self.data.validation and task.calibrates:
-            found = task.calibration(
-                shared_evaluation(self.feed(model, self.data.validation), self.trainer.stepper.ranks)
-            )
-        task.calibrate(found or (task.calibration(folds) if folds else {}))
-
-    def learn_familiar(self, model: Model) -> None:
-        train, name = self.data.train, familiarity.features_name(model.network)
-        count = (
-            FAMILIAR_IMAGES
-            if self.trainer.store
-            else min(FAMILIAR_IMAGES, FAMILIAR_PIXELS // int(np.prod(train.shape[1:])))
-        )
-        sample = train.subset(np.sort(shuffled(len(train), 0, 0)[:count]))
-        if name and len(set(sample.group_keys)) >= familiarity.FEWEST:
-            features = self.feed(model, sample).for_export().activations(name).astype(np.float64)
-            model.network.graph.card = replace(
-                model.network.graph.card,
-                familiarity=familiarity.Familiarity.fitted(features, sample.group_keys).stored(),
-            )
-
-    def tested(self, model: Model) -> Model:
-        return model.with_flip_averaging() if self.recipe.average_flips else model
-
-
-def finish(setup: Setup, folder: Path, seconds: float, plots: bool) -> Run:
-    (recipe, data, trainer), ranks = setup, setup.trainer.stepper.ranks
-    ranks.gather(None)  # until the first rank has written it
-    best, folds = formats.load(folder / BEST), None
-    ranks.gather(None)  # and until all have read it
-    loss, is_only_folds = LOSSES[str(recipe.loss)](), data.test is data.train
-    tested = data.test
-    if recipe.folds:
-        arrays = run_folder.read_arrays(folder / OUT_OF_FOLD)
-        scored = audit.scorable(data.train, arrays.pop("is_leaked"))
-        rows = np.isin(data.train.source_rows, scored.source_rows)
-        if len(scored):
-            folds = task_of(best.network).feed(scored, loss).conclude({name: x[rows] for name, x in arrays.items()})
-            folds = replace(folds, folds=recipe.folds, split="all")
-        tested = scored if is_only_folds else tested
-    card = best.network.graph.card
-    # A run of an earlier release has no findings, and its model keeps its outputs.
-    if trainer.state.findings and card.calibration == Calibration() and not card.familiarity:
-        setup.calibrate(best, folds)
-        setup.learn_familiar(best)
-        if folds and is_only_folds:
-            best.network.graph.card = replace(best.network.graph.card, cross_validated=show_metrics(folds.shown))
-        if not ranks.rank:
-            formats.save(best, folder / BEST)
-    data = replace(data, train=data.train.untaught or data.train)  # a teacher's views are not the user's pictures
-    model = setup.tested(best)
-    duplicates = report.copies_across(data, audit.twins(data.train, data.test))
-    if not is_only_folds:
-        is_seen = audit.is_trained_on(data.test, model.network, data.train)
-        tested = audit.scorable(data.test, is_seen)
-    twins = np.full(len(tested), -1) if is_only_folds else audit.twins(data.train, tested)
-    setup = setup._replace(data=replace(data, test=tested))
-    result = folds if is_only_folds else None
-    if len(tested) and not is_only_folds:
-        feed = setup.feed(model, tested)
-        result = audit.evaluation_of(feed, shared_measures(feed, ranks), twins >= 0)
-    epoch = len(trainer.history) if trainer.best_epoch is None else trainer.best_epoch
-    run = Run(folder, model, result, epoch, seconds, trainer.history, {}, folds)
-    notes = result.notes if result else [NO_METRIC]
-    if result and (twins >= 0).all():
-        notes.append("every test image has a near-copy in training, so the figure is too high")
-    if not ranks.rank:
-        run_folder.write_table(folder / DUPLICATES, duplicates)
-        run.files.update(write_files(setup, run, twins, notes, plots))
-    for text in notes:
+    progress = setup.session.progress
+    best_epoch = progress.best_epoch()
+    run = Run(
+        folder=workspace.final_folder,
+        model=model,
+        evaluation=tested.evaluation,
+        best_epoch=progress.epoch if best_epoch is None else best_epoch,
+        seconds=seconds,
+        history=progress.rows(),
+        files={},
+        cross_validation=folds.evaluation if folds else None,
+    )
+    if workspace.is_writer:
+        run = replace(run, files=write_files(setup, run, tested, draws_plots, workspace))
+    for text in tested.notes:
         note(text, ResultWarning)
     return run
 
 
-def write_files(setup: Setup, run: Run, twins: np.ndarray, notes: list[str], plots: bool) -> dict[str, str]:
-    """Returns the files' names, each with what it is for."""
-    (recipe, data, trainer), folder = setup, run.folder
+def folds_result(setup: Setup, best: Model, workspace: Workspace) -> Tested:
+    """Return the result of the cross-validation, from the measures that its folds stored.
+
+    The measures are named arrays with an entry for each training image, from the fold that held it out. `best` is not
+    run: it only says how they are to be read.
+    """
+    train = setup.splits.data.train
+    measures = run_folder.read_arrays(workspace.folder / OUT_OF_FOLD)
+    # An image is leaked if the model that the run started from was trained on it or on one of its group.
+    scored = audit.scorable(train, measures.pop("is_leaked"))
+    # No image has a near-duplicate in its fold's training data, since such images stay in one fold.
+    no_twins = np.full(len(scored), -1)
+    if not len(scored):
+        return Tested(None, scored, no_twins)
+    feed = setup.task.feed(best.network, train, LOSSES[str(setup.recipe.loss)]())
+    evaluation = audit.evaluation_on(np.isin(train.source_rows, scored.source_rows), feed, measures)
+    return Tested(replace(evaluation, folds=setup.recipe.folds, split="all"), scored, no_twins)
+
+
+def test_result(setup: Setup, model: Model, workspace: Workspace) -> Tested:
+    """Return the model's result on those images of the test split that it was not trained on."""
+    data = setup.splits.data
+    scored = audit.scorable(data.test, audit.is_trained_on(data.test, model.network, data.train))
+    # For each scored image, the row of its near-duplicate in the training split, or -1.
+    twins = audit.twins(data.train, scored)
+    if not len(scored):
+        return Tested(None, scored, twins)
+    feed = setup.feed(model, scored)
+    return Tested(audit.evaluation_of(feed, shared_measures(feed, workspace.ranks), twins >= 0), scored, twins)
+
+
+def complete_best(setup: Setup, best: Model, folds: Tested | None, workspace: Workspace) -> None:
+    """Calibrate the best model and fit its detector of unfamiliar images, in place, and write it again.
+
+    The calibration (a temperature and any thresholds) is fitted on the validation split, or else is the one that the
+    folds gave before training. If `folds` replace a test split, their metrics are stored in the model too.
+
+    That is done only once for the same weights. A run without findings is of an early format, and keeps its outputs.
+    """
+    graph = best.network.graph
+    was_completed = graph.card.calibration != Calibration() or graph.card.familiarity
+    if not setup.findings or was_completed:
+        return
+    task = setup.task
+    validation = setup.splits.data.validation
+    # Only a model that was trained with the task's default loss is calibrated.
+    if setup.recipe.loss == task.objective.losses[0]:
+        calibration = setup.findings.calibration
+        if validation and task.calibrator:
+            calibration = task.calibrator.fit(shared_evaluation(setup.feed(best, validation), workspace.ranks))
+        elif folds and folds.evaluation and task.calibrator and calibration == Calibration():
+            calibration = task.calibrator.fit(folds.evaluation)  # a run of format 3 stored only the folds' measures
+        calibrate(best.network, calibration)
+    learn_familiarity(setup, best)
+    if folds and folds.evaluation and not setup.splits.has_test_split:
+        graph.card = replace(graph.card, cross_validated=show_metrics(folds.evaluation.shown))
+    if workspace.is_writer:
+        formats.save(best, workspace.folder / BEST)
+
+
+def learn_familiarity(setup: Setup, model: Model) -> None:
+    """Fit the spread of the training images' features, by which a model later flags an unfamiliar image.
+
+    The features are the head's inputs, on a fixed random sample. The result goes into the model's metadata (its card).
+    Nothing is fitted if the head takes no feature vector, or if the sample has too few distinct images.
+    """
+    train = setup.splits.samples
+    # Stored features cost nothing. Otherwise the images must be run, so their pixels are limited too.
+    count = FAMILIAR_IMAGES if setup.store else min(FAMILIAR_IMAGES, FAMILIAR_PIXELS // math.prod(train.shape[1:]))
+    sample = train.subset(np.sort(shuffled(len(train), 0, 0)[:count]))
+    features_name = familiarity.features_name(model.network)
+    if features_name and len(np.unique(sample.group_keys)) >= familiarity.FEWEST:
+        features = setup.feed(model, sample).for_export().activations(features_name).astype(np.float64)
+        fitted = familiarity.Familiarity.fitted(features, sample.group_keys)
+        model.network.graph.card = replace(model.network.graph.card, familiarity=fitted.stored())
+
+
+def write_files(setup: Setup, run: Run, tested: Tested, draws_plots: bool, workspace: Workspace) -> dict[str, str]:
+    """Write the export, the tables, the report and the plots. Return what each file of the run is for, by name.
+
+    `tested` has the images that the metric was measured on, their near-duplicates in training, and any warnings.
+    """
+    folder = workspace.folder
+    data = setup.splits.data
     formats.save(run.model, folder / ONNX)
-    run_folder.write_table(folder / HISTORY, run.history)
+    workspace.write_table(HISTORY, run.history)
+    workspace.write_table(DUPLICATES, report.duplicate_rows(data, audit.twins(data.train, data.test)))
+    scored_data = replace(data, test=tested.images)
     if run.evaluation:
-        facts = report.facts_of(run, recipe, data, trainer.state.findings, twins, notes)
+        facts = report.facts_of(
+            run, setup.recipe, scored_data, setup.findings or Findings(), tested.twins, tested.notes
+        )
         run_folder.write_text(folder / RESULTS, as_json(facts))
-        run_folder.write_text(folder / REPORT, report.page(facts, run.evaluation, run.model, data))
+        run_folder.write_text(folder / REPORT, report.render_report(facts, run.evaluation, run.model, scored_data))
     else:  # those of its earlier epochs would pass for this model's
         discard(folder / RESULTS)
         discard(folder / REPORT)
-    choice = "the last" if trainer.best_epoch is None else "chosen on validation data"
-    files = {
+
+    # Epoch 0 is the model before fine-tuning, whose head was trained on the frozen backbone.
+    if run.best_epoch == 0:
+        best_model = "the frozen head, which no epoch beat"
+    elif setup.session.progress.best_epoch() is None:
+        best_model = f"the model of epoch {run.best_epoch}, the last"
+    else:
+        best_model = f"the model of epoch {run.best_epoch}, chosen on validation data"
+    purposes = {
         REPORT: "the result, its mistakes and the settings, to read and to send",
-        BEST: f"the model of epoch {run.best_epoch}, {choice}"
-        if run.best_epoch
-        else "the frozen head, which no epoch beat",
-        ONNX: "the same, averaged over flips as in this test" if recipe.average_flips else "the same, to deploy",
+        BEST: best_model,
+        ONNX: "the same, averaged over flips as in this test" if setup.recipe.average_flips else "the same, to deploy",
         LAST: "the whole run, for --resume",
         RESULTS: "the report's facts",
-        HISTORY: "each epoch's figures",
-        SUSPECTS: "training pictures whose labels look wrong",
-        DUPLICATES: "test pictures with a near-copy in training",
+        HISTORY: "each epoch's metrics",
+        SUSPECTS: "training images whose labels look wrong",
+        DUPLICATES: "test images with a near-duplicate in training",
     }
-    files = {name: what for name, what in files.items() if (folder / name).exists()}
-    return files | ({"*.png": ", ".join(name.removesuffix(".png") for name in draw(setup, run))} if plots else {})
+    files = {name: purpose for name, purpose in purposes.items() if (folder / name).exists()}
+    if draws_plots:
+        files["*.png"] = ", ".join(name.removesuffix(".png") for name in draw_plots(setup, run, scored_data, workspace))
+    return files
 
 
-def draw(setup: Setup, run: Run) -> list[str]:
-    """All the pictures that apply, by name."""
-    from tipe import plots
+def draw_plots(setup: Setup, run: Run, data: Data, workspace: Workspace) -> list[str]:
+    """Write all the plots that apply to a run, and return their files' names."""
+    from tipe import plots  # matplotlib takes time to import
 
-    (_, data, trainer), names = setup, ["curves.png", "preview.png"]
-    plots.curves(run.history, run.folder / names[0])
-    plots.preview(data.train, run.folder / names[1], trainer.stepper.settings.augment)
+    folder = workspace.folder
+    plots.curves(run.history, folder / "curves.png")
+    plots.preview(data.train, folder / "preview.png", setup.session.settings.augment)
+    names = ["curves.png", "preview.png"]
     if any(node.op in LINEAR for node in run.model.network.graph.nodes):
+        plots.filters(run.model, folder / "filters.png")
         names.append("filters.png")
-        plots.filters(run.model, run.folder / names[-1])
-    if not run.evaluation:
-        return names
-    # On a small image a map of a few cells would explain nothing, and the folds' mistakes are not this model's.
-    is_plain = TASKS[data.task].has_linear_head and (
-        min(data.test.shape[1:]) < SMALLEST_PHOTO_SIDE or run.evaluation.folds
-    )
-    return names + plots.report(run.evaluation, data.test, run.folder, model=None if is_plain else run.model)
+    if run.evaluation:
+        # On a small image a Grad-CAM map of a few cells explains nothing, and the folds' mistakes are not this model's.
+        explain = min(data.test.shape[1:]) >= SMALLEST_PHOTO_SIDE and not run.evaluation.folds
+        presenter = setup.task.presenter
+        names += presenter.draw_chart(run.evaluation, folder)
+        predictor = setup.task.bind(run.model.network)
+        names.append(presenter.draw_mistakes(predictor, run.evaluation, data.test, folder, explain))
+    return names

@@ -16,9 +16,9 @@ from filelock import FileLock, Timeout
 from tipe.data.sources.listing import has_images
 from tipe.errors import ArgumentError, CorruptError, FileError, TipeError
 from tipe.formats import checkpoint
-from tipe.formats.checkpoint import understood
+from tipe.formats.checkpoint import reporting_corruption
 from tipe.support import system
-from tipe.support.files import discard, make_folder, named_errors, reading, replacing
+from tipe.support.files import atomic_write, discard, make_folder, named_errors, reading
 from tipe.support.run_files import (
     BEST,
     COMPLETE_REPLACEMENT,
@@ -32,7 +32,7 @@ from tipe.support.run_files import (
 )
 from tipe.support.terminal import command
 from tipe.support.text import csv_text, listed
-from tipe.training.signals import HeldSignals, stop_for
+from tipe.training.signals import HeldSignals, exit_for_signal
 
 RUNS = Path("runs")
 LOCK = ".lock"
@@ -71,11 +71,16 @@ def claimed(out: Path | None, resume: bool, overwrite: bool) -> Iterator[tuple[P
 
 
 def nothing_to_resume(out: Path | None) -> FileError:
+    """Return the error for --resume on a folder that has no checkpoint, or with no folder given."""
     return FileError(f"there is no run to resume: {f'{out / LAST} is missing' if out else 'give its folder as --out'}")
 
 
 def working_folder(folder: Path, resume: bool, overwrite: bool) -> Path:
-    """Return the folder to write to, or refuse a run that would destroy something."""
+    """Return the folder to write to, or refuse a run that would destroy something.
+
+    That is `folder` itself, or its sub-folder REPLACEMENT for a run that overwrites another, so that the old run stays
+    whole until the new one is complete. An interrupted replacement is resumed in preference to the old run.
+    """
     if resume:
         if not can_resume(folder) and not can_resume(folder / REPLACEMENT):
             raise nothing_to_resume(folder)
@@ -104,6 +109,7 @@ def holds_a_run(folder: Path) -> bool:
     if (folder / SPLIT).exists() or (folder / GIVEN_SETTINGS).exists():
         return True
     with contextlib.suppress(TipeError, KeyError):  # a run of format 3 or earlier has only its checkpoint to show
+        # `tipe train` keeps its settings in a checkpoint's "notes". A plain `Trainer` leaves them empty.
         return "data" in (checkpoint.read(folder / LAST).run or {})["progress"]["notes"]
     return False
 
@@ -118,7 +124,11 @@ def check_apart_from_data(out: Path, data: str | None) -> None:
 
 
 def put_in_place(folder: Path, working: Path) -> None:
-    """End a run: remove its work, and let its files take the place of any older run's."""
+    """End a run: remove its temporary files, and let the others take the place of any older run's.
+
+    `working` is where the run wrote: `folder` itself, or a sub-folder under --overwrite. Renaming that sub-folder marks
+    the new run as complete, so that a move which is killed can be finished later. Ctrl-C waits until the end.
+    """
     clear_work(working)
     if working == folder:
         return
@@ -128,11 +138,15 @@ def put_in_place(folder: Path, working: Path) -> None:
         working.rename(folder / COMPLETE_REPLACEMENT)
         move_complete_replacement(folder)
     if signals.received:
-        stop_for(signals.received)
+        exit_for_signal(signals.received)
 
 
 def move_complete_replacement(folder: Path) -> None:
-    """Move each file by one atomic rename. After a kill, calling this again finishes the job."""
+    """Move the files of a finished --overwrite run from their sub-folder into `folder`, over those of the old run.
+
+    Each file takes one atomic rename, the best model first. After a kill, calling this again finishes the job. An empty
+    file stands for one that the new run lacks, so the old run's is deleted.
+    """
     source = folder / COMPLETE_REPLACEMENT
     if not source.is_dir():
         return
@@ -150,11 +164,13 @@ def move_complete_replacement(folder: Path) -> None:
 
 
 def remove_if_empty(folder: Path) -> None:
+    """Remove a folder if it is empty. Do nothing if it is not, or cannot be removed."""
     with contextlib.suppress(OSError):
         folder.rmdir()
 
 
 def can_resume(folder: Path) -> bool:
+    """Return whether a folder has a checkpoint, or the settings that a run stores before its first one."""
     return (folder / LAST).exists() or (folder / GIVEN_SETTINGS).exists()
 
 
@@ -172,6 +188,7 @@ def clear(folder: Path) -> None:
 
 
 def clear_work(folder: Path) -> None:
+    """Remove what a run needs only until it ends: its cached features, its folds and its initial settings."""
     with named_errors("clear", folder / WORK):
         for pattern in COSTLY_WORK:
             for path in (folder / WORK).glob(pattern):
@@ -181,22 +198,26 @@ def clear_work(folder: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a text file atomically, as UTF-8, and make its folder if that is missing."""
     make_folder(path.parent)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    with reading(path) as file, understood(path):
+    """Return the JSON object in a file. Any other content is reported as a corrupt file."""
+    with reading(path) as file, reporting_corruption(path):
         return dict(json.load(file))
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    with replacing(path) as file:
+    """Write named arrays atomically, as a compressed .npz file."""
+    with atomic_write(path) as file:
         np.savez_compressed(file, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Return the arrays in an .npz file by name, or raise a CorruptError."""
     with reading(path) as file:
         try:
             return dict(np.load(file))
@@ -205,6 +226,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def new_folder() -> Path:
+    """Make and return the next numbered folder for a run: runs/1, runs/2 and so on."""
     RUNS.mkdir(exist_ok=True)
     numbers = itertools.count(1 + max((int(path.name) for path in RUNS.iterdir() if path.name.isdecimal()), default=0))
     while True:
@@ -215,6 +237,7 @@ def new_folder() -> Path:
 
 
 def resume_command(folder: Path, *more: str) -> str:
+    """Return the command line that resumes the run in a folder, with any `more` options, to show to the user."""
     return command("train", "--out", folder, "--resume", *more)
 
 

@@ -1,126 +1,231 @@
-"""What cross-validation on a frozen backbone's features says of a run's choices. Only the training part is seen."""
+"""Probes a frozen backbone: a ridge regression on its features, cross-validated in closed form, stands in for the head.
 
-import functools
-import itertools
+Only the training split is ever probed.
+"""
+
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tipe.augment import Augment
-from tipe.data.dataset import Dataset
+from tipe.data import Dataset
+from tipe.data.loading import SurveyedData
 from tipe.data.splitting import scrambled
+from tipe.errors import ArgumentError
 from tipe.graph.preparation import Preparation
-from tipe.network import Images, Network
-from tipe.network.insight import flat
-from tipe.network.pooling import pool_names
+from tipe.network import Network, pooling
 from tipe.network.ridge import MOST_ROWS, Ridge
-from tipe.tasks import Task
+from tipe.run import models
+from tipe.run.facts import HeadForm
+from tipe.run.start import Start
+from tipe.run.workspace import Workspace
+from tipe.tasks import TASKS, Task
 from tipe.training.feature_cache import FeatureStore
+from tipe.zoo.hub import PRESETS
 
+STAGES = (3, 1, 4)  # that the head of a preset may see, the usual number first
 PENALTIES = (1.0, 0.3, 3.0)  # the usual one first
-BETTER = 0.005  # of skill, by which another head must beat the one before it
-TRIED, MOST_TRIED = 48, 200  # pictures that a change is tried on; and for the crop, which takes an eighth of the set
-HARM = 0.25  # the share of what the head gets right that an augmentation may lose
-CLEAR = 2  # standard errors
+MARGIN = 0.005  # of correlation, by which another choice must beat the usual one
+TRIED_IMAGES = 48  # that an augmentation is tried on
+MOST_FRAMED_IMAGES = 200  # a framing is tried on an eighth of the set: at least TRIED_IMAGES, and at most so many
+HARMFUL_LOSS = (
+    0.25  # the share of the probe's agreement with the labels, from which an augmentation that loses it harms
+)
+CLEAR = 2  # standard errors, from which a difference is not chance
 
 
-class Head(NamedTuple):
-    stages: int
-    peaks: bool
-    penalty: float = PENALTIES[0]
+@dataclass(frozen=True)
+class Backbone:
+    """A frozen `network` with the pools of each of the head's `forms`, of which the first is the usual one.
+
+    If `has_free_head` is False, the head is not a new dense layer. Its one form is then what it already sees.
+    """
+
+    network: Network
+    forms: Sequence[HeadForm]
+    has_free_head: bool
+    store: FeatureStore
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], start: Start, task: Task, train: Dataset, store: FeatureStore) -> "Backbone":
+        """Return the starting model's backbone, sized and normalised for the training images.
+
+        A head's "form" is how many of the last stages it sees, and whether by max pooling too. Only a free head, which
+        is a new dense layer, has a choice. The network then gets the pooling layers of every form that is to be tried.
+        `given` has the user's settings, and `store` caches the features.
+        """
+        assert start.model
+        normalize = given.get("normalize") or (
+            start.assumed["normalize"].value if "normalize" in start.assumed else None
+        )
+        network = models.with_normalization(models.sized(start.model, train), normalize, train).network
+        has_free_head = models.plan_head(start, task, train, given.get("new_head")).is_free
+        most_stages = max(1, len(pooling.stage_ends(network.graph, network.shapes))) if has_free_head else 1
+        forms = forms_to_try(given, most_stages)
+        if has_free_head:
+            deepest = max(form.stages for form in forms)
+            network = Network(pooling.with_pools(network.graph, deepest, peaks=True))
+        return cls(network, forms, has_free_head, store)
+
+    def pool_names(self, form: HeadForm) -> tuple[str, ...]:
+        """Return the names of the pooled feature vectors that a head on `form.stages` stages of the backbone takes."""
+        return pooling.pool_names(self.network.graph, form.stages, form.max_pooling)
+
+    def features(self, data: Dataset, forms: Sequence[HeadForm]) -> dict[HeadForm, list[np.ndarray]]:
+        """Return, for each of those forms, an array of (images, features) from each of its pools.
+
+        A form says which of the backbone's stages a head sees, and a pool is one stage's average or max pooling. Pools
+        that several forms share are computed once.
+        """
+        names = tuple(sorted({name for form in forms for name in self.pool_names(form)}))
+        arrays = dict(zip(names, models.features_of(self.network, names, data, self.store), strict=True))
+        return {form: [arrays[name] for name in self.pool_names(form)] for form in forms}
 
 
-class Probe:
-    """The `network` has the pools of every head that is to be tried: of `heads`, of which the first is the usual."""
+def forms_to_try(given: Mapping[str, Any], most_stages: int) -> list[HeadForm]:
+    """Return the forms of head that the user's settings leave open, with the usual one first.
 
-    def __init__(
-        self, network: Network, heads: Sequence[Head], task: type[Task], train: Dataset, store: FeatureStore
-    ) -> None:
-        self.network, self.heads, self.train, self.store = network, heads, train, store
-        self.targets, self.weights = task.probe_targets(train)
+    A form is how many of the backbone's last stages the head sees, up to `most_stages`, and whether by max pooling (the
+    setting `peaks`) beside average pooling. Several numbers of stages are tried only for a preset, such as "fast", or
+    with `peaks`. Any other network keeps one stage, as in timm.
+    """
+    if given.get("stages", 1) > most_stages:
+        raise ArgumentError(
+            f"--stages can be at most {most_stages} here: it needs a new head, and the network's stages"
+        )
+    if "stages" in given:
+        stage_counts = [given["stages"]]
+    elif given.get("pretrained") in PRESETS or given.get("peaks"):
+        stage_counts = [min(count, most_stages) for count in STAGES]
+    else:
+        stage_counts = [1]
+    poolings = [given["peaks"]] if "peaks" in given else [False, True]
+    # Max pooling is of the earlier stages, so a head on one stage has none.
+    forms = [HeadForm(count, max_pooling and count > 1) for count in stage_counts for max_pooling in poolings]
+    return list(dict.fromkeys(forms))
+
+
+class ProbeData:
+    """A training split with its `targets` and `weights` for a ridge regression.
+
+    Its rows have a fixed random `order`, with rare classes first, in which samples are taken from it.
+    """
+
+    def __init__(self, task: Task, train: Dataset) -> None:
+        """Make each image's targets and weight for a ridge regression, and an order to sample the images in."""
+        assert task.head.probe
+        self.data = train
+        self.targets, self.weights = task.head.probe.targets(train)
+        # A number for each image that seeds its random draws. A checksum does not depend on the order of the files.
         self.keys = np.arange(len(train)) if train.hashes is None else train.hashes
-        # Rare classes first.
+        # A fixed draw from [0, 1) for each image, divided by its weight, so that rare classes tend to come first.
         self.order = np.argsort(scrambled(self.keys, 0, 0) / 2.0**64 / self.weights, kind="stable")
-        self.rows = self.order[:MOST_ROWS]
-        self.features = self.features_of(train, {name for head in heads for name in self.names(head)})
 
-    def names(self, head: Head) -> tuple[str, ...]:
-        return pool_names(self.network.graph, head.stages, head.peaks)
+    def ridge(self, rows: np.ndarray, features: list[np.ndarray], penalty: float = PENALTIES[0]) -> Ridge:
+        """Return a cross-validated ridge regression on the training images at those `rows`.
 
-    def features_of(self, data: Dataset, names: set[str] | tuple[str, ...]) -> dict[str, np.ndarray]:
-        names = tuple(sorted(names))
-        arrays = self.store.outputs(self.network, names, len(data), Images(self.network, data).read)
-        return dict(zip(names, map(flat, arrays), strict=True))
-
-    def ridge(self, head: Head, blocks: list[np.ndarray] | None = None) -> Ridge:
-        """On the first pictures in `order`: all of `rows`, or as many as the `blocks` have."""
-        blocks = blocks or [self.features[name][self.rows] for name in self.names(head)]
-        rows = self.order[: len(blocks[0])]
-        return Ridge(blocks, self.targets[rows], self.weights[rows], self.train.group_keys[rows], head.penalty)
-
-    @functools.cached_property
-    def head(self) -> Head:
-        """First the stages, and then the penalty."""
-        skill = functools.cache(lambda head: self.ridge(head).skill)
-
-        def best_of(heads: Sequence[Head]) -> Head:
-            skills = [skill(head) + (0 if i else BETTER) for i, head in enumerate(heads)]
-            return heads[int(np.argmax(skills))]
-
-        head = best_of(self.heads) if len(self.heads) > 1 else self.heads[0]
-        return best_of([head._replace(penalty=penalty) for penalty in PENALTIES])
-
-    @functools.cached_property
-    def chosen_ridge(self) -> Ridge:
-        return self.ridge(self.head)
-
-    @property
-    def blocks(self) -> list[np.ndarray]:
-        """What the chosen head sees of every training picture."""
-        return [self.features[name] for name in self.names(self.head)]
-
-    def blocks_of(self, images: list[np.ndarray]) -> list[np.ndarray]:
-        found = self.features_of(Dataset(np.stack(images), np.zeros(len(images))), self.names(self.head))
-        return [found[name] for name in self.names(self.head)]
-
-    def is_harmed_by(self, change: Callable[[np.ndarray, int], np.ndarray]) -> bool:
-        """Whether changed pictures clearly lose their labels, in the eyes of a head that has not seen them."""
-        ridge, rows = self.chosen_ridge, self.order[:TRIED]
-        places, changed = np.arange(len(rows)), [change(self.train.read(row), int(self.keys[row])) for row in rows]
-        before = ridge.agreement(ridge.predictions)[places]
-        lost = before - ridge.agreement(ridge.predict(self.blocks_of(changed), places), places)
-        return is_clear(before) and is_clear(lost) and lost.sum() > HARM * before.sum()
-
-    @functools.cached_property
-    def flips_harm(self) -> bool:
-        return self.is_harmed_by(lambda image, _: image[..., ::-1])
-
-    def crops_harm(self, share: float) -> bool:
-        return self.is_harmed_by(lambda image, key: Augment(crop=share)(image[None], key, layout="NCHW")[0])
-
-    def prefers(self, fit: Preparation) -> bool:
-        """Whether pictures that are read so do clearly better than as the training part has them."""
-        from tipe.data.images.samples import read_images
-
-        rows, files = self.order[: min(max(TRIED, len(self.train) // 8), MOST_TRIED)], self.train.files
-        if not (files and (record := self.train.preparation)):
-            return False
-        record = replace(record, resize=fit.resize, crop=fit.crop)
-        images = list(read_images(record, [files[row] for row in rows]))
-        if not all(isinstance(image, np.ndarray) for image in images):  # the names are not those of picture files
-            return False
-        ridges = [self.ridge(self.head, blocks) for blocks in (self.blocks_of(images), [b[rows] for b in self.blocks])]  # type: ignore[arg-type]
-        theirs, ours = (r.agreement(r.predictions) / (r.predictions.std() + 1e-30) for r in ridges)
-        return is_clear(theirs) and is_clear(theirs - ours)
+        `features` has arrays of (rows, features) in the same order. Each image is predicted without its group, such as
+        its near-duplicates. `penalty` is the strength of the L2 penalty.
+        """
+        return Ridge(features, self.targets[rows], self.weights[rows], self.data.group_keys[rows], penalty)
 
 
-def is_clear(gains: np.ndarray) -> bool:
-    return bool(gains.mean() > CLEAR * gains.std() / math.sqrt(len(gains)))
+@dataclass(frozen=True)
+class BestProbe:
+    """The `form` and the `penalty` that did best, the `ridge` with them, and that form's `features` of every image."""
+
+    form: HeadForm
+    penalty: float
+    ridge: Ridge
+    features: list[np.ndarray]
 
 
-def heads_among(stages: Sequence[int], peaks: Sequence[bool]) -> list[Head]:
-    """One stage has no earlier ones to take peaks of."""
-    return list(dict.fromkeys(Head(count, peak and count > 1) for count, peak in itertools.product(stages, peaks)))
+def best_probe(backbone: Backbone, train: ProbeData) -> BestProbe:
+    """Choose the head's form at the usual penalty, and then the penalty for that form.
+
+    A form says which of the backbone's stages the head sees. Each candidate is a cross-validated ridge regression on
+    the frozen features of at most MOST_ROWS images, and `penalty` is its L2 penalty.
+    """
+    features = backbone.features(train.data, backbone.forms)
+    rows = train.order[:MOST_ROWS]
+
+    def ridge_for(form: HeadForm, penalty: float) -> Ridge:
+        return train.ridge(rows, [pool[rows] for pool in features[form]], penalty)
+
+    best_form, ridge = best_of(ridge_for(form, PENALTIES[0]) for form in backbone.forms)
+    form = backbone.forms[best_form]
+    best_penalty, ridge = best_of([ridge, *(ridge_for(form, penalty) for penalty in PENALTIES[1:])])
+    return BestProbe(form, PENALTIES[best_penalty], ridge, features[form])
+
+
+def best_of(ridges: Iterable[Ridge]) -> tuple[int, Ridge]:
+    """Return the ridge with the highest correlation, and its index. The first wins unless another leads by MARGIN."""
+    return max(enumerate(ridges), key=lambda pair: pair[1].correlation + (MARGIN if pair[0] == 0 else 0))
+
+
+def flips_harm(backbone: Backbone, train: ProbeData, best: BestProbe) -> bool:
+    """Return whether a linear probe on the backbone predicts the labels clearly worse from mirrored images."""
+    return is_harmful(lambda image, key: image[..., ::-1], backbone, train, best)
+
+
+def crops_harm(share: float, backbone: Backbone, train: ProbeData, best: BestProbe) -> bool:
+    """Return whether a linear probe predicts the labels clearly worse from crops of at least that share of area."""
+    return is_harmful(lambda image, key: Augment(crop=share)(image[None], key, layout="NCHW")[0], backbone, train, best)
+
+
+def is_harmful(
+    change: Callable[[np.ndarray, int], np.ndarray], backbone: Backbone, train: ProbeData, best: BestProbe
+) -> bool:
+    """Return whether an augmentation makes a linear probe predict a sample of the training labels clearly worse.
+
+    The probe is the ridge regression in `best`, which predicts each image without having been fitted to it. Its
+    "agreement" is the weighted dot product of a prediction and the centred target. A change harms if the agreement was
+    clearly positive, and clearly falls, by more than the share HARMFUL_LOSS.
+
+    `change` takes a CHW image, and a number that seeds anything random.
+    """
+    rows = train.order[:TRIED_IMAGES]
+    changed = np.stack([change(train.data.read(row), int(train.keys[row])) for row in rows])
+    features = backbone.features(Dataset(changed, np.zeros(len(changed))), [best.form])[best.form]
+    ridge = best.ridge
+    rows_in_ridge = np.arange(len(rows))  # it has the images in the same order
+    before = ridge.agreement(ridge.predictions)[rows_in_ridge]
+    lost = before - ridge.agreement(ridge.predict(features, rows_in_ridge), rows_in_ridge)
+    return is_clearly_positive(before) and is_clearly_positive(lost) and lost.sum() > HARMFUL_LOSS * before.sum()
+
+
+def prefers(
+    other: Preparation, surveyed: SurveyedData, given: Mapping[str, Any], start: Start, workspace: Workspace
+) -> bool:
+    """Return whether a linear probe does clearly better if the images are resized the `other` way than the planned one.
+
+    Both ways are tried on a sample of `surveyed`, whose files are not yet decoded. The probe is a cross-validated ridge
+    regression on the features of the pretrained model in `start`. `given` has the user's settings.
+    """
+    assert surveyed.pending
+    task = TASKS[surveyed.data.task]
+    train = ProbeData(task, surveyed.data.train)
+    rows = train.order[: min(max(TRIED_IMAGES, len(train.data) // 8), MOST_FRAMED_IMAGES)]
+    usual_sample = surveyed.sample(rows, surveyed.pending.preparation)
+    other_sample = surveyed.sample(rows, other)
+    if len(usual_sample) < len(rows) or len(other_sample) < len(rows):
+        return False  # decoding the whole set names the files that fail
+    backbone = Backbone.of(given, start, task, usual_sample, workspace.store)
+    form = backbone.forms[0]
+
+    def agreement_on(sample: Dataset) -> np.ndarray:
+        ridge = train.ridge(rows, backbone.features(sample, backbone.forms)[form])
+        # How well each prediction matches its label, scaled so that merely larger predictions gain nothing.
+        return ridge.agreement(ridge.predictions) / (ridge.predictions.std() + 1e-30)
+
+    usual = agreement_on(usual_sample)
+    with_other = agreement_on(other_sample)
+    return is_clearly_positive(with_other) and is_clearly_positive(with_other - usual)
+
+
+def is_clearly_positive(values: np.ndarray) -> bool:
+    """Return whether the mean of the values lies above 0 by more than chance would explain."""
+    return bool(values.mean() > CLEAR * values.std() / math.sqrt(len(values)))

@@ -1,11 +1,11 @@
 """A run's split, kept in its folder, so that resuming never depends on how a later release would split the data."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tipe.data import Data, Dataset
-from tipe.data.splits import near
 from tipe.errors import DataError
 from tipe.network import Network
 from tipe.run import folder as run_folder
@@ -19,28 +19,41 @@ def divided_images(source: Data) -> Dataset:
 
 
 def checksums_of(data: Dataset) -> np.ndarray:
-    """Return what the images are known by. Those of a published set have no hashes, and never change their order."""
+    """Return a number that identifies each image, by which a resumed run finds it again: its content's checksum.
+
+    A published set such as MNIST has no checksums, but never changes its order, so its row numbers serve.
+    """
     return np.arange(len(data)) if data.hashes is None else data.hashes
 
 
-def write(path: Path, source: Data, data: Data) -> None:
-    """Store where each image that was divided went, and its group. `data` holds the run's splits of the `source`."""
+def as_arrays(source: Data, data: Data) -> dict[str, np.ndarray]:
+    """Return the arrays that record how a run split its data, so that it can be resumed with the same splits.
+
+    `source` is the data as it was read, and `data` has the run's splits of it. Only the images that the run divided
+    itself are recorded: all of a source without splits, or else its training split. Each has its checksum, the code of
+    its split, and any number of its group of related images.
+    """
     images = divided_images(source)
+    # A split that came with the source is None here, since the run did not make it.
     divided = {
         TEST: data.test if source.unsplit else None,
         VALIDATION: None if source.validation else data.validation,
-        TRAIN: data.train.untaught or data.train,  # last, since with folds it is the test split too
+        TRAIN: data.train,  # last, since with folds it is the test split too
     }
     splits = np.full(len(images), UNUSED, np.uint8)
     for code, split in divided.items():
         if split:
             splits[np.isin(images.source_rows, split.source_rows)] = code
     groups = {} if images.groups is None else {"groups": images.groups}
-    run_folder.write_arrays(path, {"checksums": checksums_of(images), "splits": splits, **groups})
+    return {"checksums": checksums_of(images), "splits": splits, **groups}
 
 
 def read(path: Path, source: Data, has_folds: bool) -> Data:
-    """Return the splits that `write` stored, made of the `source`'s images, which may have been renamed since."""
+    """Return the data split as the file at `path` records, which `as_arrays` gave the content of.
+
+    `source` is the data as it was read again. Its images are matched by checksum, so they may have been renamed. With
+    `has_folds`, a source without splits has no test split: its `test` is its `train`.
+    """
     stored = run_folder.read_arrays(path)
     images = divided_images(source)
     before = stored["checksums"]
@@ -51,10 +64,11 @@ def read(path: Path, source: Data, has_folds: bool) -> Data:
             f"{len(now):,}, of which {np.count_nonzero(~np.isin(now, before)):,} are new. To train its model on other "
             "data, start a new run from it"
         )
+    # For each stored image, its row now. This puts the images back in their old order.
     rows = np.empty(len(now), np.int64)
     rows[np.argsort(before, kind="stable")] = np.argsort(now, kind="stable")
     images = images.subset(rows)
-    images.groups = stored.get("groups")
+    images = images.with_origin(replace(images.origin, groups=stored.get("groups")))
     train, validation, test = (images.subset(stored["splits"] == code) for code in (TRAIN, VALIDATION, TEST))
     if not source.unsplit:
         return Data(train, source.test, source.validation or validation or None, root=source.root)
@@ -71,5 +85,5 @@ def from_model(source: Data, network: Network) -> Data:
     if network.trained_on.is_complete and not may_have_seen.any():
         raise DataError("this run was started on different training data: it was trained on none of these images")
     train = images.subset(may_have_seen)
-    test = images.subset(~near(images, may_have_seen)) if source.unsplit else source.test
+    test = images.subset(~images.in_group_with(may_have_seen)) if source.unsplit else source.test
     return Data(train, test, source.validation, source.unsplit, root=source.root)

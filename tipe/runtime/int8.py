@@ -1,17 +1,18 @@
-"""The lowering of quantised graphs. A layer that takes a Quantize's bytes, and has rounded weights, sums in integers.
+"""Lowers a quantised graph, using int8 kernels for the layers that can sum in integers.
 
-All that lies between two such layers is floats. A layer does what it can of that before it stores its result.
+An *integer layer* is a convolution or dense layer whose input is the bytes from a Quantize op, and whose weights are
+rounded. Everything between two integer layers is computed in floats. An integer layer does as much of that as it can
+before it stores its result.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tipe.engine import fusion
-from tipe.engine.fusion import Merge, Rounding, Step, Sweep
+from tipe.engine.fusion import FusionPass, Merge, Rounding, Step
 from tipe.graph import Graph, Shape, levels
 from tipe.ops.activation import Quantize
 from tipe.ops.arithmetic import Mul
@@ -19,127 +20,284 @@ from tipe.ops.linear import Conv, Linear
 from tipe.ops.movement import Reshape
 from tipe.ops.pooling import MaxPool
 from tipe.runtime import packing
-from tipe.runtime.calls import PLAIN, Operand, channels_last, in_storage_order
-from tipe.runtime.lowering import Lowering, Packed, conv_cuts, epilogue, is_depthwise
+from tipe.runtime.calls import ROW_MAJOR, Fields, Layout, Operand, channels_last, in_storage_order, layout_for
+from tipe.runtime.lowering import Lowering, PackedWeights, activation_fields, conv_partition, is_depthwise
 
-SETTLED = (None, "HARD_SWISH", "SILU", "GELU")  # the functions that an integer layer applies itself
-LONG_ROW = 64  # elements, to which a few channels' gains are repeated
+# The activations that an int8 kernel applies itself. None stands for no activation, or one that only clamps.
+FUSED_FUNCTIONS = (None, "HARD_SWISH", "SILU", "GELU")
+FEW_CHANNELS = 64  # with fewer than this, the quantize kernel takes a whole row of pixels at a time, not one pixel
 
 
 class Int8Lowering(Lowering):
-    def __init__(self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: Packed | None = None) -> None:
+    """A Lowering that also handles quantised graphs. It lowers a float graph just as its base class does.
+
+    Attributes:
+        input_zero_points: The zero point of each integer layer's input, by the name of the layer.
+    """
+
+    def __init__(
+        self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: PackedWeights | None = None
+    ) -> None:
+        """Set up the translation of a graph into kernel calls, adding int8 fusion rules and kernels to the float ones.
+
+        `images` is the batch size, and `packed` an optional cache of weights that are already rearranged for the
+        kernels.
+        """
         super().__init__(graph, shapes, images, packed)
-        self.zeros = levels.integer_layers(graph)
-        first, rest = fusion.FIRST, self.rules[len(fusion.FIRST) :]
-        self.rules = [*first, self.quantize_takes_gains, self.layer_takes_a_rounding, *rest, self.quantize_is_absorbed]
-        self.methods = {Quantize: self.quantize} | {kind: self.either(method) for kind, method in self.methods.items()}
+        # For each layer that can sum in integers, the byte that stands for 0 in its input.
+        self.input_zero_points = levels.integer_layers(graph)
+        # Rules run in order. A layer's rounding must be fused before its residual and activation, and a final Quantize
+        # after them, because that is the order in which the kernel applies them.
+        later_rules = self.rules[len(fusion.FIRST) :]
+        self.rules = [
+            *fusion.FIRST,
+            self.fuse_scaling_into_quantize,
+            self.fuse_rounding_into_layer,
+            *later_rules,
+            self.fuse_quantize_with_producer,
+        ]
+        wrapped_methods = {op_type: self.with_int8_support(method) for op_type, method in self.methods.items()}
+        self.methods = {Quantize: self.lower_quantize} | wrapped_methods  # it comes first, as it is also an Activation
 
-    def is_integer(self, step: Step) -> bool:
-        return isinstance(step.op, Linear) and step.name in self.zeros and not step.norm
+    def is_integer_layer(self, step: Step) -> bool:
+        """Return True for a convolution or dense layer that can sum in integers. A folded BatchNorm rules that out.
 
-    def has_factors(self, step: Step) -> bool:
-        """Whether it multiplies by a stored number for each channel."""
-        x, factors = (self.shapes[name] for name in (step.inputs[0], step.inputs[-1]))
-        is_stored = isinstance(step.op, Mul) and step.inputs[1] in self.graph.tensors
-        return is_stored and factors in (x[-1:], (*x[-3:-2], 1, 1)) and x == self.shapes[step.output]
+        `input_zero_points` lists the layers whose input and weights are both quantised. `step.norm` is the BatchNorm.
+        """
+        return isinstance(step.op, Linear) and step.name in self.input_zero_points and not step.norm
 
-    def fits(self, layer: Step | None, factors: str | None) -> bool:
-        """Whether it is an integer layer, and they are its outputs'."""
-        rank = 3 if layer and isinstance(layer.op, Conv) else 1
-        return bool(layer and self.is_integer(layer) and (not factors or len(self.shapes[factors]) == rank))
+    def is_channel_scaling(self, step: Step) -> bool:
+        """Return True for a step that multiplies its input by a stored factor for each channel or feature."""
+        # The factors must be the second operand, and one of the graph's stored tensors rather than an activation.
+        if not isinstance(step.op, Mul) or step.inputs[1] not in self.graph.tensors:
+            return False
+        input_shape = self.shapes[step.inputs[0]]
+        factor_shape = self.shapes[step.inputs[1]]
+        per_feature = input_shape[-1:]
+        per_channel = (*input_shape[-3:-2], 1, 1)
+        return factor_shape in (per_feature, per_channel) and input_shape == self.shapes[step.output]
 
-    def quantize_takes_gains(self, sweep: Sweep, step: Step) -> Merge:
-        if isinstance(step.op, Quantize) and (gain := sweep.open_end(step.inputs[0], Mul)) and self.has_factors(gain):
-            return gain, replace(step, inputs=gain.inputs[:1], quantize=Rounding(step.op.zero, gain.inputs[1]))
+    def can_apply_factors(self, layer: Step, factors: str | None) -> bool:
+        """Return True if `layer` is an integer layer, and any tensor named `factors` runs along its output channels.
+
+        An integer layer is a convolution or dense layer that sums in integers. Its kernel can multiply the result by a
+        factor for each output, from a tensor of shape (channels, 1, 1) or (features,).
+        """
+        if not self.is_integer_layer(layer):
+            return False
+        per_output_rank = 3 if isinstance(layer.op, Conv) else 1
+        return not factors or len(self.shapes[factors]) == per_output_rank
+
+    def fuse_scaling_into_quantize(self, state: FusionPass, step: Step) -> Merge | None:
+        """Fuse a per-channel scaling into the Quantize that follows it.
+
+        Return the scaling's step, to remove, and the step that replaces the Quantize `step`; or None if the rule does
+        not apply. The new step keeps the factors' name and the zero point (the byte that stands for 0) in `quantize`.
+        """
+        if not isinstance(step.op, Quantize):
+            return None
+        scaling = state.fusable_producer(step.inputs[0], Mul)
+        if not scaling or not self.is_channel_scaling(scaling):
+            return None
+        x, factors = scaling.inputs
+        return Merge(scaling, replace(step, inputs=(x,), quantize=Rounding(step.op.zero, factors)))
+
+    def fuse_rounding_into_layer(self, state: FusionPass, step: Step) -> Merge | None:
+        """Fuse three steps into one: an integer layer, a Quantize of its output, and a per-channel scaling of that.
+
+        An integer layer is a convolution or dense layer that sums in integers. `step` is the scaling, which is the last
+        of the three. Return the layer's step, to remove, and the step that replaces `step`; or None if the rule does
+        not apply. The new step keeps the zero point (the byte that stands for 0) and the factors' name in `rounding`.
+        """
+        if not self.is_channel_scaling(step):
+            return None
+        rounded, factors = step.inputs
+        quantize = state.fusable_producer(rounded, Quantize)
+        if not quantize or quantize.quantize:  # a Quantize that has already taken in a scaling of its input
+            return None
+        layer = state.fusable_producer(quantize.inputs[0], Linear)
+        if not layer or not self.can_apply_factors(layer, factors) or layer.rounding:
+            return None
+        assert isinstance(quantize.op, Quantize)
+        del state.producers[quantize.output]  # a Merge removes only one earlier step
+        return Merge(layer, replace(layer, output=step.output, rounding=Rounding(quantize.op.zero, factors)))
+
+    def fuse_quantize_with_producer(self, state: FusionPass, step: Step) -> Merge | None:
+        """Fuse a Quantize with the step that computes its input, if nothing else reads that input.
+
+        An integer layer (one that sums in integers) takes the Quantize in, and stores bytes directly. Or the Quantize
+        takes in a product of an image with a gate for each channel, as in a squeeze-and-excitation block.
+
+        Return the earlier step, to remove, and the step that replaces `step`; or None if the rule does not apply.
+        """
+        producer = state.producers.get(step.inputs[0])
+        if not isinstance(step.op, Quantize) or not producer or state.reader_counts[producer.output] != 1:
+            return None
+        # This has the zero point (the byte that stands for 0), and any per-channel factors to multiply by first.
+        rounding = step.quantize or Rounding(step.op.zero)
+        if self.can_apply_factors(producer, rounding.factors) and not producer.quantize:
+            return Merge(producer, replace(producer, output=step.output, quantize=rounding))
+
+        shape = self.shapes[step.output]
+        if len(shape) != 3 or not isinstance(producer.op, Mul) or producer.activation:
+            return None
+        per_channel = (shape[0], 1, 1)
+        is_gated_image = [self.shapes[name] for name in producer.inputs] == [shape, per_channel]
+        if is_gated_image and (not rounding.factors or self.shapes[rounding.factors] == per_channel):
+            return Merge(producer, replace(step, inputs=producer.inputs))
         return None
 
-    def layer_takes_a_rounding(self, sweep: Sweep, step: Step) -> Merge:
-        rounding = self.has_factors(step) and sweep.open_end(step.inputs[0], Quantize)
-        layer = rounding and not rounding.quantize and sweep.open_end(rounding.inputs[0], Linear)
-        if not (rounding and layer and self.fits(layer, step.inputs[1]) and not layer.rounding):
-            return None
-        del sweep.done[rounding.output]
-        return layer, replace(layer, output=step.output, rounding=Rounding(vars(rounding.op)["zero"], step.inputs[1]))
+    def with_int8_support(self, float_method: Callable[..., Operand]) -> Callable[..., Operand]:
+        """Wrap a method that lowers an op in floats, so that it also accepts quantised inputs.
 
-    def quantize_is_absorbed(self, sweep: Sweep, step: Step) -> Merge:
-        """By an integer layer. Or it takes in the product with a gate for each channel."""
-        maker = sweep.done.get(step.inputs[0])
-        if not (isinstance(step.op, Quantize) and maker and sweep.readers[maker.output] == 1):
-            return None
-        own = step.quantize or Rounding(step.op.zero)
-        if self.fits(maker, own.factors) and not maker.quantize:
-            return maker, replace(maker, output=step.output, quantize=own)
-        shape, shapes = self.shapes[step.output], [self.shapes[name] for name in maker.inputs]
-        is_gate = isinstance(maker.op, Mul) and not maker.activation and shapes == [shape, (*shape[:1], 1, 1)]
-        is_gate = is_gate and len(shape) == 3 and (not own.factors or self.shapes[own.factors] == shapes[1])
-        return (maker, replace(step, inputs=maker.inputs)) if is_gate else None
+        To lower a step (a fused op) is to add its kernel calls and return its output. An operand whose zero point
+        `zero` is not None holds quantised bytes.
+        """
 
-    def either(self, in_floats: Callable[..., Operand]) -> Callable[..., Operand]:
-        def method(step: Step, *operands: Operand) -> Operand:
-            if self.is_integer(step):
-                return self.linear_int8(step, *operands)
+        def lower(step: Step, *operands: Operand) -> Operand:
+            """Lower a step with an int8 kernel if there is one; or else dequantise its inputs and use floats."""
+            if self.is_integer_layer(step):
+                return self.lower_integer_layer(step, *operands)
             if isinstance(step.op, MaxPool) and operands[0].zero is not None and not step.activation:
-                return self.pool_int8(step, step.op, *operands)
-            if step.residual:
-                self.values[step.residual] = self.as_floats(self.value(step.residual))
-            return in_floats(step, *(operands if isinstance(step.op, Reshape) else map(self.as_floats, operands)))
+                return self.lower_byte_max_pooling(step, step.op, *operands)
+            if step.residual:  # the float method looks the residual up by name, so replace it there
+                self.operands[step.residual] = self.as_floats(self.operand(step.residual))
+            if isinstance(step.op, Reshape):  # it moves nothing, so bytes can stay bytes
+                return float_method(step, *operands)
+            return float_method(step, *map(self.as_floats, operands))
 
-        return method
+        return lower
 
     def as_floats(self, x: Operand) -> Operand:
+        """Return `x` as floats, adding a call that dequantises it if it holds bytes.
+
+        `x.zero` is the zero point, the byte that stands for 0. It is None if `x` holds floats already.
+        """
         if x.zero is None:
             return x
-        return self.call("dequantize", self.tensor(x.shape, x.layout), x, items=self.images * x.size, x_zero=x.zero)
+        y = self.new_tensor(x.shape, x.layout)
+        return self.call("dequantize", y, x, items=self.images * x.size, x_zero=x.zero)
 
-    def gather(self, x: Operand, index: np.ndarray, layout: tuple[int, int], fill: float = 0) -> Operand:
+    def gather(self, x: Operand, index: np.ndarray, layout: Layout, fill: float = 0) -> Operand:
+        """Add calls that copy chosen elements of `x` into a new tensor, which is stored in `layout`, and return it.
+
+        `index` has the result's shape, and holds each element's storage offset in `x`, or -1 for the value `fill`.
+        The kernel moves only floats. If `x` holds bytes, and so has a zero point `x.zero`, they are converted to floats
+        and back.
+        """
         y = super().gather(self.as_floats(x), index, layout, fill)
         return y if x.zero is None else self.as_bytes(y, Rounding(x.zero))
 
-    def quantize(self, step: Step, x: Operand, gate: Operand | None = None) -> Operand:
-        gate = gate and self.laid_out(self.as_floats(gate), PLAIN)
-        return self.as_bytes(self.as_floats(x), step.quantize or Rounding(vars(step.op)["zero"]), gate)
+    def lower_quantize(self, step: Step, x: Operand, gate: Operand | None = None) -> Operand:
+        """Add the calls for a Quantize of `x`, or of `x` times a `gate` for each channel, and return the bytes.
 
-    def as_bytes(self, x: Operand, how: Rounding, gate: Operand | None = None) -> Operand:
-        gains = self.graph.array(how.factors) if how.factors else None
-        if gate or (gains is not None and gains.ndim == 3):
-            x, length = self.as_picture(x), x.shape[-3]
-            length *= x.shape[-1] if length < LONG_ROW and not gate else 1
-        elif gains is not None and len(x.shape) == 1:
-            x, length, gains = self.laid_out(x, x.layout), x.size, in_storage_order(gains, x.layout)
-        else:
-            x, length = self.laid_out(x, x.layout if gains is None else PLAIN), math.prod(x.shape[-1:])
-        rows: dict[str, Any] = {"length": length, "rows": x.size // length, "items": self.images * x.size // length}
-        rows |= {} if gains is None else {"gains": packing.with_room(np.resize(gains, length))}
-        return self.call("quantize", self.tensor(x.shape, x.layout, how.zero), x, gate, work=8, y_zero=how.zero, **rows)
+        The op's `zero` is the zero point, the byte that stands for 0. If a per-channel scaling is fused into the step,
+        `step.quantize` has that zero point and the scaling's factors.
+        """
+        assert isinstance(step.op, Quantize)
+        if gate:
+            gate = self.to_layout(self.as_floats(gate), ROW_MAJOR)
+        return self.as_bytes(self.as_floats(x), step.quantize or Rounding(step.op.zero), gate)
 
-    def linear_int8(self, step: Step, x: Operand) -> Operand:
-        if epilogue(step).get("function") not in SETTLED:
-            y = self.linear_int8(replace(step, activation=None, quantize=None), x)
-            y = self.activation(replace(step, op=step.activation), y)  # type: ignore[arg-type]
+    def as_bytes(self, x: Operand, rounding: Rounding, gate: Operand | None = None) -> Operand:
+        """Add a call that quantises the floats `x`, and return the bytes.
+
+        The kernel works on rows that all use the same factors, so `x` is first stored in a layout that has such rows.
+
+        Args:
+            x: The tensor to quantise.
+            rounding: The zero point (the byte that stands for 0), and the name of any stored factors, one for each
+                channel or feature, to multiply by before rounding.
+            gate: An activation with a number for each sample and channel, to multiply by as well.
+        """
+        factors = self.graph.array(rounding.factors) if rounding.factors else None
+        if gate or (factors is not None and factors.ndim == 3):  # an image, with a multiplier for each channel
+            x = self.to_channels_last(x)
+            channels, _, width = x.shape[-3:]
+            # A row is one pixel's channels or, if those are too few to keep the kernel busy, a whole row of pixels.
+            row_length = channels * width if channels < FEW_CHANNELS and not gate else channels
+        elif factors is not None and len(x.shape) == 1:  # a vector, which may be a flattened channels-last image
+            x = self.to_activation(x)
+            factors = in_storage_order(factors, x.layout)
+            row_length = x.size
+        else:  # there are no factors, or they run along the last axis
+            x = self.to_layout(x, x.layout if factors is None else ROW_MAJOR)
+            row_length = math.prod(x.shape[-1:])
+
+        fields: Fields = {"y_zero": rounding.zero, "length": row_length, "rows": x.size // row_length}
+        if factors is not None:
+            fields["gains"] = packing.padded_copy(np.resize(factors, row_length))  # repeated to fill a row
+        y = self.new_tensor(x.shape, x.layout, rounding.zero)
+        return self.call("quantize", y, x, gate, items=self.images * x.size // row_length, work=8, **fields)
+
+    def lower_integer_layer(self, step: Step, x: Operand) -> Operand:
+        """Add the calls for a convolution or dense layer that sums in integers, and return its output.
+
+        The output holds bytes if a Quantize is fused into the step, as `step.quantize`, and floats otherwise. A tensor
+        of bytes has a zero point, `zero`, which is the byte that stands for 0. For floats that is None.
+        """
+        if step.activation and activation_fields(step.activation).get("function") not in FUSED_FUNCTIONS:
+            # The kernel lacks this activation, so it and any Quantize after it get calls of their own.
+            y = self.lower_integer_layer(replace(step, activation=None, quantize=None), x)
+            y = self.lower_activation(replace(step, op=step.activation), y)
             return self.as_bytes(y, step.quantize) if step.quantize else y
-        zero, shape = self.zeros[step.name], self.shapes[step.output]
-        x, weights, sizes = self.linear_parts(step, x if x.zero is not None else self.as_bytes(x, Rounding(zero)))
-        x, sizes = self.padded(x, sizes)
-        layout = channels_last(shape) if isinstance(step.op, Conv) else PLAIN
-        y, last = self.tensor(shape, layout, step.quantize.zero if step.quantize else None), epilogue(step)
-        residual = self.laid_out(self.as_floats(self.value(step.residual)), layout) if step.residual else None
-        if step.rounding:
-            last |= {"step_zero": step.rounding.zero, "steps": self.factors(step.rounding)}
-        if step.quantize:
-            last |= {"y_zero": step.quantize.zero, "gives_bytes": 1}
-            last |= {"gains": self.factors(step.quantize)} if step.quantize.factors else {}
-        if is_depthwise(sizes):
-            kernel, cuts = "depthwise_int8", {"items": sizes["images"] * sizes["out_height"], "work": 32}
-        else:
-            kernel, cuts = "conv_int8", conv_cuts(sizes, math.prod(self.shapes[step.inputs[1]]) > self.images * x.size)
-        is_joined = sizes["groups"] == sizes["dilation_x"] == 1
-        packed = self.weights(step, kernel, lambda: packing.for_int8(*weights(), zero, sizes["groups"], is_joined))
-        return self.call(kernel, y, x, residual, **sizes, **cuts, **packed, **last)
 
-    def factors(self, rounding: Rounding) -> np.ndarray:
-        return packing.with_room(self.graph.array(str(rounding.factors)))
+        input_zero = self.input_zero_points[step.name]
+        if x.zero is None:
+            x = self.as_bytes(x, Rounding(input_zero))
+        x, load_weights, sizes = self.as_convolution(step, x)
+        x, sizes = self.apply_padding(x, sizes)  # the int8 kernels cannot pad
 
-    def pool_int8(self, step: Step, op: MaxPool, x: Operand) -> Operand:
         shape = self.shapes[step.output]
-        y, sizes = self.tensor(shape, channels_last(shape), x.zero), self.sizes(x.shape, shape, op.window)
-        return self.call("pool_int8", y, self.as_picture(x), items=self.images * y.size // shape[-3], work=8, **sizes)
+        layout = layout_for(shape, isinstance(step.op, Conv))
+        y = self.new_tensor(shape, layout, step.quantize.zero if step.quantize else None)
+        residual = None
+        if step.residual:
+            residual = self.to_layout(self.as_floats(self.operand(step.residual)), layout)
+
+        # `partition` divides the call into items that threads can share, and estimates the work for each output.
+        if is_depthwise(sizes):
+            kernel = "depthwise_int8"
+            partition = {"items": sizes["images"] * sizes["out_height"], "work": 32}
+        else:
+            kernel = "conv_int8"
+            weight_count = math.prod(self.shapes[step.inputs[1]])  # input 1 is the weight
+            partition = conv_partition(sizes, by_channel=weight_count > self.images * x.size)
+        # With channels last, the input under one row of the window is then one unbroken run of bytes.
+        has_contiguous_rows = sizes["groups"] == 1 and sizes["dilation_x"] == 1
+        packed = self.packed_weights(
+            step, kernel, lambda: packing.for_int8(*load_weights(), input_zero, sizes["groups"], has_contiguous_rows)
+        )
+        return self.call(kernel, y, x, residual, **sizes, **partition, **packed, **self.integer_epilogue(step))
+
+    def integer_epilogue(self, step: Step) -> Fields:
+        """Return the fields that make an int8 kernel apply a step's fused activation, rounding and final Quantize.
+
+        The fields are members of the C struct that the kernel reads. With `step.rounding`, the kernel rounds its result
+        to a byte's range and multiplies by "steps", before any residual and activation. With `step.quantize`, it
+        finally multiplies by any "gains" and stores bytes. Each `zero` is the byte that stands for 0.
+        """
+        fields = activation_fields(step.activation)
+        if step.rounding:
+            assert step.rounding.factors is not None
+            fields["step_zero"] = step.rounding.zero
+            fields["steps"] = packing.padded_copy(self.graph.array(step.rounding.factors))
+        if step.quantize:
+            fields["y_zero"] = step.quantize.zero
+            fields["gives_bytes"] = 1
+            if step.quantize.factors:
+                fields["gains"] = packing.padded_copy(self.graph.array(step.quantize.factors))
+        return fields
+
+    def lower_byte_max_pooling(self, step: Step, op: MaxPool, x: Operand) -> Operand:
+        """Add the call for max pooling of a quantised tensor, and return its output: bytes with the same zero point.
+
+        The zero point, `x.zero`, is the byte that stands for 0. Quantising keeps the order of values, so the bytes can
+        be compared as they are.
+        """
+        shape = self.shapes[step.output]
+        sizes = self.window_sizes(x.shape, shape, op.window)
+        y = self.new_tensor(shape, channels_last(shape), x.zero)
+        pixels = self.images * y.size // sizes["outputs"]
+        # Threads share the output's pixels. `work` is a rough cost for each element of the output.
+        return self.call("pool_int8", y, self.to_channels_last(x), items=pixels, work=8, **sizes)

@@ -1,113 +1,231 @@
-"""Weights in the forms that the runtime's kernels read."""
+"""Rearranges, or packs, a layer's weights into the order in which the runtime's kernels read them.
+
+Two sizes come from the C headers. A *block* is the BLOCK output channels that are stored side by side, so that they
+load as vectors. A *chunk* is the CHUNK output channels that one work item computes.
+
+Unless a function says otherwise, a weight has PyTorch's shape: (outputs, inputs per group, height, width).
+"""
 
 import numpy as np
 
 from tipe.engine.fusion import Step
 from tipe.graph import Graph, levels
+from tipe.ops.linear import ConvTranspose
+from tipe.ops.normalization import BatchNorm
 from tipe.runtime.source import constants
 from tipe.support import memory
 from tipe.support.chunks import ceil_div
 
-POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])  # of Winograd's method, beside infinity
+WINOGRAD_POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])  # where it interpolates, apart from infinity
+WINOGRAD_POSITIONS = 36  # in a 6x6 patch of input, from which a 3x3 kernel gives 4x4 outputs
 
 
 def gain_and_shift(graph: Graph, norm: Step) -> tuple[np.ndarray, np.ndarray]:
-    """A BatchNorm as x * gain + shift."""
+    """Return the gain and shift of each channel, in float64, for which a BatchNorm step computes x * gain + shift."""
+    assert isinstance(norm.op, BatchNorm)
+    # A BatchNorm's inputs are x and then these four stored tensors.
     scale, shift, mean, variance = (graph.array(name).astype(np.float64) for name in norm.inputs[1:])
     with np.errstate(all="ignore"):
-        gain = scale / np.sqrt(variance + vars(norm.op)["epsilon"])
+        gain = scale / np.sqrt(variance + norm.op.epsilon)
     return gain, shift - mean * gain
 
 
+def bias_or_zeros(graph: Graph, step: Step, outputs: int) -> np.ndarray:
+    """Return a layer's bias, or a zero for each of its `outputs` if it has none.
+
+    The layer's `step.inputs` name its input, its weight and, optionally, its bias.
+    """
+    return graph.array(step.inputs[2]) if len(step.inputs) > 2 else np.zeros(outputs, np.float32)
+
+
 def folded(graph: Graph, step: Step) -> tuple[np.ndarray, np.ndarray]:
-    """The weight, with four axes, and the bias of a layer and any BatchNorm after it."""
-    weight = graph.array(step.inputs[1])
-    bias = graph.array(step.inputs[2]) if len(step.inputs) > 2 else np.zeros(len(weight), np.float32)
-    weight = weight if weight.ndim == 4 else weight[:, :, None, None]
+    """Return the weight and bias of a convolution or dense layer, with any fused BatchNorm folded into them.
+
+    A dense layer's weight is returned as that of a 1x1 convolution, with four axes.
+    """
+    weight = graph.array(step.inputs[1])  # the inputs are x, the weight and any bias
+    bias = bias_or_zeros(graph, step, len(weight))
+    if weight.ndim != 4:
+        weight = weight[:, :, None, None]
     if not step.norm:
         return weight, bias
     gain, shift = gain_and_shift(graph, step.norm)
-    return weight * gain.astype(np.float32)[:, None, None, None], (bias * gain + shift).astype(np.float32)
+    folded_weight = weight * gain.astype(np.float32)[:, None, None, None]
+    folded_bias = (bias * gain + shift).astype(np.float32)
+    return folded_weight, folded_bias
 
 
-def by_phases(graph: Graph, step: Step) -> tuple[np.ndarray, np.ndarray]:
-    """A transposed convolution's weight and bias as a plain one's, with outputs as [group][row][column][channel]."""
-    op, weight = vars(step.op), graph.array(step.inputs[1])
-    (rows, columns), (gap_down, gap_across), groups = op["stride"], op["dilation"], op["groups"]
-    height, width = (weight.shape[2] - 1) * gap_down + 1, (weight.shape[3] - 1) * gap_across + 1
-    down, across, outputs = ceil_div(height, rows), ceil_div(width, columns), weight.shape[1]
-    spread = np.zeros((*weight.shape[:2], down * rows, across * columns), np.float32)
-    spread[:, :, :height:gap_down, :width:gap_across] = weight
-    taps = spread.reshape(groups, -1, outputs, down, rows, across, columns).transpose(0, 4, 6, 2, 1, 3, 5)
-    bias = graph.array(step.inputs[2]) if len(step.inputs) > 2 else np.zeros(groups * outputs, np.float32)
-    biases = np.tile(bias.reshape(groups, outputs), rows * columns).ravel()
-    return taps[..., ::-1, ::-1].reshape(len(biases), -1, down, across), biases
+def transposed_as_plain_conv(graph: Graph, step: Step) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weight and bias of a plain convolution that does the work of a transposed one.
+
+    An output pixel's phase is its (row, column) modulo the stride. The plain convolution has stride 1, and computes
+    each phase as separate channels, in the order [group][row phase][column phase][channel].
+    """
+    assert isinstance(step.op, ConvTranspose)
+    stride_y, stride_x = step.op.stride
+    dilation_y, dilation_x = step.op.dilation
+    groups = step.op.groups
+    weight = graph.array(step.inputs[1])  # the inputs are x, the weight and any bias
+    inputs, outputs_per_group, kernel_height, kernel_width = weight.shape
+
+    # Write the dilation out as zeros, and pad the kernel to a multiple of the stride.
+    dilated_height = (kernel_height - 1) * dilation_y + 1
+    dilated_width = (kernel_width - 1) * dilation_x + 1
+    taps_down = ceil_div(dilated_height, stride_y)
+    taps_across = ceil_div(dilated_width, stride_x)
+    dilated = np.zeros((inputs, outputs_per_group, taps_down * stride_y, taps_across * stride_x), np.float32)
+    dilated[:, :, :dilated_height:dilation_y, :dilated_width:dilation_x] = weight
+
+    split = dilated.reshape(groups, -1, outputs_per_group, taps_down, stride_y, taps_across, stride_x)
+    by_phase = split.transpose(0, 4, 6, 2, 1, 3, 5)  # [group][row phase][column phase][output][input][down][across]
+    flipped = by_phase[..., ::-1, ::-1]  # a transposed convolution applies its taps in reverse order
+
+    bias = bias_or_zeros(graph, step, groups * outputs_per_group)
+    bias_by_phase = np.tile(bias.reshape(groups, outputs_per_group), stride_y * stride_x).ravel()
+    return flipped.reshape(len(bias_by_phase), -1, taps_down, taps_across), bias_by_phase
 
 
-def aligned(array: np.ndarray) -> np.ndarray:
-    """A flat copy that starts on a cache line."""
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """Return a flat float32 copy of an array that starts on a cache line."""
     result = memory.zeros(array.size)
     result.reshape(array.shape)[...] = array
     return result
 
 
-def in_whole_blocks(array: np.ndarray, axis: int) -> np.ndarray:
-    """With zeros after the end of one axis, up to a multiple of the block."""
-    sides = [(0, -size % constants()["BLOCK"] if i == axis else 0) for i, size in enumerate(array.shape)]
-    return np.pad(array, sides) if sides[axis][1] else array
-
-
-def by_blocks(matrices: np.ndarray) -> np.ndarray:
-    """[matrix][output][input] as [matrix][block of outputs][input][output in the block]."""
-    padded = in_whole_blocks(matrices, 1)
-    return padded.reshape(len(padded), -1, constants()["BLOCK"], padded.shape[2]).swapaxes(2, 3)
-
-
-def for_conv(weight: np.ndarray, bias: np.ndarray, groups: int) -> dict[str, np.ndarray]:
-    matrices = weight.transpose(0, 2, 3, 1).reshape(groups, len(weight) // groups, -1)
-    return {"weights": aligned(by_blocks(matrices)), "bias": aligned(in_whole_blocks(bias.reshape(groups, -1), 1))}
-
-
-def for_depthwise(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
-    taps = weight.reshape(len(weight), -1).T
-    return {"weights": aligned(in_whole_blocks(taps, 1)), "bias": aligned(in_whole_blocks(bias, 0))}
-
-
-def with_room(array: np.ndarray) -> np.ndarray:
-    """A flat copy, with room for a vector that is loaded from its last element."""
-    result = memory.zeros(ceil_div(array.nbytes, 4) + constants()["BLOCK"]).view(array.dtype)
+def padded_copy(array: np.ndarray) -> np.ndarray:
+    """Return a flat, aligned copy of the same dtype, with zeros after it so that a vector can load from any element."""
+    floats = ceil_div(array.nbytes, memory.FLOAT_BYTES) + constants()["BLOCK"]  # BLOCK floats fill the widest vector
+    result = memory.zeros(floats).view(array.dtype)
     result[: array.size] = array.ravel()
     return result
 
 
+def pad_to_multiple(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
+    """Return an array with zeros appended along one axis, until the length of that axis divides by `multiple`."""
+    missing = -array.shape[axis] % multiple
+    if not missing:
+        return array
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, missing)
+    return np.pad(array, widths)
+
+
+def pad_to_blocks(array: np.ndarray, axis: int) -> np.ndarray:
+    """Return an array with zeros appended along its axis of output channels, up to a whole number of blocks.
+
+    A block is the BLOCK output channels that are stored side by side, so that a kernel loads them as SIMD vectors.
+    """
+    return pad_to_multiple(array, axis, constants()["BLOCK"])
+
+
+def by_output_blocks(matrices: np.ndarray) -> np.ndarray:
+    """Rearrange [matrix][output][input] as [matrix][block of outputs][input][output in the block], padding with 0.
+
+    A block is BLOCK output channels. With those side by side, a kernel loads one input's weights as SIMD vectors.
+    """
+    padded = pad_to_blocks(matrices, 1)
+    count, _, inputs = padded.shape
+    return padded.reshape(count, -1, constants()["BLOCK"], inputs).swapaxes(2, 3)
+
+
 def in_fours(array: np.ndarray) -> np.ndarray:
-    """Its last axis as two, with zeros at the end."""
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % 4)]).reshape(*array.shape[:-1], -1, 4)
+    """Split an array's last axis into groups of four, padding with zeros. The int8 kernels sum four bytes at once."""
+    return pad_to_multiple(array, -1, 4).reshape(*array.shape[:-1], -1, 4)
 
 
-def for_int8(weight: np.ndarray, bias: np.ndarray, zero: int, groups: int, is_joined: bool) -> dict[str, np.ndarray]:
-    """For either integer kernel. A row of the window `is_joined` if it is one run of bytes."""
-    (weight, bias, scales), (outputs, inputs, height, width) = levels.integers(weight, bias), weight.shape
-    starts = bias - zero * weight.sum(axis=(1, 2, 3), dtype=np.int64)
-    if groups == outputs and inputs == 1 and height * width > 1:
-        packed = np.ascontiguousarray(in_fours(weight[:, 0].swapaxes(1, 2)).transpose(2, 1, 0, 3)).view("<i4")
+def for_conv(weight: np.ndarray, bias: np.ndarray, groups: int) -> dict[str, np.ndarray]:
+    """Return the fields "weights" and "bias" for the general convolution kernel.
+
+    `weight` is (outputs, inputs per group, height, width). It is put in the order in which the kernel reads it:
+    [group][block of outputs][row][column][input][output in the block]. A block is the output channels that load
+    together as SIMD vectors, and the last one is padded with zeros.
+    """
+    matrices = weight.transpose(0, 2, 3, 1).reshape(groups, len(weight) // groups, -1)
+    return {
+        "weights": aligned_copy(by_output_blocks(matrices)),
+        "bias": aligned_copy(pad_to_blocks(bias.reshape(groups, -1), 1)),
+    }
+
+
+def for_depthwise(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the fields "weights", in the order [row][column][channel], and "bias" for the depthwise kernel.
+
+    `weight` is (channels, 1, height, width). The channels are padded with zeros to fill whole SIMD vectors.
+    """
+    by_tap = weight.reshape(len(weight), -1).T
+    return {"weights": aligned_copy(pad_to_blocks(by_tap, 1)), "bias": aligned_copy(pad_to_blocks(bias, 0))}
+
+
+def for_int8(
+    weight: np.ndarray, bias: np.ndarray, zero: int, groups: int, has_contiguous_rows: bool
+) -> dict[str, np.ndarray]:
+    """Return an int8 convolution's weights as integers, in the order in which its kernel reads them.
+
+    The kernels multiply and sum four bytes at once, so the weights are grouped in fours: four rows of the window in a
+    depthwise convolution, and four consecutive inputs in any other.
+
+    Args:
+        weight: Floats of shape (outputs, inputs per group, height, width), each a whole multiple of its output's scale.
+        bias: The bias as floats.
+        zero: The zero point of the input, which is the byte that stands for 0.
+        groups: The convolution's number of groups.
+        has_contiguous_rows: Whether the input under one row of the window is one unbroken run of bytes.
+
+    Returns:
+        The fields "weights" (the integers), "table" (the int32 that each output's sum starts from) and "bias" (which
+        for these kernels holds each output's scale).
+    """
+    outputs, inputs, height, width = weight.shape
+    int_weight, int_bias, scales = levels.integers(weight, bias)
+    # Every input byte is too large by the zero point, so each sum starts lower by what that will add.
+    initial_sums = int_bias - zero * int_weight.sum(axis=(1, 2, 3), dtype=np.int64)
+
+    is_depthwise = groups == outputs and inputs == 1 and height * width > 1
+    if is_depthwise:
+        columns = in_fours(int_weight[:, 0].swapaxes(1, 2))  # [channel][column][four rows][row]
+        packed = np.ascontiguousarray(columns.transpose(2, 1, 0, 3)).view("<i4")  # [four rows][column][channel]
     else:
-        runs = weight.transpose(0, 2, 3, 1).reshape(outputs, -1, inputs * width if is_joined else inputs)
-        size, fours = constants()["CHUNK"], in_fours(runs).reshape(groups, outputs // groups, -1, 4)
-        chunks = (group[start : start + size] for group in fours for start in range(0, len(group), size))
-        packed = np.concatenate([chunk.swapaxes(0, 1).ravel() for chunk in chunks])
-    return {"weights": with_room(packed), "table": with_room(starts.astype(np.int32)), "bias": with_room(scales)}
+        run_length = inputs * width if has_contiguous_rows else inputs
+        runs = int_weight.transpose(0, 2, 3, 1).reshape(outputs, -1, run_length)
+        chunk_size = constants()["CHUNK"]  # the output channels that a thread computes at a time
+        chunks = []
+        for group in in_fours(runs).reshape(groups, outputs // groups, -1, 4):
+            for start in range(0, len(group), chunk_size):
+                chunk = group[start : start + chunk_size]
+                chunks.append(chunk.swapaxes(0, 1).ravel())  # [four inputs][output][input]
+        packed = np.concatenate(chunks)
+    return {
+        "weights": padded_copy(packed),
+        "table": padded_copy(initial_sums.astype(np.int32)),
+        "bias": padded_copy(scales),
+    }
 
 
 def winograd_matrix() -> np.ndarray:
-    """From 9 taps to 36 positions: a polynomial's values at the points, over the product of their distances."""
-    distances = np.subtract.outer(POINTS, POINTS) + np.eye(len(POINTS))
-    g = np.vstack([np.vander(POINTS, 3, increasing=True) / distances.prod(axis=1, keepdims=True), [0, 0, 1]])
-    return np.kron(g, g)
+    """Return the 36x9 matrix that transforms a flattened 3x3 kernel for Winograd's F(4x4, 3x3) convolution.
+
+    Along one axis, the three taps are a polynomial's coefficients. The transform evaluates it at each interpolation
+    point, and divides by the product of that point's differences from the others.
+    """
+    # The identity matrix puts 1 in place of each point's difference from itself.
+    differences = np.subtract.outer(WINOGRAD_POINTS, WINOGRAD_POINTS) + np.eye(len(WINOGRAD_POINTS))
+    at_finite_points = np.vander(WINOGRAD_POINTS, 3, increasing=True) / differences.prod(axis=1, keepdims=True)
+    at_infinity = [0, 0, 1]  # there, a polynomial's value is taken to be its leading coefficient
+    along_one_axis = np.vstack([at_finite_points, at_infinity])
+    return np.kron(along_one_axis, along_one_axis)
 
 
 def for_winograd(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
-    points = (winograd_matrix() @ weight.reshape(-1, 9).T).reshape(36, *weight.shape[:2])
-    size = constants()["CHUNK"]
-    chunks = [by_blocks(points[:, i * size : (i + 1) * size]).ravel() for i in range(ceil_div(len(weight), size))]
-    return {"weights": aligned(np.concatenate(chunks)), "bias": aligned(in_whole_blocks(bias, 0))}
+    """Return the fields "weights" and "bias" for the Winograd kernel, from the weight of a 3x3 convolution.
+
+    The weights are transformed, and in the order [chunk][position][block of outputs][input][output in the block].
+    A chunk is the output channels that a thread computes at a time, and a block those that load together as SIMD
+    vectors. A position is one of the 36 elements of a transformed 6x6 patch.
+    """
+    outputs, inputs = weight.shape[:2]
+    transformed = (winograd_matrix() @ weight.reshape(-1, 9).T).reshape(WINOGRAD_POSITIONS, outputs, inputs)
+    chunk_size = constants()["CHUNK"]
+    chunks = [
+        by_output_blocks(transformed[:, start : start + chunk_size]).ravel() for start in range(0, outputs, chunk_size)
+    ]
+    return {"weights": aligned_copy(np.concatenate(chunks)), "bias": aligned_copy(pad_to_blocks(bias, 0))}

@@ -1,1 +1,1 @@
-"""What every layer uses and none owns: files, memory, typed records, the terminal and text."""
+"""Provides the utilities that the rest of tipe shares: for files, memory, typed records, the terminal and text."""

@@ -1,4 +1,4 @@
-"""Where downloads, unpacked archives and decoded pictures are kept."""
+"""Locates the cache on disk that holds downloads, unpacked archives and decoded images."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,10 @@ from tipe.support.files import as_path, make_folder
 
 
 def cache_folder(name: str) -> Path:
-    """A folder, made if need be, in `TIPE_CACHE` or else the user's cache."""
+    """Return the subfolder `name` of tipe's cache, creating it if needed.
+
+    The cache is the folder that the environment variable `TIPE_CACHE` names, or else is in the user's cache folder.
+    """
     from platformdirs import user_cache_dir
 
     folder = as_path(os.environ.get("TIPE_CACHE") or user_cache_dir("tipe")) / name

@@ -1,4 +1,4 @@
-"""The compiled thread pool and its types, or word of how to build them."""
+"""Imports the compiled thread pool and its types, or explains how to build them if they are missing."""
 
 try:
     from tipe._pool import Clock, Pace, Program, ThreadPool, has_bfloat16, instruction_sets, is_amd

@@ -35,12 +35,13 @@ def conform(record: Any) -> None:
 
 
 def conform_field(record: Any, name: str) -> None:
-    """Do what `conform` does, for one field."""
+    """Convert one field of a frozen dataclass, in place, to its annotated type; or raise ArgumentError."""
     value = getattr(record, name)
     annotation = record.__dataclass_fields__[name].type
     try:
         object.__setattr__(record, name, convert(value, annotation))
     except TypeError:
+        # Show the type without "<class '...'>" and without module prefixes.
         expected = re.sub(r"<class '|'>|(\w+\.)+(?=\w)", "", str(annotation))
         raise ArgumentError(f"{name} must be a valid {expected}, not {value!r:.80}") from None
 
@@ -72,7 +73,10 @@ def as_builtins(value: object) -> object:
 
 
 def fits_a_kernel(value: object) -> bool:
-    """Return whether every number in a value is a finite float32 or an int64."""
+    """Return whether every number in a value is a finite float32 or an int64.
+
+    Those are the types in which compiled kernels take their arguments. Only tuples are searched for more numbers.
+    """
     if isinstance(value, tuple):
         return all(map(fits_a_kernel, value))
     if isinstance(value, int):

@@ -1,4 +1,4 @@
-"""The names of the files in a run's folder. A run writes no others, and readers of data pass these over."""
+"""Names the files in a training run's folder. A run writes no others, and the data loaders skip these."""
 
 from pathlib import Path
 
@@ -16,12 +16,17 @@ PLOTS = ("curves", "preview", "filters", "mistakes", "overlays", "confusion", "p
 FILES: tuple[str, ...] = (LAST, BEST, ONNX, HISTORY, REPORT, RESULTS, SPLIT, OUT_OF_FOLD, SUSPECTS, DUPLICATES)
 FILES += tuple(f"{plot}.png" for plot in PLOTS)
 
-WORK = "unfinished"  # a folder for what a run needs only until it ends: its settings, features and folds
+MODEL_SUFFIXES = (".tipe", ".safetensors", ".bin", ".html", ".mjs", ".onnx", ".c")  # of the models that tipe writes
+
+WORK = "unfinished"  # a subfolder for what a run needs only until it ends: its settings, features and folds
 GIVEN_SETTINGS = f"{WORK}/settings.json"
-REPLACEMENT = "replacement"  # a folder for a run under --overwrite, until it is complete
-COMPLETE_REPLACEMENT = "replacement-complete"  # its name while its files are moved into place
+REPLACEMENT = "replacement"  # the subfolder that a run under --overwrite writes to, until it is complete
+COMPLETE_REPLACEMENT = "replacement-complete"  # that subfolder's name while its files are moved into place
 
 
 def is_run(folder: Path) -> bool:
-    """Return whether a run has been started in a folder."""
+    """Return True if a training run has been started in a folder, whether or not it finished.
+
+    Any of three files shows that: the last checkpoint, the saved data split, or the settings of an unfinished run.
+    """
     return any((folder / name).exists() for name in (LAST, SPLIT, GIVEN_SETTINGS))

@@ -1,4 +1,4 @@
-"""What is said on standard error: notes, progress bars, and commands to paste."""
+"""Shows messages, warnings and progress bars to the user, on standard error or in a notebook."""
 
 import shutil
 import sys
@@ -6,68 +6,102 @@ import sysconfig
 import threading
 import warnings
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tipe.errors import ResultWarning
 from tipe.support import system
 from tipe.support.text import printable
 
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
 
 def unlock_bars() -> None:
-    """A forked child lacks the thread that may have held tqdm's lock."""
-    if tqdm := sys.modules.get("tqdm"):
-        tqdm.tqdm.set_lock(threading.RLock())
+    """Give tqdm a new lock, if it is imported, because a forked child lacks the thread that may have held the old."""
+    tqdm_module = sys.modules.get("tqdm")
+    if tqdm_module:
+        tqdm_module.tqdm.set_lock(threading.RLock())
 
 
 system.after_fork(unlock_bars)
 
 
 def in_notebook() -> bool:
+    """Return True if this process is the kernel of a Jupyter notebook."""
     return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
-def stream() -> TextIO:
-    """A notebook shows standard error in red."""
+def message_stream() -> TextIO:
+    """Return the stream for messages: standard error, or standard output in a notebook, which shows errors in red."""
     return sys.stdout if in_notebook() else sys.stderr
 
 
 def say(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), file=stream(), flush=True)
+    """Print a message for the user, with any control characters other than line breaks escaped."""
+    lines = [printable(line) for line in text.split("\n")]
+    print("\n".join(lines), file=message_stream(), flush=True)
 
 
 def note(text: str, category: type[Warning] = UserWarning) -> None:
-    """Something that the user should know, as a warning. The commands and notebooks show it as a plain line."""
-    usual = warnings.showwarning
-    warnings.showwarning = show_note if in_notebook() else usual
+    """Issue a Python warning about something that the user should know.
+
+    The command line and notebooks show it as a plain line, without a file name or a line number.
+    """
+    previous_handler = warnings.showwarning
+    if in_notebook():
+        warnings.showwarning = show_note
     try:
-        warnings.warn(text, category, stacklevel=3)
+        warnings.warn(text, category, stacklevel=3)  # point at the code that called this function's caller
     finally:
-        warnings.showwarning = usual
+        warnings.showwarning = previous_handler
 
 
 def show_note(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
-    say(f"{'warning' if issubclass(category, ResultWarning) else 'note'}: {message}")
+    """Print a ResultWarning as "warning: ...", and any other as "note: ...". This replaces `warnings.showwarning`."""
+    prefix = "warning" if issubclass(category, ResultWarning) else "note"
+    say(f"{prefix}: {message}")
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
+    """Print an error message in the command line's form, "tipe: error: ...". This does not exit."""
     say(f"tipe: error: {text}")
 
 
 def command(*words: object) -> str:
-    """A `tipe` command that can be pasted into the shell that started this process."""
-    python, found = Path(sys.executable), shutil.which("tipe")
-    installed = found and Path(found).parent == Path(sysconfig.get_path("scripts"))
-    if python.parent.parent.is_relative_to(Path.cwd()):
+    """Return a `tipe` command with these arguments, which can be pasted into the shell that started this process.
+
+    It starts with `tipe` if the one on the PATH belongs to this Python, and with `path/to/python -m tipe` otherwise.
+    """
+    python = Path(sys.executable)
+    if python.parent.parent.is_relative_to(Path.cwd()):  # as .venv/bin/python is
         python = python.relative_to(Path.cwd())
-    return printable(system.shell_line(["tipe", *words] if installed else [python, "-m", "tipe", *words]))
+    script = shutil.which("tipe")
+    if script and Path(script).parent == Path(sysconfig.get_path("scripts")):
+        arguments = ["tipe", *words]
+    else:
+        arguments = [python, "-m", "tipe", *words]
+    return printable(system.shell_line(arguments))
 
 
-def bar(total: int, title: str, shown: bool = True, **options: Any) -> Any:
-    """A tqdm bar that is drawn only where it can be redrawn."""
+def bar(total: int, title: str, shown: bool = True, **options: Any) -> "tqdm[Any]":
+    """Return a tqdm progress bar, which is drawn only where it can be redrawn: in a terminal or a notebook.
+
+    Args:
+        total: The count at which the bar is full.
+        title: The text before the bar.
+        shown: If False, the bar is never drawn.
+        **options: More arguments for tqdm.
+    """
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # its watcher thread would make a later fork unsafe
-    live = sys.stderr.isatty() or in_notebook()
+    can_redraw = sys.stderr.isatty() or in_notebook()
     return tqdm(
-        total=total, desc=title, disable=not (live and shown), leave=False, file=stream(), dynamic_ncols=True, **options
+        total=total,
+        desc=title,
+        disable=not (can_redraw and shown),
+        leave=False,
+        file=message_stream(),
+        dynamic_ncols=True,
+        **options,
     )

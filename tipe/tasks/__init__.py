@@ -1,12 +1,6 @@
-"""What a model predicts. Each task is a folder here, around a subclass of `Task`."""
+"""What a model predicts. Each task is a folder here, whose `__init__.py` puts a `Task` together from small parts."""
 
-from tipe.network import Network
-from tipe.tasks.base import TASKS, Task
-from tipe.tasks.guess import task_of_network
+from tipe.tasks.guess import predictor_of, task_of
+from tipe.tasks.task import TASKS, Task, register
 
-__all__ = ["TASKS", "Task", "task_of"]
-
-
-def task_of(network: Network) -> Task:
-    """The task that a network states or suggests, bound to it."""
-    return task_of_network(network)(network)
+__all__ = ["TASKS", "Task", "predictor_of", "register", "task_of"]

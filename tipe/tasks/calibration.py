@@ -1,50 +1,100 @@
-"""Makes probabilities mean what they say, by one factor on the head's weights. So it holds in every export."""
+"""Makes a model's probabilities mean what they say, and fits the thresholds of its decisions.
 
-import contextlib
+The temperature goes into the head's weights, so it holds in every export.
+"""
+
 import math
 from dataclasses import replace
 
 import numpy as np
 
 from tipe.errors import ShapeError
+from tipe.evaluation import Evaluation
+from tipe.graph.card import Calibration
 from tipe.graph.ends import head_of
 from tipe.network import Network
+from tipe.tasks.feed import Measures
 
 TEMPERATURES = np.geomspace(1 / 8, 4, 81)
-FEWEST = 10  # held-out pictures
+FEWEST_CASES = 10  # that a temperature is fitted on
+SMALLEST_PROBABILITY = math.exp(-80)
 # What may follow the head, if scaling the head's weights is to scale the logits.
-SCALING = ("Reshape", "Mean", "Softmax", "LogSoftmax", "Sigmoid")
+SCALE_KEEPING_OPS = ("Reshape", "Mean", "Softmax", "LogSoftmax", "Sigmoid")
+
+
+class Calibrator:
+    """Fits a task's `Calibration` on held-out predictions."""
+
+    def fit(self, held_out: Evaluation) -> Calibration:
+        """Return the temperature or thresholds that suit a model's predictions on images that it was not trained on."""
+        raise NotImplementedError
+
+    def remeasured(self, evaluation: Evaluation, calibration: Calibration) -> Measures:
+        """Return the per-sample arrays of an evaluation that a calibration would change, by name, with new values.
+
+        This scores a calibration without running the model again.
+        """
+        raise NotImplementedError
 
 
 def best_temperature(logits: np.ndarray, is_true: np.ndarray) -> float:
-    """The divisor of the logits, [case][answer], under which the truth is likeliest.
+    """Return the divisor of the logits under which the truth is likeliest. Both arrays are [case][answer].
 
-    As in Platt's method the truth is taken as a little uncertain, so that a few perfect answers do not give 100%.
+    As in Platt's method, the truth is taken as a little uncertain, so that a few perfect answers do not give 100%.
+
+    A case is one decision, such as an image, and its answers are the classes. With too few cases, the result is 1.
     """
-    if len(logits) < FEWEST:
+    if len(logits) < FEWEST_CASES:
         return 1.0
     doubt = 1 / (len(logits) + 2)
     targets = np.where(is_true, 1 - doubt, doubt / (logits.shape[1] - 1))
-    return float(f"{max(TEMPERATURES, key=lambda divisor: (targets * log_softmax(logits / divisor)).sum()):.3g}")
+    best = max(TEMPERATURES, key=lambda temperature: (targets * log_softmax(logits / temperature)).sum())
+    return float(f"{best:.3g}")
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Return the logarithm of each row's softmax."""
     logits = logits - logits.max(axis=1, keepdims=True)
     return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
 
 def logs_of(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(probabilities.clip(math.exp(-80)), dtype=np.float64)
+    """Return the logarithms of probabilities in float64. They are finite even for a probability of 0."""
+    return np.log(probabilities.clip(SMALLEST_PROBABILITY), dtype=np.float64)
 
 
-def divide_logits(network: Network, temperature: float) -> None:
-    """In place, where the logits come straight from a head that shares no weights."""
+def calibrate(network: Network, calibration: Calibration) -> None:
+    """Apply a calibration to a network, in place.
+
+    If the temperature cannot go into the weights, the thresholds are moved so that they make the same decisions.
+
+    The calibration has a temperature to divide the logits by, and probability thresholds; either may be None. What was
+    applied is recorded in the graph's card, the metadata that is saved with the model.
+    """
+    temperature = calibration.temperature
+    thresholds = calibration.thresholds
+    if temperature is not None and not divide_logits(network, temperature):
+        if thresholds is not None:
+            # Multiplying a logit by the temperature raises its odds to that power.
+            odds = (np.array(thresholds) / (1 - np.array(thresholds)).clip(1e-9)) ** temperature
+            thresholds = tuple((odds / (1 + odds)).tolist())
+        temperature = None
+    network.graph.card = replace(network.graph.card, calibration=Calibration(temperature, thresholds))
+
+
+def divide_logits(network: Network, temperature: float) -> bool:
+    """Divide the head's weights by the temperature, if that divides the logits and nothing else. Return whether so."""
     graph = network.graph
-    with contextlib.suppress(ShapeError):
-        head, *tail = head_of(graph)
-        readers = [node for node in graph.nodes if not set(head.inputs[1:]).isdisjoint(node.inputs)]
-        if readers == [head] and all(node.op in SCALING for node in tail):
-            for name in head.inputs[1:]:
-                graph.array(name)[...] /= temperature
-            network.engine.note_update()
-            graph.card = replace(graph.card, calibration=replace(graph.card.calibration, temperature=temperature))
+    try:
+        head, *tail = head_of(graph)  # the last dense layer or convolution, and the nodes after it
+    except ShapeError:
+        return False
+    weights = head.inputs[1:]  # its weight and any bias, which follow its input
+    users = [node for node in graph.nodes if not set(weights).isdisjoint(node.inputs)]
+    # Shared weights would change another layer too, and an op that is not linear would distort the scaling.
+    if users != [head] or not all(node.op in SCALE_KEEPING_OPS for node in tail):
+        return False
+    for name in weights:
+        graph.array(name)[...] /= temperature
+    network.engine.note_update()  # tells the engine that the weights have changed
+    return True

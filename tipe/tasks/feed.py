@@ -1,131 +1,192 @@
-"""A data set as one network takes it."""
+"""`Feed`: a data set in the form that one network takes, to train on or to be measured on."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tipe.data.dataset import Dataset
+from tipe.data.dataset import Dataset, Rows
 from tipe.engine.plan import Job
 from tipe.evaluation import Evaluation
 from tipe.network import Images
 from tipe.ops.loss import Loss, Targets
+from tipe.tasks.predictor import Predictor
 
-if TYPE_CHECKING:
-    from tipe.tasks.base import Task
+Measures = dict[str, np.ndarray]  # what a feed measures, by name, with an entry for each sample
 
 
 class Batch(NamedTuple):
-    """One rank's part of a batch. `mass` is the whole batch's, and `given` is as in a feed."""
+    """One MPI rank's share of a batch, which without MPI is all of it.
+
+    Attributes:
+        inputs: An array for each of the network's inputs, or for each of `input_names`.
+        targets: The arrays that the loss takes.
+        mass: What the summed loss of the whole batch is divided by: its size, or the sum of its class weights.
+        input_names: The tensors that `inputs` are, if they are cached activations and not images.
+    """
 
     inputs: list[np.ndarray]
     targets: Targets
     mass: float
-    given: tuple[str, ...] | None = None
+    input_names: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, inputs: list[np.ndarray], labels: np.ndarray, part: slice, loss: Loss, size: int) -> "Batch":
-        """From the inputs of a `part`, and the labels of the whole batch."""
-        return cls(inputs, loss.targets(labels[part], size), loss.mass(labels))
+    def of(cls, inputs: list[np.ndarray], labels: np.ndarray, share: slice, loss: Loss, output_size: int) -> "Batch":
+        """Return the batch for the `inputs` of this rank's `share`, and the `labels` of the whole batch.
+
+        `share` is the slice of the batch that this MPI process computes. `output_size` is the number of outputs for a
+        sample. The loss's divisor, its `mass`, comes from the whole batch, so that the ranks' gradients can be added
+        up.
+        """
+        return cls(inputs, loss.targets(labels[share], output_size), loss.mass(labels))
 
 
 class Feed:
-    """Gives batches to learn from, and measures a network on the data."""
+    """Gives batches to train on, and measures a network on a data set. Its length is the number of samples.
 
-    batch_size = 64  # by default
-    given: tuple[str, ...] | None = None  # the tensors that a batch's inputs are, if not the graph's input
+    Attributes:
+        batch_size: The default for training.
+        input_names: The tensors that a batch's inputs are, if they are cached activations and not images.
+    """
 
-    def __init__(self, task: "Task", data: Dataset, loss: Loss) -> None:
-        self.task, self.data, self.loss = task, data, loss
+    batch_size = 64
+    input_names: tuple[str, ...] | None = None
+
+    def __init__(self, predictor: Predictor, data: Dataset, loss: Loss) -> None:
+        """Keep the `predictor`, which is a network with the meaning of its output, the data and the loss."""
+        self.predictor = predictor
+        self.data = data
+        self.loss = loss
 
     def __len__(self) -> int:
         return len(self.data)
 
     @property
-    def about(self) -> dict[str, Any]:
-        """The fields of an evaluation that do not depend on the outputs."""
+    def evaluation_fields(self) -> dict[str, Any]:
+        """The fields of an `Evaluation` that do not depend on the network's outputs."""
         return {
-            "classes": self.task.names,
+            "task": self.predictor.task,
+            "classes": self.predictor.names,
             "files": self.data.files,
             "groups": self.data.groups,
-            "task": self.task.name,
         }
 
-    def batch(self, rows: np.ndarray, part: slice, epoch: int) -> Batch:
+    def batch(self, rows: np.ndarray, share: slice, epoch: int) -> Batch:
+        """Return the inputs and targets for one training step.
+
+        Args:
+            rows: The numbers of the samples in the whole batch.
+            share: The slice of those that this MPI rank computes. Without MPI, it is all of them.
+            epoch: The epoch's number, for a feed whose samples change from one epoch to the next.
+        """
         raise NotImplementedError
 
-    def measure(self, rows: range) -> dict[str, np.ndarray]:
-        """An evaluation's arrays, filled in for `rows` and zero elsewhere."""
+    def measure(self, rows: range) -> Measures:
+        """Run the network on the samples at `rows`, and return arrays by name, such as each sample's loss.
+
+        Each array has an entry for every sample of the data. Those outside `rows` are zero, so that MPI ranks can each
+        measure some rows and add their arrays up.
+        """
         raise NotImplementedError
 
-    def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
-        """The evaluation, once all the rows are measured."""
+    def evaluation(self, measures: Measures) -> Evaluation:
+        """Return the evaluation from the per-sample arrays that `measure` gave for all the samples."""
         raise NotImplementedError
 
     def for_training(self, seed: int) -> "Feed":
+        """Return the feed whose samples an epoch is made of, such as patches of the images.
+
+        By default it is this feed. `seed` is for a feed that draws its samples at random.
+        """
         return self
 
     def for_validation(self) -> "Feed":
+        """Return a feed that is quick enough to be measured after every epoch.
+
+        By default it is this feed. A task with large images returns a feed of only some of them.
+        """
         return self
 
     def for_export(self) -> "ImageFeed":
-        """Samples that one call of an exported network takes."""
+        """Return a feed of samples that one call of an exported network takes.
+
+        They have the network's input size, such as tiles of larger images, and serve to calibrate and test an export.
+        """
         raise NotImplementedError
 
 
 class ImageFeed(Feed):
-    """`images` that are the same in every epoch, and `labels` in the order of the outputs, as the loss takes them."""
+    """A feed of `images` that are the same in every epoch, with `labels` in the order of the network's outputs."""
 
-    def __init__(self, task: "Task", data: Dataset, loss: Loss) -> None:
-        self.images = Images(task.network, data)
-        self.labels = loss.checked(task.matched_labels(data), task.shape)
-        super().__init__(task, data, loss.for_labels(self.labels, task.size))
+    def __init__(self, predictor: Predictor, data: Dataset, loss: Loss) -> None:
+        """Fit the data's images and labels to the network of `predictor`, and check the labels against the loss."""
+        self.images = Images(predictor.network, data)
+        self.labels = loss.checked(predictor.matched_labels(data), predictor.shape)
+        # `for_labels` works out what the loss needs from the labels, such as balanced class weights.
+        super().__init__(predictor, data, loss.for_labels(self.labels, predictor.size))
 
-    def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:
+    def inputs(self, rows: Rows, epoch: int = 0) -> list[np.ndarray]:
+        """Return a list with the images at `rows`, as the network's one input. Only a subclass uses `epoch`."""
         return [self.images[rows]]
 
-    def batch(self, rows: np.ndarray, part: slice, epoch: int) -> Batch:
-        batch = Batch.of(self.inputs(rows[part], epoch), self.labels[rows], part, self.loss, self.task.size)
-        return batch._replace(given=self.given) if self.given else batch
+    def batch(self, rows: np.ndarray, share: slice, epoch: int) -> Batch:
+        """Return the inputs and targets to train on, for this MPI rank's `share` of the samples at `rows`."""
+        batch = Batch.of(self.inputs(rows[share], epoch), self.labels[rows], share, self.loss, self.predictor.size)
+        return batch._replace(input_names=self.input_names)  # None, unless the inputs are cached activations
 
-    def measure(self, rows: range) -> dict[str, np.ndarray]:
-        """A quantised network's outputs come from the integer kernels, and only the loss from the engine."""
-        task, network = self.task, self.task.network
-        is_integer = task.graph.is_quantized and not self.given
-        given = tuple(self.loss.outputs(task.graph, network.shapes).values()) if is_integer else self.given
-        job = Job(task.graph.outputs[:1], self.loss, inputs=given)
-        blank = task.judge(np.zeros((0, task.size), np.float32))
-        predictions, confidence = (np.zeros((len(self), *array.shape[1:]), array.dtype) for array in blank)
-        losses = np.zeros(len(self), np.float32)
+    def measure(self, rows: range) -> Measures:
+        """Run the network on the samples at `rows`, and return their predictions, confidences and losses.
+
+        Each array has an entry for every sample of the data. Those outside `rows` are zero, so that MPI ranks can add
+        their arrays up. If `input_names` is set, the inputs are those cached activations, and not images.
+        """
+        predictor = self.predictor
+        network = predictor.network
+        # A quantised network's outputs come from the integer kernels. The engine then computes only the loss.
+        runs_in_integers = predictor.graph.is_quantized and not self.input_names
+        loss_inputs = tuple(self.loss.outputs(predictor.graph, network.shapes).values()) if runs_in_integers else ()
 
         def read(chunk: slice) -> list[np.ndarray]:
             inputs = self.inputs(chunk)
-            if is_integer and given:
-                inputs = network.outputs(given, len(inputs[0]), lambda rows, x=inputs[0]: [x[rows]])  # type: ignore[misc]
-            return [*inputs, *self.loss.targets(self.labels[chunk], task.size).values()]
+            if runs_in_integers:
+                (images,) = inputs
+                inputs = network.outputs(loss_inputs, len(images), lambda rows: [images[rows]])
+            return [*inputs, *self.loss.targets(self.labels[chunk], predictor.size).values()]
 
-        for chunk, plan in network.engine.sweep(job, rows, read):
-            predictions[chunk], confidence[chunk] = task.judge(plan.outputs[0].reshape(-1, task.size))
+        empty = predictor.decode(np.zeros((0, predictor.size), np.float32))  # which shows the shapes and types
+        predictions, confidence = (np.zeros((len(self), *array.shape[1:]), array.dtype) for array in empty)
+        losses = np.zeros(len(self), np.float32)
+        job = Job(predictor.graph.outputs[:1], self.loss, inputs=loss_inputs or self.input_names)
+        for chunk, plan in network.engine.sweep(job, rows, read):  # a batch at a time; `plan` holds its results
+            predictions[chunk], confidence[chunk] = predictor.decode(plan.outputs[0].reshape(-1, predictor.size))
             losses[chunk] = plan.losses
         return {"predictions": predictions, "confidence": confidence, "losses": losses}
 
     def activations(self, name: str) -> np.ndarray:
-        """One of the network's tensors, for every sample."""
-        sweep = self.task.network.engine.sweep(Job((name,), inputs=self.given), range(len(self)), self.inputs)
-        return np.concatenate([plan.outputs[0].copy() for _, plan in sweep])
+        """Return the network's tensor of that name, for every sample.
 
-    def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
-        task, data = self.task, self.data
-        own = data.classes if data.classes and len(data.classes) == task.size else None
-        mean = float(arrays["losses"].sum(dtype=np.float64)) / self.loss.mass(self.labels)
-        about: dict[str, Any] = self.about | {"classes": task.graph.classes or own or task.names}
-        return task.conclude(self.labels, loss=mean, **about, **arrays)
+        If `input_names` is set, the run starts from those cached activations, and not from the images.
+        """
+        job = Job((name,), inputs=self.input_names)
+        sweep = self.predictor.network.engine.sweep(job, range(len(self)), self.inputs)
+        return np.concatenate([plan.outputs[0].copy() for _, plan in sweep])  # the next batch overwrites the outputs
 
-    def for_export(self) -> "ImageFeed":
-        return self
+    def evaluation(self, measures: Measures) -> Evaluation:
+        """Return the evaluation from the predictions, confidences and losses that `measure` gave for all samples."""
+        fields = self.evaluation_fields
+        classes = self.data.classes
+        if not self.predictor.graph.classes and classes and len(classes) == self.predictor.size:
+            fields["classes"] = classes  # the model has no names for its outputs, so the data's are used
+        # The loss's mass is the number of samples or objects, or the sum of their class weights.
+        mean_loss = float(measures["losses"].sum(dtype=np.float64)) / self.loss.mass(self.labels)
+        return self.predictor.evaluation(self.labels, loss=mean_loss, **fields, **measures)
 
     def evaluation_of(self, outputs: np.ndarray) -> Evaluation:
-        """For outputs that were computed elsewhere."""
-        predictions, confidence = self.task.judge(outputs)
-        arrays = {"predictions": predictions, "confidence": confidence, "losses": np.full(len(self), math.nan)}
-        return self.conclude(arrays)
+        """Return the evaluation of outputs that were computed elsewhere, as by an exported file. It has no loss."""
+        predictions, confidence = self.predictor.decode(outputs)
+        losses = np.full(len(self), math.nan)
+        return self.evaluation({"predictions": predictions, "confidence": confidence, "losses": losses})
+
+    def for_export(self) -> "ImageFeed":
+        """Return this feed, as each of its samples is already what one call of an exported network takes."""
+        return self

@@ -1,4 +1,4 @@
-"""The parts that predictions' records are made of."""
+"""Records, which are predictions as `tipe predict --json` prints them, and the options for making them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,12 @@ import numpy as np
 from tipe.errors import ArgumentError
 
 Record = dict[str, Any]
+Cells = list[tuple[str, object]]  # one row of a table: each cell with its column's heading
 
 
 @dataclass(frozen=True)
 class PredictOptions:
-    """Those of `Model.predict_files`."""
+    """The options of `Model.predict_files`, which describes them."""
 
     top: int = 3
     digit: bool | None = None
@@ -23,24 +24,30 @@ class PredictOptions:
     threshold: float | None = None
 
     def refuse_threshold(self, task: str) -> None:
+        """Raise an error if a threshold was given, for a task that has no use for one."""
         if self.threshold is not None:
             raise ArgumentError(f"--threshold is not for the task {task}")
 
 
 def largest(rows: np.ndarray, count: int) -> np.ndarray:
-    """The places of each row's `count` largest values, in falling order. Only those are sorted."""
+    """Return the columns of each row's `count` largest values, largest first. Only those are sorted."""
     if count >= rows.shape[1]:
         return np.argsort(-rows, axis=1, kind="stable")
-    places = np.argpartition(-rows, count - 1, axis=1)[:, :count]
-    first, missed = rows.argmax(axis=1), np.arange(len(rows))
-    missed = missed[(places != first[:, None]).all(axis=1)]  # among many equals, the first must win, as in `eval`
-    places[missed, 0] = first[missed]
-    places.sort(axis=1)
-    return np.take_along_axis(places, np.argsort(-np.take_along_axis(rows, places, 1), axis=1, kind="stable"), 1)
+    columns = np.argpartition(-rows, count - 1, axis=1)[:, :count]
+    # Among many equal values the first must win, as it does in `tipe eval`, but the partition may have left it out.
+    winners = rows.argmax(axis=1)
+    lacks_winner = (columns != winners[:, None]).all(axis=1)
+    columns[lacks_winner, 0] = winners[lacks_winner]
+    columns.sort(axis=1)
+    order = np.argsort(-np.take_along_axis(rows, columns, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(columns, order, axis=1)
 
 
-def ranked(names: tuple[str, ...], chances: np.ndarray, count: int) -> list[list[Record]]:
-    """The likeliest names of each row, with their probabilities."""
-    places = largest(chances, count)
-    rows = zip(places.tolist(), np.take_along_axis(chances, places, 1).tolist(), strict=True)
-    return [[{"label": names[i], "probability": p} for i, p in zip(*row, strict=True)] for row in rows]
+def top_labels(names: tuple[str, ...], probabilities: np.ndarray, count: int) -> list[list[Record]]:
+    """Return the `count` likeliest labels of each row of probabilities, each with its probability."""
+    columns = largest(probabilities, count)
+    values = np.take_along_axis(probabilities, columns, axis=1)
+    return [
+        [{"label": names[column], "probability": value} for column, value in zip(row_columns, row_values, strict=True)]
+        for row_columns, row_values in zip(columns.tolist(), values.tolist(), strict=True)
+    ]

@@ -5,59 +5,73 @@ import hashlib
 import math
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.augment import Change, check_images
+from tipe.data.dataset import Rows
 from tipe.engine import WIDEST_BUNDLE, machine
 from tipe.engine.plan import Job
 from tipe.errors import FileError
-from tipe.graph import Graph, needed_for
+from tipe.graph import Graph, nodes_needed_for
 from tipe.graph.ends import LINEAR
 from tipe.network import Network
 from tipe.network.pooling import JOINED
 from tipe.runtime.session import Reader
 from tipe.support.files import make_folder
 from tipe.support.native import Clock
-from tipe.support.threads import mapped
+from tipe.support.threads import parallel_map
 from tipe.tasks.feed import Batch, Feed, ImageFeed
-from tipe.training.progress import Counting
+from tipe.training.progress import ImageProgress
 from tipe.training.ranks import Ranks
-from tipe.training.signals import HeldSignals, stop_for
+from tipe.training.signals import HeldSignals, exit_for_signal
 
-MOST_BYTES = 2**30  # of kept activations. It is no share of the memory, since a run must go the same way anywhere
-SAVE_SECONDS = 2
+MOST_BYTES = 2**30  # of cached activations. It is no share of the memory, since a run must go the same way anywhere
+COMMIT_SECONDS = 2  # the most work that a kill loses
+
+Chunks = Iterator[tuple[slice, Sequence[np.ndarray]]]  # some rows, and each tensor's values for them
 
 
 def frontier(graph: Graph, live: Collection[str], outputs: Collection[str]) -> tuple[str, ...] | None:
-    """The last activations that training cannot change. None if no layer with weights comes before them.
+    """Return the last activations before the `outputs` that stay the same while the `live` tensors are trained.
 
-    A head's pools are kept before they are joined, so that they serve any head.
+    Return None if no layer with weights comes before them, so that caching them would save nothing.
+    A head's pools are taken before they are joined, so that the same cached values serve any head.
     """
-    changing, found = set(live), dict[str, None]()
-    for node in needed_for(graph.nodes, outputs):
+    changing = set(live)
+    constant: dict[str, None] = {}  # an ordered set
+    for node in nodes_needed_for(graph.nodes, outputs):
         is_random = node.op == "Dropout" and node.attributes["rate"]
+        # A name that starts with JOINED marks the layers that join a backbone's pooled features for its head.
         if not changing.isdisjoint(node.inputs) or is_random or node.name.startswith(JOINED):
-            found |= {name: None for name in node.inputs if name not in changing and name not in graph.tensors}
+            # `graph.tensors` has the stored tensors, such as weights, which are not activations.
+            constant |= {name: None for name in node.inputs if name not in changing and name not in graph.tensors}
             changing.update(node.outputs)
-    return tuple(found) if any(node.op in LINEAR for node in needed_for(graph.nodes, found)) else None
+    saves_work = any(node.op in LINEAR for node in nodes_needed_for(graph.nodes, constant))
+    return tuple(constant) if saves_work else None
 
 
 class FrozenLayers:
-    """Runs them, on all the ranks together."""
+    """Runs frozen layers on many images, which the MPI ranks share. It shows its progress if it is `verbose`."""
 
     def __init__(self, ranks: Ranks, verbose: bool) -> None:
-        self.ranks, self.verbose = ranks, verbose
+        self.ranks = ranks
+        self.verbose = verbose
 
     def outputs(self, network: Network, names: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray]:
+        """Return the tensors of those `names` for `count` samples, whose inputs `read` gives.
+
+        `read` takes a slice of the samples, and returns the network's inputs for them. Each MPI rank computes its share
+        and leaves the rest at zero, so a sum gives every rank all of them.
+        """
         arrays = [np.zeros((count, *network.shapes[name]), np.float32) for name in names]
         rows = range(count)[self.ranks.part(count)]
-        with contextlib.closing(Counting(len(rows), "the frozen layers", self.verbose)) as progress:
+        with contextlib.closing(ImageProgress(len(rows), "the frozen layers", self.verbose)) as progress:
             for chunk, outputs in self.chunks(network, names, rows, read):
                 for array, output in zip(arrays, outputs, strict=True):
                     array[chunk] = output
@@ -66,138 +80,227 @@ class FrozenLayers:
             self.ranks.sum(array)
         return arrays
 
-    def chunks(
-        self, network: Network, names: tuple[str, ...], rows: range, read: Reader
-    ) -> Iterator[tuple[slice, Any]]:
-        return ((chunk, plan.outputs) for chunk, plan in network.engine.sweep(Job(names), rows, read))
+    def chunks(self, network: Network, names: tuple[str, ...], rows: range, read: Reader) -> Chunks:
+        """Run the network on the samples at `rows`, and yield each batch's slice with its values of the named tensors.
+
+        `read` gives the inputs for a slice. The next batch overwrites the yielded arrays.
+        """
+        for chunk, plan in network.engine.sweep(Job(names), rows, read):
+            yield chunk, plan.outputs
 
 
 class FeatureStore(FrozenLayers):
-    """Keeps the outputs in a file, by the pixels and the weights, for a run's every head and for after a kill.
+    """Keeps the outputs in an SQLite file, by the image's pixels and the layers' weights.
 
-    Batches are always full, so that a picture's bits do not depend on which others were run with it.
+    So a run computes them once for its probes, its folds and its head, and still has them after a kill.
+
+    Attributes:
+        seconds_an_image: The time that the last image took to compute; 0 if all were stored already.
     """
 
     def __init__(self, path: Path, ranks: Ranks, verbose: bool) -> None:
+        """Set up a cache of features in the SQLite file at `path`, which is made on first use."""
         super().__init__(ranks, verbose)
         self.path = path
-        self.seconds = 0.0  # that the last picture took
+        # `compute` measures this, and a run estimates its remaining time from it.
+        self.seconds_an_image = 0.0
 
-    def chunks(
-        self, network: Network, names: tuple[str, ...], rows: range, read: Reader
-    ) -> Iterator[tuple[slice, Any]]:
+    def chunks(self, network: Network, names: tuple[str, ...], rows: range, read: Reader) -> Chunks:
+        """Yield each batch's slice of the `rows` with its values of the named tensors, from the cache or computed.
+
+        `read` gives the images for a slice. New values are committed every few seconds, so that a kill loses little. In
+        a single process, a signal such as Ctrl-C waits until the batch is committed.
+        """
         make_folder(self.path.parent)
+        tensor_keys = [tensor_key(network.graph, name) for name in names]
         try:
             with contextlib.closing(sqlite3.connect(self.path)) as store, HeldSignals(self.ranks.size == 1) as signals:
                 store.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, floats BLOB)")
-                makers, saved = [maker_of(network.graph, name) for name in names], time.monotonic()
+                committed_at = time.monotonic()
                 for start in rows[::WIDEST_BUNDLE]:
                     chunk = slice(start, min(start + WIDEST_BUNDLE, rows.stop))
-                    yield chunk, self._chunk(store, network, dict(zip(names, makers, strict=True)), chunk, read)
-                    if signals.received or chunk.stop == rows.stop or time.monotonic() - saved > SAVE_SECONDS:
+                    (images,) = read(chunk)
+                    check_images(images, range(chunk.start, chunk.stop))
+                    yield chunk, self._fetched_or_computed(store, network, names, tensor_keys, images)
+                    if signals.received or chunk.stop == rows.stop or time.monotonic() - committed_at > COMMIT_SECONDS:
                         store.commit()
-                        saved = time.monotonic()
+                        committed_at = time.monotonic()
                     if signals.received:
-                        stop_for(signals.received)
+                        exit_for_signal(signals.received)
         except sqlite3.Error as error:
             raise FileError(f"cannot keep the features in {self.path}: {error}") from None
 
-    def _chunk(
-        self, store: sqlite3.Connection, network: Network, makers: dict[str, str], chunk: slice, read: Reader
+    def _fetched_or_computed(
+        self,
+        store: sqlite3.Connection,
+        network: Network,
+        names: tuple[str, ...],
+        tensor_keys: list[str],
+        images: np.ndarray,
     ) -> list[np.ndarray]:
-        (images,) = read(chunk)
-        check_images(images, range(chunk.start, chunk.stop))
-        pictures = [digest.hexdigest()[:24] for digest in mapped(hashlib.sha256, images)]
-        keys = [[f"{maker} {picture}" for picture in pictures] for maker in makers.values()]
-        found = [
+        """Return each tensor for a few images: from the store if it has them all, or else computed and stored.
+
+        `tensor_keys` has a key for each of the `names`, which stands for the weights that the tensor depends on. A row
+        of the store goes by that key and a hash of the image, and holds raw float32 values.
+        """
+        image_keys = [digest.hexdigest()[:24] for digest in parallel_map(hashlib.sha256, images)]
+        keys = [[f"{tensor} {image}" for image in image_keys] for tensor in tensor_keys]  # [tensor][image]
+        stored = [
             [store.execute("SELECT floats FROM features WHERE key = ?", [key]).fetchone() for key in row]
             for row in keys
         ]
-        if all(map(all, found)):
-            joined = (np.frombuffer(b"".join(floats for (floats,) in row), np.float32) for row in found)
-            return [floats.reshape(-1, *network.shapes[name]) for floats, name in zip(joined, makers, strict=True)]
-        full = images[np.arange(WIDEST_BUNDLE) % len(images)]
-        for _, plan in network.engine.sweep(Job(tuple(makers)), range(len(full)), partial(self._timed, full)):
-            outputs = [output[: len(images)].copy() for output in plan.outputs]
-        self.seconds = (time.perf_counter() - self._started) / len(full)
+        if all(all(row) for row in stored):
+            buffers = [b"".join(floats for (floats,) in row) for row in stored]
+            return [
+                np.frombuffer(buffer, np.float32).reshape(-1, *network.shapes[name])
+                for buffer, name in zip(buffers, names, strict=True)
+            ]
+        outputs = self.compute(network, names, images)
         for row, output in zip(keys, outputs, strict=True):
             store.executemany(
                 "REPLACE INTO features VALUES (?, ?)", zip(row, map(np.ndarray.tobytes, output), strict=True)
             )
         return outputs
 
-    def _timed(self, images: np.ndarray, rows: slice) -> list[np.ndarray]:
-        self._started = time.perf_counter()  # once the plan is made
-        return [images]
+    def compute(self, network: Network, names: tuple[str, ...], images: np.ndarray) -> list[np.ndarray]:
+        """Run the network on up to WIDEST_BUNDLE images, and note the time that it took.
+
+        The batch is always filled up, so that an image's bits do not depend on how many others were run with it.
+        """
+        full_batch = images[np.arange(WIDEST_BUNDLE) % len(images)]
+        started_at = 0.0
+
+        def read(rows: slice) -> list[np.ndarray]:
+            nonlocal started_at
+            started_at = time.perf_counter()  # the plan is made by now, and its time must not count
+            return [full_batch]
+
+        for _, plan in network.engine.sweep(Job(names), range(WIDEST_BUNDLE), read):
+            outputs = [output[: len(images)].copy() for output in plan.outputs]
+        # A run estimates its remaining time from this.
+        self.seconds_an_image = (time.perf_counter() - started_at) / WIDEST_BUNDLE
+        return outputs
 
 
-def maker_of(graph: Graph, name: str) -> str:
-    """Stands for all that an activation depends on, but the picture."""
+def tensor_key(graph: Graph, name: str) -> str:
+    """Return a text that stands for all that an activation depends on, apart from the image.
+
+    It is the activation's key in the cache of features. It has a checksum of the weights that lead to the activation,
+    and the processor's instruction set, on which the last bits of the result depend.
+    """
+    inputs = {tensor for node in nodes_needed_for(graph.nodes, [name]) for tensor in node.inputs}
     checksum = 0
-    for node in needed_for(graph.nodes, [name]):
-        for tensor in graph.tensors.keys() & node.inputs:
-            checksum ^= zlib_ng.crc32(graph.padded(tensor).data, zlib_ng.crc32(tensor.encode()))
+    for tensor in sorted(inputs & graph.tensors.keys()):
+        checksum = zlib_ng.crc32(graph.padded(tensor).data, zlib_ng.crc32(tensor.encode(), checksum))
     return f"{machine.instruction_set()} {checksum:08x} {name!a}"
 
 
 def cache_bytes(feed: Feed, names: Collection[str], views: int) -> int:
-    return 4 * views * len(feed) * sum(math.prod(feed.task.network.shapes[name]) for name in names)
+    """Return the bytes that the named float32 activations take, for `views` augmented versions of each sample."""
+    shapes = feed.predictor.network.shapes
+    return 4 * views * len(feed) * sum(math.prod(shapes[name]) for name in names)
+
+
+class FixedViews(NamedTuple):
+    """The versions of each image that frozen layers are run on. The first is the image itself.
+
+    Attributes:
+        number: How many there are.
+        augment: The function that makes the others.
+        seed: The run's seed.
+        moves_targets: Whether each view has targets of its own.
+    """
+
+    number: int = 1
+    augment: Change | None = None
+    seed: int = 0
+    moves_targets: bool = False
+
+
+ONLY_THE_IMAGE = FixedViews()
 
 
 class CachedFeed(ImageFeed):
-    """A feed that gives the activations `names` in place of its images.
-
-    The first view of an image is the image itself, and the others are augmented. An epoch takes each image's next.
-    If the augmentation `moves` the targets, each view has its own.
-    """
+    """A feed that gives the activations `names` in place of its images. Each epoch takes an image's next view."""
 
     def __init__(
-        self,
-        feed: Feed,
-        names: tuple[str, ...],
-        layers: FrozenLayers,
-        views: int = 1,
-        change: Change | None = None,
-        seed: int = 0,
-        moves: bool = False,
+        self, feed: Feed, names: tuple[str, ...], layers: FrozenLayers, views: FixedViews = ONLY_THE_IMAGE
     ) -> None:
-        super().__init__(feed.task, feed.data, feed.loss)
-        self.given, self.views, self._change, self._seed = names, views, change, seed
-        self._keys = feed.data.hashes if isinstance(layers, FeatureStore) else None  # so that folds share their views
-        self._targets = (
-            {name: np.stack([rows] * views) for name, rows in self.loss.targets(self.labels, self.task.size).items()}
-            if moves
-            else {}
-        )
-        self.arrays = [np.zeros((views, len(feed), *feed.task.network.shapes[name]), np.float32) for name in names]
-        for view in range(views):
-            outputs = layers.outputs(feed.task.network, names, len(feed), partial(self._view, view))
-            for array, output in zip(self.arrays, outputs, strict=True):
-                array[view] = output
-        for kept in self._targets.values():  # each rank has moved those of its own part
-            kept[:, np.setdiff1d(np.arange(len(feed)), np.arange(len(feed))[layers.ranks.part(len(feed))])] = 0
-            layers.ranks.sum(kept)
+        """Run the frozen layers on every view of every image now, and keep the activations in memory.
 
-    def _view(self, view: int, rows: slice) -> list[np.ndarray]:
-        images, clock = self.images[rows], Clock()
-        if not (view and self._change):
+        Args:
+            feed: The feed of images that this one replaces.
+            names: The activations to keep, which batches then give in place of images.
+            layers: Runs the frozen layers, and may have their outputs stored already.
+            views: How many fixed versions there are of each image, and the augmentation that makes them. If it moves
+                targets such as masks or boxes, each view keeps its own.
+        """
+        super().__init__(feed.predictor, feed.data, feed.loss)
+        network = feed.predictor.network
+        count = len(feed)
+        self.input_names = names
+        self.views = views
+        # In a store, an image's views go by its content and not by its row, so that all the folds share them.
+        self._view_keys = feed.data.hashes if isinstance(layers, FeatureStore) else None
+        self._moved_targets = {}  # each as [view][sample]
+        if views.moves_targets:
+            targets = self.loss.targets(self.labels, self.predictor.size)
+            self._moved_targets = {name: np.stack([array] * views.number) for name, array in targets.items()}
+        self.activations_by_view = [
+            np.zeros((views.number, count, *network.shapes[name]), np.float32) for name in names
+        ]
+        for view in range(views.number):
+            outputs = layers.outputs(network, names, count, partial(self._make_view, view))
+            for array, output in zip(self.activations_by_view, outputs, strict=True):
+                array[view] = output
+
+        # Each rank has moved the targets of its own share only.
+        is_of_other_ranks = np.ones(count, bool)
+        is_of_other_ranks[layers.ranks.part(count)] = False
+        for array in self._moved_targets.values():
+            array[:, is_of_other_ranks] = 0
+            layers.ranks.sum(array)
+
+    def _make_view(self, view: int, rows: slice) -> list[np.ndarray]:
+        """Return one fixed augmented version ("view") of the images at the `rows`. View 0 is the images themselves.
+
+        Targets that move with an image, such as masks or boxes, are kept in `_moved_targets` for `batch` to use.
+        """
+        images = self.images[rows]
+        if view == 0 or not self.views.augment:
             return [images]
         check_images(images, range(rows.start, rows.stop))
-        clock.seed, clock.step, views = self._seed, view, []
+        # The clock's fields seed the augmentation, so an image's view is always the same. The image is known by its
+        # checksum if there are `_view_keys`, and otherwise by its row.
+        clock = Clock()
+        clock.seed = self.views.seed
+        clock.step = view
+        augmented = []
         for row, image in enumerate(images, rows.start):
-            clock.first_sample = row if self._keys is None else int(self._keys[row])
-            changed, targets = self._change(image[None], self.loss.targets(self.labels[[row]], self.task.size), clock)
-            views.append(changed)
-            for name, rows_of_views in self._targets.items():
-                rows_of_views[view, row] = targets[name][0]
-        return [np.concatenate(views)]
+            clock.first_sample = row if self._view_keys is None else int(self._view_keys[row])
+            targets = self.loss.targets(self.labels[[row]], self.predictor.size)
+            changed, targets = self.views.augment(image[None], targets, clock)
+            augmented.append(changed)
+            for name, array in self._moved_targets.items():
+                array[view, row] = targets[name][0]
+        return [np.concatenate(augmented)]
 
-    def batch(self, rows: np.ndarray, part: slice, epoch: int) -> Batch:
-        batch, views = super().batch(rows, part, epoch), (rows[part] + epoch) % self.views
-        return batch._replace(
-            targets=batch.targets | {name: kept[views, rows[part]] for name, kept in self._targets.items()}
-        )
+    def batch(self, rows: np.ndarray, share: slice, epoch: int) -> Batch:
+        """Return this MPI rank's `share` of the batch of samples at `rows`, with cached activations as its inputs.
 
-    def inputs(self, rows: Any, epoch: int = 0) -> list[np.ndarray]:
-        views = 0 if self.views == 1 else (rows + epoch) % self.views
-        return [array[views, rows] for array in self.arrays]
+        Each epoch takes a sample's next view (fixed augmented version). Targets that moved with the view, such as masks
+        or boxes, replace the original ones.
+        """
+        batch = super().batch(rows, share, epoch)
+        views = (rows[share] + epoch) % self.views.number
+        moved = {name: array[views, rows[share]] for name, array in self._moved_targets.items()}
+        return batch._replace(targets=batch.targets | moved)
+
+    def inputs(self, rows: Rows, epoch: int = 0) -> list[np.ndarray]:
+        """Return the cached activations of the samples at `rows`, as an array for each cached tensor.
+
+        Each array is kept as [view][sample], where a view is a fixed augmented version of the image. Samples start at
+        different views, and each epoch takes the next.
+        """
+        numbers = np.arange(len(self))[rows]  # type: ignore[index]
+        return [array[(numbers + epoch) % self.views.number, numbers] for array in self.activations_by_view]

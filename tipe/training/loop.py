@@ -5,192 +5,287 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tipe.data.splitting import shuffled
-from tipe.errors import DivergedError, ResultWarning
+from tipe.errors import ArgumentError, DivergedError, ResultWarning, check_float, check_int, check_type
 from tipe.evaluation import Evaluation
 from tipe.formats import checkpoint
 from tipe.support.chunks import ceil_div
-from tipe.support.files import PathLike
+from tipe.support.files import PathLike, as_path
+from tipe.support.run_files import MODEL_SUFFIXES
 from tipe.support.terminal import note
-from tipe.tasks.feed import Feed
+from tipe.tasks.feed import Feed, Measures
 from tipe.training.progress import EpochReport
 from tipe.training.ranks import Ranks
-from tipe.training.signals import HeldSignals, stop_for
+from tipe.training.signals import HeldSignals, exit_for_signal
 from tipe.training.state import Progress, finite_or_none
 from tipe.training.stepper import Stepper, diverged
 
-Callback = Callable[[dict[str, float]], Any]
+Callback = Callable[[dict[str, float]], object]
 
 
-@dataclass
-class Loop:
-    """All that it knows of the run's position is in `progress`, so it can start from any step."""
+@dataclass(frozen=True)
+class FitOptions:
+    """How long to train, and what to save and report. `Trainer.fit` describes them; `verbose` is its `progress`."""
 
-    stepper: Stepper
-    progress: Progress
-    data: Feed
-    validation: Feed | None
-    last: PathLike | None
-    best: PathLike | None
-    save_every: float
-    on_step: Callback | None
-    on_epoch: Callback | None
-    verbose: bool
-    asked_to_stop: bool = False
+    epochs: int | None = None
+    batch_size: int | None = None
+    patience: int | None = None
+    checkpoint: PathLike | None = None
+    best: PathLike | None = None
+    save_every: float = 60
+    on_step: Callback | None = None
+    on_epoch: Callback | None = None
+    verbose: bool = False
 
     def __post_init__(self) -> None:
-        self.ranks = self.stepper.ranks
-        self.steps_per_epoch = ceil_div(len(self.data), self.progress.batch_size)
+        """Check every option's type and range, and that no file name has another model format's suffix."""
+        for name in ("epochs", "batch_size", "patience"):
+            if getattr(self, name) is not None:
+                check_int(name, getattr(self, name))
+        for path in (self.checkpoint, self.best):
+            if path is not None:
+                check_suffix(path)
+        for name in ("on_step", "on_epoch"):
+            check_type(name, getattr(self, name), Callable | None, "a function")
+        check_float("save_every", self.save_every, ends="[]")
+
+
+class Loop:
+    """Runs a run's remaining epochs. All that it knows of its place is in `progress`, so it can start from any step."""
+
+    def __init__(
+        self, stepper: Stepper, progress: Progress, data: Feed, validation: Feed | None, options: FitOptions
+    ) -> None:
+        """Set up the training loop, to go on from wherever `progress` stands.
+
+        Args:
+            stepper: Computes and applies each update.
+            progress: The run's length and its place in it, which the loop updates in place.
+            data: Gives the training batches.
+            validation: Measures the model after each epoch, if there is validation data.
+            options: What to save and report.
+        """
+        self.stepper = stepper
+        self.progress = progress
+        self.data = data
+        self.validation = validation
+        self.options = options
+        self.ranks = stepper.ranks
+        # Set from outside, when a callback calls `Trainer.stop`.
+        self.asked_to_stop = False
         self.signals = HeldSignals()
-        self.signal = 0  # as all ranks have agreed on it
+        self.agreed_signal = 0  # one that some rank was sent, once all of them know of it
+        # The time and the step of the last save.
         self.saved_at = 0.0
         self.saved_step: int | None = None
-        self.unwritten_best: list[np.ndarray] | None = None  # the live tensors of the best epoch
-        done = self.progress.epoch * len(self.data) + self.progress.position
-        self.report = EpochReport(self.progress.epochs, len(self.data), done) if self.verbose else None
+        self.unwritten_best: dict[str, np.ndarray] | None = None  # the best epoch's trained tensors, until a save
+        samples_done = progress.epoch * len(data) + progress.position
+        is_shown = options.verbose and self.ranks.rank == 0
+        self.report = EpochReport(progress.epochs, len(data), samples_done) if is_shown else None
 
     def run(self) -> None:
-        progress = self.progress
+        """Train to the end, or until asked to stop. A signal is held back until the checkpoint is written."""
         with self.signals:
             try:
-                if self.validation and progress.merits == () and not progress.history:
-                    self.validate(self.validation)
-                self.save(is_best=not progress.step and progress.best_epoch() == 0 and self.ranks.rank == 0)
-                while progress.epoch < progress.epochs and not (progress.out_of_patience() or self.stopping()):
-                    self.epoch()
-                if self.saved_step != progress.step:
-                    self.save()
+                self.run_epochs()
             except DivergedError as error:
                 if self.saved_step is None:
                     raise
-                kept = f"The last good checkpoint, of step {self.saved_step}, is {self.last}"
+                kept = f"The last good checkpoint, of step {self.saved_step}, is {self.options.checkpoint}"
                 raise DivergedError(f"{error}. {kept}") from None
             finally:
                 if self.report:
                     self.report.close()
-        if signal := max(self.ranks.gather(self.signal or self.signals.received)):
-            stop_for(signal)
-        if self.ranks.rank == 0 and not self.asked_to_stop and progress.has_declined():
-            judge = "on validation data" if self.validation else "by its training loss"
-            note(f"the run ended worse than it began, {judge}; try a lower rate", ResultWarning)
+        # Every MPI rank exits if any of them was sent a signal, even after the last step.
+        signal = max(self.ranks.gather(self.agreed_signal or self.signals.received))
+        if signal:
+            exit_for_signal(signal)
+        if self.ranks.rank == 0 and not self.asked_to_stop and self.progress.has_declined():
+            measure = "on validation data" if self.validation else "by its training loss"
+            note(f"the run ended worse than it began, {measure}; try a lower learning rate", ResultWarning)
 
-    def stopping(self) -> bool:
-        return bool(self.signal or self.asked_to_stop)
-
-    def rate(self, position: int) -> float:
-        """The learning rate for the batch that starts at `position` of the current epoch."""
-        progress, schedule = self.progress, self.stepper.settings.schedule
-        step = progress.epoch * self.steps_per_epoch + position // progress.batch_size
-        factor = schedule.factor(step, progress.epochs * self.steps_per_epoch) if schedule else 1
-        return self.stepper.settings.optimizer.lr * factor
-
-    def means(self) -> tuple[float, float]:
+    def run_epochs(self) -> None:
+        """Validate and save the starting point, run the epochs, and save the end."""
         progress = self.progress
+        # `merits` has the validation scores, starting with that before training. It is None in the oldest checkpoints.
+        if self.validation and progress.merits == () and not progress.history:
+            self.validate(self.validation)
+        # When fine-tuning, the starting model counts as epoch 0, and is the best until an epoch does as well.
+        start_is_best = progress.step == 0 and progress.best_epoch() == 0
+        self.save(is_best=start_is_best and self.ranks.rank == 0)
+        while progress.epoch < progress.epochs and not (progress.out_of_patience() or self.is_stopping()):
+            self.run_epoch()
+        if self.saved_step != progress.step:
+            self.save()
+
+    def is_stopping(self) -> bool:
+        """Return whether a signal or a callback has asked for the run to end."""
+        return bool(self.agreed_signal or self.asked_to_stop)
+
+    def is_save_due(self) -> bool:
+        """Return whether `save_every` seconds have passed since the last save."""
+        return time.monotonic() - self.saved_at >= self.options.save_every
+
+    def learning_rate(self, position: int) -> float:
+        """Return the learning rate for the batch that starts at `position` in the current epoch."""
+        progress = self.progress
+        settings = self.stepper.settings
+        if not settings.schedule:
+            return settings.optimizer.lr
+        steps_an_epoch = ceil_div(len(self.data), progress.batch_size)
+        step = progress.epoch * steps_an_epoch + position // progress.batch_size
+        return settings.optimizer.lr * settings.schedule.factor(step, progress.epochs * steps_an_epoch)
+
+    def running_means(self) -> tuple[float, float]:
+        """Return the mean loss and the accuracy of the current epoch so far."""
+        progress = self.progress
+        # `hits` counts the correct predictions among `position` samples, and is None if the task has no accuracy.
         hits = math.nan if progress.hits is None else progress.hits
         return progress.loss_sum / progress.position, hits / progress.position
 
-    def epoch(self) -> None:
-        progress, count = self.progress, len(self.data)
+    def run_epoch(self) -> None:
+        """Run the rest of the current epoch, unless the run is stopped in the middle of it."""
+        progress = self.progress
+        count = len(self.data)
         order = shuffled(count, self.stepper.settings.seed, progress.epoch)
-        if report := self.report:
-            report.begin(progress.epoch + 1, progress.position)
+        if self.report:
+            self.report.begin(progress.epoch + 1, progress.position)
+        # `position` counts the samples that are done in this epoch, and `step` advances it.
         while progress.position < count:
             self.step(order[progress.position : progress.position + progress.batch_size])
-            if report:
-                report.step(progress.position, *self.means())
+            if self.report:
+                self.report.step(progress.position, *self.running_means())
+            # After the last batch, `close_epoch` does the saving.
             if progress.position < count:
-                if self.stopping() or time.monotonic() - self.saved_at >= self.save_every:
+                if self.is_stopping() or self.is_save_due():
                     self.save()
-                if self.stopping():
+                if self.is_stopping():
                     return
         row = self.close_epoch()
-        if report:
-            report.conclude(row)
-        if self.on_epoch:
-            self.on_epoch(row)
+        if self.report:
+            self.report.conclude(row)
+        if self.options.on_epoch:
+            self.options.on_epoch(row)
 
     def step(self, rows: np.ndarray) -> None:
-        progress, lr = self.progress, self.rate(self.progress.position)
+        """Make one update on the samples at those rows, and count it in the progress."""
+        progress = self.progress
+        learning_rate = self.learning_rate(progress.position)
+        # Under MPI, each rank loads only its part of the batch.
         batch = self.data.batch(rows, self.ranks.part(len(rows)), progress.epoch)
         with self.stepper.engine.lock:
             outcome, plan = self.stepper.gradients(batch, rows, progress.step, self.signals.received)
-            self.stepper.update(outcome, plan, progress.step, lr)
-        self.signal = outcome.signal
+            self.stepper.update(outcome, plan, progress.step, learning_rate)
+        # A signal that any rank was sent travels with the gradients, so that all stop after the same step.
+        self.agreed_signal = outcome.signal
         progress.step += 1
         progress.position += len(rows)
         progress.loss_sum += outcome.loss * len(rows)
+        # The number of correct predictions. It is NaN, stored as None, if the task has no accuracy.
         progress.hits = finite_or_none((progress.hits or 0) + outcome.hits)
-        if self.on_step:
-            figures = {"loss": outcome.loss, "accuracy": outcome.hits / len(rows), "lr": lr}
-            self.on_step({"step": progress.step, "epoch": progress.epoch + 1, **figures})
+        if self.options.on_step:
+            metrics = {"loss": outcome.loss, "accuracy": outcome.hits / len(rows), "lr": learning_rate}
+            self.options.on_step({"step": progress.step, "epoch": progress.epoch + 1, **metrics})
 
     def close_epoch(self) -> dict[str, float]:
+        """Validate, add the epoch to the history, and save. Return its row of the history."""
         progress = self.progress
         self.check_weights()
-        loss, accuracy = self.means()
-        row = {"epoch": progress.epoch + 1, "loss": loss, "accuracy": accuracy, "lr": self.rate(len(self.data) - 1)}
+        loss, accuracy = self.running_means()
+        last_learning_rate = self.learning_rate(len(self.data) - 1)
+        row = {"epoch": progress.epoch + 1, "loss": loss, "accuracy": accuracy, "lr": last_learning_rate}
         if self.validation:
             result = self.validate(self.validation)
-            figures = {"loss": result.loss, "accuracy": result.accuracy, **result.metrics}
-            row |= {f"val_{name}": value for name, value in figures.items()}
+            metrics = {"loss": result.loss, "accuracy": result.accuracy, **result.metrics}
+            row |= {f"val_{name}": value for name, value in metrics.items()}
         progress.history += ({name: finite_or_none(value) for name, value in row.items()},)
-        progress.position, progress.loss_sum, progress.hits = 0, 0.0, 0.0
-        is_best = self.best is not None and self.ranks.rank == 0 and progress.best_epoch() in (None, progress.epoch)
-        # On kept activations an epoch takes far less time than writing the model, so saves go by the clock.
-        if self.data.given and time.monotonic() - self.saved_at < self.save_every:
-            if is_best:
-                self.unwritten_best = [self.stepper.graph.array(name).copy() for name in sorted(self.stepper.live)]
-        else:
+        progress.position = 0
+        progress.loss_sum = 0.0
+        progress.hits = 0.0
+
+        writes_best = self.options.best is not None and self.ranks.rank == 0
+        # Without validation data there is no best epoch (None), so the latest counts as the best.
+        is_best = writes_best and progress.best_epoch() in (None, progress.epoch)
+        # A feed with `input_names` gives cached activations. An epoch then takes far less time than writing the
+        # model, so saves go by the clock.
+        if not self.data.input_names or self.is_save_due():
             self.save(is_best)
+        elif is_best:
+            # Keep a copy of the trained (`live`) tensors, for the next save to write as the best model.
+            self.unwritten_best = {name: self.stepper.graph.array(name).copy() for name in self.stepper.live}
         return row
 
     def validate(self, validation: Feed) -> Evaluation:
-        """Evaluate, and note the merit. Class weights count in that, and not in the loss."""
+        """Evaluate, and record the score that epochs are compared by. Class weights count in that, not in the loss."""
         result = shared_evaluation(validation, self.ranks)
+        # `merits` has (score, its standard error, the loss's standard error) for each validation. It is None in a run
+        # from the oldest checkpoint format, which compares epochs by the history alone.
         if self.progress.merits is not None:
-            score, error = result.merit(self.stepper.settings.loss.unweighted()[1])
+            _, class_weights = self.stepper.settings.loss.unweighted()
+            score, error = result.merit(class_weights)
             self.progress.merits += ((finite_or_none(score), finite_or_none(error), finite_or_none(result.loss_error)),)
         return result
 
     def check_weights(self) -> None:
+        """Raise a DivergedError if a trained weight is NaN or infinite."""
         if not all(np.isfinite(self.stepper.graph.array(name)).all() for name in self.stepper.live):
             raise diverged("a weight", self.progress.step, self.stepper.settings.optimizer.lr)
 
     def save(self, is_best: bool = False) -> None:
-        """The best model goes first: after a kill between the two, its epoch ends again and writes it again."""
-        graph, self.saved_at = self.stepper.graph, time.monotonic()
-        if self.unwritten_best and not is_best:
-            graph = copy.deepcopy(graph)
-            for name, array in zip(sorted(self.stepper.live), self.unwritten_best, strict=True):
-                graph.array(name)[...] = array
-        if self.best is not None and (is_best or self.unwritten_best):
-            checkpoint.write(self.best, graph)
+        """Write the checkpoint; and before it the best model, if that is the present one or is still unwritten.
+
+        In this order, a kill between the two files makes the resumed run end the epoch again, and write both.
+
+        `is_best` says that the present weights are the best. `unwritten_best` has the trained tensors of an earlier
+        best epoch, whose save was put off.
+        """
+        self.saved_at = time.monotonic()
+        if self.options.best is not None and is_best:
+            checkpoint.write(self.options.best, self.stepper.graph)
+        elif self.options.best is not None and self.unwritten_best:
+            best = copy.deepcopy(self.stepper.graph)
+            for name, array in self.unwritten_best.items():
+                best.array(name)[...] = array
+            checkpoint.write(self.options.best, best)
         self.unwritten_best = None
-        if self.last is not None:
+        if self.options.checkpoint is not None:
             self.check_weights()
-            write_run(self.last, self.stepper, self.progress)
-            self.saved_at, self.saved_step = time.monotonic(), self.progress.step
+            write_run(self.options.checkpoint, self.stepper, self.progress)
+            self.saved_at = time.monotonic()
+            self.saved_step = self.progress.step
+
+
+def check_suffix(path: PathLike) -> None:
+    """Refuse a checkpoint's name that would pass for a file of another format."""
+    suffix = as_path(path).suffix.lower()
+    if suffix != ".tipe" and suffix in MODEL_SUFFIXES:
+        raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")
 
 
 def write_run(path: PathLike, stepper: Stepper, progress: Progress) -> None:
-    """Among ranks, only the first writes."""
+    """Write a checkpoint with the weights, the optimiser's state and the progress. Only the first rank does."""
     if stepper.ranks.rank == 0:
         run = {"settings": stepper.settings.to_json(), "progress": vars(progress)}
         with stepper.engine.lock:
+            # `slots` has the optimiser's state, such as Adam's moments, and `live` names the tensors that are trained.
             checkpoint.write(path, stepper.graph, run, stepper.slots, stepper.live)
 
 
 def shared_evaluation(feed: Feed, ranks: Ranks) -> Evaluation:
-    """Each rank evaluates its part, and all get the whole result."""
-    return feed.conclude(shared_measures(feed, ranks))
+    """Return a model's metrics on all the samples of a feed, of which each MPI rank runs its share."""
+    return feed.evaluation(shared_measures(feed, ranks))
 
 
-def shared_measures(feed: Feed, ranks: Ranks) -> dict[str, np.ndarray]:
-    arrays = feed.measure(range(len(feed))[ranks.part(len(feed))])
-    for array in arrays.values():
+def shared_measures(feed: Feed, ranks: Ranks) -> Measures:
+    """Return named arrays, such as losses and predictions, with an entry for each of a feed's samples.
+
+    Each MPI rank measures its share and leaves the other entries at zero, so a sum gives every rank all of them.
+    """
+    measures = feed.measure(range(len(feed))[ranks.part(len(feed))])
+    for array in measures.values():
+        # MPI cannot add bools.
         ranks.sum(array.view(np.uint8) if array.dtype == bool else array)
-    return arrays
+    return measures

@@ -1,40 +1,75 @@
-"""Optimisers. These are settings only: a `Trainer` holds the moments."""
+"""The optimisers: Adam, AdamW and SGD.
+
+Unlike PyTorch's, they hold only settings. A `Trainer` holds their state, such as Adam's moments, in arrays that are
+called "slots". Checkpoints store the settings under the names of these fields.
+"""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from tipe.errors import ArgumentError, real
+from tipe.errors import ArgumentError, check_float
 from tipe.ops.tape import Tape
 from tipe.support.records import conform
 
+MIN_ADAM_EPS = 1e-30
+
 
 class Optimizer:
-    """What `Trainer` takes as an `optimizer`."""
+    """The base class of what `Trainer` takes as its `optimizer`. Each subclass is a frozen dataclass.
+
+    Attributes:
+        lr: The learning rate, before any schedule is applied.
+        weight_decay: How strongly the parameters are pulled towards zero.
+    """
 
     lr: float
     weight_decay: float
 
     def __post_init__(self) -> None:
+        """Check every field's type, and that the learning rate and the weight decay are not negative."""
         conform(self)
-        real("lr", self.lr)
-        real("weight_decay", self.weight_decay)
+        check_float("lr", self.lr)
+        check_float("weight_decay", self.weight_decay)
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """What it remembers about each parameter."""
+        """Return the names of the state arrays that the optimiser needs, each with a value for every parameter."""
         raise NotImplementedError
 
-    def record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: object) -> None:
+        """Add the kernel call that updates a range of the parameters to a tape. `Trainer` calls this.
+
+        Args:
+            tape: The list of kernel calls that is run at every update.
+            slots: The state arrays for those parameters, in the order of `self.slots`.
+            **common: The arguments that every optimiser's kernel takes: the weights `w`, their gradients `g`, the
+                `pace` that holds the values which change at each step, and the `factor` on their learning rate.
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Adam. `weight_decay` is added to the gradient, as in PyTorch."""
+    """The Adam optimiser, as `torch.optim.Adam` defines it.
 
-    _decoupled: ClassVar = False
+    Args:
+        lr: The learning rate.
+        betas: The decay of the running averages of the gradient and of its square, each in [0, 1).
+        eps: What is added to the update's denominator, to keep it from zero.
+        weight_decay: The L2 penalty: this times each parameter is added to its gradient. See also `AdamW`.
+
+    Raises:
+        ArgumentError: A setting is of the wrong type or out of range.
+
+    Example:
+        >>> model = tipe.Model([nn.Flatten(), nn.Dense(3)], (1, 8, 8))
+        >>> tipe.Trainer(model, tipe.Adam(lr=0.003)).lr
+        0.003
+    """
+
+    _decoupled: ClassVar = False  # whether weight decay acts on the parameters, rather than through the gradient
 
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
@@ -42,23 +77,57 @@ class Adam(Optimizer):
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
+        """Check that every setting is in its range."""
         super().__post_init__()
-        real("eps", self.eps, 1e-30)
+        check_float("eps", self.eps, MIN_ADAM_EPS)
         for beta in self.betas:
-            real("each of betas", beta, 0, 1)
+            check_float("each of betas", beta, 0, 1)
 
     @property
     def slots(self) -> tuple[str, ...]:
+        """Return the names of Adam's state arrays: the running averages of the gradient and of its square."""
         return ("first_moment", "second_moment")
 
-    def record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
-        settings = {"beta1": self.betas[0], "beta2": self.betas[1], "epsilon": self.eps, "decay": self.weight_decay}
-        tape.call("Adam", m=slots[0], v=slots[1], decoupled=self._decoupled, **settings, **common)
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: object) -> None:
+        """Add the kernel call for one Adam update to a tape. `Trainer` calls this.
+
+        Args:
+            tape: The list of kernel calls that is run at every update.
+            slots: The first and second moments of the parameters that are updated.
+            **common: The weights, gradients and other arguments that every optimiser's kernel takes.
+        """
+        first_moment, second_moment = slots
+        beta1, beta2 = self.betas
+        tape.call(
+            "Adam",
+            m=first_moment,
+            v=second_moment,
+            decoupled=self._decoupled,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=self.eps,
+            decay=self.weight_decay,
+            **common,
+        )
 
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam whose `weight_decay` shrinks every parameter directly."""
+    """The Adam optimiser with decoupled weight decay, as `torch.optim.AdamW` defines it.
+
+    Args:
+        lr: The learning rate.
+        betas: The decay of the running averages of the gradient and of its square, each in [0, 1).
+        eps: What is added to the update's denominator, to keep it from zero.
+        weight_decay: Each update shrinks every parameter directly, by the fraction `lr * weight_decay`.
+
+    Raises:
+        ArgumentError: A setting is of the wrong type or out of range.
+
+    Example:
+        >>> tipe.AdamW(lr=0.003)
+        AdamW(lr=0.003, betas=(0.9, 0.999), eps=1e-08, weight_decay=0.01)
+    """
 
     _decoupled: ClassVar = True
 
@@ -67,7 +136,21 @@ class AdamW(Adam):
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Stochastic gradient descent, with momentum as PyTorch defines it."""
+    """Stochastic gradient descent with optional momentum, as `torch.optim.SGD` defines it.
+
+    Args:
+        lr: The learning rate.
+        momentum: A number in [0, 1). Each update follows `velocity = momentum * velocity + gradient`.
+        weight_decay: The L2 penalty: this times each parameter is added to its gradient.
+        nesterov: Whether to use Nesterov momentum, which needs a `momentum` above 0.
+
+    Raises:
+        ArgumentError: A setting is of the wrong type or out of range.
+
+    Example:
+        >>> tipe.SGD(lr=0.1, momentum=0.9)
+        SGD(lr=0.1, momentum=0.9, weight_decay=0.0, nesterov=False)
+    """
 
     lr: float = 0.01
     momentum: float = 0.0
@@ -75,14 +158,30 @@ class SGD(Optimizer):
     nesterov: bool = False
 
     def __post_init__(self) -> None:
+        """Check that every setting is in its range, and that `nesterov` has a momentum to act on."""
         super().__post_init__()
-        if not real("momentum", self.momentum, 0, 1) and self.nesterov:
+        check_float("momentum", self.momentum, 0, 1)
+        if self.nesterov and self.momentum == 0:
             raise ArgumentError("nesterov needs a momentum above 0")
 
     @property
     def slots(self) -> tuple[str, ...]:
+        """Return the names of SGD's state arrays: the velocity if there is momentum, and otherwise none."""
         return ("velocity",) if self.momentum else ()
 
-    def record(self, tape: Tape, slots: list[np.ndarray], **common: Any) -> None:
-        settings = {"momentum": self.momentum, "decay": self.weight_decay, "nesterov": self.nesterov}
-        tape.call("SGD", velocity=slots[0] if slots else None, **settings, **common)
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: object) -> None:
+        """Add the kernel call for one SGD update to a tape. `Trainer` calls this.
+
+        Args:
+            tape: The list of kernel calls that is run at every update.
+            slots: The velocity of the parameters that are updated, or nothing if there is no momentum.
+            **common: The weights, gradients and other arguments that every optimiser's kernel takes.
+        """
+        tape.call(
+            "SGD",
+            velocity=slots[0] if slots else None,
+            momentum=self.momentum,
+            decay=self.weight_decay,
+            nesterov=self.nesterov,
+            **common,
+        )

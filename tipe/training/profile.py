@@ -1,4 +1,8 @@
-"""Where the time of training steps goes."""
+"""Measures where the time of training steps goes, by layer and by pass.
+
+A `Plan` is the compiled work of a step for one batch size. It has `Stage`s, each a list of groups of kernel calls, and
+a group is what gets timed. A group may be a "chain": the calls of several layers, which run as one.
+"""
 
 from collections import Counter, defaultdict
 
@@ -7,48 +11,71 @@ import numpy as np
 from tipe.engine.plan import Plan, Stage
 from tipe.support.text import table
 
-Label = tuple[str, str]  # a layer and a pass
+Label = tuple[str, str]  # a layer's name, and a pass such as "forward" or "update"
+TOTAL: Label = ("total", "")
 
 
 class Profile:
-    """Adds up every kernel's time, by layer and pass, over the steps that it watches."""
+    """A running total of every kernel's time over the steps that it watches. Print it for a table by layer and pass."""
 
     def __init__(self) -> None:
-        self._samples: Counter[Plan] = Counter()
-        self._stages: dict[Stage, np.ndarray] = {}
+        """Start with no steps timed. `watch` adds each one."""
+        self._samples_by_plan: Counter[Plan] = Counter()
+        self._seconds_by_stage: dict[Stage, np.ndarray] = {}  # the time of each of a stage's groups
         self._steps = 0
 
     def watch(self, plan: Plan, *others: Stage) -> None:
-        self._steps += 1
-        self._samples[plan] += plan.samples
-        for stage in [*plan.stages.values(), *others]:
-            if stage not in self._stages:
-                stage.seconds = self._stages[stage] = np.zeros(len(stage.groups))
+        """Count one training step, and turn timing on for the stages that it is about to run.
 
-    def _rows_of_chains(self) -> dict[Label, Label]:
-        """The layers of a chain run as one, so they share a row, even with a last batch too small for the chain."""
-        rows: dict[Label, Label] = {}
-        groups = [list(dict.fromkeys(call.label for call in group)) for stage in self._stages for group in stage.groups]
-        for labels in sorted(groups, key=len):
-            rows |= dict.fromkeys(labels, (" + ".join(layer for layer, _ in labels), labels[0][1]))
-        return rows
+        Args:
+            plan: The step's forward and backward passes.
+            *others: Its stages that are not in the plan, such as the optimiser's update.
+        """
+        self._steps += 1
+        self._samples_by_plan[plan] += plan.samples
+        for stage in [*plan.stages.values(), *others]:
+            if stage not in self._seconds_by_stage:
+                seconds = np.zeros(len(stage.groups))
+                stage.seconds = seconds  # the stage adds to this array whenever it runs
+                self._seconds_by_stage[stage] = seconds
+
+    def _row_labels(self) -> dict[Label, Label]:
+        """Return the label of the table's row for each kernel's label.
+
+        The layers of a chain share a row, such as "conv1 + pool1". They do so even if a last batch was too small for
+        the chain and ran them apart, so the longest group that has a layer decides its row.
+        """
+        labels_by_group = []
+        for stage in self._seconds_by_stage:
+            for group in stage.groups:
+                labels_by_group.append(list(dict.fromkeys(call.label for call in group)))
+        row_labels: dict[Label, Label] = {}
+        for labels in sorted(labels_by_group, key=len):
+            layer_names = " + ".join(layer for layer, _ in labels)
+            _, pass_name = labels[0]
+            for label in labels:
+                row_labels[label] = (layer_names, pass_name)
+        return row_labels
 
     def __repr__(self) -> str:
-        seconds: dict[Label, float] = defaultdict(float)
-        flops: dict[Label, float] = defaultdict(float)
-        row_of = self._rows_of_chains()
-        for stage, times in self._stages.items():
-            for group, time in zip(stage.groups, times, strict=True):
-                seconds[row_of[group[0].label]] += time
-        for plan, samples in self._samples.items():
-            for label, count in plan.flops.items():
-                flops[row_of.get(label, label)] += count * samples
-        total = sum(seconds.values())
-        flops["total", ""] = sum(flops.values())
+        """Return a table of each layer and pass, with its milliseconds per step, share of the time, and GFLOP/s."""
+        row_labels = self._row_labels()
+        seconds_by_row: dict[Label, float] = defaultdict(float)
+        for stage, group_seconds in self._seconds_by_stage.items():
+            for group, seconds in zip(stage.groups, group_seconds, strict=True):
+                seconds_by_row[row_labels[group[0].label]] += seconds
+        flops_by_row: dict[Label, float] = defaultdict(float)
+        for plan, samples in self._samples_by_plan.items():
+            for label, flops_per_sample in plan.flops.items():
+                flops_by_row[row_labels.get(label, label)] += flops_per_sample * samples
+
+        total_seconds = sum(seconds_by_row.values())
+        flops_by_row[TOTAL] = sum(flops_by_row.values())
+        if total_seconds:
+            seconds_by_row[TOTAL] = total_seconds
         rows = [["layer", "pass", "ms/step", "share", "GFLOP/s"]]
-        if total:
-            seconds["total", ""] = total
-        for label, time in seconds.items():
-            rate = f"{flops[label] / time / 1e9:.0f}" if flops[label] and time else ""
-            rows.append([*label, f"{1e3 * time / self._steps:.3f}", f"{time / total:.1%}", rate])
+        for label, seconds in seconds_by_row.items():
+            flops = flops_by_row[label]
+            speed = f"{flops / seconds / 1e9:.0f}" if flops and seconds else ""
+            rows.append([*label, f"{1e3 * seconds / self._steps:.3f}", f"{seconds / total_seconds:.1%}", speed])
         return table(rows, left=2)

@@ -7,64 +7,69 @@ from typing import Any, NamedTuple
 
 from tipe.augment import Augment, OwnAugment
 from tipe.engine.machine import FLOAT32, PRECISIONS
-from tipe.errors import ArgumentError, instance, one_of, real, whole
-from tipe.formats.checkpoint import understood
+from tipe.errors import ArgumentError, check_choice, check_float, check_int, check_type
+from tipe.formats.checkpoint import reporting_corruption
 from tipe.nn.formula import Formula
 from tipe.ops.loss import LOSSES, Loss
 from tipe.support.files import PathLike
-from tipe.support.records import conform, conform_field
+from tipe.support.records import LARGEST_INT, conform, conform_field
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
 from tipe.training.schedule import Schedule
 
 History = list[dict[str, float]]
-KEEPS_START = "keeps_start"  # a finding: the weights that the run starts with are a finished model
 LOST = "lost"  # in the place of the fingerprint of validation data that could not be rebuilt
-NOISE = 2  # standard errors, within which two epochs' figures are taken as equal
-RISE = 1.2  # in an epoch's mean training loss, which dropout and augmentation alone seldom cause
+NOISE = 2  # standard errors, within which two epochs' scores are taken as equal
+LOSS_RISE = 1.2  # in an epoch's mean training loss, which dropout and augmentation alone seldom cause
 
 
-def parts() -> dict[str, type]:
-    """The classes whose instances a checkpoint can hold, by name."""
-    return {
-        kind.__name__: kind for kind in (Adam, AdamW, SGD, Formula, Schedule, Augment, OwnAugment, *LOSSES.values())
-    }
+def storable_classes() -> dict[str, type]:
+    """Return the classes whose instances a checkpoint can hold, by name."""
+    classes = (Adam, AdamW, SGD, Formula, Schedule, Augment, OwnAugment, *LOSSES.values())
+    return {cls.__name__: cls for cls in classes}
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What a `Trainer` is made with."""
+    """All that decides a step, apart from the data. `Trainer` describes most of them.
+
+    Attributes:
+        frozen: The names of the tensors that do not change.
+        rates: Pairs of a parameter's name and the factor on its learning rate, for those that have one.
+    """
 
     optimizer: Optimizer
     loss: Loss
-    schedule: Schedule | None
-    augment: Augment | OwnAugment | None
-    clip_norm: float | None
-    frozen: tuple[str, ...]
-    seed: int
-    rates: tuple[tuple[str, float], ...] = ()  # factors on the rate, for the parameters that have one
+    schedule: Schedule | None = None
+    augment: Augment | OwnAugment | None = None
+    clip_norm: float | None = None
+    frozen: tuple[str, ...] = ()
+    seed: int = 0
+    rates: tuple[tuple[str, float], ...] = ()
     views: int | None = None
     precision: str = FLOAT32
 
     def __post_init__(self) -> None:
+        """Check every setting's type and range, and that a checkpoint can hold it."""
         for name in ("clip_norm", "frozen", "seed", "rates", "views", "precision"):
             conform_field(self, name)
-        instance("optimizer", self.optimizer, Optimizer, "an optimiser, such as tipe.Adam()")
-        instance("schedule", self.schedule, Schedule | None, "a tipe.Schedule")
-        instance("augment", self.augment, Augment | OwnAugment | None, "a tipe.Augment")
-        instance("loss", self.loss, Loss, "a loss, such as tipe.CrossEntropy()")
-        whole("seed", self.seed, 0, 2**63 - 1)
-        one_of("precision", self.precision, PRECISIONS)
+        check_type("optimizer", self.optimizer, Optimizer, "an optimiser, such as tipe.Adam()")
+        check_type("schedule", self.schedule, Schedule | None, "a tipe.Schedule")
+        check_type("augment", self.augment, Augment | OwnAugment | None, "a tipe.Augment")
+        check_type("loss", self.loss, Loss, "a loss, such as tipe.CrossEntropy()")
+        check_int("seed", self.seed, 0, LARGEST_INT)
+        check_choice("precision", self.precision, PRECISIONS)
         if self.clip_norm is not None:
-            real("clip_norm", self.clip_norm, ends="()")
+            check_float("clip_norm", self.clip_norm, ends="()")
         if self.views is not None:
-            whole("views", self.views)
+            check_int("views", self.views)
         for _, factor in self.rates:
-            real("a factor in rates", factor)
-        for part in (self.optimizer, self.loss, self.schedule, self.augment):
-            if part is not None and type(part) not in parts().values():
-                raise ArgumentError(f"a checkpoint cannot hold a {type(part).__name__}; use one of tipe's own classes")
+            check_float("a factor in rates", factor)
+        for value in (self.optimizer, self.loss, self.schedule, self.augment):
+            if value is not None and type(value) not in storable_classes().values():
+                raise ArgumentError(f"a checkpoint cannot hold a {type(value).__name__}; use one of tipe's own classes")
 
     def to_json(self) -> dict[str, Any]:
+        """Return the settings as a checkpoint holds them. An object becomes its fields and its class's name."""
         return {
             name: {"type": type(value).__name__, **vars(value)} if dataclasses.is_dataclass(value) else value
             for name, value in vars(self).items()
@@ -72,121 +77,168 @@ class Settings:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Settings":
-        def part(type: str, **settings: Any) -> Any:
-            return parts()[type](**settings)
+        """Return the settings that `to_json` gave those fields for."""
 
-        return cls(**{name: part(**value) if isinstance(value, dict) else value for name, value in fields.items()})
+        def rebuilt(type: str, **attributes: object) -> object:
+            return storable_classes()[type](**attributes)
+
+        arguments = {name: rebuilt(**value) if isinstance(value, dict) else value for name, value in fields.items()}
+        return cls(**arguments)  # type: ignore[arg-type]
+
+
+class Standing(NamedTuple):
+    """How an epoch did on validation data: its `loss` and its `score` (more is better), with standard errors."""
+
+    loss: float
+    score: float
+    score_error: float
+    loss_error: float
+
+    @classmethod
+    def of(
+        cls, loss: float | None, score: float | None, score_error: float | None, loss_error: float | None
+    ) -> "Standing":
+        """Return the standing for stored values, in which None stands for NaN or an infinity and is worst."""
+        return cls(
+            loss=math.inf if loss is None else loss,
+            score=-math.inf if score is None else score,
+            score_error=score_error or 0,
+            loss_error=loss_error or 0,
+        )
+
+    def beats(self, other: "Standing") -> bool:
+        """Return whether the score is higher than the other's, or equal with a lower loss."""
+        return (self.score, -self.loss) > (other.score, -other.loss)
+
+    def scores_clearly_below(self, other: "Standing") -> bool:
+        """Return whether the score is lower than the other's by more than chance would explain."""
+        return self.score < other.score - NOISE * other.score_error
+
+    def is_clearly_worse(self, other: "Standing") -> bool:
+        """Return whether the score is lower, or the loss higher, by more than chance would explain."""
+        has_higher_loss = self.loss > other.loss + NOISE * math.hypot(self.loss_error, other.loss_error)
+        return has_higher_loss or self.scores_clearly_below(other)
 
 
 @dataclass
 class Progress:
-    """How far a run has come. It holds no times, so the same run always gives the same file."""
+    """How far a run has come. It holds no times, so the same run always gives the same file.
 
-    step: int = 0  # updates made
-    epochs: int = 0  # to be made in all
+    Attributes:
+        step: The number of updates made.
+        epochs: The number of epochs to be made in all.
+        batch_size: The number of samples in a batch.
+        patience: The number of epochs without a better validation result that end the run.
+        data: The fingerprint of the training data. None until `fit` is first called.
+        validation: The fingerprint of the validation data, or LOST.
+        position: The number of samples done in the current epoch.
+        loss_sum: The sum of those samples' losses.
+        hits: How many of them were right. None if the task has no accuracy.
+        history: The metrics of each finished epoch. None stands for NaN.
+        merits: The validation score, its standard error and the loss's standard error: before the first epoch, and
+            after each. None for a run of format 1, which goes on choosing by accuracy and then by loss.
+        keeps_start: Whether the run starts from a finished model, which an epoch must beat to be the best.
+        split_may_differ: True for a run of format 3 or earlier, whose release split data in another way.
+        notes: The recipe of `tipe.train`. Training only stores it.
+        findings: What `tipe.train` found out before it trained. Training only stores it.
+    """
+
+    step: int = 0
+    epochs: int = 0
     batch_size: int = 64
     patience: int | None = None
-    data: str | None = None  # fingerprints
+    data: str | None = None
     validation: str | None = None
-    position: int = 0  # samples done in the current epoch
-    loss_sum: float = 0.0  # over those samples
-    hits: float | None = 0.0  # None where accuracy has no meaning
+    position: int = 0
+    loss_sum: float = 0.0
+    hits: float | None = 0.0
     history: tuple[dict[str, float | None], ...] = ()
-    notes: dict[str, Any] = field(default_factory=dict)  # the settings of `tipe.train`
-    findings: dict[str, Any] = field(default_factory=dict)  # their reasons, and all else that it found at the start
-    # On validation data, before the first epoch and after each: the task's score, its standard error, and the
-    # loss's. None for a run of format 1, which goes on choosing by accuracy and then by loss.
     merits: tuple[tuple[float | None, float | None, float | None], ...] | None = ()
-    split_may_differ: bool = False  # True for a run of format 3 or earlier, whose release split data in another way
+    keeps_start: bool = False
+    split_may_differ: bool = False
+    notes: dict[str, Any] = field(default_factory=dict)
+    findings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        """Check the fields' types, and that they fit together, since they may come from a corrupt checkpoint."""
         conform(self)
-        for name, low in [("step", 0), ("epochs", 0), ("batch_size", 1), ("position", 0)]:
-            whole(name, getattr(self, name), low, 2**63 - 1)
+        for name, least in [("step", 0), ("epochs", 0), ("batch_size", 1), ("position", 0)]:
+            check_int(name, getattr(self, name), least, LARGEST_INT)
         for row in self.history:
             if not {"epoch", "loss", "accuracy", "lr"} <= row.keys():
                 raise ArgumentError(f"an epoch's record is incomplete: {row!r:.80}")
+        # `merits` has a validation score from before the first epoch, and one from after each.
         if self.merits and len(self.merits) != self.epoch + 1:
             raise ArgumentError(f"there are {len(self.merits)} validation scores for {self.epoch} epochs")
 
     @property
     def epoch(self) -> int:
-        """The epochs finished."""
+        """The number of epochs that are finished."""
         return len(self.history)
 
     def rows(self) -> History:
-        """The history, with NaN for the None that JSON needs."""
+        """Return the history as users get it, with NaN for the None that JSON needs."""
         return [
             {name: math.nan if value is None else value for name, value in row.items()} | {"epoch": number}
             for number, row in enumerate(self.history, 1)
         ]
 
-    def _standings(self) -> list["Standing"]:
-        """For each epoch that was validated."""
+    def standings(self) -> list[Standing]:
+        """Return the validation loss and score, with their standard errors, of each epoch that was validated."""
+        # LOST marks a resumed run whose validation data could not be rebuilt, so its old results do not count.
         rows = [row for row in self.history if "val_loss" in row and self.validation != LOST]
+        # Each merit is (score, its standard error, the loss's standard error), and the first is from before training.
+        # The oldest checkpoints have none, so their score is the accuracy, with no errors.
         merits = self.merits[1:] if self.merits else [(row.get("val_accuracy") or 0, 0, 0) for row in rows]
         return [Standing.of(row["val_loss"], *merit) for row, merit in zip(rows, merits, strict=False)]
 
     def best_epoch(self) -> int | None:
-        """The latest epoch that is not clearly worse than the peak before it.
+        """Return the latest epoch that is not clearly worse than the peak before it; or None without validation.
 
-        On a few validation pictures the peak is mostly luck, and an epoch that has trained longer is the safer choice.
-        If the run may keep its start, an epoch must also be as good as that, which is epoch 0.
+        On a few validation images the peak is mostly luck, and an epoch that has trained longer is the safer choice.
+        A run that `keeps_start` gives 0 unless an epoch scores at least as well as the start did.
         """
-        floor = self.merits[0][0] if self.merits and self.findings.get(KEEPS_START) else None
-        best, peak = None if floor is None else 0, None
-        for epoch, standing in enumerate(self._standings(), 1):
-            if floor is not None and standing.score < floor:
+        # `merits[0][0]` is the validation score before training. `keeps_start` is set when a model is fine-tuned.
+        start_score = self.merits[0][0] if self.merits and self.keeps_start else None
+        best = None if start_score is None else 0
+        peak = None
+        for epoch, standing in enumerate(self.standings(), 1):
+            if start_score is not None and standing.score < start_score:
                 continue
             if peak is None or standing.beats(peak):
-                best, peak = epoch, standing
-            elif self.merits and not standing.is_clearly_below(peak):
+                peak = standing
+                best = epoch
+            elif self.merits and not standing.is_clearly_worse(peak):
+                # Judging this takes the standard errors in `merits`. Without them, only the peak counts.
                 best = epoch
         return best
 
     def out_of_patience(self) -> bool:
-        """Whether the last `patience` epochs have brought no new peak."""
-        standings = self._standings()
+        """Return whether the last `patience` epochs have brought no better validation score, or lower loss at a tie."""
+        standings = self.standings()
         if self.patience is None or not standings:
             return False
-        peak = max(range(len(standings)), key=lambda i: (standings[i].score, -standings[i].loss))
+        peak = max(range(len(standings)), key=lambda index: (standings[index].score, -standings[index].loss))
         return len(standings) - 1 - peak >= self.patience
 
     def has_declined(self) -> bool:
-        """Whether the run has ended worse than it began, by more than chance would explain."""
-        if not (self.merits and self.history):
-            return self.epoch > 1 and (self.history[-1]["loss"] or 0) > RISE * abs(self.history[0]["loss"] or 0)
-        first, last = Standing.of(None, *self.merits[0]), self._standings()[-1]
-        return last.score < first.score - first.error or last.is_clearly_below(self._standings()[0], by_loss=False)
-
-
-class Standing(NamedTuple):
-    """How an epoch did on validation data. A higher `score` is better."""
-
-    loss: float
-    score: float
-    error: float
-    loss_error: float
-
-    @classmethod
-    def of(cls, loss: float | None, score: float | None, error: float | None, loss_error: float | None) -> "Standing":
-        return cls(
-            math.inf if loss is None else loss, -math.inf if score is None else score, error or 0, loss_error or 0
-        )
-
-    def beats(self, other: "Standing") -> bool:
-        return (self.score, -self.loss) > (other.score, -other.loss)
-
-    def is_clearly_below(self, peak: "Standing", by_loss: bool = True) -> bool:
-        higher_loss = self.loss > peak.loss + NOISE * math.hypot(self.loss_error, peak.loss_error)
-        return self.score < peak.score - NOISE * peak.error or (by_loss and higher_loss)
+        """Return whether the run has ended worse than it began, by more than chance would explain."""
+        if not (self.merits and self.history):  # without validation, only the training loss can tell
+            losses = [row["loss"] or 0 for row in self.history]
+            return len(losses) > 1 and losses[-1] > LOSS_RISE * abs(losses[0])
+        # `merits[0]` has the validation score before training, with its errors. The last epoch is compared with that,
+        # and with the first epoch.
+        start = Standing.of(None, *self.merits[0])
+        standings = self.standings()
+        return standings[-1].score < start.score - start.score_error or standings[-1].scores_clearly_below(standings[0])
 
 
 def read_run(run: dict[str, Any], path: PathLike) -> tuple[Settings, Progress]:
-    """The run in the header of the checkpoint at `path`."""
-    with understood(path):
+    """Return the settings and the progress in the `run` of the checkpoint at `path`."""
+    with reporting_corruption(path):
         return Settings.from_json(run["settings"]), Progress(**run["progress"])
 
 
 def finite_or_none(value: float) -> float | None:
+    """Return the value as JSON can hold it: None for NaN or an infinity."""
     return float(value) if math.isfinite(value) else None

@@ -1,16 +1,16 @@
 """Joins near-duplicates into groups, which a split keeps whole."""
 
-import copy
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tipe.data.dataset import Dataset
 from tipe.data.duplicates import names
 from tipe.data.duplicates.similarity import similar_pairs
-from tipe.data.raw import natural
-from tipe.data.splitting import connected_components, keys_of, members_of
+from tipe.data.raw import natural_sort_key
+from tipe.data.splitting import connected_components, image_checksums, members_of
 
 # Scores of `match_scores`. Under the first, different digits and solar cells begin to be joined.
 MATCH_SCORE = 10
@@ -24,9 +24,13 @@ STRETCHES = 10  # that a clip is cut into, if it must be: two to test on and one
 def with_groups(splits: Mapping[str, Dataset], originals: Sequence[Dataset] | None = None) -> dict[str, Dataset]:
     """Return copies of a source's splits whose `groups` hold near-duplicates together, across the splits too.
 
+    Images are linked if they look alike and their labels agree, if they are identical, or if their names mark them as
+    augmented copies or as frames of one video clip. If the data is little more than one clip, or one for each class, no
+    whole clip could be held out. Each is then cut into stretches of consecutive frames, which become the groups.
+
     Args:
         splits: Data sets with `hashes`. Any `groups` that they have already are kept whole.
-        originals: The same images before they were resized, if the splits hold resized arrays.
+        originals: The same images as arrays that do not depend on the size that was asked for, if there are such.
     """
     datasets = list(splits.values())
     hashes = np.concatenate([data.hashes for data in datasets])
@@ -42,7 +46,7 @@ def with_groups(splits: Mapping[str, Dataset], originals: Sequence[Dataset] | No
         *pairs_by_name(files),
     ]
     groups = connected_components(len(keys), np.concatenate(links))
-    clips = [] if datasets[0].has_named_groups else clips_to_cut(groups, hashes, datasets)
+    clips = [] if datasets[0].origin.has_named_groups else clips_to_cut(groups, hashes, datasets)
     for rows in clips:
         groups[rows] = stretches_of(rows, hashes, files)
 
@@ -53,18 +57,20 @@ def with_groups(splits: Mapping[str, Dataset], originals: Sequence[Dataset] | No
     result = {}
     start = 0
     for name, data in splits.items():
-        result[name] = copy.copy(data)
-        result[name].has_stretches = bool(clips)
-        if has_groups or data.groups is not None:
-            result[name].groups = lowest_keys[groups[start : start + len(data)]]
+        keeps_groups = has_groups or data.groups is not None
+        split_groups = lowest_keys[groups[start : start + len(data)]] if keeps_groups else None
+        result[name] = data.with_origin(replace(data.origin, groups=split_groups, has_stretches=bool(clips)))
         start += len(data)
     return result
 
 
 def has_duplicate_in(data: Dataset, others: Sequence[Dataset]) -> np.ndarray:
-    """Return whether each image of `data` has a near-duplicate in any of the `others`, whatever their labels."""
+    """Return whether each image of `data` has a near-duplicate in any of the `others`, whatever their labels.
+
+    Images count as such if they look alike, are identical, or are named as augmented copies or frames of one video.
+    """
     datasets = [data, *others]
-    hashes = np.concatenate([keys_of(one.images) if one.hashes is None else one.hashes for one in datasets])
+    hashes = np.concatenate([image_checksums(one.images) if one.hashes is None else one.hashes for one in datasets])
     links = [
         matches_among(*similar_pairs(datasets, hashes), len(hashes)),
         pairs_with_same(hashes.tolist()),
@@ -80,14 +86,21 @@ def all_files(datasets: Sequence[Dataset]) -> list[str]:
 
 
 def matches_among(pairs: np.ndarray, scores: np.ndarray, image_count: int) -> np.ndarray:
-    """Return the pairs that score high enough to be near-duplicates."""
+    """Return the pairs that score high enough to be near-duplicates.
+
+    `pairs` holds two row numbers for each score. If most of the `image_count` images have a clear match, objects were
+    evidently shot several times, and so a lower score is enough.
+    """
     matches = pairs[scores >= MATCH_SCORE]
     most_have_a_match = len(np.unique(matches)) > image_count / 2
     return pairs[scores >= FAINT_MATCH_SCORE] if most_have_a_match else matches
 
 
 def labels_agree(datasets: Sequence[Dataset], pairs: np.ndarray) -> np.ndarray:
-    """Return whether each pair has the same class, or nearly the same numbers. Masks and boxes always agree."""
+    """Return whether each pair has the same class, or nearly the same numbers. Masks and boxes always agree.
+
+    `pairs` has the shape (pairs, 2), and its row numbers count through the `datasets` in turn.
+    """
     if not all(data.is_uniform and data.labels.ndim <= 2 for data in datasets):
         return np.ones(len(pairs), bool)
     labels = np.concatenate([data.labels.reshape(len(data), -1) for data in datasets])
@@ -103,15 +116,20 @@ def pairs_with_same(keys: Sequence[Hashable | None]) -> np.ndarray:
 
 
 def pairs_by_name(files: Sequence[str]) -> list[np.ndarray]:
-    """Return the pairs that link augmented copies, and those that link the frames of each clip."""
+    """Return the pairs that link augmented copies, and those that link the frames of each clip.
+
+    Both go by the names of the `files`, and a clip is a video. Each array holds pairs of indices into `files`.
+    """
     clips = [frame.clip if frame else None for frame in names.frames_named(files)]
     return [pairs_with_same(names.augmentation_sources(files)), pairs_with_same(clips)]
 
 
 def clips_to_cut(groups: np.ndarray, hashes: np.ndarray, datasets: Sequence[Dataset]) -> list[np.ndarray]:
-    """Return the rows of each group that must be cut into stretches, because no whole group could be held out.
+    """Return the rows of each group that must be cut up, because no whole group could be held out for testing.
 
-    That is so if most of the images lie in groups that own a class: in a single clip, or in one clip for each class.
+    That is so if most of the images lie in groups that hold nearly all of a class: in a single video clip, or in one
+    clip for each class. A group of identical images is never cut. `groups` and `hashes` give each image's group of
+    near-duplicates and its checksum, through the `datasets` in turn.
     """
     classes = np.unique(np.concatenate([data.strata for data in datasets]), return_inverse=True)[1]
     class_sizes = np.bincount(classes)
@@ -124,14 +142,16 @@ def clips_to_cut(groups: np.ndarray, hashes: np.ndarray, datasets: Sequence[Data
 
 
 def stretches_of(rows: np.ndarray, hashes: np.ndarray, files: Sequence[str]) -> np.ndarray:
-    """Return, for each of a clip's `rows`, one row that stands for its stretch of time.
+    """Cut a video clip into up to STRETCHES runs of consecutive frames, so that some can be held out for testing.
 
-    Time is the order of the frames' numbers, or else of the files' names. Identical frames stay in one stretch.
+    Return, for each of the clip's `rows`, the first row of its run, which serves as its new group number. Frames are in
+    the order of the numbers in their names, or else of the names. Identical frames stay in one run. `hashes` and
+    `files` give the checksum and path of every row in the data; `files` may be empty.
     """
 
     def time_of(row: int) -> tuple[int, object]:
         frame = names.frame_named(files[row])
-        return frame.number if frame else 0, natural(os.path.basename(files[row]))
+        return frame.number if frame else 0, natural_sort_key(os.path.basename(files[row]))
 
     in_order = np.array(sorted(rows.tolist(), key=time_of)) if files else rows
     stretch_of_hash: dict[int, int] = {}

@@ -39,10 +39,12 @@ def original_stem(file: str) -> str:
 
 
 def stem_of(file: str) -> str:
+    """Return a file's name without its folder or suffix."""
     return os.path.splitext(os.path.basename(file))[0]
 
 
 def folder_name(file: str) -> str:
+    """Return the name of the folder that a file lies in."""
     return os.path.basename(os.path.dirname(file))
 
 
@@ -57,7 +59,7 @@ def augmentation_sources(files: Sequence[str]) -> list[str | None]:
 
 
 def frame_named(file: str) -> Frame | None:
-    """Return the frame that a file's name stands for, or None if it is not named like one."""
+    """Return the video clip and frame number in a name such as walk_frame012.jpg, or None if it has none."""
     stem = original_stem(file)
     for pattern in FRAME_NAMES:
         match = pattern.fullmatch(stem)
@@ -68,7 +70,7 @@ def frame_named(file: str) -> Frame | None:
 
 
 def frames_named(files: Sequence[str]) -> list[Frame | None]:
-    """Return `frame_named` of each file, with clips of the same name told apart.
+    """Return the video clip and frame number in each file's name, or None, with clips of one name told apart.
 
     A clip may be spread over the folders of classes or splits. But if a frame's number occurs in two folders, each
     folder holds a clip of its own.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tipe.data.splitting import shuffled
-from tipe.support.threads import mapped
+from tipe.support.threads import parallel_map
 
 LEAF_SIZE = 1024  # vectors that are all compared with one another
 MOST_EXACT = 4096  # vectors, up to which one leaf holds them all
@@ -29,6 +29,7 @@ def nearest_neighbours(vectors: np.ndarray, count: int) -> np.ndarray:
         products = floats @ floats.T
         np.fill_diagonal(products, -np.inf)
         own = np.arange(len(leaf))
+        # Each round takes every vector's next nearest in the leaf, which replaces its worst neighbour if it is better.
         for _ in range(count):
             nearest = products.argmax(axis=1)
             worst = best_products[leaf].argmin(axis=1)
@@ -43,12 +44,16 @@ def nearest_neighbours(vectors: np.ndarray, count: int) -> np.ndarray:
         search(np.arange(len(vectors)))
     else:
         for tree in range(TREES):
-            list(mapped(search, leaves(vectors, shuffled(len(vectors), tree, 0))))
+            list(parallel_map(search, leaves(vectors, shuffled(len(vectors), tree, 0))))
     return np.stack([np.repeat(np.arange(len(vectors)), count), best_rows.ravel()], axis=1)
 
 
 def leaves(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Halve the `rows`, which are in random order, along the line between the first two, until they fit a leaf."""
+    """Halve the `rows`, which are in random order, along the line between the first two, until they fit a leaf.
+
+    This builds one random projection tree over the `vectors`, and yields the row numbers in each leaf. Vectors that are
+    near each other tend to share a leaf, so only those in one leaf need to be compared.
+    """
     if len(rows) <= LEAF_SIZE:
         yield rows
         return

@@ -1,1 +1,1 @@
-"""One reader for each kind of file that holds arrays, tables or annotations."""
+"""Readers for the file formats that hold arrays of images, tables of labels, or annotations."""

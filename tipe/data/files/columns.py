@@ -1,221 +1,390 @@
-"""What the columns of a table mean: which name the part and the group, and which hold the labels."""
+"""Works out which columns of a table hold the labels, the splits and the groups, and converts their cells.
+
+Terms:
+    target: A column that holds labels.
+    flag: A cell that says whether one class applies to its row, such as 0, 1, "no" or "true".
+    tag: One of several class names in a cell, as in "cat;dog".
+    cell type: What the task needs the labels to be: CLASS, TAGS or NUMBERS. It is None if the task is not known yet.
+"""
 
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe.data.files.sheet import Sheet, is_number, number
+from tipe.data.arrays import UNKNOWN
+from tipe.data.files.sheet import Sheet, is_number, parse_number
 from tipe.data.options import CLASS, NUMBERS, TAGS, ReadOptions
-from tipe.data.raw import SPLIT_NAMES, composed, natural
+from tipe.data.raw import SPLIT_NAMES, natural_sort_key, nfc_normalized
 from tipe.errors import DataError, suggest
 from tipe.graph.card import Columns
-from tipe.ops.loss import UNKNOWN
 from tipe.support.terminal import note
 from tipe.support.text import listed
 
-LABELS = ("label", "labels", "class", "classes", "classid", "target", "digit", "category", "tags")
-ROW_NUMBERS = ("", "id", "imageid", "index", "unnamed: 0")
+LABEL_HEADINGS = ("label", "labels", "class", "classes", "classid", "target", "digit", "category", "tags")
+ROW_ID_HEADINGS = ("", "id", "imageid", "index", "unnamed: 0")
 SPLIT_HEADINGS = ("split", "set", "subset", "usage", "partition", "phase")
-SPLIT_WORDS = SPLIT_NAMES | {
-    "dev": "validation",
-    "publictest": "validation",
-    "privatetest": "test",
-}  # the last two are FER's
-BLANK, OTHER = -2, 2
-FLAGS = {"false": 0, "no": 0, "true": 1, "yes": 1, "": BLANK}
-MOSTLY = 0.9  # of a column's cells; the others are then mistakes
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")  # in place of a number
-SEPARATORS = re.compile("[;|,]")
-WITH_UNIT = re.compile(r"[-+(]?[$€£¥]\s?-?[\d.,]+\)?|[-+]?[\d.,]+\s?[^\d\s.,]{1,3}|\([\d.,]+\)")
-ROWS_A_CLASS = 3  # a column of names with fewer is taken for identifiers
+# The split that a cell stands for. The last two words are those of the FER data set.
+SPLIT_BY_WORD = SPLIT_NAMES | {"dev": "validation", "publictest": "validation", "privatetest": "test"}
+SPLIT_BY_IS_VALID = {0: "train", 1: "validation"}  # for fastai's column `is_valid`
+
+BLANK_FLAG = -2
+NOT_A_FLAG = 2
+FLAG_BY_WORD = {"false": 0, "no": 0, "true": 1, "yes": 1, "": BLANK_FLAG}
+MIN_FLAG_SHARE = 0.9  # of a column's cells, for it to be a column of flags; the other cells are then mistakes
+
+MISSING_NUMBERS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
+TAG_SEPARATORS = re.compile("[;|,]")
+# Matches a number as a spreadsheet displays it: $5, 5 kg, 5%, or (5) for a negative amount.
+NUMBER_WITH_UNIT = re.compile(r"[-+(]?[$€£¥]\s?-?[\d.,]+\)?|[-+]?[\d.,]+\s?[^\d\s.,]{1,3}|\([\d.,]+\)")
+INTEGER = re.compile(r"\s*[+-]?\d{1,15}\s*")
+MIN_ROWS_PER_CLASS = 3  # a column of text with fewer rows for each distinct value is taken for identifiers
 
 
-class Labels(NamedTuple):
-    """A label or a row of targets for each of a sheet's rows, which is of use only where it is `known`."""
+class TableLabels(NamedTuple):
+    """The labels of a table's rows.
+
+    Attributes:
+        values: One label for each row, of shape (rows,), or several flags or numbers, of shape (rows, targets).
+        known: Whether each row has a label. The values of the other rows mean nothing.
+        names: The name of each column of `values`, if it has columns.
+    """
 
     values: np.ndarray
     known: np.ndarray
-    names: Sequence[str] | None = None  # of the targets
+    names: Sequence[str] | None = None
 
 
-def plain(heading: str) -> str:
-    return composed(heading).strip().casefold()
+def normalised(text: str) -> str:
+    """Return a heading or a cell in a form for comparing: Unicode NFC, stripped, and in lower case."""
+    return nfc_normalized(text).strip().casefold()
 
 
-def column_named(headings: Sequence[str], name: str, flag: str, source: object) -> str:
-    found = [name] if name in headings else [heading for heading in headings if plain(heading) == plain(name)]
-    if len(found) != 1:
-        raise DataError(f"{source} has no column {name!r} for {flag}; {suggest(name, headings)}")
-    return found[0]
+def requested_columns(headings: Sequence[str], options: ReadOptions, path: Path) -> Columns:
+    """Return the target and group columns that the user named, or else those that the model was trained with.
+
+    The model's columns are used only if the table has them. The result's `target` is empty if nothing names one.
+    Target columns hold the labels. Rows that agree in the group column, such as a patient's, stay in one split.
+    `headings` are those of the table at `path`, and `options.remembered` holds the model's columns.
+    """
+    remembered = options.remembered or Columns((), None)
+    target = options.target or ()
+    if not target and set(remembered.target) <= set(headings):
+        target = remembered.target
+    group = options.group or None
+    if not group and remembered.group in headings:
+        group = remembered.group
+    target = tuple(dict.fromkeys(heading_named(headings, name, "--target", path) for name in target))
+    if group:
+        group = heading_named(headings, group, "--group", path)
+    return Columns(target, group)
 
 
-def splits_column(sheet: Sheet, taken: Sequence[str]) -> tuple[str | None, list[str | None] | None]:
-    """The column that says which part each row is in, and those parts."""
-    for name, cells in sheet.columns.items():
-        meanings = {cell: SPLIT_WORDS.get(plain(cell)) for cell in set(cells)}
-        if plain(name) == "is_valid":  # as fastai has it
-            meanings = {cell: {0: "train", 1: "validation"}.get(flag(cell)) for cell in meanings}
-        parts, kinds = [meanings[cell] for cell in cells], set(meanings.values())
-        is_named = plain(name) in SPLIT_HEADINGS and kinds != {None}
-        if name not in taken and (is_named or (len(kinds - {None}) > 1 and 2 * parts.count(None) < len(parts))):
-            return name, parts
+def heading_named(headings: Sequence[str], name: str, option: str, path: Path) -> str:
+    """Return the heading that equals `name`, or else the only one that differs from it in just case or spacing.
+
+    If there is none, the DataError names the command-line `option` that asked for it, and the table's `path`.
+    """
+    if name in headings:
+        return name
+    matches = [heading for heading in headings if normalised(heading) == normalised(name)]
+    if len(matches) != 1:
+        raise DataError(f"{path} has no column {name!r} for {option}; {suggest(name, headings)}")
+    return matches[0]
+
+
+def find_split_column(sheet: Sheet, targets: Sequence[str]) -> tuple[str | None, list[str | None] | None]:
+    """Return the heading of the column that assigns rows to splits, and each row's split. Both are None if none does.
+
+    It is the first column, other than the `targets`, that has a heading such as "split" and names a split somewhere,
+    or that names several splits, and one in most of its rows. A row whose cell names no split gets None.
+    """
+    for heading, cells in sheet.columns.items():
+        if heading in targets:
+            continue
+        if normalised(heading) == "is_valid":
+            split_by_cell = {cell: SPLIT_BY_IS_VALID.get(parse_flag(cell)) for cell in set(cells)}
+        else:
+            split_by_cell = {cell: SPLIT_BY_WORD.get(normalised(cell)) for cell in set(cells)}
+        row_splits = [split_by_cell[cell] for cell in cells]
+        distinct_splits = set(split_by_cell.values())
+        has_split_heading = normalised(heading) in SPLIT_HEADINGS and distinct_splits != {None}
+        has_split_cells = len(distinct_splits - {None}) > 1 and 2 * row_splits.count(None) < len(row_splits)
+        if has_split_heading or has_split_cells:
+            return heading, row_splits
     return None, None
 
 
-def check_splits(sheet: Sheet, name: str | None, parts: Sequence[str | None] | None, rows: Iterable[int]) -> None:
-    """Those `rows` must each have a part."""
+def check_splits(
+    sheet: Sheet, heading: str | None, row_splits: Sequence[str | None] | None, rows: Iterable[int]
+) -> None:
+    """Raise a DataError if the table has a column of splits, under `heading`, and one of `rows` names no split.
+
+    `row_splits` has the split of every row of the sheet, or None where its cell names none. `rows` are the indices of
+    the rows that are used.
+    """
+    if not heading or not row_splits:
+        return
     for row in rows:
-        if name and parts and parts[row] is None:
-            raise sheet.error(row, f"{name} is {sheet.columns[name][row]!r:.40}, not train, validation or test")
+        if row_splits[row] is None:
+            raise sheet.error(row, f"{heading} is {sheet.columns[heading][row]!r:.40}, not train, validation or test")
 
 
-def group_keys(sheet: Sheet, name: str) -> np.ndarray:
-    """A number for each row's group; see `tipe.dataset.splitting`."""
-    cells = sheet.columns[name]
-    if (row := next((row for row, cell in enumerate(cells) if not cell.strip()), None)) is not None:
-        raise sheet.error(row, f"{name} is empty, but --group needs it in every row")
-    return np.array([zlib_ng.crc32(plain(cell).encode()) for cell in cells], np.uint32)
+def group_keys(sheet: Sheet, heading: str) -> np.ndarray:
+    """Return a uint32 hash of each cell in a column. `tipe.data.splitting` keeps rows with one key in one split."""
+    cells = sheet.columns[heading]
+    for row, cell in enumerate(cells):
+        if not cell.strip():
+            raise sheet.error(row, f"{heading} is empty, but --group needs it in every row")
+    return np.array([zlib_ng.crc32(normalised(cell).encode()) for cell in cells], np.uint32)
 
 
 @functools.lru_cache(maxsize=256)
-def flag(cell: str) -> int:
-    """0, 1 or -1; BLANK if it is empty, and OTHER if it is anything else."""
-    values = {number(cell), number(cell, ",")}
-    return FLAGS.get(plain(cell), next((value for value in (1, 0, -1) if value in values), OTHER))
+def parse_flag(cell: str) -> int:
+    """Return 1, 0 or -1 for a cell such as "yes", "0" or "-1.0", BLANK_FLAG for an empty one, and else NOT_A_FLAG.
+
+    A flag says whether one class applies to a row. The caller decides whether -1 means no or unknown.
+    """
+    word = normalised(cell)
+    if word in FLAG_BY_WORD:
+        return FLAG_BY_WORD[word]
+    readings = {parse_number(cell), parse_number(cell, ",")}  # with either decimal mark
+    return next((flag for flag in (1, 0, -1) if flag in readings), NOT_A_FLAG)
 
 
 def are_flags(cells: list[str]) -> bool:
-    return sum(flag(cell) != OTHER for cell in cells) >= MOSTLY * len(cells)
+    """Return whether nearly all of a column's cells are yes-or-no flags, or blank."""
+    return sum(parse_flag(cell) != NOT_A_FLAG for cell in cells) >= MIN_FLAG_SHARE * len(cells)
+
+
+def are_flag_columns(sheet: Sheet, headings: Sequence[str]) -> bool:
+    """Return whether each of those columns holds yes-or-no flags."""
+    return all(are_flags(sheet.columns[heading]) for heading in headings)
 
 
 def are_numbers(cells: list[str]) -> bool:
-    """Whether most of the cells that are filled are."""
-    kinds = {cell: is_number(cell) for cell in set(cells) if plain(cell) not in MISSING}
-    verdicts = [kinds[cell] for cell in cells if cell in kinds]
+    """Return whether at least half of a column's cells are numbers, without counting missing values such as "n/a"."""
+    is_numeric = {cell: is_number(cell) for cell in set(cells) if normalised(cell) not in MISSING_NUMBERS}
+    verdicts = [is_numeric[cell] for cell in cells if cell in is_numeric]
     return bool(verdicts) and 2 * sum(verdicts) >= len(verdicts)
 
 
-def targets_among(sheet: Sheet, names: list[str], options: ReadOptions) -> list[str]:
-    """The columns that hold the labels, where the user has not said and there is little doubt."""
-    cells = sheet.columns
-    names = [name for name in names if any(map(str.strip, cells[name]))]
-    names = [name for name in names if plain(name) not in ROW_NUMBERS] or [name for name in names if name.strip()]
-    has_label = any(plain(name) in LABELS for name in names)
-    if len(names) < 2 or (not has_label and all(are_flags(cells[name]) for name in names)):
-        return names
-    numeric = [name for name in names if are_numbers(cells[name])]
-    words = {name: re.findall(r"[^\W_]+", plain(name)) for name in names}
-    varied = [name for name in names if len(set(cells[name])) > 1 and words[name][-1:] != ["id"]]
-    choices = [
-        [name for name in names if plain(name) in LABELS],
-        [name for name in names if not set(words[name]).isdisjoint(LABELS)],
-        [name for name in varied if name in numeric or len(set(cells[name])) * ROWS_A_CLASS <= len(sheet.lines)],
-    ]
-    for choice in choices:
-        choice = [name for name in choice if name in numeric or options.cells != NUMBERS]
-        if len(choice) == 1 or (choice and all(are_flags(cells[name]) for name in choice)):
-            rest = listed([name for name in names if name not in choice])
-            note(
-                f"the labels are taken from {listed(choice)} in {sheet.path}, not from {rest}; --target overrides that"
-            )
-            return choice
-        if choice:
-            break
-    raise DataError(f"several columns of {sheet.path} may hold the labels; name yours with --target: {listed(names)}")
+def guess_targets(sheet: Sheet, headings: list[str], options: ReadOptions) -> list[str]:
+    """Return which of those columns hold the labels, for a user who has not said.
+
+    Empty columns and row numbers are dropped. If one column is left, or only columns of flags, that is the answer.
+    Otherwise the strongest clue that fits any column decides: a heading such as "label", or else cells that look
+    like labels. `options.cells` is NUMBERS for a regression, whose labels must be numeric.
+
+    Raises:
+        DataError: If no clue fits, or the strongest fits several columns that are not all flags.
+    """
+    filled = [heading for heading in headings if any(map(str.strip, sheet.columns[heading]))]
+    headings = [heading for heading in filled if normalised(heading) not in ROW_ID_HEADINGS]
+    if not headings:  # only columns with headings such as "id" are filled, so they are the candidates after all
+        headings = [heading for heading in filled if heading.strip()]
+    has_label_heading = any(normalised(heading) in LABEL_HEADINGS for heading in headings)
+    if len(headings) < 2 or (not has_label_heading and are_flag_columns(sheet, headings)):
+        return headings
+
+    targets = target_candidates(sheet, headings, needs_numbers=options.cells == NUMBERS)
+    if not targets or (len(targets) > 1 and not are_flag_columns(sheet, targets)):
+        raise DataError(
+            f"several columns of {sheet.path} may hold the labels; name yours with --target: {listed(headings)}"
+        )
+    others = listed([heading for heading in headings if heading not in targets])
+    note(f"the labels are taken from {listed(targets)} in {sheet.path}, not from {others}; --target overrides that")
+    return targets
 
 
-def labels_in(sheet: Sheet, names: Sequence[str], kind: str | None, may_mix: bool = False) -> Labels:
-    """A word among numbers is a mistake, unless the classes `may_mix` them, as 1, 2 and 3a do."""
-    cells = sheet.columns[names[0]]
-    if len(names) > 1 and kind != NUMBERS and (kind or all(are_flags(sheet.columns[name]) for name in names)):
-        return flag_labels(sheet, names, kind)
-    if len(names) > 1 or kind == NUMBERS:
-        values = np.stack([numbers_in(sheet, name) for name in names], axis=1)
-        return Labels(values, ~np.isnan(values).any(axis=1), names)
-    if kind == TAGS:
-        return flag_labels(sheet, names, kind) if are_flags(cells) else tag_labels(cells)
-    has_words = not all(is_number(cell) or plain(cell) in MISSING for cell in set(cells))
-    if not are_numbers(cells) or (has_words and may_mix):
-        return class_labels(sheet, names[0], kind)
-    known = ~np.isnan(values := numbers_in(sheet, names[0]))
-    are_integers = all(re.fullmatch(r"\s*[+-]?\d{1,15}\s*", cell) for cell in set(np.array(cells, object)[known]))
-    return Labels(np.nan_to_num(values).astype(np.int64) if are_integers else values, known)
+def target_candidates(sheet: Sheet, headings: list[str], needs_numbers: bool) -> list[str]:
+    """Return the columns that fit the strongest clue to being labels that any of them fits.
+
+    The clues, strongest first: the heading is a word such as "label"; the heading contains such a word; the cells
+    vary, and are numbers or repeat as classes do. If the task `needs_numbers`, only numeric columns are considered.
+    """
+    numeric = [heading for heading in headings if are_numbers(sheet.columns[heading])]
+    by_heading = []
+    by_word = []
+    by_cells = []
+    for heading in numeric if needs_numbers else headings:
+        words = re.findall(r"[^\W_]+", normalised(heading))
+        if normalised(heading) in LABEL_HEADINGS:
+            by_heading.append(heading)
+        if any(word in LABEL_HEADINGS for word in words):
+            by_word.append(heading)
+        distinct_count = len(set(sheet.columns[heading]))
+        repeats_like_classes = distinct_count * MIN_ROWS_PER_CLASS <= len(sheet.lines)
+        is_identifier = words[-1:] == ["id"]
+        if distinct_count > 1 and not is_identifier and (heading in numeric or repeats_like_classes):
+            by_cells.append(heading)
+    return by_heading or by_word or by_cells
 
 
-def numbers_in(sheet: Sheet, name: str) -> np.ndarray:
-    values, cells = sheet.numbers(name), sheet.columns[name]
-    for row in np.flatnonzero(~(np.abs(values) <= np.finfo(np.float32).max)).tolist():
-        if plain(cells[row]) not in MISSING:
+def read_labels(sheet: Sheet, targets: Sequence[str], cell_type: str | None, allows_mixed: bool = False) -> TableLabels:
+    """Return the labels in a table's target columns, as flags, numbers or class names.
+
+    Args:
+        sheet: The table.
+        targets: The headings of the columns that hold the labels.
+        cell_type: What the task needs for each row: one CLASS, any number of TAGS (classes), or NUMBERS to regress.
+            With None, the cells decide.
+        allows_mixed: Whether numbers and words in one column are class names, as 1, 2 and 3a are. Otherwise a word
+            among numbers is an error.
+    """
+    has_several = len(targets) > 1
+    # Several columns are a yes-or-no flag for each class, unless the task or the cells show that they are numbers.
+    if has_several and cell_type != NUMBERS and (cell_type or are_flag_columns(sheet, targets)):
+        return flag_labels(sheet, targets, cell_type)
+    if has_several or cell_type == NUMBERS:
+        values = np.stack([numbers_in(sheet, heading) for heading in targets], axis=1)
+        return TableLabels(values, ~np.isnan(values).any(axis=1), targets)
+
+    heading = targets[0]
+    cells = sheet.columns[heading]
+    if cell_type == TAGS:
+        return flag_labels(sheet, targets, cell_type) if are_flags(cells) else tag_labels(cells)
+    has_words = not all(is_number(cell) or normalised(cell) in MISSING_NUMBERS for cell in set(cells))
+    if not are_numbers(cells) or (has_words and allows_mixed):
+        return class_labels(sheet, heading, cell_type)
+    return number_labels(sheet, heading)
+
+
+def number_labels(sheet: Sheet, heading: str) -> TableLabels:
+    """Return a numeric column as labels: int64 if every number is written as an integer, and else floats.
+
+    The result's `known` is False for each row whose number is missing. That row's value means nothing.
+    """
+    values = numbers_in(sheet, heading)
+    known = ~np.isnan(values)
+    known_cells = set(np.array(sheet.columns[heading], object)[known])
+    if all(INTEGER.fullmatch(cell) for cell in known_cells):
+        values = np.nan_to_num(values).astype(np.int64)
+    return TableLabels(values, known)
+
+
+def numbers_in(sheet: Sheet, heading: str) -> np.ndarray:
+    """Return a column as floats, with NaN for a missing value. Other text, or a number beyond float32, is an error."""
+    cells = sheet.columns[heading]
+    values = sheet.numbers(heading)
+    is_valid = np.abs(values) <= np.finfo(np.float32).max  # False for NaN too
+    for row in np.flatnonzero(~is_valid).tolist():
+        if normalised(cells[row]) not in MISSING_NUMBERS:
             expected = "a number like those on most lines" if are_numbers(cells) else "a number"
             raise sheet.error(row, f"the label is {cells[row]!r:.40}, not {expected}")
     return values
 
 
-def flag_labels(sheet: Sheet, names: Sequence[str], kind: str | None) -> Labels:
-    """A column for each class. A blank is UNKNOWN if its column has zeros, and -1 if the table has; else they are 0."""
-    flags = np.array([np.fromiter(map(flag, sheet.columns[name]), np.int8) for name in names]).T
-    for row, column in np.argwhere(flags > 1)[:1]:
-        found = f"{names[column]} is {sheet.columns[names[column]][row]!r:.40}"
-        raise sheet.error(row, f"{found}, not 0 or 1; numbers to predict need --task regress")
-    flags[(flags == BLANK) & ~(flags == 0).any(axis=0)] = 0
-    flags = flags.clip(UNKNOWN if (flags == 0).any() else 0)
-    known = (flags != UNKNOWN).any(axis=1)
-    flags = flags.clip(0) if kind == CLASS else flags
-    if unknown := np.count_nonzero(flags[known] == UNKNOWN):
+def flag_labels(sheet: Sheet, headings: Sequence[str], cell_type: str | None) -> TableLabels:
+    """Return the labels of a table with a column of flags for each class, as int8 of shape (rows, classes).
+
+    A value is 1 for yes, 0 for no, or UNKNOWN. A blank means no in a column without zeros, and -1 means no in a table
+    without zeros. Otherwise both mean unknown. If `cell_type` is CLASS, each labelled row must mark exactly one class.
+    """
+    flags = np.array([np.fromiter(map(parse_flag, sheet.columns[heading]), np.int8) for heading in headings]).T
+    bad_cells = np.argwhere(flags == NOT_A_FLAG)
+    if len(bad_cells):
+        row, column = bad_cells[0]
+        heading = headings[column]
+        cell = sheet.columns[heading][row]
+        raise sheet.error(row, f"{heading} is {cell!r:.40}, not 0 or 1; numbers to predict need --task regress")
+
+    column_has_zeros = (flags == 0).any(axis=0)
+    flags[(flags == BLANK_FLAG) & ~column_has_zeros] = 0
+    table_has_zeros = (flags == 0).any()
+    # UNKNOWN is -1 and BLANK_FLAG is -2, so clipping turns both of them into unknown, or both into no.
+    flags = flags.clip(min=UNKNOWN if table_has_zeros else 0)
+    known = (flags != UNKNOWN).any(axis=1)  # whether each row has any label
+
+    if cell_type == CLASS:
+        flags = flags.clip(min=0)
+        bad_rows = np.flatnonzero(known & (flags.sum(axis=1) != 1))
+        if bad_rows.size:
+            row = bad_rows[0]
+            raise sheet.error(row, f"{flags[row].sum()} classes are marked, so the task is multilabel, not classify")
+    elif unknown_count := np.count_nonzero(flags[known] == UNKNOWN):
         note(
-            f"{unknown:,} labels in {sheet.path} are blank or -1, and count in neither training nor testing; 0 means no"
+            f"{unknown_count:,} labels in {sheet.path} are blank or -1, and count in neither training nor testing; "
+            "0 means no"
         )
-    if kind == CLASS and (odd := np.flatnonzero(known & (flags.sum(axis=1) != 1))).size:
-        raise sheet.error(odd[0], f"{flags[odd[0]].sum()} classes are marked, so the task is multilabel, not classify")
-    return Labels(flags, known, names)
+    return TableLabels(flags, known, headings)
 
 
-def tags_in(cells: Sequence[str]) -> dict[str, list[str]]:
-    """Each cell's words; or its phrases, if any cell has a semicolon, a bar or a comma. It may be a Python list."""
-    separator = SEPARATORS if any(map(SEPARATORS.search, cells)) else re.compile(r"\s")
-    pieces = {cell: separator.split(composed(cell).strip().strip("[]")) for cell in set(cells)}
-    return {cell: [tag for piece in found if (tag := piece.strip().strip("'\""))] for cell, found in pieces.items()}
+def tags_by_cell(cells: Sequence[str]) -> dict[str, list[str]]:
+    """Return the tags that each distinct cell lists.
+
+    Semicolons, bars and commas separate the tags if any cell has one, and otherwise spaces do. A cell may also be a
+    printed Python list, such as "['cat', 'dog']".
+    """
+    separator = TAG_SEPARATORS if any(map(TAG_SEPARATORS.search, cells)) else re.compile(r"\s")
+    tags = {}
+    for cell in set(cells):
+        pieces = separator.split(nfc_normalized(cell).strip().strip("[]"))
+        unquoted = [piece.strip().strip("'\"") for piece in pieces]
+        tags[cell] = [tag for tag in unquoted if tag]
+    return tags
 
 
-def tag_labels(cells: list[str]) -> Labels:
-    tags = tags_in(cells)
-    places = {name: i for i, name in enumerate(sorted(set().union(*tags.values()), key=natural))}
-    flags = np.zeros((len(cells), len(places)), np.int8)
+def tag_labels(cells: list[str]) -> TableLabels:
+    """Return multi-hot labels for a column whose cells list tags. An empty cell is a row that no class applies to."""
+    tags = tags_by_cell(cells)
+    classes = sorted(set().union(*tags.values()), key=natural_sort_key)
+    index_of = {name: index for index, name in enumerate(classes)}
+    flags = np.zeros((len(cells), len(classes)), np.int8)
     for row, cell in enumerate(cells):
-        flags[row, [places[tag] for tag in tags[cell]]] = 1
-    return Labels(flags, np.ones(len(cells), bool), list(places))
+        flags[row, [index_of[tag] for tag in tags[cell]]] = 1
+    return TableLabels(flags, np.ones(len(cells), bool), classes)
 
 
-def class_labels(sheet: Sheet, name: str, kind: str | None) -> Labels:
-    cells = sheet.columns[name]
-    kinds = list(dict.fromkeys(cell for cell in cells if cell.strip()))
-    if kind is None and kinds:
-        tags = tags_in(kinds)
-        alone, words = {found[0] for found in tags.values() if len(found) == 1}, set().union(*tags.values())
-        are_mixes = len({tuple(found) for found in tags.values()}) > len(words)
-        for cell in kinds:
-            if len(tags[cell]) > 1 and (are_mixes or alone.issuperset(tags[cell]) or re.search(r"[;|\[]", cell)):
-                advice = "If these are several labels, give --task multilabel; if it is one class, --task classify"
-                raise sheet.error(cells.index(cell), f"{name} is {cell!r:.60}. {advice}")
-        if all(WITH_UNIT.fullmatch(cell.strip()) for cell in kinds) and len(kinds) * ROWS_A_CLASS > len(cells):
-            advice = "To regress it, save plain numbers; if these are classes, give --task classify"
-            raise sheet.error(cells.index(kinds[0]), f"{name} is {kinds[0]!r:.40}. {advice}")
-    spellings: dict[str, str] = {}
-    for cell in kinds:
-        if composed(other := spellings.setdefault(composed(cell).strip(), cell)) != composed(cell):
-            note(f"the labels {other!r} and {cell!r} differ only in the space around them, and are taken as one class")
+def class_labels(sheet: Sheet, heading: str, cell_type: str | None) -> TableLabels:
+    """Return a column's cells as class names. A row whose cell is blank has no label.
+
+    `cell_type` is what the task needs the labels to be. If it is None, the task is not known yet, and cells that may be
+    several labels or a measurement are refused.
+    """
+    cells = sheet.columns[heading]
+    distinct_cells = list(dict.fromkeys(cell for cell in cells if cell.strip()))
+    if cell_type is None and distinct_cells:
+        refuse_likely_tags(sheet, heading, distinct_cells)
+        refuse_likely_measurements(sheet, heading, distinct_cells)
+    first_spellings: dict[str, str] = {}
+    for cell in distinct_cells:
+        first = first_spellings.setdefault(nfc_normalized(cell).strip(), cell)
+        if nfc_normalized(first) != nfc_normalized(cell):
+            note(f"the labels {first!r} and {cell!r} differ only in the space around them, and are taken as one class")
     values = np.array([cell.strip() for cell in cells])
-    return Labels(values, values != "")
+    return TableLabels(values, values != "")
 
 
-def asked_columns(headings: Sequence[str], options: ReadOptions, source: object) -> Columns:
-    """Those that the user has named, or else the ones that the model was trained with. `target` may be empty."""
-    known = options.remembered or Columns((), None)
-    target = options.target or (known.target if set(known.target) <= set(headings) else ())
-    group = options.group or (known.group if known.group in headings else None)
-    found = tuple(dict.fromkeys(column_named(headings, name, "--target", source) for name in target))
-    return Columns(found, group and column_named(headings, group, "--group", source))
+def refuse_likely_tags(sheet: Sheet, heading: str, distinct_cells: list[str]) -> None:
+    """Raise a DataError if a cell of several words may be several labels, and not one class such as "polar bear".
+
+    That is so if the column has more combinations of words than it has words, if each of the cell's words also
+    appears alone, or if the cell has a semicolon, a bar or a bracket.
+    `distinct_cells` are the different non-blank cells in the sheet's column under `heading`.
+    """
+    tags = tags_by_cell(distinct_cells)
+    all_tags = set().union(*tags.values())
+    lone_tags = {cell_tags[0] for cell_tags in tags.values() if len(cell_tags) == 1}
+    combinations = {tuple(cell_tags) for cell_tags in tags.values()}
+    has_many_combinations = len(combinations) > len(all_tags)
+    for cell in distinct_cells:
+        if len(tags[cell]) < 2:
+            continue
+        if has_many_combinations or lone_tags.issuperset(tags[cell]) or re.search(r"[;|\[]", cell):
+            advice = "If these are several labels, give --task multilabel; if it is one class, --task classify"
+            raise sheet.error(sheet.columns[heading].index(cell), f"{heading} is {cell!r:.60}. {advice}")
+
+
+def refuse_likely_measurements(sheet: Sheet, heading: str, distinct_cells: list[str]) -> None:
+    """Raise a DataError if all the cells are numbers with units, such as "5 kg", and repeat too seldom for classes."""
+    cells = sheet.columns[heading]
+    seldom_repeat = len(distinct_cells) * MIN_ROWS_PER_CLASS > len(cells)
+    if seldom_repeat and all(NUMBER_WITH_UNIT.fullmatch(cell.strip()) for cell in distinct_cells):
+        example = distinct_cells[0]
+        advice = "To regress it, save plain numbers; if these are classes, give --task classify"
+        raise sheet.error(cells.index(example), f"{heading} is {example!r:.40}. {advice}")

@@ -1,4 +1,4 @@
-"""NumPy archives, as Keras and MedMNIST save them."""
+"""Reads NumPy's .npz archives of images and labels, with the array names that Keras and MedMNIST use."""
 
 import zipfile
 import zlib
@@ -11,28 +11,48 @@ from tipe.errors import DataError
 from tipe.support import memory
 from tipe.support.files import reading
 
-KINDS = {"x": "images", "images": "images", "y": "labels", "labels": "labels", "masks": "labels"}
+# What an array holds, by a word in its name.
+CONTENT_BY_WORD = {"x": "images", "images": "images", "y": "labels", "labels": "labels", "masks": "labels"}
 
 
 def read(path: Path) -> dict[str, RawSplit]:
-    found: dict[str, dict[str, np.ndarray]] = {}
+    """Return the splits in an .npz file by name. Arrays whose names say nothing of images or labels are ignored."""
+    arrays_by_split: dict[str, dict[str, np.ndarray]] = {}
     try:
         with reading(path) as file, np.load(file, allow_pickle=False) as archive:
             memory.require(sum(member.file_size for member in archive.zip.infolist()), f"unpacking {path}")
-            names = list(archive)
-            for name in names:
-                words = set(name.lower().split("_"))
-                kinds, rest = words & KINDS.keys(), words - KINDS.keys()
-                if len(kinds) == 1 and len(rest) <= 1 and rest <= SPLIT_NAMES.keys():
-                    found.setdefault(SPLIT_NAMES[min(rest, default="train")], {})[KINDS[min(kinds)]] = archive[name]
+            array_names = list(archive)
+            for array_name in array_names:
+                if meaning := parse_array_name(array_name):
+                    split_name, content = meaning
+                    arrays_by_split.setdefault(split_name, {})[content] = archive[array_name]
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError, RuntimeError) as error:
         if "allow_pickle" in str(error):
             raise DataError(f"{path} holds pickled objects, which tipe never opens; save arrays of numbers") from None
         raise DataError(f"{path} is truncated or corrupt: {error}") from None
-    if not found or any("images" not in arrays for arrays in found.values()):
+    if not arrays_by_split or any("images" not in arrays for arrays in arrays_by_split.values()):
         raise DataError(
             f"expected arrays such as x_train and y_train, train_images and train_labels, or images and labels in "
-            f"{path}, found {names!r:.200}. An archive of pictures needs the suffix .zip"
+            f"{path}, found {array_names!r:.200}. An archive of image files needs the suffix .zip"
         )
-    sources = {name: f"the {name} part of {path}" if len(found) > 1 else path for name in found}
-    return {name: stored_split(sources[name], a["images"], a.get("labels")) for name, a in found.items()}
+    splits = {}
+    for name, arrays in arrays_by_split.items():
+        source = f"the {name} split of {path}" if len(arrays_by_split) > 1 else path
+        splits[name] = stored_split(source, arrays["images"], arrays.get("labels"))
+    return splits
+
+
+def parse_array_name(name: str) -> tuple[str, str] | None:
+    """Return the split and the content that an array's name stands for, or None if it is not such a name.
+
+    `y_val` gives ("validation", "labels"). A name without a split, such as `images`, belongs to the train split.
+    """
+    words = set(name.lower().split("_"))
+    content_words = words & CONTENT_BY_WORD.keys()
+    other_words = words - content_words
+    if len(content_words) != 1 or len(other_words) > 1:
+        return None
+    split_word = other_words.pop() if other_words else "train"
+    if split_word not in SPLIT_NAMES:
+        return None
+    return SPLIT_NAMES[split_word], CONTENT_BY_WORD[content_words.pop()]

@@ -1,212 +1,400 @@
-"""CSV files with a row for each image: its pixels, and perhaps a label."""
+"""Reads tables that have a row for each image, with its pixels and perhaps a label, such as MNIST as CSV.
+
+Each pixel has a column, or else all of an image's pixels are *packed* into one cell, as in "0 12 255 ...".
+"""
 
 import itertools
 import math
 import re
 import statistics
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from tipe.data.files import columns
-from tipe.data.files.idx import upright
-from tipe.data.files.sheet import Rows, Sheet, is_number, rows_of
+from tipe.data.files.idx import corrected_if_emnist
+from tipe.data.files.sheet import Row, Rows, Sheet, is_number, open_rows
 from tipe.data.options import CLASS, ReadOptions
-from tipe.data.raw import RawSplit, natural, stored_split
+from tipe.data.raw import RawSplit, natural_sort_key, stored_split
 from tipe.data.sources.listing import is_image
 from tipe.errors import DataError
 from tipe.graph.card import Columns
 from tipe.support.terminal import note
 
-LABELS = (*columns.LABELS, "y")  # of which the last may also be a label itself, as in a set of letters
-MANY_PIXELS = 16  # a table of labels seldom has so many numbered columns, or numbers in a cell
-PACKED = re.compile(rf"[\s\[]*([-+.\deE]+,?\s+){{{MANY_PIXELS - 1}}}[-+.,\deE\s]+\]?\s*")
+# A "y" does not prove that its row is a header: it may be a label itself, in a data set of letters.
+LABEL_HEADINGS = (*columns.LABEL_HEADINGS, "y")
+PACKED_HEADINGS = ("pixels", "image", "data")
+MIN_PIXELS = 16  # a table of labels seldom has so many numbered columns, or so many numbers in a cell
+PACKED_PIXELS = re.compile(rf"[\s\[]*([-+.\deE]+,?\s+){{{MIN_PIXELS - 1}}}[-+.,\deE\s]+\]?\s*")
+MAX_TITLE_CELLS = 3
+MAX_LIKELY_CLASS_NUMBER = 99
+SAMPLED_IMAGES = 100  # from which the order of the colour channels is guessed
+
+
+class ColumnRoles(NamedTuple):
+    """What the columns of a table of pixels are for.
+
+    Attributes:
+        has_header: Whether the first row holds headings, and not an image.
+        label: The index of the label's column, if there is one.
+        pixels: The indices of the pixels' columns, in the order of the pixels.
+    """
+
+    has_header: bool
+    label: int | None
+    pixels: list[int]
 
 
 def holds_pixels(path: Path) -> bool:
-    """Rather than the names of pictures."""
-    with rows_of(path) as (rows, _):
-        first = [cells for _, cells in itertools.islice(itertools.dropwhile(is_title, rows), 2)]
-    if not first or packed_column(first[-1]) is not None:
-        return bool(first)
-    return sum(map(is_number, first[-1])) >= MANY_PIXELS and not any(is_image(cell.strip()) for cell in first[-1])
+    """Return whether a table's rows hold the pixels of images, and not the names of image files."""
+    with open_rows(path) as (rows, _):
+        first_rows = list(itertools.islice(itertools.dropwhile(is_title, rows), 2))
+    if not first_rows:
+        return False
+    _, cells = first_rows[-1]  # the first may be a header
+    if packed_column(cells) is not None:
+        return True
+    return sum(map(is_number, cells)) >= MIN_PIXELS and not any(is_image(cell.strip()) for cell in cells)
 
 
 def read(path: Path, options: ReadOptions) -> dict[str, RawSplit]:
-    with rows_of(path) as (rows, delimiter):
-        parts = parse(path, delimiter, unpacked(itertools.dropwhile(is_title, rows)), options)
-    return {name: upright(part, path.name) for name, part in parts.items()}
+    """Return the splits in a table of pixels by name. Without a column of splits, all its rows are "train".
+
+    Each row is one image. `options`, the user's settings for reading, may give the image size and the label's column.
+    """
+    with open_rows(path) as (rows, delimiter):
+        table_rows = with_column_per_pixel(itertools.dropwhile(is_title, rows))
+        splits = parse_table(path, delimiter, table_rows, options)
+    return {name: corrected_if_emnist(split, path.name) for name, split in splits.items()}
 
 
-def is_title(row: tuple[int, list[str]]) -> bool:
-    cells = row[1]
-    is_header = any(cell.strip().lower() in ("pixels", "image", "data") for cell in cells)
-    return sum(map(bool, cells)) < 4 and not (is_number(cells[0]) or is_header or packed_column(cells) is not None)
+def is_title(row: Row) -> bool:
+    """Return whether a row is a title above the table: a few cells of text that are neither a header nor an image."""
+    _, cells = row
+    if sum(map(bool, cells)) > MAX_TITLE_CELLS:
+        return False
+    # A table with all of an image's pixels in one cell has as few cells as a title, so its rows must be ruled out.
+    is_header = any(cell.strip().lower() in PACKED_HEADINGS for cell in cells)
+    return not (is_header or is_number(cells[0]) or packed_column(cells) is not None)
 
 
 def packed_column(cells: list[str]) -> int | None:
-    return next((i for i, cell in enumerate(cells) if len(cell) > MANY_PIXELS and PACKED.fullmatch(cell)), None)
-
-
-def unpacked(rows: Rows) -> Rows:
-    """Where one cell holds all the pixels, they get a column each."""
-    first = list(itertools.islice(rows, 2))
-    place = packed_column(first[-1][1]) if first else None
-    if place is None:
-        yield from itertools.chain(first, rows)
-        return
-
-    def pixels(cells: list[str]) -> list[str]:
-        return "".join(cells[place : place + 1]).replace(",", " ").strip().strip("[]").split()
-
-    numbered = [f"pixel {i}" for i in range(len(pixels(first[-1][1])))]
-    if packed_column(first[0][1]) is not None:
-        label = 1 if place == 0 else 0
-        first.insert(0, (first[0][0], ["label" if i == label else "" for i in range(len(first[0][1]))]))
-    for number, (line, cells) in enumerate(itertools.chain(first, rows)):
-        yield line, [*cells[:place], *cells[place + 1 :], *(pixels(cells) if number else numbered)]
-
-
-def shape_of(count: int, options: ReadOptions) -> tuple[int, int, int] | None:
-    """Channels, height and width: the size that was given if it has so many pixels, or else a square."""
-    for channels in [options.depth, 1] if options.depth else [1, 3]:
-        side = math.isqrt(count // channels)
-        for size in filter(None, [options.size, (side, side) if channels in (1, options.depth) else None]):
-            if count > 1 and channels * math.prod(size) == count:
-                return channels, *size
+    """Return the index of the first cell that holds all the pixels of an image, or None if no cell does."""
+    for index, cell in enumerate(cells):
+        if len(cell) > MIN_PIXELS and PACKED_PIXELS.fullmatch(cell):  # the length is only a quick first test
+            return index
     return None
 
 
-def layout_of(where: str, first: list[str], options: ReadOptions) -> tuple[bool, int | None, list[int]]:
-    """From the first row: whether it is a header, the label's column, and the pixels' columns in order."""
-    names = [cell.strip().lower() for cell in first]
-    last = int(names[-1]) if names[-1].isdecimal() else 0
-    counts = last > 255 and names[-256:] == list(map(str, range(last - 255, last + 1)))  # as pandas writes
-    words = sum(not is_number(name) for name in names)
-    header = counts or words > max(1, len(names) / 2) or not set(names).isdisjoint(columns.LABELS)
-    pixels, label = list(range(len(names))), None
-    if header:  # pixels have names that differ only in their numbers, such as pixel0 or 1x1
-        forms = [re.sub(r"\d+", "0", name) for name in names]
-        usual = statistics.mode(forms)
-        pixels = sorted((i for i in pixels if forms[i] == usual), key=lambda i: natural(names[i]))
-        unused = (*columns.ROW_NUMBERS, *columns.SPLIT_HEADINGS)
-        others = [i for i, name in enumerate(names) if forms[i] != usual and name not in unused]
-        label = next((i for i in others if names[i] in LABELS or (others == [i] and i < min(pixels))), None)
-    whole, rest = (shape_of(count, options) for count in (len(pixels), len(pixels) - 1))
-    if label is None and rest and (not whole or rest[1:] == options.size):
-        label = pixels.pop(0)
-    if not shape_of(len(pixels), options):
-        raise DataError(
-            f"{where}: expected a square image's pixels and perhaps a label (784 or 785 columns for 28x28), but found "
-            f"{len(pixels)} {'columns named alike' if header else 'columns'} in a row that starts with {first[0]!r:.40}"
-            ". Give any other shape as --image-size HxW, with --channels 3 for colour"
-        )
-    return header, label, pixels
+def with_column_per_pixel(rows: Rows) -> Rows:
+    """Yield a table's rows, with any cell that holds all of an image's pixels replaced by a last column for each.
+
+    Such a table gets a header if it has none. The first column other than the packed one is then the label.
+    """
+    first_rows = list(itertools.islice(rows, 2))
+    sample_cells = first_rows[-1][1] if first_rows else []  # the first row may be a header
+    packed = packed_column(sample_cells)
+    if packed is None:
+        yield from itertools.chain(first_rows, rows)
+        return
+
+    def pixel_cells(cells: list[str]) -> list[str]:
+        """Return the pixels in a row's packed cell, or none if the row is too short to have that cell."""
+        text = cells[packed] if packed < len(cells) else ""
+        return text.replace(",", " ").strip().strip("[]").split()
+
+    def other_cells(cells: list[str]) -> list[str]:
+        """Return a row without its packed cell."""
+        return cells[:packed] + cells[packed + 1 :]
+
+    first_line, first_cells = first_rows[0]
+    if packed_column(first_cells) is None:  # the first row has no pixels, so it is a header
+        headings = first_cells
+        del first_rows[0]
+    else:
+        label_column = 1 if packed == 0 else 0
+        headings = ["label" if index == label_column else "" for index in range(len(first_cells))]
+    pixel_headings = [f"pixel {index}" for index in range(len(pixel_cells(sample_cells)))]
+    yield first_line, other_cells(headings) + pixel_headings
+    for line, cells in itertools.chain(first_rows, rows):
+        yield line, other_cells(cells) + pixel_cells(cells)
 
 
-def parse(path: Path, delimiter: str, rows: Rows, options: ReadOptions) -> dict[str, RawSplit]:
-    start, first = next(rows, (0, []))
-    if not first:
-        advice = "a table of labels must name pictures beside it, and `predict` takes their folder instead"
+def parse_table(path: Path, delimiter: str, rows: Rows, options: ReadOptions) -> dict[str, RawSplit]:
+    """Return the splits, by name, in rows that have a column for each pixel. The first row may be a header.
+
+    Args:
+        path: The table's file, for messages.
+        delimiter: The file's delimiter, which hints at the decimal mark of numeric labels.
+        rows: Each row's line number and cells.
+        options: The user's settings for reading. Without `has_splits`, no column of splits is looked for.
+    """
+    first_line, first_cells = next(rows, (0, []))
+    if not first_cells:
+        advice = "a table of labels must name images beside it, and `predict` takes their folder instead"
         raise DataError(f"{path} holds no rows of pixels; {advice}")
-    while not first[-1].strip():
-        first.pop()
-    header, label, pixels = layout_of(f"{path}, line {start}", first, options)
-    others = {first[i].strip() if header else "label": i for i in sorted(set(range(len(first))) - set(pixels))}
-    images, lines, cells_by_name = [], [], {name: list[str]() for name in others}
-    fraction = large = 0  # the first lines that have such a pixel
-    for line, cells in itertools.chain([] if header else [(start, first)], rows):
-        while len(cells) > len(first) and not cells[-1].strip():
+    while not first_cells[-1].strip():
+        first_cells.pop()
+    roles = column_roles(first_cells, options, f"{path}, line {first_line}")
+    other_columns = {}  # the index of each column that holds no pixel, by its heading
+    for index in sorted(set(range(len(first_cells))) - set(roles.pixels)):
+        heading = first_cells[index].strip() if roles.has_header else "label"
+        other_columns[heading] = index
+
+    image_rows = rows if roles.has_header else itertools.chain([(first_line, first_cells)], rows)
+    image_rows = checked_widths(image_rows, len(first_cells), first_line, path)
+    pixels, sheet = read_rows(image_rows, roles.pixels, other_columns, path, delimiter)
+
+    # Columns that the user or the model names take precedence over the label's column that was guessed.
+    requested = columns.requested_columns(list(other_columns), options, path)
+    if not requested.target:
+        target = tuple(heading for heading, index in other_columns.items() if index == roles.label)
+        requested = Columns(target, requested.group)
+    data = labelled_split(as_images(pixels, options, path), sheet, requested, options)
+
+    # If the label was only guessed to come first, check that it is not a pixel, with the real label at the end.
+    label_is_assumed_first = roles.label == 0 and first_cells[0].strip().lower() not in LABEL_HEADINGS
+    if label_is_assumed_first and len(other_columns) == 1 and labels_seem_last(data, pixels):
+        raise DataError(f"{path}: it seems that the labels come last. Add a header that names their column `label`")
+    return divide_into_splits(data, sheet, requested.target) if options.has_splits else {"train": data}
+
+
+def image_shape_for(value_count: int, options: ReadOptions) -> tuple[int, int, int] | None:
+    """Return the channels, height and width of an image with so many values, or None if no shape fits.
+
+    The size that was asked for is tried first, and then a square. A square has several channels only if those were
+    asked for. `options.size` is the (height, width) that the user or the model asks for, and `options.depth` the
+    number of channels. Either may be None.
+    """
+    if value_count <= 1:
+        return None
+    channel_counts = [options.depth, 1] if options.depth else [1, 3]
+    for channels in channel_counts:
+        if options.size and channels * math.prod(options.size) == value_count:
+            return channels, *options.size
+        side = math.isqrt(value_count // channels)
+        if channels in (1, options.depth) and channels * side * side == value_count:
+            return channels, side, side
+    return None
+
+
+def column_roles(first_cells: list[str], options: ReadOptions, location: str) -> ColumnRoles:
+    """Return which columns hold the pixels and the label, judging by a table's first row.
+
+    If no heading names a label, the first column is taken for it if only the remaining columns make an image, or if
+    they make one of the size that was asked for. `location` is the row's file and line, for the error.
+    """
+    names = [cell.strip().lower() for cell in first_cells]
+    has_header = is_header(names)
+    if has_header:
+        label, pixels = columns_in_header(names)
+    else:
+        label = None
+        pixels = list(range(len(names)))
+
+    shape_with_first = image_shape_for(len(pixels), options)
+    shape_without_first = image_shape_for(len(pixels) - 1, options)
+    # The shapes are (channels, height, width), and `options.size` is the (height, width) that was asked for.
+    if label is None and shape_without_first and (not shape_with_first or shape_without_first[1:] == options.size):
+        label = pixels.pop(0)
+    elif not shape_with_first:
+        noun = "columns named alike" if has_header else "columns"
+        raise DataError(
+            f"{location}: expected a square image's pixels and perhaps a label (784 or 785 columns for 28x28), but "
+            f"found {len(pixels)} {noun} in a row that starts with {first_cells[0]!r:.40}. "
+            "Give any other shape as --image-size HxW, with --channels 3 for colour"
+        )
+    return ColumnRoles(has_header, label, pixels)
+
+
+def is_header(cells: list[str]) -> bool:
+    """Return whether a first row, stripped and in lower case, holds headings and not an image.
+
+    It does if it is mostly words, has a heading such as "label", or numbers its columns as pandas does. The numbers
+    must run past 255, which no pixel does.
+    """
+    last_number = int(cells[-1]) if cells[-1].isdecimal() else 0
+    # Pandas numbers its columns 0, 1, 2 and so on, so check that the last 256 cells count up by one.
+    if last_number > 255 and cells[-256:] == list(map(str, range(last_number - 255, last_number + 1))):
+        return True
+    word_count = sum(not is_number(cell) for cell in cells)
+    return word_count > max(1, len(cells) / 2) or not set(cells).isdisjoint(columns.LABEL_HEADINGS)
+
+
+def columns_in_header(headings: list[str]) -> tuple[int | None, list[int]]:
+    """Return the index of the label's column, or None, and the indices of the pixels' columns in the pixels' order.
+
+    The pixels' headings differ only in their numbers, as pixel0 and pixel1 or 1x1 and 1x2 do. The label has a heading
+    such as "label", or else is the only other column, row numbers and splits aside, and comes before the pixels.
+    """
+    patterns = [re.sub(r"\d+", "0", heading) for heading in headings]
+    pixel_pattern = statistics.mode(patterns)
+    pixels = []
+    others = []
+    for index, heading in enumerate(headings):
+        if patterns[index] == pixel_pattern:
+            pixels.append(index)
+        elif heading not in columns.ROW_ID_HEADINGS and heading not in columns.SPLIT_HEADINGS:
+            others.append(index)
+    pixels.sort(key=lambda index: natural_sort_key(headings[index]))
+
+    if len(others) == 1 and others[0] < min(pixels):
+        return others[0], pixels
+    label = next((index for index in others if headings[index] in LABEL_HEADINGS), None)
+    return label, pixels
+
+
+def checked_widths(rows: Iterable[Row], width: int, first_line: int, path: Path) -> Rows:
+    """Yield the rows without surplus blank cells at their ends. Each must then be as wide as the table's first line."""
+    for line, cells in rows:
+        while len(cells) > width and not cells[-1].strip():
             cells.pop()
-        if len(cells) != len(first):
-            raise DataError(f"{path}, line {line}: it has {len(cells)} values, but line {start} has {len(first)}")
-        values = row_pixels(cells, pixels, f"{path}, line {line}")
-        whole = values.astype(np.uint8)
-        images.append(whole if (whole == values).all() else values)
-        fraction, large = fraction or (line if images[-1] is values else 0), large or (line if values.max() > 1 else 0)
-        if fraction and large:
+        if len(cells) != width:
+            raise DataError(f"{path}, line {line}: it has {len(cells)} values, but line {first_line} has {width}")
+        yield line, cells
+
+
+def read_rows(
+    rows: Iterable[Row], pixel_columns: list[int], other_columns: dict[str, int], path: Path, delimiter: str
+) -> tuple[np.ndarray, Sheet]:
+    """Return a table's pixels, of shape (images, values), and a sheet of its `other_columns` (indices by heading).
+
+    The pixels are uint8 if any is above 1, and else float32. A table may not have both fractions and values above 1.
+    """
+    images = []
+    lines = []
+    cells_by_heading: dict[str, list[str]] = {heading: [] for heading in other_columns}
+    line_with_fraction = 0  # the first such line, or 0 while there is none
+    line_above_one = 0
+    for line, cells in rows:
+        values = parse_pixels(cells, pixel_columns, f"{path}, line {line}")
+        as_bytes = values.astype(np.uint8)
+        has_fraction = not (as_bytes == values).all()
+        images.append(values if has_fraction else as_bytes)
+        if not line_with_fraction and has_fraction:
+            line_with_fraction = line
+        if not line_above_one and values.max() > 1:
+            line_above_one = line
+        if line_with_fraction and line_above_one:
             raise DataError(
-                f"{path}: line {fraction} has a fractional pixel and line {large} one above 1; "
+                f"{path}: line {line_with_fraction} has a fractional pixel and line {line_above_one} one above 1; "
                 "pixels must be whole numbers from 0 to 255, or all lie between 0 and 1"
             )
         lines.append(line)
-        for name, place in others.items():
-            cells_by_name[name].append(cells[place])
+        for heading, index in other_columns.items():
+            cells_by_heading[heading].append(cells[index])
     if not images:
         raise DataError(f"{path} is empty: it has only a header")
-    stack, sheet = np.stack(images), Sheet(path, delimiter, lines, cells_by_name)
-    asked = columns.asked_columns(list(others), options, path)
-    asked = Columns(asked.target or tuple(name for name, place in others.items() if place == label), asked.group)
-    found = labelled(sheet, shaped(stack if large else stack.astype(np.float32), options, path), asked, options)
-    if label == 0 and first[0].strip().lower() not in LABELS and len(others) == 1 and seems_last(found, stack):
-        raise DataError(f"{path}: it seems that the labels come last. Add a header that names their column `label`")
-    heading, parts = columns.splits_column(sheet, asked.target) if options.has_splits else (None, None)
-    columns.check_splits(sheet, heading, parts, range(len(lines)))
-    places = np.array(parts or ["train"], str)
-    return {name: rows_at(found, places == name) if parts else found for name in np.unique(places).tolist()}
+    pixels = np.stack(images)
+    if not line_above_one:
+        pixels = pixels.astype(np.float32)
+    return pixels, Sheet(path, delimiter, lines, cells_by_heading)
 
 
-def labelled(sheet: Sheet, images: np.ndarray, asked: Columns, options: ReadOptions) -> RawSplit:
-    part = replace(stored_split(sheet.path, images, None), is_nchw=True)
-    if not asked.target:
-        return part
-    labels = columns.labels_in(sheet, asked.target, options.cells or (CLASS if len(asked.target) == 1 else None))
-    if not labels.known.all():
-        raise sheet.error(int(labels.known.argmin()), "the label is missing")
-    groups = columns.group_keys(sheet, asked.group) if asked.group else None
-    names = None if labels.names == asked.target[:1] else labels.names  # "label" would be no name for a value
-    return replace(part, labels=labels.values, classes=names, groups=groups, columns=asked)
-
-
-def rows_at(part: RawSplit, rows: np.ndarray) -> RawSplit:
-    arrays = {name: getattr(part, name) for name in ("images", "labels", "groups")}
-    return replace(part, **{name: array[rows] for name, array in arrays.items() if array is not None})
-
-
-def shaped(rows: np.ndarray, options: ReadOptions, path: Path) -> np.ndarray:
-    """NCHW. Colours may follow one another by pixel or by plane; only one reading makes neighbours alike."""
-    channels, height, width = shape_of(rows.shape[1], options) or (0, 0, 0)
-    readings = {
-        "NCHW": rows.reshape(-1, channels, height, width),
-        "NHWC": rows.reshape(-1, height, width, channels).transpose(0, 3, 1, 2),
-    }
-    if options.layout or channels == 1:
-        return readings[options.layout or "NCHW"]
-
-    def roughness(name: str) -> float:
-        return sum(np.abs(np.diff(readings[name][:100].astype(np.float32), axis=axis)).sum() for axis in (2, 3))
-
-    layout = min(readings, key=roughness)
-    note(f"the colours in {path} seem to be laid out as {layout}; --layout overrides that")
-    return readings[layout]
-
-
-def seems_last(part: RawSplit, pixels: np.ndarray) -> bool:
-    """Whether the first column is close to its neighbour, as a pixel is, and the last is not."""
-    labels = np.asarray(part.labels).ravel()
-    if labels.dtype.kind not in "if" or part.classes or part.images.shape[1] > 1:
-        return False
-    if pixels[:, -1].max() > 99 or (pixels[:, -1] % 1).any():
-        return False
-    return 2 * np.abs(labels - pixels[:, 0]).mean() < np.abs(np.diff(pixels[:, -2:].astype(float))).mean()
-
-
-def row_pixels(cells: list[str], pixels: list[int], where: str) -> np.ndarray:
-    """No pixel has thousands, so a comma in one is decimal."""
+def parse_pixels(cells: list[str], pixel_columns: list[int], location: str) -> np.ndarray:
+    """Return one row's pixels as float32. Any that is not a number from 0 to 255 is an error at that `location`."""
     try:
-        values = np.array([cells[i] for i in pixels], np.float32)
+        values = np.array([cells[index] for index in pixel_columns], np.float32)
     except ValueError:
-        values = np.array([pixel(cells[i]) for i in pixels], np.float32)
-    valid = (values >= 0) & (values <= 255)
-    if not valid.all():
-        column = pixels[valid.argmin()]
-        raise DataError(f"{where}, column {column + 1}: expected a pixel from 0 to 255, found {cells[column]!r:.40}")
+        values = np.array([parse_pixel(cells[index]) for index in pixel_columns], np.float32)
+    is_valid = (values >= 0) & (values <= 255)
+    if not is_valid.all():
+        column = pixel_columns[is_valid.argmin()]
+        raise DataError(f"{location}, column {column + 1}: expected a pixel from 0 to 255, found {cells[column]!r:.40}")
     return values
 
 
-def pixel(cell: str) -> float:
+def parse_pixel(cell: str) -> float:
+    """Return the number in a cell, or NaN. No pixel reaches a thousand, so a comma is a decimal mark."""
     try:
         return float(cell.replace(",", "."))
     except ValueError:
         return math.nan
+
+
+def as_images(pixels: np.ndarray, options: ReadOptions, path: Path) -> np.ndarray:
+    """Return flat rows of pixels as NCHW images.
+
+    A row may hold its colours plane by plane (NCHW) or pixel by pixel (NHWC). Unless `options.layout` says which, the
+    reading in which neighbouring pixels are more alike is taken. `path` is the table's file, for a note.
+    """
+    # `column_roles` has already checked that a shape fits, so the zeros are never used.
+    channels, height, width = image_shape_for(pixels.shape[1], options) or (0, 0, 0)
+    readings = {
+        "NCHW": pixels.reshape(-1, channels, height, width),
+        "NHWC": pixels.reshape(-1, height, width, channels).transpose(0, 3, 1, 2),
+    }
+    if options.layout or channels == 1:
+        return readings[options.layout or "NCHW"]
+    layout = min(readings, key=lambda name: total_variation(readings[name][:SAMPLED_IMAGES]))
+    note(f"the colours in {path} seem to be laid out as {layout}; --layout overrides that")
+    return readings[layout]
+
+
+def total_variation(images: np.ndarray) -> float:
+    """Return the sum of the absolute differences between vertical and horizontal neighbours in NCHW images."""
+    return sum(np.abs(np.diff(images.astype(np.float32), axis=axis)).sum() for axis in (2, 3))
+
+
+def labelled_split(images: np.ndarray, sheet: Sheet, requested: Columns, options: ReadOptions) -> RawSplit:
+    """Return NCHW images with the labels and groups in a sheet's `requested` columns. Without a target it has none.
+
+    `sheet` has a row for each image. `requested.target` names its columns of labels, and `requested.group` the column
+    whose equal cells keep images in one split. `options.cells` says whether the task needs classes, tags or numbers. If
+    the task is not known, a single column is read as classes.
+    """
+    split = replace(stored_split(sheet.path, images, None), is_nchw=True)
+    if not requested.target:
+        return split
+    cell_type = options.cells
+    if not cell_type and len(requested.target) == 1:
+        cell_type = CLASS
+    labels = columns.read_labels(sheet, requested.target, cell_type)
+    if not labels.known.all():
+        raise sheet.error(int(labels.known.argmin()), "the label is missing")
+    groups = columns.group_keys(sheet, requested.group) if requested.group else None
+    # A lone heading, such as "label", would be a poor name for the model's output.
+    names = None if labels.names == requested.target[:1] else labels.names
+    return replace(split, labels=labels.values, classes=names, groups=groups, columns=requested)
+
+
+def labels_seem_last(split: RawSplit, pixels: np.ndarray) -> bool:
+    """Return whether a table whose first column was read as the labels seems to have them in its last column.
+
+    That is so for grey images if the last column holds small whole numbers, and differs from its neighbour over twice
+    as much as the first does, because adjacent pixels are alike. `pixels` is every column but the first.
+    """
+    first_column = np.asarray(split.labels).ravel()
+    # The test needs labels that are numbers without class names, and images with one channel.
+    if first_column.dtype.kind not in "if" or split.classes or split.images.shape[1] > 1:
+        return False
+    last_column = pixels[:, -1]
+    if last_column.max() > MAX_LIKELY_CLASS_NUMBER or (last_column % 1).any():
+        return False
+    step_after_first = np.abs(first_column - pixels[:, 0]).mean()
+    step_before_last = np.abs(np.diff(pixels[:, -2:].astype(float))).mean()
+    return 2 * step_after_first < step_before_last
+
+
+def divide_into_splits(data: RawSplit, sheet: Sheet, targets: tuple[str, ...]) -> dict[str, RawSplit]:
+    """Return a table's images by the split that its column of splits puts them in, or all as "train" without one.
+
+    `sheet` has a row for each image in `data`. `targets` are the headings of its labels, which are never taken for the
+    column of splits.
+    """
+    heading, row_splits = columns.find_split_column(sheet, targets)
+    if not row_splits:
+        return {"train": data}
+    columns.check_splits(sheet, heading, row_splits, range(len(sheet.lines)))
+    split_names = np.array(row_splits, str)
+    return {name: select_rows(data, split_names == name) for name in np.unique(split_names).tolist()}
+
+
+def select_rows(split: RawSplit, is_selected: np.ndarray) -> RawSplit:
+    """Return a split with only the images, labels and groups that a boolean mask selects."""
+    labels = None if split.labels is None else split.labels[is_selected]
+    groups = None if split.groups is None else split.groups[is_selected]
+    return replace(split, images=split.images[is_selected], labels=labels, groups=groups)

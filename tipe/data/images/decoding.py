@@ -1,4 +1,9 @@
-"""From a picture file to upright pixels, with every bit that it has."""
+"""Decodes an image file to upright pixels, and keeps every bit that the file has.
+
+A deep image has over 8 bits in each channel. Pillow loses or misreads some of those, so they are held as arrays.
+An orientation is a value of the EXIF tag, from 1 to 8, that says how the stored pixels must be turned or mirrored.
+An image is upright once that has been done.
+"""
 
 import contextlib
 import importlib.util
@@ -7,56 +12,80 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image, ImageFile, TiffImagePlugin
 from zlib_ng import zlib_ng
 
-from tipe.support.files import impostor
+from tipe.support.files import describe_failed_download
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "AVIF")
-HEIC, TIFF = re.compile(rb"....ftyp(he[ivm][cxms]|m[is]f1)", re.DOTALL), re.compile(rb"II[*+]\0|MM\0[*+]")
+HEIC_SIGNATURE = re.compile(rb"....ftyp(he[ivm][cxms]|m[is]f1)", re.DOTALL)
+TIFF_SIGNATURE = re.compile(rb"II[*+]\0|MM\0[*+]")
 # What the libraries raise on a bad file.
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, Image.DecompressionBombError)
-ORIENTATION, SIDEWAYS = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values that swap the sides
-TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))  # by the tag's value
+
+ORIENTATION_TAG = 0x0112
+SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap rows with columns
+FLIPS_LEFT_RIGHT = (2, 3, 6, 7)  # the orientations that reverse the columns, after any such swap
+FLIPS_TOP_BOTTOM = (3, 4, 7, 8)  # the orientations that reverse the rows, after any such swap
+TRANSPOSE_FOR_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 GREY_MODES = ("1", "L", "LA", "I", "F")
-NARROW_GREYS = {"L;2": 85, "L;4": 17}  # Pillow multiplies such a PNG's levels, but not the one that is transparent
-WIDE_COLOURS = re.compile("(RGB[AX]?|LA);16[BLN]")  # of which Pillow keeps only the high bytes
-OTHER_BYTE = str.maketrans({"B": "L", "L": "B", "N": "B"})
-WHITE_IS_ZERO, UNSIGNED, PLANES = 0, 1, 2  # values of TIFF's tags
-Box = tuple[float, float, float, float]
+# Pillow multiplies the levels of a 2-bit or 4-bit grey PNG by these, but not the level that is marked transparent.
+LOW_BIT_GREY_FACTORS = {"L;2": 85, "L;4": 17}
+DEEP_MULTICHANNEL_MODE = re.compile("(RGB[AX]?|LA);16[BLN]")  # of which Pillow keeps only the high bytes
+
+WHITE_IS_ZERO = 0  # a value of TIFF's PhotometricInterpretation tag
+UNSIGNED_INTEGERS = 1  # a value of TIFF's SampleFormat tag
+SEPARATE_PLANES = 2  # a value of TIFF's PlanarConfiguration tag
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
-class Deep(NamedTuple):
-    """A picture of over 8 bits: its own numbers as [row][column][1 or 3], and any opacity, from 0 to 1."""
+class DeepImage(NamedTuple):
+    """An image with over 8 bits in each channel.
+
+    Attributes:
+        values: The file's own numbers, of shape (H, W, 1) or (H, W, 3).
+        opacity: The alpha channel from 0 to 1, of shape (H, W, 1), if there is one.
+    """
 
     values: np.ndarray
     opacity: np.ndarray | None = None
 
 
 class Header(NamedTuple):
-    """What is known of a picture before it is decoded. `size` is its upright height and width."""
+    """What is known of an image before it is decoded. `size` is its upright height and width."""
 
     is_grey: bool
     size: tuple[int, int]
     is_deep: bool
-    orientation: int = 1  # EXIF's
+    orientation: int = 1  # from EXIF; 1 means that it is stored upright
 
 
-Opened = Image.Image | Deep
+Opened = Image.Image | DeepImage
 
 
 class Page(str):
-    """The path of a TIFF stack, standing for one of its pages. It shows as stack.tif[3]."""
+    """A path that stands for one page of a multi-page TIFF file. It opens as stack.tif, and prints as stack.tif[3]."""
 
     path: str
     number: int
 
     def __new__(cls, path: str, number: int) -> "Page":
         page = super().__new__(cls, path)
-        page.path, page.number = path, number
+        page.path = path
+        page.number = number
         return page
 
     def __str__(self) -> str:
@@ -64,15 +93,18 @@ class Page(str):
 
 
 def pages_of(file: str) -> list[str]:
-    """The file itself, unless it is a stack. Thumbnails and a pyramid's smaller levels are no pages."""
+    """Return a `Page` for each page of a multi-page TIFF file, or else just the file.
+
+    Thumbnails, transparency masks and the smaller levels of a pyramid do not count as pages.
+    """
     if not file.lower().endswith((".tif", ".tiff")):
         return [file]
     import tifffile
 
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-    with contextlib.suppress(Exception), tifffile.TiffFile(file) as tiff:  # a bad file is named when it is read
-        pages: list[Any] = [page.aspage() for page in tiff.pages]
-        numbers = [n for n, page in enumerate(pages) if page.shape == pages[0].shape and not page.is_mask]
+    with contextlib.suppress(Exception), tifffile.TiffFile(file) as tiff:  # a bad file is reported when it is read
+        pages = [page.aspage() for page in tiff.pages]
+        numbers = [number for number, page in enumerate(pages) if page.shape == pages[0].shape and not page.is_mask]
         if len(numbers) > 1:
             return [Page(file, number) for number in numbers]
     return [file]
@@ -80,51 +112,79 @@ def pages_of(file: str) -> list[str]:
 
 @contextlib.contextmanager
 def opened(file: str) -> Iterator[Opened]:
-    """Pillow is given a stream: from a path, it maps an uncompressed TIFF into memory with turned sides."""
+    """Open an image file, or a `Page` of one, for the length of a `with` block. A bad file raises one of `DAMAGE`."""
+    page_number = file.number if isinstance(file, Page) else 0
+    # Pillow is given a stream: from a path, it memory-maps an uncompressed TIFF with its sides wrongly swapped.
     with open(file, "rb") as stream:
-        start, page = stream.read(64), file.number if isinstance(file, Page) else 0
-        try:
-            image = Image.open(stream, formats=formats_for(start))
-        except Image.UnidentifiedImageError:
-            if not TIFF.match(start):
-                kind = impostor(start) if start else "empty"
-                raise ValueError(
-                    f"it is {kind or 'damaged, or in none of the formats ' + ', '.join(FORMATS)}"
-                ) from None
-            yield instrument_tiff(stream, page)
-            return
-        if page:
-            image.seek(page)
-        is_wide_ppm = image.format == "PPM" and image.mode == "RGB" and ppm_white(image) > 255
-        yield wide_ppm(image, stream) if is_wide_ppm else instrument_tiff(stream, page) if is_misread(image) else image
+        yield open_stream(stream, page_number)
 
 
-def ppm_white(image: Any) -> int:
-    return image.tile[0].args[-1] if image.tile[0].codec_name != "raw" else 255
+def open_stream(stream: BinaryIO, page_number: int) -> Opened:
+    """Return a Pillow image that is not loaded yet; or the decoded pixels, if Pillow cannot read them correctly.
+
+    `stream` is an open image file, and `page_number` picks a page of a multi-page TIFF file, counting from 0.
+    """
+    first_bytes = stream.read(64)
+    try:
+        image = Image.open(stream, formats=formats_for(first_bytes))
+    except Image.UnidentifiedImageError:
+        if TIFF_SIGNATURE.match(first_bytes):
+            return decode_unusual_tiff(stream, page_number)
+        if not first_bytes:
+            raise ValueError("it is empty") from None
+        problem = describe_failed_download(first_bytes) or f"damaged, or in none of the formats {', '.join(FORMATS)}"
+        raise ValueError(f"it is {problem}") from None
+    if page_number:
+        image.seek(page_number)
+    if image.format == "PPM" and image.mode == "RGB" and ppm_white_level(image) > 255:
+        return decode_deep_ppm(image, stream)
+    if pillow_misreads(image):
+        return decode_unusual_tiff(stream, page_number)
+    return image
 
 
-def wide_ppm(image: Any, stream: BinaryIO) -> Deep:
-    """Pillow would cut it to 8 bits. It is scaled to 16, as Pillow scales a grey one."""
-    stream.seek(image.tile[0].offset)
-    content, count = stream.read(), 3 * image.width * image.height
-    is_plain = image.tile[0].codec_name == "ppm_plain"
-    values = np.array(content.split()[:count], np.int64) if is_plain else np.frombuffer(content, ">u2", count)
-    return Deep(np.rint(values * (65535 / ppm_white(image))).astype(np.uint16).reshape(image.height, image.width, 3))
+def ppm_white_level(image: ImageFile.ImageFile) -> int:
+    """Return the maximum value that a PPM file's header states. The image must not be loaded yet."""
+    # Pillow's tile describes the decoder. It is "raw" for a maximum of 255, and otherwise has that as its last
+    # argument.
+    tile = image.tile[0]
+    if tile.codec_name == "raw":
+        return 255
+    return cast(tuple[str, int], tile.args)[-1]
 
 
-def is_misread(image: Opened) -> bool:
-    """Pillow swaps the bytes of compressed big-endian words, and takes deep colours in planes for bytes."""
+def decode_deep_ppm(image: ImageFile.ImageFile, stream: BinaryIO) -> DeepImage:
+    """Decode a colour PPM file that Pillow would cut to 8 bits. It is scaled to 16, as Pillow scales a grey one."""
+    tile = image.tile[0]
+    stream.seek(tile.offset)
+    content = stream.read()
+    count = 3 * image.width * image.height
+    is_text = tile.codec_name == "ppm_plain"
+    values = np.array(content.split()[:count], np.int64) if is_text else np.frombuffer(content, ">u2", count)
+    scaled = np.rint(values * (65535 / ppm_white_level(image))).astype(np.uint16)
+    return DeepImage(scaled.reshape(image.height, image.width, 3))
+
+
+def pillow_misreads(image: Image.Image) -> bool:
+    """Return True for a TIFF file that Pillow opens but would decode wrongly.
+
+    Pillow swaps the bytes of compressed big-endian numbers, drops channels of a grey file that has three, and takes
+    deep colours that are stored in separate planes for 8-bit ones.
+    """
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         return False
     tags = image.tag_v2
-    in_planes = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == PLANES and image.mode == "RGB"
-    is_swapped = tags.prefix == TiffImagePlugin.MM and image.mode in ("I", "F")
-    is_banded = tags.get(TiffImagePlugin.SAMPLESPERPIXEL) == 3 and len(image.getbands()) < 3
-    return is_swapped or is_banded or (in_planes and tags[TiffImagePlugin.BITSPERSAMPLE][0] > 8)
+    has_big_endian_numbers = tags.prefix == TiffImagePlugin.MM and image.mode in ("I", "F")
+    loses_channels = tags.get(TiffImagePlugin.SAMPLESPERPIXEL) == 3 and len(image.getbands()) < 3
+    if has_big_endian_numbers or loses_channels:
+        return True
+    has_colour_planes = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == SEPARATE_PLANES and image.mode == "RGB"
+    return has_colour_planes and tags[TiffImagePlugin.BITSPERSAMPLE][0] > 8
 
 
-def formats_for(start: bytes) -> tuple[str, ...]:
-    if not HEIC.match(start) or b"avif" in start:
+def formats_for(first_bytes: bytes) -> tuple[str, ...]:
+    """Return the formats that Pillow may try on a file that starts so. For a HEIC file, register its decoder first."""
+    if not HEIC_SIGNATURE.match(first_bytes) or b"avif" in first_bytes:
         return FORMATS
     if not reads_heic():
         raise ValueError("it is HEIC, which needs a decoder: pip install pillow-heif")
@@ -135,134 +195,235 @@ def formats_for(start: bytes) -> tuple[str, ...]:
 
 
 def reads_heic() -> bool:
+    """Return whether the optional decoder for HEIC files is installed."""
     return importlib.util.find_spec("pillow_heif") is not None
 
 
-def instrument_tiff(stream: BinaryIO, number: int) -> Opened:
-    """The kinds that Pillow lacks, such as floats in colour or of 64 bits."""
+class TiffPage(NamedTuple):
+    """A TIFF page's `values`, of shape (H, W, C), and the tags that say how to read them."""
+
+    values: np.ndarray
+    orientation: int | None
+    photometric: int
+
+
+def read_tiff(stream: BinaryIO, page_number: int) -> TiffPage:
+    """Decode one page of a TIFF file with tifffile, which keeps every bit."""
     import tifffile
 
     stream.seek(0)
     try:
         with tifffile.TiffFile(stream, name="the file") as tiff:
-            page = tiff.pages[number].aspage()
-            if page.imagelength * page.imagewidth > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
+            page = tiff.pages[page_number].aspage()
+            pixel_limit = 2 * (Image.MAX_IMAGE_PIXELS or np.inf)  # at which Pillow refuses a decompression bomb
+            if page.imagelength * page.imagewidth > pixel_limit:
                 raise ValueError(f"{page.imagewidth:,} by {page.imagelength:,} pixels are too many")
-            values, orientation = page.asarray(), page.tags.valueof(ORIENTATION)
-    except Exception as error:  # of many kinds, from its codecs too
+            values = page.asarray()
+            orientation = page.tags.valueof(ORIENTATION_TAG)
+    except Exception as error:  # tifffile and its codecs raise many types
         raise ValueError(f"it is a TIFF file that cannot be read: {error}") from None
-    values = np.atleast_3d(np.moveaxis(values, 0, -1) if page.axes.startswith("S") else values)
-    if values.shape[2:] == (3,) and values.dtype == np.uint8 and values.size:  # three grey bands
+    # tifffile calls the axis of channels "S", for samples.
+    has_channels_first = page.axes.startswith("S")
+    if has_channels_first:
+        values = np.moveaxis(values, 0, -1)
+    return TiffPage(np.atleast_3d(values), orientation, page.photometric)
+
+
+def decode_unusual_tiff(stream: BinaryIO, page_number: int) -> Opened:
+    """Return the upright pixels of a TIFF page that Pillow cannot read, such as floats in colour or of 64 bits.
+
+    Upright means turned as its orientation tag says. 8-bit pixels come as a Pillow image, and others as a `DeepImage`.
+    """
+    values, orientation, photometric = read_tiff(stream, page_number)
+    if values.shape[2:] == (3,) and values.dtype == np.uint8 and values.size:  # three channels that are tagged as grey
         return Image.fromarray(np.ascontiguousarray(turned(values, orientation)))
-    if values.shape[2:] not in [(1,), (3,)] or values.dtype.kind not in "iuf" or values.itemsize < 2 or not values.size:
-        raise ValueError(f"it holds {values.dtype} of shape {values.shape}; a deep picture has 1 or 3 channels")
-    return Deep(turned(inverted(values) if page.photometric == WHITE_IS_ZERO else values, orientation))
+    has_deep_numbers = values.dtype.kind in "iuf" and values.itemsize >= 2
+    if values.shape[2:] not in [(1,), (3,)] or not has_deep_numbers or not values.size:
+        raise ValueError(
+            f"it holds {values.dtype} of shape {values.shape}; an image of over 8 bits has 1 or 3 channels"
+        )
+    if photometric == WHITE_IS_ZERO:
+        values = inverted(values)
+    return DeepImage(turned(values, orientation))
 
 
-def orientation_of(image: Image.Image) -> Any:
-    """The turn that is left to make. Pillow turns a TIFF by itself; and a good picture may have bad EXIF data."""
-    if image.format == "TIFF":
+def orientation_of(image: Image.Image) -> int | None:
+    """Return the EXIF orientation that is still to be applied to an image, or None if there is none."""
+    if image.format == "TIFF":  # which Pillow turns by itself
         return None
-    with contextlib.suppress(*DAMAGE, TypeError):
-        return image.getexif().get(ORIENTATION)
+    try:
+        return image.getexif().get(ORIENTATION_TAG)
+    except (*DAMAGE, TypeError):  # a good image may have bad EXIF data
+        return None
 
 
-def turned(values: np.ndarray, orientation: Any) -> np.ndarray:
-    values = values.swapaxes(0, 1) if orientation in SIDEWAYS else values
-    return values[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
-
-
-def turned_box(box: Box, size: tuple[int, int], orientation: Any) -> Box:
-    """Where a box in the top left corner lies once the picture is turned."""
-    (right, bottom), (width, height) = box[2:], size
+def turned(values: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Return an upright view of (H, W) or (H, W, C) pixels that are stored with that EXIF `orientation`."""
     if orientation in SIDEWAYS:
-        right, bottom, width, height = bottom, right, height, width
-    left = width - right if orientation in (2, 3, 6, 7) else 0
-    top = height - bottom if orientation in (3, 4, 7, 8) else 0
-    return left, top, min(left + right, width), min(top + bottom, height)
+        values = values.swapaxes(0, 1)
+    row_step = -1 if orientation in FLIPS_TOP_BOTTOM else 1
+    column_step = -1 if orientation in FLIPS_LEFT_RIGHT else 1
+    return values[::row_step, ::column_step]
+
+
+def turned_box(box: Box, size: tuple[int, int], orientation: int | None) -> Box:
+    """Return where a box at the top left corner of a stored image lies once its EXIF `orientation` is applied.
+
+    A box is left, top, right and bottom, so this one's last two numbers are its size. `size` is the stored width and
+    height.
+    """
+    box_width, box_height = box[2:]
+    width, height = size
+    if orientation in SIDEWAYS:
+        box_width, box_height = box_height, box_width
+        width, height = height, width
+    left = width - box_width if orientation in FLIPS_LEFT_RIGHT else 0
+    top = height - box_height if orientation in FLIPS_TOP_BOTTOM else 0
+    return left, top, min(left + box_width, width), min(top + box_height, height)
 
 
 def inverted(values: np.ndarray) -> np.ndarray:
+    """Return pixels with dark and light swapped: floats are negated, and integers have their bits flipped."""
     return -values if values.dtype.kind == "f" else ~values
 
 
 def stored_mode(image: Image.Image) -> str:
-    """How the file has its pixels, in Pillow's terms. That is known only until they are loaded."""
-    args = next((tile.args for tile in getattr(image, "tile", ())), None)
-    return str(args[0] if isinstance(args, tuple) and args else args)
+    """Return Pillow's raw mode, such as "RGB;16B", for the pixels in the file. It is "None" once they are loaded."""
+    # Pillow's tiles describe what is still to be decoded. The raw mode is the decoder's first or only argument.
+    tiles = getattr(image, "tile", ())
+    decoder_arguments = tiles[0].args if tiles else None
+    if isinstance(decoder_arguments, tuple) and decoder_arguments:
+        return str(decoder_arguments[0])
+    return str(decoder_arguments)
 
 
-def is_deep(picture: Opened) -> bool:
-    return isinstance(picture, Deep) or picture.mode[0] in "IF" or bool(WIDE_COLOURS.fullmatch(stored_mode(picture)))
+def has_deep_grey_mode(image: Image.Image) -> bool:
+    """Return whether Pillow holds an image as one channel of wide integers or floats, such as "I;16" or "F"."""
+    return image.mode[0] in "IF"
 
 
-def upright(picture: Opened, side: int | None = None) -> tuple[Opened, Box | None]:
-    """The pixels, and the box that the picture fills. A JPEG may leave out detail, down to a `side`."""
-    if is_deep(picture):
-        deep = picture if isinstance(picture, Deep) else deep_pixels(picture)
+def is_deep(image: Opened) -> bool:
+    """Return whether an image has over 8 bits in each channel. For colours, that shows only before it is loaded."""
+    if isinstance(image, DeepImage) or has_deep_grey_mode(image):
+        return True
+    return bool(DEEP_MULTICHANNEL_MODE.fullmatch(stored_mode(image)))
+
+
+def upright(image: Opened, side: int | None = None) -> tuple[Opened, Box | None]:
+    """Decode an opened image, and turn it as its EXIF orientation says.
+
+    Args:
+        image: An image from `opened`, or any other Pillow image.
+        side: If given, a JPEG may be decoded at a reduced size, with no side under this many pixels.
+
+    Returns:
+        The pixels, as a `DeepImage` if they have over 8 bits.
+        And, for a JPEG with a `side`, the box of them that the image
+        fills, since a reduced size is rounded up to whole pixels; otherwise None.
+    """
+    if is_deep(image):
+        deep = image if isinstance(image, DeepImage) else decode_deep(image)
         if deep.values.dtype.kind == "f" and not np.isfinite(deep.values).all():
             raise ValueError("some of its pixels are NaN or infinite")
         return deep, None
-    assert isinstance(picture, Image.Image)
-    drafted, factor = side and picture.draft(None, (side, side)), NARROW_GREYS.get(stored_mode(picture))
-    picture.load()
-    if factor and picture.info.get("transparency", 255) <= 255 // factor:
-        picture.info["transparency"] *= factor
-    orientation = orientation_of(picture)
-    box = turned_box(drafted[1], picture.size, orientation) if drafted else None
-    return picture.transpose(TURNS[orientation]) if orientation in TURNS else picture, box
+    assert isinstance(image, Image.Image)
+    # `draft` asks for the reduced size, and returns the mode and the box; or None, if the image is no JPEG.
+    draft = image.draft(None, (side, side)) if side else None
+    load_with_transparency(image)
+    orientation = orientation_of(image)
+    box = turned_box(draft[1], image.size, orientation) if draft else None
+    if orientation in TRANSPOSE_FOR_ORIENTATION:
+        image = image.transpose(TRANSPOSE_FOR_ORIENTATION[orientation])
+    return image, box
 
 
-def deep_pixels(image: Image.Image) -> Deep:
-    values = np.atleast_3d(wide_colours(image) if image.mode[0] not in "IF" else np.asarray(image))
+def load_with_transparency(image: Image.Image) -> None:
+    """Load an image's pixels. In a 2-bit or 4-bit grey PNG, scale the transparent level as Pillow scales the rest."""
+    factor = LOW_BIT_GREY_FACTORS.get(stored_mode(image))
+    image.load()
+    if factor and image.info.get("transparency", 255) <= 255 // factor:
+        image.info["transparency"] *= factor
+
+
+def decode_deep(image: Image.Image) -> DeepImage:
+    """Return the upright pixels of a Pillow image that has over 8 bits, with any transparency as their opacity.
+
+    Upright means turned as its EXIF orientation says. The values have the shape (H, W, C), and opacity is from 0 to 1.
+    """
+    values = np.atleast_3d(np.asarray(image) if has_deep_grey_mode(image) else decode_deep_channels(image))
     if isinstance(image, TiffImagePlugin.TiffImageFile):
-        if image.mode == "I" and image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (UNSIGNED,))[0] == UNSIGNED:
-            values = values.view(np.uint32)
-        if image.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO:
+        tags = image.tag_v2
+        if image.mode == "I" and tags.get(TiffImagePlugin.SAMPLEFORMAT, (UNSIGNED_INTEGERS,))[0] == UNSIGNED_INTEGERS:
+            values = values.view(np.uint32)  # Pillow's mode "I" is always signed
+        if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO:
             values = inverted(values)
     values = turned(values, orientation_of(image))
-    if values.shape[2] in (2, 4):
-        return Deep(values[..., :-1], values[..., -1:] / np.float32(65535))
-    clear = image.info.get("transparency")
-    return Deep(values, None if clear is None else (values != clear).any(axis=2, keepdims=True).astype(np.float32))
+    has_alpha = values.shape[2] in (2, 4)
+    if has_alpha:
+        return DeepImage(values[..., :-1], values[..., -1:] / np.float32(65535))
+    transparent_colour = image.info.get("transparency")
+    if transparent_colour is None:
+        return DeepImage(values)
+    is_opaque = (values != transparent_colour).any(axis=2, keepdims=True)
+    return DeepImage(values, is_opaque.astype(np.float32))
 
 
-def wide_colours(image: Any) -> np.ndarray:
-    """Decodes twice. The second time it names the other byte order, and so Pillow keeps the low bytes."""
-    again: Any = Image.open(image.fp, formats=[image.format])
-    if stored_mode(image) == "LA;16B":  # whose four bytes can be read at once
-        again.tile = [tile._replace(args="RGBA") for tile in again.tile]
-        return np.asarray(again).view(">u2")
+def decode_deep_channels(image: Image.Image) -> np.ndarray:
+    """Return all 16 bits of a PNG or TIFF file with several channels, of which Pillow would keep only the high 8."""
+    stream = cast(BinaryIO, cast(ImageFile.ImageFile, image).fp)
+    if image.format == "TIFF":
+        page = read_tiff(stream, image.tell())
+        # Pillow turns a TIFF file upright by itself, so callers expect that to have been done.
+        return turned(page.values[..., : len(image.getbands())], page.orientation)
+    import imagecodecs
 
-    def swapped(args: Any) -> Any:
-        return args[:-1] + args[-1].translate(OTHER_BYTE) if isinstance(args, str) else (swapped(args[0]), *args[1:])
-
-    again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
-    return np.asarray(again) + 256 * np.asarray(image, np.uint16)
+    stream.seek(0)
+    return imagecodecs.png_decode(stream.read())
 
 
-def key_of(picture: Opened, file: str) -> int:
-    """A number that depends on the content alone. A JPEG may be decoded to any size, so its own bytes stand for it."""
-    if isinstance(picture, Deep):
-        return zlib_ng.crc32(picture.values.tobytes())
-    if picture.format not in ("JPEG", "MPO"):
-        return zlib_ng.crc32(picture.tobytes())
+def checksum_of(image: Opened, file: str) -> int:
+    """Return a checksum of an image's pixels. A JPEG may be decoded at any size, so its file's bytes are used."""
+    if isinstance(image, DeepImage):
+        return zlib_ng.crc32(image.values.tobytes())
+    if image.format not in ("JPEG", "MPO"):
+        return zlib_ng.crc32(image.tobytes())
     with open(file, "rb") as stream:
         return zlib_ng.crc32(stream.read())
 
 
-def header_of(picture: Opened) -> Header:
-    if isinstance(picture, Deep):
-        return Header(picture.values.shape[2] == 1, picture.values.shape[:2], True)
-    palette = picture.mode == "P" and not np.ptp(np.reshape(picture.getpalette() or [], (-1, 3)), axis=1).any()
-    is_grey = palette or picture.mode.partition(";")[0] in GREY_MODES or stored_mode(picture) == "LA;16B"
-    turn = orientation_of(picture) if picture.format != "PNG" or "exif" in picture.info else 1
-    size = picture.size if turn in SIDEWAYS else (picture.height, picture.width)
-    return Header(is_grey, size, is_deep(picture), turn if turn in TURNS else 1)
+def header_of(image: Opened) -> Header:
+    """Return the header of an image that has just been opened: its upright size, orientation, colour and depth.
+
+    Upright means turned as its EXIF orientation says. The size is a height and a width, and "deep" is over 8 bits.
+    """
+    if isinstance(image, DeepImage):
+        return Header(is_grey=image.values.shape[2] == 1, size=image.values.shape[:2], is_deep=True)
+    is_grey = has_grey_palette(image) or image.mode.partition(";")[0] in GREY_MODES or stored_mode(image) == "LA;16B"
+    # Pillow would decode all of a PNG file to look for EXIF data after its pixels.
+    is_png_without_exif = image.format == "PNG" and "exif" not in image.info
+    orientation = None if is_png_without_exif else orientation_of(image)
+    if orientation not in TRANSPOSE_FOR_ORIENTATION:
+        orientation = 1
+    size = (image.width, image.height) if orientation in SIDEWAYS else (image.height, image.width)
+    return Header(is_grey, size, is_deep(image), orientation)
 
 
-def reopened(picture: Image.Image) -> contextlib.AbstractContextManager[Opened]:
-    """A caller's picture. One that has not been loaded from its file yet is read as the file would be."""
-    file = getattr(picture, "filename", "")
-    is_untouched = getattr(picture, "tile", None) and picture.format in ("TIFF", "PNG") and not picture.tell()
-    return opened(file) if is_untouched and os.path.isfile(file) else contextlib.nullcontext(picture)
+def has_grey_palette(image: Image.Image) -> bool:
+    """Return whether an image has a palette in which every colour is a grey."""
+    if image.mode != "P":
+        return False
+    colours = np.reshape(image.getpalette() or [], (-1, 3))
+    return not np.ptp(colours, axis=1).any()
+
+
+def reopened(image: Image.Image) -> contextlib.AbstractContextManager[Opened]:
+    """Return a context manager that gives a user's Pillow image as `opened` would.
+
+    A TIFF or PNG image that is not loaded yet and is on its first page is opened again from its file, so that it is
+    read just as the file would be. Any other image is given as it is.
+    """
+    file = getattr(image, "filename", "")
+    is_untouched = getattr(image, "tile", None) and image.format in ("TIFF", "PNG") and not image.tell()
+    if is_untouched and os.path.isfile(file):
+        return opened(file)
+    return contextlib.nullcontext(image)

@@ -1,64 +1,100 @@
-"""Lays a drawn digit out as MNIST's are: light on black, in a box of 20 pixels, with its mass centred in 28."""
+"""Makes a drawn digit look like MNIST's: light on black, scaled into 20 pixels, with its mass centred in 28."""
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from tipe.graph.preparation import DIGIT_BOX as BOX
-from tipe.graph.preparation import DIGIT_FIELD as FIELD
+from tipe.graph.preparation import DIGIT_BOX, DIGIT_FIELD
 
-WORKING = 5 * BOX  # the size at which strokes are measured and thickened
-FAINT = 0.25  # of the strongest ink; anything fainter is paper or JPEG noise
-THINNEST, USUAL = 0.075, 0.11  # stroke widths, as shares of the digit's size
+WORKING_SIDE = 5 * DIGIT_BOX  # pixels: the size at which strokes are measured and thickened
+PAPER_SIDE = 24  # pixels: the size at which the paper's brightness is estimated
+PAPER_FILTER_SIZE = 9  # pixels at that size; anything narrower is ink
+MIN_INK_CONTRAST = 16  # grey levels above the paper, under which a page is blank
+FAINTEST_INK = 0.25  # of the strongest ink; anything fainter is paper or JPEG noise
+STROKE_THRESHOLD = 0.4  # of the strongest ink, above which a pixel counts towards a stroke's width
+THINNEST_STROKE = 0.075  # of the digit's size; a thinner stroke is thickened
+USUAL_STROKE = 0.11  # of the digit's size: the width that it is thickened to
 
 
 def as_digit(page: Image.Image) -> Image.Image:
-    """From a grey picture of one digit, dark on light or light on dark."""
+    """Return a 28x28 image in MNIST's style, from a grey image of one digit, dark on light or light on dark.
+
+    Raises:
+        ValueError: If the page is blank.
+    """
     pixels = np.asarray(page)
-    dark_paper = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])) < (
-        (int(pixels.min()) + int(pixels.max())) / 2
-    )
-    if page.size == (FIELD, FIELD) and (dark_paper or not pixels.any()):
+    is_on_dark_paper = has_dark_border(pixels)
+    is_like_mnist = page.size == (DIGIT_FIELD, DIGIT_FIELD) and (is_on_dark_paper or not pixels.any())
+    if is_like_mnist:
         return page
-    ink = ink_of(page if dark_paper else Image.fromarray(255 - pixels))
-    ink = ink[extent(ink.sum(axis=1)), extent(ink.sum(axis=0))]
-    digit = np.asarray(scaled(thickened(scaled(Image.fromarray(ink), WORKING)), BOX), np.float32)
-    digit = digit.clip(0) * (255 / digit.max())
-    field = Image.new("L", (FIELD, FIELD))
-    left, top = (FIELD / 2 - np.average(np.arange(len(mass)), weights=mass) for mass in (digit.sum(0), digit.sum(1)))
-    field.paste(Image.fromarray(digit.round().astype(np.uint8)), (round(left), round(top)))
-    return field
+    ink = ink_of(page if is_on_dark_paper else Image.fromarray(255 - pixels))
+    rows = inked_range(ink.sum(axis=1))
+    columns = inked_range(ink.sum(axis=0))
+    strokes = thickened(scaled(Image.fromarray(ink[rows, columns]), WORKING_SIDE))
+    digit = np.asarray(scaled(strokes, DIGIT_BOX), np.float32)
+    return centred_by_mass(digit.clip(0) * (255 / digit.max()))
+
+
+def has_dark_border(pixels: np.ndarray) -> bool:
+    """Return whether the median of a grey image's outermost pixels is nearer to its darkest than to its lightest."""
+    border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    middle_level = (int(pixels.min()) + int(pixels.max())) / 2
+    return bool(np.median(border) < middle_level)
+
+
+def centred_by_mass(digit: np.ndarray) -> Image.Image:
+    """Return a black 28x28 image with the `digit`, in floats from 0 to 255, centred by its centre of mass."""
+    height, width = digit.shape
+    centre_x = np.average(np.arange(width), weights=digit.sum(axis=0))
+    centre_y = np.average(np.arange(height), weights=digit.sum(axis=1))
+    corner = (round(DIGIT_FIELD / 2 - centre_x), round(DIGIT_FIELD / 2 - centre_y))
+    canvas = Image.new("L", (DIGIT_FIELD, DIGIT_FIELD))
+    canvas.paste(Image.fromarray(digit.round().astype(np.uint8)), corner)
+    return canvas
 
 
 def ink_of(page: Image.Image) -> np.ndarray:
-    """Light ink, from 0 to 255, above paper that may be unevenly lit."""
-    paper = (
-        page.resize((24, 24), Image.Resampling.BOX).filter(ImageFilter.MinFilter(9)).filter(ImageFilter.MaxFilter(9))
-    )
+    """Return the light ink on a dark page as uint8, with the paper, which may be unevenly lit, made 0."""
+    small_page = page.resize((PAPER_SIDE, PAPER_SIDE), Image.Resampling.BOX)
+    # Eroding and then dilating removes the strokes and leaves the lighting.
+    paper = small_page.filter(ImageFilter.MinFilter(PAPER_FILTER_SIZE)).filter(ImageFilter.MaxFilter(PAPER_FILTER_SIZE))
     ink = np.asarray(page, np.float32) - np.asarray(paper.resize(page.size, Image.Resampling.BILINEAR))
-    if ink.max() < 16:
+    if ink.max() < MIN_INK_CONTRAST:
         raise ValueError("there is no digit on it: the page is blank")
     ink /= ink.max()
-    return np.where(ink > FAINT, 255 * ink, 0).astype(np.uint8)
+    return np.where(ink > FAINTEST_INK, 255 * ink, 0).astype(np.uint8)
 
 
-def extent(mass: np.ndarray) -> slice:
-    """The unbroken stretches that hold nearly all the ink, which leaves out stray specks."""
-    first, last = np.searchsorted(np.cumsum(mass), np.array([0.01, 0.99]) * mass.sum())
-    gaps = np.flatnonzero(np.pad(mass, 1) == 0) - 1
-    return slice(gaps[gaps < first].max() + 1, gaps[gaps > last].min())
+def inked_range(ink_per_line: np.ndarray) -> slice:
+    """Return the rows or columns that the digit covers, without stray specks, from the sum of the ink in each.
+
+    The range holds the middle 98% of the ink, and is widened at each end as far as the next blank line.
+    """
+    first, last = np.searchsorted(np.cumsum(ink_per_line), np.array([0.01, 0.99]) * ink_per_line.sum())
+    blank_lines = np.flatnonzero(np.pad(ink_per_line, 1) == 0) - 1  # with one just outside each edge
+    return slice(blank_lines[blank_lines < first].max() + 1, blank_lines[blank_lines > last].min())
 
 
 def scaled(image: Image.Image, side: int) -> Image.Image:
-    width, height = (max(1, round(size * side / max(image.size))) for size in image.size)
+    """Return an image as floats, resized in proportion so that its longer side has `side` pixels."""
+    longer_side = max(image.size)
+    width = max(1, round(image.width * side / longer_side))
+    height = max(1, round(image.height * side / longer_side))
     return image.convert("F").resize((width, height), Image.Resampling.LANCZOS)
 
 
 def thickened(image: Image.Image) -> Image.Image:
-    """A pen's line is far thinner than MNIST's strokes, and would fade away."""
-    ink = np.pad(np.asarray(image), 1) > 0.4 * np.asarray(image).max()
-    outline = np.count_nonzero(ink[1:] != ink[:-1]) + np.count_nonzero(ink[:, 1:] != ink[:, :-1])
-    width = 2 * ink.sum() / (outline * np.pi / 4)  # a slanted outline is counted in steps
-    if width >= THINNEST * WORKING:
+    """Return a digit of `WORKING_SIDE` pixels with its strokes dilated to the usual width, if they are too thin.
+
+    A pen's line is far thinner than MNIST's strokes, and would fade away when the digit is shrunk.
+    """
+    pixels = np.asarray(image)
+    is_ink = np.pad(pixels, 1) > STROKE_THRESHOLD * pixels.max()
+    edge_count = np.count_nonzero(is_ink[1:] != is_ink[:-1]) + np.count_nonzero(is_ink[:, 1:] != is_ink[:, :-1])
+    perimeter = edge_count * np.pi / 4  # since a slanted outline is counted as a staircase
+    # A long stroke's area is its width times its length, and its perimeter is twice its length.
+    stroke_width = 2 * is_ink.sum() / perimeter
+    if stroke_width >= THINNEST_STROKE * WORKING_SIDE:
         return image
-    radius = round((USUAL * WORKING - width) / 2)
-    return Image.fromarray(np.pad(ink.astype(np.uint8) * 255, radius - 1)).filter(ImageFilter.MaxFilter(2 * radius + 1))
+    radius = round((USUAL_STROKE * WORKING_SIDE - stroke_width) / 2)
+    with_room_to_grow = np.pad(is_ink.astype(np.uint8) * 255, radius - 1)
+    return Image.fromarray(with_room_to_grow).filter(ImageFilter.MaxFilter(2 * radius + 1))

@@ -1,4 +1,4 @@
-"""Unlabelled input for a model: picture files, folders of them, PIL images, and the images in data files."""
+"""Reads unlabelled input for prediction: image files, folders, archives, videos, Pillow images and data files."""
 
 import contextlib
 import functools
@@ -7,131 +7,203 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from tipe.data.files import sheet
 from tipe.data.files.stored import read_file
-from tipe.data.images import preparing as pictures
+from tipe.data.images import preparing
 from tipe.data.images.decoding import DAMAGE, Page, pages_of
-from tipe.data.images.frames import frames_of, is_moving
-from tipe.data.images.parallel import Failure, complaint, in_parallel
+from tipe.data.images.frames import frames_of, is_video_or_animation
+from tipe.data.images.parallel import Failure, failure_message, in_parallel
 from tipe.data.options import ReadOptions
 from tipe.data.raw import nchw
 from tipe.data.sources.archives import is_archive, unpacked_folder
 from tipe.data.sources.listing import VIDEOS, images_under, is_image
 from tipe.errors import DataError, ShapeError
 from tipe.graph.preparation import TILE, Preparation
-from tipe.support.files import as_path, reading
+from tipe.support.files import PathLike, as_path, reading
 from tipe.support.terminal import note
 
-IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|BM|....ftyp|II\*\0|MM\0\*", re.DOTALL)
-Item = str | Image.Image
+IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|BM|....ftyp|II\*\0|MM\0\*", re.DOTALL)
+
+Item = str | Image.Image  # a path or a Pillow image
+OneOrManyItems = PathLike | Image.Image | Iterable[PathLike | Image.Image]
 
 
 class Sample(NamedTuple):
+    """One prepared image to predict on, and where it came from.
+
+    Attributes:
+        file: The path of its file. It is empty for a Pillow image that has none.
+        index: Its frame, page or row, if the file holds many images.
+        image: Its CHW pixels.
+        name: Its file's path inside the folder that was given, or else its file's name.
+    """
+
     file: str
-    index: int | None  # type: ignore[assignment]  # its place, in a file that holds many
+    index: int | None  # type: ignore[assignment]  # it hides tuple.index
     image: np.ndarray
-    name: str  # its path inside the folder that was given, or else its file's name
+    name: str
 
     @property
-    def source(self) -> dict[str, Any]:
-        """The start of its record."""
+    def source(self) -> dict[str, object]:
+        """The fields that identify the sample at the start of its prediction: "file", and "index" if it has one."""
         return {"file": self.file} if self.index is None else {"file": self.file, "index": self.index}
 
 
-def as_items(files: Any) -> list[Item]:
-    """Names and PIL images, from one or from several."""
-    files = files if isinstance(files, Iterable) and not isinstance(files, str) else [files]
-    return [file if isinstance(file, Image.Image) else str(as_path(file)) for file in files]
+class ListedItem(NamedTuple):
+    """An `item` to read, and the `folder` that it was found in, which is None if the user gave the item itself."""
+
+    item: Item
+    folder: Path | None
+
+    @property
+    def file(self) -> str:
+        """The item's path, without any page number. It is empty for a Pillow image that has no file."""
+        if isinstance(self.item, Page):
+            return self.item.path
+        if isinstance(self.item, str):
+            return self.item
+        return str(getattr(self.item, "filename", ""))
+
+    def sample(self, index: int | None, image: np.ndarray) -> Sample:
+        """Return an `image` that was read from this item as a sample, named by its path inside the given folder.
+
+        `index` is its frame, page or row, if the file holds many images.
+        """
+        name = Path(os.path.relpath(self.file, self.folder)).as_posix() if self.folder else Path(self.file).name
+        return Sample(self.file, index, image, name)
 
 
-def read_images(record: Preparation, items: list[Item]) -> Iterator[np.ndarray | Failure]:
-    read = functools.partial(pictures.read, pictures.check(record))
-    return in_parallel(read, items, "reading", are_large=record.resize == TILE)
+def as_items(files: OneOrManyItems) -> list[Item]:
+    """Return a path, a Pillow image or several of those as a list, with each path as a string."""
+    several = files if isinstance(files, Iterable) and not isinstance(files, str) else [files]
+    return [file if isinstance(file, Image.Image) else str(as_path(file)) for file in several]
 
 
-def samples(files: Any, record: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]) -> Iterator[Sample]:
-    """The images, prepared as `record` says. Stored ones are left alone if they fit.
+def read_images(preparation: Preparation, items: list[Item]) -> Iterator[np.ndarray | Failure]:
+    """Yield each item as a prepared CHW image, or a `Failure` if it cannot be read. They are read in parallel.
 
-    A bad picture in a folder gets a note. One that was asked for by name is an error, once the rest are done.
+    `preparation` gives the size and channels. Images that are to be tiled keep their full size, so few are read at
+    once.
     """
-    items = [
-        (page, found is item, root)
-        for item in as_items(files)
-        for root, inside in [unfolded(item)]
-        for found in inside
-        for page in paged(found)
-    ]
-    single = [holds_image(item) for item, *_ in items]
-    wanted = [item for (item, *_), is_single in zip(items, single, strict=True) if is_single]
-    decoded, failures, is_error = read_images(record(), wanted) if wanted else iter([]), [], False
-    for (item, is_named, root), is_single in zip(items, single, strict=True):
-        name = (
-            item.path
-            if isinstance(item, Page)
-            else item
-            if isinstance(item, str)
-            else str(getattr(item, "filename", ""))
-        )
+    read = functools.partial(preparing.read, preparing.check(preparation))
+    return in_parallel(read, items, "reading", are_large=preparation.resize == TILE)
+
+
+def samples(
+    files: OneOrManyItems, get_preparation: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]
+) -> Iterator[Sample]:
+    """Yield every image in `files`, prepared for a model. An unreadable image in a folder is left out with a note.
+
+    Args:
+        files: Image files, folders, archives, videos, data files such as .npz, or Pillow images.
+        get_preparation: Returns how to prepare an image. It is called only when needed, because it raises a ShapeError
+            for a model that takes no images.
+        fits: Returns whether the model accepts a batch as it is. The arrays in a data file are then left unchanged.
+
+    Raises:
+        DataError: After the other images, if a file that the user named cannot be read, or if none can.
+    """
+    entries = list_items(files)
+    are_single = [is_single_image(entry.item) for entry in entries]
+    single_items = [entry.item for entry, is_single in zip(entries, are_single, strict=True) if is_single]
+    # Still images are read ahead in parallel, and the loop below takes them in the same order.
+    single_images = read_images(get_preparation(), single_items) if single_items else iter([])
+
+    failures = []
+    a_named_file_failed = False
+    for entry, is_single in zip(entries, are_single, strict=True):
+        indexed_images: Iterable[tuple[int | None, np.ndarray | Failure]]
         if is_single:
-            found: Iterable[tuple[int | None, Any]] = [(item.number if isinstance(item, Page) else None, next(decoded))]
+            page_number = entry.item.number if isinstance(entry.item, Page) else None
+            indexed_images = [(page_number, next(single_images))]
+        elif is_video_or_animation(entry.file):
+            indexed_images = enumerate(prepared_frames(entry.file, get_preparation()))
         else:
-            found = enumerate(
-                moving_images(name, record()) if is_moving(name) else stored_images(Path(name), record, fits)
-            )
-        for index, image in found:
+            indexed_images = enumerate(images_in_data_file(Path(entry.file), get_preparation, fits))
+        for index, image in indexed_images:
             if isinstance(image, Failure):
                 failures.append(image)
-                is_error = is_error or is_named
+                a_named_file_failed |= entry.folder is None
             else:
-                yield Sample(
-                    name, index, image, Path(os.path.relpath(name, root)).as_posix() if root else Path(name).name
-                )
-    if is_error or 0 < len(failures) == len(items):
-        raise DataError(complaint(failures, len(items)))
-    if failures:
-        note(complaint(failures, len(items), ", and are left out"))
+                yield entry.sample(index, image)
+
+    if not failures:
+        return
+    if a_named_file_failed or len(failures) == len(entries):
+        raise DataError(failure_message(failures, len(entries)))
+    note(failure_message(failures, len(entries), ", and are left out"))
 
 
-def paged(item: Item) -> Sequence[Item]:
-    return pages_of(item) if isinstance(item, str) else [item]
+def list_items(files: OneOrManyItems) -> list[ListedItem]:
+    """Return all that is to be read, with folders and archives expanded to their files, and TIFF stacks to pages."""
+    entries = []
+    for given in as_items(files):
+        folder, items = folder_and_contents(given)
+        for item in items:
+            pages: Sequence[Item] = pages_of(item) if isinstance(item, str) else [item]
+            entries += [ListedItem(page, folder) for page in pages]
+    return entries
 
 
-def moving_images(file: str, record: Preparation) -> Iterator[np.ndarray | Failure]:
+def folder_and_contents(item: Item) -> tuple[Path | None, Sequence[Item]]:
+    """Return a folder, or an archive's unpacked copy, with its images and videos; or else (None, [item])."""
+    if not isinstance(item, str):
+        return None, [item]
+    path = Path(item)
+    if path.is_dir():
+        folder = path
+    elif is_archive(path):
+        folder = unpacked_folder(path)
+    else:
+        return None, [item]
+    files = images_under(folder, also=VIDEOS)
+    if files:
+        return folder, files
+    if folder == path:
+        raise DataError(f"{item} holds no images")
+    return None, [item]  # an archive without image files may be a data file, as CIFAR-10 is
+
+
+def is_single_image(item: Item) -> bool:
+    """Return whether an item is one still image, by its suffix or its first bytes, and not a video or a data file."""
+    if not isinstance(item, str):
+        return True
+    if is_video_or_animation(item):
+        return False
+    if is_image(item):
+        return True
+    with reading(item) as stream:
+        starts_like_an_image = bool(IMAGE_SIGNATURE.match(stream.read(8)))
+    return starts_like_an_image and not item.lower().endswith(sheet.SUFFIXES)  # a table's heading may be "BMI"
+
+
+def prepared_frames(file: str, preparation: Preparation) -> Iterator[np.ndarray | Failure]:
+    """Yield each frame of a video or an animation as a prepared CHW image. If the file is bad, end with a `Failure`."""
     try:
-        yield from (pictures.decoded(pictures.check(record), frame) for frame in frames_of(file))
+        for frame in frames_of(file):
+            yield preparing.decoded(preparing.check(preparation), frame)
     except DAMAGE as error:
         yield Failure(file, getattr(error, "strerror", None) or str(error))
 
 
-def stored_images(path: Path, record: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]) -> np.ndarray:
+def images_in_data_file(
+    path: Path, get_preparation: Callable[[], Preparation], fits: Callable[[np.ndarray], bool]
+) -> np.ndarray:
+    """Return the NCHW images in a data file, such as .npz, IDX or CSV: its test split, or else its first.
+
+    They are resized by the model's preparation only if `fits` says that the model does not accept them as they are.
+
+    `get_preparation` returns the size, channels and way of resizing that the model's images have.
+    """
     options = ReadOptions(has_splits=False)
-    with contextlib.suppress(ShapeError):  # from a model that takes no pictures
-        options = replace(options, preparation=record())
-    parts = read_file(path, options)
-    part = parts.get("test") or next(iter(parts.values()))
-    images = part.images if part.is_nchw else nchw(part.images, path, fits=fits)
-    return images if fits(images) else pictures.prepared_array(record(), images, path)
-
-
-def unfolded(item: Item) -> tuple[Path | None, list[Any]]:
-    """Return a folder, or an archive's copy, with the files in it; or None with any other item."""
-    if not isinstance(item, str) or not (Path(item).is_dir() or is_archive(Path(item))):
-        return None, [item]
-    folder = Path(item) if Path(item).is_dir() else unpacked_folder(Path(item))
-    if not (files := images_under(folder, also=VIDEOS)) and folder == Path(item):
-        raise DataError(f"{item} holds no pictures")
-    return (folder, files) if files else (None, [item])  # which may be CIFAR-10
-
-
-def holds_image(item: Item) -> bool:
-    if isinstance(item, str) and is_moving(item):
-        return False
-    if not isinstance(item, str) or is_image(item):
-        return True
-    with reading(item) as stream:
-        return bool(IMAGE_START.match(stream.read(8))) and not item.lower().endswith(sheet.SUFFIXES)
+    with contextlib.suppress(ShapeError):  # from a model that takes no images
+        options = replace(options, preparation=get_preparation())
+    splits = read_file(path, options)
+    split = splits.get("test") or next(iter(splits.values()))
+    images = split.images if split.is_nchw else nchw(split.images, path, fits=fits)
+    return images if fits(images) else preparing.prepared_array(get_preparation(), images, path)

@@ -1,77 +1,107 @@
-"""Pictures that keep their own shapes, decoded once into a memory-mapped file in the cache."""
+"""Decodes the image files of a set whose images keep their own shapes, as those with masks or boxes do."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tipe.data.cache import appended, cache_path, cached, read_index, write_index
-from tipe.data.images import decoding
-from tipe.data.images import preparing as pictures
-from tipe.data.images.parallel import Failure, complaint, in_parallel
-from tipe.data.images.sets import ADVICE, ImageSpec, record_for
-from tipe.errors import DataError
+from tipe.data.cache import Append, cached
+from tipe.data.images import decoding, preparing
+from tipe.data.images.parallel import Failure, in_parallel
+from tipe.data.images.sets import ImageSpec, Measurement, SetFormat, measure, readable_after, refuse_skipped
 from tipe.graph.preparation import TILE, Preparation
-from tipe.support.terminal import note
 
-KEPT_SIDE = 1024  # pixels, under which no picture is shrunk
+KEPT_SIDE = 1024  # pixels of the longer side, under which no image is shrunk
+LARGE_IMAGE = 2**20  # pixels, from which only a few images are decoded at once
 
 
-class Whole(NamedTuple):
-    """CHW `pixels`, which may be fewer than the `header` says."""
+class WholeImage(NamedTuple):
+    """An image's CHW `pixels`, its upright `size` as width and height, which may be larger, and its `hash`."""
 
     pixels: np.ndarray
-    header: decoding.Header
+    size: tuple[int, int]
     hash: int
 
 
-def headers_of(files: list[str]) -> list[Any]:
-    """A Failure for each that cannot be read."""
+@dataclass(frozen=True)
+class WholeFacts:
+    """The `preparation`; the `sizes` and `hashes` of the readable files; and why each of the `skipped` rows is not."""
+
+    preparation: Preparation
+    sizes: list[tuple[int, int]]
+    hashes: list[int]
+    skipped: list[tuple[int, str]]
+
+
+def headers_of(files: list[str]) -> list[decoding.Header | Failure]:
+    """Return each image file's header, with its size and EXIF orientation, or else why it cannot be read."""
 
     def header_of(file: str) -> decoding.Header:
-        with decoding.opened(file) as picture:
-            return decoding.header_of(picture)
+        with decoding.opened(file) as image:
+            return decoding.header_of(image)
 
     return list(in_parallel(header_of, files, "measuring"))
 
 
 def decode_whole(
-    root: Path, files: list[str], headers: list[Any], spec: ImageSpec, least: float
-) -> tuple[Preparation, list[Whole | None]]:
-    """None stands for one that is skipped. Large ones are shrunk, but by no more than the factor `least`."""
-    spec = replace(spec, size=(1, 1))
-    path = cache_path(root, files, (spec, least, "whole"))
-    content, (fields, entries, notes) = cached(path, read_index, lambda f: write_cache(f, files, headers, spec, least))
-    for text in notes:
-        note(text)
-    record = Preparation(**fields)
+    root: Path, files: list[str], spec: ImageSpec, least_zoom: float
+) -> tuple[Preparation, list[WholeImage | None]]:
+    """Return how the files were decoded, and each one's image, or None if it was skipped.
 
-    def whole(header: decoding.Header, key: int, shape: list[int], start: int) -> Whole:
-        return Whole(np.ndarray(shape, record.dtype, content, start), header, key)
+    Large images are shrunk to KEPT_SIDE, but by no smaller factor than `least_zoom`. At 1, all keep their size.
 
-    return record, [entry and whole(header, *entry) for entry, header in zip(entries, headers, strict=True)]
-
-
-def write_cache(cache: BinaryIO, files: list[str], headers: list[Any], spec: ImageSpec, least: float) -> None:
-    record = replace(record_for(files, spec), resize=TILE, crop=1, digit=False)
-    sizes = {file: header.size for file, header in zip(files, headers, strict=True) if not isinstance(header, Failure)}
-
-    def read(file: str) -> tuple[int, np.ndarray]:
-        height, width = sizes.get(file, (1, 1))
-        zoom = max(least, KEPT_SIDE / max(height, width))
-        smaller = replace(record, resize="stretch", height=math.ceil(zoom * height), width=math.ceil(zoom * width))
-        return pictures.read_with_hash(smaller if zoom < 1 else record, file)
-
-    entries, failures = list[Any](), list[Failure]()
-    for found in in_parallel(
-        read, files, "decoding", are_large=any(math.prod(size) > 2**20 for size in sizes.values())
-    ):
-        failures += [found] if isinstance(found, Failure) else []
-        entries.append(None if isinstance(found, Failure) else [found[0], found[1].shape, appended(cache, found[1])])
-    if failures and not spec.skip_unreadable:
-        raise DataError(complaint(failures, len(files), ADVICE))
-    write_index(
-        cache, [asdict(record), entries, [complaint(failures, len(files), ", and are left out")] if failures else []]
+    The images keep their proportions, and are cached. `spec` gives their channels and range of values, and says whether
+    unreadable files may be skipped. `root` is the folder that the files lie under.
+    """
+    # With TILE an image keeps its own size. The dummy size keeps the cache the same for any size that a run asks for.
+    spec = replace(spec, preparation=replace(spec.preparation, resize=TILE, crop=1, digit=False), size=(1, 1))
+    entry = cached(
+        root,
+        files,
+        ("whole", spec, least_zoom),
+        lambda append: write_images(files, spec, least_zoom, append),
+        WholeFacts,
     )
+    facts = entry.facts
+    images = map(WholeImage, entry.arrays, facts.sizes, facts.hashes)
+    return facts.preparation, [next(images) if is_read else None for is_read in readable_after(facts.skipped, files)]
+
+
+def write_images(files: list[str], spec: ImageSpec, least_zoom: float, append: Append) -> WholeFacts:
+    """Pass the pixels of each readable file to `append`, and return what else was learned of the files.
+
+    This fills the cache. A first pass finds the channels and range of values that `spec` leaves open. The second
+    decodes each image, and shrinks a large one to a longer side of KEPT_SIDE, but by no smaller factor than
+    `least_zoom`.
+    """
+
+    def measure_file(file: str) -> Measurement:
+        with decoding.opened(file) as image:
+            return measure(image)
+
+    measured = [result for result in in_parallel(measure_file, files, "measuring") if not isinstance(result, Failure)]
+    preparation = SetFormat.of(measured).preparation(spec)
+
+    def read(file: str) -> WholeImage:
+        with decoding.opened(file) as image:
+            height, width = decoding.header_of(image).size
+            zoom = max(least_zoom, KEPT_SIDE / max(height, width))
+            shrunk = replace(
+                preparation, resize="stretch", height=math.ceil(zoom * height), width=math.ceil(zoom * width)
+            )
+            pixels = preparing.decoded(shrunk if zoom < 1 else preparation, image)
+            return WholeImage(pixels, (width, height), decoding.checksum_of(image, file))
+
+    facts = WholeFacts(preparation, [], [], [])
+    are_large = any(math.prod(measurement.header.size) > LARGE_IMAGE for measurement in measured)
+    for row, result in enumerate(in_parallel(read, files, "decoding", are_large)):
+        if isinstance(result, Failure):
+            facts.skipped.append((row, result.reason))
+        else:
+            append(result.pixels)
+            facts.sizes.append(result.size)
+            facts.hashes.append(result.hash)
+    refuse_skipped(facts.skipped, files, spec.skip_unreadable)
+    return facts

@@ -1,4 +1,4 @@
-"""From the labels that a source holds to class numbers, or to rows of targets."""
+"""Converts the labels that a source holds to class numbers, or to rows of targets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,129 +7,180 @@ from typing import NamedTuple
 import numpy as np
 
 from tipe.data.arrays import as_array, as_float32
-from tipe.data.dataset import Dataset
+from tipe.data.dataset import Dataset, Origin
 from tipe.data.options import ReadOptions
-from tipe.data.raw import RawSplit, composed, natural
+from tipe.data.raw import RawSplit, natural_sort_key, nfc_normalized
 from tipe.errors import DataError
 from tipe.graph.card import LabelReading
 from tipe.support.terminal import note
 
-MOST_UNUSED = 256  # labels are class numbers as they stand unless that would leave many classes empty
+# Integer labels below this serve as class numbers as they are. Higher ones do only if few classes would be empty.
+SMALL_LABEL_LIMIT = 256
 
-Labelling = tuple[list[np.ndarray], Sequence[str] | None]  # each part's labels, and the names of classes or targets
+Labelling = tuple[list[np.ndarray], Sequence[str] | None]  # each split's labels, and the names of classes or targets
 
 
 class RawLabels(NamedTuple):
-    """Each part's labels as its source has them, before a task has read them. `first` is the training part."""
+    """The labels of all the splits as their source has them, before a task has interpreted them.
+
+    Attributes:
+        arrays: The labels of each split, as strings or numbers.
+        first: The training split, whose class names and source stand for all.
+    """
 
     arrays: list[np.ndarray]
     first: RawSplit
 
     @classmethod
-    def of(cls, parts: Sequence[RawSplit]) -> "RawLabels":
-        return cls(list(map(plain_labels, parts)), parts[0])
+    def of(cls, splits: Sequence[RawSplit]) -> "RawLabels":
+        """Return the checked labels of the splits, of which the training split must come first."""
+        return cls([checked_labels(split) for split in splits], splits[0])
 
     @property
     def columns(self) -> list[np.ndarray] | None:
-        """The same as rows, if they are a table's columns, which `first.classes` names."""
+        """Each split's labels as (N, columns), if they are a table's columns, named by `first.classes`; else None."""
         is_table = self.first.classes and np.ndim(self.first.labels) == 2  # type: ignore[arg-type]
-        return [found.reshape(len(found), -1) for found in self.arrays] if is_table else None
+        return [labels.reshape(len(labels), -1) for labels in self.arrays] if is_table else None
 
     def as_classes(self, task: str) -> Labelling:
-        """Class numbers from names or whole numbers. Rows stay as they are."""
+        """Return each split's labels for classification, and the names of the classes if they have any.
+
+        Strings and whole numbers become class numbers. Rows, such as one-hot or multi-label ones, become float32.
+
+        Raises:
+            DataError: If each label is one number and some are fractions, which does not suit the named `task`.
+        """
+        # The labels are a table's columns, one for each class. `first` is the training split.
+        if self.columns:
+            return [as_float32(labels) for labels in self.columns], self.first.classes
+        # The source has named and numbered its classes already.
         if self.first.classes is not None:
-            return list(map(as_float32, self.columns)) if self.columns else self.arrays, self.first.classes
-        arrays = [found.astype(np.int64) for found in self.arrays] if all(map(are_whole, self.arrays)) else self.arrays
-        if all(found.dtype.kind != "f" and found.ndim == 1 for found in arrays):
-            return numbered(arrays, are_names=self.first.files is not None)
-        if any(found.ndim == 1 for found in arrays):
+            return self.arrays, self.first.classes
+        arrays = self.arrays
+        if all(are_whole(labels) for labels in arrays):
+            arrays = [labels.astype(np.int64) for labels in arrays]
+        if all(labels.dtype.kind != "f" and labels.ndim == 1 for labels in arrays):
+            return number_classes(arrays, are_names=self.first.files is not None)
+        if any(labels.ndim == 1 for labels in arrays):
             raise DataError(f"the labels in {self.first.source} have fractions, so the task is regress, not {task}")
-        return list(map(as_float32, arrays)), None
+        return [as_float32(labels) for labels in arrays], None
 
     def as_numbers(self) -> Labelling:
-        """Also from names, such as those of the folders 18/ and 19.5/."""
+        """Return each split's labels as float32 targets for regression, and the targets' names if they have any.
+
+        Class names that are numbers count too, such as those of the folders 18/ and 19.5/.
+        """
+        # The training split's names and source stand for all.
         first = self.first
+        # The labels are a table's named columns, one for each target.
         if self.columns:
-            return list(map(as_float32, self.columns)), first.classes
+            return [as_float32(labels) for labels in self.columns], first.classes
+        arrays = self.arrays
         try:
-            named = [found if first.classes is None else np.array(first.classes)[found] for found in self.arrays]
-            values = [as_float32(found.astype(np.float64)) for found in named]
+            if first.classes is not None:
+                arrays = [np.array(first.classes)[labels] for labels in arrays]
+            targets = [as_float32(labels.astype(np.float64)) for labels in arrays]
         except ValueError as error:
             raise DataError(f"regression needs numbers, but {first.source} has names for labels ({error})") from None
-        return values, first.columns.target if first.columns and first.files and values[0].ndim == 1 else None
+        # A single target takes its column's heading as its name, if the table lists image files. In a table of pixels,
+        # the heading is one such as "label", which would be a poor name.
+        if first.columns and first.files and targets[0].ndim == 1:
+            return targets, first.columns.target
+        return targets, None
 
 
-def plain_labels(part: RawSplit) -> np.ndarray:
-    """Names or finite numbers: one for each image, or an array of them."""
+def checked_labels(split: RawSplit) -> np.ndarray:
+    """Return a split's labels as an array with, for each image, a string, a finite number or an array of numbers."""
     try:
-        labels = np.asarray(part.labels)
+        labels = np.asarray(split.labels)
     except ValueError:
-        raise DataError(f"the labels in {part.source} are not all the same shape") from None
-    if labels.shape[:1] != (len(part.images),):
-        raise DataError(f"{part.source} has {len(part.images):,} images but {len(np.atleast_1d(labels)):,} labels")
+        raise DataError(f"the labels in {split.source} are not all the same shape") from None
+    if labels.shape[:1] != (len(split.images),):
+        raise DataError(f"{split.source} has {len(split.images):,} images but {len(np.atleast_1d(labels)):,} labels")
     if labels.dtype.kind in "SU":
         names = np.strings.decode(labels.ravel(), errors="replace") if labels.dtype.kind == "S" else labels.ravel()
-        return np.array(list(map(composed, names)))
-    labels = as_array(labels, f"labels in {part.source}")
+        return np.array([nfc_normalized(name) for name in names])
+    labels = as_array(labels, f"labels in {split.source}")
     if not np.isfinite(labels).all():
-        raise DataError(f"the label of sample {np.argwhere(~np.isfinite(labels))[0, 0]} in {part.source} is not finite")
+        sample = np.argwhere(~np.isfinite(labels))[0, 0]
+        raise DataError(f"the label of sample {sample} in {split.source} is not finite")
     return labels.ravel() if labels.size == len(labels) else labels
 
 
 def is_one_hot(labels: np.ndarray) -> bool:
+    """Return whether the labels are rows of zeros with a single 1 in each."""
     return labels.ndim == 2 and bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
 def are_whole(labels: np.ndarray) -> bool:
+    """Return whether each label is one whole number, even if it is stored as a float."""
     return labels.ndim == 1 and labels.dtype.kind != "U" and bool((labels == np.rint(labels)).all())
 
 
-def numbered(labels: list[np.ndarray], are_names: bool) -> tuple[list[np.ndarray], Sequence[str]]:
-    """Each part's class numbers, and the classes. Stored labels that can serve as class numbers stay as they are.
+def number_classes(labels_by_split: list[np.ndarray], are_names: bool) -> tuple[list[np.ndarray], Sequence[str]]:
+    """Return each split's class numbers and the names of the classes, from labels that are strings or integers.
 
-    Those of picture files `are_names`, as folders' are: ratings from 1 to 5 are five classes.
+    Integers that can serve as class numbers stay as they are. Other labels are numbered in natural order.
+
+    Args:
+        labels_by_split: An array of shape (N,) for each split.
+        are_names: Whether integers are only names, as they are for image files and folders. Ratings from 1 to 5 then
+            make five classes, and not six.
     """
-    if not are_names and all(part.dtype.kind == "i" for part in labels):
-        found = np.unique(np.concatenate(labels))
-        if found[0] >= 0 and found[-1] < max(MOST_UNUSED, 2 * len(found)):
-            return labels, [str(number) for number in range(found[-1] + 1)]
-    names = [part.astype(str).tolist() for part in labels]
-    places = {name: place for place, name in enumerate(sorted(set().union(*names), key=natural))}
-    return [np.array([places[name] for name in part]) for part in names], list(places)
+    if not are_names and all(labels.dtype.kind == "i" for labels in labels_by_split):
+        values = np.unique(np.concatenate(labels_by_split))
+        if values[0] >= 0 and values[-1] < max(SMALL_LABEL_LIMIT, 2 * len(values)):
+            return labels_by_split, [str(number) for number in range(values[-1] + 1)]
+    names_by_split = [labels.astype(str).tolist() for labels in labels_by_split]
+    classes = sorted(set().union(*names_by_split), key=natural_sort_key)
+    number_of = {name: number for number, name in enumerate(classes)}
+    return [np.array([number_of[name] for name in names]) for names in names_by_split], classes
 
 
 def warn_of_spellings(classes: Sequence[str]) -> None:
-    first: dict[str, str] = {}
+    """Warn the user of class names that differ only in case or in the space around them."""
+    first_spellings: dict[str, str] = {}
     for name in classes:
-        if (other := first.setdefault(name.strip().casefold(), name)) != name:
-            why = "differ only in case or in the space around them"
-            note(f"{other!r} and {name!r} {why}, but are kept as two classes")
+        first = first_spellings.setdefault(name.strip().casefold(), name)
+        if first != name:
+            note(f"{first!r} and {name!r} differ only in case or in the space around them, but are kept as two classes")
 
 
 def as_datasets(
-    parts: Mapping[str, RawSplit],
+    splits: Mapping[str, RawSplit],
     labels: list[np.ndarray],
     classes: Sequence[str] | None,
     task: str,
     options: ReadOptions,
 ) -> dict[str, Dataset]:
-    """Images that were stored as arrays are brought to any size and channels that were asked for."""
+    """Return a `Dataset` for each split, with the converted `labels`, which are in the same order as the splits.
+
+    Images that were stored as arrays are brought to any size and channels that the `options` ask for.
+
+    `classes` names the classes or targets, and `task` is what the labels were converted for.
+    """
     warn_of_spellings(classes or ())
-    sets = {}
-    for (name, part), numbers in zip(parts.items(), labels, strict=True):
-        images, record = part.images, part.preparation
-        if not record and (options.image_size or options.channels):
+    datasets = {}
+    for (name, split), split_labels in zip(splits.items(), labels, strict=True):
+        images = split.images
+        preparation = split.preparation
+        # Only images from image files have a preparation already. They are resized when they are decoded.
+        if not preparation and (options.image_size or options.channels):
             from tipe.data.images.preparing import prepared_array  # arrays otherwise do without Pillow
 
             shape = (options.depth or images.shape[1], *(options.image_size or images.shape[2:]))
-            record = replace(options.preparation_for(*shape), digit=False)
-            images = prepared_array(record, images, part.source)
+            preparation = replace(options.preparation_for(*shape), digit=False)
+            images = prepared_array(preparation, images, split.source)
+        origin = Origin(
+            preparation=preparation,
+            reading=LabelReading(split.columns),
+            hashes=split.hashes,
+            groups=split.groups,
+            has_named_groups=bool(split.columns and split.columns.group),
+        )
+        stated_task = task if split_labels.dtype.kind == "f" else None  # only floats leave the task in doubt
         try:
-            data = Dataset(images, numbers, classes, task=task if numbers.dtype.kind == "f" else None, files=part.files)
+            datasets[name] = Dataset(images, split_labels, classes, task=stated_task, files=split.files, origin=origin)
         except DataError as error:
-            raise DataError(f"{part.source}: {error}") from None
-        data.preparation, data.hashes, data.groups = record, part.hashes, part.groups
-        data.has_named_groups = bool(part.columns and part.columns.group)
-        data.reading = LabelReading(part.columns)
-        sets[name] = data
-    return sets
+            raise DataError(f"{split.source}: {error}") from None
+    return datasets

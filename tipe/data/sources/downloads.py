@@ -1,4 +1,4 @@
-"""The named data sets: fetched once, verified, and kept in the cache."""
+"""Downloads the data sets that can be asked for by name, verifies them, and keeps them in the cache."""
 
 import hashlib
 import io
@@ -7,26 +7,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from tipe.data.files.streams import unpacking
+from tipe.data.files.streams import decompressed
 from tipe.errors import DataError, FileError
 from tipe.support.cache import cache_folder
-from tipe.support.files import reading, replacing
+from tipe.support.files import atomic_write, reading
 from tipe.support.terminal import bar
 
 TIMEOUT = 30  # seconds without an answer
+HASH_CHUNK_BYTES = 2**20
+IDX_FILE_NAMES = (
+    "train-images-idx3-ubyte.gz",
+    "train-labels-idx1-ubyte.gz",
+    "t10k-images-idx3-ubyte.gz",
+    "t10k-labels-idx1-ubyte.gz",
+)
 
 
 @dataclass(frozen=True)
 class Source:
-    """`files` maps names to SHA-256. For IDX that is of the unpacked content, since mirrors pack it differently."""
+    """A data set that can be downloaded.
+
+    Attributes:
+        urls: Its mirrors, in the order in which they are tried. A file's name is appended to each.
+        files: The SHA-256 of each file, by its name. For an IDX file that is the hash of the decompressed content,
+            because mirrors compress it differently.
+    """
 
     urls: tuple[str, ...]
     files: dict[str, str]
 
 
-def idx_files(*hashes: str) -> dict[str, str]:
-    kinds = ("images-idx3", "labels-idx1")
-    return dict(zip([f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in kinds], hashes, strict=True))
+def idx_files(*checksums: str) -> dict[str, str]:
+    """Return four checksums, given in the order of IDX_FILE_NAMES, by the names of their files."""
+    return dict(zip(IDX_FILE_NAMES, checksums, strict=True))
 
 
 SOURCES = {
@@ -59,52 +72,66 @@ SOURCES = {
 
 
 def fetch(name: str) -> Path:
-    """The folder of a named set, after downloading what it lacks."""
-    source, folder = SOURCES[name], cache_folder(name)
-    for file, checksum in source.files.items():
-        path = folder / file
+    """Return the cache folder of a named data set, after verifying the files it has and downloading the others."""
+    folder = cache_folder(name)
+    for file_name, checksum in SOURCES[name].files.items():
+        path = folder / file_name
         if path.exists():
             with reading(path) as stream:
                 try:
-                    verify(stream, file, checksum)
+                    verify(stream, file_name, checksum)
                 except DataError as error:
                     raise DataError(f"{error}. Delete it from {folder}, and it will be downloaded again") from None
-            continue
-        failures = []
-        for url in source.urls:
-            try:
-                content = download(url + file, file, checksum)
-                break
-            except (OSError, DataError) as error:
-                failures.append(f"  {url}{file}: {str(error)[:200]}\n")
         else:
-            missing = ", ".join(file for file in source.files if not (folder / file).exists())
-            raise FileError(
-                f"cannot download {name}:\n{''.join(failures)}Get {missing} from {source.urls[0]} "
-                f"some other way, and put {'them' if ',' in missing else 'it'} in {folder}"
-            )
-        with replacing(path) as stream:
-            stream.write(content.getbuffer())
+            content = download_from_any_mirror(name, file_name, folder)
+            with atomic_write(path) as stream:
+                stream.write(content.getbuffer())
     return folder
 
 
-def download(url: str, file: str, checksum: str) -> io.BytesIO:
+def download_from_any_mirror(name: str, file_name: str, folder: Path) -> io.BytesIO:
+    """Return one file of the data set `name`, from the first mirror that delivers it intact.
+
+    Raises:
+        FileError: If every mirror fails. The message says why, and which files to put in the cache `folder` by hand.
+    """
+    source = SOURCES[name]
+    failures = []
+    for url in source.urls:
+        try:
+            return download(url + file_name, file_name, source.files[file_name])
+        except (OSError, DataError) as error:
+            failures.append(f"  {url}{file_name}: {str(error)[:200]}\n")
+    missing = [file for file in source.files if not (folder / file).exists()]
+    raise FileError(
+        f"cannot download {name}:\n{''.join(failures)}Get {', '.join(missing)} from {source.urls[0]} "
+        f"some other way, and put {'them' if len(missing) > 1 else 'it'} in {folder}"
+    )
+
+
+def download(url: str, file_name: str, checksum: str) -> io.BytesIO:
+    """Download a file into memory with a progress bar, verify its SHA-256, and return it."""
     from pooch import HTTPDownloader
 
     print(f"downloading {url}", file=sys.stderr, flush=True)
     content = io.BytesIO()
-    with bar(1, file, unit="B", unit_scale=True) as progress:
-        HTTPDownloader(progressbar=progress, chunk_size=2**16, timeout=TIMEOUT)(url, content, None)
-    verify(content, file, checksum)
+    with bar(1, file_name, unit="B", unit_scale=True) as progress:
+        downloader = HTTPDownloader(progressbar=progress, chunk_size=2**16, timeout=TIMEOUT)
+        downloader(url, content, None)
+    verify(content, file_name, checksum)
     return content
 
 
-def verify(stream: BinaryIO, file: str, checksum: str) -> None:
+def verify(stream: BinaryIO, file_name: str, checksum: str) -> None:
+    """Raise a DataError unless a file has that SHA-256. A .tar.gz is hashed as it is, and other files decompressed.
+
+    Mirrors compress the same IDX file differently, so only the hash of its content is the same everywhere.
+    """
     digest = hashlib.sha256()
-    with unpacking(stream, file) as content:
-        hashed = stream if file.endswith(".tar.gz") else content
+    with decompressed(stream, file_name) as content:
+        hashed = stream if file_name.endswith(".tar.gz") else content
         hashed.seek(0)
-        while piece := hashed.read(2**20):
-            digest.update(piece)
+        while chunk := hashed.read(HASH_CHUNK_BYTES):
+            digest.update(chunk)
     if digest.hexdigest() != checksum:
-        raise DataError(f"{file} has the wrong checksum: expected SHA-256 {checksum}, found {digest.hexdigest()}")
+        raise DataError(f"{file_name} has the wrong checksum: expected SHA-256 {checksum}, found {digest.hexdigest()}")

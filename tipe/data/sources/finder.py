@@ -1,68 +1,128 @@
-"""Finds the picture that a cell of a table names."""
+"""Finds the image file that a name in a table or a label file refers to.
+
+Such a name is seldom an exact path. It may lack folders or the suffix, or come from another machine. So paths are
+compared by their last few *components*, in the normal form of `path_components`.
+"""
 
 import os
 import re
 from pathlib import Path
 
-from tipe.data.raw import composed, split_named
+from tipe.data.raw import nfc_normalized, split_named
 from tipe.data.sources.listing import images_under, is_image
 
+LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d+$)")  # of the number that a name ends in
 
-def steps_of(name: str) -> list[str]:
-    """The folders and the stem, without what systems and spreadsheets change: case, Unicode form, leading zeros."""
-    *folders, last = [step for step in re.split(r"[/\\]", composed(name).strip().casefold()) if step != "."] or [""]
-    stem = last.rpartition(".")[0] if is_image(last) else last
-    return [*filter(None, folders), re.sub(r"(?<![\d.])0+(?=\d+$)", "", stem)]
+
+def path_components(path: str) -> list[str]:
+    """Return a path's folders and file stem, without what systems and spreadsheets tend to change.
+
+    That is the case, the Unicode form, an image suffix and leading zeros: "Cats/IMG_007.JPG" gives ["cats", "img_7"].
+    """
+    components = [name for name in re.split(r"[/\\]", nfc_normalized(path).strip().casefold()) if name != "."]
+    file_name = components.pop() if components else ""
+    stem = file_name.rpartition(".")[0] if is_image(file_name) else file_name
+    return [*filter(None, components), LEADING_ZEROS.sub("", stem)]
 
 
 class Finder:
-    """The pictures under `root`, or those `files`, by the last steps of their paths."""
+    """An index of image files, which looks them up by the ends of their paths.
+
+    Args:
+        root: The folder that the images lie under.
+        files: The paths of the images. By default, all the images under `root`.
+    """
 
     def __init__(self, root: Path, files: list[str] | None = None) -> None:
-        self.root, self.files = root, images_under(root, quietly=True) if files is None else files
-        folders = {os.path.dirname(file) for file in self.files}
-        inner = {folder: Path(folder).relative_to(root).parts for folder in folders}
-        self.folder_names = {composed(step).casefold() for steps in inner.values() for step in steps}
-        self.parts = {folder: next(filter(None, map(split_named, steps)), None) for folder, steps in inner.items()}
-        self._endings: dict[int, dict[str, str | list[str]]] = {}
+        """Keep the image `files`, by default all those under `root`, and note what `find` needs of their folders."""
+        self.root = root
+        self.files = images_under(root, quietly=True) if files is None else files
+        self._folder_names: set[str] = set()  # of every folder between the root and an image, in lower case
+        self._split_by_folder: dict[str, str | None] = {}  # the split that a folder's path is named for
+        for folder in {os.path.dirname(file) for file in self.files}:
+            names = Path(folder).relative_to(root).parts
+            self._folder_names.update(nfc_normalized(name).casefold() for name in names)
+            self._split_by_folder[folder] = next(filter(None, map(split_named, names)), None)
+        # The images by the ends of their paths, for each number of path components. Each index is built on first use.
+        self._index_by_depth: dict[int, dict[str, str | list[str]]] = {}
 
     def split_of(self, file: str) -> str | None:
-        """The part that its folder is named for."""
-        return self.parts.get(os.path.dirname(file))
+        """Return the split that an image's folders are named for, such as "validation" for val/cat/1.jpg, or None."""
+        return self._split_by_folder.get(os.path.dirname(file))
 
-    def ending_in(self, steps: list[str]) -> list[str]:
-        if (depth := len(steps)) not in self._endings:
-            index = self._endings[depth] = {}
-            for file in self.files:  # most have an ending of their own, and a list for each would double the memory
-                others = index.setdefault(key := "/".join(steps_of(file)[-depth:]), file)
-                if isinstance(others, list):
-                    others.append(file)
-                elif others is not file:
-                    index[key] = [others, file]
-        found = self._endings[depth].get("/".join(steps), [])
-        return [found] if isinstance(found, str) else found
+    def images_ending_in(self, components: list[str]) -> list[str]:
+        """Return the images whose paths end in those components, which are in the form that `path_components` gives.
 
-    def find(self, cell: str, folder: Path, part: str | None = None) -> list[str]:
-        """The pictures that fit best, for a table in `folder`. Folders in the name that do not exist are ignored."""
-        steps, name = steps_of(cell), cell.strip().replace("\\", "/")
-        if (
-            (os.path.isabs(name) or name.startswith("../"))
-            and is_image(name)
-            and os.path.isfile(path := os.path.join(folder, name))
-        ):
-            inside = os.path.relpath(path, self.root)
-            if Path(inside).parts[0] != os.pardir:  # a label file must not pull in an image from elsewhere
-                return [os.path.join(self.root, inside)]
-        depth = next((i for i, step in enumerate(steps[-2::-1], 1) if step not in self.folder_names), len(steps))
-        found = self.ending_in(steps[-depth:])
-        if len(found) < 2:
-            return found
-        last, beside = composed(name.rpartition("/")[2]), os.path.join(folder, "")
+        That form is the folders and then the file's stem, in lower case and without leading zeros: ["cats", "img_7"]
+        finds Cats/IMG_007.JPG.
+        """
+        depth = len(components)
+        if depth not in self._index_by_depth:
+            self._index_by_depth[depth] = self._build_index(depth)
+        matches = self._index_by_depth[depth].get("/".join(components), [])
+        return [matches] if isinstance(matches, str) else matches
 
-        def fit(file: str) -> tuple[bool, ...]:
-            own = composed(os.path.basename(file))
-            in_part = self.split_of(file) == (part or "train")
-            return file.startswith(beside), in_part, last in (own, own.rpartition(".")[0]), file == beside + name
+    def _build_index(self, depth: int) -> dict[str, str | list[str]]:
+        """Return the images by the last `depth` components of their paths, joined with slashes.
 
-        best = max(map(fit, found))
-        return [file for file in found if fit(file) == best]
+        Most endings belong to one image, which is stored without a list: a list for each would double the memory.
+        """
+        index: dict[str, str | list[str]] = {}
+        for file in self.files:
+            ending = "/".join(path_components(file)[-depth:])
+            earlier = index.setdefault(ending, file)
+            if isinstance(earlier, list):
+                earlier.append(file)
+            elif earlier is not file:
+                index[ending] = [earlier, file]
+        return index
+
+    def find(self, cell: str, table_folder: Path, split: str | None = None) -> list[str]:
+        """Return the images that best fit a name in a table: none, one, or several if the name is ambiguous.
+
+        Args:
+            cell: The name. A folder in it that does not exist under the root is ignored, with all before it.
+            table_folder: The folder that the table is in.
+            split: The split of the table's row, if that is known. Otherwise an image in the train split is preferred.
+        """
+        name = cell.strip().replace("\\", "/")
+        if exact_path := self._existing_image(name, table_folder):
+            return [exact_path]
+
+        components = path_components(cell)  # the folders and then the stem, in lower case
+        depth = 1  # how many of the last components are compared
+        while depth < len(components) and components[-depth - 1] in self._folder_names:
+            depth += 1
+        candidates = self.images_ending_in(components[-depth:])
+        if len(candidates) < 2:
+            return candidates
+
+        wanted_name = nfc_normalized(name.rpartition("/")[2])
+        table_prefix = os.path.join(table_folder, "")
+
+        def rank(file: str) -> tuple[bool, ...]:
+            """Return the signs that a file is the one meant, the most important first."""
+            file_name = nfc_normalized(os.path.basename(file))
+            is_under_table_folder = file.startswith(table_prefix)
+            is_in_split = self.split_of(file) == (split or "train")
+            has_same_spelling = wanted_name in (file_name, file_name.rpartition(".")[0])
+            has_same_path = file == table_prefix + name
+            return is_under_table_folder, is_in_split, has_same_spelling, has_same_path
+
+        best_rank = max(map(rank, candidates))
+        return [file for file in candidates if rank(file) == best_rank]
+
+    def _existing_image(self, name: str, table_folder: Path) -> str | None:
+        """Return the image that an absolute path, or one that starts with "../", leads to, if it is under the root.
+
+        `name` is the path as a table states it, and a relative one starts at `table_folder`. Any other name gives None.
+        """
+        if not (os.path.isabs(name) or name.startswith("../")) or not is_image(name):
+            return None
+        path = os.path.join(table_folder, name)
+        if not os.path.isfile(path):
+            return None
+        relative_path = os.path.relpath(path, self.root)
+        if Path(relative_path).parts[0] == os.pardir:  # a label file must not pull in an image from elsewhere
+            return None
+        return os.path.join(self.root, relative_path)

@@ -1,89 +1,156 @@
-"""Data in Python objects: a DataFrame, (paths, labels), or a torch-style Dataset. Neither library is imported."""
+"""Reads data from Python objects: a pandas DataFrame, a pair (paths, labels), or a PyTorch-style Dataset.
+
+The objects are recognised by their attributes, so neither pandas nor PyTorch is imported.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Protocol, TypeGuard, cast
 
 import numpy as np
 
-from tipe.data.files.sheet import SEVERAL, Sheet, as_cell
+from tipe.data.files.sheet import COLLECTION_TYPES, Sheet, as_cell
 from tipe.data.options import TAGS, ReadOptions
-from tipe.data.raw import Listing, RawSplit, stored_split
+from tipe.data.raw import RawSplit, stored_split
 from tipe.data.sources import tables
+from tipe.data.sources.contents import ImageListings
 from tipe.data.sources.finder import Finder
 from tipe.data.sources.listing import is_image
 from tipe.errors import ArgumentError, DataError
 from tipe.support.text import listed
 
 
-def columns_of(source: Any) -> dict[str, list[Any]] | None:
-    """Those of a DataFrame, or of (paths, labels)."""
+class DataFrameLike(Protocol):
+    """A table whose columns can be looked up by name, as a pandas DataFrame's can."""
+
+    columns: Iterable[object]
+
+    def __getitem__(self, name: object) -> Iterable[object]: ...
+
+
+class IndexedDataset(Protocol):
+    """A collection with a length and numbered items, as a PyTorch Dataset is."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> object: ...
+
+
+def columns_of(source: object) -> dict[str, list[object]] | None:
+    """Return a DataFrame or a pair (paths, labels) as columns by their headings, or None for any other source.
+
+    A pair gives the columns "file" and "label". If its labels are equally long rows of numbers, it gives "file", "0",
+    "1" and so on.
+    """
     if hasattr(source, "columns"):
-        return {str(name): list(source[name]) for name in source.columns}
-    if not (isinstance(source, tuple | list) and len(source) == 2 and all(isinstance(x, Iterable) for x in source)):
+        frame = cast(DataFrameLike, source)
+        return {str(name): list(frame[name]) for name in frame.columns}
+    if not isinstance(source, tuple | list) or len(source) != 2:
+        return None
+    if not all(isinstance(half, Iterable) for half in source):
         return None
     paths, labels = source
-    if isinstance(paths, str) or not isinstance(next(iter(paths), None), str | os.PathLike):
+    if isinstance(paths, str):
         return None
-    paths, labels = list(paths), labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    first_path = next(iter(paths), None)
+    if not isinstance(first_path, str | os.PathLike):
+        return None
+
+    paths = list(paths)
+    labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     if len(paths) != len(labels):
         raise DataError(f"there are {len(paths):,} paths but {len(labels):,} labels")
-    are_rows = all(isinstance(row, SEVERAL) and len(row) and not any(isinstance(x, str) for x in row) for row in labels)
-    if are_rows and len(set(map(len, labels))) == 1:
-        return {"file": paths} | {str(i): list(column) for i, column in enumerate(zip(*labels, strict=True))}
+    if all(map(is_row_of_numbers, labels)) and len(set(map(len, labels))) == 1:
+        label_columns = zip(*labels, strict=True)
+        return {"file": paths} | {str(index): list(column) for index, column in enumerate(label_columns)}
     return {"file": paths, "label": labels}
 
 
-def listings(columns: Mapping[str, list[Any]], options: ReadOptions) -> tuple[Path, dict[str, Listing]]:
-    """The folder that the pictures lie under, and the parts. The columns mean what they would in a CSV file."""
-    cells = {name: list(map(as_cell, values)) for name, values in columns.items()}
-    paths = {
-        name: [os.path.abspath(os.path.expanduser(c)) if is_image(c) else c for c in cells[name]] for name in cells
-    }
-    found = {name: [path for path in paths[name] if is_image(path) and os.path.isfile(path)] for name in cells}
-    if not any(found.values()):
+def is_row_of_numbers(label: object) -> bool:
+    """Return whether a label is a non-empty list, tuple, set or array that holds no strings."""
+    return isinstance(label, COLLECTION_TYPES) and len(label) > 0 and not any(isinstance(item, str) for item in label)
+
+
+def listings(columns: Mapping[str, list[object]], options: ReadOptions) -> ImageListings:
+    """Return the image files and labels in columns of Python values, which mean what they would in a CSV file.
+
+    The column with the most paths of existing images names the files. Relative paths start at the working directory.
+    `options` are the user's settings for reading: `target` names the columns of labels, and `cells` says what they
+    hold. If it does not, lists among the labels are taken for TAGS, which are several classes for one image.
+    """
+    cells = {heading: list(map(as_cell, values)) for heading, values in columns.items()}
+    paths = {heading: list(map(absolute_if_image, column)) for heading, column in cells.items()}
+    existing = {}
+    for heading, column in paths.items():
+        existing[heading] = [path for path in column if is_image(path) and os.path.isfile(path)]
+    if not any(existing.values()):
         raise DataError(
-            f"no column holds the paths of picture files, from {os.getcwd()}; there are {listed(list(cells))}"
+            f"no column holds the paths of image files, from {os.getcwd()}; there are {listed(list(cells))}"
         )
-    name = max(found, key=lambda name: len(found[name]))
-    finder = Finder(Path(os.path.commonpath(list(map(os.path.dirname, found[name])))), found[name])
-    del cells[name]
-    labels = [columns[heading] for heading in options.target or cells if heading in cells]
-    if not options.cells and any(isinstance(value, SEVERAL) for column in labels for value in column):
+    file_heading = max(existing, key=lambda heading: len(existing[heading]))
+    files = existing[file_heading]
+    root = Path(os.path.commonpath([os.path.dirname(file) for file in files]))
+    del cells[file_heading]
+
+    label_columns = [columns[heading] for heading in options.target or cells if heading in cells]
+    if not options.cells and any(isinstance(value, COLLECTION_TYPES) for column in label_columns for value in column):
         options = replace(options, cells=TAGS)
-    if list(cells) == [str(i) for i in range(len(cells))]:  # rows of targets
-        options = replace(options, target=options.target or tuple(cells))
-    sheet = Sheet(Path("the table"), ",", range(len(paths[name])), cells)
-    return finder.root, tables.listings([tables.Table(sheet, paths[name], None)], finder, options)
+    has_numbered_columns = list(cells) == [str(index) for index in range(len(cells))]
+    if has_numbered_columns and not options.target:  # they come from rows of numbers, so all of them are targets
+        options = replace(options, target=tuple(cells))
+
+    image_names = paths[file_heading]
+    # There is no file, so messages call it "the table", and give a row's index in place of its line.
+    sheet = Sheet(Path("the table"), ",", range(len(image_names)), cells)
+    table = tables.Table(sheet, image_names, None)
+    return ImageListings(root, tables.listings([table], Finder(root, files), options))
 
 
-def is_indexed(source: Any) -> bool:
-    is_plain = isinstance(source, str | bytes | Mapping | np.ndarray)
-    return hasattr(source, "__len__") and hasattr(source, "__getitem__") and not is_plain
+def absolute_if_image(cell: str) -> str:
+    """Return a cell that names an image file as an absolute path, with ~ expanded, and any other cell unchanged."""
+    return os.path.abspath(os.path.expanduser(cell)) if is_image(cell) else cell
 
 
-def split_of_items(source: Any, options: ReadOptions) -> RawSplit:
-    """Each item is read once, as (image, label). A PIL image is prepared as a picture file is."""
+def is_indexed_dataset(source: object) -> TypeGuard[IndexedDataset]:
+    """Return whether a source has a length and items, as a PyTorch Dataset has, and is no string, dict or array."""
+    if isinstance(source, str | bytes | Mapping | np.ndarray):
+        return False
+    return hasattr(source, "__len__") and hasattr(source, "__getitem__")
+
+
+def read_indexed_dataset(source: IndexedDataset, options: ReadOptions) -> RawSplit:
+    """Return all the (image, label) items of a PyTorch-style Dataset as arrays. Each item is read once.
+
+    PIL images are converted and resized as image files are, to the size and channels that were asked for, or else to
+    what suits the first of them. The Dataset's attribute `classes`, if it has one, names the classes.
+    `options.size` is the (height, width) that the user or the model asks for, and `options.depth` the channels.
+    """
     from PIL import Image
 
-    from tipe.data.images import preparing as pictures
-    from tipe.data.images.sets import LARGEST_KEPT, USUAL_SIDE
+    from tipe.data.images import preparing
+    from tipe.data.images.sets import LARGEST_KEPT_SIDE, USUAL_SIDE
 
-    images, labels, record = [], [], None
+    images = []
+    labels = []
+    preparation = None  # how PIL images are resized and converted, which the first of them decides
     for index in range(len(source)):
-        if not (isinstance(item := source[index], tuple | list) and len(item) == 2):
+        item = source[index]
+        if not isinstance(item, tuple | list) or len(item) != 2:
             raise ArgumentError(f"each item of the data must be (image, label), but item {index} is {item!r:.80}")
         image, label = item
         if isinstance(image, Image.Image):
-            own = (image.height, image.width) if max(image.size) <= LARGEST_KEPT else (USUAL_SIDE, USUAL_SIDE)
-            channels = options.depth or (1 if image.mode in ("1", "L") else 3)
-            record = record or pictures.check(options.preparation_for(channels, *(options.size or own)))
-            image = pictures.read(record, image)
+            if preparation is None:
+                is_small = max(image.size) <= LARGEST_KEPT_SIDE
+                default_size = (image.height, image.width) if is_small else (USUAL_SIDE, USUAL_SIDE)
+                default_channels = 1 if image.mode in ("1", "L") else 3
+                height, width = options.size or default_size
+                preparation = preparing.check(options.preparation_for(options.depth or default_channels, height, width))
+            image = preparing.read(preparation, image)
         images.append(np.asarray(image))
         labels.append(np.asarray(label))
-    names = getattr(source, "classes", None)
-    classes = list(map(str, names)) if isinstance(names, list | tuple) else None
-    part = stored_split("the data", images, labels, classes=classes)
-    return replace(part, preparation=record, is_nchw=True) if record else part
+    class_names = getattr(source, "classes", None)
+    classes = list(map(str, class_names)) if isinstance(class_names, list | tuple) else None
+    split = stored_split("the data", images, labels, classes=classes)
+    return replace(split, preparation=preparation, is_nchw=True) if preparation else split

@@ -1,4 +1,4 @@
-"""Pictures that are labelled by a table, which has a row for each."""
+"""Lists images that are labelled by a table, which has a row for each image and a column of file names."""
 
 import itertools
 import os
@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from tipe.data.files import columns
-from tipe.data.files.sheet import Sheet, is_number, predictions_error, rows_of
+from tipe.data.files.sheet import Rows, Sheet, is_number, open_rows, predictions_error
 from tipe.data.options import CLASS, TAGS, ReadOptions
-from tipe.data.raw import Listing, composed, split_named
+from tipe.data.raw import Listing, nfc_normalized, split_named
 from tipe.data.sources.finder import Finder
 from tipe.data.sources.listing import is_image
 from tipe.errors import DataError
@@ -22,160 +22,298 @@ from tipe.support.terminal import note
 from tipe.support.text import counted, listed
 
 FILE_HEADING = re.compile(r"(image|img|file|picture|photo)?[ _]?(file)?[ _]?(name|id|path)?s?", re.IGNORECASE)
-SAMPLE = 2000  # rows, among which the column of file names is looked for
-NAMED = 5  # of the rows or pictures that are left out
+ROW_NUMBER_HEADINGS = ("", "index", "unnamed: 0")
+SAMPLED_ROWS = 2000  # at most, in the search for the column of file names
+NAMES_IN_NOTE = 5  # the most rows or images that a note names as left out
 
 
 @dataclass(frozen=True)
 class Table:
-    """`sheet` has the columns other than that of the file `names`. `part` is the one that its own name suggests."""
+    """A table of labels that names image files.
+
+    Attributes:
+        sheet: All its columns except that of the file names.
+        image_names: Each row's file name, as the table spells it.
+        split: The split that the table's file or folder is named for, as train.csv is, or None.
+    """
 
     sheet: Sheet
-    names: list[str]
-    part: str | None
+    image_names: list[str]
+    split: str | None
 
 
 def read(path: Path, finder: Finder) -> Table | None:
-    """None if no column names the finder's pictures."""
-    with rows_of(path) as (rows, delimiter):
-        lines, cells = list[int](), list[list[str]]()
-        for line, row in rows:
-            cells += [[""] * len(lines) for _ in range(len(row) - len(cells))]
-            lines.append(line)
-            for column, cell in itertools.zip_longest(cells, row, fillvalue=""):
-                column.append(sys.intern(cell))  # type: ignore[union-attr]
-    if (place := file_column(cells, path.parent, finder)) is None:
+    """Return the table in a file, or None if none of its columns names images that `finder` knows.
+
+    `finder` is an index of the data set's image files. The result holds the column of file names apart from the other
+    columns, with the split that the table's file or folder is named for.
+    """
+    with open_rows(path) as (rows, delimiter):
+        lines, all_columns = as_columns(rows)
+    file_column = find_file_column(all_columns, path.parent, finder)
+    if file_column is None:
         return None
-    header = header_row(cells, place, path.parent, finder)
-    start = 0 if header is None else header + 1
-    headings = [f"column {i + 1}" if header is None else composed(c[header]).strip() for i, c in enumerate(cells)]
-    width = max(i for i, heading in enumerate(headings) if heading) + 1
-    sheet = Sheet(path, delimiter, lines[start:], {})
-    for i, (heading, column) in enumerate(zip(headings, cells, strict=True)):
-        filled = next((row for row, cell in enumerate(column[start:]) if cell.strip()), None)
-        if i >= width and filled is not None:
-            raise sheet.error(filled, f"it has {column[start + filled]!r:.40} beyond the header's {width} columns")
-        if heading in sheet.columns and filled is not None and sheet.columns[heading] != column[start:]:
-            raise DataError(f"{path} has two columns named {heading!r}")
-        if i != place and heading:
-            sheet.columns[heading] = column[start:]
-    if headings[:2] == ["file", "index"] and not any(map(str.strip, sheet.columns["index"])):
+
+    header_row = find_header_row(all_columns, file_column, path.parent, finder)
+    if header_row is None:
+        first_row = 0
+        headings = [f"column {index + 1}" for index in range(len(all_columns))]
+    else:
+        first_row = header_row + 1
+        headings = [nfc_normalized(column[header_row]).strip() for column in all_columns]
+    body = [column[first_row:] for column in all_columns]
+
+    sheet = Sheet(path, delimiter, lines[first_row:], {})
+    header_width = max(index for index, heading in enumerate(headings) if heading) + 1
+    for index, (heading, cells) in enumerate(zip(headings, body, strict=True)):
+        filled_row = next((row for row, cell in enumerate(cells) if cell.strip()), None)
+        if filled_row is not None:
+            if index >= header_width:
+                cell = cells[filled_row]
+                raise sheet.error(filled_row, f"it has {cell!r:.40} beyond the header's {header_width} columns")
+            if heading in sheet.columns and sheet.columns[heading] != cells:
+                raise DataError(f"{path} has two columns named {heading!r}")
+        if heading and index != file_column:
+            sheet.columns[heading] = cells
+    # `tipe predict --csv` starts its header so, and leaves `index` blank for a file that holds one image.
+    has_blank_index = "index" in sheet.columns and not any(map(str.strip, sheet.columns["index"]))
+    if headings[:2] == ["file", "index"] and has_blank_index:
         raise predictions_error(path)
-    in_folder = split_named(path.parent.name) if path.parent != finder.root else None
-    return Table(sheet, cells[place][start:], split_named(path.name) or in_folder)
+
+    split = split_named(path.name)
+    if not split and path.parent != finder.root:
+        split = split_named(path.parent.name)
+    return Table(sheet, body[file_column], split)
 
 
-def file_column(cells: list[list[str]], folder: Path, finder: Finder) -> int | None:
-    """The one that names the most pictures. Bare numbers fit by chance, so they must name many, and count less."""
+def as_columns(rows: Rows) -> tuple[list[int], list[list[str]]]:
+    """Return each row's line number, and the cells column by column. Short rows are padded with blanks."""
+    lines: list[int] = []
+    all_columns: list[list[str]] = []
+    for line, cells in rows:
+        while len(all_columns) < len(cells):
+            all_columns.append([""] * len(lines))
+        lines.append(line)
+        cells = cells + [""] * (len(all_columns) - len(cells))
+        for column, cell in zip(all_columns, cells, strict=True):
+            column.append(sys.intern(cell))  # labels repeat, so equal cells share their memory
+    return lines, all_columns
 
-    def score(column: list[str]) -> float:
-        sample = set(column[:: 1 + len(column) // SAMPLE])
-        found = [cell for cell in sample if finder.find(cell, folder)]
-        if any(not is_number(cell) for cell in found):
-            return len(found)
-        if 2 * len(found) < min(len(column) // (1 + len(column) // SAMPLE), len(finder.files)):
-            return 0
-        return len(found) / (4 if columns.plain(column[0]) in ("", "index", "unnamed: 0") else 2)
 
-    scores = list(map(score, cells))
+def find_file_column(all_columns: list[list[str]], table_folder: Path, finder: Finder) -> int | None:
+    """Return the index of the column that names the most images, or None if no column names any.
+
+    `finder` looks names up among the data set's images. `table_folder`, which holds the table, is where relative paths
+    start.
+    """
+    scores = [file_column_score(cells, table_folder, finder) for cells in all_columns]
     return scores.index(max(scores)) if any(scores) else None
 
 
-def header_row(cells: list[list[str]], place: int, folder: Path, finder: Finder) -> int | None:
-    """Above the first row that names a picture may lie titles, the header, and rows whose pictures are missing."""
-    names = cells[place]
-    first = next(row for row, name in enumerate(names) if finder.find(name, folder))
-    above = [row for row in range(first) if sum(bool(column[row].strip()) for column in cells) >= min(2, len(cells))]
-    above = [row for row in above if not (is_image(names[row].strip()) or is_number(names[row]))]
-    usual = [row for row in above if names[row].strip() and FILE_HEADING.fullmatch(names[row].strip())]
-    others = [(column, set(column[first:])) for i, column in enumerate(cells) if i != place]
-    unlike = [row for row in above if not any(c[row] in below or is_number(c[row]) for c, below in others if c[row])]
-    return max(usual or unlike, default=None)
+def file_column_score(cells: list[str], table_folder: Path, finder: Finder) -> float:
+    """Return how many of a sample of a column's distinct cells name an image, discounted if those are all numbers.
+
+    Bare numbers match names such as 7.jpg by chance. So they count only if they match half of the sampled rows or of
+    the images, and then each counts a half, or a quarter under a heading that suggests row numbers.
+    `cells` is the whole column, with any heading first. `finder` looks names up among the data set's images, and
+    `table_folder` is the folder that holds the table.
+    """
+    stride = 1 + len(cells) // SAMPLED_ROWS
+    matches = [cell for cell in set(cells[::stride]) if finder.find(cell, table_folder)]
+    if not all(map(is_number, matches)):
+        return len(matches)
+    possible_matches = min(len(cells) // stride, len(finder.files))
+    if 2 * len(matches) < possible_matches:
+        return 0
+    weight = 0.25 if columns.normalised(cells[0]) in ROW_NUMBER_HEADINGS else 0.5
+    return weight * len(matches)
+
+
+def find_header_row(all_columns: list[list[str]], file_column: int, table_folder: Path, finder: Finder) -> int | None:
+    """Return the index of the row that holds the headings, or None if the table has no header.
+
+    Above the first row that names an image may lie titles, the header, and rows whose images are missing. The header is
+    the last of those with a usual heading for file names, such as "image_id". Failing that, it is the last whose other
+    cells are neither numbers nor values that recur further down.
+
+    Args:
+        all_columns: The table's cells, column by column.
+        file_column: The index of the column of file names.
+        table_folder: The folder that holds the table.
+        finder: An index of the data set's images, in which names are looked up.
+    """
+    names = all_columns[file_column]
+    first_image_row = next(row for row, name in enumerate(names) if finder.find(name, table_folder))
+    candidates = []
+    for row in range(first_image_row):
+        filled_count = sum(bool(column[row].strip()) for column in all_columns)
+        is_title = filled_count < min(2, len(all_columns))
+        is_missing_image = is_image(names[row].strip()) or is_number(names[row])
+        if not is_title and not is_missing_image:
+            candidates.append(row)
+
+    for row in reversed(candidates):
+        heading = names[row].strip()
+        if heading and FILE_HEADING.fullmatch(heading):
+            return row
+
+    other_columns = [column for index, column in enumerate(all_columns) if index != file_column]
+    values_below = [set(column[first_image_row:]) for column in other_columns]
+    for row in reversed(candidates):
+        cells = [column[row] for column in other_columns]
+        recurs_below = any(cell and cell in values for cell, values in zip(cells, values_below, strict=True))
+        if not recurs_below and not any(map(is_number, cells)):
+            return row
+    return None
 
 
 def listings(tables: Sequence[Table], finder: Finder, options: ReadOptions) -> dict[str, Listing]:
-    """The parts, from one table or from one for each part."""
-    table = joined(tables)
-    sheet = table.sheet
-    asked = columns.asked_columns(list(sheet.columns), options, sheet.path)
-    parts_name, parts = columns.splits_column(sheet, asked.target)
-    own = [table.part for table in tables for _ in table.names]
-    files = files_of(tables, parts or own, finder)
+    """Return each split's image files and labels, by the split's name, from one table or from a table for each split.
+
+    A row's split comes from a column of splits, or else from the images' folders if there is one table, or else from
+    the table's name. Rows without an image or a label are left out, with a note, and so are images without a row.
+
+    Args:
+        tables: The tables, each with its column of file names set apart as `image_names`.
+        finder: An index of the data set's images, in which those names are looked up.
+        options: The user's settings for reading. They may name the columns of labels and of groups, and `cells` says
+            whether the task needs one CLASS, several TAGS or numbers.
+    """
+    table = concatenated(tables)
+    requested = columns.requested_columns(list(table.sheet.columns), options, table.sheet.path)
+    split_heading, row_splits = columns.find_split_column(table.sheet, requested.target)
+    table_splits = [one.split for one in tables for _ in one.image_names]
+
+    files = find_images(tables, row_splits or table_splits, finder)
     rows = np.flatnonzero([file is not None for file in files])
-    if missing := [name.strip() or "(no name)" for name, file in zip(table.names, files, strict=True) if file is None]:
-        note(f"{counted(len(missing), 'row')} of {sheet.path} without a picture, left out: {listed(missing, NAMED)}")
-    columns.check_splits(sheet, parts_name, parts, rows)
-    named = set(files)
-    if unnamed := [os.path.relpath(file, finder.root) for file in finder.files if file not in named]:
-        note(f"{counted(len(unnamed), 'picture')} without a row in {sheet.path}, left out: {listed(unnamed, NAMED)}")
+    note_rows_without_image(table, files)
+    columns.check_splits(table.sheet, split_heading, row_splits, rows)
+    note_images_without_row(table, files, finder)
 
-    sheet, paths = sheet.at(rows), [str(files[row]) for row in rows]
-    free = [name for name in sheet.columns if name not in (asked.group, parts_name)]
-    if not (target := asked.target or tuple(columns.targets_among(sheet, free, options))):
-        raise DataError(f"{sheet.path} names pictures, but has no column of labels")
-    labels = columns.labels_in(sheet, target, options.cells, may_mix=options.cells == CLASS)
-    has_columns = [set(target) <= table.sheet.columns.keys() for table in tables for _ in table.names]
-    known = labels.known & np.array(has_columns)[rows]
-    if blank := [os.path.basename(path) for path in itertools.compress(paths, ~known)]:
-        note(f"{counted(len(blank), 'row')} of {sheet.path} without a label, left out: {listed(blank, NAMED)}")
-    kept = without_repeats(sheet, paths, labels, known, options.cells == TAGS)
-    if not kept.size:
-        raise DataError(f"no row of {sheet.path} has both a picture and a label")
+    # From here on, `sheet`, `paths` and `labels` hold only the `rows` that have an image.
+    sheet = table.sheet.subset(rows)
+    paths = [str(files[row]) for row in rows]
+    free_headings = [heading for heading in sheet.columns if heading not in (requested.group, split_heading)]
+    target = requested.target or tuple(columns.guess_targets(sheet, free_headings, options))
+    if not target:
+        raise DataError(f"{sheet.path} names images, but has no column of labels")
+    labels = columns.read_labels(sheet, target, options.cells, allows_mixed=options.cells == CLASS)
+    # A table without the label columns, such as an unlabelled test.csv, was padded with blanks, which are no labels.
+    table_has_target = [set(target) <= one.sheet.columns.keys() for one in tables for _ in one.image_names]
+    labels = labels._replace(known=labels.known & np.array(table_has_target)[rows])
+    # Indices into `sheet`, one for each labelled image. `rows[kept]` are the same rows in the whole table.
+    kept = labelled_rows(sheet, paths, labels, merges_repeats=options.cells == TAGS)
+    groups = columns.group_keys(sheet.subset(kept), requested.group) if requested.group else None
 
-    groups = columns.group_keys(sheet.at(kept), asked.group) if asked.group else None
-    if not parts and len(tables) == 1:  # the pictures' folders may be named for parts
-        parts = [finder.split_of(file or "") or "" for file in files]
-        parts = parts if "train" in parts and all(parts[row] for row in rows) else None
-    places = np.array(parts or [name or "train" for name in own])[rows[kept]]
-    result = {}
-    for name in sorted(set(places.tolist())):
-        inside, source = places == name, f"the {name} part of {sheet.path}" if len(set(places)) > 1 else sheet.path
-        listing = Listing(str(source), [paths[row] for row in kept[inside]], labels.values[kept[inside]], labels.names)
-        result[name] = listing._replace(
-            groups=None if groups is None else groups[inside], columns=Columns(target, asked.group)
+    if not row_splits and len(tables) == 1:
+        row_splits = splits_by_folder(files, finder)
+    if not row_splits:
+        row_splits = [split or "train" for split in table_splits]
+    kept_splits = np.array(row_splits)[rows[kept]]
+    split_names = sorted(set(kept_splits.tolist()))
+    splits = {}
+    for name in split_names:
+        is_in_split = kept_splits == name
+        splits[name] = Listing(
+            source=f"the {name} split of {sheet.path}" if len(split_names) > 1 else str(sheet.path),
+            files=[paths[row] for row in kept[is_in_split]],
+            labels=labels.values[kept[is_in_split]],
+            classes=labels.names,
+            groups=None if groups is None else groups[is_in_split],
+            columns=Columns(target, requested.group),
         )
-    return result
+    return splits
 
 
-def joined(tables: Sequence[Table]) -> Table:
-    """One table's rows under another's, with blanks where it lacks a column."""
+def concatenated(tables: Sequence[Table]) -> Table:
+    """Return one table with the rows of all the tables in turn. A table that lacks a column gets blanks in it."""
     if len(tables) == 1:
         return tables[0]
     sheets = [table.sheet for table in tables]
-    names = dict.fromkeys(name for sheet in sheets for name in sheet.columns)
-    cells = {n: [cell for sheet in sheets for cell in sheet.columns.get(n, [""] * len(sheet.lines))] for n in names}
+    cells_by_heading: dict[str, list[str]] = {heading: [] for sheet in sheets for heading in sheet.columns}
+    for sheet in sheets:
+        blanks = [""] * len(sheet.lines)
+        for heading, cells in cells_by_heading.items():
+            cells.extend(sheet.columns.get(heading, blanks))
     lines = [f"{line} of {sheet.path}" for sheet in sheets for line in sheet.lines]
-    sheet = replace(sheets[0], path=Path(os.path.commonpath([s.path for s in sheets])), lines=lines, columns=cells)
-    return Table(sheet, [name for table in tables for name in table.names], None)
+    common_folder = Path(os.path.commonpath([sheet.path for sheet in sheets]))
+    joined = replace(sheets[0], path=common_folder, lines=lines, columns=cells_by_heading)
+    return Table(joined, [name for table in tables for name in table.image_names], None)
 
 
-def files_of(tables: Sequence[Table], parts: Sequence[str | None], finder: Finder) -> list[str | None]:
+def find_images(tables: Sequence[Table], row_splits: Sequence[str | None], finder: Finder) -> list[str | None]:
+    """Return the path of the image for each row of the tables in turn, or None where it is missing.
+
+    `row_splits` has each of those rows' split, which decides between images with one name. A name that still fits
+    several images is a DataError.
+    """
     files: list[str | None] = []
     for table in tables:
-        folder = table.sheet.path.parent
-        for row, name in enumerate(table.names):
-            found = finder.find(name, folder, parts[len(files)]) if name.strip() else []
-            if len(found) > 1:
-                raise table.sheet.error(
-                    row, f"{name!r:.80} may be {found[0]} or {found[1]}; give its folder and suffix"
-                )
-            files.append(found[0] if found else None)
+        table_folder = table.sheet.path.parent
+        for row, name in enumerate(table.image_names):
+            split = row_splits[len(files)]  # `len(files)` is the row's index among those of all the tables
+            matches = finder.find(name, table_folder, split) if name.strip() else []
+            if len(matches) > 1:
+                problem = f"{name!r:.80} may be {matches[0]} or {matches[1]}"
+                raise table.sheet.error(row, f"{problem}; give its folder and suffix")
+            files.append(matches[0] if matches else None)
     return files
 
 
-def without_repeats(
-    sheet: Sheet, paths: list[str], labels: columns.Labels, known: np.ndarray, adds: bool
-) -> np.ndarray:
-    """The first row of each picture. A later one must agree with it, unless it `adds` its labels to that."""
-    first: dict[str, int] = {}
-    for row in np.flatnonzero(known).tolist():
-        if (earlier := first.setdefault(paths[row], row)) == row:
+def note_rows_without_image(table: Table, files: list[str | None]) -> None:
+    """Print a note that names the rows whose entry in `files` is None, if there are any."""
+    names = [name.strip() or "(no name)" for name, file in zip(table.image_names, files, strict=True) if file is None]
+    if names:
+        examples = listed(names, NAMES_IN_NOTE)
+        note(f"{counted(len(names), 'row')} of {table.sheet.path} without an image, left out: {examples}")
+
+
+def note_images_without_row(table: Table, files: list[str | None], finder: Finder) -> None:
+    """Print a note that names the finder's images which are not among a table's `files`, if there are any."""
+    listed_files = set(files)
+    names = [os.path.relpath(file, finder.root) for file in finder.files if file not in listed_files]
+    if names:
+        examples = listed(names, NAMES_IN_NOTE)
+        note(f"{counted(len(names), 'image')} without a row in {table.sheet.path}, left out: {examples}")
+
+
+def labelled_rows(sheet: Sheet, paths: list[str], labels: columns.TableLabels, merges_repeats: bool) -> np.ndarray:
+    """Return the index of each image's first row that has a label, and print notes about the rows that are left out.
+
+    Args:
+        sheet: The table, for messages.
+        paths: Each row's image.
+        labels: Each row's label.
+        merges_repeats: Whether a later row for an image adds its tags to the first row's, in `labels` itself.
+            Otherwise it must have the same label as the first.
+    """
+    unlabelled = [os.path.basename(path) for path in itertools.compress(paths, ~labels.known)]
+    if unlabelled:
+        examples = listed(unlabelled, NAMES_IN_NOTE)
+        note(f"{counted(len(unlabelled), 'row')} of {sheet.path} without a label, left out: {examples}")
+
+    first_rows: dict[str, int] = {}
+    for row in np.flatnonzero(labels.known).tolist():
+        first_row = first_rows.setdefault(paths[row], row)
+        if first_row == row:
             continue
-        if adds:
-            labels.values[earlier] = np.maximum(labels.values[earlier], labels.values[row])
-        elif np.any(labels.values[earlier] != labels.values[row]):
-            advice = "if a picture can have several, give --task multilabel"
-            raise sheet.error(row, f"{paths[row]} has another label on line {sheet.lines[earlier]}; {advice}")
-    if len(first) < known.sum() and not adds:
-        note(f"{known.sum() - len(first):,} repeated rows of {sheet.path} are left out")
-    return np.array(list(first.values()), np.int64)
+        if merges_repeats:
+            labels.values[first_row] = np.maximum(labels.values[first_row], labels.values[row])
+        elif np.any(labels.values[first_row] != labels.values[row]):
+            advice = "if an image can have several, give --task multilabel"
+            raise sheet.error(row, f"{paths[row]} has another label on line {sheet.lines[first_row]}; {advice}")
+    if not first_rows:
+        raise DataError(f"no row of {sheet.path} has both an image and a label")
+    repeat_count = labels.known.sum() - len(first_rows)
+    if repeat_count and not merges_repeats:
+        note(f"{repeat_count:,} repeated rows of {sheet.path} are left out")
+    return np.array(list(first_rows.values()), np.int64)
+
+
+def splits_by_folder(files: list[str | None], finder: Finder) -> list[str | None] | None:
+    """Return the split that each image's folders are named for, with "" for a missing image.
+
+    Return None unless every image lies in such a folder, and one of those is for the train split.
+    """
+    splits = [finder.split_of(file) if file else "" for file in files]
+    return splits if "train" in splits and None not in splits else None

@@ -1,1 +1,1 @@
-"""A model as one C99 file and its header: the inference runtime's kernels, its weights, and their calls."""
+"""Exports a model as one C99 file and its header, with the inference kernels, the weights, and the kernel calls."""

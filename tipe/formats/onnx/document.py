@@ -1,4 +1,4 @@
-"""Any ONNX file, importable or not: its nodes in order, its declared shapes, and its tensors on demand."""
+"""Parses any ONNX file, importable or not: its nodes in running order, its declared shapes, and its tensors."""
 
 import contextlib
 import graphlib
@@ -8,7 +8,6 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -21,12 +20,26 @@ from tipe.support import memory
 from tipe.support.files import PathLike, as_path, reading
 from tipe.tasks import TASKS
 
-STANDARD = ("", "ai.onnx")
-Declared = tuple[int | str, ...]  # a size that the file leaves open is its name, or "?"
+STANDARD_DOMAINS = ("", "ai.onnx")
+DeclaredShape = tuple[int | str, ...]  # a size that the file leaves open is its name, or "?"
 
 
 class Document:
+    """A parsed ONNX file. Its tensors are decoded only when `array` is called.
+
+    Attributes:
+        path: The file's path.
+        proto: The file's protobuf message.
+        opset: The version of the standard operator set, or 0 if the file uses none.
+        metadata: The file's metadata, by key.
+        initializers: The stored tensors by name. Sparse ones have been made dense.
+        inputs: The graph's inputs, without those that are initialisers too.
+        nodes: The nodes in running order, each with a unique name.
+        node_protos: The protobuf message of each node, by that name.
+    """
+
     def __init__(self, path: PathLike) -> None:
+        """Parse the ONNX file at `path` and sort its nodes. A damaged or oversized file is refused."""
         self.path = path
         with reading(path) as file:
             try:
@@ -38,18 +51,23 @@ class Document:
             raise TruncatedError(f"{path} is truncated, or is not ONNX: it has no graph outputs or no opset")
         if len(graph.node) > MAX_NODES:
             raise LimitError(f"{path} has {len(graph.node):,} nodes; the limit is {MAX_NODES:,}")
-        self.opset = max((item.version for item in self.proto.opset_import if item.domain in STANDARD), default=0)
-        self.metadata = {text(item.key): text(item.value) for item in self.proto.metadata_props}
+        versions = [opset.version for opset in self.proto.opset_import if opset.domain in STANDARD_DOMAINS]
+        self.opset = max(versions, default=0)
+        self.metadata = {as_text(entry.key): as_text(entry.value) for entry in self.proto.metadata_props}
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
-        self.initializers |= {tensor.values.name: self._dense(tensor) for tensor in graph.sparse_initializer}
+        self.initializers |= {tensor.values.name: self._to_dense(tensor) for tensor in graph.sparse_initializer}
         self.inputs = [value for value in graph.input if value.name not in self.initializers]
-        self.protos: dict[str, onnx.NodeProto] = {}
-        with self.understood():
-            self.nodes = self._in_order([self._node(i, proto) for i, proto in enumerate(graph.node)])
+        self.node_protos: dict[str, onnx.NodeProto] = {}
+        with self.errors_as_corruption():
+            nodes = [self._read_node(index, proto) for index, proto in enumerate(graph.node)]
+            self.nodes = self._in_running_order(nodes)
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """The names in the metadata, as tipe writes them. Other tools use the key in other ways."""
+        """Return the class names in the metadata if they are a JSON list of distinct names, as tipe writes them.
+
+        Otherwise return None: other tools use the key "classes" in other ways.
+        """
         with contextlib.suppress(KeyError, ValueError, RecursionError):
             names = json.loads(self.metadata["classes"])
             if isinstance(names, list) and len(set(map(str, names))) == len(names):
@@ -58,86 +76,111 @@ class Document:
 
     @property
     def task(self) -> str | None:
-        """The task in the metadata, if it is one of tipe's."""
+        """Return the name of the task in the metadata, or None if it is missing or is not one of tipe's."""
         return self.metadata["task"] if self.metadata.get("task") in TASKS else None
 
     @property
     def preparation(self) -> Preparation | None:
-        """The record in the metadata, as tipe writes it."""
+        """Return how images are prepared for the model, or None unless the metadata holds that as tipe writes it."""
         with contextlib.suppress(KeyError, ValueError, TypeError, RecursionError):
             return Preparation(**json.loads(self.metadata["input"]))
         return None
 
     @contextlib.contextmanager
-    def understood(self) -> Iterator[None]:
+    def errors_as_corruption(self) -> Iterator[None]:
+        """Turn the built-in errors that bad content causes inside a `with` block into a CorruptError for this file."""
         try:
             yield
         except (TypeError, ValueError, KeyError, OverflowError) as error:
             raise CorruptError(f"{self.path} is corrupt: {error}") from None
 
-    def _node(self, index: int, proto: onnx.NodeProto) -> Node:
-        name = text(proto.name) or f"{text(proto.op_type)}_{index}"
-        while name in self.protos:
+    def _read_node(self, index: int, proto: onnx.NodeProto) -> Node:
+        """Return the file's node number `index` as a Node with a unique name, and add it to `node_protos`.
+
+        An operator from outside the standard gets its domain as a prefix, as in "com.microsoft.Gelu".
+        """
+        op = as_text(proto.op_type)
+        name = as_text(proto.name) or f"{op}_{index}"
+        while name in self.node_protos:
             name += f"_{index}"
-        self.protos[name] = proto
-        op = text(proto.op_type) if proto.domain in STANDARD else f"{text(proto.domain)}.{text(proto.op_type)}"
-        attributes = {text(item.name): plain(onnx.helper.get_attribute_value(item)) for item in proto.attribute}
+        self.node_protos[name] = proto
+        if proto.domain not in STANDARD_DOMAINS:
+            op = f"{as_text(proto.domain)}.{op}"
+        attributes = {
+            as_text(attribute.name): plain_attribute(onnx.helper.get_attribute_value(attribute))
+            for attribute in proto.attribute
+        }
         if not all(isinstance(tensor, str) for tensor in [*proto.input, *proto.output]):
             raise ValueError(f"node {name!r} names a tensor in bytes that are not UTF-8")
         return Node(name, op, tuple(proto.input), tuple(proto.output), attributes)
 
-    def _in_order(self, nodes: list[Node]) -> list[Node]:
-        """Each node after those that it reads from, and otherwise as the file has them."""
-        makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
-        sorter = graphlib.TopologicalSorter(
-            {
-                i: [makers[name] for name in reads(self.protos[node.name]) if name in makers]
-                for i, node in enumerate(nodes)
-            }
-        )
+    def _in_running_order(self, nodes: list[Node]) -> list[Node]:
+        """Return the `nodes` sorted topologically, keeping the file's order wherever that is free.
+
+        Raises:
+            ValueError: If the graph has a cycle.
+        """
+        producers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+        predecessors = {}
+        for index, node in enumerate(nodes):
+            inputs = tensors_read_by(self.node_protos[node.name])
+            predecessors[index] = [producers[name] for name in inputs if name in producers]
+        sorter = graphlib.TopologicalSorter(predecessors)
         try:
             sorter.prepare()
         except graphlib.CycleError as error:
-            raise ValueError(f"its graph has a cycle: {' -> '.join(nodes[i].name for i in error.args[1])}") from None
+            cycle = " -> ".join(nodes[index].name for index in error.args[1])
+            raise ValueError(f"its graph has a cycle: {cycle}") from None
         ordered: list[Node] = []
         ready: list[int] = []
         while sorter.is_active():
             for index in sorter.get_ready():
                 heapq.heappush(ready, index)
-            ordered.append(nodes[ready[0]])
-            sorter.done(heapq.heappop(ready))
+            earliest = heapq.heappop(ready)
+            ordered.append(nodes[earliest])
+            sorter.done(earliest)
         return ordered
 
-    def _dense(self, sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-        values, places = self.array(sparse.values), self.array(sparse.indices)
+    def _to_dense(self, sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+        """Return a sparse tensor as a dense one. Its indices may be rows of coordinates, or flat positions."""
+        values = self.array(sparse.values)
+        indices = self.array(sparse.indices)
+        # Refuse a tensor that would not fit in memory, allowing for the copies that converting it makes.
         memory.require(3 * values.itemsize * math.prod(sparse.dims), f"the tensor {sparse.values.name!r}")
-        with self.understood():
+        with self.errors_as_corruption():
             dense = np.zeros(sparse.dims, values.dtype)
-            at = tuple(places.T) if places.ndim == 2 else np.unravel_index(places, dense.shape)
-            dense.flat[np.ravel_multi_index(at, dense.shape)] = values
+            coordinates = tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)
+            dense.flat[np.ravel_multi_index(coordinates, dense.shape)] = values
         return onnx.numpy_helper.from_array(dense, sparse.values.name)
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
-        """A tensor's value, in its own type."""
+        """Return a tensor's value in its stored dtype, whether it is inline, sparse or in an external data file."""
         if isinstance(tensor, onnx.SparseTensorProto):
-            tensor = self._dense(tensor)
+            tensor = self._to_dense(tensor)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=self._external(tensor))
-        with self.understood():
+            raw_data = self._read_external(tensor)
+            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw_data)
+        with self.errors_as_corruption():
             return onnx.numpy_helper.to_array(tensor)
 
-    def _external(self, tensor: onnx.TensorProto) -> bytes:
-        fields = {item.key: item.value for item in tensor.external_data}
-        with self.understood():
+    def _read_external(self, tensor: onnx.TensorProto) -> bytes:
+        """Return the bytes of a tensor that is kept in an external data file.
+
+        Raises:
+            FileError: If that file is missing, or lies outside the model's folder once links are resolved.
+            TruncatedError: If that file ends before the tensor does.
+        """
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        with self.errors_as_corruption():
             folder = Path(os.path.realpath(as_path(self.path).parent))
-            source = Path(os.path.realpath(folder / fields["location"]))
-            start, size = int(fields.get("offset", 0)), int(fields.get("length", byte_size(tensor)))
+            location = fields["location"]
+            source = Path(os.path.realpath(folder / location))
+            start = int(fields.get("offset", 0))
+            size = int(fields.get("length", byte_size(tensor)))
         if not source.is_relative_to(folder):
-            raise FileError(f"{self.path} keeps {tensor.name!r} in {fields['location']}, outside the model's folder")
+            raise FileError(f"{self.path} keeps {tensor.name!r} in {location}, outside the model's folder")
         if not source.is_file():
-            raise FileError(
-                f"{self.path} keeps its weights in {fields['location']}, which is missing: put it beside it"
-            )
+            raise FileError(f"{self.path} keeps its weights in {location}, which is missing: put it beside it")
         if not 0 <= start <= start + size <= source.stat().st_size:
             raise TruncatedError(f"{source} is truncated, or is a Git LFS pointer: it ends before {tensor.name!r} does")
         memory.require(size, f"the tensor {tensor.name!r}")
@@ -146,35 +189,54 @@ class Document:
             return file.read(size)
 
 
-def reads(node: onnx.NodeProto) -> list[str]:
-    """The tensors that a node reads, from inside its subgraphs too."""
-    inner = [n for item in node.attribute for graph in [item.g, *item.graphs] for n in graph.node]
-    return [*node.input, *(name for n in inner for name in reads(n))]
+def tensors_read_by(node: onnx.NodeProto) -> list[str]:
+    """Return the names of a node's inputs, and of all that the nodes in its subgraphs read, as in an If or a Loop."""
+    names = list(node.input)
+    for attribute in node.attribute:
+        for subgraph in [attribute.g, *attribute.graphs]:
+            for inner_node in subgraph.node:
+                names += tensors_read_by(inner_node)
+    return names
 
 
-def text(value: str | bytes) -> str:
+def as_text(value: str | bytes) -> str:
+    """Return a protobuf string as a str. It may come as bytes, in which anything that is not UTF-8 is replaced."""
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def plain(value: Any) -> Any:
+def plain_attribute(value: object) -> object:
+    """Return the value of a node's attribute with tuples in place of lists, and text in place of bytes."""
     if isinstance(value, list):
-        return tuple(map(plain, value))
-    return text(value) if isinstance(value, bytes) else value
+        return tuple(map(plain_attribute, value))
+    return as_text(value) if isinstance(value, bytes) else value
 
 
 def byte_size(tensor: onnx.TensorProto) -> int:
+    """Return how many bytes a tensor's values take, going by its shape and dtype."""
     return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
-def declared_shape(value: onnx.ValueInfoProto) -> Declared | None:
+def declared_shape(value: onnx.ValueInfoProto) -> DeclaredShape | None:
+    """Return the shape that the file declares for a tensor, such as ("batch", 3, 224, 224), or None if it has none.
+
+    A size that the file leaves open is given by its name, or as "?" if it has no name.
+    """
     if not value.type.tensor_type.HasField("shape"):
         return None
-    return tuple(d.dim_value if d.dim_value > 0 else text(d.dim_param) or "?" for d in value.type.tensor_type.shape.dim)
+    sizes: list[int | str] = []
+    for dimension in value.type.tensor_type.shape.dim:
+        if dimension.dim_value > 0:
+            sizes.append(dimension.dim_value)
+        else:
+            sizes.append(as_text(dimension.dim_param) or "?")
+    return tuple(sizes)
 
 
 def declared_type(value: onnx.ValueInfoProto) -> str:
+    """Return the name of a value's declared type: a dtype such as "float32", a container's name, or "unknown"."""
     if not value.type.HasField("tensor_type"):
         return str(value.type.WhichOneof("value")).removesuffix("_type")
     code = value.type.tensor_type.elem_type
-    known = code in onnx.helper.get_all_tensor_dtypes()
-    return onnx.helper.tensor_dtype_to_np_dtype(code).name.replace("object", "string") if known else "unknown"
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        return "unknown"
+    return onnx.helper.tensor_dtype_to_np_dtype(code).name.replace("object", "string")

@@ -1,27 +1,34 @@
-"""Converters for operators with weights, windows or statistics."""
+"""Converters for ONNX's convolutions, pools, reductions, matrix products and dropout.
+
+A converter takes the node's inputs in order and its attributes by their ONNX names. It adds tipe layers to the
+`translation`, and returns their output. `translation.py` explains the types of values.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from tipe.formats.onnx.import_maths import combine
+from tipe.formats.onnx.import_maths import add_binary_op
 from tipe.formats.onnx.translation import (
-    Flow,
-    Known,
+    Computed,
+    Constant,
+    Operand,
+    Setting,
     Translation,
     Unsupported,
-    constant,
+    Value,
+    constant_array,
+    constant_integers,
+    constant_number,
     converts,
-    flow,
-    integers,
-    number,
+    require_computed,
 )
 from tipe.graph import Shape
 from tipe.ops import OPS, Op
 from tipe.ops.activation import Dropout
-from tipe.ops.base import need
+from tipe.ops.base import Pair, need
 from tipe.ops.linear import Conv, ConvTranspose, Dense, MatMul
 from tipe.ops.movement import Mean, Sum, Transpose
 from tipe.ops.pooling import AveragePool, MaxPool
@@ -29,42 +36,97 @@ from tipe.ops.window import same_padding
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
+Padding = tuple[int, int, int, int]  # top, left, bottom, right
 
-def windowed(t: Translation, x: Flow, kernel: Shape, make: Callable[..., Op], *weights: str, **attributes: Any) -> Flow:
-    """Apply `make(kernel, stride, padding, dilation)`, with a 1-D window as a 2-D one of height 1."""
-    axes = len(kernel)
-    if axes not in (1, 2):
-        raise Unsupported(f"its window has {axes} axes; only 1 and 2 are supported")
-    need(t.rank(flow(x)) == axes + 2, f"a window with {axes} axes does not fit its input")
-    pads = attributes["pads"] or (0,) * 2 * axes
-    kernel, stride, dilation = (
-        (1, 1, *(s or ()))[-2:] for s in (kernel, attributes["strides"], attributes["dilations"])
-    )
-    if axes == 1:
-        x, pads = t.reshape(x, (*x.shape[:-1], 1, x.shape[-1])), (0, pads[0], 0, pads[1])
-    if attributes["auto_pad"] == "VALID":
+
+class WindowAttributes(NamedTuple):
+    """The ONNX attributes of a 1-D or 2-D convolution or pool. An empty tuple stands for the default."""
+
+    kernel_shape: Shape
+    strides: Shape
+    dilations: Shape
+    pads: Shape
+    auto_pad: str
+
+
+class Window2d(NamedTuple):
+    """The window of a convolution or a pool as tipe's ops take it: in two dimensions, with explicit padding."""
+
+    kernel: Pair
+    stride: Pair
+    padding: Padding
+    dilation: Pair
+
+
+def as_pair(sizes: Shape, fill: int = 1) -> Pair:
+    """Return the last two `sizes` as (height, width), with `fill` in front for any that are missing."""
+    height, width = (fill, fill, *sizes)[-2:]
+    return height, width
+
+
+def add_windowed_op(
+    translation: Translation,
+    x: Computed,
+    attributes: WindowAttributes,
+    make_op: Callable[[Window2d], Op],
+    weights: Sequence[str] = (),
+) -> Computed:
+    """Add a convolution or a pool on `x`, and return its output. A 1-D one runs in 2-D, at a height of 1.
+
+    Args:
+        translation: The import in progress.
+        x: The input.
+        attributes: The window as ONNX describes it. Any `auto_pad` is turned into explicit padding.
+        make_op: A function from the 2-D window to the tipe op.
+        weights: The names of the stored weight and bias, if the op has them.
+    """
+    axis_count = len(attributes.kernel_shape)
+    if axis_count not in (1, 2):
+        raise Unsupported(f"its window has {axis_count} axes; only 1 and 2 are supported")
+    rank = translation.rank(require_computed(x))
+    need(rank == axis_count + 2, f"a window with {axis_count} axes does not fit its input")
+    kernel = as_pair(attributes.kernel_shape)
+    stride = as_pair(attributes.strides)
+    dilation = as_pair(attributes.dilations)
+    # ONNX lists the padding before each axis and then after each, so in 2-D it is top, left, bottom, right.
+    pads = attributes.pads or (0,) * 2 * axis_count
+    if axis_count == 1:
+        x = translation.reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+        pads = (0, pads[0], 0, pads[1])
+    if attributes.auto_pad == "VALID":
         pads = (0, 0, 0, 0)
-    elif attributes["auto_pad"] != "NOTSET":
+    elif attributes.auto_pad != "NOTSET":
         pads = same_padding(x.shape[-2:], kernel, stride, dilation)
-        pads = pads if attributes["auto_pad"] == "SAME_UPPER" else pads[2:] + pads[:2]
-    y = t.add(make(kernel, stride, pads, dilation), x, *weights)
-    return y if axes == 2 else t.reshape(y, (*y.shape[:-2], y.shape[-1]))
+        if attributes.auto_pad == "SAME_LOWER":  # an odd pixel goes to the top or the left
+            pads = pads[2:] + pads[:2]
+    y = translation.add(make_op(Window2d(kernel, stride, cast(Padding, pads), dilation)), x, *weights)
+    if axis_count == 1:
+        y = translation.reshape(y, (*y.shape[:-2], y.shape[-1]))
+    return y
 
 
-def filters(t: Translation, weight: Any, bias: Any, kernel_shape: Shape) -> tuple[Shape, list[Any]]:
-    """A convolution's kernel size, and its stored tensors. One of a single axis gets a height of 1."""
-    kernel = constant(weight, "its weight").shape[2:]
+def store_conv_weights(
+    translation: Translation, weight: Value, bias: Value | None, kernel_shape: Shape
+) -> tuple[Shape, list[str]]:
+    """Store a convolution's weight and any bias as parameters. Return its kernel size, and the stored tensors' names.
+
+    The weight of a 1-D convolution is stored with a height of 1. The attribute `kernel_shape`, unless it is empty,
+    must agree with the weight.
+    """
+    kernel = constant_array(weight, "its weight").shape[2:]
     need(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
-    weights = [t.store(weight, "parameter", lambda w: w[:, :, None] if w.ndim == 3 else w)]
-    return kernel, weights if bias is None else [*weights, t.store(bias, "parameter")]
+    names = [translation.store(weight, "parameter", lambda array: array[:, :, None] if array.ndim == 3 else array)]
+    if bias is not None:
+        names.append(translation.store(bias, "parameter"))
+    return kernel, names
 
 
 @converts("Conv", auto_pad=AUTO_PADS)
 def conv(
-    t: Translation,
-    x: Flow,
-    weight: Any,
-    bias: Any = None,
+    translation: Translation,
+    x: Computed,
+    weight: Value,
+    bias: Value | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Shape = (),
@@ -72,18 +134,24 @@ def conv(
     kernel_shape: Shape = (),
     pads: Shape = (),
     strides: Shape = (),
-) -> Flow:
-    kernel, weights = filters(t, weight, bias, kernel_shape)
-    window = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    return windowed(t, x, kernel, lambda _, *sizes: Conv(*sizes, groups=group), *weights, **window)  # type: ignore[misc]
+) -> Computed:
+    """Convert ONNX's Conv, in one or two dimensions. Its weight and bias must be constant, and become trainable."""
+    kernel, weights = store_conv_weights(translation, weight, bias, kernel_shape)
+
+    def make_op(window: Window2d) -> Op:
+        """Return the convolution op for a window. It takes its kernel size from its weight."""
+        return Conv(window.stride, window.padding, window.dilation, groups=group)
+
+    attributes = WindowAttributes(kernel, strides, dilations, pads, auto_pad)
+    return add_windowed_op(translation, x, attributes, make_op, weights)
 
 
 @converts("ConvTranspose", auto_pad=AUTO_PADS)
 def conv_transpose(
-    t: Translation,
-    x: Flow,
-    weight: Any,
-    bias: Any = None,
+    translation: Translation,
+    x: Computed,
+    weight: Value,
+    bias: Value | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Shape = (),
@@ -93,30 +161,39 @@ def conv_transpose(
     output_shape: Shape = (),
     pads: Shape = (),
     strides: Shape = (),
-) -> Flow:
-    kernel, weights = filters(t, weight, bias, kernel_shape)
-    plane = np.array((1, *flow(x).shape[-len(kernel) :])[-2:])
+) -> Computed:
+    """Convert ONNX's ConvTranspose, in one or two dimensions.
 
-    def make(taps: Shape, stride: Any, padding: Any, dilation: Any) -> Op:
-        extra = np.array((0, 0, *output_padding)[-2:])
-        if output_shape or auto_pad.startswith("SAME"):  # the padding is then what is left over
-            wanted = (1, *output_shape[-len(kernel) :])[-2:] if output_shape else plane * stride
-            total = (plane - 1) * stride + (np.array(taps) - 1) * dilation + 1 + extra - wanted
-            if output_shape:
-                extra = extra + (-total).clip(0)
-            total = total.clip(0)
-            first = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-            padding = (*first, *(total - first))
-        return ConvTranspose(stride, padding, dilation, group, tuple(extra))
+    The output's size may be set by `output_shape`, or to the input's size times the stride by a "SAME" `auto_pad`.
+    The padding, which crops a transposed convolution's output, is then whatever gives that size.
+    """
+    kernel, weights = store_conv_weights(translation, weight, bias, kernel_shape)
+    input_size = np.array(as_pair(require_computed(x).shape[-len(kernel) :]))
 
-    given = "VALID" if auto_pad != "NOTSET" else auto_pad
-    return windowed(t, x, kernel, make, *weights, auto_pad=given, dilations=dilations, pads=pads, strides=strides)
+    def make_op(window: Window2d) -> Op:
+        """Return the transposed convolution op for a window, with the padding that gives any requested size."""
+        padding = window.padding
+        extra = np.array(as_pair(output_padding, fill=0))
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted_size = as_pair(output_shape[-len(kernel) :]) if output_shape else input_size * window.stride
+            kernel_extent = (np.array(window.kernel) - 1) * window.dilation + 1
+            excess = (input_size - 1) * window.stride + kernel_extent + extra - wanted_size
+            if output_shape:  # an output that would be too small is extended
+                extra = extra + (-excess).clip(0)
+            excess = excess.clip(0)
+            top, left = excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2
+            padding = (top, left, excess[0] - top, excess[1] - left)
+        return ConvTranspose(window.stride, padding, window.dilation, group, tuple(extra))
+
+    # The "SAME" padding of a plain convolution does not apply, so `make_op` starts from none.
+    attributes = WindowAttributes(kernel, strides, dilations, pads, "NOTSET" if auto_pad == "NOTSET" else "VALID")
+    return add_windowed_op(translation, x, attributes, make_op, weights)
 
 
 @converts("MaxPool", "AveragePool", auto_pad=AUTO_PADS)
 def pool(
-    t: Translation,
-    x: Flow,
+    translation: Translation,
+    x: Computed,
     *,
     kernel_shape: Shape,
     auto_pad: str = "NOTSET",
@@ -124,107 +201,194 @@ def pool(
     count_include_pad: int = 0,
     dilations: Shape = (),
     pads: Shape = (),
-    storage_order: int = 0,  # concerns only the indices, which are refused if anything reads them
+    storage_order: int = 0,
     strides: Shape = (),
-) -> Flow:
-    def make(*sizes: Any) -> Op:
-        if t.node.op == "MaxPool":
-            return MaxPool(*sizes, ceil_mode=bool(ceil_mode))  # type: ignore[misc]
-        return AveragePool(*sizes, ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad))  # type: ignore[misc]
+) -> Computed:
+    """Convert ONNX's MaxPool or AveragePool, in one or two dimensions.
 
-    return windowed(t, x, kernel_shape, make, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides)
+    `storage_order` is ignored. It concerns only MaxPool's indices, which are refused if anything reads them.
+    """
+
+    def make_op(window: Window2d) -> Op:
+        """Return the max or average pooling op for a window, according to the node's operator."""
+        if translation.node.op == "MaxPool":
+            return MaxPool(*window, ceil_mode=bool(ceil_mode))
+        return AveragePool(*window, ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad))
+
+    return add_windowed_op(translation, x, WindowAttributes(kernel_shape, strides, dilations, pads, auto_pad), make_op)
+
+
+def spatial_axes(translation: Translation, x: Computed) -> list[int]:
+    """Return the axes of `x` that follow ONNX's batch and channel axes, as tipe counts them."""
+    return [translation.sample_axis(x, axis) for axis in range(2, translation.rank(x))]
 
 
 @converts("GlobalAveragePool")
-def global_average_pool(t: Translation, x: Flow) -> Flow:
-    return t.add(Mean(tuple(t.axis(x, axis) for axis in range(2, t.rank(x)))), x)
+def global_average_pool(translation: Translation, x: Computed) -> Computed:
+    """Convert ONNX's GlobalAveragePool to a mean over the spatial axes, which stay at size 1."""
+    return translation.add(Mean(tuple(spatial_axes(translation, x))), x)
 
 
 @converts("GlobalMaxPool")
-def global_max_pool(t: Translation, x: Flow) -> Flow:
-    return largest(t, x, [t.axis(x, axis) for axis in range(2, t.rank(x))])
+def global_max_pool(translation: Translation, x: Computed) -> Computed:
+    """Convert ONNX's GlobalMaxPool to a maximum over the spatial axes, which stay at size 1."""
+    return add_max_over_axes(translation, x, spatial_axes(translation, x))
 
 
-def largest(t: Translation, x: Flow, axes: list[int]) -> Flow:
-    """The maximum over `axes`, which stay at size 1, as a pool over them."""
-    result = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    order = sorted(range(len(x.shape)), key=lambda axis: axis in axes)
-    if order != sorted(order):
-        x = t.add(Transpose(tuple(order)), x)
-    length = math.prod(x.shape) // math.prod(result)
-    rows = (math.prod(result), 1, length) if t.batched else (1, math.prod(result), 1, length)  # as ONNX needs it
-    return t.reshape(t.add(MaxPool((1, length), (1, 1)), t.reshape(x, rows)), result)
+def add_max_over_axes(translation: Translation, x: Computed, axes: list[int]) -> Computed:
+    """Add layers for the maximum of `x` over some `axes` of a sample, which stay at size 1. Return the result.
+
+    tipe has no such reduction. So the axes are moved to the end and merged, and one MaxPool window covers them.
+    """
+    output_shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    kept_axes_first = sorted(range(len(x.shape)), key=lambda axis: axis in axes)
+    if kept_axes_first != sorted(kept_axes_first):
+        x = translation.add(Transpose(tuple(kept_axes_first)), x)
+    output_count = math.prod(output_shape)
+    window_length = math.prod(x.shape) // output_count
+    rows_shape: Shape = (output_count, 1, window_length)
+    if not translation.batched:
+        rows_shape = (1, *rows_shape)  # if it is exported again, ONNX's MaxPool needs four axes
+    maxima = translation.add(MaxPool((1, window_length), (1, 1)), translation.reshape(x, rows_shape))
+    return translation.reshape(maxima, output_shape)
 
 
 @converts("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2")
-def reduce(t: Translation, x: Flow, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Flow:
-    listed = integers(axes) or (() if noop_with_empty_axes else range(t.rank(flow(x))))
-    reduced = sorted({t.axis(x, axis) for axis in listed})
-    if t.node.op == "ReduceL2":
-        x = t.add(OPS["Mul"](), x, x)
-    if reduced and t.node.op == "ReduceMax":
-        x = largest(t, x, reduced)
-    elif reduced:
-        x = t.add((Mean if t.node.op == "ReduceMean" else Sum)(tuple(reduced)), x)
-    if t.node.op == "ReduceL2":
-        x = t.add(OPS["Sqrt"](), x)
-    return x if keepdims else t.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in reduced))
+def reduce(
+    translation: Translation,
+    x: Computed,
+    axes: Setting | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Computed:
+    """Convert ONNX's ReduceMean, ReduceSum, ReduceMax or ReduceL2.
+
+    Without `axes`, it reduces over all of them, or over none if `noop_with_empty_axes` is set.
+    """
+    op = translation.node.op
+    onnx_axes = constant_integers(axes)
+    if not onnx_axes and not noop_with_empty_axes:
+        onnx_axes = tuple(range(translation.rank(require_computed(x))))
+    reduced_axes = sorted({translation.sample_axis(x, axis) for axis in onnx_axes})
+    if op == "ReduceL2":
+        x = translation.add(OPS["Mul"](), x, x)
+    if reduced_axes and op == "ReduceMax":
+        x = add_max_over_axes(translation, x, reduced_axes)
+    elif reduced_axes:
+        reduction = Mean if op == "ReduceMean" else Sum
+        x = translation.add(reduction(tuple(reduced_axes)), x)
+    if op == "ReduceL2":
+        x = translation.add(OPS["Sqrt"](), x)
+    if keepdims:
+        return x
+    return translation.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in reduced_axes))
+
+
+def add_dense(translation: Translation, x: Operand, matrix: Constant, bias: Constant | None = None) -> Computed:
+    """Add a dense layer for `x @ matrix + bias`, and return its output. `matrix` has the shape (inputs, outputs)."""
+    translation.sample_axis(x, -1)  # raises if the product would sum over the batch axis
+    weights = [translation.store(matrix, "parameter", np.transpose)]
+    if bias is not None:
+        weights.append(translation.store(bias, "parameter", np.ravel))
+    return translation.add(Dense(), require_computed(x), *weights)
 
 
 @converts("MatMul")
-def matmul(t: Translation, a: Any, b: Any) -> Flow:
-    if isinstance(b, Known) and b.array.ndim == 2:
-        t.axis(a, -1)
-        return t.add(Dense(), a, t.store(b, "parameter", np.transpose))
-    # A vector on the left is a row, and one on the right a column; that axis is dropped afterwards.
-    row, column = t.rank(a) == 1, t.rank(b) == 1
-    rank = max(t.rank(a), t.rank(b), 2)
-    t.keep_apart(all(t.rank(x) >= 3 for x in (a, b) if isinstance(x, Flow)))
-    if row:
-        a = t.reshape(a, (1, *a.shape)) if isinstance(a, Flow) else constant(a)[None]
-    if column:
-        b = t.reshape(b, (*b.shape, 1)) if isinstance(b, Flow) else constant(b)[:, None]
-    y = t.add(MatMul(), t.operand(a, rank, "parameter"), t.operand(b, rank, "parameter"))
-    rows, columns = () if row else y.shape[-2:-1], () if column else y.shape[-1:]
-    return t.reshape(y, (*y.shape[:-2], *rows, *columns))
+def matmul(translation: Translation, a: Operand, b: Operand) -> Computed:
+    """Convert ONNX's MatMul, which is NumPy's `a @ b`. If `b` is a constant matrix, it becomes a dense layer."""
+    if isinstance(b, Constant) and b.array.ndim == 2:
+        return add_dense(translation, a, b)
+    # A vector on the left acts as a row, and one on the right as a column. The added axis is dropped afterwards.
+    a_is_vector = translation.rank(a) == 1
+    b_is_vector = translation.rank(b) == 1
+    rank = max(translation.rank(a), translation.rank(b), 2)
+    # The last two axes are the matrices, so an activation needs a third for its batch axis to stay out of them.
+    translation.require_separate_samples(all(translation.rank(x) >= 3 for x in (a, b) if isinstance(x, Computed)))
+    if a_is_vector:
+        a = translation.reshape(a, (1, *a.shape)) if isinstance(a, Computed) else constant_array(a)[None]
+    if b_is_vector:
+        b = translation.reshape(b, (*b.shape, 1)) if isinstance(b, Computed) else constant_array(b)[:, None]
+    # A constant on either side is stored as a trainable weight.
+    left = translation.operand(a, rank, "parameter")
+    right = translation.operand(b, rank, "parameter")
+    y = translation.add(MatMul(), left, right)
+    rows = () if a_is_vector else y.shape[-2:-1]
+    columns = () if b_is_vector else y.shape[-1:]
+    return translation.reshape(y, (*y.shape[:-2], *rows, *columns))
+
+
+def transposed_matrix(translation: Translation, x: Value) -> Value:
+    """Return `x` with its last two axes swapped: by a new layer for an activation, and at once for a constant.
+
+    A tensor with fewer than two axes is returned as it is.
+    """
+    if translation.rank(x) < 2:
+        return x
+    if isinstance(x, Computed):
+        order = (*range(len(x.shape) - 2), translation.sample_axis(x, -1), translation.sample_axis(x, -2))
+        return translation.add(Transpose(order), x)
+    x = cast(Constant, x)
+    return Constant(x.name, constant_array(x).swapaxes(-1, -2), x.role)
+
+
+def scaled(translation: Translation, x: Value, factor: float) -> Value:
+    """Return `x` times `factor`: by a new layer for an activation, and at once for a constant."""
+    if factor == 1:
+        return x
+    if isinstance(x, Computed):
+        return add_binary_op(translation, "Mul", x, factor)
+    x = cast(Constant, x)
+    return Constant(x.name, factor * constant_array(x).astype(np.float32), x.role)
 
 
 @converts("Gemm")
 def gemm(
-    t: Translation,
-    a: Any,
-    b: Any,
-    c: Any = None,
+    translation: Translation,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
     *,
     alpha: float = 1,
     beta: float = 1,
     transA: int = 0,
     transB: int = 0,
-) -> Flow:
-    def turned(x: Any, turn: int) -> Any:
-        if not turn or t.rank(x) < 2:
-            return x
-        if isinstance(x, Flow):
-            return t.add(Transpose((*range(len(x.shape) - 2), t.axis(x, -1), t.axis(x, -2))), x)
-        return Known(x.name, constant(x).swapaxes(-1, -2), x.role)
+) -> Computed | np.ndarray:
+    """Convert ONNX's Gemm: alpha * a @ b + beta * c, where `transA` and `transB` first transpose `a` and `b`.
 
-    def scaled(x: Any, factor: float) -> Any:
-        if factor != 1 and isinstance(x, Flow):
-            return combine(t, "Mul", x, factor)
-        return x if factor == 1 else Known(x.name, factor * constant(x).astype(np.float32), x.role)
-
-    need(t.rank(b) == 2 and (t.rank(a) == 2 or t.opset >= 29), "its inputs must be matrices")
-    a, b, c = turned(a, transA), scaled(turned(b, transB), alpha), scaled(c, beta) if c and beta else None
-    if isinstance(b, Known) and isinstance(c, Known) and c.array.shape in [b.array.shape[1:], (1, b.array.shape[1])]:
-        t.axis(a, -1)
-        return t.add(Dense(), a, t.store(b, "parameter", np.transpose), t.store(c, "parameter", np.ravel))
-    y = matmul(t, a, b) if isinstance(a, Flow) or isinstance(b, Flow) else constant(a) @ constant(b)
-    return y if c is None else combine(t, "Add", y, c)
+    In the usual case `b` is a constant weight and `c` a constant bias, and it becomes a single dense layer.
+    """
+    are_matrices = translation.rank(b) == 2 and (translation.rank(a) == 2 or translation.opset >= 29)
+    need(are_matrices, "its inputs must be matrices")
+    if transA:
+        a = transposed_matrix(translation, a)
+    if transB:
+        b = transposed_matrix(translation, b)
+    b = scaled(translation, b, alpha)
+    c = scaled(translation, c, beta) if c and beta else None
+    if isinstance(b, Constant) and isinstance(c, Constant):
+        output_count = b.array.shape[1]
+        if c.array.shape in [(output_count,), (1, output_count)]:
+            return add_dense(translation, a, b, bias=c)
+    product: Computed | np.ndarray
+    if isinstance(a, Computed) or isinstance(b, Computed):
+        product = matmul(translation, a, b)
+    else:
+        product = constant_array(a) @ constant_array(b)
+    return product if c is None else add_binary_op(translation, "Add", product, c)
 
 
 @converts("Dropout")
-def dropout(t: Translation, x: Flow, ratio: Any = None, training_mode: Any = None, *, seed: int = 0) -> Flow:
-    rate = 0.5 if ratio is None else number(ratio)
-    if training_mode is not None and number(training_mode) and rate:
+def dropout(
+    translation: Translation,
+    x: Computed,
+    ratio: Setting | None = None,
+    training_mode: Setting | None = None,
+    *,
+    seed: int = 0,
+) -> Computed:
+    """Convert ONNX's Dropout to a layer that acts only in training. One that also drops in prediction is refused."""
+    probability = 0.5 if ratio is None else constant_number(ratio)
+    if training_mode is not None and constant_number(training_mode) and probability:
         raise Unsupported("training_mode makes its prediction random")
-    return t.add(Dropout(rate), flow(x))
+    return translation.add(Dropout(probability), require_computed(x))

@@ -1,137 +1,237 @@
-"""Converters for elementwise operators."""
+"""Converters for ONNX's elementwise operators: activations, arithmetic, casts and quantisation.
 
-import functools
+A converter takes the node's inputs in order and its attributes by their ONNX names. It adds tipe layers to the
+`translation`, and returns their output. `translation.py` explains the types of values.
+"""
+
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from tipe.formats.onnx.translation import Flow, Known, Translation, Unsupported, constant, converts, flow, number
+from tipe.formats.onnx.translation import (
+    Computed,
+    Constant,
+    Operand,
+    Setting,
+    Translation,
+    Unsupported,
+    Value,
+    constant_array,
+    constant_number,
+    converts,
+    require_computed,
+)
 from tipe.ops import OPS
 from tipe.ops.activation import Clip, Elu, Gelu, HardSigmoid, LeakyRelu, Narrow, Round, Sigmoid, Silu, Softplus, Tanh
 from tipe.support.records import LARGEST_FLOAT
 
-FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
-SAME_NAME = "Abs Erf Exp HardSwish Log Neg Reciprocal Relu Round Sigmoid Softplus Sqrt Tanh"
+FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
-@converts(*SAME_NAME.split())
-def function(t: Translation, x: Flow) -> Flow:
-    return t.add(OPS[t.node.op](), x)
+@converts("Abs", "Erf", "Exp", "Log", "Neg", "Reciprocal", "Round", "Sqrt")
+@converts("HardSwish", "Relu", "Sigmoid", "Softplus", "Tanh")
+def unary(translation: Translation, x: Computed) -> Computed:
+    """Convert an elementwise function without attributes, such as Relu, to the tipe op of the same name."""
+    return translation.add(OPS[translation.node.op](), x)
 
 
 @converts("LeakyRelu")
-def leaky_relu(t: Translation, x: Flow, *, alpha: float = 0.01) -> Flow:
-    return t.add(LeakyRelu(alpha), x)
+def leaky_relu(translation: Translation, x: Computed, *, alpha: float = 0.01) -> Computed:
+    """Convert ONNX's LeakyRelu, whose slope below zero is `alpha`."""
+    return translation.add(LeakyRelu(alpha), x)
 
 
 @converts("Elu")
-def elu(t: Translation, x: Flow, *, alpha: float = 1) -> Flow:
-    return t.add(Elu(alpha), x)
+def elu(translation: Translation, x: Computed, *, alpha: float = 1) -> Computed:
+    """Convert ONNX's Elu, which is alpha * (exp(x) - 1) below zero, and x above."""
+    return translation.add(Elu(alpha), x)
 
 
 @converts("Selu")
-def selu(t: Translation, x: Flow, *, alpha: float = 1.6732632, gamma: float = 1.0507010) -> Flow:
-    return combine(t, "Mul", t.add(Elu(alpha), x), gamma, "constant")
+def selu(translation: Translation, x: Computed, *, alpha: float = 1.6732632, gamma: float = 1.0507010) -> Computed:
+    """Convert ONNX's Selu to an Elu times the fixed number `gamma`."""
+    return add_binary_op(translation, "Mul", translation.add(Elu(alpha), x), gamma, "constant")
 
 
 @converts("HardSigmoid")
-def hard_sigmoid(t: Translation, x: Flow, *, alpha: float = 0.2, beta: float = 0.5) -> Flow:
-    return t.add(HardSigmoid(alpha, beta), x)
+def hard_sigmoid(translation: Translation, x: Computed, *, alpha: float = 0.2, beta: float = 0.5) -> Computed:
+    """Convert ONNX's HardSigmoid, which is alpha * x + beta, clipped to lie from 0 to 1."""
+    return translation.add(HardSigmoid(alpha, beta), x)
 
 
 @converts("Gelu", approximate=["none", "tanh"])
-def gelu(t: Translation, x: Flow, *, approximate: str = "none") -> Flow:
-    return t.add(Gelu(approximate == "tanh"), x)
+def gelu(translation: Translation, x: Computed, *, approximate: str = "none") -> Computed:
+    """Convert ONNX's Gelu, in its exact form or in its tanh approximation."""
+    return translation.add(Gelu(approximate == "tanh"), x)
 
 
 @converts("Swish")
-def swish(t: Translation, x: Flow, *, alpha: float = 1) -> Flow:
-    return t.add(Silu(), x) if alpha == 1 else combine(t, "Mul", x, t.add(Sigmoid(), combine(t, "Mul", x, alpha)))
+def swish(translation: Translation, x: Computed, *, alpha: float = 1) -> Computed:
+    """Convert ONNX's Swish, x * sigmoid(alpha * x). With an `alpha` of 1 it is a single Silu layer."""
+    if alpha == 1:
+        return translation.add(Silu(), x)
+    gate = translation.add(Sigmoid(), add_binary_op(translation, "Mul", x, alpha))
+    return add_binary_op(translation, "Mul", x, gate)
 
 
 @converts("Mish")
-def mish(t: Translation, x: Flow) -> Flow:
-    return combine(t, "Mul", x, t.add(Tanh(), t.add(Softplus(), x)))
+def mish(translation: Translation, x: Computed) -> Computed:
+    """Convert ONNX's Mish to the layers for x * tanh(softplus(x))."""
+    gate = translation.add(Tanh(), translation.add(Softplus(), x))
+    return add_binary_op(translation, "Mul", x, gate)
 
 
 @converts("Clip")
-def clip(t: Translation, x: Flow, min: Any = None, max: Any = None) -> Flow:
-    low, high = (None if b is None or abs(number(b)) >= LARGEST_FLOAT else number(b) for b in (min, max))
-    return t.add(Clip(low, high), flow(x))
+def clip(translation: Translation, x: Computed, min: Setting | None = None, max: Setting | None = None) -> Computed:
+    """Convert ONNX's Clip. Its bounds are optional, and must be constant."""
+    return translation.add(Clip(clip_bound(min), clip_bound(max)), require_computed(x))
 
 
-def combine(t: Translation, op: str, a: Any, b: Any, role: str | None = None) -> Flow:
-    """An elementwise op on two tensors, of which one at least is computed.
+def clip_bound(value: Setting | None) -> float | None:
+    """Return a bound of a Clip as a float, or None if it is absent or too large to limit any float32."""
+    if value is None:
+        return None
+    bound = constant_number(value)
+    return None if abs(bound) >= LARGEST_FLOAT else bound
 
-    A known operand is a weight if it is a bias or a scale after a learned layer. Before any, it is
-    input normalisation; and a lone number is part of a formula, such as the 3 and 6 of a hard-swish.
+
+def add_binary_op(translation: Translation, op: str, a: Operand, b: Operand, role: str | None = None) -> Computed:
+    """Add an elementwise op, such as "Add", on two tensors that broadcast together, and return its output.
+
+    At least one of `a` and `b` must be an activation. A constant is stored with the given `role`. Without a role, it
+    becomes a trainable "parameter" if it looks like a bias or a scale, and a fixed "constant" otherwise.
     """
-    x, other = (a, b) if isinstance(a, Flow) else (b, a)
-    if role is None and isinstance(other, Known) and op in ("Add", "Mul"):
-        lone_bias = op == "Add" and x.awaits_bias and other.array.ndim and math.prod(x.shape) == 1
-        role = "parameter" if (x.learned and other.array.size > 1) or lone_bias else None
-    rank = max(t.rank(a), t.rank(b))
-    return t.add(OPS[op](), *(t.operand(value, rank, role or "constant") for value in (a, b)))
+    if role is None:
+        activation = a if isinstance(a, Computed) else b
+        other = b if isinstance(a, Computed) else a
+        role = "parameter" if is_bias_or_scale(op, activation, other) else "constant"
+    rank = max(translation.rank(a), translation.rank(b))
+    return translation.add(OPS[op](), translation.operand(a, rank, role), translation.operand(b, rank, role))
+
+
+def is_bias_or_scale(op: str, activation: Operand, other: Operand) -> bool:
+    """Return True if `other`, which `op` adds to or multiplies with an activation, looks like a trainable weight.
+
+    It does if it is a constant of several elements that comes after a layer with weights. Before any such layer, it is
+    input normalisation. A lone number belongs to a formula, like the 3 and the 6 of a hard-swish, unless it is the
+    missing bias of a layer with one output.
+    """
+    if op not in ("Add", "Mul") or not isinstance(activation, Computed) or not isinstance(other, Constant):
+        return False
+    if activation.follows_parameters and other.array.size > 1:
+        return True
+    # `awaits_bias` means that the activation comes straight from a convolution or dense layer that has no bias.
+    return op == "Add" and activation.awaits_bias and other.array.ndim > 0 and math.prod(activation.shape) == 1
 
 
 @converts("Add", "Sub", "Mul", "Div", "Pow", "PRelu")
-def binary(t: Translation, a: Any, b: Any) -> Flow:
-    return combine(t, t.node.op, a, b, "parameter" if t.node.op == "PRelu" else None)
+def binary(translation: Translation, a: Value, b: Value) -> Computed:
+    """Convert an elementwise operator of two inputs to the tipe op of the same name. A PRelu's slope is trainable."""
+    op = translation.node.op
+    return add_binary_op(translation, op, a, b, "parameter" if op == "PRelu" else None)
 
 
 @converts("Sum", "Mean", "Max", "Min")
-def variadic(t: Translation, *inputs: Any) -> Flow:
-    op = t.node.op if t.node.op in ("Max", "Min") else "Add"
-    y = functools.reduce(functools.partial(combine, t, op), sorted(inputs, key=lambda x: not isinstance(x, Flow)))
-    return combine(t, "Div", y, len(inputs)) if t.node.op == "Mean" else y
+def variadic(translation: Translation, *inputs: Value) -> Computed:
+    """Convert ONNX's elementwise Sum, Mean, Max or Min of any number of inputs to a chain of binary ops."""
+    onnx_op = translation.node.op
+    binary_op = onnx_op if onnx_op in ("Max", "Min") else "Add"
+    # Activations go first, since every binary op needs at least one.
+    first, *others = sorted(inputs, key=lambda x: not isinstance(x, Computed))
+    y = require_computed(first)
+    for other in others:
+        y = add_binary_op(translation, binary_op, y, other)
+    if onnx_op == "Mean":
+        y = add_binary_op(translation, "Div", y, len(inputs))
+    return y
 
 
-@converts("Cast", moves=True)
-def cast(t: Translation, x: Flow, *, to: int, saturate: int = 1, round_mode: str = "up") -> Flow:
-    if to not in FLOATS:  # the other two attributes concern only 8-bit floats
+@converts("Cast", takes_integers=True)
+def cast(translation: Translation, x: Computed, *, to: int, saturate: int = 1, round_mode: str = "up") -> Computed:
+    """Convert ONNX's Cast to a float type. Any other type is refused.
+
+    Activations stay float32, so a cast to 16 bits only rounds their values, and any other adds no layer.
+    `saturate` and `round_mode` concern only 8-bit floats, and are ignored.
+    """
+    if to not in FLOAT_TYPES:
         raise Unsupported(f"to={TensorProto.DataType.Name(to)}: computed tensors are floats")
     if to in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
-        x = t.add(Narrow(brain=to == TensorProto.BFLOAT16), x)
-    return replace(x, integer=False)
+        x = translation.add(Narrow(brain=to == TensorProto.BFLOAT16), x)
+    # tipe holds integers as floats with this mark, which forbids arithmetic on them. The cast lifts that.
+    return replace(x, is_integer=False)
 
 
-def along(rank: int, value: Any, axis: int) -> np.ndarray:
-    """A quantiser's scale or zero point, shaped to broadcast."""
-    array = constant(0 if value is None else value).astype(np.float32)
-    return array.reshape(()) if array.size == 1 else array.reshape(-1, *[1] * (rank - 1 - axis % rank))
+def broadcastable_along(value: Value | None, axis: int, rank: int) -> np.ndarray:
+    """Return a quantiser's scale or zero point as float32, shaped to lie along `axis` of a tensor with `rank` axes.
+
+    A single value becomes a scalar, and a missing one (None) becomes 0.
+    """
+    array = constant_array(0 if value is None else value).astype(np.float32)
+    if array.size == 1:
+        return array.reshape(())
+    later_axis_count = rank - 1 - axis % rank
+    return array.reshape(-1, *[1] * later_axis_count)
 
 
 @converts("QuantizeLinear", block_size=[0], output_dtype=[0, TensorProto.INT8, TensorProto.UINT8], precision=[0, 1])
 def quantize(
-    t: Translation,
-    x: Any,
-    scale: Any,
-    zero: Any = None,
+    translation: Translation,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-) -> Flow | np.ndarray:
-    kind = constant(zero).dtype if zero else np.dtype(np.int8 if output_dtype == TensorProto.INT8 else np.uint8)
-    if kind.kind not in "iu":
-        raise Unsupported(f"it quantises to {kind}")
-    scale, zero, limits = along(t.rank(x), scale, axis), along(t.rank(x), zero, axis), np.iinfo(kind)
-    if not isinstance(x, Flow):
-        return np.clip(np.rint(constant(x) / scale) + zero, limits.min, limits.max).astype(kind)
-    y = combine(t, "Add", t.add(Round(), combine(t, "Div", x, scale)), zero)
-    return replace(t.add(Clip(limits.min, limits.max), y), integer=True)
+) -> Computed | np.ndarray:
+    """Convert ONNX's QuantizeLinear: round(x / scale) + zero_point, clipped to the range of an integer type.
+
+    A constant `x` is quantised at once, and returned as an array. An activation gets float layers with the same result.
+
+    A `scale` or `zero_point` with several values lies along `axis`. The type is the zero point's, or else
+    `output_dtype`, or else uint8. `block_size`, `precision` and `saturate` change nothing at the values and types that
+    are accepted.
+    """
+    if zero_point:
+        dtype = constant_array(zero_point).dtype
+    else:
+        dtype = np.dtype(np.int8 if output_dtype == TensorProto.INT8 else np.uint8)
+    if dtype.kind not in "iu":
+        raise Unsupported(f"it quantises to {dtype}")
+    scales = broadcastable_along(scale, axis, translation.rank(x))
+    zeros = broadcastable_along(zero_point, axis, translation.rank(x))
+    limits = np.iinfo(dtype)
+    if not isinstance(x, Computed):
+        return np.clip(np.rint(constant_array(x) / scales) + zeros, limits.min, limits.max).astype(dtype)
+    rounded = translation.add(Round(), add_binary_op(translation, "Div", x, scales))
+    shifted = add_binary_op(translation, "Add", rounded, zeros)
+    return replace(translation.add(Clip(limits.min, limits.max), shifted), is_integer=True)
 
 
-@converts("DequantizeLinear", block_size=[0], output_dtype=[0, *FLOATS], moves=True)
+@converts("DequantizeLinear", block_size=[0], output_dtype=[0, *FLOAT_TYPES], takes_integers=True)
 def dequantize(
-    t: Translation, x: Any, scale: Any, zero: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
-) -> Flow | np.ndarray:
-    scale, zero = along(t.rank(x), scale, axis), along(t.rank(x), zero, axis)
-    if not isinstance(x, Flow):
-        return (constant(x).astype(np.float32) - zero) * scale
-    return combine(t, "Mul", combine(t, "Sub", x, zero), scale)
+    translation: Translation,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Computed | np.ndarray:
+    """Convert ONNX's DequantizeLinear: (x - zero_point) * scale.
+
+    A constant `x`, such as a quantised weight, is computed at once and returned as a float32 array.
+
+    A `scale` or `zero_point` with several values lies along `axis`. `block_size` is always 0, and `output_dtype` is
+    ignored, since tipe computes in float32.
+    """
+    scales = broadcastable_along(scale, axis, translation.rank(x))
+    zeros = broadcastable_along(zero_point, axis, translation.rank(x))
+    if not isinstance(x, Computed):
+        return (constant_array(x).astype(np.float32) - zeros) * scales
+    return add_binary_op(translation, "Mul", add_binary_op(translation, "Sub", x, zeros), scales)

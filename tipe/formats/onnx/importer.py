@@ -1,12 +1,15 @@
-"""ONNX to a graph: converts node after node, folds what is constant, and lists all that it cannot do."""
+"""Imports an ONNX file as a graph: converts node after node, folds what is constant, and lists all that it cannot do.
+
+`translation.py` explains the types of values, and what a batched and an unbatched import are.
+"""
 
 import contextlib
 import dataclasses
 import inspect
 import json
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import onnx
@@ -19,14 +22,22 @@ from tipe.errors import (
     OpenShapeError,
     ShapeError,
     UnsupportedError,
-    instance,
-    whole,
+    check_int,
+    check_type,
 )
 from tipe.formats.onnx import InputShape, import_layers, import_maths, import_norms, import_shapes  # noqa: F401  (they register)
-from tipe.formats.onnx.document import Document, declared_shape, declared_type, reads
-from tipe.formats.onnx.folding import fold
-from tipe.formats.onnx.translation import CONVERTERS, Flow, Known, MixesSamples, PerBatch, Translation, Unsupported
-from tipe.graph import Graph, Node, class_counts, needed_for
+from tipe.formats.onnx.document import DeclaredShape, Document, declared_shape, declared_type, tensors_read_by
+from tipe.formats.onnx.folding import FoldedInput, fold
+from tipe.formats.onnx.translation import (
+    CONVERTERS,
+    BatchDependent,
+    Computed,
+    Constant,
+    MixesSamples,
+    Translation,
+    Unsupported,
+)
+from tipe.graph import Graph, Node, class_counts, nodes_needed_for
 from tipe.graph.card import ModelCard
 from tipe.ops.boxes import Boxes
 from tipe.ops.movement import Reshape
@@ -37,209 +48,377 @@ from tipe.support.text import listed
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # an operator revised after this is refused until its converter has been checked
 INPUT_TYPES = ("float32", "float16", "float64", "bfloat16", "uint8")
-QUANTIZATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # whose converters work out constants themselves
-UNKNOWN = object()  # the output of a node that could not be converted
+QUANTIZATION_OPS = ("QuantizeLinear", "DequantizeLinear")  # whose converters evaluate constants themselves
+UNKNOWN = object()  # the value of a tensor whose input or node could not be converted
 
 
 def read(path: PathLike, input_shape: InputShape | None = None) -> Graph:
+    """Import an ONNX file, and return its graph. A note is printed if several layers share a parameter.
+
+    Args:
+        path: The file.
+        input_shape: One sample's shape, or one for each input by name, if the file leaves sizes open.
+
+    Raises:
+        UnsupportedError: If anything cannot be imported. The message lists every problem.
+        OpenShapeError: If `input_shape` is needed, and is not given.
+    """
     attempt = translate(Document(path), input_shape)
     if attempt.problems:
-        raise UnsupportedError(f"{path} cannot be imported:\n" + "\n".join(f"  {line}" for line in attempt.report()))
-    if attempt.open_sizes:
-        raise OpenShapeError(f"{path} {attempt.open_sizes}")
-    if tied := attempt.t.tied:
-        note(f"several layers of {path} share the tensor(s) {listed(list(tied), 5)}, which training will keep tied")
+        lines = "\n".join(f"  {line}" for line in attempt.problem_lines())
+        raise UnsupportedError(f"{path} cannot be imported:\n{lines}")
+    if attempt.open_shape_message:
+        raise OpenShapeError(f"{path} {attempt.open_shape_message}")
+    tied = list(attempt.translation.tied_parameters)
+    if tied:
+        note(f"several layers of {path} share the tensor(s) {listed(tied, 5)}, which training will keep tied")
     return attempt.graph()
 
 
-def translate(document: Document, input_shape: InputShape | None) -> "Attempt":
-    """With the first axis as a batch if the graph keeps samples apart, and otherwise as one sample."""
+def translate(document: Document, input_shape: InputShape | None) -> "ImportAttempt":
+    """Convert a file's nodes, and return the attempt, which holds the result and any problems.
+
+    The first axis is taken as a batch. If a node turns out to mix samples, the whole input is taken as one sample.
+    `input_shape` is the user's shape for inputs whose sizes the file leaves open.
+    """
     with contextlib.suppress(MixesSamples):
-        return Attempt(document, input_shape, batched=True)
-    return Attempt(document, input_shape, batched=False)
+        return ImportAttempt(document, input_shape, batched=True)
+    return ImportAttempt(document, input_shape, batched=False)
 
 
-class Attempt:
+class ImportAttempt:
+    """One pass over an ONNX file, which converts every node that the outputs need, and collects all the problems.
+
+    Args:
+        document: The parsed file.
+        input_shape: The user's shape for inputs whose sizes the file leaves open.
+        batched: Whether the first axis is taken as a batch of independent samples.
+
+    Attributes:
+        problems: For each message about what cannot be imported, the names of the nodes that it concerns, if any.
+        open_shape_message: What to say if an input's shape is still open, or else "".
+        values: Each ONNX tensor so far, by name: a Computed, a Constant, a BatchDependent or UNKNOWN.
+        outputs: The names of the ONNX tensors to import.
+        boxes: The op that decodes those outputs, if the file is a detector that tipe exported.
+        translation: The graph that is being built.
+
+    Raises:
+        MixesSamples: If `batched` is True, but the file does not keep its samples independent.
+    """
+
     def __init__(self, document: Document, input_shape: InputShape | None, batched: bool) -> None:
+        """Convert the whole `document`, noting in `problems` whatever cannot be imported.
+
+        `input_shape` fills in sizes that the file leaves open. If `batched`, the first axis is taken as a batch of
+        independent samples, and MixesSamples is raised if the file contradicts that.
+        """
         self.document = document
-        self.problems: dict[str, list[str]] = defaultdict(list)  # what is wrong, and in which nodes
-        self.open_sizes = ""
-        self.values: dict[str, Any] = {}
-        self.outputs = [value.name for value in document.proto.graph.output]
-        self.boxes: Boxes | None = None  # tipe's own export says where its decoding starts, which is one op here
-        if "boxes" in document.metadata and document.proto.producer_name == "tipe":
-            with document.understood():
-                stated = json.loads(document.metadata["boxes"])
-                self.boxes, (heat, distances) = Boxes(**stated["settings"]), map(str, stated["maps"])
-            self.outputs = [heat, distances]
-        if not OLDEST_OPSET <= document.opset <= onnx.defs.onnx_opset_version():
-            self.problems[f"opset {document.opset}: {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} are read"] = []
-        shapes = {value.name: self.input_shape(value, input_shape) for value in document.inputs}
-        firsts = {shape[0] if shape and isinstance(shape[0], int) else None for shape in shapes.values()}
-        self.t = Translation(document.opset, batched, max(firsts - {None}, default=None))  # type: ignore[type-var]
-        self.t.keep_apart(len(firsts) == 1 and () not in shapes.values())
+        self.problems: dict[str, list[str]] = defaultdict(list)
+        self.open_shape_message = ""
+        self.values: dict[str, object] = {}
+        self.outputs, self.boxes = outputs_to_import(document)
+        latest_opset = onnx.defs.onnx_opset_version()
+        if not OLDEST_OPSET <= document.opset <= latest_opset:
+            self.problems[f"opset {document.opset}: {OLDEST_OPSET} to {latest_opset} are read"] = []
+
+        shapes = {value.name: self.resolved_input_shape(value, input_shape) for value in document.inputs}
+        batch_sizes = {fixed_batch_size(shape) for shape in shapes.values()}
+        batch_size = max((size for size in batch_sizes if size is not None), default=None)
+        self.translation = Translation(document.opset, batched, batch_size)
+        # The first axis can be a batch only if every input has one, and they agree on its size.
+        has_scalar_input = () in shapes.values()
+        self.translation.require_separate_samples(len(batch_sizes) == 1 and not has_scalar_input)
         for value in document.inputs:
-            self.values[value.name] = self.input(value, shapes[value.name])
+            self.values[value.name] = self.add_input(value, shapes[value.name])
 
-        widened = [dataclasses.replace(n, inputs=tuple(reads(document.protos[n.name]))) for n in document.nodes]
-        needed = needed_for(widened, self.outputs)
-        self.used = {name for node in needed for name in node.inputs} | set(self.outputs)
-        names = {node.name for node in needed}
-        for node in document.nodes:
-            if node.name in names:
-                self.convert(node)
+        self.convert_needed_nodes()
         for name in self.outputs:
-            self.t.keep_apart(
-                not (isinstance(self.value(name), PerBatch) or getattr(self.value(name), "is_flat", False))
-            )
-            if isinstance(self.value(name), Known) or getattr(self.value(name), "integer", False):
-                self.problems[f"the output {name!r} is constant, or is not made of floats"] = []
+            self.check_output(name)
 
-    def input_shape(self, value: onnx.ValueInfoProto, given: InputShape | None) -> tuple[int | str, ...] | None:
-        """The declared shape, with open sizes filled in from `given`."""
-        declared, names = declared_shape(value), [value.name for value in self.document.inputs]
+    def resolved_input_shape(self, value: onnx.ValueInfoProto, given: InputShape | None) -> DeclaredShape | None:
+        """Return an input's shape with its batch axis: the declared one, with open sizes filled in from `given`.
+
+        The user's shape may include the batch axis or leave it out. The result is None if neither has a shape.
+
+        Raises:
+            ArgumentError: If `given` names an input that does not exist, or does not hold shapes.
+            ShapeError: If it contradicts the declared shape.
+        """
+        declared = declared_shape(value)
+        names = [one.name for one in self.document.inputs]
         if isinstance(given, Mapping) and not set(given) <= set(names):
             raise ArgumentError(f"input_shape names {list(given)}, but {self.document.path} has the inputs {names}")
         sizes = given.get(value.name) if isinstance(given, Mapping) else given
         if sizes is None:
             return declared
-        instance("each shape in input_shape", sizes, tuple | list, "a shape such as (3, 224, 224)")
-        shape: tuple[int | str, ...] = tuple(whole("each size in input_shape", size) for size in sizes)
+        check_type("each shape in input_shape", sizes, tuple | list, "a shape such as (3, 224, 224)")
+        shape: DeclaredShape = tuple(check_int("each size in input_shape", size) for size in sizes)
         if declared is None:
             return ("?", *shape)
         if len(shape) == len(declared) - 1:
             shape = (declared[0], *shape)
-        if len(shape) != len(declared) or any(
-            isinstance(d, int) and d != s for d, s in zip(declared, shape, strict=True)
-        ):
+        if not fits_declared_shape(shape, declared):
             raise ShapeError(f"input_shape is {tuple(sizes)}, but the input {value.name!r} is declared as {declared}")
         return shape
 
-    def input(self, value: onnx.ValueInfoProto, shape: tuple[int | str, ...] | None) -> Any:
-        t, kind = self.t, declared_type(value)
-        if kind not in INPUT_TYPES:
-            self.problems[f"the input {value.name!r} is {kind}; inputs must be floats or uint8"] = []
+    def add_input(self, value: onnx.ValueInfoProto, shape: DeclaredShape | None) -> object:
+        """Add one of the file's inputs to the graph, and return it as a Computed.
+
+        If its type is unsupported or its `shape` is still open, note that and return UNKNOWN.
+
+        A Computed is an activation. `shape` includes the first axis, which may stay open, and has a string for an open
+        size.
+        """
+        translation = self.translation
+        dtype = declared_type(value)
+        if dtype not in INPUT_TYPES:
+            self.problems[f"the input {value.name!r} is {dtype}; inputs must be floats or uint8"] = []
             return UNKNOWN
         if shape is None or any(isinstance(size, str) for size in shape[1:]):
-            self.open_sizes = (
+            self.open_shape_message = (
                 f"leaves the shape of its input {value.name!r} open: {shape}. Give one sample's shape, "
                 "as in input_shape=(3, 224, 224) or --input-shape 3,224,224"
             )
             return UNKNOWN
-        sizes = tuple(size if isinstance(size, int) else 1 for size in shape)[t.batched :]
-        x = Flow(t.builder.input(value.name, sizes), sizes)
-        if kind == "uint8":  # tipe divides bytes by 255 on their way in
-            t.node = Node(f"{value.name}.bytes", "Mul", (), ("",))
-            x = dataclasses.replace(import_maths.combine(t, "Mul", x, 255), integer=True)
+        sizes = tuple(size if isinstance(size, int) else 1 for size in shape)
+        if translation.batched:
+            sizes = sizes[1:]
+        x = Computed(translation.builder.input(value.name, sizes), sizes)
+        if dtype == "uint8":  # tipe divides bytes by 255 on their way in, which must be undone
+            # New layers are named after the current node, so one is made up for this layer.
+            translation.node = Node(f"{value.name}.bytes", "Mul", (), ("",))
+            x = dataclasses.replace(import_maths.add_binary_op(translation, "Mul", x, 255), is_integer=True)
         return x
 
-    def value(self, name: str) -> Any:
+    def convert_needed_nodes(self) -> None:
+        """Convert, in running order, each node that the outputs depend on, if only through a subgraph."""
+        with_subgraph_inputs = [
+            dataclasses.replace(node, inputs=tuple(tensors_read_by(self.document.node_protos[node.name])))
+            for node in self.document.nodes
+        ]
+        needed = nodes_needed_for(with_subgraph_inputs, self.outputs)
+        used_tensors = {name for node in needed for name in node.inputs} | set(self.outputs)
+        needed_names = {node.name for node in needed}
+        for node in self.document.nodes:
+            if node.name in needed_names:
+                self.bind_outputs(node, self.convert(node), used_tensors)
+
+    def check_output(self, name: str) -> None:
+        """Note a problem if an output is constant or holds integers. Raise MixesSamples if it has no batch axis.
+
+        A BatchDependent, such as a shape, depends only on the batch size. An activation that `is_merged_with_batch` was
+        flattened together with its batch axis. MixesSamples restarts the import with the whole input as one sample.
+        """
+        value = self.value_of(name)
+        is_merged_with_batch = isinstance(value, Computed) and value.is_merged_with_batch
+        self.translation.require_separate_samples(not isinstance(value, BatchDependent) and not is_merged_with_batch)
+        if isinstance(value, Constant) or (isinstance(value, Computed) and value.is_integer):
+            self.problems[f"the output {name!r} is constant, or is not made of floats"] = []
+
+    def value_of(self, name: str) -> object:
+        """Return the value of an ONNX tensor, decoding an initialiser on first use.
+
+        The empty name, by which ONNX leaves out an optional input, gives None.
+        """
         if name and name not in self.values:
             if name not in self.document.initializers:
                 raise CorruptError(f"{self.document.path} is corrupt: nothing gives the tensor {name!r} a value")
             tensor = self.document.initializers[name]
-            self.values[name] = Known(name, self.document.array(tensor), tensor.doc_string)
+            # tipe's exporter notes in the doc string whether a tensor is a "parameter", a "statistic" or a "constant".
+            self.values[name] = Constant(name, self.document.array(tensor), role=tensor.doc_string)
         return self.values.get(name)
 
-    def convert(self, node: Node) -> None:
-        inputs, self.t.node = [self.value(name) for name in node.inputs], node
-        results: Any = [UNKNOWN] * len(node.outputs)
+    def convert(self, node: Node) -> Sequence[object]:
+        """Fold or convert one node, and return the values of its outputs.
+
+        If that fails, the reason is added to `problems` and the outputs are UNKNOWN, so that the import can go on
+        and report every problem at once.
+
+        To fold a node is to evaluate it now, which is possible if no input is an activation (`Computed`). Otherwise its
+        converter adds layers to the graph. MixesSamples is passed on, to restart the import without a batch axis.
+        """
+        inputs = [self.value_of(name) for name in node.inputs]
+        self.translation.node = node
+        has_unknown_input = any(x is UNKNOWN for x in inputs)
+        has_computed_input = any(isinstance(x, Computed) for x in inputs)
         try:
-            if not any(isinstance(x, Flow) or x is UNKNOWN for x in inputs) and node.op not in QUANTIZATION_OPS:
-                results = fold(self.document, self.t, inputs, is_convertible=not self.refusals(node))
-            elif refusals := self.refusals(node):
-                for refusal in refusals:
-                    self.problems[refusal].append(node.name)
-            elif not any(x is UNKNOWN for x in inputs):
-                results = self.apply(node, inputs)
+            # The converters of QuantizeLinear and DequantizeLinear evaluate constants themselves.
+            if not has_unknown_input and not has_computed_input and node.op not in QUANTIZATION_OPS:
+                constants = cast(list[FoldedInput], inputs)
+                return fold(self.document, self.translation, constants, is_convertible=not self.refusals(node))
+            refusals = self.refusals(node)
+            for refusal in refusals:
+                self.problems[refusal].append(node.name)
+            if not refusals and not has_unknown_input:
+                return self.run_converter(node, inputs)
         except (FileError, LimitError, MixesSamples):
             raise
         except (Unsupported, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            self.t.keep_apart(not isinstance(error, ShapeError) or not self.t.batch)
-            reason = str(error).partition("): ")[2] or error
-            self.problems[
-                f"{node.op}: {reason if isinstance(error, Unsupported | ShapeError) else repr(error)}"
-            ].append(node.name)
+            # In a file with a fixed batch size, shapes that do not fit here may fit in an unbatched import.
+            may_fit_unbatched = isinstance(error, ShapeError) and self.translation.batch_size
+            self.translation.require_separate_samples(not may_fit_unbatched)
+            self.problems[f"{node.op}: {failure_reason(error)}"].append(node.name)
+        return [UNKNOWN] * len(node.outputs)
+
+    def bind_outputs(self, node: Node, results: Sequence[object], used_tensors: set[str]) -> None:
+        """Enter a node's `results` in `values` under the names of its outputs.
+
+        An array becomes a Constant, as does a BatchDependent that is the same at every batch size. An output that has
+        no result, such as MaxPool's indices, is a problem only if it is among the `used_tensors`.
+        """
         for index, name in enumerate(node.outputs):
+            if not name:
+                continue
             result = results[index] if index < len(results) else UNKNOWN
-            if index >= len(results) and name and name in self.used:
+            if index >= len(results) and name in used_tensors:
                 self.problems[f"{node.op}: its output number {index + 1}"].append(node.name)
-            if isinstance(result, PerBatch) and all(np.array_equal(result.arrays[0], x) for x in result.arrays):
+            # Such a result, a shape for instance, has an array for each of a few trial batch sizes.
+            if isinstance(result, BatchDependent) and all(np.array_equal(result.arrays[0], x) for x in result.arrays):
                 result = result.arrays[0]
-            if name:
-                self.values[name] = (
-                    Known(name, np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
-                )
+            if isinstance(result, np.ndarray | np.generic):
+                result = Constant(name, np.asarray(result))
+            self.values[name] = result
 
     def refusals(self, node: Node) -> list[str]:
-        """What is wrong with a node, whatever its inputs turn out to be."""
+        """Return the reasons why a node cannot be converted, whatever its inputs are. The list may be empty.
+
+        Its operator may have no converter or be of too new a revision, or an attribute or its value may be unsupported.
+        """
         opset = min(max(self.document.opset, OLDEST_OPSET), onnx.defs.onnx_opset_version())
         if node.op not in CONVERTERS or not onnx.defs.has(node.op, opset):
             return [node.op]
-        converter, schema = CONVERTERS[node.op], onnx.defs.get_schema(node.op, opset)
+        converter = CONVERTERS[node.op]
+        schema = onnx.defs.get_schema(node.op, opset)
         if schema.since_version > NEWEST_OPSET:
             return [f"{node.op}: its revision of opset {schema.since_version}"]
-        honoured = inspect.signature(converter.function).parameters.keys() & schema.attributes.keys()
-        return [
-            f"{node.op}: the attribute {name}={value!r:.40}"
-            for name, value in node.attributes.items()
-            if name not in honoured
-            or value not in list(converter.only.get(name, [value]))
-            or (name == "kernel_shape" and np.size(value) > 2)
-        ]
+        # A converter supports the attributes that its function has parameters for, some only with certain values.
+        supported_attributes = inspect.signature(converter.function).parameters.keys() & schema.attributes.keys()
+        reasons = []
+        for name, value in node.attributes.items():
+            accepted_values = list(converter.accepted_values.get(name, [value]))
+            has_too_many_axes = name == "kernel_shape" and np.size(value) > 2
+            if name not in supported_attributes or value not in accepted_values or has_too_many_axes:
+                reasons.append(f"{node.op}: the attribute {name}={value!r:.40}")
+        return reasons
 
-    def apply(self, node: Node, inputs: list[Any]) -> list[Any]:
+    def run_converter(self, node: Node, inputs: list[object]) -> list[object]:
+        """Call a node's converter, and return its outputs as a list.
+
+        tipe computes in floats. So an integer activation may only pass through ops that leave its values as they are,
+        and their outputs are marked as integers in turn, until a Cast or a DequantizeLinear.
+        """
         converter = CONVERTERS[node.op]
-        self.t.keep_apart(node.op == "Gather" or not any(isinstance(x, Flow) and x.is_flat for x in inputs))
-        integer = any(isinstance(x, Flow) and x.integer for x in inputs)
-        if integer and not converter.moves and node.op != "MaxPool":
+        activations = [x for x in inputs if isinstance(x, Computed)]
+        # Only a Gather can restore the batch axis of a flattened batch of one, as in PyTorch's `as_strided`.
+        if node.op != "Gather":
+            self.translation.require_separate_samples(not any(x.is_merged_with_batch for x in activations))
+        has_integers = any(x.is_integer for x in activations)
+        if has_integers and not converter.takes_integers and node.op != "MaxPool":
             raise Unsupported("arithmetic on integers")
-        while inputs and inputs[-1] is None:
+        while inputs and inputs[-1] is None:  # optional inputs that are left out take the converter's defaults
             inputs.pop()
-        results = converter.function(self.t, *inputs, **node.attributes)
-        results = results if isinstance(results, list) else [results]
-        if integer and node.op not in ("Cast", "DequantizeLinear"):
-            return [dataclasses.replace(y, integer=True) if isinstance(y, Flow) else y for y in results]
-        return results
+        returned = converter.function(self.translation, *inputs, **node.attributes)
+        outputs = returned if isinstance(returned, list) else [returned]
+        if has_integers and node.op not in ("Cast", "DequantizeLinear"):
+            return [dataclasses.replace(y, is_integer=True) if isinstance(y, Computed) else y for y in outputs]
+        return outputs
 
-    def report(self) -> list[str]:
-        return [
-            f"{problem} ({'nodes' if nodes[1:] else 'node'} {', '.join(map(repr, nodes))})" if nodes else problem
-            for problem, nodes in self.problems.items()
-        ]
+    def problem_lines(self) -> list[str]:
+        """Return a line of text for each problem, such as "LSTM (nodes 'encoder', 'decoder')"."""
+        lines = []
+        for problem, node_names in self.problems.items():
+            if node_names:
+                noun = "nodes" if len(node_names) > 1 else "node"
+                lines.append(f"{problem} ({noun} {', '.join(map(repr, node_names))})")
+            else:
+                lines.append(problem)
+        return lines
+
+    def add_output(self, name: str) -> str:
+        """Give the file's output `name` the same name in the graph, where that is possible, and return its name."""
+        builder = self.translation.builder
+        y = cast(Computed, self.values[name])
+        if y.name == name:
+            return name
+        if any(name in node.outputs for node in builder.nodes):  # a layer on the way to the output took the name
+            builder.rename(name, builder.unique(name))
+        if name in builder.shapes:  # an input or a stored tensor has the name, and must keep it
+            return y.name
+        # A Reshape to the same shape changes nothing, and serves only to carry the name.
+        return builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name)
 
     def graph(self) -> Graph:
-        builder, outputs = self.t.builder, []
-        for name in self.outputs:  # under their own names
-            y = self.values[name]
-            # A step on its way took the name.
-            if y.name != name and any(name in node.outputs for node in builder.nodes):
-                builder.rename(name, builder.unique(name))
-            same = y.name == name or name in builder.shapes
-            outputs.append(
-                y.name if same else builder.add(Reshape(y.shape), y.name, name=f"{name}.output", output=name)
-            )
-        if self.boxes:
+        """Return the imported graph, with the file's classes, task, preparation and other metadata.
+
+        Call this only if there are no problems. Class names that do not match the first output's size are not used.
+        """
+        document = self.document
+        builder = self.translation.builder
+        outputs = [self.add_output(name) for name in self.outputs]
+        if self.boxes:  # a detector that tipe exported: this op decodes its two maps into boxes
             outputs = [builder.add(self.boxes, *outputs, name="boxes")]
-        document, classes, record = self.document, self.document.classes, self.document.preparation
+        classes = document.classes
         if classes and len(classes) not in class_counts(builder.nodes, builder.shapes, outputs[0]):
             classes = None
-        if record:
-            with document.understood():
-                record.checked(next(iter(builder.inputs.values())))
-        taken = {
+        preparation = document.preparation
+        if preparation:
+            with document.errors_as_corruption():
+                preparation.checked(next(iter(builder.inputs.values())))
+        # An entry that the graph holds in another form, or that an export writes anew, is left out of the card,
+        # which keeps the model's other metadata. Those are the keys that have a true value here.
+        replacements = {
             "classes": classes,
             "task": document.task,
-            "input": record,
+            "input": preparation,
             "input_convention": True,
+            "output_convention": document.task,
             "boxes": self.boxes,
         }
-        taken["output_convention"] = document.task
-        metadata = {key: value for key, value in document.metadata.items() if not taken.get(key)}
-        details = {
-            "classes": classes,
-            "task": document.task,
-            "preparation": record,
-            "card": ModelCard.from_metadata(metadata),
-        }
-        return builder.finish(outputs, batched=self.t.batched, **details)
+        metadata = {key: value for key, value in document.metadata.items() if not replacements.get(key)}
+        return builder.finish(
+            outputs,
+            batched=self.translation.batched,
+            classes=classes,
+            task=document.task,
+            preparation=preparation,
+            card=ModelCard.from_metadata(metadata),
+        )
+
+
+def outputs_to_import(document: Document) -> tuple[list[str], Boxes | None]:
+    """Return the names of the tensors to import as outputs, and the op that decodes them into boxes, if any.
+
+    These are usually the file's outputs and None. But a detector that tipe exported names the two maps from which its
+    boxes are decoded. The many ONNX nodes after those maps are skipped, since one Boxes op does their work.
+    """
+    if "boxes" not in document.metadata or document.proto.producer_name != "tipe":
+        return [value.name for value in document.proto.graph.output], None
+    with document.errors_as_corruption():
+        decoding = json.loads(document.metadata["boxes"])
+        boxes = Boxes(**decoding["settings"])
+        heat, distances = map(str, decoding["maps"])
+    return [heat, distances], boxes
+
+
+def fixed_batch_size(shape: DeclaredShape | None) -> int | None:
+    """Return the size of a shape's first axis, or None if that is open or missing."""
+    return shape[0] if shape and isinstance(shape[0], int) else None
+
+
+def fits_declared_shape(shape: DeclaredShape, declared: DeclaredShape) -> bool:
+    """Return True if `shape` has as many axes as the `declared` one, and agrees with every size that is not open."""
+    if len(shape) != len(declared):
+        return False
+    return all(isinstance(wanted, str) or size == wanted for size, wanted in zip(shape, declared, strict=True))
+
+
+def failure_reason(error: Exception) -> str:
+    """Return the text that explains to a user why a converter raised `error`.
+
+    The builder's prefix "layer 'name' (Op): " is dropped, so that nodes with the same problem share one line.
+    An unexpected type of error is shown with its type.
+    """
+    if not isinstance(error, Unsupported | ShapeError):
+        return repr(error)
+    _, _, after_prefix = str(error).partition("): ")
+    return after_prefix or str(error)

@@ -1,21 +1,33 @@
-"""Tries an export out in onnxruntime, which is optional."""
+"""Runs an exported file in onnxruntime, an optional dependency, so that the export can be checked."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import onnxruntime as runtime
+import onnxruntime
 
 from tipe.errors import TipeError
 from tipe.support.files import PathLike
 
+LOG_ERRORS_ONLY = 3
+
 
 def runner(path: PathLike) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-    """A function from a file's inputs to its outputs."""
-    runtime.set_default_logger_severity(3)
-    options = runtime.SessionOptions()
+    """Load an ONNX file in onnxruntime on the CPU, and return a function from its inputs to its outputs.
+
+    Raises:
+        TipeError: If onnxruntime cannot load the file.
+    """
+    onnxruntime.set_default_logger_severity(LOG_ERRORS_ONLY)
+    options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # its threads take turns with tipe's
     try:
-        session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors have no common base
         raise TipeError(f"{path} was written, but onnxruntime cannot load it: {error}") from None
-    return lambda inputs: session.run(None, {v.name: x for v, x in zip(session.get_inputs(), inputs, strict=True)})
+
+    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return all the file's outputs, given an array for each of its inputs in order."""
+        names = [declared.name for declared in session.get_inputs()]
+        return session.run(None, dict(zip(names, inputs, strict=True)))
+
+    return run

@@ -1,3 +1,3 @@
-"""Pretrained weights in and out, as timm and torchvision name them."""
+"""Reads and writes pretrained weights as .safetensors files, under the names that timm and torchvision give them."""
 
-CONFIG = "config.json"
+CONFIG = "config.json"  # the name of timm's config file, and the metadata key under which tipe embeds one

@@ -1,7 +1,12 @@
-"""A model's weights as a .safetensors file that timm loads."""
+"""Writes a model's weights as a .safetensors file that timm can load.
+
+Such a file holds no graph, so the model must have the layers of one of timm's architectures. The "reference" is that
+architecture built afresh. Its nodes give timm's name for each of the model's tensors.
+"""
 
 import json
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import save
@@ -10,102 +15,187 @@ from tipe.errors import FormatError, ShapeError
 from tipe.formats.privacy import exported_card
 from tipe.formats.safetensors import CONFIG
 from tipe.formats.safetensors.architectures import ARCHITECTURES, Outline, layers_for, outline
-from tipe.formats.safetensors.config import RESIZES
-from tipe.graph import Node
+from tipe.formats.safetensors.config import RESIZE_BY_CROP_MODE, TimmConfig
+from tipe.graph import Graph, Node, Tensor
 from tipe.graph.ends import LINEAR, UNITS, head_of
+from tipe.graph.preparation import Preparation
 from tipe.model import Model
 from tipe.network.pooling import without_standards
-from tipe.support.files import PathLike, replacing
+from tipe.support.files import PathLike, atomic_write
 from tipe.support.text import listed
+
+FINAL_ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")  # which timm's networks leave to their callers
+
+
+class ArchitectureMatch(NamedTuple):
+    """The timm architecture that a model turned out to have.
+
+    Attributes:
+        architecture: timm's name for it.
+        reference: The architecture, built without weights.
+        node_pairs: Each of the model's nodes with the reference's node that it matches. The head is last.
+        mean: For each channel, what the model subtracts from its input.
+        std: For each channel, what it then divides its input by.
+    """
+
+    architecture: str
+    reference: Outline
+    node_pairs: list[tuple[Node, Node]]
+    mean: list[float]
+    std: list[float]
 
 
 def write(path: PathLike, model: Model) -> None:
-    """The normalisation and the preparation go in the metadata, as timm's config.json has them."""
+    """Write a model's tensors under timm's names, with a timm config.json for it in the file's metadata.
+
+    Raises:
+        FormatError: The model is not one of the architectures that tipe and timm share.
+    """
+    # timm has no layer that standardises the features before the head, so any such step is folded into the head.
     model = Model.of(without_standards(model.network.graph))
-    graph, record = model.network.graph, model.preparation
-    found = record and record.layout == "NCHW" and recognised(model)
-    if not (found and record):
+    # This says how an image becomes the input, and is None if the model takes no images.
+    preparation = model.preparation
+    match = match_architecture(model) if preparation and preparation.layout == "NCHW" else None
+    if not match or not preparation:
         raise FormatError(
             f"cannot write {path}: timm has no name for this network. It must be one of {listed(ARCHITECTURES, 30)}, "
             "with its BatchNorm layers, and a head on its last stage alone (`train --stages 1`); "
             "other models move through ONNX"
         )
-    architecture, plain, pairs, (mean, std) = found
-    tensors: dict[str, np.ndarray] = {}
-    for ours, theirs in pairs:
-        arrays = {
-            plain.files[new].timm: graph.array(old).reshape(plain.files[new].shape)
-            for old, new in zip(ours.inputs, theirs.inputs, strict=True)
-            if new in plain.files
-        }
-        if ours.op == "BatchNorm":  # only the sum of the variance and epsilon matters
-            arrays[theirs.inputs[4]] = arrays[theirs.inputs[4]] + np.float32(
-                ours.attributes["epsilon"] - layers_for(architecture).eps
-            )
-            arrays[f"{theirs.name}.num_batches_tracked"] = np.zeros((), np.int64)
-        tensors |= arrays
-    if UNITS[0] in graph.tensors:  # a regression's units go into its last layer
-        (scale, offset), (_, weight, bias) = map(graph.array, UNITS), pairs[-1][1].inputs
-        tensors[weight], tensors[bias] = tensors[weight] * scale.reshape(-1, 1), tensors[bias] * scale + offset
-    mode = next(mode for mode, resize in RESIZES.items() if resize == record.resize)
-    config: dict[str, Any] = {
-        "architecture": architecture,
-        "num_classes": model.network.output_size,
-        "task": model.task,
-    }
-    config["label_names"] = model.classes
-    config["pretrained_cfg"] = {
-        "input_size": record.shape,
-        "interpolation": record.interpolation,
-        "mean": mean,
-        "std": std,
-    }
-    config["pretrained_cfg"] |= {"crop_pct": record.crop, "crop_mode": mode}
-    config["scale"], config["background"] = record.scale, record.background
-    config["metadata"] = exported_card(graph).to_metadata()
-    with replacing(path) as file:
+    tensors = timm_tensors(model.network.graph, match)
+    config = timm_config(model, preparation, match)
+    with atomic_write(path) as file:
         file.write(save(tensors, {CONFIG: json.dumps(config)}))
 
 
-def recognised(model: Model) -> tuple[str, Outline, list[tuple[Node, Node]], tuple[list[float], list[float]]] | None:
-    """The architecture that has the same layers, whatever their names; its outline; their pairs; the normalisation."""
+def timm_tensors(graph: Graph, match: ArchitectureMatch) -> dict[str, np.ndarray]:
+    """Return a graph's tensors as timm's state dict, adjusted so that timm's network computes the same function.
+
+    `match.reference` is timm's architecture, built afresh, and its `files` has timm's name and shape for each tensor.
+    `match.node_pairs` pairs each of the graph's nodes with the reference's, and ends with the head.
+    """
+    tensors: dict[str, np.ndarray] = {}
+    for node, reference_node in match.node_pairs:
+        for name, reference_name in zip(node.inputs, reference_node.inputs, strict=True):
+            if reference_name in match.reference.files:
+                stored = match.reference.files[reference_name]
+                tensors[stored.timm] = graph.array(name).reshape(stored.shape)
+        if node.op == "BatchNorm":
+            # Only the sum of the variance and epsilon matters, so the variance makes up for timm's other epsilon.
+            variance_name = reference_node.inputs[4]  # the inputs are x, scale, shift, mean and variance
+            epsilon_difference = node.attributes["epsilon"] - layers_for(match.architecture).eps
+            tensors[variance_name] = tensors[variance_name] + np.float32(epsilon_difference)
+            tensors[f"{reference_node.name}.num_batches_tracked"] = np.zeros((), np.int64)
+
+    if UNITS[0] in graph.tensors:  # UNITS names two constants, a scale and an offset
+        # A regression model ends by scaling its outputs to the user's units. That is folded into the head.
+        scale, offset = map(graph.array, UNITS)
+        _, reference_head = match.node_pairs[-1]
+        _, weight_name, bias_name = reference_head.inputs
+        tensors[weight_name] = tensors[weight_name] * scale.reshape(-1, 1)
+        tensors[bias_name] = tensors[bias_name] * scale + offset
+    return tensors
+
+
+def timm_config(model: Model, preparation: Preparation, match: ArchitectureMatch) -> TimmConfig:
+    """Return timm's config.json for a model, with its normalisation, its preparation, and tipe's extra fields.
+
+    `preparation` says how an image is resized to become the input. `match` has timm's name for the architecture, and
+    the mean and std by which the model's first layers normalise.
+    """
+    if preparation.resize not in RESIZE_BY_CROP_MODE.values():
+        raise FormatError(f"timm has no way to fit an image by {preparation.resize}; export the model as ONNX")
+    crop_mode = next(mode for mode, resize in RESIZE_BY_CROP_MODE.items() if resize == preparation.resize)
+    return {
+        "architecture": match.architecture,
+        "num_classes": model.network.output_size,
+        "task": model.task,
+        "label_names": model.classes,
+        "pretrained_cfg": {
+            "input_size": preparation.shape,
+            "interpolation": preparation.interpolation,
+            "mean": match.mean,
+            "std": match.std,
+            "crop_pct": preparation.crop,
+            "crop_mode": crop_mode,
+        },
+        # timm ignores the rest: the range of pixels of over 8 bits, the colour to pad with, and the model's metadata
+        # without the checksums of its training images.
+        "scale": preparation.scale,
+        "background": preparation.background,
+        "metadata": exported_card(model.network.graph).to_metadata(),
+    }
+
+
+def match_architecture(model: Model) -> ArchitectureMatch | None:
+    """Return the timm architecture that has the same layers as a model, whatever their names; or None.
+
+    The model may also normalise its input, have dropout, and end in a softmax, a sigmoid or a scaling to units.
+    """
     graph = model.network.graph
     try:
-        head, *tail = head_of(graph)
+        # The head is the last dense layer or convolution.
+        head, *after_head = head_of(graph)
     except ShapeError:
         return None
-    first = next(i for i, node in enumerate(graph.nodes) if node.op in LINEAR)
-    before, body = graph.nodes[:first], list(graph.nodes[first : graph.nodes.index(head) + 1])
-    channels = next(iter(graph.inputs.values()))[0]
-    extra = [
-        node for node in tail if node.op not in ("Softmax", "LogSoftmax", "Sigmoid") and node.inputs[-1] not in UNITS
-    ]
-    if extra or [node.op for node in before] not in ([], ["Sub", "Div"]):
+    for node in after_head:
+        # UNITS names the constants that scale and shift a regression's outputs.
+        if node.op not in FINAL_ACTIVATIONS and node.inputs[-1] not in UNITS:
+            return None
+    # Only the input's normalisation may come before the first convolution or dense layer.
+    first_linear = next(index for index, node in enumerate(graph.nodes) if node.op in LINEAR)
+    normalisation = input_normalisation(graph, graph.nodes[:first_linear])
+    if normalisation is None:
         return None
-    numbers = [graph.array(node.inputs[1]).ravel() for node in before if node.inputs[1] in graph.tensors]
-    if len(numbers) != len(before) or any(array.size not in (1, channels) for array in numbers):
-        return None
-    mean, std = (np.broadcast_to(array, channels).tolist() for array in numbers or (0.0, 1.0))
+    mean, std = normalisation
+
+    body = graph.nodes[first_linear : graph.nodes.index(head) + 1]
     for architecture in ARCHITECTURES:
         try:
-            plain = outline(architecture, model.network.output_size, model.network.input_shape)
-        except ShapeError:  # the pictures are too small for it
+            # Build the architecture without weights, to compare its ops, shapes and connections with the model's.
+            reference = outline(architecture, model.network.output_size, model.network.input_shape)
+        except ShapeError:  # the images are too small for this architecture
             continue
-        if structure(body, graph.tensors) == structure(plain.net.nodes, plain.net.tensors):
-            kept = [node for node in body if node.op != "Dropout"]
-            return architecture, plain, list(zip(kept, plain.net.nodes, strict=True)), (mean, std)
+        if structure(body, graph.tensors) == structure(reference.net.nodes, reference.net.tensors):
+            without_dropout = [node for node in body if node.op != "Dropout"]
+            node_pairs = list(zip(without_dropout, reference.net.nodes, strict=True))
+            return ArchitectureMatch(architecture, reference, node_pairs, mean, std)
     return None
 
 
-def structure(nodes: list[Node], tensors: dict[str, Any]) -> list[Any]:
-    """What the nodes compute, without their names, their dropout or BatchNorm's small settings."""
-    places: dict[str, int | None] = {}
-    rows: list[Any] = []
+def input_normalisation(graph: Graph, first_nodes: Sequence[Node]) -> tuple[list[float], list[float]] | None:
+    """Return each channel's mean and std, if a graph's `first_nodes` compute (x - mean) / std; or else None.
+
+    If there are no such nodes at all, the mean is 0 and the std is 1.
+    """
+    channels = next(iter(graph.inputs.values()))[0]
+    if not first_nodes:
+        return [0.0] * channels, [1.0] * channels
+    if [node.op for node in first_nodes] != ["Sub", "Div"]:
+        return None
+    # The second operand of each, the mean or the std, must be a tensor that the graph stores.
+    if any(node.inputs[1] not in graph.tensors for node in first_nodes):
+        return None
+    mean, std = (graph.array(node.inputs[1]).ravel() for node in first_nodes)
+    if mean.size not in (1, channels) or std.size not in (1, channels):
+        return None
+    return np.broadcast_to(mean, channels).tolist(), np.broadcast_to(std, channels).tolist()
+
+
+def structure(nodes: Sequence[Node], tensors: Mapping[str, Tensor]) -> list[object]:
+    """Return a description of some nodes that is equal for any two networks of the same architecture.
+
+    It has a row of (op, inputs, attributes) for each node. An input is a stored tensor's shape, or the index of the row
+    that computes it, or None if it comes from outside. Names, dropout and BatchNorm's attributes are left out.
+    """
+    row_of_output: dict[str, int | None] = {}
+    rows: list[object] = []
     for node in nodes:
         if node.op == "Dropout":
-            places[node.outputs[0]] = places.get(node.inputs[0])
+            row_of_output[node.outputs[0]] = row_of_output.get(node.inputs[0])
             continue
-        inputs = [tensors[name].shape if name in tensors else places.get(name) for name in node.inputs]
-        places[node.outputs[0]] = len(rows)
-        rows.append((node.op, inputs, {} if node.op == "BatchNorm" else node.attributes))
+        inputs = [tensors[name].shape if name in tensors else row_of_output.get(name) for name in node.inputs]
+        attributes = {} if node.op == "BatchNorm" else node.attributes
+        row_of_output[node.outputs[0]] = len(rows)
+        rows.append((node.op, inputs, attributes))
     return rows

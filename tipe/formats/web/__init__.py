@@ -1,1 +1,1 @@
-"""A model as an ES module and as one web page: its C export, compiled to WebAssembly."""
+"""Exports a model as an ES module or as one web page. Both hold its C export, compiled to WebAssembly."""

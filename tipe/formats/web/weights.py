@@ -1,7 +1,11 @@
-"""A program's arrays in the small form in which they are downloaded. module/weights.js restores them."""
+"""Packs a program's arrays into the small form in which they are downloaded. module/weights.js restores them.
+
+To "narrow" weights is to store them as float16 or int8, with a float32 scale for each output channel. The Winograd
+kernel computes a 3x3 convolution from filters whose 9 values, the "taps", have been transformed into 36.
+"""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,62 +13,116 @@ from tipe.runtime.calls import Instruction, LoweredGraph
 from tipe.runtime.packing import winograd_matrix
 from tipe.runtime.source import constants
 
-NARROW = {"fp16": (np.float16, 1), "int8": (np.int8, 127)}  # the type, and what an output's largest weight becomes
+# For each precision, the stored type and the value that an output channel's largest weight is scaled to.
+NARROW_TYPES = {"fp16": (np.float16, 1), "int8": (np.int8, 127)}
+MIN_SCALE = 1e-30  # so that a channel whose weights are all zero is not divided by zero
+WINOGRAD_POSITIONS = 36
 
 
 class Piece(NamedTuple):
-    """The part of an `array` that starts at byte `offset`."""
+    """The stored form of one of a program's arrays, or of a stretch of one.
+
+    Attributes:
+        array: The array that the piece is restored into.
+        offset: Where in that array it starts, in bytes.
+        values: The numbers that are stored.
+        scales: If the values are narrowed, each output channel's scale. The values are then in the order
+            [block of outputs][input][output in the block].
+        is_taps: Whether the values are 3x3 filters, of which the array holds the Winograd transforms.
+    """
 
     array: np.ndarray
     offset: int
     values: np.ndarray
-    scales: np.ndarray | None = None  # for `values` of [block of outputs][input][output in the block]
-    is_taps: bool = False  # whether they are 3x3 filters, of which the array has Winograd's 36 positions
+    scales: np.ndarray | None = None
+    is_taps: bool = False
 
-    def fields(self) -> dict[str, Any]:
-        scales = 0 if self.scales is None else self.scales.size
-        form = {"type": self.values.dtype.name, "count": self.values.size, "scales": scales, "isTaps": self.is_taps}
-        return {"offset": self.offset, **form}
+    def to_json(self) -> dict[str, object]:
+        """Return the description that weights.js needs to decode this piece's bytes.
 
-    def stored(self) -> bytes:
-        return b"".join(part.tobytes() for part in (self.values, self.scales) if part is not None)
+        "offset" is where the restored values start in their array, in bytes. "scales" counts the float32 scales that
+        follow the values. "isTaps" marks 3x3 filters that must be given Winograd's transform.
+        """
+        return {
+            "offset": self.offset,
+            "type": self.values.dtype.name,
+            "count": self.values.size,
+            "scales": 0 if self.scales is None else self.scales.size,
+            "isTaps": self.is_taps,
+        }
+
+    def to_bytes(self) -> bytes:
+        """Return the bytes that are downloaded: the values, and then any scales.
+
+        Weights that are stored as float16 or int8 have a float32 scale for each output channel. Other values have none.
+        """
+        if self.scales is None:
+            return self.values.tobytes()
+        return self.values.tobytes() + self.scales.tobytes()
 
 
-def pieces(program: LoweredGraph, precision: str) -> Iterator[Piece]:
-    """Only the weights of dense layers and full convolutions are narrowed: the rest is little.
+def pack_arrays(program: LoweredGraph, precision: str) -> Iterator[Piece]:
+    """Yield the pieces that store all of a program's arrays at `precision`, which is "fp32", "fp16" or "int8".
 
-    The program is left with the weights that the module will have, so that it can be tried.
+    A program is a model as a list of kernel calls, and a piece is the downloaded form of an array or of a part of one.
+    Only the weights of dense layers and full convolutions lose precision, since the other arrays are small. Those
+    weights are also rounded in place, so that running the program afterwards tests what the browser will compute.
     """
     for call in program.calls:
+        # Arrays are among a call's settings (`layer`), as weights are, or among its operands, as a constant input is.
         for field, array in [*call.layer.items(), *call.arguments.items()]:
             if not isinstance(array, np.ndarray):
                 continue
             if field == "weights" and call.kernel == "winograd":
                 yield from winograd_pieces(call, array, precision)
-            elif field == "weights" and call.kernel == "conv":
+            elif field == "weights" and call.kernel == "conv":  # which runs dense layers too
                 layer = call.layer
-                depth = layer["kernel_height"] * layer["kernel_width"] * layer["channels"] // layer["groups"]
-                yield Piece(array, 0, *narrowed(array, depth, precision))
+                fan_in = layer["kernel_height"] * layer["kernel_width"] * layer["channels"] // layer["groups"]
+                values, scales = narrow_in_place(array, fan_in, precision)
+                yield Piece(array, 0, values, scales)
             else:
                 yield Piece(array, 0, array)
 
 
 def winograd_pieces(call: Instruction, array: np.ndarray, precision: str) -> Iterator[Piece]:
-    """The filters are a quarter of the size of their transforms, and rounding them does less harm."""
-    matrix, inputs = winograd_matrix(), call.layer["channels"]
-    for start in range(0, array.size, size := 36 * constants()["CHUNK"] * inputs):
-        points = array[start : start + size].reshape(36, -1)
-        taps = (np.linalg.pinv(matrix) @ points).astype(np.float32)
-        yield Piece(array, 4 * start, *narrowed(taps, inputs, precision), is_taps=True)
-        points[...] = matrix @ taps
+    """Yield a Winograd convolution's weights as plain 3x3 filters, with a piece for each chunk of output channels.
+
+    The filters are a quarter of the size of their transforms, and rounding them does less harm. `array`, which holds
+    the transforms, is overwritten with those of the rounded filters.
+
+    `call` is the convolution's kernel call, and `precision` is "fp32", "fp16" or "int8". A filter's 9 values, its
+    "taps", transform into 36 positions. `array` is flat, in the order [chunk][position][block of outputs][input][output
+    in the block], and a chunk has up to CHUNK output channels.
+    """
+    transform = winograd_matrix()
+    in_channels = call.layer["channels"]
+    chunk_size = WINOGRAD_POSITIONS * constants()["CHUNK"] * in_channels
+    for start in range(0, array.size, chunk_size):
+        transformed = array[start : start + chunk_size].reshape(WINOGRAD_POSITIONS, -1)
+        # The transform is a 36x9 matrix, so its pseudo-inverse recovers the taps.
+        taps = (np.linalg.pinv(transform) @ transformed).astype(np.float32)
+        values, scales = narrow_in_place(taps, in_channels, precision)
+        yield Piece(array, 4 * start, values, scales, is_taps=True)  # the offset is in bytes
+        transformed[...] = transform @ taps
 
 
-def narrowed(weights: np.ndarray, depth: int, precision: str) -> tuple[np.ndarray, np.ndarray | None]:
-    """Narrow values, and a scale for each output's `depth` of them. `weights` become the product of the two."""
-    if precision not in NARROW:
+def narrow_in_place(weights: np.ndarray, fan_in: int, precision: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return weights as (float16 or int8 values, scales), and overwrite `weights` with the product of the two.
+
+    Args:
+        weights: Float32 weights, in the order [block of outputs][input][output in the block].
+        fan_in: The number of inputs of each output. That many weights share a scale.
+        precision: "fp16" or "int8". For any other, the result is the unchanged weights and None.
+    """
+    if precision not in NARROW_TYPES:
         return weights, None
-    (kind, largest), blocks = NARROW[precision], weights.reshape(-1, depth, constants()["BLOCK"])
-    scales = (np.abs(blocks).max(axis=1, keepdims=True) / largest).clip(1e-30)
-    values = (np.rint(blocks / scales) if kind is np.int8 else blocks / scales).astype(kind)
+    dtype, largest_value = NARROW_TYPES[precision]
+    # The kernels take output channels in blocks of BLOCK, whose weights are interleaved.
+    blocks = weights.reshape(-1, fan_in, constants()["BLOCK"])
+    scales = (np.abs(blocks).max(axis=1, keepdims=True) / largest_value).clip(MIN_SCALE)
+    scaled = blocks / scales
+    if dtype is np.int8:
+        scaled = np.rint(scaled)
+    values = scaled.astype(dtype)
     blocks[...] = values * scales
     return values, scales

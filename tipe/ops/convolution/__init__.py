@@ -1,1 +1,1 @@
-"""The three ways to compute a convolution."""
+"""The three methods that compute a convolution (direct, depthwise and Winograd's), and the choice among them."""

@@ -1,157 +1,326 @@
-"""The method for any convolution, and how it cuts up its work."""
+"""Records any convolution as a matrix product, and chooses how that work is cut into blocks for the threads.
+
+For each group of channels, the product is `y[rows, columns] = weight[rows, depth] @ x[depth, columns]`:
+    rows: The group's output channels.
+    depth: The group's input channels times the taps (the positions in a window).
+    columns: The output pixels of all the images.
+
+That matrix of x is what im2col would build, but it is never stored. The kernel reads x through a layout, which is
+(the offset of each row, the offset of each column, the offset from one group to the next).
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from tipe.ops.base import Backward, Pair
-from tipe.ops.convolution.geometry import Geometry, grid
-from tipe.ops.tape import PIECES, USUAL_CACHE, Axis, Buffer, Tape, Value, Weight, best_block
+from tipe.ops.convolution.geometry import Geometry, strided_offsets
+from tipe.ops.tape import PIECES, USUAL_CACHE, Buffer, Tape, Value, Weight, WorkAxis, best_block
 from tipe.support.chunks import ceil_div
 
-# A weight gradient is `wide` if a sum across lanes for each weight would cost more than transposing x.
-FEW_PIXELS, MANY_ROWS = 64, 32
-# The most (rows, depth) in a block of a weight gradient, so that the block and its operands stay in L2.
-WIDE_BLOCK, NARROW_BLOCK = (256, 192), (96, 256)
-SHARE_COLUMNS = 96  # the fewest that repay a share's own copy of the gradient
-TURN_ROWS, COPY_DEPTH = 20, 12  # what transposing x and copying dy cost a block, as so many more rows, and depth
+# The weight gradient has two kernels. The narrow one sums across the lanes for each weight, and the wide one
+# transposes x instead. The wide one costs less for a layer with few pixels or many rows.
+WIDE_BELOW_PIXELS = 64
+WIDE_FROM_ROWS = 32
+# The largest (rows, depth) of a block of the weight gradient, so that the block and its operands stay in L2.
+LARGEST_WIDE_BLOCK = (256, 192)
+LARGEST_NARROW_BLOCK = (96, 256)
+FEWEST_COLUMNS_PER_SHARE = 96  # fewer would not repay a share's own copy of the weight gradient
+TRANSPOSE_COST_IN_ROWS = 20  # transposing x costs a block as much as this many more rows
+COPY_COST_IN_DEPTH = 12  # copying dy costs a block as much as this much more depth
 
-# A block of a product, within which tiles share their operands in the cache.
-MOST_ROWS, MOST_COLUMNS = 512, 256
-GATHER_ROWS, WEIGHT_COLUMNS = 10, 1  # what fetching its activations and its weights cost, likewise
-LEAST_WORK = 2**14  # multiplications of vectors, some microseconds' worth: less is not worth another thread
-LEAST_PAIRED = 16  # rows and depth. A thinner product waits for memory, so bfloat16 would round it for no gain
-OPERAND_SHARE = 8  # its activations take this part of L2 at a time. From a half to an eighth, the speed is the same
+# The largest block of a product. Within a block, the tiles share their operands in the cache.
+MOST_BLOCK_ROWS = 512
+MOST_BLOCK_COLUMNS = 256
+GATHER_COST_IN_ROWS = 10  # fetching its activations costs a block as much as this many more rows
+WEIGHT_COST_IN_COLUMNS = 1  # fetching its weights costs a block as much as this many more columns
+# In multiplications of vectors. This takes some microseconds, and less is not worth another thread.
+LEAST_WORK_PER_THREAD = 2**14
+# The fewest rows, and the least depth. A thinner product waits for memory, so bfloat16 would round it for no gain.
+SMALLEST_BFLOAT16_SIDE = 16
+# The activations in use at one time take up L2's size divided by this. From 2 to 8, the speed is the same.
+OPERAND_CACHE_DIVISOR = 8
 
 
-class Direct:
-    """A convolution and its two gradients, each as one matrix product in which offset tables stand in for im2col."""
+class DirectConvolution:
+    """A recorder of one convolution's forward pass and of its two gradients, each as one matrix product.
 
-    def __init__(self, tape: Tape, g: Geometry, weight: Weight) -> None:
-        self.tape, self.g, self.weight, self.area = tape, g, weight, math.prod(g.padded)
-        channels, self.rows = g.inputs // g.channel_groups, g.outputs // g.channel_groups
-        self.depth, self.columns = channels * g.taps, g.images * g.pixels
-        self.x_layout = (
-            np.add.outer(grid((channels, self.area)), g.offsets(g.window.kernel, g.window.dilation)).ravel(),
-            np.add.outer(grid((g.images, g.inputs * self.area)), g.offsets(g.out_plane, g.window.stride)).ravel(),
-            channels * self.area,
-        )
-        pixels = grid((g.images, g.outputs * g.pixels), (g.pixels, 1))
-        self.y_layout = (grid((self.rows, g.pixels)), pixels, self.rows * g.pixels)
-        self.tile, self.room = (tape.kernels.tile_rows, tape.kernels.tile_columns), tape.cache // OPERAND_SHARE
-        self.most_threads = ceil_div(g.outputs * self.depth * self.columns, LEAST_WORK)
-        self.threads = min(tape.threads, self.most_threads)
-        self.in_pairs = tape.may_pair and all(n >= LEAST_PAIRED and n % 2 == 0 for n in (self.rows, self.depth))
+    The module's docstring explains rows, depth, columns and layouts.
+    """
 
-    def operand(self, weights: Buffer | np.ndarray) -> Buffer | np.ndarray:
-        """The weights as a product takes them."""
-        if not self.in_pairs:
+    def __init__(self, tape: Tape, geometry: Geometry, weight: Weight) -> None:
+        """Work out the sizes and layouts of the matrices, and the settings that all three products share.
+
+        For each group of channels, the convolution is `y[rows, columns] = weight[rows, depth] @ x[depth, columns]`,
+        where x is the im2col matrix and `taps` is the kernel's area. The other two products are its gradients. A layout
+        is the tables of offsets through which a kernel reads a tensor as such a matrix, without a copy.
+        """
+        self.tape = tape
+        self.geometry = geometry
+        self.weight = weight
+        self.padded_pixels = math.prod(geometry.padded_plane)
+        self.rows = geometry.out_channels // geometry.groups
+        self.depth = geometry.in_channels // geometry.groups * geometry.taps
+        self.columns = geometry.images * geometry.out_pixels
+        self.x_layout = input_layout(geometry)
+        self.y_layout = output_layout(geometry)
+        self.tile = (tape.kernels.tile_rows, tape.kernels.tile_columns)  # the sums that a kernel keeps in registers
+        self.operand_cache_bytes = tape.cache // OPERAND_CACHE_DIVISOR  # the part of L2 for the activations in use
+        self.useful_threads = ceil_div(geometry.out_channels * self.depth * self.columns, LEAST_WORK_PER_THREAD)
+        self.threads = min(tape.threads, self.useful_threads)
+        # `may_pair` says that the run allows bfloat16. Its values are packed in pairs, so both sides must be even.
+        # A thin product waits for memory, and would gain nothing from it.
+        suits_bfloat16 = all(side >= SMALLEST_BFLOAT16_SIDE and side % 2 == 0 for side in (self.rows, self.depth))
+        self.uses_bfloat16 = tape.may_pair and suits_bfloat16
+
+    def _in_product_precision(self, weights: Buffer | np.ndarray) -> Buffer | np.ndarray:
+        """Return `weights` as the product reads them: unchanged, or converted to bfloat16 by a call recorded here."""
+        if not self.uses_bfloat16:
             return weights
-        tape, size = self.tape, self.weight.size
-        pairs = Buffer(ceil_div(size, 2 * tape.lanes) * tape.lanes)
-        tape.call_on_weights("PairUp", tape.training, w=weights, y=pairs, size=size)
+        tape = self.tape
+        vectors = ceil_div(self.weight.size, 2 * tape.lanes)  # two bfloat16 values fit in each lane
+        pairs = Buffer(vectors * tape.lanes)
+        # Training changes the weights, so it converts them for every batch. Otherwise once is enough.
+        tape.call_on_weights("PairUp", every_batch=tape.training, w=weights, y=pairs, size=self.weight.size)
         return pairs
 
-    def block(self, rows: int, units: Pair, threads: int) -> Pair:
-        down = Axis(rows, units[0], MOST_ROWS, GATHER_ROWS)
-        across = Axis(self.columns, units[1], MOST_COLUMNS, WEIGHT_COLUMNS)
-        return best_block(down, across, self.g.channel_groups, threads)
+    def _product_block(self, rows: int, units: Pair, threads: int) -> Pair:
+        """Return the height and width of the blocks to cut a product of that many `rows` into, for the `threads`.
 
-    def padded_for(self, x: Buffer) -> Buffer:
-        g = self.g
-        return x if g.padded == g.plane else Buffer(g.images * g.inputs * self.area * self.tape.lanes)
+        A block is the part of the result that a thread computes at a time. The result's columns are the output pixels
+        of all the images. `units` are the numbers that the height and the width should be multiples of.
+        """
+        # An axis is (its size, its unit, the longest side that fits the cache, a block's fixed cost).
+        down = WorkAxis(rows, units[0], MOST_BLOCK_ROWS, GATHER_COST_IN_ROWS)
+        across = WorkAxis(self.columns, units[1], MOST_BLOCK_COLUMNS, WEIGHT_COST_IN_COLUMNS)
+        return best_block(down, across, self.geometry.groups, threads)
 
-    def frame(self, x: Buffer, framed: Buffer, crop: bool = False) -> Buffer:
-        if framed is not x:
-            g = self.g
-            sizes = {"planes": g.images * g.inputs, "shape": g.plane, "full_shape": g.padded}
-            by = self.tape.by_plane((g.inputs, *g.padded)) if g.images == self.tape.bundles else None
-            self.tape.call("Frame", by, x=x, framed=framed, corner=g.window.padding[:2], crop=crop, **sizes)
-        return framed
+    def _buffer_with_padding(self, x: Buffer) -> Buffer:
+        """Return a new buffer of the padded input's size, or `x` itself if the convolution has no padding."""
+        geometry = self.geometry
+        if geometry.padded_plane == geometry.in_plane:
+            return x
+        # Each of `images` is a bundle of `lanes` samples, side by side in a SIMD vector.
+        return Buffer(geometry.images * geometry.in_channels * self.padded_pixels * self.tape.lanes)
 
-    def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, **epilogue: Any) -> Buffer:
-        """Returns `x` with its padding. Without a `y`, that is all."""
-        framed = self.frame(x, self.padded_for(x))
+    def _copy_padded(self, x: Buffer, padded_x: Buffer, crop: bool) -> None:
+        """Record a copy of `x` into `padded_x` with zeros around it or, with `crop`, from `padded_x` back into `x`.
+
+        Nothing is recorded if they are the same buffer.
+        """
+        if padded_x is x:
+            return
+        geometry = self.geometry
+        by_channel = None
+        # If each sample is a single image, with no axes before its channels, the engine may run the copy a few channels
+        # at a time. Both sides count bundles, the groups of samples that share a SIMD vector.
+        if geometry.images == self.tape.bundles:
+            by_channel = self.tape.by_plane((geometry.in_channels, *geometry.padded_plane))
+        self.tape.call(
+            "Frame",
+            by_channel,
+            x=x,
+            framed=padded_x,
+            corner=geometry.window.padding[:2],  # the padding on top and on the left
+            crop=crop,
+            planes=geometry.images * geometry.in_channels,
+            shape=geometry.in_plane,
+            full_shape=geometry.padded_plane,
+        )
+
+    def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, **epilogue: object) -> Buffer:
+        """Record the convolution of `x` into `y`, and return the padded `x`, which `weight_gradient` needs.
+
+        If `y` is None, only the padding is recorded. `epilogue` is any fused residual and activation, as given by
+        `Value.epilogue`.
+        """
+        padded_x = self._buffer_with_padding(x)
+        self._copy_padded(x, padded_x, crop=False)
         if y:
+            weights = self._in_product_precision(self.weight.data)
+            # The kernel computes c = a @ b + bias. A layout holds the offsets by which it sees a tensor as a matrix,
+            # which for x is the im2col matrix.
             self.tape.call(
                 "Product",
-                a=self.operand(self.weight.data),
-                b=framed,
+                a=weights,
+                b=padded_x,
                 b_layout=self.x_layout,
                 c=y,
                 c_layout=self.y_layout,
-                channel_groups=self.g.channel_groups,
-                block=self.block(self.rows, self.tile, self.threads),
-                room=self.room,
-                in_pairs=self.in_pairs,
-                bias=bias and bias.data,
+                channel_groups=self.geometry.groups,
+                block=self._product_block(self.rows, self.tile, self.threads),  # the part of c that a thread takes
+                room=self.operand_cache_bytes,  # the bytes of b that can stay in the cache
+                in_pairs=self.uses_bfloat16,
+                bias=bias.data if bias else None,
                 **epilogue,
             )
-        return framed
+        return padded_x
 
-    def weight_gradient(self, framed: Buffer, dy: Buffer) -> None:
-        tape, rows, depth, tile = self.tape, self.rows, self.depth, self.tile
-        wide = self.g.pixels < FEW_PIXELS or (rows >= MANY_ROWS and depth >= tile[1] * tape.lanes)
-        most_rows, most_depth = WIDE_BLOCK if wide else NARROW_BLOCK
-        down = Axis(rows, tile[0], most_rows, TURN_ROWS if wide else GATHER_ROWS)
-        across = Axis(depth, tile[1] * tape.lanes if wide else tile[1], most_depth, COPY_DEPTH)
-        wanted = ceil_div(
-            PIECES, self.g.channel_groups * ceil_div(rows, most_rows // 2) * ceil_div(depth, most_depth // 2)
-        )
-        shares = max(1, min(wanted, self.columns // SHARE_COLUMNS))
-        tape.call(
-            "WideWeightGradient" if wide else "NarrowWeightGradient",
+    def weight_gradient(self, padded_x: Buffer, dy: Buffer) -> None:
+        """Record the weight's gradient, `dy @ x.T`, from the padded input and the output's gradient `dy`.
+
+        Here x is the im2col matrix, which the kernel reads through the offsets in `x_layout`. The result has `rows` (a
+        group's output channels) by `depth` (the weights of one filter). The narrow kernel sums across the SIMD lanes
+        for each weight. The wide one transposes x instead, which costs less with few pixels or many weights. Threads
+        divide the result into blocks, and the batch's pixels into shares, each with its own partial sum.
+        """
+        tile_rows, tile_columns = self.tile  # the sums that a kernel keeps in registers
+        wide_tile_depth = tile_columns * self.tape.lanes
+        has_few_pixels = self.geometry.out_pixels < WIDE_BELOW_PIXELS
+        has_many_weights = self.rows >= WIDE_FROM_ROWS and self.depth >= wide_tile_depth
+        if has_few_pixels or has_many_weights:
+            kernel = "WideWeightGradient"
+            precision = {"in_pairs": self.uses_bfloat16}
+            # An axis is (its size, a block's unit, a block's longest side, a block's fixed cost).
+            down = WorkAxis(self.rows, tile_rows, LARGEST_WIDE_BLOCK[0], TRANSPOSE_COST_IN_ROWS)
+            across = WorkAxis(self.depth, wide_tile_depth, LARGEST_WIDE_BLOCK[1], COPY_COST_IN_DEPTH)
+        else:
+            kernel = "NarrowWeightGradient"
+            precision = {}  # this kernel always works in float32
+            down = WorkAxis(self.rows, tile_rows, LARGEST_NARROW_BLOCK[0], GATHER_COST_IN_ROWS)
+            across = WorkAxis(self.depth, tile_columns, LARGEST_NARROW_BLOCK[1], COPY_COST_IN_DEPTH)
+        groups = self.geometry.groups
+        shares = self._weight_gradient_shares(down, across)
+        self.tape.call(
+            kernel,
             dy=dy,
             dy_layout=self.y_layout,
-            x=framed,
+            x=padded_x,
             x_layout=self.x_layout,
-            dw=tape.weight_gradient(self.weight, shares),
-            channel_groups=self.g.channel_groups,
+            dw=self.tape.weight_gradient(self.weight, shares),
+            channel_groups=groups,
             shares=shares,
-            block=best_block(down, across, shares * self.g.channel_groups, self.threads),
-            **({"in_pairs": self.in_pairs} if wide else {}),
+            block=best_block(down, across, shares * groups, self.threads),
+            **precision,
         )
 
-    def adjoint(self, dy: Buffer, dx: Buffer | None, bias: Weight | None = None) -> None:
-        """The input gradient, which is also a transposed convolution."""
+    def _weight_gradient_shares(self, down: WorkAxis, across: WorkAxis) -> int:
+        """Return how many partial sums over the columns the weight gradient is cut into, given its two axes.
+
+        A small weight has too few blocks to occupy many threads, so shares bring the items up to about `PIECES`. Their
+        number decides the order of a sum, so it assumes blocks of half the largest sides, whatever the thread count.
+
+        The columns are the output pixels of all the images, and a share is a partial sum over some of them. An item,
+        which is one thread's piece of work, is one block of the weight in one share.
+        """
+        blocks_down = ceil_div(down.size, down.largest_side // 2)
+        blocks_across = ceil_div(across.size, across.largest_side // 2)
+        wanted_shares = ceil_div(PIECES, self.geometry.groups * blocks_down * blocks_across)
+        return max(1, min(wanted_shares, self.columns // FEWEST_COLUMNS_PER_SHARE))
+
+    def input_gradient(self, dy: Buffer, dx: Buffer | None, bias: Weight | None = None) -> None:
+        """Record the input's gradient, `dx = weight.T @ dy`, in which overlapping windows add up.
+
+        This is also the forward pass of a transposed convolution, which is what `bias` is for.
+
+        For each group, the weight is a matrix of `rows` (output channels) by `depth` (input channels times taps, the
+        positions in a window). The "Product" kernel computes `c = a @ b`, and sees dy and dx as matrices through the
+        offsets in their layouts. A block is the part of c that a thread takes, and a plane is one channel of an image.
+        """
         assert dx
-        tape, g, transposed, dframed = self.tape, self.g, Buffer(self.weight.size), self.padded_for(dx)
-        sizes = {"matrices": g.channel_groups, "rows": self.rows, "columns": self.depth}
-        tape.call_on_weights("Transpose", tape.training, x=self.weight.data, y=transposed, **sizes)
-        are_apart = all(g.window.extent(axis) <= g.window.stride[axis] for axis in (0, 1))
-        adds = bias is not None or not are_apart or g.pixels * g.taps < self.area
-        if are_apart:
-            block, room = self.block(self.depth, self.tile, self.threads), self.room
-        else:  # an item must own whole planes, and its size decides the order in which taps are added
-            block = self.block(self.depth, (g.taps, g.pixels), min(PIECES // 4, self.most_threads))
-            room = USUAL_CACHE // OPERAND_SHARE
-        if adds:
-            tape.call("Fill", y=dframed, images=g.images, channels=g.inputs, size=self.area, bias=bias and bias.data)
+        tape = self.tape
+        geometry = self.geometry
+        transposed_weight = Buffer(self.weight.size)
+        tape.call_on_weights(
+            "Transpose",
+            every_batch=tape.training,  # outside training the weights are fixed, so once is enough
+            x=self.weight.data,
+            y=transposed_weight,
+            matrices=geometry.groups,
+            rows=self.rows,
+            columns=self.depth,
+        )
+
+        windows_overlap = any(geometry.window.extent(axis) > geometry.window.stride[axis] for axis in (0, 1))
+        if windows_overlap:
+            # A block must own whole planes, so that no two threads add to one pixel. Its size decides the order in
+            # which taps are added, so it must not depend on this machine's threads or cache.
+            # `PIECES` and `USUAL_CACHE` are constants that stand in for those.
+            whole_planes = (geometry.taps, geometry.out_pixels)
+            block = self._product_block(self.depth, whole_planes, threads=min(PIECES // 4, self.useful_threads))
+            operand_cache_bytes = USUAL_CACHE // OPERAND_CACHE_DIVISOR
+        else:
+            block = self._product_block(self.depth, self.tile, self.threads)
+            operand_cache_bytes = self.operand_cache_bytes
+
+        # Unless the product alone writes each pixel exactly once, it adds to a buffer that starts as the bias or 0.
+        windows_miss_pixels = geometry.out_pixels * geometry.taps < self.padded_pixels
+        accumulates = bias is not None or windows_overlap or windows_miss_pixels
+        padded_dx = self._buffer_with_padding(dx)
+        if accumulates:
+            tape.call(
+                "Fill",
+                y=padded_dx,
+                images=geometry.images,
+                channels=geometry.in_channels,
+                size=self.padded_pixels,
+                bias=bias.data if bias else None,
+            )
+        weights = self._in_product_precision(transposed_weight)
         tape.call(
             "Product",
-            a=self.operand(transposed),
+            a=weights,
             b=dy,
             b_layout=self.y_layout,
-            c=dframed,
+            c=padded_dx,
             c_layout=self.x_layout,
-            channel_groups=g.channel_groups,
+            channel_groups=geometry.groups,
             block=block,
-            room=room,
-            add=adds,
-            in_pairs=self.in_pairs,
+            room=operand_cache_bytes,  # the bytes of b that can stay in the cache
+            add=accumulates,
+            in_pairs=self.uses_bfloat16,
         )
-        self.frame(dx, dframed, crop=True)
+        self._copy_padded(dx, padded_dx, crop=True)  # drops the padding, from padded_dx into dx
 
 
-def direct(tape: Tape, g: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
-    products = Direct(tape, g, weight)
-    framed = products.forward(x.data, y.data, bias, **y.epilogue)
+def input_layout(geometry: Geometry) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the offsets by which a kernel reads the padded input as its im2col matrix.
+
+    They are the offset of each row (a channel and a tap), of each column (an image and a window), and between groups.
+
+    A tap is one position within a window. The groups are those of a grouped convolution. Offsets count SIMD vectors,
+    each of which holds one pixel of several samples. `strided_offsets` takes a (count, stride) for each axis.
+    """
+    window = geometry.window
+    padded_pixels = math.prod(geometry.padded_plane)
+    channels_per_group = geometry.in_channels // geometry.groups
+    channel_offsets = strided_offsets((channels_per_group, padded_pixels))
+    tap_offsets = geometry.offsets(window.kernel, window.dilation)
+    image_offsets = strided_offsets((geometry.images, geometry.in_channels * padded_pixels))
+    window_offsets = geometry.offsets(geometry.out_plane, window.stride)
+    row_offsets = np.add.outer(channel_offsets, tap_offsets).ravel()
+    column_offsets = np.add.outer(image_offsets, window_offsets).ravel()
+    return row_offsets, column_offsets, channels_per_group * padded_pixels
+
+
+def output_layout(geometry: Geometry) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the offsets by which a kernel addresses the output as a matrix.
+
+    They are the offset of each row (a channel), of each column (an image and a pixel), and between groups.
+
+    The groups are those of a grouped convolution. Offsets count SIMD vectors, each of which holds one pixel of several
+    samples. `strided_offsets` takes a (count, stride) for each axis, and lists every element's offset.
+    """
+    pixels = geometry.out_pixels
+    channels_per_group = geometry.out_channels // geometry.groups
+    row_offsets = strided_offsets((channels_per_group, pixels))
+    column_offsets = strided_offsets((geometry.images, geometry.out_channels * pixels), (pixels, 1))
+    return row_offsets, column_offsets, channels_per_group * pixels
+
+
+def direct(tape: Tape, geometry: Geometry, y: Value, x: Value, weight: Weight, bias: Weight | None) -> Backward:
+    """Record a convolution of `x` into `y` as a matrix product, and return the function that records its gradients.
+
+    `y.epilogue` is any residual and activation that the kernel also applies. A tensor `learns` if it needs a gradient.
+    """
+    convolution = DirectConvolution(tape, geometry, weight)
+    padded_x = convolution.forward(x.data, y.data, bias, **y.epilogue)
 
     def backward(dy: Buffer) -> None:
+        """Record the gradients of the weight and of x, as far as they are needed, from the output's gradient `dy`."""
         if weight.learns:
-            products.weight_gradient(framed, dy)
+            convolution.weight_gradient(padded_x, dy)
         if x.learns:
-            products.adjoint(dy, tape.gradient(x))
+            convolution.input_gradient(dy, tape.gradient(x))
 
     return backward

@@ -1,28 +1,44 @@
-"""Where a classifier's defaults differ from the general ones. docs/pretrained.md has the measurements."""
+"""The defaults of `classify`. docs/pretrained.md has the measurements behind them."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from tipe.rules import Choice, Draft, Rules
-from tipe.tasks.classify.metrics import UNEVEN
+from tipe.data.arrays import class_numbers_of
+from tipe.data.dataset import Dataset
+from tipe.network import Network
+from tipe.tasks.choices import Choices
+from tipe.tasks.classify.metrics import IMBALANCE_RATIO
+from tipe.tasks.defaults import Defaults, Situation
 
-FEW_EACH = 20  # pictures a class, under which only the head learns
+FEW_IMAGES_A_CLASS = 20
 
 
-def freeze(draft: Draft) -> Choice | None:
-    is_tiny = len(draft.train) < FEW_EACH * len(draft.train.classes or ())
-    if not (draft.is_pretrained and is_tiny) or draft.given.keys() & {"epochs", "lr"}:
+@dataclass(frozen=True)
+class ClassifyDefaults(Defaults):
+    """`class_sizes` has the number of training images of each class that occurs."""
+
+    class_sizes: tuple[int, ...]
+
+    @classmethod
+    def measure(cls, train: Dataset, start: Network | None) -> Self:
+        """Return an instance with the number of training images in each class. The `start` network is not needed."""
+        _, sizes = np.unique(class_numbers_of(train.labels), return_counts=True)
+        return cls(tuple(sizes.tolist()))
+
+    def head_only_reason(self) -> str | None:
+        """Return a reason to train only the head of a pretrained network if the classes are small, or else None."""
+        if np.mean(self.class_sizes) < FEW_IMAGES_A_CLASS:
+            return f"with under {FEW_IMAGES_A_CLASS} images a class, training only the head does best"
         return None
-    why = f"with under {FEW_EACH} pictures a class, training only the head does best; --epochs N trains the rest too"
-    return Choice(True, why, is_risky=True)
 
+    def choose(self, choices: Choices, situation: Situation) -> None:
+        """Default to balanced class weights when a pretrained network is fine-tuned on classes of uneven sizes.
 
-def class_weights(draft: Draft) -> Choice | None:
-    labels = draft.train.labels
-    sizes = np.unique(labels if labels.ndim == 1 else labels.argmax(axis=1), return_counts=True)[1]
-    if not (draft.is_pretrained and sizes.max() > UNEVEN * sizes.min() and draft["loss"] == "cross-entropy"):
-        return None
-    why = "the classes are uneven, so each is given the same weight in all; --class-weights none turns that off"
-    return Choice("balanced", why, is_risky=True)
-
-
-DEFAULTS: Rules = {"freeze": freeze, "class_weights": class_weights}
+        Only cross-entropy takes class weights. `is_risky` makes the run print the reason at once.
+        """
+        are_uneven = max(self.class_sizes) > IMBALANCE_RATIO * min(self.class_sizes)
+        if situation.is_pretrained and are_uneven and choices["loss"] == "cross-entropy":
+            reason = "the classes are uneven, so each gets the same total weight; --class-weights none turns that off"
+            choices.default("class_weights", "balanced", reason, is_risky=True)

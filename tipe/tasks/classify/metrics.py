@@ -1,114 +1,173 @@
-"""How a classifier did."""
+"""Computes a classifier's metrics: accuracy, precision, recall, calibration, and their confidence intervals."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import JACKKNIFE_FOLDS, Evaluation, Headline, T, known_mean
+from tipe.evaluation import JACKKNIFE_FOLDS, Evaluation, Headline, TableRow, known_mean, student_t
 
-Z = 1.96  # standard errors on each side of a 95% interval
-UNEVEN = 2  # times as many pictures in one class as in another
-BINS = 10  # of probabilities, for the calibration error
+Z_95 = 1.96  # standard errors on each side of a 95% interval
+IMBALANCE_RATIO = 2  # classes are imbalanced if one has more than this many times the images of another
+CALIBRATION_BINS = 10
 
 
-def wilson(share: float, count: float) -> tuple[float, float]:
-    middle, half = share * count + Z**2 / 2, Z * math.sqrt(count * share * (1 - share) + Z**2 / 4)
-    return max(0, (middle - half) / (count + Z**2)), min(1, (middle + half) / (count + Z**2))
+def wilson_interval(proportion: float, trials: float) -> tuple[float, float]:
+    """Return the 95% Wilson score interval for a `proportion` of successes in so many independent `trials`."""
+    centre = proportion * trials + Z_95**2 / 2
+    half_width = Z_95 * math.sqrt(trials * proportion * (1 - proportion) + Z_95**2 / 4)
+    denominator = trials + Z_95**2
+    return max(0, (centre - half_width) / denominator), min(1, (centre + half_width) / denominator)
 
 
 class ClassifyEvaluation(Evaluation):
-    """`labels` and `predictions` are class numbers."""
+    """The evaluation of a classifier, in which `labels` and `predictions` hold a class number for each sample."""
+
+    @property
+    def _is_correct(self) -> np.ndarray:
+        """Return, for each sample, whether its predicted class is its label."""
+        return self.labels == self.predictions
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for the accuracy."""
-        return self._interval(np.ones(len(self.labels)), np.full(len(self.labels), self.accuracy))
+        """Return a 95% Wilson interval for the accuracy, widened if samples come in groups of near-duplicates."""
+        sample_count = len(self.labels)
+        # Every sample has the same weight, and the same chance of being right.
+        return self._weighted_interval(np.ones(sample_count), np.full(sample_count, self.accuracy))
 
-    def _interval(self, weights: np.ndarray, means: np.ndarray) -> tuple[float, float]:
-        """For as many independent pictures as would vary as much: from one for each group to one for each picture."""
-        weights, groups = weights / weights.sum(), self.group_numbers
-        share = float(weights @ means)
-        squares = np.square(np.bincount(groups, weights))
-        fewest, most = 1 / squares.sum(), 1 / np.square(weights).sum()
-        variance = np.square(np.bincount(groups, weights * ((self.labels == self.predictions) - means))).sum()
-        count = min(share * (1 - share) / variance if variance > 1e-12 else 0, most)
-        # A few groups tell little of how groups vary. This is Satterthwaite's count of those that matter.
-        if 1 < (telling := round(squares.sum() ** 2 / np.square(squares).sum())) <= JACKKNIFE_FOLDS:
-            count *= (Z / T[telling - 2]) ** 2 * (1 - 1 / telling)
-        return wilson(min(share, 1), max(count, fewest))
+    def _weighted_interval(self, weights: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
+        """Return a 95% Wilson interval for a weighted accuracy.
+
+        The samples of a group tend to be right or wrong together. So the interval is for the effective sample size:
+        the number of independent samples whose accuracy would vary as much. That lies between one for each group and
+        one for each sample.
+
+        Args:
+            weights: Each sample's weight, at any scale.
+            expected: Each sample's chance of being right, such as the overall accuracy or its class's recall.
+        """
+        weights = weights / weights.sum()
+        accuracy = float(weights @ expected)
+        squared_group_weights = np.square(np.bincount(self.group_numbers, weights))
+        smallest_size = 1 / squared_group_weights.sum()
+        largest_size = 1 / np.square(weights).sum()
+
+        group_residuals = np.bincount(self.group_numbers, weights * (self._is_correct - expected))
+        variance = np.square(group_residuals).sum()
+        effective_size = accuracy * (1 - accuracy) / variance if variance > 1e-12 else 0
+        effective_size = min(effective_size, largest_size)
+
+        # A few groups tell little of how groups vary, so Student's t replaces Z_95. The number of groups that
+        # matter is Satterthwaite's approximation.
+        effective_groups = round(squared_group_weights.sum() ** 2 / np.square(squared_group_weights).sum())
+        if 1 < effective_groups <= JACKKNIFE_FOLDS:  # the table of t ends there
+            effective_size *= (Z_95 / student_t(effective_groups)) ** 2 * (1 - 1 / effective_groups)
+        return wilson_interval(min(accuracy, 1), max(effective_size, smallest_size))
 
     @property
     def mean_recall(self) -> float:
-        """The accuracy if every class were as common."""
+        """Return the mean of the classes' recalls, which is the accuracy if every class were equally common."""
         return known_mean(self.recall)
 
     @property
     def calibration_error(self) -> float:
-        """How far the predicted class's probability is from the share that is right, over ten bands of it."""
-        bands = np.nan_to_num(self.confidence * BINS).clip(0, BINS - 1).astype(int)
-        return float(np.abs(np.bincount(bands, self.confidence - (self.labels == self.predictions))).sum() / len(bands))
+        """Return the expected calibration error (ECE).
+
+        The samples are sorted into ten bins by their confidence. The result is the gap between a bin's mean confidence
+        and its accuracy, averaged over the bins by their sizes.
+        """
+        bins = np.nan_to_num(self.confidence * CALIBRATION_BINS).clip(0, CALIBRATION_BINS - 1).astype(int)
+        summed_gaps = np.bincount(bins, self.confidence - self._is_correct)
+        return float(np.abs(summed_gaps).sum() / len(bins))
 
     @property
     def baseline(self) -> float:
+        """Return the accuracy of always predicting the commonest class."""
         return float(np.bincount(self.labels).max() / len(self.labels))
 
     @property
-    def trivial(self) -> str:
-        return f'always saying "{self.classes[np.bincount(self.labels).argmax()]}"'
+    def baseline_description(self) -> str:
+        """Return a phrase for the baseline's predictor, which names the commonest class."""
+        commonest = np.bincount(self.labels).argmax()
+        return f'always predicting "{self.classes[commonest]}"'
 
     @property
     def headline(self) -> Headline:
-        """Where the classes are uneven, the accuracy would hide the rare ones."""
-        counts = np.bincount(self.labels)
-        if counts.max() <= UNEVEN * counts[counts > 0].min():
+        """Return the accuracy, or the mean recall if the classes are imbalanced, as accuracy hides the rare ones.
+
+        The result is the metric to report first, with its 95% interval and the score of always predicting one class.
+        """
+        class_sizes = np.bincount(self.labels)
+        if class_sizes.max() <= IMBALANCE_RATIO * class_sizes[class_sizes > 0].min():
             return super().headline
-        interval = self._interval(1 / counts[self.labels], self.recall[self.labels])
-        return Headline("mean_recall", self.mean_recall, interval, 1 / np.count_nonzero(counts))
+        # The mean recall is the accuracy with each sample weighted by 1 / its class's size.
+        interval = self._weighted_interval(1 / class_sizes[self.labels], self.recall[self.labels])
+        baseline = 1 / np.count_nonzero(class_sizes)
+        return Headline("mean_recall", self.mean_recall, interval, baseline)
 
     @property
     def figures(self) -> dict[str, Any]:
+        """Return the results for JSON that every task has, and also the mean recall and the calibration error."""
         return super().figures | {"mean_recall": self.mean_recall, "calibration_error": self.calibration_error}
 
     @property
-    def per_class(self) -> list[dict[str, Any]]:
-        counts = np.bincount(self.labels, minlength=len(self.classes))
-        return self.rows_of("class", images=counts, precision=self.precision, recall=self.recall)
+    def per_class(self) -> list[TableRow]:
+        """Return a dict for each class, with its name, number of images, precision and recall."""
+        class_sizes = np.bincount(self.labels, minlength=len(self.classes))
+        return self.rows_of("class", images=class_sizes, precision=self.precision, recall=self.recall)
 
     @property
     def confusion(self) -> np.ndarray:
-        size = len(self.classes)
-        return np.bincount(self.labels * size + self.predictions, minlength=size * size).reshape(size, size)
+        """Return the confusion matrix, as numbers of samples by [true class, predicted class]."""
+        class_count = len(self.classes)
+        cells = self.labels * class_count + self.predictions
+        return np.bincount(cells, minlength=class_count * class_count).reshape(class_count, class_count)
 
     @property
     def precision(self) -> np.ndarray:
-        """For each class, the share of its predictions that are right; NaN if it is never predicted."""
-        return self._share(self.predictions)
+        """Return, for each class, the share of its predictions that are right; NaN if it is never predicted."""
+        return self._accuracy_by_class(self.predictions)
 
     @property
     def recall(self) -> np.ndarray:
-        """For each class, the share of its samples that are found; NaN if it has none."""
-        return self._share(self.labels)
+        """Return, for each class, the share of its samples that are predicted correctly; NaN if it has none."""
+        return self._accuracy_by_class(self.labels)
 
-    def _share(self, classes: np.ndarray) -> np.ndarray:
-        right, size = self.labels == self.predictions, len(self.classes)
+    def _accuracy_by_class(self, sample_classes: np.ndarray) -> np.ndarray:
+        """Return the accuracy among the samples that `sample_classes` puts in each class; NaN where there are none."""
+        class_count = len(self.classes)
+        correct = np.bincount(sample_classes, weights=self._is_correct, minlength=class_count)
+        totals = np.bincount(sample_classes, minlength=class_count)
         with np.errstate(invalid="ignore"):
-            return np.bincount(classes, right, size) / np.bincount(classes, minlength=size)
+            return correct / totals
 
     def wrong_rows(self) -> np.ndarray:
+        """Return the row numbers of the misclassified samples, the most confident first."""
         rows = np.flatnonzero(self.labels != self.predictions)
         return rows[np.argsort(-self.confidence[rows], kind="stable")]
 
-    def mistake(self, row: int) -> dict[str, Any]:
-        label, prediction = self.classes[self.labels[row]], self.classes[self.predictions[row]]
-        return {"label": label, "prediction": prediction, "probability": float(self.confidence[row])}
+    def mistake(self, row: int) -> TableRow:
+        """Return the true and predicted class names of the sample at `row`, and the prediction's probability."""
+        return {
+            "label": self.classes[self.labels[row]],
+            "prediction": self.classes[self.predictions[row]],
+            "probability": float(self.confidence[row]),
+        }
 
     def merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
-        """Accuracy, weighted as the loss is."""
-        size, right = len(self.classes), self.labels == self.predictions
+        """Return the accuracy, with the classes weighted as the loss weights them, and its standard error.
+
+        Training picks its best epoch by it. `class_weights` has a weight for each class, or is None for equal ones.
+        """
+        class_count = len(self.classes)
+        # A stratum is a set of samples of equal weight: each class, or all the samples if there are no weights.
         strata = np.zeros_like(self.labels) if class_weights is None else self.labels
-        counts, hits = np.bincount(strata, minlength=size), np.bincount(strata, right, size)
-        shares = counts * (1 if class_weights is None else class_weights)
+        sizes = np.bincount(strata, minlength=class_count)
+        correct = np.bincount(strata, weights=self._is_correct, minlength=class_count)
+        shares = sizes if class_weights is None else sizes * class_weights
         shares = shares / (shares.sum() or 1)
-        p = (hits + 1) / (counts + 2)  # so that a perfect score on a few samples is still uncertain
-        return float(shares @ (hits / counts.clip(1))), math.sqrt(shares**2 @ (p * (1 - p) / (counts + 2)))
+        accuracy = float(shares @ (correct / sizes.clip(1)))
+
+        smoothed = (correct + 1) / (sizes + 2)  # so that a perfect score on a few samples is still uncertain
+        variances = smoothed * (1 - smoothed) / (sizes + 2)
+        return accuracy, math.sqrt(shares**2 @ variances)

@@ -1,4 +1,4 @@
-"""Finds labels that look wrong."""
+"""Finds training images whose labels look wrong, by a ridge regression on their pretrained features."""
 
 import numpy as np
 
@@ -6,23 +6,52 @@ from tipe.data.splitting import shuffled
 from tipe.network.ridge import MOST_ROWS, Ridge
 from tipe.support.chunks import ceil_div
 
-PENALTY = 0.3
-SUSPICIOUS = 0.2  # by which another class's score must pass the label's own; scores are about 0 to 1
+RIDGE_PENALTY = 0.3
+SUSPICIOUS_MARGIN = 0.2  # by which another class's score must pass the label's. Scores run from about 0 to 1
+SMALLEST_CLASS = 3  # images. In a class of one or two, too few others can support an image's label
 
 
 def suspect_labels(blocks: list[np.ndarray], targets: np.ndarray, weights: np.ndarray) -> list[tuple[int, int, float]]:
-    """(row, the class that it looks like, by what margin), the clearest first.
+    """Return the images that look like another class than their label's, the clearest case first.
 
-    Each picture is judged twice by all the others, its near-copies too, and both verdicts must agree. With the
-    `weights`, being rare is not held against a class; without them, being common is not.
+    Each image is scored twice from the other images, including its near-duplicates, and both scorings must prefer
+    the same other class. With the `weights`, being rare is not held against a class; without them, being common is not.
+
+    Args:
+        blocks: The images' features, as one or more arrays of (images, features).
+        targets: The one-hot labels, as (images, classes).
+        weights: A weight for each image, which balances the classes.
+
+    Returns:
+        For each suspect, its row, the class that it looks like, and that class's lead over the label in score.
     """
-    scores = np.zeros((2, *targets.shape))
-    for rows in np.array_split(shuffled(len(targets), 0, 0), ceil_div(len(targets), MOST_ROWS)):
-        for found, own in zip(scores, (weights[rows], np.ones(len(rows))), strict=True):
-            ridge = Ridge([block[rows] for block in blocks], targets[rows], own, rows, PENALTY)
-            found[rows] = ridge.predictions + np.average(targets[rows], 0, own)
-    leads = (scores - (scores * targets).sum(axis=2, keepdims=True)).min(axis=0)
+    weighted_leads = leads_over_label(blocks, targets, weights)
+    unweighted_leads = leads_over_label(blocks, targets, np.ones(len(targets)))
+    leads = np.minimum(weighted_leads, unweighted_leads)
     margins = leads.max(axis=1)
-    margins[targets @ targets.sum(axis=0) < 3] = 0  # nothing speaks for a class of one or two
-    found = [row for row in np.argsort(-margins, kind="stable").tolist() if margins[row] > SUSPICIOUS]
-    return [(row, int(leads[row].argmax()), float(margins[row])) for row in found]
+    class_sizes = targets @ targets.sum(axis=0)  # of each image's class
+    margins[class_sizes < SMALLEST_CLASS] = 0
+
+    suspects = []
+    for row in np.argsort(-margins, kind="stable").tolist():
+        if margins[row] > SUSPICIOUS_MARGIN:
+            suspects.append((row, int(leads[row].argmax()), float(margins[row])))
+    return suspects
+
+
+def leads_over_label(blocks: list[np.ndarray], targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each class's score minus the labelled class's, by [image, class].
+
+    The scores are the leave-one-out predictions of a ridge regression from the feature `blocks` to the one-hot
+    `targets`. Its cost is cubic in the images, so a large set is fitted in random chunks of up to MOST_ROWS.
+    """
+    scores = np.zeros(targets.shape)
+    chunk_count = ceil_div(len(targets), MOST_ROWS)
+    for rows in np.array_split(shuffled(len(targets), 0, 0), chunk_count):
+        chunk_blocks = [block[rows] for block in blocks]
+        groups = rows  # each image is a group by itself, so only that image is left out
+        ridge = Ridge(chunk_blocks, targets[rows], weights[rows], groups, RIDGE_PENALTY)
+        mean_target = np.average(targets[rows], axis=0, weights=weights[rows])  # which the regression subtracts
+        scores[rows] = ridge.predictions + mean_target
+    label_scores = (scores * targets).sum(axis=1, keepdims=True)
+    return scores - label_scores

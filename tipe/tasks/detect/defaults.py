@@ -1,117 +1,190 @@
-"""The recipe for boxes. docs/detect.md has the measurements."""
+"""The defaults of `detect`. docs/detect.md has the measurements behind them."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from tipe.data.dataset import Dataset
 from tipe.data.labels.boxes.dataset import BoxedImages, as_boxed
 from tipe.errors import ArgumentError
-from tipe.graph import maps_under
 from tipe.graph.preparation import TILE, Preparation
-from tipe.rules import Choice, Draft, Rules
+from tipe.network import Network
 from tipe.support.chunks import ceil_div
+from tipe.tasks.choices import Choices
+from tipe.tasks.defaults import Defaults, Situation, choose_usual_learning_rate
+from tipe.tasks.detect.predictor import class_map_of
 from tipe.tasks.detect.windows import training_views
-from tipe.tasks.mirroring import LabelledObject, flip_choice
+from tipe.tasks.mirroring import LabelledObject, choose_flip, sided_class_among
 
-SMALL_BOX = 22  # pixels that the smallest class's boxes are to have in the input
-LEAST_SIDE, MOST_SIDE, TILE_SIDE, UNIT = 256, 640, 256, 32
+SMALL_BOX = 22  # pixels that the boxes of the smallest class are to have in the network's input
+LEAST_SIDE = 256  # of the input, unless the images are smaller
+MOST_SIDE = 640
+LEAST_TILE_SIDE = 256
+SIDE_UNIT = 32  # a backbone halves the sides five times, so they are multiples of this
 BATCH = 16  # which fills the widest vector
-PIXELS = 3.1e8  # that a run learns from
-STEPS = 160, 400  # the fewest and the most in which it does so
-FROM_SCRATCH = 4  # times as many steps, without pretrained weights
-EPOCHS = 4, 60
-VIEWS = 6
+TRAINED_PIXELS = 3.1e8  # that a run goes through, within the next two bounds
+LEAST_STEPS = 160
+MOST_STEPS = 400
+STEPS_FACTOR_FROM_SCRATCH = 4
+LEAST_EPOCHS = 4
+MOST_EPOCHS = 60
+FROZEN_VIEWS = 6
 
 
-def small_side(data: BoxedImages, is_relative: bool) -> float:
-    """The median side of the smallest class's boxes: in pixels, or as a share of their pictures' longer sides."""
-    boxes = data.counted_boxes
-    sides = np.sqrt(np.prod(boxes[:, 2:4] - boxes[:, :2], axis=1))
-    sides /= np.array([max(boxed.size) for boxed in data.pictures])[boxes[:, 5].astype(int)] if is_relative else 1
-    return float(min((np.median(sides[boxes[:, 4] == kind]) for kind in np.unique(boxes[:, 4])), default=math.inf))
+@dataclass(frozen=True)
+class DetectDefaults(Defaults):
+    """An input in which the small objects are still large enough, or else tiles; and a fixed budget of steps.
 
+    Attributes:
+        geometry: The sizes and the boxes of the training images, without their pixels.
+        sided_class: A class that a mirror would change, if there is one.
+        trained_preparation: The preparation of a starting model that is a detector already.
+    """
 
-def needed_side(data: BoxedImages) -> float:
-    """Of an input that shows the pictures whole. None is enlarged."""
-    return min(SMALL_BOX / small_side(data, True), float(np.median([max(boxed.size) for boxed in data.pictures])))
+    unused = ("class_weights", "label_smoothing", "average_flips", "dropout", "stages", "peaks")
+    folds_replace_few_groups = False
 
+    geometry: BoxedImages
+    sided_class: str | None = None
+    trained_preparation: Preparation | None = None
 
-def own_preparation(draft: Draft) -> Preparation | None:
-    graph = draft.trained.graph if draft.trained else None
-    return graph.preparation if graph and maps_under(graph.nodes, graph.outputs[0]) else None
+    @classmethod
+    def measure(cls, train: Dataset, start: Network | None) -> Self:
+        """Return an instance with the facts about the training images from which the defaults are chosen.
 
-
-def resize(draft: Draft) -> Choice:
-    if own := own_preparation(draft):
-        return Choice(own.resize, "the model was trained so")
-    if needed_side(as_boxed(draft.train)) > max(MOST_SIDE, *draft.given.get("image_size", [0])):
-        why = "the objects are too small for the pictures to be shrunk, so those are taken in tiles; see --resize pad"
-        return Choice(TILE, why, is_risky=True)
-    return Choice("pad", "the whole picture fits, in its own shape")
-
-
-def image_size(draft: Draft) -> Choice:
-    data = as_boxed(draft.train)
-    if own := own_preparation(draft):
-        return Choice(own.shape[1:], "the model was trained so")
-    if draft["resize"] == TILE:
-        large = np.quantile((data.counted_boxes[:, 2:4] - data.counted_boxes[:, :2]).max(axis=1), 0.95) * zoom(data)
-        return Choice(
-            (in_units(min(max(TILE_SIDE, 4 * large), MOST_SIDE)),) * 2, "a tile's overlap holds a large object"
+        `geometry` is the data without its pixels. `sided_class` is a class that a mirror would change, such as a left
+        arrow. `trained_preparation` is how images become the input of `start`, the network that the run starts from, if
+        that is a detector already.
+        """
+        data = as_boxed(train)
+        objects = []
+        for *corners, label, row in data.counted_boxes:  # all but difficult boxes and crowds
+            item = data.items[int(row)]
+            box = np.divide(corners, item.size * 2)  # as shares of (width, height, width, height)
+            objects.append(LabelledObject(item.pixels, box, int(label), int(data.group_keys[int(row)])))
+        without_pixels = [replace(item, pixels=item.pixels[:, :0, :0]) for item in data.items]
+        return cls(
+            geometry=BoxedImages.of(without_pixels, data.classes, origin=data.origin),
+            sided_class=sided_class_among(objects, data.classes or ()),
+            trained_preparation=start.graph.preparation if start and class_map_of(start.graph) else None,
         )
-    longest = float(np.median([max(boxed.size) for boxed in data.pictures]))
-    side = min(max(needed_side(data), min(LEAST_SIDE, longest)), MOST_SIDE)
-    shares = np.quantile([np.divide(boxed.size[::-1], max(boxed.size)) for boxed in data.pictures], 0.8, axis=0)
-    return Choice(
-        tuple(in_units(side * share) for share in shares), f"small boxes get about {SMALL_BOX} pixels, or more"
-    )
+
+    def choose(self, choices: Choices, situation: Situation) -> None:
+        """Set the input, the length of training, the optimiser and the augmentation, unless they are decided already.
+
+        The steps come from a budget of pixels, and are multiplied if the run starts from no model. `situation.growth`
+        is how many times as many images the run trains on as were measured.
+        """
+        choices.default("model", None)  # the head has a backbone of its own
+        self.choose_input(choices)
+
+        choices.default("batch_size", BATCH, "an image has many cells to train on")
+        steps = int(np.clip(TRAINED_PIXELS / BATCH / math.prod(choices["image_size"]), LEAST_STEPS, MOST_STEPS))
+        if not situation.has_start:
+            steps *= STEPS_FACTOR_FROM_SCRATCH
+        # An epoch's samples: whole images, or their tiles.
+        views = training_views(self.geometry, self.preparation(choices["resize"], choices["image_size"]))
+        steps_an_epoch = ceil_div(max(1, round(len(views) * situation.growth)), choices["batch_size"])
+        epochs = min(max(round(steps / steps_an_epoch), LEAST_EPOCHS), MOST_EPOCHS)
+        choices.default("epochs", epochs, f"it takes about {steps} steps")
+        if situation.has_start:  # its trained layers get a gentler one of their own, so even a large model is safe
+            choose_usual_learning_rate(choices)
+        choices.default("warmup", 0.1)
+        choices.default("clip_norm", 10.0)
+
+        choose_flip(choices, self.sided_class)  # no flips if a mirror would change that class
+        choices.default("shift", min(choices["image_size"]) // 8)
+        choices.default("scale", 0.3)
+        choices.default("fill", "zero", "a repeated border would smear the objects on it")
+        # A frozen backbone is run only on so many fixed augmented versions of each image.
+        choices.default("views", FROZEN_VIEWS if choices["freeze"] is True else None)
+
+    def choose_input(self, choices: Choices) -> None:
+        """Decide `resize` and `image_size`: how an image is fitted to the input, and the input's height and width.
+
+        A starting detector keeps its own. Otherwise images are padded, or tiled if showing their small objects would
+        take too large an input. The first default for a setting holds, and the user's values come before any.
+        """
+        if self.trained_preparation:
+            choices.default("resize", self.trained_preparation.resize, "the model was trained so")
+            choices.default("image_size", self.trained_preparation.shape[1:], "the model was trained so")
+            return
+        if self.needed_side() > max(MOST_SIDE, *choices["image_size"] or [0]):
+            reason = "the objects are too small for the images to be shrunk, so those are cut into tiles; see --resize"
+            choices.default("resize", TILE, reason, is_risky=True)
+        choices.default("resize", "pad", "the whole image fits, in its own shape")
+        if choices["resize"] == TILE:
+            choices.default("image_size", self.tile_size(), "the overlap of two tiles holds a large object")
+        else:
+            choices.default("image_size", self.whole_size(), f"small boxes get about {SMALL_BOX} pixels, or more")
+
+    def preparation(self, resize: str | None, image_size: tuple[int, int] | None) -> Preparation:
+        """Return how images become the input, given the `resize` method and the input's height and width.
+
+        Images that are tiled are first scaled by `zoom`. A starting detector that was trained on tiles keeps its own.
+        """
+        assert resize and image_size
+        if resize == "crop":
+            raise ArgumentError("a crop would cut objects off; to detect, --resize is pad, stretch or tile")
+        trained = self.trained_preparation
+        zoom: float = 1
+        if resize == TILE:
+            zoom = trained.zoom if trained and trained.resize == TILE else self.tile_zoom()
+        # `geometry` has the training images' CHW shape, and as `scale` their range of values if they have over 8 bits.
+        return Preparation(self.geometry.shape[0], *image_size, resize, scale=self.geometry.scale, zoom=zoom)
+
+    def longer_sides(self) -> np.ndarray:
+        """Return the longer side of each image, in pixels."""
+        return np.array([max(item.size) for item in self.geometry.items])
+
+    def small_box_side(self, is_relative: bool) -> float:
+        """Return the median side of the boxes, in the class for which that is smallest; infinity if there are none.
+
+        A box's side is the root of its area. It is in pixels, or if `is_relative` a share of its image's longer side.
+        """
+        boxes = self.geometry.counted_boxes  # rows of left, top, right, bottom, class and image number
+        classes = boxes[:, 4]
+        sides = np.sqrt(np.prod(boxes[:, 2:4] - boxes[:, :2], axis=1))
+        if is_relative:
+            sides /= self.longer_sides()[boxes[:, 5].astype(int)]
+        return float(min((np.median(sides[classes == number]) for number in np.unique(classes)), default=math.inf))
+
+    def needed_side(self) -> float:
+        """Return the side of an input that shows the images whole, and small boxes large enough, without enlarging.
+
+        At that longer side, the boxes of the smallest class have about SMALL_BOX pixels. It is at most the images'
+        median longer side.
+        """
+        return min(SMALL_BOX / self.small_box_side(is_relative=True), float(np.median(self.longer_sides())))
+
+    def whole_size(self) -> tuple[int, ...]:
+        """Return the height and width of an input for whole images, in the shape that holds most of them."""
+        least_side = min(LEAST_SIDE, float(np.median(self.longer_sides())))
+        side = min(max(self.needed_side(), least_side), MOST_SIDE)
+        # Each image's height and width as shares of its longer side. `size` is the width and the height.
+        shapes = [np.divide(item.size[::-1], max(item.size)) for item in self.geometry.items]
+        return tuple(rounded_side(side * share) for share in np.quantile(shapes, 0.8, axis=0))
+
+    def tile_zoom(self) -> float:
+        """Return the factor by which images are shrunk before they are cut into tiles.
+
+        It brings the boxes of the smallest class down to about SMALL_BOX pixels, and has two significant digits.
+        """
+        return float(f"{min(1, SMALL_BOX / self.small_box_side(is_relative=False)):.2g}")
+
+    def tile_size(self) -> tuple[int, int]:
+        """Return the height and width of a tile, a quarter of whose side holds all but the largest 5% of boxes.
+
+        Neighbouring tiles overlap by a quarter, so such a box lies whole in one of them.
+        """
+        boxes = self.geometry.counted_boxes  # rows that start with left, top, right and bottom
+        large_box = np.quantile((boxes[:, 2:4] - boxes[:, :2]).max(axis=1), 0.95) * self.tile_zoom()
+        side = rounded_side(min(max(LEAST_TILE_SIDE, 4 * large_box), MOST_SIDE))
+        return side, side
 
 
-def in_units(side: float) -> int:
-    return UNIT * max(2, math.ceil(side / UNIT - 0.25))
-
-
-def zoom(data: BoxedImages) -> float:
-    return float(f"{min(1, SMALL_BOX / small_side(data, False)):.2g}")
-
-
-def preparation(draft: Draft) -> Preparation:
-    data, own, (height, width) = as_boxed(draft.train), own_preparation(draft), draft["image_size"]
-    if draft["resize"] == "crop":
-        raise ArgumentError("a crop would cut objects off; to detect, --resize is pad, stretch or tile")
-    factor = 1 if draft["resize"] != TILE else own.zoom if own and own.resize == TILE else zoom(data)
-    return Preparation(data.shape[0], height, width, draft["resize"], scale=data.scale, zoom=factor)
-
-
-def epochs(draft: Draft) -> Choice:
-    steps = int(np.clip(PIXELS / BATCH / math.prod(draft["image_size"]), *STEPS)) * (
-        1 if draft.trained else FROM_SCRATCH
-    )
-    each = ceil_div(len(training_views(as_boxed(draft.train), preparation(draft))), draft["batch_size"])
-    return Choice(int(np.clip(round(steps / each), *EPOCHS)), f"it takes about {steps} steps")
-
-
-def flip(draft: Draft) -> Choice:
-    data = as_boxed(draft.train)
-    objects = []
-    for *corners, label, row in data.counted_boxes:
-        boxed = data.pictures[int(row)]
-        box = np.divide(corners, boxed.size * 2)
-        objects.append(LabelledObject(boxed.pixels, box, int(label), int(data.group_keys[int(row)])))
-    return flip_choice(objects, data.classes or ())
-
-
-DEFAULTS: Rules = {
-    "model": Choice(None),
-    "resize": resize,
-    "image_size": image_size,
-    "batch_size": Choice(BATCH, "a picture has many cells to learn from"),
-    "epochs": epochs,
-    "flip": flip,
-    "shift": lambda draft: Choice(min(draft["image_size"]) // 8),
-    "scale": Choice(0.3),
-    "fill": Choice("zero", "a repeated border would smear the objects on it"),
-    "views": lambda draft: Choice(VIEWS if draft["freeze"] is True else None),
-    "warmup": Choice(0.1),
-    "clip_norm": Choice(10.0),
-}
+def rounded_side(side: float) -> int:
+    """Return a side as a multiple of SIDE_UNIT, at least two of them. It is rounded up unless it is just above one."""
+    return SIDE_UNIT * max(2, math.ceil(side / SIDE_UNIT - 0.25))

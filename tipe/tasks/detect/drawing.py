@@ -1,4 +1,4 @@
-"""Boxes on their pictures."""
+"""Draws bounding boxes, with captions, on images."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,36 +10,54 @@ from tipe.data.images.preparing import as_pil_image
 from tipe.support.text import printable
 from tipe.tasks.predicting import class_colour
 
-Colour = tuple[int, ...]
+Colour = tuple[int, ...]  # red, green and blue, from 0 to 255
+
+SATURATION = 0.65
+NARROWEST_CAPTIONED_BOX = 12  # line widths
 
 
 def colours(count: int) -> list[Colour]:
-    return [class_colour(number, 0.65) for number in range(count)]
+    """Return a distinct colour for each of `count` classes."""
+    return [class_colour(number, SATURATION) for number in range(count)]
 
 
-def drawn(
-    picture: np.ndarray,
+def draw_boxes(
+    image: np.ndarray,
     size: tuple[int, ...],
     boxes: Iterable[tuple[Sequence[float], Colour, str]],
     side: int | None = None,
 ) -> Image.Image:
-    """A CHW picture, perhaps made to fit a `side`, with boxes in the pixels of that `size`, each with any caption."""
-    pixels = picture if picture.dtype == np.uint8 else visible_bytes(picture)
-    image = as_pil_image(pixels).convert("RGB")
+    """Return an RGB copy of an image with boxes drawn on it.
+
+    Args:
+        image: The CHW pixels, as bytes or floats.
+        size: The width and height that the boxes' coordinates refer to. The array may be stored at another size.
+        boxes: For each box, its corners (left, top, right, bottom), colour and caption. The caption may be empty, and
+            is left off a narrow box.
+        side: The length in pixels of the result's longer side. By default, the array's size is kept.
+    """
+    pixels = image if image.dtype == np.uint8 else visible_bytes(image)
+    canvas = as_pil_image(pixels).convert("RGB")
     if side:
-        image = image.resize([max(1, round(side * own / max(size))) for own in size], Image.Resampling.BILINEAR)
-    pen, scale = ImageDraw.Draw(image), np.tile(np.divide(image.size, size), 2)
-    width = min(max(2, max(image.size) // 400), 4)
-    font = ImageFont.load_default(5 * width + 1)
+        fitted_size = [max(1, round(side * length / max(size))) for length in size]
+        canvas = canvas.resize(fitted_size, Image.Resampling.BILINEAR)
+
+    pen = ImageDraw.Draw(canvas)
+    corner_scales = np.tile(np.divide(canvas.size, size), 2)
+    line_width = min(max(2, max(canvas.size) // 400), 4)
+    font = ImageFont.load_default(5 * line_width + 1)
     for box, colour, caption in boxes:
-        left, top, right, bottom = (np.asarray(box[:4]) * scale).tolist()
-        pen.rectangle((left, top, right, bottom), outline=colour, width=width)
-        if caption and right - left > 12 * width:
-            place = pen.textbbox((left + width, top), printable(caption), font)
-            pen.rectangle((left, top, place[2] + width, place[3] + 1), fill=colour)
-            pen.text((left + width, top), printable(caption), "black", font)
-    return image
+        left, top, right, bottom = (np.asarray(box[:4]) * corner_scales).tolist()
+        pen.rectangle((left, top, right, bottom), outline=colour, width=line_width)
+        if caption and right - left > NARROWEST_CAPTIONED_BOX * line_width:
+            text = printable(caption)
+            text_origin = (left + line_width, top)
+            _, _, text_right, text_bottom = pen.textbbox(text_origin, text, font)
+            pen.rectangle((left, top, text_right + line_width, text_bottom + 1), fill=colour)
+            pen.text(text_origin, text, "black", font)
+    return canvas
 
 
 def as_planes(image: Image.Image) -> np.ndarray:
+    """Return an RGB PIL image as a CHW array of bytes."""
     return np.asarray(image).transpose(2, 0, 1)

@@ -1,4 +1,7 @@
-"""Pictures with boxes as a network takes them: windows to learn from, and whole pictures to be tested on."""
+"""Images with boxes as a network takes them: windows to train on, and whole images to be measured on.
+
+A window is what the network sees at once: a whole image that is resized, or one tile of it.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -14,86 +17,134 @@ from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.evaluation import Evaluation
 from tipe.ops.loss import Loss
 from tipe.support.chunks import ceil_div
-from tipe.tasks.base import Task
 from tipe.tasks.detect import finding
 from tipe.tasks.detect.defaults import BATCH
 from tipe.tasks.detect.loss import BoxLoss
 from tipe.tasks.detect.metrics import NO_CLASS, DetectEvaluation, threshold_of
 from tipe.tasks.detect.windows import Windows, training_views
-from tipe.tasks.feed import Feed, ImageFeed
+from tipe.tasks.feed import Feed, ImageFeed, Measures
+from tipe.tasks.predictor import Predictor
 
 MOST_TARGETS = 1024  # in a window
-LEAST_KEPT = 300  # boxes of a picture, in an evaluation
-CHECKED_TILES = 200  # in the validation after each epoch, once there is a picture
-EXPORTED = 256  # windows, to calibrate an export on and to test it on
-
-
-def rows_from(arrays: list[np.ndarray], rows: Any) -> list[np.ndarray]:
-    return [array[rows] for array in arrays]
+LEAST_KEPT_BOXES = 300  # of each image's predictions, in an evaluation
+VALIDATED_TILES = 200  # after each epoch. The image in which this number is reached is the last
+EXPORTED_WINDOWS = 256  # to calibrate an export on, and to test it on
 
 
 class BoxFeed(Feed):
-    """Its samples are the pictures."""
+    """A feed whose samples are whole images.
+
+    Attributes:
+        network_classes: For each of the data's classes, the network's class number.
+    """
 
     data: BoxedImages
     loss: BoxLoss
 
-    def __init__(self, task: Task, data: Dataset, loss: Loss) -> None:
+    def __init__(self, predictor: Predictor, data: Dataset, loss: Loss) -> None:
+        """Check the data and the loss against a detector, and match the boxes' classes with its own.
+
+        The loss is given the number of boxes that each label has room for, `most`, and the input pixels for each cell
+        of the detector's maps, `stride`. `network_classes` has the network's number for each of the data's classes.
+        """
         if not isinstance(loss, BoxLoss):
             raise ArgumentError(f"boxes are learned with the loss `boxes`, not with {type(loss).__name__}")
-        data, self.record = as_boxed(data), task.pictures_for(task.network)
-        stride = task.graph.nodes[-1].attributes["stride"]
-        super().__init__(task, data, replace(loss, most=min(max(2, data.most), MOST_TARGETS), stride=stride))
-        if data.shape[0] != self.record.channels:
-            raise ShapeError(
-                f"the model takes pictures of {self.record.channels} channel(s), but the data's have {data.shape[0]}"
-            )
-        if (numbers := match_classes(data.classes or (), task.names)) is None:
-            raise DataError(f"the boxes have the classes {data.classes!r:.300}, but the model has {task.names!r:.300}")
-        self.numbers = numbers
+        data = as_boxed(data)
+        stride = predictor.graph.nodes[-1].attributes["stride"]  # the last node decodes the boxes
+        super().__init__(predictor, data, replace(loss, most=min(max(2, data.most), MOST_TARGETS), stride=stride))
+        self.preparation = predictor.image_preparation()
+        channels = self.preparation.channels
+        if data.shape[0] != channels:
+            raise ShapeError(f"the model takes images of {channels} channel(s), but the data's have {data.shape[0]}")
+        places = match_classes(data.classes or (), predictor.names)
+        if places is None:
+            names = predictor.names
+            raise DataError(f"the boxes have the classes {data.classes!r:.300}, but the model has {names!r:.300}")
+        self.network_classes = places
 
     def windows(self, views: list[tuple[BoxedImage, View]]) -> Windows:
-        return Windows(views, self.record, self.loss.most, self.numbers)
+        """Return a data set of network inputs, each a whole image or one tile of it, with their boxes as targets.
 
-    def measure(self, rows: range) -> dict[str, np.ndarray]:
-        network, graph, data = self.task.network, self.task.graph, self.data
-        found = np.zeros((len(self), max(LEAST_KEPT, 3 * data.most), 6), np.float32)
-        losses, job = np.zeros(len(self), np.float32), Job((), self.loss, inputs=graph.raw_outputs)
-        names = (graph.outputs[0], *graph.raw_outputs)
+        `views` has the image of each, and where in that image it lies. Labels are padded to `loss.most` boxes.
+        """
+        return Windows(views, self.preparation, self.loss.most, self.network_classes)
+
+    def measure(self, rows: range) -> Measures:
+        """Detect the objects in the images at `rows`, and return each image's boxes, loss and score threshold.
+
+        A box is left, top, right, bottom, score and class, and rows of zeros pad the rest. The threshold goes under
+        "confidence". The other images' entries are zero, so that MPI ranks can add their arrays up.
+        """
+        kept = max(LEAST_KEPT_BOXES, 3 * self.data.most)  # `most` is the most true boxes in one image
+        predictions = np.zeros((len(self), kept, 6), np.float32)
+        losses = np.zeros(len(self), np.float32)
+        thresholds = np.zeros(len(self))
         for row in rows:
-            boxed, boxes, mass = data.pictures[row], [], 0.0
-            views = views_of(self.record, boxed.size)
-            for some, (rows_of_tiles, *maps) in finding.tile_outputs(network, names, boxed.pixels, views, self.record):
-                targets = self.windows([(boxed, view) for view in some]).labels
-                sweep = network.engine.sweep(job, range(len(some)), partial(rows_from, [*maps, targets]))
-                losses[row] += sum(plan.losses.sum() for _, plan in sweep)
-                boxes.append(rows_of_tiles)
-                mass += np.count_nonzero(targets[:, 4::5] >= 0)
-            best = finding.joined(np.concatenate(boxes), views, self.record, boxed.size)[: found.shape[1]]
-            found[row, : len(best)], losses[row] = best, losses[row] / max(1, mass)
-        return {
-            "predictions": found,
-            "losses": losses,
-            "confidence": np.where(np.isin(range(len(self)), rows), threshold_of(graph), 0),
-        }
+            boxes, losses[row] = self.measure_image(self.data.items[row])
+            predictions[row, : len(boxes)] = boxes[:kept]
+            thresholds[row] = threshold_of(self.predictor.graph)
+        return {"predictions": predictions, "losses": losses, "confidence": thresholds}
 
-    def conclude(self, arrays: dict[str, np.ndarray]) -> Evaluation:
-        labels = np.tile(np.array([0, 0, 0, 0, NO_CLASS, 0], np.float32), (len(self), max(1, self.data.most), 1))
-        for rows, boxed in zip(labels, self.data.pictures, strict=True):
-            rows[: len(boxed.boxes)] = boxed.boxes
-            rows[: len(boxed.boxes), 4] = self.numbers[boxed.boxes[:, 4].astype(int)]
-        rest: dict[str, Any] = arrays | self.about
-        return DetectEvaluation(np.nan, float(arrays["losses"].mean()), labels=labels, **rest)
+    def measure_image(self, item: BoxedImage) -> tuple[np.ndarray, float]:
+        """Return one image's predicted boxes, best first, and its loss divided by the number of objects.
+
+        The network is run once on each tile, for both its boxes and the raw maps that they are decoded from. The loss
+        is then computed from those maps. An image that fits whole is one tile.
+        """
+        network = self.predictor.network
+        graph = network.graph
+        loss_job = Job((), self.loss, inputs=graph.raw_outputs)
+        names = (graph.outputs[0], *graph.raw_outputs)
+        views = views_of(self.preparation, item.size)
+        boxes_by_view = []
+        total_loss = 0.0
+        object_count = 0
+        for batch, (boxes, *maps) in finding.tile_outputs(network, names, item.pixels, views, self.preparation):
+            targets = self.windows([(item, view) for view in batch]).labels
+            for _, plan in network.engine.sweep(loss_job, range(len(batch)), partial(rows_of, [*maps, targets])):
+                total_loss += plan.losses.sum()
+            boxes_by_view.append(boxes)
+            # Every fifth value of a flat target is a box's class, which is negative for padding and ignored boxes.
+            object_count += int(np.count_nonzero(targets[:, 4::5] >= 0))
+        joined = finding.merge_tiles(np.concatenate(boxes_by_view), views, self.preparation, item.size)
+        return joined, total_loss / max(1, object_count)
+
+    def evaluation(self, measures: Measures) -> Evaluation:
+        """Return the evaluation from the boxes, losses and thresholds that `measure` gave for all the images.
+
+        The true boxes are padded to one length. Each is left, top, right, bottom, class and kind, where the kind marks
+        difficult objects and crowds. Their classes are renumbered as the network's.
+        """
+        no_box = np.array([0, 0, 0, 0, NO_CLASS, 0], np.float32)
+        labels = np.tile(no_box, (len(self), max(1, self.data.most), 1))
+        for rows, item in zip(labels, self.data.items, strict=True):
+            rows[: len(item.boxes)] = item.boxes
+            rows[: len(item.boxes), 4] = self.network_classes[item.boxes[:, 4].astype(int)]
+        fields: dict[str, Any] = self.evaluation_fields | measures
+        return DetectEvaluation(accuracy=np.nan, loss=float(measures["losses"].mean()), labels=labels, **fields)
 
     def for_training(self, seed: int) -> Feed:
-        feed = ImageFeed(self.task, self.windows(training_views(self.data, self.record)), self.loss)
-        feed.batch_size = BATCH
-        return feed
+        """Return a feed of the inputs to train on: whole images or tiles. They are fixed, so `seed` is unused."""
+        return WindowFeed(self.predictor, self.windows(training_views(self.data, self.preparation)), self.loss)
 
     def for_validation(self) -> Feed:
-        tiles = np.cumsum([len(views_of(self.record, boxed.size)) for boxed in self.data.pictures])
-        return BoxFeed(self.task, self.data.subset(slice(1 + np.searchsorted(tiles, CHECKED_TILES))), self.loss)
+        """Return a feed that is quick to measure every epoch: the first images, with about VALIDATED_TILES tiles."""
+        tiles_so_far = np.cumsum([len(views_of(self.preparation, item.size)) for item in self.data.items])
+        count = 1 + np.searchsorted(tiles_so_far, VALIDATED_TILES)
+        return BoxFeed(self.predictor, self.data.subset(slice(count)), self.loss)
 
     def for_export(self) -> ImageFeed:
-        views = training_views(self.data, self.record)
-        return ImageFeed(self.task, self.windows(views[:: ceil_div(len(views), EXPORTED)]), self.loss)
+        """Return a feed of evenly spaced training inputs, whole images or tiles, to calibrate and test an export on."""
+        views = training_views(self.data, self.preparation)
+        return WindowFeed(self.predictor, self.windows(views[:: ceil_div(len(views), EXPORTED_WINDOWS)]), self.loss)
+
+
+class WindowFeed(ImageFeed):
+    """A feed whose samples are windows."""
+
+    batch_size = BATCH
+
+
+def rows_of(arrays: list[np.ndarray], rows: slice) -> list[np.ndarray]:
+    """Return the same rows of each array."""
+    return [array[rows] for array in arrays]

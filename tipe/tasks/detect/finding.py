@@ -1,4 +1,11 @@
-"""Runs a detector on a picture of any size."""
+"""Runs a detector on an image of any size, tile by tile, and merges the tiles' boxes.
+
+Terms:
+    box: A row of left, top, right, bottom, score and class. A score of 0 marks a row of padding.
+    tile: The pixels of one `View` of the image, at the network's input size. An image that fits whole is one tile.
+    seam: The line midway through the overlap of two neighbouring tiles.
+    territory: The part of a tile that lies within its seams, where no other tile's centre is nearer.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -8,65 +15,126 @@ import numpy as np
 from tipe.data.labels.boxes.dataset import View, views_of, window
 from tipe.graph.preparation import Preparation
 from tipe.network import Network
-from tipe.tasks.detect.metrics import overlaps
+from tipe.tasks.detect.metrics import SCORE, pairwise_iou
 
-TOGETHER = 8  # tiles
-SEAM = 8  # pixels on each side of the line between two tiles, in which both may find an object
-DOUBLE = 0.4  # the overlap from which two such boxes are one object
-
-Outputs = Iterator[tuple[list[View], list[np.ndarray]]]
+TILES_PER_BATCH = 8
+SEAM_MARGIN = 8  # pixels on each side of a seam, in which both tiles may report an object
+DUPLICATE_IOU = 0.4  # two tiles' boxes near a seam that overlap by more than this are one object
 
 
 def tile_outputs(
-    network: Network, names: tuple[str, ...], picture: np.ndarray, views: list[View], record: Preparation
-) -> Outputs:
-    for start in range(0, len(views), TOGETHER):
-        some = views[start : start + TOGETHER]
-        tiles = np.stack([window(picture, view, record) for view in some])
-        yield some, network.outputs(names, len(some), functools.partial(network.batch, [tiles]))
+    network: Network, names: tuple[str, ...], image: np.ndarray, views: list[View], preparation: Preparation
+) -> Iterator[tuple[list[View], list[np.ndarray]]]:
+    """Run the network on the `views` of a CHW image, a batch at a time.
+
+    A view is where one tile lies in the scaled image. `preparation` gives the tiles' size, and how they are cut.
+
+    Yields:
+        A batch's views, and the network's tensor for each of `names`, with a row for each of those views.
+    """
+    for start in range(0, len(views), TILES_PER_BATCH):
+        batch_views = views[start : start + TILES_PER_BATCH]
+        tiles = np.stack([window(image, view, preparation) for view in batch_views])
+        read_rows = functools.partial(network.batch, [tiles])
+        yield batch_views, network.outputs(names, len(batch_views), read_rows)
 
 
-def joined(rows: np.ndarray, views: list[View], record: Preparation, size: tuple[int, int]) -> np.ndarray:
-    """Each tile's boxes as the picture's, best first. A box belongs to the tile where it is farthest from an edge."""
-    lefts, tops = (np.unique([view[axis] for view in views]) for axis in (1, 2))
-    found, is_near = [], []
-    for boxes, view in zip(rows, views, strict=True):
-        boxes = boxes[boxes[:, 4] > 0].astype(np.float64)
-        middles = (boxes[:, :2] + boxes[:, 2:4]) / 2 + (view.left, view.top)
-        depth = np.minimum(
-            depth_in(middles[:, 0], view.left, lefts, record.width),
-            depth_in(middles[:, 1], view.top, tops, record.height),
+def merge_tiles(
+    tile_boxes: np.ndarray, views: list[View], preparation: Preparation, size: tuple[int, int]
+) -> np.ndarray:
+    """Merge the boxes of overlapping tiles into one list for the whole image, best first.
+
+    A tile keeps only the boxes whose centres lie in its territory, give or take SEAM_MARGIN, since those are the boxes
+    that are farther from its edges than from any other tile's. Duplicates along the seams are then removed.
+
+    A seam is the line midway through the overlap of two tiles, and a tile's territory is the part within its seams. A
+    box is a row of left, top, right, bottom, score and class, in which a score of 0 marks padding.
+
+    Args:
+        tile_boxes: The network's boxes, as (tiles, boxes, 6), in each tile's own pixels.
+        views: Where each tile lies in the image.
+        preparation: The model's preparation, which gives the tiles' width and height.
+        size: The width and height of the original image, in whose pixels the result is.
+    """
+    tile_lefts = np.unique([view.left for view in views])
+    tile_tops = np.unique([view.top for view in views])
+    kept_boxes = []
+    kept_depths = []
+    tile_numbers = []
+    for tile_number, (padded_boxes, view) in enumerate(zip(tile_boxes, views, strict=True)):
+        boxes = padded_boxes[padded_boxes[:, SCORE] > 0].astype(np.float64)
+        centres = (boxes[:, :2] + boxes[:, 2:4]) / 2 + (view.left, view.top)
+        depths = np.minimum(
+            depth_in_territory(centres[:, 0], view.left, tile_lefts, preparation.width),
+            depth_in_territory(centres[:, 1], view.top, tile_tops, preparation.height),
         )
         boxes[:, :4] = view.restored(boxes[:, :4], size)
-        is_own = (depth > -SEAM) & (boxes[:, 2:4] > boxes[:, :2]).all(axis=1)
-        found.append(boxes[is_own])
-        is_near.append(depth[is_own] < 2 * SEAM)
-    boxes, tiles = np.concatenate(found), np.repeat(np.arange(len(found)), list(map(len, found)))
-    order = np.argsort(-boxes[:, 4], kind="stable")
-    boxes, tiles, near = boxes[order], tiles[order], np.flatnonzero(np.concatenate(is_near)[order])
+        has_area = (boxes[:, 2:4] > boxes[:, :2]).all(axis=1)
+        is_kept = (depths > -SEAM_MARGIN) & has_area
+        kept_boxes.append(boxes[is_kept])
+        kept_depths.append(depths[is_kept])
+        tile_numbers.append(np.full(np.count_nonzero(is_kept), tile_number))
+
+    boxes = np.concatenate(kept_boxes)
+    is_near_seam = np.concatenate(kept_depths) < 2 * SEAM_MARGIN
+    best_first = np.argsort(-boxes[:, SCORE], kind="stable")
+    return without_duplicates(boxes[best_first], np.concatenate(tile_numbers)[best_first], is_near_seam[best_first])
+
+
+def without_duplicates(boxes: np.ndarray, tile_numbers: np.ndarray, is_near_seam: np.ndarray) -> np.ndarray:
+    """Return the `boxes`, which come best first, after non-maximum suppression across the seams.
+
+    A box near a seam is dropped if a better one there, from another tile, overlaps it by more than DUPLICATE_IOU.
+
+    A seam is the line midway through the overlap of two tiles. `tile_numbers` has the tile that found each box.
+    """
     is_kept = np.ones(len(boxes), bool)
-    for place, row in enumerate(near):
-        later = near[place + 1 :]
-        if is_kept[row]:
-            later = later[tiles[later] != tiles[row]]
-            is_kept[later[overlaps(boxes[[row]], boxes[later])[0] > DOUBLE]] = False
+    seam_rows = np.flatnonzero(is_near_seam)
+    for position, row in enumerate(seam_rows):
+        if not is_kept[row]:
+            continue
+        worse_rows = seam_rows[position + 1 :]
+        rival_rows = worse_rows[tile_numbers[worse_rows] != tile_numbers[row]]
+        ious = pairwise_iou(boxes[[row]], boxes[rival_rows])[0]
+        is_kept[rival_rows[ious > DUPLICATE_IOU]] = False
     return boxes[is_kept]
 
 
-def depth_in(places: np.ndarray, start: int, starts: np.ndarray, side: int) -> np.ndarray:
-    """How far they lie inside the stretch of an axis that is nearest to this tile's middle."""
-    lines = np.concatenate([[-np.inf], (starts[1:] + starts[:-1] + side) / 2, [np.inf]])
-    number = np.searchsorted(starts, start)
-    return np.minimum(places - lines[number], lines[number + 1] - places)
+def depth_in_territory(positions: np.ndarray, tile_start: int, all_starts: np.ndarray, tile_length: int) -> np.ndarray:
+    """Return how many pixels each position lies inside one tile's territory, along one axis; negative if outside.
+
+    A tile's territory ends at its seams, which lie midway through its overlaps with its neighbours.
+
+    Args:
+        positions: Coordinates along the axis, in the scaled image that the tiles are cut from.
+        tile_start: Where this tile starts.
+        all_starts: Where the tiles start, sorted and without repeats.
+        tile_length: The length of a tile along the axis.
+    """
+    seams = (all_starts[1:] + all_starts[:-1] + tile_length) / 2
+    borders = np.concatenate([[-np.inf], seams, [np.inf]])
+    tile_number = np.searchsorted(all_starts, tile_start)
+    return np.minimum(positions - borders[tile_number], borders[tile_number + 1] - positions)
 
 
 def boxes_in(
-    network: Network, picture: np.ndarray, record: Preparation, size: tuple[int, int]
+    network: Network, image: np.ndarray, preparation: Preparation, size: tuple[int, int]
 ) -> tuple[np.ndarray, float]:
-    """Rows of corners in pixels of `size`, score and class; and the highest score that the limit may have dropped."""
-    views = views_of(record, size)
-    rows = np.concatenate(
-        [found for _, (found,) in tile_outputs(network, network.graph.outputs[:1], picture, views, record)]
-    )
-    last = rows[:, -1 - rows.shape[1] // 10, 4]  # suppression has made some room since the limit was reached
-    return joined(rows, views, record, size), float(last.max())
+    """Detect the objects in a CHW image whose original width and height are `size`.
+
+    `preparation` says whether the image is run whole or in tiles. A box is a row of left, top, right, bottom, score and
+    class.
+
+    Returns:
+        The boxes, best first and in the pixels of `size`; and an estimate of the highest score that was lost to the
+        network's limit on boxes in a tile, which is 0 if no tile came near that limit.
+    """
+    views = views_of(preparation, size)
+    batches = tile_outputs(network, network.graph.outputs[:1], image, views, preparation)
+    tile_boxes = np.concatenate([outputs[0] for _, outputs in batches])
+
+    # The network applies its limit before non-maximum suppression, which then empties some rows. So a tile that
+    # reached the limit shows it a tenth of the way from the end of its rows, and not in the last one.
+    limit = tile_boxes.shape[1]
+    scores_near_limit = tile_boxes[:, -1 - limit // 10, SCORE]
+    return merge_tiles(tile_boxes, views, preparation, size), float(scores_near_limit.max())

@@ -1,193 +1,336 @@
-"""How a detector did. Its average precision is COCO's."""
+"""Computes a detector's metrics: COCO's average precision, precision, recall and the error in object counts.
+
+Terms:
+    object: A ground-truth box, as a row of left, top, right, bottom, class and kind. The kind is 0 for an ordinary
+        object. A difficult object or a crowd is ignored: a model gains nothing by finding it and may miss it.
+    predicted box: A row of left, top, right, bottom, score and class. A score of 0 marks a row of padding.
+    fate: The outcome of matching a predicted box to the objects: FALSE_POSITIVE, TRUE_POSITIVE or EXCUSED.
+"""
 
 import contextlib
 import functools
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from tipe.data.dataset import CROWD
-from tipe.evaluation import Evaluation, known_mean
+from tipe.data.labels.boxes.dataset import COUNTS, CROWD, KIND
+from tipe.evaluation import ALL_ROWS, Evaluation, RowSelection, TableRow, known_mean
 from tipe.graph import Graph
 
-IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
-NO_CLASS = -1  # of a row of labels that only pads
-JUDGED = 100  # boxes of a class in a picture, as for COCO; or twice as many as it has objects
-USUAL_THRESHOLD = 0.3
-FALSE, FOUND, EXCUSED = 0, 1, 2  # what becomes of a predicted box
+OBJECT_CLASS = 4  # the column of an object's class
+SCORE = 4  # the column of a predicted box's score
+PREDICTED_CLASS = 5  # the column of a predicted box's class
+NO_CLASS = -1  # the class of a row of labels that is only padding
+
+FALSE_POSITIVE = 0  # a false positive: the box matches no object
+TRUE_POSITIVE = 1  # a true positive
+EXCUSED = 2  # neither: the box matches an ignored object, or is not scored at all
+
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+RECALL_LEVELS = np.linspace(0, 1, 101)
+MOST_SCORED_BOXES = 100  # of one class in one image, as for COCO; or twice the objects there, if that is more
+DEFAULT_THRESHOLD = 0.3
+F1_TOLERANCE = 0.01  # a score threshold whose F1 is this close to the best is as good
+LEAST_ERROR = 0.005  # the floor of the standard error of mAP50
 
 
 def threshold_of(graph: Graph) -> float:
-    """The score from which a box counts."""
+    """Return the lowest score at which a model's box counts: its calibrated threshold, or else the default."""
     with contextlib.suppress(LookupError, ValueError, TypeError):  # another program's metadata may use the name
         return float((graph.card.calibration.thresholds or ())[0])
-    return USUAL_THRESHOLD
+    return DEFAULT_THRESHOLD
 
 
-def overlaps(ours: np.ndarray, theirs: np.ndarray, is_crowd: np.ndarray | bool = False) -> np.ndarray:
-    """Each pair's intersection over its union; with a crowd, over our own area."""
-    a, b = ours[:, None, :4].astype(np.float64), theirs[:, :4].astype(np.float64)
-    shared = (np.minimum(a[..., 2:], b[:, 2:]) - np.maximum(a[..., :2], b[:, :2])).clip(0).prod(axis=2)
-    own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (a, b))
-    return shared / np.where(is_crowd, own, own + other - shared).clip(1e-12)
+def box_areas(corners: np.ndarray) -> np.ndarray:
+    """Return the areas of boxes whose last axis is left, top, right and bottom."""
+    return (corners[..., 2:] - corners[..., :2]).prod(axis=-1)
 
 
-def matched(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of one class in one picture: each box's fate at each of IOUS; and the score that finds each object."""
-    is_ignored, is_crowd = theirs[:, 5] > 0, theirs[:, 5] == CROWD
-    fates, scores = np.full((len(ours), len(IOUS)), FALSE, np.int8), np.zeros(len(theirs))
-    ious, is_taken = overlaps(ours, theirs, is_crowd), np.zeros((len(IOUS), len(theirs)), bool)
-    for row in np.flatnonzero(ious.max(axis=1, initial=0) >= IOUS[0]):
-        fits = np.where((ious[row] >= IOUS[:, None]) & (is_crowd | ~is_taken), ious[row] + ~is_ignored, 0)
-        levels = np.flatnonzero(fits.any(axis=1))
-        best = len(theirs) - 1 - fits[levels, ::-1].argmax(axis=1)
-        is_taken[levels, best], fates[row, levels] = True, np.where(is_ignored[best], EXCUSED, FOUND)
-        scores[best[levels == 0]] = ours[row, 4]
-    return fates, scores
+def pairwise_iou(boxes: np.ndarray, others: np.ndarray, is_crowd: np.ndarray | bool = False) -> np.ndarray:
+    """Return the intersection over union of each of `boxes` (rows) with each of `others` (columns).
+
+    Where `is_crowd` marks one of the others, the intersection is divided by the first box's area instead, as in COCO.
+
+    The first four columns of both are left, top, right and bottom.
+    """
+    corners = boxes[:, None, :4].astype(np.float64)
+    other_corners = others[:, :4].astype(np.float64)
+    top_left = np.maximum(corners[..., :2], other_corners[:, :2])
+    bottom_right = np.minimum(corners[..., 2:], other_corners[:, 2:])
+    intersections = (bottom_right - top_left).clip(0).prod(axis=2)
+    areas = box_areas(corners)
+    unions = areas + box_areas(other_corners) - intersections
+    return intersections / np.where(is_crowd, areas, unions).clip(1e-12)
 
 
-def average_precision(is_found: np.ndarray, objects: int) -> float:
-    """Of boxes in falling order of their scores."""
-    found = np.cumsum(is_found)
-    precision = np.maximum.accumulate((found / np.arange(1, len(found) + 1))[::-1])[::-1]
-    return float(np.append(precision, 0)[np.searchsorted(found / objects, RECALLS)].mean()) if objects else math.nan
+class BoxMatches(NamedTuple):
+    """The result of matching predicted boxes to objects.
+
+    Attributes:
+        fates: Each predicted box's fate, with a last axis for the IOU_THRESHOLDS.
+        object_scores: For each object, the score of the box that matches it at an IoU of 0.5, or 0 if none does.
+    """
+
+    fates: np.ndarray
+    object_scores: np.ndarray
+
+
+def match_boxes(boxes: np.ndarray, objects: np.ndarray) -> BoxMatches:
+    """Match the predicted `boxes` of one class in one image to its `objects`, at each IoU threshold, as COCO does.
+
+    The boxes must come by falling score. Each in turn takes the free object that it overlaps most, and takes an
+    ignored object only if no ordinary one fits. Any number of boxes may take a crowd.
+
+    A box is a row of four corners, score and class. An object is a row of four corners, class and kind: COUNTS for an
+    ordinary one, and higher for a difficult one or a crowd, which are ignored.
+
+    The result has each box's fate at each threshold, which is EXCUSED if it took an ignored object; and for each
+    object, the score of the box that took it at an IoU of 0.5, or else 0.
+    """
+    is_ignored = objects[:, KIND] > COUNTS
+    is_crowd = objects[:, KIND] == CROWD
+    ious = pairwise_iou(boxes, objects, is_crowd)
+    is_taken = np.zeros((len(IOU_THRESHOLDS), len(objects)), bool)
+    fates = np.full((len(boxes), len(IOU_THRESHOLDS)), FALSE_POSITIVE, np.int8)
+    object_scores = np.zeros(len(objects))
+
+    for row in np.flatnonzero(ious.max(axis=1, initial=0) >= IOU_THRESHOLDS[0]):
+        is_candidate = (ious[row] >= IOU_THRESHOLDS[:, None]) & (is_crowd | ~is_taken)  # by [threshold, object]
+        priorities = np.where(is_candidate, ious[row] + ~is_ignored, 0)  # an ordinary object gets a bonus of 1
+        matched_levels = np.flatnonzero(is_candidate.any(axis=1))
+        chosen = len(objects) - 1 - priorities[matched_levels, ::-1].argmax(axis=1)  # the last one wins a tie
+        is_taken[matched_levels, chosen] = True
+        fates[row, matched_levels] = np.where(is_ignored[chosen], EXCUSED, TRUE_POSITIVE)
+        object_scores[chosen[matched_levels == 0]] = boxes[row, SCORE]
+    return BoxMatches(fates, object_scores)
+
+
+def average_precision(is_true_positive: np.ndarray, object_count: int) -> float:
+    """Return COCO's 101-point interpolated average precision, or NaN if there are no objects.
+
+    Args:
+        is_true_positive: For each predicted box of one class, by falling score, whether it matches an object.
+        object_count: The number of objects of that class.
+    """
+    if not object_count:
+        return math.nan
+    true_positives = np.cumsum(is_true_positive)
+    recalls = true_positives / object_count
+    precisions = true_positives / np.arange(1, len(true_positives) + 1)
+    interpolated = np.maximum.accumulate(precisions[::-1])[::-1]  # the best precision at this recall or a higher one
+    interpolated = np.append(interpolated, 0)  # for the recall levels that are never reached
+    return float(interpolated[np.searchsorted(recalls, RECALL_LEVELS)].mean())
 
 
 class DetectEvaluation(Evaluation):
-    """`labels` and `predictions` have padded rows for each picture: corners, then class and kind, or score and class.
+    """The evaluation of a detector.
 
-    `confidence` is the score from which a picture's boxes count.
+    Attributes:
+        labels: The objects, as (images, rows, 6): left, top, right, bottom, class and kind. A row of padding has the
+            class -1.
+        predictions: The predicted boxes, best first, as (images, rows, 6): left, top, right, bottom, score and class.
+            A row of padding is zeros.
+        confidence: For each image, the score threshold from which its predicted boxes count.
     """
 
-    main_metric, unit = "map50", "boxes"
+    main_metric = "map50"
+    unit = "boxes"
 
     @functools.cached_property
-    def _matches(self) -> tuple[np.ndarray, np.ndarray]:
-        """For every predicted box, its fates; and for every object, the score that finds it."""
-        fates = np.full((*self.predictions.shape[:2], len(IOUS)), EXCUSED, np.int8)
-        scores = np.zeros(self.labels.shape[:2])
-        for row, (ours, theirs) in enumerate(zip(self.predictions, self.labels, strict=True)):
-            for kind in np.unique(ours[ours[:, 4] > 0, 5]):
-                objects = np.flatnonzero(theirs[:, 4] == kind)
-                boxes = np.flatnonzero((ours[:, 5] == kind) & (ours[:, 4] > 0))[: max(JUDGED, 2 * len(objects))]
-                fates[row, boxes], scores[row, objects] = matched(ours[boxes], theirs[objects])
-        return fates, scores
+    def _matches(self) -> BoxMatches:
+        """Return the matches in all images: fates by [image, box, IoU threshold], and scores by [image, object].
 
-    def _by_class(self, kinds: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """Counts, by picture and class."""
-        rows, size = np.nonzero(chosen)[0], len(self.classes)
-        return np.bincount(rows * size + kinds[chosen].astype(int), minlength=len(chosen) * size).reshape(-1, size)
+        A predicted box's fate is TRUE_POSITIVE, FALSE_POSITIVE or EXCUSED. Padding, boxes beyond the limit for a class,
+        and matches with ignored objects are excused. An object's score is that of the box that matches it, or 0.
+        """
+        fates = np.full((*self.predictions.shape[:2], len(IOU_THRESHOLDS)), EXCUSED, np.int8)
+        object_scores = np.zeros(self.labels.shape[:2])
+        for image, (boxes, objects) in enumerate(zip(self.predictions, self.labels, strict=True)):
+            is_box = boxes[:, SCORE] > 0
+            for class_number in np.unique(boxes[is_box, PREDICTED_CLASS]):
+                object_rows = np.flatnonzero(objects[:, OBJECT_CLASS] == class_number)
+                box_rows = np.flatnonzero(is_box & (boxes[:, PREDICTED_CLASS] == class_number))
+                box_rows = box_rows[: max(MOST_SCORED_BOXES, 2 * len(object_rows))]
+                matches = match_boxes(boxes[box_rows], objects[object_rows])
+                fates[image, box_rows] = matches.fates
+                object_scores[image, object_rows] = matches.object_scores
+        return BoxMatches(fates, object_scores)
+
+    def _count_by_class(self, box_classes: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+        """Return how many boxes `is_counted` marks, by [image, class]. Both arguments are by [image, box]."""
+        class_count = len(self.classes)
+        images, _ = np.nonzero(is_counted)
+        cells = images * class_count + box_classes[is_counted].astype(int)
+        return np.bincount(cells, minlength=len(is_counted) * class_count).reshape(-1, class_count)
 
     @functools.cached_property
     def is_object(self) -> np.ndarray:
-        return (self.labels[..., 4] != NO_CLASS) & (self.labels[..., 5] == 0)
+        """Return, by [image, row of `labels`], whether the row is an ordinary object: not padding and not ignored.
+
+        Difficult objects and crowds are ignored, and have another kind than COUNTS.
+        """
+        return (self.labels[..., OBJECT_CLASS] != NO_CLASS) & (self.labels[..., KIND] == COUNTS)
 
     @functools.cached_property
     def objects(self) -> np.ndarray:
-        """By picture and class."""
-        return self._by_class(self.labels[..., 4], self.is_object)
+        """Return the true numbers of objects, by [image, class], without the ignored ones.
 
-    def with_fate(self, fate: int, threshold: Any = None) -> np.ndarray:
-        """Which predicted boxes pass the threshold, and have that fate."""
-        least = self.confidence[:, None] if threshold is None else threshold
-        return (self._matches[0][..., 0] == fate) & (self.predictions[..., 4] >= least)
+        The ignored ones are difficult objects and crowds.
+        """
+        return self._count_by_class(self.labels[..., OBJECT_CLASS], self.is_object)
+
+    def has_outcome(self, fate: int, threshold: float | None = None) -> np.ndarray:
+        """Return, by [image, box], whether a predicted box reaches the score threshold and has that `fate`.
+
+        Args:
+            fate: TRUE_POSITIVE, FALSE_POSITIVE, or EXCUSED for a match with an ignored object; at an IoU of 0.5.
+            threshold: The lowest score that counts. By default it is each image's `confidence`.
+        """
+        lowest_score = self.confidence[:, None] if threshold is None else threshold
+        return (self._matches.fates[..., 0] == fate) & (self.predictions[..., SCORE] >= lowest_score)
 
     @property
     def is_missed(self) -> np.ndarray:
-        return self.is_object & (self._matches[1] < self.confidence[:, None])
+        """Return, by [image, row of `labels`], whether an object has no match that reaches the score threshold.
 
-    def _precisions(self, levels: int, rows: Any = slice(None)) -> np.ndarray:
-        """By class, and by the first of IOUS."""
-        is_real = self.predictions[rows][..., 4] > 0
-        boxes = self.predictions[rows][is_real]
-        fates = self._matches[0][rows][is_real]
-        objects = self.objects[rows].sum(axis=0)
-        order = np.argsort(-boxes[:, 4], kind="stable")
-        by_class = (fates[order[boxes[order, 5] == kind], :levels].T for kind in range(len(self.classes)))
-        pairs = zip(by_class, objects.tolist(), strict=True)
-        return np.array(
-            [[average_precision(fate[fate != EXCUSED] == FOUND, n) for fate in found] for found, n in pairs]
-        )
+        `confidence` holds that threshold for each image, and `object_scores` the score of each object's match, or 0.
+        """
+        return self.is_object & (self._matches.object_scores < self.confidence[:, None])
+
+    def _average_precisions(self, level_count: int, rows: RowSelection = ALL_ROWS) -> np.ndarray:
+        """Return the average precisions on the images at `rows`, by [class, IoU threshold].
+
+        Only the first `level_count` of IOU_THRESHOLDS are computed.
+        """
+        is_box = self.predictions[rows][..., SCORE] > 0  # a score of 0 marks padding
+        boxes = self.predictions[rows][is_box]
+        fates = self._matches.fates[rows][is_box]  # whether each box is a true or a false positive, or not scored
+        object_counts = self.objects[rows].sum(axis=0).tolist()
+        best_first = np.argsort(-boxes[:, SCORE], kind="stable")
+
+        table = np.empty((len(self.classes), level_count))
+        for class_number, object_count in enumerate(object_counts):
+            class_rows = best_first[boxes[best_first, PREDICTED_CLASS] == class_number]
+            for level, level_fates in enumerate(fates[class_rows, :level_count].T):
+                scored_fates = level_fates[level_fates != EXCUSED]
+                table[class_number, level] = average_precision(scored_fates == TRUE_POSITIVE, object_count)
+        return table
 
     @functools.cached_property
     def average_precision(self) -> np.ndarray:
-        """For each class, at an IoU of 0.5, 0.55 and so on to 0.95; NaN if it has no object."""
-        return self._precisions(len(IOUS))
+        """Return each class's average precision at an IoU of 0.5, 0.55 and so on to 0.95, as (classes, 10).
 
-    def score(self, rows: Any = slice(None)) -> float:
-        return known_mean(self._precisions(1, rows))
+        A class without objects has NaN.
+        """
+        return self._average_precisions(len(IOU_THRESHOLDS))
+
+    def score(self, rows: RowSelection = ALL_ROWS) -> float:
+        """Return the mAP50 on the images at `rows`."""
+        return known_mean(self._average_precisions(1, rows))
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
-        """Of the boxes that pass the threshold, by picture and class."""
-        return self._by_class(self.predictions[..., 5], self.with_fate(FOUND) | self.with_fate(FALSE))
+        """Return the numbers of predicted boxes that reach the score threshold, by [image, class].
+
+        A box that matches an ignored object is not counted.
+        """
+        is_counted = self.has_outcome(TRUE_POSITIVE) | self.has_outcome(FALSE_POSITIVE)
+        return self._count_by_class(self.predictions[..., PREDICTED_CLASS], is_counted)
 
     @property
     def map50(self) -> float:
-        """The mean of the classes' average precisions, where a box must have an IoU of 0.5."""
-        return known_mean(self.average_precision[:, 0])
+        """Return the mean of the classes' average precisions, where a match needs an IoU of 0.5."""
+        return known_mean(self.average_precision[:, 0])  # column 0 is for an IoU of 0.5
 
     @property
     def map(self) -> float:
-        """The same, as the mean over IoUs from 0.5 to 0.95."""
+        """Return the mAP50-95: the mean average precision over the classes and the IoU thresholds from 0.5 to 0.95."""
         return known_mean(self.average_precision)
 
     @property
     def count_mae(self) -> float:
-        """By how many objects a picture's counts are off, in all its classes together."""
-        return float(np.abs(self.counts - self.objects).sum(axis=1).mean())
+        """Return the absolute error in the number of objects, summed over the classes and averaged over the images."""
+        return float(np.abs(self.counts - self.objects).sum(axis=1).mean())  # predicted minus true, by [image, class]
 
     @property
     def metrics(self) -> dict[str, float]:
+        """Return the mAP50, the mAP50-95 and the count error, by name."""
         return {"map50": self.map50, "map": self.map, "count_mae": self.count_mae}
 
     @property
     def baseline(self) -> float:
+        """Return 0, which is the mAP50 of predicting no boxes."""
         return 0.0
 
     @property
-    def trivial(self) -> str:
-        return "finding nothing"
+    def baseline_description(self) -> str:
+        """Return a phrase for the trivial predictor that the model's mAP50 is compared with."""
+        return "predicting no boxes"
 
     @property
     def summary(self) -> list[str]:
-        usual = np.abs(self.objects - np.median(self.objects, axis=0)).sum(axis=1).mean()
-        return [*super().summary, f"Always giving the usual counts would be off by {usual:.3g} a picture."]
+        """Return every task's summary lines, and the count error of always predicting each class's median count."""
+        median_counts = np.median(self.objects, axis=0)  # `objects` has the true counts by [image, class]
+        baseline_error = np.abs(self.objects - median_counts).sum(axis=1).mean()
+        return [*super().summary, f"Baseline count error (the same counts for every image): {baseline_error:.3g}"]
 
     @property
     def error(self) -> float:
-        return max(0.005, super().error)
+        """Return the jackknife's standard error of the mAP50, but at least LEAST_ERROR."""
+        return max(LEAST_ERROR, super().error)
 
-    def _share(self, total: np.ndarray) -> np.ndarray:
+    def _true_positive_share(self, totals: np.ndarray) -> np.ndarray:
+        """Return each class's true positives as a share of its `totals`, which are counts by [image, class]."""
+        true_positives = self._count_by_class(self.predictions[..., PREDICTED_CLASS], self.has_outcome(TRUE_POSITIVE))
         with np.errstate(invalid="ignore"):
-            return self._by_class(self.predictions[..., 5], self.with_fate(FOUND)).sum(axis=0) / total.sum(axis=0)
+            return true_positives.sum(axis=0) / totals.sum(axis=0)
 
     @property
     def precision(self) -> np.ndarray:
-        return self._share(self.counts)
+        """Return, for each class, the share of its boxes over the threshold that match an object, or NaN if none."""
+        return self._true_positive_share(self.counts)
 
     @property
     def recall(self) -> np.ndarray:
-        return self._share(self.objects)
+        """Return, for each class, the share of its objects that a box over the threshold matches, or NaN if none."""
+        return self._true_positive_share(self.objects)
 
     @property
-    def per_class(self) -> list[dict[str, Any]]:
-        figures = {"ap50": self.average_precision[:, 0], "ap": self.average_precision.mean(axis=1)}
-        figures |= {"precision": self.precision, "recall": self.recall}
-        errors = np.abs(self.counts - self.objects).mean(axis=0)
-        return self.rows_of("class", boxes=self.objects.sum(axis=0), **figures, count_mae=errors)
+    def per_class(self) -> list[TableRow]:
+        """Return a dict for each class: its name, true boxes, AP50, AP50-95, precision, recall and count error."""
+        return self.rows_of(
+            "class",
+            boxes=self.objects.sum(axis=0),
+            ap50=self.average_precision[:, 0],  # column 0 is for an IoU of 0.5
+            ap=self.average_precision.mean(axis=1),
+            precision=self.precision,
+            recall=self.recall,
+            count_mae=np.abs(self.counts - self.objects).mean(axis=0),
+        )
 
     def wrong_rows(self) -> np.ndarray:
-        wrong = self.is_missed.sum(axis=1) + self.with_fate(FALSE).sum(axis=1)
-        return np.argsort(-wrong, kind="stable")[: np.count_nonzero(wrong)]
+        """Return the row numbers of the images with missed objects or false positives, those with the most first."""
+        mistake_counts = self.is_missed.sum(axis=1) + self.has_outcome(FALSE_POSITIVE).sum(axis=1)
+        return np.argsort(-mistake_counts, kind="stable")[: np.count_nonzero(mistake_counts)]
 
-    def mistake(self, row: int) -> dict[str, Any]:
-        return {"missed": int(self.is_missed[row].sum()), "false alarms": int(self.with_fate(FALSE)[row].sum())}
+    def mistake(self, row: int) -> TableRow:
+        """Return the numbers of missed objects and of false positives in the image at `row`."""
+        return {
+            "missed": int(self.is_missed[row].sum()),
+            "false alarms": int(self.has_outcome(FALSE_POSITIVE)[row].sum()),
+        }
 
     def best_threshold(self) -> float:
-        """The middle of those whose F1 is within a hundredth of the best."""
-        choices = np.arange(5, 91) / 100
-        found, false = (np.array([self.with_fate(fate, least).sum() for least in choices]) for fate in (FOUND, FALSE))
-        f1 = 2 * found / (found + false + self.objects.sum()).clip(1)
-        return round(float(np.median(choices[f1 >= f1.max() - 0.01])), 2) if f1.any() else USUAL_THRESHOLD
+        """Return the score threshold, from 0.05 to 0.9, that gives the best F1 over all classes together.
+
+        It is the median of those within F1_TOLERANCE of the best, or the default if none finds any object.
+        """
+        thresholds = np.arange(5, 91) / 100
+        true_positives = np.array([self.has_outcome(TRUE_POSITIVE, threshold).sum() for threshold in thresholds])
+        false_positives = np.array([self.has_outcome(FALSE_POSITIVE, threshold).sum() for threshold in thresholds])
+        f1 = 2 * true_positives / (true_positives + false_positives + self.objects.sum()).clip(1)
+        if not f1.any():
+            return DEFAULT_THRESHOLD
+        good_thresholds = thresholds[f1 >= f1.max() - F1_TOLERANCE]
+        return round(float(np.median(good_thresholds)), 2)

@@ -1,6 +1,5 @@
-"""Boxes for files: as records, and with --out as drawings and as labels in Pascal VOC's XML."""
+"""Predicts boxes for files: as records, and with --out as drawings and as labels in Pascal VOC's XML."""
 
-import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,86 +14,112 @@ from tipe.data.files.predicted import mark_of_boxes, refuse_if_corrected
 from tipe.data.images.samples import Sample, samples
 from tipe.errors import ArgumentError
 from tipe.graph.preparation import TILE
-from tipe.support.files import make_folder, replacing
+from tipe.support.files import atomic_write, make_folder
 from tipe.support.terminal import note
 from tipe.support.text import CONTROLS, printable
-from tipe.tasks.base import Task
 from tipe.tasks.detect import drawing, finding
 from tipe.tasks.detect.metrics import threshold_of
 from tipe.tasks.predicting import unique_stem
+from tipe.tasks.predictor import Predictor
 from tipe.tasks.records import PredictOptions, Record
 
-SIDES = "picture_sides"  # metadata: the shortest and the longest of the training pictures' longer sides, as JSON
-FAR = 2  # times larger or smaller than any of those
+UNUSUAL_SCALE = 2  # times larger or smaller than any training image, from which an image gets a note
+LEAST_SERIOUS_SCORE = 0.1  # a box under it is no loss, whatever the threshold
 
 
 def record_of(rows: np.ndarray, names: tuple[str, ...], threshold: float) -> Record:
-    found = [
-        {"label": names[int(row[5])], "score": row[4], "box": row[:4]}
-        for row in rows.tolist()
-        if row[4] >= threshold and row[4]
-    ]
-    return {"boxes": found, "counts": {name: sum(box["label"] == name for box in found) for name in names}}
+    """Return the record of one image's rows of output, with the boxes whose scores reach the threshold.
+
+    A row is left, top, right, bottom, score and class number. The record is a dict of those "boxes", and of their
+    "counts" for each class in `names`.
+    """
+    boxes = []
+    for *corners, score, number in rows.tolist():
+        if score >= threshold and score > 0:  # rows of zeros fill the output up
+            boxes.append({"label": names[int(number)], "score": score, "box": corners})
+    return {"boxes": boxes, "counts": {name: sum(box["label"] == name for box in boxes) for name in names}}
 
 
-def box_records(task: Task, files: Any, options: PredictOptions) -> Iterator[Record]:
+def box_records(predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
+    """Return an iterator over a dict for each image in the `files`, with its boxes and their counts by class.
+
+    With `options.out`, the boxes are also written there. The user is told once if an image has more objects than the
+    network can report, and once if an image's size is far from those of the training images.
+    """
     if options.save_inputs or options.explain or options.digit:
-        raise ArgumentError("a detector draws its boxes with --out, and has no other picture to show")
-    record, taken, said = task.pictures_for(task.network, False), set[str](), set[str]()
-    threshold = threshold_of(task.graph) if options.threshold is None else options.threshold
-    shortest, longest = task.graph.card.image_sides or (0, np.inf)
+        raise ArgumentError("a detector draws its boxes with --out, and has no other image to show")
+    preparation = predictor.image_preparation(digit=False)
+    threshold = threshold_of(predictor.graph) if options.threshold is None else options.threshold
+    # The range of the training images' longer sides, if the model has recorded it.
+    shortest, longest = predictor.graph.card.image_sides or (0, np.inf)
+    taken_names: set[str] = set()
+    noted_doubts: set[str] = set()
 
-    def once(kind: str, sample: Sample, text: str) -> None:
-        if kind not in said:
-            said.add(kind)
-            note(f"{sample.file or 'a picture'} {text}")
+    def note_once(doubt: str, sample: Sample, text: str) -> None:
+        if doubt not in noted_doubts:
+            noted_doubts.add(doubt)
+            note(f"{sample.file or 'an image'} {text}")
 
-    def answer(sample: Sample) -> Record:
-        size = sample.image.shape[2], sample.image.shape[1]
-        rows, dropped = finding.boxes_in(task.network, sample.image, record, size)
-        if dropped >= max(threshold, 0.1):
-            once("limit", sample, f"reaches the limit of {task.shape[0]:,} boxes at a time, so its counts may be low")
-        if not shortest / FAR <= max(size) <= longest * FAR:
-            sides = f"{max(size):,} pixels a side, and the training pictures {shortest:,} to {longest:,}"
-            like = "have as many pixels as theirs" if record.resize == TILE else "fill as much of it"
-            once("scale", sample, f"has {sides}: it works only if its objects {like}")
-        found = sample.source | record_of(rows, task.names, threshold)
-        return found | written(sample, found, task.names, options.out, taken) if options.out else found
+    def predict(sample: Sample) -> Record:
+        _, height, width = sample.image.shape
+        rows, best_dropped_score = finding.boxes_in(predictor.network, sample.image, preparation, (width, height))
+        if best_dropped_score >= max(threshold, LEAST_SERIOUS_SCORE):
+            limit = predictor.shape[0]  # the output has a row for each box
+            note_once("limit", sample, f"reaches the limit of {limit:,} boxes at a time, so its counts may be low")
+        side = max(width, height)
+        if not shortest / UNUSUAL_SCALE <= side <= longest * UNUSUAL_SCALE:
+            sides = f"{side:,} pixels a side, and the training images {shortest:,} to {longest:,}"
+            condition = "have as many pixels as theirs" if preparation.resize == TILE else "fill as much of it"
+            note_once("scale", sample, f"has {sides}: it works only if its objects {condition}")
+        record = sample.source | record_of(rows, predictor.names, threshold)
+        if options.out:
+            record |= write_boxes(sample, record, predictor.names, options.out, unique_stem(sample, taken_names))
+        return record
 
-    whole = replace(record, resize=TILE)
-    return map(answer, samples(files, lambda: whole, lambda images: images.shape[1] == record.channels))
+    # Under TILE, images are read without resizing. `boxes_in` then fits them to the network itself.
+    at_full_size = replace(preparation, resize=TILE)
+    return map(predict, samples(files, lambda: at_full_size, lambda images: images.shape[1] == preparation.channels))
 
 
-def written(sample: Sample, found: Record, names: tuple[str, ...], out: Path, taken: set[str]) -> Record:
-    """NAME.xml and NAME_boxes.jpg. Pictures of the same name are numbered."""
-    name = unique_stem(sample, taken)
-    labels, picture, size = out / f"{name}.xml", out / f"{name}{DRAWN}", sample.image.shape[:0:-1]
-    refuse_if_corrected(labels)
-    make_folder(out)
+def write_boxes(sample: Sample, record: Record, names: tuple[str, ...], folder: Path, stem: str) -> Record:
+    """Write a record's boxes as STEM.xml and drawn on STEM_boxes.jpg. Return the two paths, for the record.
+
+    `record` is the prediction for the image `sample`, and `names` has all the classes. An XML file that someone has
+    corrected is never replaced.
+    """
+    labels_path = folder / f"{stem}.xml"
+    overlay_path = folder / f"{stem}{DRAWN}"
+    refuse_if_corrected(labels_path)
+    make_folder(folder)
     colours = dict(zip(names, drawing.colours(len(names)), strict=True))
-    boxes = [(box["box"], colours[box["label"]], f"{box['label']} {box['score']:.0%}") for box in found["boxes"]]
-    with replacing(picture) as file:
-        drawing.drawn(sample.image, size, boxes).save(file, "JPEG", quality=90)
-    with replacing(labels) as file:
-        file.write(as_voc(sample, found))
-    return {"labels": str(labels), "overlay": str(picture)}
+    marks = [(box["box"], colours[box["label"]], f"{box['label']} {box['score']:.0%}") for box in record["boxes"]]
+    _, height, width = sample.image.shape
+    with atomic_write(overlay_path) as file:
+        drawing.draw_boxes(sample.image, (width, height), marks).save(file, "JPEG", quality=90)
+    with atomic_write(labels_path) as file:
+        file.write(as_voc(sample, record))
+    return {"labels": str(labels_path), "overlay": str(overlay_path)}
 
 
-def as_voc(sample: Sample, found: Record) -> bytes:
-    def element(tag: str, content: Any) -> ElementTree.Element:
-        made = ElementTree.Element(tag)
-        if isinstance(content, dict):
-            made.extend(itertools.starmap(element, content.items()))
-        else:
-            made.text = printable(content, CONTROLS)
-        return made
-
-    place = {"filename": os.path.basename(sample.file), "path": sample.name} if sample.index is None else {}
+def as_voc(sample: Sample, record: Record) -> bytes:
+    """Return a record's boxes as Pascal VOC's XML, with a mark by which an uncorrected file is later recognised."""
+    # A frame or a page, which has an `index`, has no file of its own to name.
+    file = {"filename": os.path.basename(sample.file), "path": sample.name} if sample.index is None else {}
     size = dict(zip(("depth", "height", "width"), sample.image.shape, strict=True))
-    root = element("annotation", {**place, "source": {"annotation": ""}, "size": size})
-    for box in found["boxes"]:
-        corners = dict(zip(CORNERS[0], map(round, box["box"]), strict=True))
-        root.append(element("object", {"name": box["label"], "truncated": 0, "difficult": 0, "bndbox": corners}))
+    root = xml_element("annotation", {**file, "source": {"annotation": ""}, "size": size})
+    for box in record["boxes"]:
+        corners = dict(zip(CORNERS[0], map(round, box["box"]), strict=True))  # xmin, ymin, xmax and ymax
+        root.append(xml_element("object", {"name": box["label"], "truncated": 0, "difficult": 0, "bndbox": corners}))
     root.findall("source/annotation")[0].text = mark_of_boxes(root)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8")
+
+
+def xml_element(tag: str, content: object) -> ElementTree.Element:
+    """Return an element that has a child for each item of a dict, or else the `content` as its text."""
+    element = ElementTree.Element(tag)
+    if isinstance(content, dict):
+        element.extend(xml_element(name, value) for name, value in content.items())
+    else:
+        element.text = printable(content, CONTROLS)
+    return element

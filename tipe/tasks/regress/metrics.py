@@ -1,78 +1,99 @@
-"""How a regression did."""
+"""Computes a regression's metrics: MAE, RMSE and R²."""
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import Evaluation, known_mean
+from tipe.evaluation import ALL_ROWS, Evaluation, RowSelection, TableRow, known_mean, show
 
-TIE = 0.01  # of the loss, as its standard error between two epochs
+RELATIVE_LOSS_ERROR = 0.01  # the share of the loss that is taken as its standard error when epochs are compared
 
 
 class RegressionEvaluation(Evaluation):
-    """`labels` and `predictions` have a column for each target. `accuracy` and `confidence` are NaN."""
+    """The evaluation of a regression.
+
+    `labels` and `predictions` are (samples, targets), and `classes` names the targets. `accuracy` and `confidence`
+    are NaN.
+    """
 
     main_metric = "mae"
 
     @functools.cached_property
-    def _errors(self) -> np.ndarray:
+    def _residuals(self) -> np.ndarray:
+        """Return each prediction minus its label, by [sample, target]."""
         return np.subtract(self.predictions, self.labels, dtype=np.float64)
+
+    def score(self, rows: RowSelection = ALL_ROWS) -> float:
+        """Return the mean absolute error on the samples at `rows`."""
+        return float(np.abs(self._residuals[rows]).mean())
 
     @property
     def mae(self) -> float:
-        """The mean absolute error."""
+        """Return the mean absolute error over all samples and targets."""
         return self.score()
 
     @property
     def rmse(self) -> float:
-        """The root of the mean squared error."""
-        return math.sqrt(np.square(self._errors).mean())
+        """Return the root of the mean squared error over all samples and targets."""
+        return math.sqrt(np.square(self._residuals).mean())
 
     @property
-    def _explained(self) -> np.ndarray:
-        variance = self.labels.var(axis=0, dtype=np.float64)
-        return 1 - np.square(self._errors).mean(axis=0) / np.where(variance, variance, np.nan)
+    def _r2_by_target(self) -> np.ndarray:
+        """Return each target's R², or NaN for a target that is constant."""
+        variances = self.labels.var(axis=0, dtype=np.float64)
+        mean_squared_errors = np.square(self._residuals).mean(axis=0)
+        return 1 - mean_squared_errors / np.where(variances != 0, variances, np.nan)
 
     @property
     def r2(self) -> float:
-        """The share of a target's variance that the model explains, as the mean over the targets that vary."""
-        return known_mean(self._explained)
+        """Return R², the share of a target's variance that the model explains, averaged over the targets that vary."""
+        return known_mean(self._r2_by_target)
 
     @property
     def metrics(self) -> dict[str, float]:
+        """Return the MAE, the RMSE and R², by name."""
         return {"mae": self.mae, "rmse": self.rmse, "r2": self.r2}
 
-    def score(self, rows: Any = slice(None)) -> float:
-        return float(np.abs(self._errors[rows]).mean())
-
     @property
-    def per_class(self) -> list[dict[str, Any]]:
-        mae, rmse = np.abs(self._errors).mean(axis=0), np.sqrt(np.square(self._errors).mean(axis=0))
-        return self.rows_of("target", mae=mae, rmse=rmse, r2=self._explained)
+    def per_class(self) -> list[TableRow]:
+        """Return a dict for each target, with its name, MAE, RMSE and R²."""
+        mae = np.abs(self._residuals).mean(axis=0)
+        rmse = np.sqrt(np.square(self._residuals).mean(axis=0))
+        return self.rows_of("target", mae=mae, rmse=rmse, r2=self._r2_by_target)
 
     @property
     def baseline(self) -> float:
+        """Return the MAE of always predicting each target's median."""
         return float(np.abs(self.labels - np.median(self.labels, axis=0)).mean(dtype=np.float64))
 
     @property
-    def trivial(self) -> str:
-        return "always giving the median"
+    def baseline_description(self) -> str:
+        """Return a phrase for the trivial predictor that the model's MAE is compared with."""
+        return "always predicting the median"
 
     @property
     def notes(self) -> list[str]:
-        return ["the model does no better than always giving the mean"] if self.r2 <= 0 else super().notes
+        """Return one warning if R² is 0 or less, and otherwise the warnings that every task has."""
+        if self.r2 <= 0:
+            return [f"the model does no better than always predicting the mean: its R² is {show('r2', self.r2)}"]
+        return super().notes
 
     def wrong_rows(self) -> np.ndarray:
-        return np.argsort(-np.abs(self._errors / spread(self.labels)).mean(axis=1), kind="stable")
+        """Return all the row numbers by falling mean error, measured in each target's standard deviations."""
+        scaled_errors = np.abs(self._residuals / safe_std(self.labels)).mean(axis=1)
+        return np.argsort(-scaled_errors, kind="stable")
 
     def merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
-        """Every epoch is tried on the same pictures, so their losses differ by far less chance than either has."""
-        return -self.loss, TIE * self.loss
+        """Return the negated loss, by which the best epoch is picked, and 1% of the loss as its standard error.
+
+        Every epoch is validated on the same images, so the difference between two losses is far less noisy than
+        either loss. The loss's own standard error would be too large. `class_weights` is only for classifiers.
+        """
+        return -self.loss, RELATIVE_LOSS_ERROR * self.loss
 
 
-def spread(labels: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or 1 where it has none."""
-    deviation = labels.std(axis=0, dtype=np.float64)
-    return np.where(deviation > 1e-30, deviation, 1)
+def safe_std(labels: np.ndarray) -> np.ndarray:
+    """Return each column's standard deviation, or 1 for a constant column, so that it is safe to divide by."""
+    deviations = labels.std(axis=0, dtype=np.float64)
+    return np.where(deviations > 1e-30, deviations, 1)

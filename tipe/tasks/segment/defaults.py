@@ -1,41 +1,89 @@
-"""The recipe for masks. docs/segment.md has the measurements."""
+"""The defaults of `segment`. docs/segment.md has the measurements behind them."""
 
+from dataclasses import dataclass
+from typing import Self
+
+from tipe.data.dataset import Dataset
 from tipe.data.labels.masks.dataset import as_masked
-from tipe.graph.ends import gives_image
-from tipe.rules import Choice, Draft, Rules
+from tipe.graph.ends import has_per_pixel_output
+from tipe.graph.preparation import TILE, Preparation
+from tipe.network import Network
 from tipe.support.chunks import ceil_div
-from tipe.tasks.mirroring import flip_choice
-from tipe.tasks.segment.patches import BATCH, Patches
+from tipe.tasks.choices import Choices
+from tipe.tasks.defaults import Defaults, Situation, choose_usual_learning_rate
+from tipe.tasks.mirroring import choose_flip, sided_class_among
+from tipe.tasks.segment.patches import BATCH, patches_in_an_epoch
 from tipe.tasks.segment.regions import regions_of
 
-PATCH, PATCH_UNIT = 128, 32  # pixels of a side: the usual, and what an encoder's halvings need
-STEPS, LEAST_EPOCHS = 400, 20
+PATCH_SIDE = 128
+PATCH_UNIT = 32  # an encoder halves the sides five times, so they are multiples of this
+LEAST_STEPS = 400
+LEAST_EPOCHS = 20
 
 
-def image_size(draft: Draft) -> Choice:
-    if draft.trained and gives_image(draft.trained.graph, draft.trained.shapes):
-        return Choice(draft.trained.input_shape[1:], "the patches that the model was trained on")
-    sides = tuple(min(PATCH, max(1, round(side / PATCH_UNIT)) * PATCH_UNIT) for side in draft.train.shape[1:])
-    return Choice(sides, "patches keep the full resolution, in memory that does not depend on the pictures' size")
+@dataclass(frozen=True)
+class SegmentDefaults(Defaults):
+    """A U-Net, trained on patches at full resolution.
 
+    Attributes:
+        shape: The channels, and the greatest height and width, of the training images.
+        pixel_count: The number of pixels in all of them.
+        sided_class: A class that a mirror would change, if there is one.
+        trained_size: The height and width of the patches of a starting model that segments already.
+    """
 
-def epochs(draft: Draft) -> Choice:
-    steps = ceil_div(Patches(as_masked(draft.train), draft["image_size"]).count, draft["batch_size"])
-    return Choice(max(LEAST_EPOCHS, ceil_div(STEPS, steps)), f"at least {LEAST_EPOCHS}, and {STEPS} steps")
+    unused = ("resize", "class_weights", "label_smoothing", "views", "average_flips", "stages", "peaks")
+    gains_from_pretraining = False
+    folds_replace_few_groups = False
 
+    shape: tuple[int, ...]
+    pixel_count: int
+    sided_class: str | None = None
+    trained_size: tuple[int, ...] | None = None
 
-def flip(draft: Draft) -> Choice:
-    data = as_masked(draft.train)
-    classes = data.classes or ()
-    return flip_choice(regions_of(data) if len(classes) > 2 else [], classes)
+    @classmethod
+    def measure(cls, train: Dataset, start: Network | None) -> Self:
+        """Return an instance with the facts about the training images from which the defaults are chosen.
 
+        `sided_class` is a class that a mirror would change, such as a left lung. `trained_size` is the input's height
+        and width, if the run starts from a network, `start`, that segments already.
+        """
+        data = as_masked(train)
+        classes = data.classes or ()
+        has_several_objects = len(classes) > 2  # beside the background
+        return cls(
+            shape=data.shape,
+            pixel_count=sum(item.mask.size for item in data.items),
+            sided_class=sided_class_among(regions_of(data) if has_several_objects else [], classes),
+            trained_size=start.input_shape[1:] if start and has_per_pixel_output(start.graph, start.shapes) else None,
+        )
 
-DEFAULTS: Rules = {
-    "model": lambda draft: None if draft.trained else Choice("unet", "it is small enough to learn from a few pictures"),
-    "image_size": image_size,
-    "batch_size": Choice(BATCH, "a patch has many pixels to learn from"),
-    "epochs": epochs,
-    "flip": flip,
-    "shift": Choice(0, "patches are cut at random places already"),
-    "views": Choice(None),
-}
+    def choose(self, choices: Choices, situation: Situation) -> None:
+        """Set the model, the patch size, the length of training and the augmentation, unless they are decided already.
+
+        The first default for a setting holds, so a starting model's patch size wins over the general one.
+        `situation.growth` is how many times as many images the run trains on as `pixel_count` was measured on.
+        """
+        if not situation.has_start:
+            choices.default("model", "unet", "it is small enough to train on a few images")
+        if self.trained_size:
+            choices.default("image_size", self.trained_size, "the model was trained on such patches")
+        # The images' sides, rounded to what the encoder can halve, and no longer than a usual patch's.
+        sides = tuple(min(PATCH_SIDE, max(1, round(side / PATCH_UNIT)) * PATCH_UNIT) for side in self.shape[1:])
+        choices.default("image_size", sides, "patches keep the full resolution, and need little memory")
+
+        choices.default("batch_size", BATCH, "a patch has many pixels to train on")
+        patches = patches_in_an_epoch(round(self.pixel_count * situation.growth), choices["image_size"])
+        epochs = max(LEAST_EPOCHS, ceil_div(LEAST_STEPS, ceil_div(patches, choices["batch_size"])))
+        choices.default("epochs", epochs, f"it takes at least {LEAST_EPOCHS} epochs and {LEAST_STEPS} steps")
+        if situation.has_start:  # its trained layers get a gentler one of their own, so even a large model is safe
+            choose_usual_learning_rate(choices)
+
+        choose_flip(choices, self.sided_class)  # no flips if a mirror would change that class
+        choices.default("shift", 0, "patches are cut at random places already")
+        choices.default("views", None)  # no fixed augmented copies of the images
+
+    def preparation(self, resize: str | None, image_size: tuple[int, int] | None) -> Preparation:
+        """Return how images become the input: in tiles of `image_size`, at full resolution. `resize` is ignored."""
+        assert image_size
+        return Preparation(self.shape[0], *image_size, resize=TILE)  # `shape` is the images' CHW shape

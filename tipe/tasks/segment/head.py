@@ -1,10 +1,10 @@
-"""Models that segment, made from others."""
+"""Builds segmentation models: a U-Net on a classifier, or a new head on a model that already segments."""
 
 import dataclasses
 
 from tipe import nn
 from tipe.errors import ShapeError
-from tipe.graph import Graph, Node
+from tipe.graph import Graph, Node, Shape
 from tipe.graph.ends import ending_of
 from tipe.network.pooling import stage_ends
 from tipe.nn.symbol import Net, Symbol
@@ -12,59 +12,115 @@ from tipe.ops import op_of, shapes_of
 from tipe.ops.linear import ConvTranspose
 from tipe.ops.resizing import Resize
 
-WIDTHS = (16, 16, 32, 64, 128)  # of the decoder's stages, from the full size down
-CONVOLUTIONS, AFTER_THEM = ("Conv", "ConvTranspose"), ("Resize", "Upsample", "Add")  # in a head
-DECODER = "decoder."  # in front of the names of its layers
+DECODER_CHANNELS = (16, 16, 32, 64, 128)  # of the decoder's stages, from the full size down
+DECODER = "decoder."  # in front of the names of the decoder's layers
+
+# A head is the last convolutions, and any of these ops between them and the logits.
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+TRAILING_OPS = ("Resize", "Upsample", "Add")
+FINAL_ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")  # which may follow the logits
 
 
-def with_classes(graph: Graph, classes: int, seed: int) -> Graph:
-    """A copy with new last convolutions, and any sums and resizing that came after the old ones."""
-    makers, shapes, net = {node.outputs[0]: node for node in graph.nodes}, shapes_of(graph), Net.of(graph)
+def with_classes(graph: Graph, class_count: int, seed: int) -> Graph:
+    """Return a copy of a segmentation model with a new head for `class_count` classes, which gives logits.
+
+    The last convolutions get new weights, drawn from `seed`. Any sums and resizing that followed them are rebuilt.
+
+    Raises:
+        ShapeError: The model's output does not come from convolutions.
+    """
+    producers = {node.outputs[0]: node for node in graph.nodes}
+    shapes = shapes_of(graph)
+    net = Net.of(graph)  # a builder that starts as a copy of the graph
     net.random = Net(seed).random
 
-    def renewed(name: str) -> str:
-        if not (node := makers.get(name)) or node.op not in CONVOLUTIONS + AFTER_THEM:
+    def rebuild(name: str) -> str:
+        """Add to `net` a version of the head's tensor `name` with a channel for each class, and return its name."""
+        node = producers.get(name)
+        if node is None or node.op not in CONVOLUTIONS + TRAILING_OPS:
             raise ShapeError(
                 f"the model has no head to replace: its output does not come from convolutions, but {name!r}"
             )
-        op, head, x = op_of(node), net.unique("head"), node.inputs[0]
         if node.op in CONVOLUTIONS:
-            op, channels, kernel = dataclasses.replace(op, groups=1), shapes[x][0], shapes[node.inputs[1]][2:]
-            if isinstance(op, ConvTranspose):
-                return net.add(
-                    op, x, *net.transposed_weights(head, (channels, classes, *kernel), op, "glorot", True), name=head
-                )
-            return net.add(op, x, *net.weights(head, (classes, channels, *kernel), "glorot", True), name=head)
-        parts = [renewed(part) for part in node.inputs if part not in graph.tensors]  # which leaves a bias out
-        op = dataclasses.replace(op, sizes=(classes, *op.sizes[1:])) if isinstance(op, Resize) else op
-        return net.add(op, *parts, name=f"head.{node.op.lower()}") if len(parts) == len(node.inputs) else parts[0]
+            return add_class_convolution(net, node, shapes, class_count)
 
-    return net.finish([renewed(ending_of(graph, shapes).logits)], **graph.details | {"classes": None})
+        # `graph.tensors` holds the stored tensors, such as weights, as opposed to activations.
+        new_inputs = [rebuild(source) for source in node.inputs if source not in graph.tensors]
+        if len(new_inputs) < len(node.inputs):
+            return new_inputs[0]  # the node added a stored bias, and the new convolution has one of its own
+        op = op_of(node)
+        if isinstance(op, Resize):
+            op = dataclasses.replace(op, sizes=(class_count, *op.sizes[1:]))  # its sizes start with the channels
+        return net.add(op, *new_inputs, name=f"head.{node.op.lower()}")
+
+    logits = rebuild(ending_of(graph, shapes).logits)
+    return net.finish([logits], **graph.details | {"classes": None})  # the old class names no longer apply
+
+
+def add_class_convolution(net: Net, old_node: Node, shapes: dict[str, Shape], class_count: int) -> str:
+    """Add to `net` a replacement for the convolution `old_node`, and return its output's name.
+
+    It has the same input and geometry, but is ungrouped, and has new weights and `class_count` output channels.
+    """
+    name = net.unique("head")
+    op = dataclasses.replace(op_of(old_node), groups=1)
+    features, old_weight = old_node.inputs[:2]
+    channels = shapes[features][0]  # `shapes` has no batch axis
+    kernel_size = shapes[old_weight][2:]
+    if isinstance(op, ConvTranspose):
+        weights = net.transposed_weights(name, (channels, class_count, *kernel_size), op, init="glorot", bias=True)
+    else:
+        weights = net.weights(name, (class_count, channels, *kernel_size), init="glorot", bias=True)
+    return net.add(op, features, *weights, name=name)
 
 
 def last_convolutions(graph: Graph) -> list[Node]:
-    """Those that `with_classes` replaces. There are none in a classifier."""
-    makers, found, names = {node.outputs[0]: node for node in graph.nodes}, [], list(graph.outputs[:1])
-    for name in names:
-        if (node := makers.get(name)) and node.op in CONVOLUTIONS:
-            found.append(node)
-        elif node and node.op in (*AFTER_THEM, "Softmax", "LogSoftmax", "Sigmoid"):
-            names += node.inputs
-    return found
+    """Return the convolutions that make a segmentation model's logits, which `with_classes` replaces.
+
+    The list is empty for a classifier.
+    """
+    producers = {node.outputs[0]: node for node in graph.nodes}
+    convolutions = []
+    pending_tensors = list(graph.outputs[:1])
+    while pending_tensors:
+        node = producers.get(pending_tensors.pop(0))
+        if node is None:
+            continue
+        if node.op in CONVOLUTIONS:
+            convolutions.append(node)
+        elif node.op in TRAILING_OPS + FINAL_ACTIVATIONS:
+            pending_tensors += node.inputs
+    return convolutions
 
 
-def unet_over(graph: Graph, classes: int, seed: int) -> Graph:
-    """A U-Net whose encoder is a classifier, without its head."""
-    net, (name, shape) = Net.of(graph), next(iter(graph.inputs.items()))
-    net.random, net.prefix = Net(seed).random, DECODER
-    if len(ends := stage_ends(graph, net.shapes)) < 2:
-        raise ShapeError("the model cannot serve as a U-Net's encoder: it does not halve its pictures")
-    *skips, x = (Symbol(net, stage) for stage in ends[: len(WIDTHS)])
-    skips = skips if skips[0].shape[1:] == shape[1:] else [Symbol(net, name), *skips]
-    for skip, width in reversed(list(zip(skips, WIDTHS, strict=False))):
-        x = nn.Resize(skip.shape[1:])(nn.Conv2d(width, 1, bias=False)(x))
-        x = nn.Sequential([nn.Conv2d(width, 3, padding=1, bias=False), nn.BatchNorm(), nn.ReLU()] * 2)(
-            nn.concat([x, skip])
-        )
-    y = nn.Conv2d(classes, 1, init="glorot", name="head")(x)
-    return net.finish([y.name], **graph.details | {"classes": None})
+def unet_over(graph: Graph, class_count: int, seed: int) -> Graph:
+    """Return a U-Net for `class_count` classes, whose encoder is up to five stages of the classifier `graph`.
+
+    The decoder's weights are drawn from `seed`.
+
+    Raises:
+        ShapeError: The classifier has feature maps of fewer than two sizes.
+    """
+    net = Net.of(graph)  # a builder that starts as a copy of the graph
+    net.random = Net(seed).random
+    net.prefix = DECODER  # in front of the names of the new layers
+    stages = stage_ends(graph, net.shapes)  # the last feature map of each size, the largest first
+    if len(stages) < 2:
+        raise ShapeError("the model cannot serve as a U-Net's encoder: it does not halve its images")
+
+    *skips, features = [Symbol(net, stage) for stage in stages[: len(DECODER_CHANNELS)]]
+    input_name, input_shape = next(iter(graph.inputs.items()))
+    if skips[0].shape[1:] != input_shape[1:]:
+        skips.insert(0, Symbol(net, input_name))  # no stage has the full size, so the image is that skip connection
+    for level in reversed(range(len(skips))):
+        features = decoder_stage(features, skips[level], DECODER_CHANNELS[level])
+    logits = nn.Conv2d(class_count, 1, init="glorot", name="head")(features)
+    return net.finish([logits.name], **graph.details | {"classes": None})  # the old class names no longer apply
+
+
+def decoder_stage(features: Symbol, skip: Symbol, channels: int) -> Symbol:
+    """Enlarge `features` to the size of the `skip` connection, join the two, and apply two 3x3 convolution blocks."""
+    narrowed = nn.Conv2d(channels, 1, bias=False)(features)
+    enlarged = nn.Resize(skip.shape[1:])(narrowed)
+    block = [nn.Conv2d(channels, 3, padding=1, bias=False), nn.BatchNorm(), nn.ReLU()]
+    return nn.Sequential(block * 2)(nn.concat([enlarged, skip]))

@@ -1,70 +1,54 @@
-"""Pictures of masks, laid over what they mark."""
+"""The figure of the images that a segmentation network does worst on."""
 
 import os
-from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tipe.augment import Augment, Warp
 from tipe.data.dataset import Dataset
-from tipe.data.labels.masks.dataset import IGNORED, MaskedImages
 from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation, show_metrics
-from tipe.support.canvas import drawing, short
+from tipe.support.canvas import drawing, shorten
 from tipe.support.files import PathLike
-from tipe.support.memory import copied
-from tipe.support.native import Clock
-from tipe.tasks.base import Task
-from tipe.tasks.segment.feed import MaskFeed, move_masks
+from tipe.tasks.predictor import Predictor
+from tipe.tasks.segment.comparing import Comparison
 from tipe.tasks.segment.overlays import colours, tinted
-from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.tiling import mask_of
 
-SHOWN, SIDE, PREVIEWED_SIDE = 4, 768, 128  # pictures, and the pixels of their middles; those of a previewed patch
-MOST_NAMED = 16
+SHOWN_IMAGES = 4
+SHOWN_SIDE = 768  # pixels in the middle of each
+MOST_CLASSES_IN_LEGEND = 16
 
 
-def overlays(evaluation: Evaluation, data: Dataset, task: Task, path: PathLike | None) -> Figure:
-    feed, worst = MaskFeed(task, data, task.default_loss()), evaluation.mistakes(SHOWN)
-    items, palette = feed.data, colours(task.names)
-    if len(items) != len(evaluation.labels):
-        raise ArgumentError(f"the evaluation is of {len(evaluation.labels):,} images, but the data has {len(items):,}")
-    with drawing(
-        path, f"The hardest pictures: {show_metrics(evaluation.metrics)}", 10, 1.1 + 3.3 * len(worst)
-    ) as figure:
+def overlays(predictor: Predictor, evaluation: Evaluation, data: Dataset, path: PathLike | None) -> Figure:
+    """Return a figure with a row for each of the worst images: its mask, the prediction, and where the two differ.
+
+    `data` is the data set that was evaluated. The figure is also saved to `path`, if one is given.
+    """
+    if len(data) != len(evaluation.labels):
+        raise ArgumentError(f"the evaluation is of {len(evaluation.labels):,} images, but the data has {len(data):,}")
+    worst = evaluation.mistakes(SHOWN_IMAGES)
+    palette = colours(predictor.names)
+    height = 1.1 + 3.3 * len(worst)  # inches
+    with drawing(path, f"The hardest images: {show_metrics(evaluation.metrics)}", 10, height) as figure:
         grid = figure.subplots(len(worst), 3, squeeze=False)
-        figure.subplots_adjust(0.01, 0.45 / figure.get_figheight(), 0.99, 1 - 0.7 / figure.get_figheight(), 0.02, 0.1)
-        for row, mistake in zip(grid, worst, strict=True):
-            scene = items.items[mistake["index"]].middle(SIDE)
-            picture, truth = copied(scene.picture), feed.numbers[scene.mask]
-            found = mask_of(task.network, picture)
-            wrong = ((found != truth) & (truth != IGNORED)).astype(np.uint8)
+        figure.subplots_adjust(
+            left=0.01, bottom=0.45 / height, right=0.99, top=1 - 0.7 / height, wspace=0.02, hspace=0.1
+        )
+        for row_of_axes, mistake in zip(grid, worst, strict=True):
+            comparison = Comparison.of(predictor, data, mistake["index"], SHOWN_SIDE)
+            name = shorten(os.path.basename(str(mistake.get("file", mistake["index"]))), 30)
+            score = show_metrics({"miou": mistake["miou"]})
             panels = {
-                f"{short(os.path.basename(str(mistake.get('file', mistake['index']))), 30)}: its mask": tinted(
-                    picture, truth, palette
-                ),
-                f"the model's: {show_metrics({'miou': mistake['miou']})}": tinted(picture, found, palette),
-                "where they differ": tinted(picture, wrong, np.array([(0, 0, 0), (255, 0, 0)], np.uint8)),
+                f"{name}: its mask": tinted(comparison.image, comparison.true_mask, palette),
+                f"predicted: {score}": tinted(comparison.image, comparison.predicted_mask, palette),
+                "where they differ": comparison.differences(),
             }
-            for axes, (title, pixels) in zip(row, panels.items(), strict=True):
+            for axes, (title, pixels) in zip(row_of_axes, panels.items(), strict=True):
                 axes.imshow(pixels)
                 axes.set_title(title, fontsize=9)
                 axes.set_axis_off()
-        keys = [Patch(color=colour / 255) for colour in palette[1:MOST_NAMED]]
-        figure.legend(keys, list(map(short, task.names[1:MOST_NAMED])), loc="lower center", ncols=8, frameon=False)
+        # Class 0 is the background, which is not tinted.
+        swatches = [Patch(color=colour / 255) for colour in palette[1:MOST_CLASSES_IN_LEGEND]]
+        names = [shorten(name) for name in predictor.names[1:MOST_CLASSES_IN_LEGEND]]
+        figure.legend(swatches, names, loc="lower center", ncols=8, frameon=False)
     return figure
-
-
-def previewed_patches(data: MaskedImages, augment: Any) -> list[np.ndarray]:
-    pictures, masks = Patches(data, tuple(min(PREVIEWED_SIDE, side) for side in data.shape[1:])).batch(0, range(16))
-    if isinstance(augment, Augment):
-        warp = Warp(augment, Clock())
-        pictures, masks = warp.images(pictures), move_masks(masks.astype(np.float32), masks.shape[1:], warp)
-    palette = colours(data.classes or ())
-    return [
-        tinted(picture, marks.astype(np.uint8), palette).transpose(2, 0, 1) / 255
-        for picture, mask in zip(pictures, masks, strict=True)
-        for marks in (np.zeros_like(mask), mask)
-    ]

@@ -1,4 +1,4 @@
-"""Masks for files."""
+"""Predicts masks for files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,25 +6,33 @@ from typing import Any
 
 from tipe.data.images.samples import Sample, samples
 from tipe.errors import ArgumentError
-from tipe.tasks.base import Task
 from tipe.tasks.predicting import unique_stem
+from tipe.tasks.predictor import Predictor
 from tipe.tasks.records import PredictOptions, Record
 from tipe.tasks.segment import overlays, tiling
 
 
-def mask_records(task: Task, files: Any, options: PredictOptions) -> Iterator[Record]:
-    """Writes NAME_mask.png and NAME_overlay.png. Pictures of the same name are numbered."""
+def mask_records(predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
+    """Return an iterator that writes NAME_mask.png and NAME_overlay.png for each image, and gives its record.
+
+    A record is a dict with the image's file, those two paths, and the share of the image that each class covers.
+    """
     if options.save_inputs or options.explain or options.digit:
-        raise ArgumentError("a model that segments writes an overlay, and has no other picture to show")
-    options.refuse_threshold(task.name)
-    record, out, taken = task.pictures_for(task.network, False), options.out or Path("predicted"), set[str]()
+        raise ArgumentError("a model that segments writes an overlay, and has no other image to show")
+    options.refuse_threshold(predictor.task)
+    preparation = predictor.image_preparation(digit=False)
+    folder = options.out or Path("predicted")
+    taken_names: set[str] = set()
 
-    def written(sample: Sample) -> Record:
-        name = unique_stem(sample, taken)
-        mask, paths = tiling.mask_of(task.network, sample.image), [out / f"{name}_{k}.png" for k in ("mask", "overlay")]
-        overlays.write_mask(paths[0], mask, task.names)
-        overlays.write_overlay(paths[1], sample.image, mask, task.names)
-        found = {"mask": str(paths[0]), "overlay": str(paths[1]), "shares": tiling.shares_of(mask, task.names)}
-        return sample.source | found
+    def predict(sample: Sample) -> Record:
+        name = unique_stem(sample, taken_names)
+        mask_path = folder / f"{name}_mask.png"
+        overlay_path = folder / f"{name}_overlay.png"
+        mask = tiling.mask_of(predictor.network, sample.image)
+        overlays.write_mask(mask_path, mask, predictor.names)
+        overlays.write_overlay(overlay_path, sample.image, mask, predictor.names)
+        shares = tiling.shares_of(mask, predictor.names)
+        return sample.source | {"mask": str(mask_path), "overlay": str(overlay_path), "shares": shares}
 
-    return map(written, samples(files, lambda: record, lambda images: images.shape[1] == record.channels))
+    # Arrays in a data file are taken as they are, at any size, if they have the model's channels.
+    return map(predict, samples(files, lambda: preparation, lambda images: images.shape[1] == preparation.channels))

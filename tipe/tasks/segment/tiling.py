@@ -1,4 +1,7 @@
-"""Runs a model that segments on a picture of any size, a band of tiles at a time."""
+"""Runs a segmentation model on an image of any size, by blending the logits of overlapping tiles.
+
+A tile has the network's input size. One row of tiles is held at a time, so memory grows only with the image's width.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -9,73 +12,106 @@ from tipe.data.arrays import as_batch
 from tipe.errors import ShapeError
 from tipe.network import Network
 from tipe.support import memory
-from tipe.support.chunks import ceil_div
-from tipe.support.memory import copied
+from tipe.support.chunks import tile_starts
+from tipe.support.memory import copy_and_release
 
-OVERLAP = 4  # neighbours share at least a quarter of a tile
-TOGETHER_PIXELS, MOST_TOGETHER = 2**18, 64  # in the tiles that are run at once
-
-
-def starts(size: int, tile: int) -> list[int]:
-    """Evenly spread, from one edge to the other."""
-    count = 1 + ceil_div(max(0, size - tile), tile - tile // OVERLAP)
-    return [i * max(0, size - tile) // max(1, count - 1) for i in range(count)]
+# The tiles that are run at once stay within both limits, but there is always at least one.
+MOST_PIXELS_PER_BATCH = 2**18
+MOST_TILES_PER_BATCH = 64
+BYTES_PER_LOGIT = 12  # up to three float32 copies of a row of tiles exist at once
 
 
-def fade(size: int, tile: int) -> list[tuple[int, np.ndarray]]:
-    """Each tile's start and weights along an axis. A tile sees least at its edges, so there it fades into the next."""
-    ramp = (np.minimum(np.arange(tile), np.arange(tile)[::-1]) + 0.5) ** 2
-    total = np.zeros(max(size, tile))
-    for start in starts(size, tile):
-        total[start : start + tile] += ramp
-    return [(start, (ramp / total[start : start + tile]).astype(np.float32)) for start in starts(size, tile)]
+def blending_weights(image_length: int, tile_length: int) -> list[tuple[int, np.ndarray]]:
+    """Return each tile's start along one axis of an image, and a weight for each of its pixels along that axis.
+
+    A tile has the least context at its edges, so there its weight fades out in favour of its neighbour's. At every
+    pixel, the weights of the tiles that cover it add up to 1.
+    """
+    positions = np.arange(tile_length)
+    distances_to_edge = np.minimum(positions, positions[::-1]) + 0.5
+    ramp = distances_to_edge**2
+    starts = tile_starts(image_length, tile_length)
+
+    totals = np.zeros(max(image_length, tile_length))
+    for start in starts:
+        totals[start : start + tile_length] += ramp
+    return [(start, (ramp / totals[start : start + tile_length]).astype(np.float32)) for start in starts]
 
 
 def logits_of(network: Network, outputs: np.ndarray) -> np.ndarray:
-    """[sample][class][row][column], whatever the network ends in."""
-    outputs, ending = outputs.reshape(-1, *network.output_shape), network.ending.op
+    """Return a network's `outputs` as logits of (samples, classes, height, width), whatever activation it ends in.
+
+    A network with a single channel scores the second of two classes, so a channel for the first is put in front.
+    """
+    outputs = outputs.reshape(-1, *network.output_shape)
+    activation = network.ending.op
     if network.output_shape[0] == 1:
-        outputs = np.concatenate([1 - outputs if ending else 0 * outputs, outputs], axis=1)
-    return np.log(outputs.clip(1e-30)) if ending in ("Softmax", "Sigmoid") else outputs
+        first_class = 1 - outputs if activation else 0 * outputs  # the remaining probability, or a logit of 0
+        outputs = np.concatenate([first_class, outputs], axis=1)
+    if activation in ("Softmax", "Sigmoid"):
+        return np.log(outputs.clip(1e-30))
+    return outputs
 
 
-def tile_logits(network: Network, picture: np.ndarray, corners: list[tuple[int, int]]) -> Iterator[np.ndarray]:
-    """A picture that is smaller than a tile is mirrored at its far edges."""
+def tile_logits(network: Network, image: np.ndarray, corners: list[tuple[int, int]]) -> Iterator[np.ndarray]:
+    """Yield the CHW logits of the tile at each (top, left) corner of a CHW image, running the tiles in batches.
+
+    An image that is smaller than a tile is padded by mirroring it at its bottom and right edges.
+    """
     _, height, width = network.output_shape
-    together = min(max(1, TOGETHER_PIXELS // (height * width)), MOST_TOGETHER)
-    for first in range(0, len(corners), together):
+    batch_size = min(max(1, MOST_PIXELS_PER_BATCH // (height * width)), MOST_TILES_PER_BATCH)
+    for first in range(0, len(corners), batch_size):
+        batch_corners = corners[first : first + batch_size]
         tiles = np.stack(
-            [copied(picture[:, y : y + height, x : x + width]) for y, x in corners[first : first + together]]
+            [copy_and_release(image[:, top : top + height, left : left + width]) for top, left in batch_corners]
         )
-        tiles = as_batch(
-            np.pad(tiles, [(0, 0), (0, 0), (0, height - tiles.shape[2]), (0, width - tiles.shape[3])], "symmetric")
-        )
-        yield from logits_of(network, network.first_output(len(tiles), functools.partial(network.batch, [tiles])))
+        padding = [(0, 0), (0, 0), (0, height - tiles.shape[2]), (0, width - tiles.shape[3])]
+        tiles = as_batch(np.pad(tiles, padding, "symmetric"))
+        read_rows = functools.partial(network.batch, [tiles])
+        yield from logits_of(network, network.first_output(len(tiles), read_rows))
 
 
-def logit_bands(network: Network, picture: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Rows of a CHW picture with their logits, from the top down, as soon as no later tile reaches them."""
-    (channels, height, width), (_, down, across) = network.input_shape, picture.shape
-    if len(picture) != channels:
-        raise ShapeError(f"the model takes pictures of {channels} channel(s), not {len(picture)}")
-    rows, columns = fade(down, height), fade(across, width)
-    tiles = tile_logits(network, picture, [(top, left) for top, _ in rows for left, _ in columns])
-    count = max(2, network.output_shape[0])
-    memory.require(12 * count * height * across, "segmenting so wide a picture")
-    sums = np.zeros((count, height, max(across, width)), np.float32)
-    for (top, row_weights), end in zip(rows, [*(start for start, _ in rows[1:]), down], strict=True):
-        for left, weights in columns:
-            sums[:, :, left : left + width] += next(tiles) * np.outer(row_weights, weights)
-        yield slice(top, end), sums[:, : end - top, :across]
-        sums = np.concatenate([sums[:, end - top :], np.zeros_like(sums[:, : end - top])], axis=1)
+def logit_bands(network: Network, image: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Segment a CHW image from the top down, yielding each band of rows as soon as no later tile overlaps it.
+
+    Yields:
+        A slice of the image's rows, and their blended logits as (classes, rows, width).
+
+    Raises:
+        ShapeError: The image has another number of channels than the model takes.
+    """
+    channels, tile_height, tile_width = network.input_shape
+    image_channels, image_height, image_width = image.shape
+    if image_channels != channels:
+        raise ShapeError(f"the model takes images of {channels} channel(s), not {image_channels}")
+
+    tile_rows = blending_weights(image_height, tile_height)  # each tile's start, and its pixels' weights
+    tile_columns = blending_weights(image_width, tile_width)
+    corners = [(top, left) for top, _ in tile_rows for left, _ in tile_columns]
+    logits_by_tile = tile_logits(network, image, corners)
+    next_tops = [top for top, _ in tile_rows[1:]] + [image_height]
+
+    class_count = max(2, network.output_shape[0])  # a single channel stands for two classes
+    memory.require(BYTES_PER_LOGIT * class_count * tile_height * image_width, "segmenting so wide an image")
+    # The weighted sum of the logits so far, for the image's rows that the current row of tiles covers.
+    blended = np.zeros((class_count, tile_height, max(image_width, tile_width)), np.float32)
+    for (top, row_weights), next_top in zip(tile_rows, next_tops, strict=True):
+        for left, column_weights in tile_columns:
+            blended[:, :, left : left + tile_width] += next(logits_by_tile) * np.outer(row_weights, column_weights)
+        band_height = next_top - top
+        yield slice(top, next_top), blended[:, :band_height, :image_width]
+        # Move the unfinished rows to the top, and fill the rest with zeros for the next row of tiles.
+        blended = np.concatenate([blended[:, band_height:], np.zeros_like(blended[:, :band_height])], axis=1)
 
 
-def mask_of(network: Network, picture: np.ndarray) -> np.ndarray:
-    mask = np.empty(picture.shape[1:], np.uint8)
-    for rows, logits in logit_bands(network, picture):
+def mask_of(network: Network, image: np.ndarray) -> np.ndarray:
+    """Return the predicted class of each pixel of a CHW image of any size, as (height, width) bytes."""
+    mask = np.empty(image.shape[1:], np.uint8)
+    for rows, logits in logit_bands(network, image):
         mask[rows] = logits.argmax(axis=0)
     return mask
 
 
 def shares_of(mask: np.ndarray, names: tuple[str, ...]) -> dict[str, float]:
+    """Return the share of a mask's pixels that each class covers, by the class's name."""
     return {name: int(np.count_nonzero(mask == number)) / mask.size for number, name in enumerate(names)}

@@ -1,1 +1,1 @@
-"""Images with a box around each object."""
+"""Data for object detection: images with a box around each object."""

@@ -1,4 +1,8 @@
-"""Pictures of any sizes with their boxes, and the windows that a network sees of them."""
+"""The data set for detection: images of any sizes with their boxes, and the windows that a network sees of them.
+
+A box is a row of six numbers: left, top, right, bottom, class, and kind. The kind is COUNTS, DIFFICULT or CROWD.
+A window is a cut-out of a scaled image that has the size of the network's input. A `View` says where it lies.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,138 +12,241 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.data.arrays import stacked
-from tipe.data.dataset import Dataset, pick
+from tipe.data.dataset import Dataset, Origin, Rows, pick
 from tipe.errors import DataError
 from tipe.graph.preparation import PAD_GREY, TILE, Preparation
-from tipe.support.memory import bands, copied
-from tipe.tasks.segment.tiling import starts
+from tipe.support.chunks import tile_starts
+from tipe.support.memory import bands, copy_and_release
 
-KIND = 5  # a box is left, top, right, bottom, its class, and then whether it is difficult or a crowd
+# The kinds of box. A model that misses an object is penalised only if its kind is COUNTS.
+COUNTS = 0
+DIFFICULT = 1  # as Pascal VOC marks an object
+CROWD = 2  # as COCO marks many objects in one box
+
+CLASS_COLUMN = 4
+KIND = 5  # the column that holds a box's kind
+BOX_COLUMNS = 6
+
+WIDEST_FILTER_RADIUS = 3  # pixels, which Lanczos resampling reads on each side
 
 
 class View(NamedTuple):
-    """A window whose corner lies at (left, top) of a picture, once that is scaled to `size`: a width and a height."""
+    """The position of a window in a scaled image.
+
+    Attributes:
+        size: The width and height that the image is scaled to.
+        left: The window's left edge in the scaled image. It is negative if the window is padded there.
+        top: The window's top edge, likewise.
+    """
 
     size: tuple[int, int]
     left: int
     top: int
 
     def placed(self, boxes: np.ndarray, original: tuple[int, int]) -> np.ndarray:
-        """Corners in the pixels of the `original`, in the window's."""
-        return boxes * np.tile(np.divide(self.size, original), 2) - (self.left, self.top) * 2
+        """Convert (N, 4) box corners from the pixels of an image, of `original` width and height, to the window's.
+
+        The image is scaled to `size`, and the window is the cut-out of that from `left` and `top` which a network sees.
+        """
+        zoom = np.tile(np.divide(self.size, original), 2)
+        offset = (self.left, self.top, self.left, self.top)
+        return boxes * zoom - offset
 
     def restored(self, boxes: np.ndarray, original: tuple[int, int]) -> np.ndarray:
-        return ((boxes + (self.left, self.top) * 2) * np.tile(np.divide(original, self.size), 2)).clip(0, original * 2)
+        """Convert (N, 4) box corners from the window's pixels to the image's, clipped to its `original` size.
+
+        The window is the cut-out, from `left` and `top`, of the image scaled to `size`. Sizes are a width and a height.
+        """
+        zoom = np.tile(np.divide(original, self.size), 2)
+        offset = (self.left, self.top, self.left, self.top)
+        width, height = original
+        return ((boxes + offset) * zoom).clip(0, (width, height, width, height))
 
 
-def views_of(record: Preparation, original: tuple[int, int]) -> list[View]:
-    """The one that shows a picture of that width and height whole, or its tiles."""
-    zoom = record.zoom if record.resize == TILE else min(record.width / original[0], record.height / original[1])
-    width, height = (max(1, round(side * zoom)) for side in original)
-    if record.resize == "stretch":
-        width, height = record.width, record.height
+def views_of(preparation: Preparation, original: tuple[int, int]) -> list[View]:
+    """Return the views that cover an image of `original` width and height: one for all of it, or one for each tile.
 
-    def corners(side: int, tile: int) -> list[int]:
-        return starts(side, tile) if side > tile else [-((tile - side) // 2)]
+    A view gives the size that the image is scaled to, and the corner in that of a window as large as the network's
+    input. With tiles the scale is `preparation.zoom`. Otherwise the image is stretched, or scaled to fit inside.
+    """
+    original_width, original_height = original
+    if preparation.resize == TILE:
+        zoom = preparation.zoom
+    else:
+        zoom = min(preparation.width / original_width, preparation.height / original_height)
+    if preparation.resize == "stretch":
+        width = preparation.width
+        height = preparation.height
+    else:
+        width = max(1, round(original_width * zoom))
+        height = max(1, round(original_height * zoom))
+    lefts = window_starts(width, preparation.width)
+    tops = window_starts(height, preparation.height)
+    return [View((width, height), left, top) for top in tops for left in lefts]
 
-    return [View((width, height), x, y) for y in corners(height, record.height) for x in corners(width, record.width)]
+
+def window_starts(image_side: int, window_side: int) -> list[int]:
+    """Return where the windows start along one axis: overlapping tiles, or one window with the image in its middle."""
+    if image_side > window_side:
+        return tile_starts(image_side, window_side)
+    padding = (window_side - image_side) // 2
+    return [-padding]
 
 
-def window(picture: np.ndarray, view: View, record: Preparation) -> np.ndarray:
-    """As if all of the CHW picture were scaled and then cut, on grey."""
+def window(image: np.ndarray, view: View, preparation: Preparation) -> np.ndarray:
+    """Return the window that a `view` shows of a CHW image, at the preparation's size and padded with grey.
+
+    The result is as if the whole image were scaled to `view.size` and then cut from `view.left` and `view.top`, but
+    only the region that is needed is read.
+    """
     from PIL import Image
 
-    grey = PAD_GREY if picture.dtype == np.uint8 else PAD_GREY / 255
-    result = np.full((len(picture), record.height, record.width), grey, picture.dtype)
-    corner, steps = np.array([view.left, view.top]), np.divide(picture.shape[:0:-1], view.size)
-    low, high = corner.clip(0), np.minimum(np.add(corner, record.shape[:0:-1]), view.size)
-    margin = 3 * steps.clip(1)  # for the widest filter
-    start, end = (low * steps - margin).astype(int).clip(0), np.ceil(high * steps + margin).astype(int)
-    part = copied(picture[:, start[1] : end[1], start[0] : end[0]])
-    box = np.concatenate([low * steps - start, np.minimum(high * steps - start, part.shape[:0:-1])])
-    (left, top), (right, bottom), method = low - corner, high - corner, Image.Resampling[record.interpolation.upper()]
-    for plane, pixels in zip(result, part, strict=True):
-        plane[top:bottom, left:right] = Image.fromarray(pixels).resize((right - left, bottom - top), method, tuple(box))
+    # Each of these arrays is (x, y). First comes the region of the scaled image that lies inside the window.
+    window_corner = np.array([view.left, view.top])
+    scaled_start = window_corner.clip(0)
+    scaled_end = np.minimum(np.add(window_corner, (preparation.width, preparation.height)), view.size)
+
+    # The same region in the stored pixels, with a margin for the resampling filter.
+    stored_per_scaled = np.divide((image.shape[2], image.shape[1]), view.size)
+    stored_start = scaled_start * stored_per_scaled
+    stored_end = scaled_end * stored_per_scaled
+    margin = WIDEST_FILTER_RADIUS * stored_per_scaled.clip(1)
+    crop_start = (stored_start - margin).astype(int).clip(0)
+    crop_end = np.ceil(stored_end + margin).astype(int)
+    crop = copy_and_release(image[:, crop_start[1] : crop_end[1], crop_start[0] : crop_end[0]])
+    end_in_crop = np.minimum(stored_end - crop_start, (crop.shape[2], crop.shape[1]))
+    box_in_crop = tuple(np.concatenate([stored_start - crop_start, end_in_crop]))
+
+    left, top = scaled_start - window_corner
+    right, bottom = scaled_end - window_corner
+    resampling = Image.Resampling[preparation.interpolation.upper()]
+    grey = PAD_GREY if image.dtype == np.uint8 else PAD_GREY / 255
+    result = np.full((len(image), preparation.height, preparation.width), grey, image.dtype)
+    for channel, pixels in enumerate(crop):
+        scaled = Image.fromarray(pixels).resize((right - left, bottom - top), resampling, box_in_crop)
+        result[channel, top:bottom, left:right] = scaled
     return result
 
 
 @dataclass(frozen=True, eq=False)
 class BoxedImage:
-    """CHW `pixels`, which may be stored smaller than the upright `size`. `boxes` are in the pixels of that."""
+    """An image with its boxes.
+
+    Attributes:
+        pixels: The CHW image, which may be stored smaller than `size`.
+        boxes: A row of left, top, right, bottom, class and kind for each object, in the pixels of `size`.
+        size: The width and height of the original image, upright.
+    """
 
     pixels: np.ndarray
     boxes: np.ndarray
-    size: tuple[int, int]  # width and height
+    size: tuple[int, int]
 
 
 class BoxedImages(Dataset):
-    """The data of the task `detect`. `labels` has, for each picture, rows of left, top, right, bottom and class."""
+    """A data set for the task `detect`, whose images may differ in size.
+
+    Attributes:
+        items: Each image with its boxes.
+        most: The greatest number of boxes in one image. A subset keeps that of the whole set.
+    """
 
     is_uniform = False
 
     @classmethod
-    def of(cls, boxed: Sequence[BoxedImage], classes: Any, files: Iterable[object] | None = None) -> "BoxedImages":
-        return cls(boxed, None, classes, task="detect", files=files)
+    def of(
+        cls,
+        items: Sequence[BoxedImage],
+        classes: Iterable[str] | None,
+        files: Iterable[object] | None = None,
+        origin: Origin | None = None,
+    ) -> "BoxedImages":
+        """Return a data set of the `items`. The other arguments are those of `Dataset`."""
+        return cls(items, None, classes, task="detect", files=files, origin=origin)
 
-    def _hold(self, images: Any, labels: Any) -> None:
-        self.pictures: list[BoxedImage] = list(images)
-        self.most = max(len(boxed.boxes) for boxed in self.pictures)  # in a picture of the set, which its parts keep
+    def _hold(self, images: Iterable[BoxedImage], labels: None) -> None:
+        """Store the images, which carry their own boxes.
+
+        The constructor calls this. `most`, the greatest number of boxes in one image, sizes the padded training
+        targets.
+        """
+        self.items: list[BoxedImage] = list(images)
+        self.most = max(len(item.boxes) for item in self.items)
 
     @property
     def labels(self) -> Any:  # type: ignore[override]
-        return [boxed.boxes[:, :KIND] for boxed in self.pictures]
+        """A list with an array for each image, whose rows are left, top, right, bottom and class."""
+        return [item.boxes[:, :KIND] for item in self.items]
 
     @property
     def images(self) -> Any:
+        """All the images: an NCHW array, or a list of CHW arrays if their sizes differ."""
         return self.read(slice(None))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The channels, and the greatest height and width."""
-        return len(self.pictures[0].pixels), *(max(boxed.size[axis] for boxed in self.pictures) for axis in (1, 0))
+        """The number of channels, and the greatest height and width of the original images."""
+        channels = len(self.items[0].pixels)
+        width = max(item.size[0] for item in self.items)
+        height = max(item.size[1] for item in self.items)
+        return channels, height, width
 
     @property
     def scale(self) -> tuple[float, float] | None:
-        """Of pixels that have more than 8 bits."""
+        """The pixel values that became 0 and 1, if the images have over 8 bits."""
         return self.preparation.scale if self.preparation else None
 
     @property
     def counted_boxes(self) -> np.ndarray:
-        """The boxes that are held against a model, each with its picture's row in the place of its kind."""
-        found = [
-            np.c_[s.boxes[:, :KIND], np.full(len(s.boxes), i)][s.boxes[:, KIND] == 0]
-            for i, s in enumerate(self.pictures)
-        ]
-        return np.concatenate([np.zeros((0, KIND + 1)), *found])
+        """All the boxes but difficult ones and crowds, as rows of left, top, right, bottom, class and image number.
+
+        These are the objects that a model is penalised for missing. Pascal VOC marks some as difficult, and COCO as
+        crowds.
+        """
+        tables = [np.zeros((0, BOX_COLUMNS))]
+        for image_number, item in enumerate(self.items):
+            boxes = item.boxes[item.boxes[:, KIND] == COUNTS]
+            tables.append(np.column_stack([boxes[:, :KIND], np.full(len(boxes), image_number)]))
+        return np.concatenate(tables)
 
     @property
     def strata(self) -> np.ndarray:
-        """The rarest class in each picture."""
-        rarity = np.bincount(self.counted_boxes[:, 4].astype(int), minlength=len(self.classes or ()))
-        return np.array(
-            [min(boxed.boxes[:, 4].astype(int), key=lambda c: (rarity[c], c), default=-1) for boxed in self.pictures]
-        )
+        """What a split keeps in proportion: the rarest class in each image, or -1 for an image without boxes."""
+        box_counts = np.bincount(self.counted_boxes[:, CLASS_COLUMN].astype(int), minlength=len(self.classes or ()))
+        rarest_classes = []
+        for item in self.items:
+            classes = item.boxes[:, CLASS_COLUMN].astype(int)
+            rarest_classes.append(min(classes, key=lambda number: (box_counts[number], number), default=-1))
+        return np.array(rarest_classes)
 
     def __len__(self) -> int:
-        return len(self.pictures)
+        return len(self.items)
 
-    def read(self, rows: Any) -> Any:
-        places = pick(np.arange(len(self)), rows)
-        return stacked([self.pictures[i].pixels for i in places]) if places.ndim else self.pictures[places].pixels
+    def read(self, rows: Rows) -> Any:
+        """Return one CHW image for a row number. For several rows, return an NCHW array, or a list if sizes differ."""
+        numbers = pick(np.arange(len(self)), rows)
+        if not numbers.ndim:
+            return self.items[numbers].pixels
+        return stacked([self.items[number].pixels for number in numbers])
 
-    def _keep(self, places: np.ndarray) -> None:
-        self.pictures = [self.pictures[place] for place in places]
+    def _keep(self, rows: np.ndarray) -> None:
+        """Narrow the items down to those row numbers."""
+        self.items = [self.items[row] for row in rows]
 
     def fingerprint(self) -> str:
+        """Return a text that changes when any image, any box or their order does."""
         checksum = 0
-        for boxed in self.pictures:
-            checksum = zlib_ng.crc32(boxed.boxes.tobytes(), checksum)
-            for rows in bands(boxed.pixels.shape):
-                checksum = zlib_ng.crc32(copied(boxed.pixels[:, rows]).tobytes(), checksum)
+        for item in self.items:
+            checksum = zlib_ng.crc32(item.boxes.tobytes(), checksum)
+            # A band of rows at a time, so that a large memory-mapped image needs little memory.
+            for rows in bands(item.pixels.shape):
+                checksum = zlib_ng.crc32(copy_and_release(item.pixels[:, rows]).tobytes(), checksum)
+        # Checkpoints store this text, so its wording must not change.
         return f"{len(self)} pictures with boxes, of up to {self.shape}, checksum {checksum:08x}"
 
 
 def as_boxed(data: Dataset) -> BoxedImages:
+    """Return the data set itself if it has boxes, and otherwise raise a DataError."""
     if not isinstance(data, BoxedImages):
         raise DataError(
             "to detect, the data needs boxes: Pascal VOC, COCO, YOLO, labelme, or a table with a row for each"

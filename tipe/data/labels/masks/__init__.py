@@ -1,1 +1,1 @@
-"""Images with a class for each pixel."""
+"""Data for semantic segmentation: images with a class for each pixel."""

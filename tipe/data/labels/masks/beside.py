@@ -1,4 +1,4 @@
-"""Tells masks that lie among their pictures."""
+"""Finds masks that lie in the same folder as their images."""
 
 import os
 import re
@@ -8,38 +8,63 @@ import numpy as np
 from PIL import Image
 
 from tipe.data.images import decoding
-from tipe.data.raw import composed
+from tipe.data.raw import nfc_normalized
 from tipe.data.sources.listing import JPEGS
 from tipe.data.sources.tree import Tree
 
+# Words at the start or the end of a file's name that say which of a pair it is.
 MASK_WORD = re.compile(r"^(masks?|labels?|seg|gt)[-_ .]|[-_ .](masks?|labels?|seg|segmentation|gt|anno|annotation)$")
 IMAGE_WORD = re.compile(r"^(images?|img)[-_ .]|[-_ .](images?|img|sat)$")
-TRIED, FLAT = 8, 0.8  # files; and the share of a mask's pixels that equal their neighbours
+MAX_FILES_CHECKED = 8  # that are looked at to confirm that the supposed masks are masks
+FLAT_SHARE = 0.8  # of a mask's pixels, at least, equal their neighbours
 
 
 def masks_beside(tree: Tree) -> dict[str, str]:
-    """Each picture's mask, if most have one in their own folder: 7_mask.png, or 7.png beside 7.jpg."""
-    named = defaultdict(list)
+    """Return the mask file for each image file, if at least half have one in their own folder; otherwise nothing.
+
+    A mask has its image's name with a word such as "mask", as 7_mask.png has. Or it is 7.png beside 7.jpg.
+    """
+    files_by_name = defaultdict(list)
     for file in tree.files:
-        folder, name = os.path.split(composed(file).casefold())
-        named[folder, IMAGE_WORD.sub("", MASK_WORD.sub("", os.path.splitext(name)[0]))].append(file)
+        folder, name = os.path.split(nfc_normalized(file).casefold())
+        stem = os.path.splitext(name)[0]
+        bare_stem = IMAGE_WORD.sub("", MASK_WORD.sub("", stem))
+        files_by_name[folder, bare_stem].append(file)
 
-    def likeness(file: str) -> tuple[bool, bool]:
-        stem, suffix = os.path.splitext(os.path.basename(file).lower())
-        return bool(MASK_WORD.search(stem)), suffix not in JPEGS
+    mask_of = {}
+    for files in files_by_name.values():
+        if len(files) == 2:
+            image, mask = sorted(files, key=mask_rank)
+            if mask_rank(image) != mask_rank(mask):
+                mask_of[image] = mask
 
-    twos = (sorted(files, key=likeness) for files in named.values() if len(files) == 2)
-    pairs = {picture: mask for picture, mask in twos if likeness(picture) != likeness(mask)}
-    sample = list(pairs.values())[:: 1 + len(pairs) // TRIED]
-    are_masks = all(likeness(mask)[0] for mask in sample) or all(map(is_flat, sample))
-    return pairs if 2 * len(pairs) >= len(named) and are_masks else {}
+    # Names can pair up by chance, so a few of the supposed masks are checked.
+    step = 1 + len(mask_of) // MAX_FILES_CHECKED
+    checked_masks = list(mask_of.values())[::step]
+    are_masks = all(map(has_mask_word, checked_masks)) or all(map(has_flat_areas, checked_masks))
+    return mask_of if are_masks and 2 * len(mask_of) >= len(files_by_name) else {}
 
 
-def is_flat(file: str) -> bool:
-    """As a photo in another format is not."""
+def has_mask_word(file: str) -> bool:
+    """Return whether a file's name starts or ends with a word such as "mask" or "gt"."""
+    stem = os.path.splitext(os.path.basename(file).lower())[0]
+    return bool(MASK_WORD.search(stem))
+
+
+def mask_rank(file: str) -> tuple[bool, bool]:
+    """Return a sort key that is higher for a likelier mask: one that is named as a mask, or else is no JPEG."""
+    suffix = os.path.splitext(file.lower())[1]
+    return has_mask_word(file), suffix not in JPEGS
+
+
+def has_flat_areas(file: str) -> bool:
+    """Return whether most of a file's pixels equal their left neighbours, as a mask's do.
+
+    This tells a mask from a copy of the image in another format. An unreadable file passes, and is reported later.
+    """
     try:
-        with decoding.opened(file) as picture:
-            pixels = np.asarray(picture) if isinstance(picture, Image.Image) else picture.values
+        with decoding.opened(file) as image:
+            pixels = np.asarray(image) if isinstance(image, Image.Image) else image.values
     except decoding.DAMAGE:
         return True
-    return pixels.shape[1] > 1 and bool(np.mean(pixels[:, 1:] == pixels[:, :-1]) > FLAT)
+    return pixels.shape[1] > 1 and bool(np.mean(pixels[:, 1:] == pixels[:, :-1]) > FLAT_SHARE)

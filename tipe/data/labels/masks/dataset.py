@@ -1,4 +1,4 @@
-"""Pictures of any sizes, each with a mask, which are read a window at a time."""
+"""The data set for segmentation: images of any sizes, each with a mask, which are read a window at a time."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,128 +9,187 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.data.arrays import as_batch, stacked
-from tipe.data.dataset import Dataset, pick
+from tipe.data.dataset import Dataset, Origin, Rows, pick
 from tipe.errors import DataError
-from tipe.support.memory import bands, copied
+from tipe.support.memory import bands, copy_and_release
 
-IGNORED = 255  # in a mask: a pixel that is neither learned from nor tested on
-SPOTS = 64  # pixels of each class in a band, at most, that a patch may be centred on
+IGNORED = 255  # in a mask: a pixel that is neither trained on nor scored
+MAX_SPOTS_PER_BAND = 64  # pixels of each class, in a band of rows, that a training patch may be centred on
 
 
 @dataclass(frozen=True, eq=False)
 class MaskedImage:
-    """A CHW `picture`, and a `mask` of its class numbers as bytes."""
+    """An image's CHW `pixels`, and its (H, W) `mask` of class numbers as uint8. Both may be memory-mapped."""
 
-    picture: np.ndarray
+    pixels: np.ndarray
     mask: np.ndarray
 
     def window(self, top: int, left: int, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Copies of both. Past the picture's far edges it is mirrored, and its mask is ignored."""
-        rows, columns = slice(top, top + height), slice(left, left + width)
-        picture, mask = copied(self.picture[:, rows, columns]), copied(self.mask[rows, columns])
+        """Return copies of a rectangle of the pixels and of the mask.
+
+        Past the image's bottom or right edge, the pixels are mirrored and the mask is IGNORED.
+        """
+        rows = slice(top, top + height)
+        columns = slice(left, left + width)
+        pixels = copy_and_release(self.pixels[:, rows, columns])
+        mask = copy_and_release(self.mask[rows, columns])
         if mask.shape == (height, width):
-            return picture, mask
-        rest = [(0, height - mask.shape[0]), (0, width - mask.shape[1])]
-        return np.pad(picture, [(0, 0), *rest], "symmetric"), np.pad(mask, rest, constant_values=IGNORED)
+            return pixels, mask
+        padding = [(0, height - mask.shape[0]), (0, width - mask.shape[1])]
+        return np.pad(pixels, [(0, 0), *padding], "symmetric"), np.pad(mask, padding, constant_values=IGNORED)
 
     def middle(self, side: int) -> "MaskedImage":
-        """At most so many pixels each way."""
-        top, left = (max(0, (size - side) // 2) for size in self.mask.shape)
-        rows, columns = slice(top, top + side), slice(left, left + side)
-        return MaskedImage(self.picture[:, rows, columns], self.mask[rows, columns])
+        """Return a centre crop of the image and its mask, at most `side` pixels each way, without a copy."""
+        height, width = self.mask.shape
+        top = max(0, (height - side) // 2)
+        left = max(0, (width - side) // 2)
+        rows = slice(top, top + side)
+        columns = slice(left, left + side)
+        return MaskedImage(self.pixels[:, rows, columns], self.mask[rows, columns])
 
     def mask_bands(self) -> Iterator[tuple[slice, np.ndarray]]:
-        return ((rows, copied(self.mask[rows])) for rows in bands(self.mask.shape))
+        """Yield the mask a band at a time, as the band's rows and a copy of it, so a large one needs little memory."""
+        for rows in bands(self.mask.shape):
+            yield rows, copy_and_release(self.mask[rows])
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
-        """The pixels of each byte."""
+        """The number of pixels in the mask with each value from 0 to 255."""
         return np.sum([np.bincount(band.ravel(), minlength=256) for _, band in self.mask_bands()], axis=0)
 
-    def spots(self, number: int) -> np.ndarray:
-        """Some pixels of a class, from all over the picture, as places in the flat mask."""
-        found = [np.zeros(0, np.int64)]
-        if not self.counts[number]:
-            return found[0]
+    def spots(self, class_number: int) -> np.ndarray:
+        """Return some pixels of a class, from all over the image, as indices into the flattened mask.
+
+        Training patches are centred on them. Each band of rows gives at most MAX_SPOTS_PER_BAND, evenly spaced.
+        """
+        if not self.counts[class_number]:
+            return np.zeros(0, np.int64)
+        spots_by_band = []
         for rows, band in self.mask_bands():
-            places = np.flatnonzero(band == number)
-            found.append(rows.start * band.shape[1] + places[:: 1 + len(places) // SPOTS])
-        return np.concatenate(found)
+            indices = np.flatnonzero(band == class_number)
+            step = 1 + len(indices) // MAX_SPOTS_PER_BAND
+            band_start = rows.start * band.shape[1]
+            spots_by_band.append(band_start + indices[::step])
+        return np.concatenate(spots_by_band, dtype=np.int64)
 
 
 class MaskedImages(Dataset):
-    """The data of the task `segment`. `images` and `labels`, which are the masks, are lists if their sizes differ."""
+    """A data set for the task `segment`, whose images may differ in size.
+
+    Attributes:
+        items: Each image with its mask.
+    """
 
     is_uniform = False
 
     @classmethod
-    def of(cls, items: Sequence[MaskedImage], classes: Any, files: Iterable[object] | None = None) -> "MaskedImages":
-        return cls([scene.picture for scene in items], [s.mask for s in items], classes, task="segment", files=files)
+    def of(
+        cls,
+        items: Sequence[MaskedImage],
+        classes: Iterable[str] | None,
+        files: Iterable[object] | None = None,
+        origin: Origin | None = None,
+    ) -> "MaskedImages":
+        """Return a data set of the `items`. The other arguments are those of `Dataset`."""
+        images = [item.pixels for item in items]
+        masks = [item.mask for item in items]
+        return cls(images, masks, classes, task="segment", files=files, origin=origin)
 
-    def _hold(self, images: Any, labels: Any) -> None:
+    def _hold(self, images: Iterable[np.ndarray], labels: Iterable[np.ndarray]) -> None:
+        """Store each image together with its label, which is its mask."""
         self.items = list(map(MaskedImage, images, labels))
 
     @property
     def labels(self) -> Any:  # type: ignore[override]
-        return stacked([scene.mask for scene in self.items])
+        """All the masks: an (N, H, W) array, or a list of (H, W) arrays if their sizes differ."""
+        return stacked([item.mask for item in self.items])
 
     @property
     def images(self) -> Any:
+        """All the images: an NCHW array, or a list of CHW arrays if their sizes differ."""
         return self.read(slice(None))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The channels, and the greatest height and width."""
-        return tuple(map(max, zip(*(scene.picture.shape for scene in self.items), strict=True)))
+        """The number of channels, and the greatest height and width."""
+        shapes = [item.pixels.shape for item in self.items]
+        return tuple(max(sizes) for sizes in zip(*shapes, strict=True))
 
     @property
     def counts(self) -> np.ndarray:
-        """The pixels of each class."""
-        return sum((scene.counts for scene in self.items), np.zeros(256, np.int64))[: len(self.classes or ())]
+        """The number of pixels of each class, in all the masks together."""
+        totals = np.zeros(256, np.int64)
+        for item in self.items:
+            totals += item.counts
+        return totals[: len(self.classes or ())]
 
     @property
     def has_ignored(self) -> bool:
-        return any(scene.counts[IGNORED] for scene in self.items)
+        """Whether any mask has a pixel that is IGNORED, and so is neither trained on nor scored."""
+        return any(item.counts[IGNORED] for item in self.items)
 
     def __len__(self) -> int:
         return len(self.items)
 
-    def read(self, rows: Any) -> Any:
-        places = pick(np.arange(len(self)), rows)
-        return stacked([self.items[i].picture for i in places]) if places.ndim else self.items[places].picture
+    def read(self, rows: Rows) -> Any:
+        """Return one CHW image for a row number. For several rows, return an NCHW array, or a list if sizes differ."""
+        numbers = pick(np.arange(len(self)), rows)
+        if not numbers.ndim:
+            return self.items[numbers].pixels
+        return stacked([self.items[number].pixels for number in numbers])
 
-    def _keep(self, places: np.ndarray) -> None:
-        self.items = [self.items[place] for place in places]
+    def _keep(self, rows: np.ndarray) -> None:
+        """Narrow the items down to those row numbers."""
+        self.items = [self.items[row] for row in rows]
 
     @property
     def strata(self) -> np.ndarray:
+        """A zero for each image, since a split of masks is not stratified by class."""
         return np.zeros(len(self), int)
 
     def fingerprint(self) -> str:
+        """Return a text that changes when any image, any mask or their order does."""
         checksum = 0
-        for scene in self.items:
-            for rows, band in scene.mask_bands():
-                checksum = zlib_ng.crc32(
-                    band.data, zlib_ng.crc32(as_batch(copied(scene.picture[:, rows])).data, checksum)
-                )
+        for item in self.items:
+            for rows, mask_band in item.mask_bands():
+                image_band = as_batch(copy_and_release(item.pixels[:, rows]))
+                checksum = zlib_ng.crc32(image_band.data, checksum)
+                checksum = zlib_ng.crc32(mask_band.data, checksum)
+        # Checkpoints store this text, so its wording must not change.
         return f"{len(self)} pictures with masks, of up to {self.shape}, checksum {checksum:08x}"
 
 
 def as_masked(data: Dataset, classes: int | None = None, has_white: bool = True) -> MaskedImages:
-    """From arrays: NCHW images, and masks of class numbers, of which there are `classes`.
+    """Return a data set as `MaskedImages`, converting it if it holds plain arrays.
 
-    Of two, the second may be 255 if the set `has_white`. That is judged by all of the set that `data` is a part of.
+    Args:
+        data: NCHW images, whose labels are masks of class numbers, of shape (N, H, W) or (N, 1, H, W).
+        classes: The number of classes. By default it follows from the data's class names, or else from its masks.
+        has_white: Whether, with two classes, masks that hold only 0 and 255 are black and white, as in mask files.
+            255 is then class 1, and not IGNORED. If `data` is a subset, the masks of the whole set are judged.
     """
     if isinstance(data, MaskedImages):
         return data
-    masks, shape = data.labels, data.shape
-    if len(shape) != 3 or masks.shape[1:] not in [shape[1:], (1, *shape[1:])]:
-        raise DataError(f"expected NCHW images and masks of their size, found {(len(data), *shape)} and {masks.shape}")
+    masks = data.labels
+    image_size = data.shape[1:]
+    if len(data.shape) != 3 or masks.shape[1:] not in [image_size, (1, *image_size)]:
+        images_shape = (len(data), *data.shape)
+        raise DataError(f"expected NCHW images and masks of their size, found {images_shape} and {masks.shape}")
+
     values = set(np.unique(data.all_labels).tolist())
-    classes = classes or len(data.classes or ()) or max(2, 1 + int(max(values - {IGNORED}, default=0)))
-    if wrong := values - {*range(classes), IGNORED}:
-        raise DataError(f"a mask holds {min(wrong)}; expected class numbers below {classes}, or {IGNORED} to ignore")
-    if has_white and classes == 2 and values == {0, IGNORED}:  # black and white, as in files
+    class_count = classes or len(data.classes or ())
+    if not class_count:
+        highest_class = int(max(values - {IGNORED}, default=0))
+        class_count = max(2, highest_class + 1)
+    invalid_values = values - {*range(class_count), IGNORED}
+    if invalid_values:
+        raise DataError(
+            f"a mask holds {min(invalid_values)}; expected class numbers below {class_count}, or {IGNORED} to ignore"
+        )
+    if has_white and class_count == 2 and values == {0, IGNORED}:
         masks = masks > 0
-    items = map(MaskedImage, map(data.read, range(len(data))), masks.astype(np.uint8).reshape(-1, *shape[1:]))
-    return MaskedImages.of(list(items), data.classes or map(str, range(classes)), data.files)
+
+    masks = masks.astype(np.uint8).reshape(-1, *image_size)
+    items = [MaskedImage(data.read(row), mask) for row, mask in enumerate(masks)]
+    class_names = data.classes or [str(number) for number in range(class_count)]
+    return MaskedImages.of(items, class_names, data.files)

@@ -1,164 +1,230 @@
-"""Pictures and their masks at full size, decoded once into a memory-mapped file in the cache."""
+"""Reads images and their masks at full size, from files or from arrays."""
 
 import contextlib
 import functools
 from collections.abc import Mapping
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any, BinaryIO
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tipe.data.cache import appended, cache_path, cached, read_index, write_index
+from tipe.data.cache import Append, cached
+from tipe.data.dataset import Origin
 from tipe.data.files.annotations import doubt_of_turns, is_stored
 from tipe.data.files.predicted import is_prediction
 from tipe.data.images import decoding
-from tipe.data.images import preparing as pictures
-from tipe.data.images.parallel import Failure, complaint, in_parallel
-from tipe.data.images.sets import ADVICE, ImageSpec, record_for, stack_keys
+from tipe.data.images.parallel import Failure, in_parallel
+from tipe.data.images.sets import ImageSpec, readable_after, refuse_skipped, stack_keys
+from tipe.data.images.whole import WholeImage, decode_whole
 from tipe.data.labels.masks import legend as masks
 from tipe.data.labels.masks.dataset import MaskedImage, MaskedImages
-from tipe.data.labels.masks.outlines import drawn
+from tipe.data.labels.masks.outlines import draw_mask
 from tipe.data.labels.masks.pairs import Pair, Pairs
 from tipe.data.options import ReadOptions
 from tipe.data.raw import RawSplit
 from tipe.errors import DataError
 from tipe.graph.card import LabelReading
-from tipe.graph.preparation import TILE, Preparation
 from tipe.support.terminal import note
 from tipe.support.text import counted
 
 
-def from_files(found: Pairs, options: ReadOptions) -> dict[str, MaskedImages]:
-    spec = ImageSpec.of(options)
-    spec = replace(spec, record=replace(spec.record, resize=TILE, crop=1, digit=False), size=(1, 1))
-    stacks = found.pairs
-    found = found._replace(pairs=[page for pair in stacks for page in pages_of(pair)])
-    files = [file for pair in found.pairs for file in (pair.picture, *pair.masks) if file] + found.sources
-    path = cache_path(found.root, files, (spec, options.ignore, options.orientation, options.mask_values))
-    parts = cached(path, lambda path: read_cache(path, found), lambda cache: write_cache(cache, found, spec, options))
-    for part in parts.values():
-        part.reading = LabelReading(None, options.ignore, options.mask_values, options.orientation)
-    return parts
+class DecodedPair(NamedTuple):
+    """The files of an image and its mask, with what they hold."""
+
+    pair: Pair
+    image: WholeImage
+    mask: np.ndarray
+
+
+@dataclass(frozen=True)
+class MaskFacts:
+    """The `classes` of a set's masks, the `notes` for the user, and why each of the `skipped` rows cannot be read."""
+
+    classes: list[str]
+    notes: list[str]
+    skipped: list[tuple[int, str]]
+
+
+def from_files(listing: Pairs, options: ReadOptions) -> dict[str, MaskedImages]:
+    """Return a data set for each split of the listed images and masks.
+
+    Images keep their full size, and masks become class numbers. Each page of a multi-page TIFF file is an image, and
+    the pages of one file share a group, so that they stay in one split. A pair's `part` names its split.
+    """
+    listing = listing._replace(pairs=[page for pair in listing.pairs for page in pages_of(pair)])
+    classes, mask_arrays = decode_masks(listing, options)
+    image_files = [pair.image_file for pair in listing.pairs]
+    preparation, images = decode_whole(listing.root, image_files, ImageSpec.of(options), least_zoom=1)
+    decoded = [
+        DecodedPair(pair, image, mask)
+        for pair, image, mask in zip(listing.pairs, images, mask_arrays, strict=True)
+        if image is not None and mask is not None
+    ]
+    for one in decoded:
+        check_same_size(one)
+
+    has_stacks = any(isinstance(file, decoding.Page) for file in image_files)
+    splits = {}
+    for name in dict.fromkeys(str(pair.part) for pair in listing.pairs):
+        members = [one for one in decoded if one.pair.part == name]
+        if not members:
+            raise DataError(f"none of the {name} images in {listing.root} can be read with its mask")
+        files = [one.pair.image_file for one in members]
+        origin = Origin(
+            preparation=preparation,
+            # A model keeps these settings, to read later masks alike. The None is for a table's columns.
+            reading=LabelReading(None, options.ignore, options.mask_values, options.orientation),
+            hashes=np.array([one.image.hash for one in members], np.uint32),
+            groups=stack_keys(files) if has_stacks else None,
+            # Masks that `tipe predict` wrote and nobody corrected are kept out of held-out splits.
+            is_predicted=np.array([any(map(is_prediction, filter(None, one.pair.masks))) for one in members]),
+        )
+        items = [MaskedImage(one.image.pixels, one.mask) for one in members]
+        splits[name] = MaskedImages.of(items, classes, files, origin)
+    return splits
+
+
+def check_same_size(decoded: DecodedPair) -> None:
+    """Refuse a mask that is not as large as its image."""
+    height, width = decoded.mask.shape
+    if (width, height) != decoded.image.size:
+        image_width, image_height = decoded.image.size
+        raise DataError(
+            f"the mask {mask_file(decoded.pair)} has {width}x{height} pixels, "
+            f"but its image {decoded.pair.image_file} has {image_width}x{image_height}"
+        )
 
 
 def pages_of(pair: Pair) -> list[Pair]:
-    pictures = decoding.pages_of(pair.picture)
-    masks = [decoding.pages_of(file) if file else [None] * len(pictures) for file in pair.masks]
-    for file, pages in zip(pair.masks, masks, strict=True):
-        if len(pages) != len(pictures):
-            raise DataError(
-                f"{pair.picture} has {counted(len(pictures), 'page')}, but its mask {file} has {len(pages):,}"
-            )
+    """Return a pair for each page of a TIFF stack and of its masks' stacks, or else the pair itself.
+
+    A pair is an image file with its mask file, or with a file or None for each class. A stack is a multi-page file. A
+    pair whose mask is to be drawn from `outlines` is never divided.
+    """
+    image_pages = decoding.pages_of(pair.image_file)
+    mask_pages = [decoding.pages_of(file) if file else [None] * len(image_pages) for file in pair.masks]
+    for file, pages in zip(pair.masks, mask_pages, strict=True):
+        if len(pages) != len(image_pages):
+            has = counted(len(image_pages), "page")
+            raise DataError(f"{pair.image_file} has {has}, but its mask {file} has {len(pages):,}")
     if pair.outlines:
         return [pair]
-    return [pair._replace(picture=picture, masks=tuple(own)) for picture, *own in zip(pictures, *masks, strict=True)]
+    rows = zip(image_pages, *mask_pages, strict=True)
+    return [pair._replace(image_file=image, masks=tuple(page_masks)) for image, *page_masks in rows]
 
 
-def mask_of(found: Pairs, orientation: str | None, pair: Pair) -> tuple[masks.Mask, bool]:
-    """As it lies on the upright picture; and whether that is in doubt."""
-    header = decoding.Header(False, (1, 1), False)
-    with contextlib.suppress(*decoding.DAMAGE), decoding.opened(pair.picture) as picture:  # it is named later
-        header = decoding.header_of(picture)
+def mask_file(pair: Pair) -> str:
+    """Return the file that a pair's mask comes from, for messages.
+
+    That is its first mask file. A mask that is drawn from polygons has none, and `outlines[0]` holds its annotations.
+    """
+    return str(next(filter(None, pair.masks), None) or pair.outlines[0].source)
+
+
+def decode_masks(listing: Pairs, options: ReadOptions) -> tuple[list[str], list[np.ndarray | None]]:
+    """Return the classes, and each pair's mask of class numbers, or None if it was skipped.
+
+    A pair is an image file with its mask. The result is cached, with the notes for the user, which are shown each time.
+    """
+    # The images count too, since EXIF data in them may turn the masks.
+    files = [file for pair in listing.pairs for file in (pair.image_file, *pair.masks) if file] + listing.sources
+    request = ("masks", options.ignore, options.orientation, options.mask_values, bool(options.skip_unreadable))
+    entry = cached(listing.root, files, request, functools.partial(write_masks, listing, options), MaskFacts)
+    for text in entry.facts.notes:
+        note(text)
+    arrays = iter(entry.arrays)
+    is_readable = readable_after(entry.facts.skipped, [mask_file(pair) for pair in listing.pairs])
+    return entry.facts.classes, [next(arrays) if is_read else None for is_read in is_readable]
+
+
+def write_masks(listing: Pairs, options: ReadOptions, append: Append) -> MaskFacts:
+    """Pass each readable mask to `append`. The files are read twice: first to learn what their values stand for.
+
+    This fills the cache with masks of class numbers. The result has the classes' names, the notes for the user, and the
+    row and reason of each mask that was skipped.
+    """
+    read_mask = functools.partial(upright_mask, listing, options.orientation)
+    survey = masks.Survey()
+    readable = []
+    skipped = []
+    doubtful_images = []
+    for row, result in enumerate(in_parallel(read_mask, listing.pairs, "reading masks", are_large=True)):
+        if isinstance(result, Failure):
+            skipped.append((row, result.reason))
+            continue
+        mask, turn_is_in_doubt = result
+        survey.add(mask)
+        readable.append(listing.pairs[row])
+        if turn_is_in_doubt:
+            doubtful_images.append(listing.pairs[row].image_file)
+    refuse_skipped(skipped, [mask_file(pair) for pair in listing.pairs], bool(options.skip_unreadable))
+
+    legend = masks.legend_for(survey, options, listing.root, listing.names)
+    for pair in readable:
+        mask, _ = read_mask(pair)
+        append(legend.applied(mask))
+    return MaskFacts(list(legend.classes), [*legend.notes, *doubt_of_turns(doubtful_images, "masks")], skipped)
+
+
+def upright_mask(listing: Pairs, orientation: str | None, pair: Pair) -> tuple[masks.Mask, bool]:
+    """Return a pair's mask as it lies on the upright image, and whether it is in doubt that it was turned rightly.
+
+    Upright means turned as the image's EXIF orientation says. `orientation` is the user's setting of whether the masks
+    were made on the "upright" or the "stored" pixels. The mask is drawn from the pair's outlines, or merged from a file
+    for each class if the `listing` is layered, or read from one file.
+    """
+    # This stand-in, which turns nothing, is used if the image cannot be read.
+    header = decoding.Header(is_grey=False, size=(1, 1), is_deep=False)
+    with contextlib.suppress(*decoding.DAMAGE), decoding.opened(pair.image_file) as image:  # it is named when decoded
+        header = decoding.header_of(image)
     if pair.outlines:
         item, is_relative = pair.outlines
-        is_turned = is_stored(item.size, header, orientation) and header.orientation in decoding.SIDEWAYS
-        width, height = item.size or (header.size if is_turned else header.size[::-1])
-        mask = masks.Mask(drawn(item, found.names, (int(width), int(height)), is_relative), is_exact=True)
+        is_sideways = is_stored(item.size, header, orientation) and header.orientation in decoding.SIDEWAYS
+        width, height = item.size or (header.size if is_sideways else header.size[::-1])
+        mask = masks.Mask(draw_mask(item, listing.names, (int(width), int(height)), is_relative), is_exact=True)
+    elif listing.is_layered:
+        mask = masks.merge_class_masks(pair.masks)
     else:
-        mask = masks.layered(pair.masks) if found.is_layered else masks.read(pair.masks[0] or "")
+        mask = masks.read(pair.masks[0] or "")
     height, width = mask.pixels.shape[:2]
-    verdict = False if mask.was_turned else is_stored((width, height), header, orientation)
-    return replace(mask, pixels=decoding.turned(mask.pixels, header.orientation)) if verdict else mask, verdict is None
+    # `is_stored` gives None if neither the sizes nor the user decide. The mask is then left as it is.
+    needs_turning = False if mask.was_turned else is_stored((width, height), header, orientation)
+    if needs_turning:
+        mask = replace(mask, pixels=decoding.turned(mask.pixels, header.orientation))
+    return mask, needs_turning is None
 
 
-def write_cache(cache: BinaryIO, found: Pairs, spec: ImageSpec, options: ReadOptions) -> None:
-    """The arrays, JSON that says where they are, and where that starts. The masks are read twice."""
-    pairs, read_mask = found.pairs, functools.partial(mask_of, found, options.orientation)
-    mask_files = [next(filter(None, pair.masks), None) or pair.outlines[0].source for pair in pairs]
-    survey, failures, entries, doubts = masks.Survey(), list[Failure](), list[Any](), list[str]()
-    for pair, file, result in zip(
-        pairs, mask_files, in_parallel(read_mask, pairs, "reading masks", are_large=True), strict=True
-    ):
-        if isinstance(result, Failure):
-            failures.append(result._replace(file=str(file)))
-        else:
-            survey.add(result[0])
-            doubts += [pair.picture] if result[1] else []
-    if failures and not (spec.skip_unreadable and survey.pixels):
-        raise DataError(complaint(failures, len(pairs), "" if spec.skip_unreadable else ADVICE))
-    legend, picture_files = masks.legend_for(survey, options, found.root, found.names), [pair.picture for pair in pairs]
-    record, unread = record_for(picture_files, spec), {file for file, _ in failures}
-    results = in_parallel(
-        functools.partial(pictures.read_with_hash, pictures.check(record)), picture_files, "decoding", are_large=True
-    )
-    for pair, mask_file, result in zip(pairs, mask_files, results, strict=True):
-        if isinstance(result, Failure) or str(mask_file) in unread:
-            failures += [result] if isinstance(result, Failure) else []
-            entries.append(None)
-            continue
-        (key, picture), mask = result, legend.applied(read_mask(pair)[0])
-        if mask.shape != picture.shape[1:]:
-            sizes = ["{1}x{0}".format(*array.shape[-2:]) for array in (mask, picture)]
-            raise DataError(
-                f"the mask {mask_file} has {sizes[0]} pixels, but its picture {pair.picture} has {sizes[1]}"
-            )
-        entries.append([key, picture.shape, appended(cache, picture), appended(cache, mask)])
-    if failures and not spec.skip_unreadable:
-        raise DataError(complaint(failures, len(pairs), ADVICE))
-    notes = [*legend.notes, *doubt_of_turns(doubts, "masks")]
-    notes += [complaint(failures, 2 * len(entries), ", and are left out")] if failures else []
-    write_index(cache, [asdict(record), legend.classes, entries, notes])
+def from_arrays(splits: Mapping[str, RawSplit], options: ReadOptions) -> dict[str, MaskedImages]:
+    """Return a data set for each split whose images and masks are arrays.
 
-
-def read_cache(path: Path, found: Pairs) -> dict[str, MaskedImages]:
-    content, (fields, classes, entries, notes) = read_index(path)
-    record, parts = Preparation(**fields), {}
-    has_stacks = any(isinstance(pair.picture, decoding.Page) for pair in found.pairs)
-
-    def scene(shape: list[int], picture: int, mask: int) -> MaskedImage:
-        return MaskedImage(
-            np.ndarray(shape, record.dtype, content, picture), np.ndarray(shape[1:], np.uint8, content, mask)
-        )
-
-    for name in dict.fromkeys(str(pair.part) for pair in found.pairs):
-        pairs = [(pair, entry) for pair, entry in zip(found.pairs, entries, strict=True) if entry and pair.part == name]
-        kept = [(pair.picture, entry) for pair, entry in pairs]
-        if not kept:
-            raise DataError(f"none of the {name} pictures in {found.root} can be read with its mask")
-        part = parts[name] = MaskedImages.of(
-            [scene(*entry[1:]) for _, entry in kept], classes, [file for file, _ in kept]
-        )
-        part.preparation, part.hashes = record, np.array([entry[0] for _, entry in kept], np.uint32)
-        part.is_predicted = np.array([any(map(is_prediction, filter(None, pair.masks))) for pair, _ in pairs])
-        part.groups = stack_keys([file for file, _ in kept]) if has_stacks else None
-    for text in notes:
-        note(text)
-    return parts
-
-
-def from_arrays(parts: Mapping[str, RawSplit], options: ReadOptions) -> dict[str, MaskedImages]:
-    survey, found, sets = masks.Survey(), dict[str, list[masks.Mask]](), {}
-    for name, part in parts.items():
-        labels, (count, _, *plane) = np.asarray(part.labels), part.images.shape
-        if labels.dtype.kind not in "biuf" or [n for n in labels.shape if n > 1] != [
-            n for n in (count, *plane) if n > 1
-        ]:
-            raise DataError(
-                f"to segment, {part.source} needs masks of {(count, *plane)}; or give a folder with images/ and masks/"
-            )
-        try:
-            found[name] = list(map(masks.of_array, labels.reshape(count, *plane)))
-        except ValueError as error:
-            raise DataError(f"a mask in {part.source} cannot be used: {error}") from None
-        for mask in found[name]:
+    The values in all the masks are surveyed first, to make one legend that maps them to class numbers.
+    """
+    masks_by_split = {name: masks_in(split) for name, split in splits.items()}
+    survey = masks.Survey()
+    for split_masks in masks_by_split.values():
+        for mask in split_masks:
             survey.add(mask)
-    legend = masks.legend_for(survey, options, next(iter(parts.values())).source, {})
+    legend = masks.legend_for(survey, options, next(iter(splits.values())).source, {})
     for text in legend.notes:
         note(text)
-    for name, part in parts.items():
-        sets[name] = MaskedImages.of(
-            list(map(MaskedImage, part.images, map(legend.applied, found[name]))), legend.classes
-        )
-        sets[name].hashes, sets[name].reading = part.hashes, LabelReading(ignore=options.ignore)
-    return sets
+
+    datasets = {}
+    for name, split in splits.items():
+        items = list(map(MaskedImage, split.images, map(legend.applied, masks_by_split[name])))
+        reading = LabelReading(ignore=options.ignore, mask_values=options.mask_values)
+        origin = Origin(reading=reading, hashes=split.hashes)
+        datasets[name] = MaskedImages.of(items, legend.classes, origin=origin)
+    return datasets
+
+
+def masks_in(split: RawSplit) -> list[masks.Mask]:
+    """Return the masks in a split's array of labels, which may have further axes of length 1."""
+    labels = np.asarray(split.labels)
+    count, _, height, width = split.images.shape
+    shape = (count, height, width)
+    if labels.dtype.kind not in "biuf" or labels.squeeze().shape != tuple(size for size in shape if size > 1):
+        raise DataError(f"to segment, {split.source} needs masks of {shape}; or give a folder with images/ and masks/")
+    try:
+        return [masks.of_array(mask) for mask in labels.reshape(shape)]
+    except ValueError as error:
+        raise DataError(f"a mask in {split.source} cannot be used: {error}") from None

@@ -1,0 +1,168 @@
+"""Guesses from a source's labels which task they are for, where the user has not said."""
+
+import math
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tipe.data.arrays import are_distributions
+from tipe.data.dataset import Dataset
+from tipe.data.labels.kinds import LABELS, labels_for
+from tipe.data.labels.values import RawLabels, are_whole, is_one_hot
+from tipe.data.options import Expectations, ReadOptions
+from tipe.errors import DataError
+
+# These tasks read the same kinds of source, so only the labels can tell them apart.
+TOLD_BY_LABELS = ("classify", "multilabel", "regress")
+FEW_VALUES = 20  # so few different whole numbers are classes, wherever they start
+# Words in the heading of a column that say what its whole numbers are.
+CLASS_WORDS = {"label", "class", "classid", "category", "id", "digit", "species", "type", "kind"}
+MEASURE_WORDS = {"count", "counts", "n", "total", "amount", "quantity", "age", "weight", "length", "area", "angle"}
+
+
+class Guess(NamedTuple):
+    """The name of a task, and whether the labels leave no doubt of it."""
+
+    task: str
+    is_certain: bool = True
+
+
+def options_for(model: Expectations | None, options: ReadOptions) -> ReadOptions:
+    """Return the options with what a model remembers of how its training data was read, where the user is silent."""
+    if not model:
+        return options
+    reading = model.reading
+    ignore = options.ignore
+    mask_values = options.mask_values
+    # How masks were read carries over only to the model's own task.
+    if options.task in (None, model.task):
+        # Masks that number objects give just two classes, so a model with more was trained on class numbers.
+        has_several_classes = len(model.classes or ()) > 2
+        ignore = ignore or reading.ignore
+        mask_values = mask_values or reading.mask_values or ("classes" if has_several_classes else None)
+    return replace(
+        options,
+        model=model,
+        # `loss_task` is the task that the user's choice of loss implies.
+        allows_masks=options.allows_masks or (model.task == "segment" and not options.loss_task),
+        preparation=model.preparation,
+        # The range of images with over 8 bits is measured only if tipe has not trained the model on files.
+        finds_scale=model.trained_on is None,
+        # A table is read by the same columns, and its cells as the same type: classes, tags or numbers.
+        remembered=reading.columns,
+        cells=LABELS[model.task].cells if reading.columns else None,
+        ignore=ignore,
+        mask_values=mask_values,
+        orientation=options.orientation or reading.orientation,
+        finds_groups=options.finds_groups and bool(options.group or reading.finds_groups),
+    )
+
+
+def task_before_reading(options: ReadOptions) -> str | None:
+    """Return the task that the user, the loss or the model leaves no doubt of, whatever the labels are.
+
+    `loss_task` is the task that the chosen loss implies. It and the model's task count only if they are not among
+    classify, multilabel and regress, which the labels must tell apart. Return None if nothing decides.
+    """
+    if options.task:
+        return options.task
+    model_task = options.model.task if options.model and options.model.states_task else None
+    for task in (options.loss_task, model_task):
+        if task and task not in TOLD_BY_LABELS:
+            return task
+    return None
+
+
+def task_of_dataset(data: Dataset) -> str:
+    """Return the task that a data set states, or else the one that its labels suggest."""
+    if data.task:
+        labels_for(data.task)  # which refuses an unknown name
+        return data.task
+    return task_of_values(data.labels)
+
+
+def task_of_values(labels: np.ndarray) -> str:
+    """Return the task that an array of numeric labels suggests by its shape, type and values."""
+    if labels.ndim == 1:
+        return "regress" if labels.dtype.kind == "f" else "classify"
+    rows = labels.reshape(len(labels), -1)
+    if rows.shape[1] > 1 and are_distributions(rows).all():
+        return "classify"
+    return "multilabel" if ((rows == 0) | (rows == 1)).all() else "regress"
+
+
+def task_of_labels(raw: RawLabels, options: ReadOptions) -> Guess:
+    """Return the task to read a source's labels for. Ambiguous labels are read as the model's own were.
+
+    `raw.arrays` has each split's labels, and `raw.first` is the training split. `raw.columns` has the labels as (N,
+    columns), if they are a table's named columns. A guess that is not certain may be overruled later.
+    """
+    labels = raw.arrays[0]
+    if options.allows_masks and look_like_masks(labels, raw.first.images):
+        return Guess("segment")
+    if options.model and suit_model(raw, options.model):
+        return Guess(options.model.task)
+    if raw.columns and all(map(is_one_hot, raw.columns)):
+        return Guess("classify")
+    if raw.columns:
+        # A table's yes-or-no columns are read as integers, and its measurements as floats.
+        return Guess("multilabel" if raw.columns[0].dtype.kind == "i" else "regress")
+    if raw.first.classes or labels.dtype.kind == "U" or all(map(is_one_hot, raw.arrays)):
+        return Guess("classify")
+    if not all(map(are_whole, raw.arrays)):
+        return Guess("regress" if labels.ndim == 1 else task_of_values(labels), is_certain=False)
+    return task_of_whole_numbers(raw, options)
+
+
+def look_like_masks(labels: np.ndarray, images: np.ndarray) -> bool:
+    """Return whether the labels hold one whole number for each pixel of the NCHW `images`."""
+    plane = images.shape[2:]
+    has_image_size = labels.ndim > 2 and labels.shape[-2:] == plane and labels[0].size == math.prod(plane)
+    return has_image_size and labels.dtype.kind in "biu"
+
+
+def suit_model(raw: RawLabels, model: Expectations) -> bool:
+    """Return whether a model was trained to regress or for multilabel, and the labels can be read in that way.
+
+    Named columns of a table (`raw.columns`) suit both. Otherwise multilabel needs a 0 or 1 for each of the model's
+    outputs, and regression needs any class names to be numbers. `states_task` is False if the task is only a guess.
+    """
+    if not model.states_task or model.task not in ("multilabel", "regress"):
+        return False
+    if raw.columns:
+        return True
+    labels = raw.arrays[0]
+    if model.task == "multilabel":
+        return labels.shape[1:] == (model.output_size,) and bool(np.isin(labels, (0, 1)).all())
+    names = raw.first.classes or (np.unique(labels) if labels.dtype.kind == "U" else ())
+    return all(str(name).replace(".", "").removeprefix("-").isdecimal() for name in names)
+
+
+def task_of_whole_numbers(raw: RawLabels, options: ReadOptions) -> Guess:
+    """Tell class numbers from measurements, by their column's heading and their values, or else ask the user.
+
+    `raw.arrays` has each split's labels, and `raw.first` is the training split. `options.loss_task` is the task that
+    the chosen loss implies. To ask is to raise a DataError that suggests `--task`.
+    """
+    values = np.unique(np.concatenate(raw.arrays))
+    heading = raw.first.columns.target[0] if raw.first.columns and raw.first.columns.target else ""
+    # The heading's words, with camelCase split too.
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
+    if options.model and {f"{value:g}" for value in values} <= set(options.model.classes or ()):
+        return Guess("classify")
+    if words & CLASS_WORDS or options.loss_task == "classify":
+        return Guess("classify")
+    if words & MEASURE_WORDS and len(values) > 2:
+        return Guess("regress")
+    count_up = values[0] in (0, 1) and values[-1] < 1.1 * len(values)  # as the classes of stored arrays do
+    if len(values) <= FEW_VALUES or (count_up and not heading):
+        return Guess("classify")
+    if options.loss_task == "regress" or any(array.dtype.kind == "f" for array in raw.arrays):
+        return Guess("regress", is_certain=False)
+    place = f"the column {heading!r} of {raw.first.source}" if heading else raw.first.source
+    raise DataError(
+        f"the labels in {place} are {len(values):,} different whole numbers, from {values[0]:g} to {values[-1]:g}. "
+        "If they are counts or measurements, give --task regress; if each stands for a class, give --task classify"
+    )

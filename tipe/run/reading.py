@@ -1,0 +1,182 @@
+"""The second stage of a run: read its data. The framing is chosen on a sample, before all the images are decoded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tipe import zoo
+from tipe.data import Data, Dataset
+from tipe.data.labels.guess import options_for
+from tipe.data.loading import SurveyedData, survey
+from tipe.data.options import READ_SETTINGS, ReadOptions
+from tipe.errors import DataError
+from tipe.model import Model
+from tipe.ops.loss import LOSSES
+from tipe.run import audit, probe, teaching
+from tipe.run.facts import DataSummary
+from tipe.run.fine_tuning import BY_PROBE
+from tipe.run.request import Request
+from tipe.run.resolve import check_suits_task
+from tipe.run.start import Start
+from tipe.run.workspace import Workspace
+from tipe.support.terminal import note
+from tipe.tasks import TASKS, Task
+from tipe.tasks.choices import Choice
+from tipe.tasks.guess import task_named, task_of_loss
+
+LARGE_GROUP = 3  # images, on average, from which the groups and not the images limit what a test can show
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    """A run's data, as it was read.
+
+    Attributes:
+        data: The source's splits, each of which states the task.
+        unlabelled: Further images for a teacher to label.
+        framing: The value of `resize`, if a sample showed that the model's own crop does better than a stretch.
+    """
+
+    data: Data
+    unlabelled: Dataset | None = None
+    framing: Choice | None = None
+
+    @property
+    def task(self) -> Task:
+        """What the run is to predict."""
+        return TASKS[self.data.task]
+
+    @property
+    def summary(self) -> DataSummary:
+        """The task, shape and sizes of the data, from which the run's defaults are chosen."""
+        data = self.data
+        test_groups = len(np.unique(data.test.group_keys))
+        # A group is a set of related images, such as one patient's. If groups are large, their number limits what a
+        # test can show. Runs of consecutive frames cut from one clip (`has_stretches`) do not count as such groups.
+        has_large_groups = len(data.test) >= LARGE_GROUP * test_groups and not data.test.origin.has_stretches
+        # Folds can replace such a test only if every class is left something to train on in each of them.
+        suits_folds = data.unsplit is not None and not audit.is_alone_in_its_class(data.unsplit).any()
+        return DataSummary(
+            task=data.task,
+            shape=data.train.shape,
+            train_count=len(data.train),
+            unsplit_count=len(data.unsplit) if data.unsplit else None,
+            has_validation=data.validation is not None,
+            test_group_count=test_groups if has_large_groups and suits_folds else None,
+            unlabelled_count=teaching.count_new(self.unlabelled, data) if self.unlabelled else 0,
+            framing=self.framing,
+        )
+
+
+def survey_data(request: Request, start: Start, workspace: Workspace) -> SurveyedData:
+    """Read a new run's labels and make its splits. Refuse settings that do not suit the task.
+
+    Image files are not yet decoded at full size. The user's settings override those that a pretrained model implies,
+    such as its image size.
+    """
+    assumed = {name: choice.value for name, choice in start.assumed.items()}
+    result = survey_with({**assumed, **request.settings}, request, start.model, workspace)
+    task = TASKS[result.data.task]
+    check_suits_task(request.settings, task, start.is_probed_for(task))
+    task.labels.output_count(result.data.train)  # which refuses labels that nothing can be learned from
+    return result
+
+
+def survey_with(
+    settings: Mapping[str, Any], request: Request, model: Model | None, workspace: Workspace
+) -> SurveyedData:
+    """Read the labels under those settings, for any `model`, and make the splits. Each split then states the task.
+
+    Image files are not yet decoded at full size. The task is the one that the settings or the architecture name; or
+    else that of the loss, if the data does not settle it; or else the data's.
+    """
+    stated_task = settings.get("task") or zoo.TASK_BY_ARCHITECTURE.get(settings.get("model", ""))
+    loss_task = task_of_loss(LOSSES[settings["loss"]]()) if settings.get("loss") else None
+    if isinstance(request.data_object, Data):
+        result = SurveyedData(request.data_object)
+    else:
+        source = settings["data"] if request.data_object is None else request.data_object
+        options = read_options({**settings, "task": stated_task}, loss_task, model)
+        # Under MPI, the first rank fills the cache that the others then read.
+        with workspace.writer_first():
+            result = survey(source, options)
+
+    data = result.data
+    # Marks labels that are tipe's own uncorrected predictions, which cannot test a model.
+    is_predicted = data.train.origin.is_predicted
+    if not len(data.test) and is_predicted is not None and is_predicted.any():
+        raise DataError(audit.ONLY_PREDICTIONS)
+    if not len(data.test):
+        raise DataError(f"{settings.get('data') or 'the data'} has too few images to hold any out for testing")
+    if "validation" in request.settings and data.validation:
+        note("the data has a validation split of its own, so --validation is not used")
+
+    # Named classes, with one label for each image, mean classification.
+    data_states_task = data.train.task or (data.train.classes and data.train.labels.ndim == 1)
+    if stated_task:
+        task = task_named(stated_task)
+    elif loss_task and not data_states_task:
+        task = loss_task
+    else:
+        task = TASKS[data.task]
+    data = data.map(lambda split: split.with_task(task.name))
+    if not is_as_loaded(data):  # then folds must not go back to `unsplit`, over the splits that the user made
+        data = replace(data, unsplit=None)
+    if not data.unsplit:
+        data = replace(data, train=data.train.renumbered())  # the stored split goes by these rows
+    if data.validation:
+        data = replace(data, validation=audit.scorable(data.validation) or None)
+    return replace(result, data=data)
+
+
+def is_as_loaded(data: Data) -> bool:
+    """Return whether the training and the test split are still just the two parts of `unsplit`, if there is one."""
+    if data.unsplit is None or data.validation is not None:
+        return False
+    rows = np.concatenate([data.train.source_rows, data.test.source_rows])
+    return np.array_equal(np.sort(rows), data.unsplit.source_rows)
+
+
+def read_options(settings: Mapping[str, Any], loss_task: Task | None, model: Model | None) -> ReadOptions:
+    """Return the options for reading training data under a run's settings.
+
+    `loss_task` is the task that the user's loss hints at, and `model` is any model that the run starts from.
+    """
+    options = ReadOptions.of({name: settings.get(name) for name in READ_SETTINGS})
+    # Labels of the images' own size are taken as segmentation masks only if the user's model or loss cannot be meant
+    # for something else.
+    chooses_own_model = not settings.get("model") and (model is None or "pretrained" in settings)
+    options = replace(
+        options,
+        loss_task=loss_task.name if loss_task else None,
+        allows_masks=chooses_own_model and not settings.get("loss"),
+    )
+    options = options_for(model.expectations if model else None, options)
+    # Training images are never centred as drawn digits, and the range of those with over 8 bits is measured.
+    preparation = replace(options.preparation, digit=False) if options.preparation else None
+    return replace(options, preparation=preparation, finds_scale=True)
+
+
+def decode_data(surveyed: SurveyedData, request: Request, start: Start, workspace: Workspace) -> LoadedData:
+    """Choose how a new run's images are framed, and then decode them, once.
+
+    Framing is how an image is fitted to the model's input. For a pretrained model it is a stretch, unless a linear
+    probe on a sample does clearly better with the resizing that the model was trained with, usually a centre crop.
+    `surveyed` has the labels and splits, and its `pending` has the files that are still to be decoded.
+    """
+    framing = None
+    preparation = None
+    task = TASKS[surveyed.data.task]
+    may_choose = "resize" in start.assumed and "resize" not in request.settings and not start.teacher
+    if start.model and surveyed.pending and may_choose and start.is_probed_for(task):
+        trained_with = start.model.expectations.image_preparation()
+        cropped = replace(surveyed.pending.preparation, resize=trained_with.resize, crop=trained_with.crop)
+        if trained_with.resize != "stretch" and probe.prefers(cropped, surveyed, request.settings, start, workspace):
+            framing = Choice(cropped.resize, f"{BY_PROBE}; --resize stretch shows the whole image", is_risky=True)
+            preparation = cropped
+    with workspace.writer_first():
+        data = surveyed.decoded(preparation)
+        unlabelled = teaching.read_unlabelled(request.settings, data)
+    return LoadedData(data, unlabelled, framing)

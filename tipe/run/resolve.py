@@ -1,0 +1,195 @@
+"""Decides every setting that the user left open, each with its reason. Nothing here touches an image or a network."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tipe.errors import ArgumentError
+from tipe.run import fine_tuning
+from tipe.run.config import FIELDS, Recipe, augment_of, check_combination
+from tipe.run.facts import DataSummary, Evidence, StartSummary
+from tipe.support.chunks import ceil_div
+from tipe.support.settings import flag
+from tipe.tasks import TASKS, Task
+from tipe.tasks.choices import Choices
+from tipe.tasks.defaults import Situation, choose_usual_learning_rate
+from tipe.zoo.hub import PRESETS
+
+EPOCHS = 8
+MOST_EPOCHS = 30
+LEAST_STEPS = 600  # that a schedule needs to settle
+SMALL_SET = 1000  # images, under which smaller batches give it those steps
+FROZEN_VIEWS = 4
+FOLDS = 5
+FEWEST_TEST_GROUPS = 5  # under which a test metric is mostly luck
+LARGE_MODEL = 10**6  # parameters, from which the usual learning rate wrecks a network that has no BatchNorm
+LARGE_ZOO_MODELS = ("alexnet", "vgg16")
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """A run's settings, all decided.
+
+    Attributes:
+        recipe: The settings.
+        reasons: Why each has its value, by name, where there is a reason.
+        cautions: The reasons for those choices that could spoil the result, which the user is told at once.
+        has_layer_rates: Whether each trained layer gets a learning rate of its own.
+        head_recipe: How a pretrained backbone's head is trained on frozen features. None in any other run.
+    """
+
+    recipe: Recipe
+    reasons: Mapping[str, str]
+    cautions: tuple[str, ...]
+    has_layer_rates: bool
+    head_recipe: Recipe | None
+
+
+def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, evidence: Evidence) -> Resolution:
+    """Return the settings of a run. The first decision on each holds, so the most specific ones come first.
+
+    Args:
+        given: The settings that the user gave, which always hold.
+        start: Facts about any model that the run starts from.
+        data: Facts about the data, such as its task and size.
+        evidence: Facts about the labels; and, for a pretrained backbone, the result of a probe, which is a
+            cross-validated ridge regression on its frozen features.
+    """
+    task = TASKS[data.task]
+    probe = evidence.probe
+    choices = Choices(given, {name: field.default for name, field in FIELDS.items()})
+    # `default` decides a setting only if it is still open, and records the reason for the report.
+    choices.default("loss", task.objective.losses[0], "it is the task's own")
+    if choices["teacher"]:
+        choices.default("folds", 0, "the teacher may know the images of every fold")
+        task.teaching.choose(choices, data.shape)
+    if probe:
+        fine_tuning.choose_frozen_layers(choices, evidence.task_defaults, probe)
+    choose_splits(choices, data, evidence)
+
+    image_count = training_image_count(choices, data)
+    situation = Situation(start.has_model, is_pretrained=probe is not None, growth=image_count / data.train_count)
+    evidence.task_defaults.choose(choices, situation)
+    # With a teacher, each view (fixed augmented version) of an image is a sample of its own.
+    sample_count = image_count
+    if choices["teacher"]:
+        sample_count *= task.teaching.view_count(augment_of(recipe_of(choices)), choices["views"], image_count)
+    if probe:
+        fine_tuning.choose_training(choices, probe, sample_count, task.labels.has_classes)
+    choose_input(choices, task, start, data)
+    choose_general(choices, start, data, sample_count)
+
+    recipe = recipe_of(choices)
+    check_combination(recipe, given)
+    head_recipe = fine_tuning.head_recipe(recipe, probe, sample_count, task.labels.has_classes) if probe else None
+    return Resolution(
+        recipe=recipe,
+        reasons={name: choice.reason for name, choice in choices.decided.items() if choice.reason},
+        cautions=tuple(choice.reason for choice in choices.decided.values() if choice.is_risky),
+        has_layer_rates=fine_tuning.has_layer_rates(choices),
+        head_recipe=head_recipe,
+    )
+
+
+def check_suits_task(given: Mapping[str, Any], task: Task, is_probed: bool) -> None:
+    """Refuse those of the user's settings that mean nothing for the task or the model.
+
+    `is_probed` is True if the run has a pretrained backbone whose head a linear probe can stand in for. Only then can
+    `stages` and `peaks` (max pooling) choose the features that the head sees.
+    """
+    for name in sorted(given.keys() & task.defaults.unused):
+        raise ArgumentError(f"{flag(name)} is not for the task {task.name}")
+    if ("stages" in given or "peaks" in given) and not is_probed:
+        raise ArgumentError("--stages and --peaks are for a head on a pretrained network")
+    if "loss" in given and given["loss"] not in task.objective.losses:
+        raise ArgumentError(f"the loss {given['loss']} is not for the task {task.name}; leave --loss out")
+
+
+def recipe_of(choices: Choices) -> Recipe:
+    """Return the settings that are decided so far as a `Recipe`, with its fixed defaults for the rest."""
+    return Recipe(**{name: choices[name] for name in FIELDS})
+
+
+def choose_splits(choices: Choices, data: DataSummary, evidence: Evidence) -> None:
+    """Decide the number of cross-validation `folds` and the `validation` share, unless the user has.
+
+    A source without a test split (one with an `unsplit_count`) usually has a fifth held out. Folds replace that if they
+    are cheap, or if the fifth has too few groups of related images. `evidence.probe` is set only for a pretrained
+    backbone. The reason for a choice that `is_risky` is shown to the user at once.
+    """
+    # Both of those settings ask for a validation split, which a run with folds does not hold out.
+    if data.unsplit_count and not choices.any_given("validation", "patience"):
+        if evidence.probe and choices["pretrained"] in PRESETS and choices["freeze"] is True:
+            reason = "the data has no test split, and a head costs little; --folds 0 holds a fifth out"
+            choices.default("folds", FOLDS, reason)
+        groups = data.test_group_count
+        if groups and groups < FEWEST_TEST_GROUPS and evidence.task_defaults.folds_replace_few_groups:
+            reason = (
+                f"a held-out fifth would have only {groups} group(s) of images, too few to measure anything, so the "
+                f"run is cross-validated in {FOLDS} folds; --folds 0 holds the fifth out all the same"
+            )
+            choices.default("folds", FOLDS, reason, is_risky=True)
+    if choices["folds"]:
+        choices.default("validation", 0.0, "after its folds, the model is trained on everything")
+    if evidence.probe and data.train_count < SMALL_SET and not choices.any_given("patience"):
+        choices.default("validation", 0.0, "so few images would choose an epoch by chance")
+
+
+def training_image_count(choices: Choices, data: DataSummary) -> int:
+    """Return about how many images the run will train on, once its splits are decided."""
+    # Folds replace the test split of a source that came without one, so all its images are trained on.
+    if choices["folds"] and data.unsplit_count:
+        return data.unsplit_count
+    held_out = 0 if data.has_validation else round(data.train_count * choices["validation"])
+    return max(1, data.train_count - held_out) + data.unlabelled_count
+
+
+def choose_input(choices: Choices, task: Task, start: StartSummary, data: DataSummary) -> None:
+    """Record the input settings that a pretrained model implies, such as its image size, with their reasons.
+
+    The data has been read with them already. `data.framing` is the value of `resize`, if a trial on a sample chose
+    another than the assumed one. Settings that mean nothing for the task are skipped.
+    """
+    assumed = dict(start.assumed)
+    if data.framing:
+        assumed["resize"] = data.framing
+    for name, choice in assumed.items():
+        if name not in task.defaults.unused:
+            choices.default(name, choice.value, choice.reason, is_risky=choice.is_risky)
+
+
+def choose_general(choices: Choices, start: StartSummary, data: DataSummary, sample_count: int) -> None:
+    """Decide all that is still open, as suits a network that is trained from scratch on `sample_count` samples.
+
+    `choices.default` decides a setting only if it is still open, so of two calls for one setting the first wins. A
+    "view" is a fixed augmented version of an image, whose outputs from the frozen layers are cached.
+    """
+    if not start.has_model:
+        channels, *sides = data.shape
+        if channels == 1 and 12 <= min(sides) <= max(sides) <= 32:
+            choices.default("model", "lenet5", "the images are small and grey")
+        choices.default("model", "resnet20", "it takes images of any shape")
+
+    if sample_count < SMALL_SET:
+        choices.default("batch_size", 16, f"under {SMALL_SET:,} images need smaller batches, to give enough steps")
+    choices.default("batch_size", 64)
+    needed_epochs = ceil_div(LEAST_STEPS, ceil_div(sample_count, choices["batch_size"]))
+    if needed_epochs > EPOCHS:
+        reason = f"a schedule needs about {LEAST_STEPS} steps to settle"
+        choices.default("epochs", min(needed_epochs, MOST_EPOCHS), reason)
+    choices.default("epochs", EPOCHS)
+
+    is_large = start.parameter_count > LARGE_MODEL or choices["model"] in LARGE_ZOO_MODELS
+    if is_large and not choices["freeze"]:
+        learning_rate = 0.005 if choices["optimizer"] == "sgd" else 0.0003
+        choices.default("lr", learning_rate, "the usual learning rate can wreck so large a network")
+    choose_usual_learning_rate(choices)
+    choices.default("weight_decay", 0.01 if choices["optimizer"] == "adamw" else 0.0)
+    if choices["class_weights"] == "balanced" and not start.has_model:
+        choices.default("clip_norm", 1.0, "a batch with a rare image has a far longer gradient")
+
+    if choices["freeze"]:
+        choices.default("views", min(FROZEN_VIEWS, choices["epochs"]), "frozen layers run once for each view")
+    if len(start.input_shape or data.shape) != 3:
+        choices.default("shift", 0, "the model takes no images")
+    choices.default("shift", 1)

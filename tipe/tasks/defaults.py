@@ -1,0 +1,76 @@
+"""`Defaults`: the settings in which a task differs from the general ones."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from tipe.data.dataset import Dataset
+from tipe.graph.preparation import Preparation
+from tipe.network import Network
+from tipe.tasks.choices import Choices
+
+USUAL_LEARNING_RATE = 0.004
+USUAL_SGD_LEARNING_RATE = 0.05
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a task's defaults may depend on, beyond the labels.
+
+    Attributes:
+        has_start: Whether the run starts from a model, and not from a name in the zoo.
+        is_pretrained: Whether that is a large pretrained network.
+        growth: How many times as many images the run trains on as were measured. A validation split makes it less
+            than 1, and folds or unlabelled images more.
+    """
+
+    has_start: bool = False
+    is_pretrained: bool = False
+    growth: float = 1.0
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """A task's defaults. A subclass's fields are facts about the labels, which `measure` finds and `choose` uses.
+
+    Only `measure` sees the data, so the choices can be tested without any.
+
+    Attributes:
+        unused: The settings that have no meaning for the task, which a run refuses.
+        gains_from_pretraining: Whether a run on few photos should advise `--pretrained`.
+        folds_replace_few_groups: Whether to cross-validate if a held-out fifth would have only a few groups. Each
+            group has one label, so such a metric is mostly luck. That is not so where an image has many labels.
+    """
+
+    unused: ClassVar[tuple[str, ...]] = ()
+    gains_from_pretraining: ClassVar[bool] = True
+    folds_replace_few_groups: ClassVar[bool] = True
+
+    @classmethod
+    def measure(cls, train: Dataset, start: Network | None) -> Self:
+        """Return the facts about the training split, and about any network that the run starts from.
+
+        The facts are the fields of the new instance, from which `choose` decides settings. This class needs none.
+        """
+        return cls()
+
+    def head_only_reason(self) -> str | None:
+        """Return why only the head of a pretrained network should be trained, if the labels say so."""
+        return None
+
+    def choose(self, choices: Choices, situation: Situation) -> None:
+        """Decide the settings in which the task differs from the general ones.
+
+        A subclass records them in `choices`. `situation` tells what the run starts from. This class decides none.
+        """
+
+    def preparation(self, resize: str | None, image_size: tuple[int, int] | None) -> Preparation | None:
+        """Return how an image is to become the network's input, or None to keep the way that the data was read.
+
+        `resize` and `image_size` are the run's settings: a method such as "pad", and the input's height and width.
+        """
+        return None
+
+
+def choose_usual_learning_rate(choices: Choices) -> None:
+    """Set the learning rate that suits new layers under the chosen optimiser, unless it is decided already."""
+    choices.default("lr", USUAL_SGD_LEARNING_RATE if choices["optimizer"] == "sgd" else USUAL_LEARNING_RATE)

@@ -1,0 +1,132 @@
+"""Shows boxes: those of the data, and those that a detector predicts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tipe.augment import Augment, Warp
+from tipe.data.dataset import Dataset
+from tipe.data.labels.boxes.dataset import as_boxed
+from tipe.support.chunks import ceil_div
+from tipe.support.files import PathLike
+from tipe.support.native import Clock
+from tipe.tasks.choices import Choices
+from tipe.tasks.detect import windows
+from tipe.tasks.detect.defaults import DetectDefaults
+from tipe.tasks.detect.metrics import FALSE_POSITIVE, TRUE_POSITIVE, threshold_of
+from tipe.tasks.predictor import Predictor
+from tipe.tasks.presenter import Augmentation, OverlayPresenter, Preview
+from tipe.tasks.records import Cells, PredictOptions, Record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PREVIEWED_WINDOWS = 16
+PREVIEWED_SIDE = 192
+OVERLAID_IMAGES = 8
+GREEN = (40, 200, 90)
+RED = (255, 40, 40)
+YELLOW = (255, 220, 0)
+CSV_HEADINGS = ("label", "score", "left", "top", "right", "bottom")
+
+
+class DetectPresenter(OverlayPresenter):
+    """A record has the `boxes`, and the `counts` of each class."""
+
+    purpose = "finds and counts objects in an image"
+    legend = "Red boxes were missed, yellow ones are false alarms, and green ones were found."
+    web_script = Path(__file__).with_name("answer.js")
+
+    def predict(self, predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
+        """Detect the objects in each image in the `files`, and yield a dict with its "boxes" and their "counts"."""
+        from tipe.tasks.detect.predicting import box_records
+
+        return box_records(predictor, files, options)
+
+    def records(self, predictor: Predictor, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
+        """Return a dict for each row of outputs, with the "boxes" that reach the threshold, and their "counts"."""
+        from tipe.tasks.detect.predicting import record_of
+
+        boxes_by_sample, _ = predictor.decode(outputs)
+        return [record_of(boxes, predictor.names, threshold_of(predictor.graph)) for boxes in boxes_by_sample]
+
+    def csv_rows(self, record: Record) -> list[Cells]:
+        """Return CSV rows of (heading, value) cells: one for each box of an image, or a blank one if it has none."""
+        rows: list[Cells] = []
+        for box in record["boxes"]:
+            values = [box["label"], round(box["score"], 4), *(round(edge, 2) for edge in box["box"])]
+            rows.append(list(zip(CSV_HEADINGS, values, strict=True)))
+        return rows or [[(heading, None) for heading in CSV_HEADINGS]]
+
+    def table_row(self, record: Record) -> Cells:
+        """Return one (heading, text) cell with an image's objects by class, for `tipe predict` to print."""
+        objects = ", ".join(f"{count:,} {name}" for name, count in record["counts"].items() if count)
+        return [("objects", objects or "none")]
+
+    def web_export(self, predictor: Predictor) -> tuple[Path, dict[str, Any]]:
+        """Return the script that decodes outputs in a browser, and the names, colours and threshold that it needs."""
+        from tipe.tasks.detect.drawing import colours
+
+        script, _ = super().web_export(predictor)
+        threshold = threshold_of(predictor.graph)
+        return script, {"classes": predictor.names, "colours": colours(predictor.count), "threshold": threshold}
+
+    def preview(self, data: Dataset, augment: Augmentation | None) -> Preview:
+        """Return some windows with their boxes, as a run with the default input would train on them.
+
+        A window is one input of the network: a whole image, or a tile. They are augmented only if `augment` is an
+        `Augment`, since any other function could not move the boxes too.
+        """
+        from tipe.tasks.detect.drawing import as_planes, colours, draw_boxes
+
+        data = as_boxed(data)
+        defaults = DetectDefaults(data)
+        choices = Choices({}, {"image_size": None})  # as if the user had given no settings
+        defaults.choose_input(choices)
+        preparation = defaults.preparation(choices["resize"], choices["image_size"])
+        palette = colours(len(data.classes or ()))
+        views = windows.training_views(data, preparation)
+        views = views[:: ceil_div(len(views), PREVIEWED_WINDOWS)]
+        shown = windows.Windows(views, preparation, max(2, data.most), np.arange(len(palette)))
+        images = shown.read(slice(None))
+        targets = shown.labels
+        if isinstance(augment, Augment):
+            # Both warps start from a new clock, so they make the same random moves.
+            images = Warp(augment, Clock()).images(images)
+            targets = windows.warp_targets(targets, Warp(augment, Clock()), preparation.shape)
+        panels = []
+        for image, boxes in zip(images, targets, strict=True):
+            # A target is four corners and a class, which is negative for padding and ignored boxes.
+            marks = [(box, palette[int(box[4])], "") for box in boxes.reshape(-1, 5) if box[4] >= 0]
+            panels.append(
+                as_planes(draw_boxes(image, (preparation.width, preparation.height), marks, PREVIEWED_SIDE)) / 255
+            )
+        return Preview("Training images, with their boxes", panels, [])
+
+    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
+        """Return, for the report, the image at `row` as CHW bytes, with the boxes from the `evaluation` drawn on it.
+
+        Correct boxes are green, false alarms yellow, and missed objects red.
+        """
+        from tipe.tasks.detect.drawing import as_planes, draw_boxes
+
+        item = as_boxed(data).items[row]
+        predicted = evaluation.predictions[row]
+        boxes_by_colour = {
+            GREEN: predicted[evaluation.has_outcome(TRUE_POSITIVE)[row]],
+            YELLOW: predicted[evaluation.has_outcome(FALSE_POSITIVE)[row]],
+            RED: evaluation.labels[row][evaluation.is_missed[row]],
+        }
+        marks = [(box, colour, "") for colour, boxes in boxes_by_colour.items() for box in boxes]
+        return as_planes(draw_boxes(item.pixels, item.size, marks, self.illustration_side))
+
+    def overlays(self, predictor: Predictor, evaluation: Any, data: Dataset, path: PathLike | None) -> "Figure":
+        """Return a figure of the worst images with their found, false and missed boxes, and save it to any `path`."""
+        from tipe.support.canvas import gallery
+
+        worst = evaluation.mistakes(OVERLAID_IMAGES)
+        captions = [f"{mistake['missed']} missed, {mistake['false alarms']} false" for mistake in worst]
+        images = [self.illustration(predictor, evaluation, data, mistake["index"]) / 255 for mistake in worst]
+        return gallery(path, self.legend if worst else "No mistakes", images, captions, side=2.8)

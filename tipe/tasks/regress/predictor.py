@@ -1,0 +1,22 @@
+"""What the output of a regression network means."""
+
+import numpy as np
+
+from tipe.data.dataset import Dataset
+from tipe.tasks.predictor import Predictor
+
+
+class RegressionPredictor(Predictor):
+    """A network with a value for each target."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each target, or else its number. A single target without a name is called "value"."""
+        return ("value",) if self.size == 1 and not self.graph.classes else super().names
+
+    def matched_labels(self, data: Dataset) -> np.ndarray:
+        """Return the labels as targets. Whole numbers that were read as the names of classes become numbers again."""
+        are_numbers = data.classes and all(name.removeprefix("-").isdecimal() for name in data.classes)
+        if are_numbers and data.labels.ndim == 1 and self.size == 1:
+            return np.array(data.classes, float)[data.labels]
+        return super().matched_labels(data)  # which puts named columns in the order of the outputs

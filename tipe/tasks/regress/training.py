@@ -1,0 +1,86 @@
+"""The parts of `regress` that training uses: its head, its objective and its defaults."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tipe.augment import Augment
+from tipe.graph import Graph
+from tipe.graph.ends import UNITS, rescaling_nodes
+from tipe.network import editing
+from tipe.ops.arithmetic import Add, Mul
+from tipe.ops.loss import Loss, MeanSquaredError
+from tipe.tasks.choices import Choices
+from tipe.tasks.defaults import Defaults, Situation
+from tipe.tasks.feed import Feed, ImageFeed
+from tipe.tasks.head import Head
+from tipe.tasks.objective import Objective
+from tipe.tasks.predictor import Predictor
+from tipe.tasks.regress.metrics import safe_std
+
+TRIED_IMAGES = 64  # on which a network is run, to see whether it predicts in the targets' units already
+
+
+class RegressionHead(Head):
+    """A dense layer that learns numbers of about 1, and two fixed layers that take those to the targets' units."""
+
+    def completed(self, feed: Feed) -> tuple[Graph, Loss]:
+        """Return the graph to train in a new run, ending in the targets' units, and the loss for it.
+
+        Fixed layers multiply the output by the targets' standard deviation and add their mean, so that the head learns
+        numbers of about 1. They are not added if the network has them, or if it ends in no activation and predicts well
+        already. A plain squared error is scaled by the same deviations, so that all targets count alike.
+        """
+        feed = feed.for_export()  # the same feed, typed as one that holds `labels`
+        predictor = feed.predictor
+        # Each target in a row has units of its own. The pixels of an image share theirs.
+        is_row = feed.labels.shape[1] in predictor.shape
+        columns = feed.labels if is_row else feed.labels.reshape(-1, 1)
+        mean = columns.mean(axis=0, dtype=np.float64)
+        deviation = safe_std(columns)
+        loss = MeanSquaredError(tuple(deviation)) if feed.loss == MeanSquaredError() else feed.loss
+        if rescaling_nodes(predictor.graph) or (beats_the_mean(feed, mean) and not predictor.ending.op):
+            return predictor.graph, loss
+        return with_units(predictor, deviation, mean), loss
+
+
+def beats_the_mean(feed: ImageFeed, mean: np.ndarray) -> bool:
+    """Return whether a network is trained already: its squared error is under half of that of the labels' `mean`.
+
+    Only the first few images of the `feed`, which holds the network and its data, are tried.
+    """
+    outputs = feed.predictor.network.first_output(min(len(feed), TRIED_IMAGES), feed.images.read)
+    labels = feed.labels[: len(outputs)]
+    return bool(np.square(outputs - labels, dtype=np.float64).mean() < np.square(mean - labels).mean() / 2)
+
+
+def with_units(predictor: Predictor, scale: np.ndarray, offset: np.ndarray) -> Graph:
+    """Return the network's graph without any last activation, and with `output * scale + offset` in its place."""
+    builder, output = editing.builder_at_logits(predictor.graph)
+    # UNITS names the two constants, by which these layers are later recognised.
+    for name, op, values in zip(UNITS, (Mul(), Add()), (scale, offset), strict=True):
+        constant = builder.store(name, values.reshape(predictor.shape if values.size > 1 else ()), "constant")
+        output = builder.add(op, output, constant, name=f"units.{op.kind.lower()}")
+    return editing.finish_with_output(builder, output, predictor.graph)
+
+
+class RegressionObjective(Objective):
+    """The mean squared error by default."""
+
+    def augmentation_warnings(self, predictor: Predictor, augment: Augment) -> list[str]:
+        """Return a warning if the augmentation moves the images while the targets, a plain row, cannot follow."""
+        if len(predictor.shape) == 1 and augment.moves:
+            return ["augmentation leaves the targets as they are, which is wrong if they are places, sizes or angles"]
+        return []
+
+
+@dataclass(frozen=True)
+class RegressionDefaults(Defaults):
+    """No augmentation moves the images."""
+
+    def choose(self, choices: Choices, situation: Situation) -> None:
+        """Turn off shifts, flips and crops in `choices`, unless they are decided already. A crop of 1 keeps it all."""
+        reason = "a target may be a place in the image, which moving the image would make wrong"
+        choices.default("shift", 0, reason)
+        choices.default("flip", False, reason)
+        choices.default("crop", 1.0, reason)

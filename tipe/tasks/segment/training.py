@@ -1,0 +1,113 @@
+"""The parts of `segment` that training uses: its head, its objective, and its teacher's masks."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tipe.augment import Augment
+from tipe.data.dataset import Dataset, Origin
+from tipe.data.labels.masks.dataset import IGNORED, MaskedImage, MaskedImages, as_masked
+from tipe.graph import Graph, Node
+from tipe.graph.ends import has_per_pixel_output
+from tipe.graph.preparation import TILE, Preparation
+from tipe.network import Network
+from tipe.ops import shapes_of
+from tipe.ops.loss import Loss
+from tipe.tasks.decoder_head import DecoderHead
+from tipe.tasks.feed import Feed
+from tipe.tasks.objective import Objective, TargetMover
+from tipe.tasks.predictor import Predictor
+from tipe.tasks.segment import head, tiling
+from tipe.tasks.segment.feed import MaskFeed, move_masks
+from tipe.tasks.segment.patches import Patches
+from tipe.tasks.teaching import Lesson, PseudoLabels
+
+SAMPLE_PATCHES = 64
+
+
+class SegmentHead(DecoderHead):
+    """New last convolutions for a network that segments already, and a whole U-Net decoder for a classifier."""
+
+    def new_head(self, graph: Graph, count: int, seed: int) -> Graph:
+        """Return a copy of a graph that segments into `count` classes, with new weights drawn from `seed`.
+
+        A graph that segments already gets new last convolutions. A classifier becomes the encoder of a U-Net.
+        """
+        if has_per_pixel_output(graph, shapes_of(graph)):
+            graph = head.with_classes(graph, count, seed)
+        else:
+            graph = head.unet_over(graph, count, seed)
+        graph.task = "segment"
+        return graph
+
+    def class_layers(self, graph: Graph) -> list[Node]:
+        """Return the convolutions that make the logits, whose weights for each class a new head can inherit."""
+        return head.last_convolutions(graph)
+
+    def fits(self, network: Network, count: int, classes: Sequence[str] | None) -> bool:
+        """Return whether a trained network's head can be kept: it must give `count` logits for each pixel.
+
+        The names of the data's `classes` are not compared, because masks go by their values.
+        """
+        # `ending.op` is any last softmax or sigmoid.
+        gives_logits = has_per_pixel_output(network.graph, network.shapes) and not network.ending.op
+        return gives_logits and network.output_shape[0] == count
+
+    def sample_inputs(self, train: Dataset, preparation: Preparation | None) -> Dataset:
+        """Return some patches of the size that `preparation` gives, to set the model's input and normalisation by."""
+        assert preparation
+        return Patches(as_masked(train), preparation.shape[1:]).sample(SAMPLE_PATCHES)
+
+    def preparation_after(self, predictor: Predictor, data: Dataset) -> Preparation:
+        """Return how images are to become the network's input once it is trained on the data: in unscaled tiles."""
+        scale = data.preparation.scale if data.preparation else None  # the range of pixels of over 8 bits
+        return Preparation.of(predictor.network.input_shape, resize=TILE, scale=scale)
+
+    def adopt(self, predictor: Predictor, data: Dataset) -> None:
+        """Give a network the preparation and the classes of the data that it is about to be trained on.
+
+        Its saved metadata also notes whether 255 marks unlabelled pixels, and is not a class, so that other masks are
+        later read in the same way.
+        """
+        super().adopt(predictor, data)
+        has_unlabelled = as_masked(data, predictor.count).has_ignored and str(IGNORED) not in predictor.names
+        predictor.graph.card = replace(predictor.graph.card, masks_had_unlabelled=has_unlabelled)
+
+
+class SegmentObjective(Objective):
+    """Cross-entropy plus the Dice loss, on random patches."""
+
+    losses = ("dice",)
+
+    def feed(self, predictor: Predictor, data: Dataset, loss: Loss) -> Feed:
+        """Return the images and their masks in the form that the network trains on and is measured on."""
+        return MaskFeed(predictor, data, loss)
+
+    def target_mover(self, predictor: Predictor, augment: Augment) -> TargetMover:
+        """Return a function that moves a batch's masks as an augmentation's `warp` has moved their images."""
+        return lambda targets, warp: {"target": move_masks(targets["target"], predictor.shape[1:], warp)}
+
+
+class PredictedMasks(PseudoLabels):
+    """The teacher's masks are the labels. Pixels of a class that only the teacher knows are ignored."""
+
+    def extended(self, lesson: Lesson, images: Sequence[Any], files: Sequence[str] | None, origin: Origin) -> Dataset:
+        """Return the training split, followed by the unlabelled `images` with the masks that the teacher predicts.
+
+        `lesson.places` has the teacher's number for each of the student's classes. Pixels of the teacher's other
+        classes are ignored. `files` and `origin` describe all the images of the result.
+        """
+        train = as_masked(lesson.train)
+        student_classes = np.full(lesson.teacher.count, IGNORED, np.uint8)  # for each of the teacher's
+        student_classes[lesson.places] = np.arange(len(lesson.places))
+        sizes = [image.pixels[0].size for image in images]
+        with tempfile.TemporaryFile() as file:  # so that any number of masks fit. The mapping outlives the file
+            masks = np.split(np.memmap(file, np.uint8, "w+", shape=sum(sizes)), np.cumsum(sizes)[:-1])
+        items = list(train.items)
+        for image, mask in zip(images, masks, strict=True):
+            mask[:] = student_classes[tiling.mask_of(lesson.teacher.network, image.pixels)].ravel()
+            items.append(MaskedImage(image.pixels, mask.reshape(image.pixels.shape[1:])))
+        return MaskedImages.of(items, train.classes, files, origin)
