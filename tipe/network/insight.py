@@ -79,8 +79,8 @@ def grad_cam(engine: Engine, classes: np.ndarray, images: Images) -> np.ndarray:
     logits_shape = engine.shapes[ending_of(engine.graph, engine.shapes).logits]
     feature_map = last_feature_map(engine)
     class_count = math.prod(logits_shape)
-    # The engine differentiates only losses, so the chosen logit poses as one. `LogitFormula` applies it before any
-    # softmax, and `watched` adds its gradient with respect to the feature map to the outputs.
+    # The engine differentiates only losses, so the chosen class's logit is wrapped as a loss. `LogitFormula` makes that
+    # loss skip any final softmax. With `watched`, the job outputs the feature map and then the loss's gradient for it.
     chosen_logit = as_loss(lambda logits, one_hot: (logits * one_hot).sum(), logits_shape)
     job = Job((feature_map,), LogitFormula(**vars(chosen_logit)), watched=True)
     heat_maps = np.empty((len(classes), *engine.shapes[feature_map][1:]), np.float32)

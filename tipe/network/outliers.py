@@ -35,7 +35,8 @@ def quantized(network: Network, images: Images) -> Graph:
 def limits_without_outliers(data: Dataset) -> tuple[float, float] | None:
     """Return the (low, high) limits at which to clip outlying pixel values, or None if the images have no outliers.
 
-    The limits are the range of the central 99% of the values, widened at each end by up to half of that range.
+    The limits are the range of the central 99% of the values, widened at each end by up to half of that range. An
+    outlier lies outside the central range by over OUTLIER_DISTANCE times its width. Both rules are heuristics.
     """
     samples = []
     extremes = []
@@ -57,6 +58,7 @@ def typical_error(graph: Graph, network: Network, images: Images) -> float:
     """Return the mean absolute difference between a quantised graph's outputs and the float network's.
 
     Each image's error is capped at the usual spread of the float outputs, so that no single image decides the result.
+    That spread is the mean absolute distance of an image's outputs from the median outputs, for the median image.
     """
     count = min(COMPARED_IMAGES, len(images))
     # `raw_outputs` has a detector's maps in place of its decoded boxes, so that outputs compare value by value.

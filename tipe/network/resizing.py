@@ -134,5 +134,5 @@ def new_reshape_target(old_target: Shape, old_input: Shape, new_input: Shape, ne
         restored = (old_target[0], *new_sizes[old_target[1:]])
         if math.prod(restored) == math.prod(new_input):
             return restored
-    # Otherwise it merges the pixels into its last axis.
+    # Otherwise assume that the Reshape flattens the pixels into its last axis, so that only that axis changes.
     return (*old_target[:-1], math.prod(new_input) // math.prod(old_target[:-1]))

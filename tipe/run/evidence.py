@@ -48,7 +48,8 @@ def gather_evidence(given: Mapping[str, Any], start: Start, source: LoadedData, 
         feature_sum=float(np.abs(head_inputs).sum(axis=1).mean()),
     )
 
-    # Trying an augmentation costs forward passes, so only those are tried that the run would otherwise choose.
+    # Test whether flips or crops make the probe mislabel images. That costs forward passes, so an augmentation is
+    # tested only if a draft of the run's settings would use it by default. A `crop` of 1 keeps the whole image.
     draft = resolve(given, start.summary, source.summary, Evidence(task_defaults, result)).recipe
     if draft.flip and "flip" not in given and not start.teacher:
         # Mirroring would turn a class such as "left_hand" into another.

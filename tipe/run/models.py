@@ -41,12 +41,15 @@ class HeadPlan:
 
     @property
     def is_blank(self) -> bool:
-        """Whether the new head knows nothing."""
+        """Whether the head starts afresh: the old one is replaced, and has no weights for any of the data's classes."""
         return not self.is_kept and not self.known_classes
 
     @property
     def is_free(self) -> bool:
-        """Whether the run is free to choose what the head sees."""
+        """Whether the run may choose which of the backbone's features the head takes as input.
+
+        It may if the head is a dense layer that inherits no weights from the old head (`is_blank`).
+        """
         return self.is_blank and self.is_dense
 
 
@@ -54,7 +57,7 @@ def plan_head(start: Start, task: Task, train: Dataset, wants_new_head: bool | N
     """Decide whether the starting model's head serves the data, in whole or in part.
 
     The plan says whether the head is kept, which of the data's classes it knows already, and whether it is a dense
-    layer. `wants_new_head` is the user's --new-head.
+    layer. A head that is replaced passes on its weights for the known classes. `wants_new_head` is --new-head.
     """
     assert start.model
     network = start.model.network
@@ -62,7 +65,8 @@ def plan_head(start: Start, task: Task, train: Dataset, wants_new_head: bool | N
     classes = train.classes if both_have_classes else None
     known = tuple(name for name in classes or () if name in (network.graph.classes or ()) and not wants_new_head)
     is_kept = not wants_new_head and task.head.fits(network, task.labels.output_count(train), classes)
-    # The rest is only for a pretrained backbone whose head a linear probe can stand in for.
+    # `is_dense` matters only if a linear probe (a ridge regression on a pretrained backbone's features) will choose the
+    # head's inputs. Without a probe it is left False.
     if not start.is_probed_for(task):
         return HeadPlan(is_kept, known, is_dense=False)
     # ImageNet's head is of no use for other classes, even if there are as many of them.
@@ -83,23 +87,28 @@ def new_model(recipe: Recipe, task: Task, input_shape: tuple[int, ...], output_c
     if recipe.model not in suitable:
         raise ArgumentError(f"{recipe.model} is not for the task {task.name}, which takes {listed(suitable)}")
     layers = zoo.layers(recipe.model, output_count, dropout=recipe.dropout)
-    # `under` names the final ops that a loss includes. With such a sigmoid, the model gives probabilities.
+    # `under` names the final ops that a loss skips, to work on the logits before them. If it can skip a sigmoid, one is
+    # appended, so that the model gives probabilities.
     ending = [nn.Sigmoid()] if "Sigmoid" in LOSSES[str(recipe.loss)].under else []
     return Model([layers, ending], input_shape, seed=recipe.seed)
 
 
 def sized(model: Model, images: Dataset) -> Model:
-    """Return the model for the height and width of those images."""
+    """Return the model adapted to take the height and width of the `images`, with the same weights."""
     return at_size(model, images.shape[1:])
 
 
 def normalizes(model: Model) -> bool:
-    """Return whether a model's first layer normalises its input."""
+    """Return whether a model's first layer normalises its input, going by that layer's name."""
     return model.network.graph.nodes[0].name.startswith("normalize")
 
 
 def with_normalization(model: Model, normalize: object, images: Dataset) -> Model:
-    """Return the model with the layer in front that the setting `normalize` asks for, unless it has one."""
+    """Return the model with a first layer that normalises each channel, unless it has one already.
+
+    `normalize` says whose mean and deviation to use: "data" for those of the `images`, or "imagenet". With "none" or
+    None, no layer is added.
+    """
     if normalize in (None, "none") or normalizes(model):
         return model
     mean, deviation = channel_statistics(images) if normalize == "data" else IMAGENET
@@ -107,7 +116,10 @@ def with_normalization(model: Model, normalize: object, images: Dataset) -> Mode
 
 
 def channel_statistics(data: Dataset) -> tuple[list[float], list[float]]:
-    """Return each channel's mean and standard deviation, over a fixed sample. A constant channel gets 1."""
+    """Return each channel's mean and standard deviation, for pixels from 0 to 1. A deviation of 0 becomes 1.
+
+    They are measured on a random sample of the images, which is always the same: its seed and epoch are 0.
+    """
     count = 1 + MEASURED_PIXELS // math.prod(data.shape)
     images = data.read(np.sort(shuffled(len(data), 0, 0)[:count]))
     values = images / (255 if images.dtype == np.uint8 else 1)

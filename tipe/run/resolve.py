@@ -68,6 +68,7 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
     choose_splits(choices, data, evidence)
 
     image_count = training_image_count(choices, data)
+    # `growth` scales counts that were measured on the training split to the images that the run will train on.
     situation = Situation(start.has_model, is_pretrained=probe is not None, growth=image_count / data.train_count)
     evidence.task_defaults.choose(choices, situation)
     # With a teacher, each view (fixed augmented version) of an image is a sample of its own.
@@ -81,6 +82,7 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
 
     recipe = recipe_of(choices)
     check_combination(recipe, given)
+    # A pretrained backbone's head is first trained alone, on frozen features, with these settings.
     head_recipe = fine_tuning.head_recipe(recipe, probe, sample_count, task.labels.has_classes) if probe else None
     return Resolution(
         recipe=recipe,
@@ -113,11 +115,11 @@ def recipe_of(choices: Choices) -> Recipe:
 def choose_splits(choices: Choices, data: DataSummary, evidence: Evidence) -> None:
     """Decide the number of cross-validation `folds` and the `validation` share, unless the user has.
 
-    A source without a test split (one with an `unsplit_count`) usually has a fifth held out. Folds replace that if they
-    are cheap, or if the fifth has too few groups of related images. `evidence.probe` is set only for a pretrained
-    backbone. The reason for a choice that `is_risky` is shown to the user at once.
+    Data that came without a test split (it has an `unsplit_count`) usually has a fifth held out for testing. Folds
+    replace that fifth if they are cheap, as only a head is trained, or if it has too few groups of related images.
+    `evidence.probe` is set only for a pretrained backbone. The reason for an `is_risky` choice is shown as a warning.
     """
-    # Both of those settings ask for a validation split, which a run with folds does not hold out.
+    # `validation` and `patience` (early stopping) both ask for a validation split, which a run with folds lacks.
     if data.unsplit_count and not choices.any_given("validation", "patience"):
         if evidence.probe and choices["pretrained"] in PRESETS and choices["freeze"] is True:
             reason = "the data has no test split, and a head costs little; --folds 0 holds a fifth out"
@@ -136,8 +138,12 @@ def choose_splits(choices: Choices, data: DataSummary, evidence: Evidence) -> No
 
 
 def training_image_count(choices: Choices, data: DataSummary) -> int:
-    """Return about how many images the run will train on, once its splits are decided."""
-    # Folds replace the test split of a source that came without one, so all its images are trained on.
+    """Return about how many images the run will train on, once its splits are decided.
+
+    `data.unsplit_count` is the number of all the images, and is set only if the data came without a test split.
+    `data.unlabelled_count` counts the extra images that a teacher model labels for the run.
+    """
+    # With cross-validation folds, no test split is held out of such data, so the final model trains on all of it.
     if choices["folds"] and data.unsplit_count:
         return data.unsplit_count
     held_out = 0 if data.has_validation else round(data.train_count * choices["validation"])
@@ -147,8 +153,9 @@ def training_image_count(choices: Choices, data: DataSummary) -> int:
 def choose_input(choices: Choices, task: Task, start: StartSummary, data: DataSummary) -> None:
     """Record the input settings that a pretrained model implies, such as its image size, with their reasons.
 
-    The data has been read with them already. `data.framing` is the value of `resize`, if a trial on a sample chose
-    another than the assumed one. Settings that mean nothing for the task are skipped.
+    `start.assumed` holds those settings, and the data has been read with them already. `data.framing` replaces
+    `resize`, if a linear probe on some of the images did better with the model's own crop than with a stretch.
+    Settings that mean nothing for the task are skipped.
     """
     assumed = dict(start.assumed)
     if data.framing:
@@ -190,6 +197,7 @@ def choose_general(choices: Choices, start: StartSummary, data: DataSummary, sam
 
     if choices["freeze"]:
         choices.default("views", min(FROZEN_VIEWS, choices["epochs"]), "frozen layers run once for each view")
+    # `shift` is an augmentation: the most pixels by which an image is moved at random.
     if len(start.input_shape or data.shape) != 3:
         choices.default("shift", 0, "the model takes no images")
     choices.default("shift", 1)

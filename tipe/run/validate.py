@@ -73,10 +73,10 @@ def cross_validate(data: Dataset, count: int, run_fold: FoldRunner) -> OutOfFold
 def validate(
     resolution: Resolution, built: BuiltModel, request: Request, start: Start, splits: RunSplits, workspace: Workspace
 ) -> Findings:
-    """Cross-validate if the run needs it, look for wrong labels, and return all that the run's end must know.
+    """Cross-validate if the run needs it, look for wrong labels, and return the findings for the final report.
 
     The folds give the calibration: a temperature and any thresholds, to apply to the finished model. The "suspects" are
-    training images whose labels look wrong. All of them are written to a CSV file.
+    training images whose labels look wrong. A CSV file gets every suspect, and the findings keep the first few.
 
     Args:
         resolution: The run's settings, with the reasons for them.
@@ -90,7 +90,7 @@ def validate(
     task = TASKS[splits.data.task]
     calibration = Calibration()
     if start.teacher:
-        calibration = task.teaching.student_calibration
+        calibration = task.teaching.student_calibration  # a model distilled from a teacher gets a fixed calibration
     elif recipe.folds:
         calibration = validate_whole_runs(recipe, built.model, request, start, splits.data.train, workspace)
     elif is_calibrated(task, recipe) and not splits.data.validation:
@@ -105,7 +105,8 @@ def validate(
 
 def findings_of(resolution: Resolution) -> Findings:
     """Return what a run's checkpoints must keep of how its settings were chosen: the reasons and the warnings."""
-    # Only a pretrained backbone has a `head_recipe`, and a `freeze` of True fixes every layer but the head.
+    # `head_alone` notes that only the head of a pretrained backbone is trained, so its cached features stay valid.
+    # Only a run with such a backbone has a `head_recipe`, and a `freeze` of True fixes every layer but the head.
     head_alone = resolution.head_recipe is not None and resolution.recipe.freeze is True
     return Findings(dict(resolution.reasons), resolution.cautions, head_alone=head_alone)
 
@@ -131,7 +132,8 @@ def validate_whole_runs(
     is_seen = audit.is_trained_on(train, start.model.network) if start.model else np.zeros(len(train), bool)
     # An image is leaked if the starting model was trained on it or on one of its group, such as a near-duplicate.
     is_leaked = train.in_group_with(is_seen)
-    # The final model knows every class, so a class that its fold never saw says nothing of that model's confidence.
+    # The calibration is fitted to "typical" images only. If a class has just one group, the model that is tested on it
+    # never trained on that class, so its confidence there says nothing about the final model's.
     is_typical = ~is_leaked & ~audit.is_alone_in_its_class(train)
 
     stored = {name: array.copy() for name, array in result.measures.items()}
@@ -178,10 +180,11 @@ class WholeRunFolds:
         with warnings.catch_warnings(action="ignore"):  # the run itself gives the same notes
             splits = RunSplits(Data(rest, fold), rest)
             setup = self.resumed(checkpoint, splits) if checkpoint.exists() else self.new_setup(splits)
-            is_brief = setup.store is not None  # a head on stored features, which is quicker to train than to save
+            is_brief = setup.store is not None  # only a head is trained, on cached features: too quick to checkpoint
             options = FitOptions(checkpoint=checkpoint, save_every=self.request.save_every, verbose=workspace.verbose)
             setup.fit(FitOptions() if is_brief else options)
-            trained = setup.as_deployed(Model.of(setup.session.network))
+            trained = setup.as_deployed(Model.of(setup.session.network))  # with any averaging over mirror images
+            # Each MPI rank measures its share of the fold, and all of them get the whole result.
             measures = shared_measures(setup.feed(trained, fold), workspace.ranks)
         workspace.write_arrays(f"{stem}.npz", measures)
         if workspace.is_writer:
@@ -198,7 +201,8 @@ class WholeRunFolds:
     def resumed(self, checkpoint: Path, splits: RunSplits) -> Setup:
         """Return the training of an interrupted fold, ready to go on from its checkpoint."""
         session = TrainingSession.resume(checkpoint, self.request.execution)
-        # `notes` holds the fold's settings. It needs no findings for a report, and no store of features.
+        # The checkpoint's `notes` hold the fold's settings. The Nones are `findings` and `store`: a fold writes no
+        # report, and one that trains on stored features saves no checkpoint.
         return Setup(Recipe(**session.progress.notes), splits, session, None, None)
 
     def new_setup(self, splits: RunSplits) -> Setup:
@@ -243,7 +247,7 @@ def validate_heads(resolution: Resolution, built: BuiltModel, task: Task, train:
     measures = cross_validate(rows, FOLDS, run_fold).measures
     # Any one head will do: the evaluation is made from the measures of all the folds.
     calibration = task.calibrator.fit(task.feed(heads[0], rows).evaluation(measures))
-    # Fine-tuning gains most where the frozen head is often wrong. That head's temperature would then make the
-    # fine-tuned model underconfident.
+    # A heuristic for a run that goes on to fine-tune the backbone: a temperature above 1 lowers the confidence of a
+    # frozen head that is often wrong. Fine-tuning gains most there, so it would make the final model underconfident.
     would_be_underconfident = resolution.recipe.freeze is not True and (calibration.temperature or 1) > 1
     return Calibration() if would_be_underconfident else calibration

@@ -70,12 +70,17 @@ class Lowering(CallBuilder):
     def __init__(
         self, graph: Graph, shapes: dict[str, Shape], images: int = 1, packed: PackedWeights | None = None
     ) -> None:
+        """Prepare to lower a graph, that is, to translate it into kernel calls that take `images` samples at a time.
+
+        `shapes` has each tensor's shape without the batch axis. `packed` is a cache of weights that are rearranged for
+        the kernels, which lowerings of one graph can share.
+        """
         super().__init__(images)
         self.graph = graph
         self.shapes = shapes
         self.packed = {} if packed is None else packed
         self.operands: dict[str, Operand] = {}
-        self.rules = FOR_RUNTIME
+        self.rules = FOR_RUNTIME  # the rules by which neighbouring ops are fused into steps
         self.methods: dict[type, Callable[..., Operand]] = {
             linear.Linear: self.lower_linear,
             linear.ConvTranspose: self.lower_conv_transpose,
@@ -118,7 +123,7 @@ class Lowering(CallBuilder):
         input_arrival = Instruction("input", "", {}, {str(i): x.data for i, x in enumerate(inputs)}, items=0, work=0)
         kept = [y.data for y in results if isinstance(y.data, Buffer)]
         offsets, floats = arena.place([input_arrival, *self.calls], kept)
-        floats += constants()["BLOCK"]  # so that a vector can be loaded from the very last element
+        floats += constants()["BLOCK"]  # spare room, so that a SIMD load at the last element stays inside the memory
         return LoweredGraph(inputs, results, self.calls, offsets, floats)
 
     def methods_for(self, steps: Sequence[Step]) -> list[Callable[..., Operand]]:
@@ -198,7 +203,8 @@ class Lowering(CallBuilder):
             sizes = self.window_sizes(x.shape, shape, window) | {"groups": step.op.groups}
             return x, lambda: packing.folded(self.graph, step), sizes
 
-        # A flattened image stays as it is stored, channels last, and the weights are reordered to match it.
+        # A flat input may be a feature map that is still stored with its channels last. It is not copied: the weight's
+        # columns are reordered to match it instead.
         x = self.to_layout(x, x.layout if len(x.shape) == 1 else ROW_MAJOR)
 
         def load_reordered_weights() -> tuple[np.ndarray, np.ndarray]:
@@ -319,6 +325,7 @@ class Lowering(CallBuilder):
             "out_height": height,
             "out_width": width,
         }
+        # Threads share the padded rows. `work` is a rough cost for each element of the output.
         self.call("pad", y, x, items=sizes["images"] * height, work=4, **fields)
         return y, sizes | {"height": height, "width": width, "top": 0, "left": 0, "bottom": 0, "right": 0}
 
@@ -393,6 +400,7 @@ class Lowering(CallBuilder):
         b = self.to_layout(b, layout_for(b.shape, is_channels_last), keep_constant=True)
 
         order = axis_order(len(shape), is_channels_last)
+        # Neighbouring axes that broadcast in the same way are merged into one loop.
         axes = broadcast_axes(permuted(shape, order), permuted(a.shape, order), permuted(b.shape, order))
         if len(axes) > 2:  # the kernel has only two loops, so the broadcast has to be written out
             a = self.broadcast_to(a, shape, layout)
@@ -400,7 +408,7 @@ class Lowering(CallBuilder):
             axes = [BroadcastAxis(a.size, 1, 1)]
         while len(axes) < 2:
             axes.insert(0, BroadcastAxis(1, 0, 0))
-        outer, inner = axes
+        outer, inner = axes  # each loop has a size, and a stride in `a` and in `b`, which is 0 for a broadcast
 
         # The kernel calls `a` "x" and `b` "other". Their strides are per sample ("image"), row and element ("step").
         # Threads share items of "span" elements.
@@ -471,6 +479,7 @@ class Lowering(CallBuilder):
             y = self.new_tensor(shape, layout_for(shape, is_channels_last))
             # The kernel sums [outer][length][inner] over `length`. Threads share items of BLOCK inner elements.
             items = self.images * outer * ceil_div(inner, constants()["BLOCK"])
+            # It multiplies the sums by `p`. `work` is a rough cost for each element of the output.
             scale = step.op.scale(length)  # 1 for a sum, and 1 / length for a mean
             x = self.call("reduce", y, x, items=items, work=4 * length, length=length, inner=inner, p=scale)
         return x
@@ -518,12 +527,14 @@ class Lowering(CallBuilder):
         y = self.new_tensor(shape, layout_for(shape, is_channels_last))
         stride = axis_stride(shape, axis_order(len(shape), is_channels_last), axis)
 
-        # In storage, each row of the output is a row of the first input, then a row of the second, and so on.
+        # A "row" is the elements of `axis` and of all the axes that are stored inside it. Each row of the output is a
+        # row of the first input, then a row of the second, and so on.
         offset_in_row = 0
         for x in inputs:
             x = self.to_layout(x, layout_for(x.shape, is_channels_last), keep_constant=True)
             row_length = x.shape[axis] * stride
-            # Copy all of `x` in order. Its rows start at `left` in the output, and lie `y_row` elements apart.
+            # Copy all of `x` in order, in rows of `row_length` (the set holds the lengths that the gather may choose
+            # from). The rows start at `left` in the output, and lie `y_row` elements apart.
             self.gather_into(y, x, np.arange(x.size), {row_length}, left=offset_in_row, y_row=shape[axis] * stride)
             offset_in_row += row_length
         return y
@@ -572,6 +583,7 @@ class Lowering(CallBuilder):
         y = self.new_tensor(shape)
         inner = a.shape[-1]
         items = self.images * math.prod(shape[:-1])  # threads share the rows of the results
+        # `work` is a rough cost for each element of the output. The kernel multiplies [rows][inner] by [inner][length].
         return self.call("matmul", y, a, b, items=items, work=4 * inner, rows=shape[-2], inner=inner, length=shape[-1])
 
 
@@ -698,6 +710,7 @@ def winograd_partition(sizes: dict[str, int]) -> Fields:
     chunk_count = ceil_div(outputs, chunk)
 
     patches_that_fit = WINOGRAD_SCRATCH_FLOATS // (WINOGRAD_POSITIONS * (inputs + outputs_per_item))
+    # A heuristic: as many patches as fit the scratch budget, but at least 16. MOST_SPAN is the C kernel's limit.
     max_span = min(max(16, patches_that_fit), constants()["MOST_SPAN"])
     span_count = ceil_div(patches, max_span)
     if span_count * chunk_count % 2:  # an even number of items can be shared equally by two threads

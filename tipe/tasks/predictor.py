@@ -81,10 +81,11 @@ class Predictor:
         return "a value for each target, in the units of the training data"
 
     def matched_labels(self, data: Dataset) -> np.ndarray:
-        """Return the data's labels in the order of the network's outputs, whose names they are matched with.
+        """Return the data's labels in the order of the network's `self.size` outputs, matching the classes by name.
 
         Class numbers are renumbered, and columns of labels are reordered. A class that the data lacks gets a column of
-        zeros. If the network has no names and the data's do not match its numbers, the labels stay as they are.
+        zeros. A network without class names is taken to have the names "0", "1", ...; if the data's classes do not
+        match those, the labels stay as they are.
         """
         labels = data.labels
         is_binary = labels.ndim == 1 and self.size == 1  # two classes, as the targets 0 and 1
@@ -118,8 +119,8 @@ class Predictor:
         return outputs, np.full(len(outputs), np.nan, np.float32)
 
     def evaluation(self, labels: np.ndarray, predictions: np.ndarray, **fields: Any) -> Evaluation:
-        """Return the evaluation of all the samples. `fields` are the remaining ones of an `Evaluation`."""
-        # `metrics` is the task's subclass of `Evaluation`. Rows of numbers have no accuracy.
+        """Return the evaluation of the `predictions`. `fields` are more arguments of `Evaluation`, such as `loss`."""
+        # `metrics` is the task's subclass of `Evaluation`. This default suits regression, which has no accuracy.
         return self.metrics(accuracy=math.nan, labels=labels, predictions=predictions, **fields)
 
     def outputs_to_explain(self, outputs: np.ndarray) -> np.ndarray:

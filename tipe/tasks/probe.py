@@ -19,15 +19,15 @@ class ProbeTargets:
     """Turns a task's labels into the targets of a probe. This class does so for measurements."""
 
     def targets(self, train: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        """Return a row of targets for each sample, whose columns have a like spread; and each sample's weight.
+        """Return each sample's labels as a row, with each column divided by its deviation; and a weight of 1 for each.
 
-        They are for a linear probe: a ridge regression on a frozen backbone's features.
+        These are the targets and sample weights of a linear probe: a ridge regression on a frozen backbone's features.
         """
         rows = train.labels.reshape(len(train), -1).astype(np.float64)
         return rows / (rows.std(axis=0) + 1e-30), np.ones(len(rows))
 
     def suspects(self, train: Dataset, features: list[np.ndarray]) -> list[Suspect]:
-        """Return the training images whose labels look wrong. By default there are none, as that takes classes.
+        """Return the training images whose labels look wrong. This default finds none; classifiers override it.
 
         `features` has an array of (images, features) from each pooling layer of a pretrained backbone.
         """

@@ -41,7 +41,8 @@ def frontier(graph: Graph, live: Collection[str], outputs: Collection[str]) -> t
     """Return the last activations before the `outputs` that stay the same while the `live` tensors are trained.
 
     Return None if no layer with weights comes before them, so that caching them would save nothing.
-    A head's pools are taken before they are joined, so that the same cached values serve any head.
+    If the head reads pooled features from several stages of a backbone, those are returned as they are before being
+    concatenated and standardised, so that the same cached values serve any head.
     """
     changing = set(live)
     constant: dict[str, None] = {}  # an ordered set
@@ -60,6 +61,7 @@ class FrozenLayers:
     """Runs frozen layers on many images, which the MPI ranks share. It shows its progress if it is `verbose`."""
 
     def __init__(self, ranks: Ranks, verbose: bool) -> None:
+        """Set the MPI processes that share the images, and whether to show a progress bar."""
         self.ranks = ranks
         self.verbose = verbose
 
@@ -109,7 +111,8 @@ class FeatureStore(FrozenLayers):
         """Yield each batch's slice of the `rows` with its values of the named tensors, from the cache or computed.
 
         `read` gives the images for a slice. New values are committed every few seconds, so that a kill loses little. In
-        a single process, a signal such as Ctrl-C waits until the batch is committed.
+        a single process, a signal such as Ctrl-C waits until the batch is committed. A batch has up to WIDEST_BUNDLE
+        images, the most that a SIMD vector holds on any processor.
         """
         make_folder(self.path.parent)
         tensor_keys = [tensor_key(network.graph, name) for name in names]
@@ -163,16 +166,17 @@ class FeatureStore(FrozenLayers):
         return outputs
 
     def compute(self, network: Network, names: tuple[str, ...], images: np.ndarray) -> list[np.ndarray]:
-        """Run the network on up to WIDEST_BUNDLE images, and note the time that it took.
+        """Return the named tensors for up to WIDEST_BUNDLE images, and note the time that the network took.
 
-        The batch is always filled up, so that an image's bits do not depend on how many others were run with it.
+        The images are repeated to fill a batch of WIDEST_BUNDLE, the most that a SIMD vector holds on any processor.
+        An image's results are then the same, bit for bit, however many others were run with it.
         """
         full_batch = images[np.arange(WIDEST_BUNDLE) % len(images)]
         started_at = 0.0
 
         def read(rows: slice) -> list[np.ndarray]:
             nonlocal started_at
-            started_at = time.perf_counter()  # the plan is made by now, and its time must not count
+            started_at = time.perf_counter()  # `sweep` compiles the pass before it reads, and that must not count
             return [full_batch]
 
         for _, plan in network.engine.sweep(Job(names), range(WIDEST_BUNDLE), read):
@@ -240,7 +244,8 @@ class CachedFeed(ImageFeed):
         count = len(feed)
         self.input_names = names
         self.views = views
-        # In a store, an image's views go by its content and not by its row, so that all the folds share them.
+        # With a store on disk, an image's checksum seeds its augmentation in place of its row. Every cross-validation
+        # fold then makes the same views of it, and finds their features stored.
         self._view_keys = feed.data.hashes if isinstance(layers, FeatureStore) else None
         self._moved_targets = {}  # each as [view][sample]
         if views.moves_targets:
@@ -254,7 +259,7 @@ class CachedFeed(ImageFeed):
             for array, output in zip(self.activations_by_view, outputs, strict=True):
                 array[view] = output
 
-        # Each rank has moved the targets of its own share only.
+        # Each MPI rank has moved only its own share's targets. Zeroing the rest and summing gives every rank them all.
         is_of_other_ranks = np.ones(count, bool)
         is_of_other_ranks[layers.ranks.part(count)] = False
         for array in self._moved_targets.values():
@@ -299,8 +304,8 @@ class CachedFeed(ImageFeed):
     def inputs(self, rows: Rows, epoch: int = 0) -> list[np.ndarray]:
         """Return the cached activations of the samples at `rows`, as an array for each cached tensor.
 
-        Each array is kept as [view][sample], where a view is a fixed augmented version of the image. Samples start at
-        different views, and each epoch takes the next.
+        The cache is indexed by [view][sample], where a view is a fixed augmented version of the image. One view of each
+        sample is returned: samples start at different views, and each epoch takes the next.
         """
         numbers = np.arange(len(self))[rows]  # type: ignore[index]
         return [array[(numbers + epoch) % self.views.number, numbers] for array in self.activations_by_view]

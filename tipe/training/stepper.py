@@ -132,16 +132,17 @@ class Stepper:
         """Fill the engine's gradient buffer, and return the batch's outcome and the plan that ran.
 
         Args:
-            batch: This rank's share of the batch.
+            batch: This MPI rank's share of the batch.
             rows: The numbers of the whole batch's samples, over all the ranks.
             step: The number of the update, which seeds dropout and augmentation.
-            signal: One that this process was sent, to pass on to the other ranks.
+            signal: The number of a stop signal, such as SIGINT, that this process was sent, or 0. All ranks are told.
         """
         share = self.ranks.part(len(rows))
         count = share.stop - share.start
         # A batch with `input_names` holds cached activations, so the pass starts at those tensors.
         job = replace(self.job, inputs=batch.input_names) if batch.input_names else self.job
-        # Even a rank without samples prepares, or its next validation would find the old weights still folded.
+        # A plan is the compiled pass. `prepare` runs its setup, such as folding a BatchNorm into weights, whenever the
+        # plan changes. A rank without samples must switch plans too, or its next validation would reuse stale weights.
         plan = self.engine.prepare(self.engine.plan(job, max(1, count)))
         if self.profile:
             self.profile.watch(plan, *self._update_stages())
@@ -204,6 +205,7 @@ class Stepper:
             raise diverged("the gradient", step + 1, learning_rate)
         ends = self.graph.ends
         # BatchNorm leaves the batch's statistics in the gradient buffer, after the parameters' gradients.
+        # `tape.update` has the calls that update the running statistics, and is empty if no BatchNorm is trained.
         if plan.tape.update and not np.isfinite(self.engine.gradients[ends["parameter"] : ends["statistic"]]).all():
             raise diverged("BatchNorm's statistics", step + 1, learning_rate)
 
@@ -212,7 +214,7 @@ class Stepper:
         self._pace.rate = learning_rate
         self._pace.gradient_scale = min(1, clip_norm / (norm + 1e-6)) if clip_norm else 1
         self._pace.step = step + 1
-        self.engine.note_update()
+        self.engine.note_update()  # so that caches of the old weights are rebuilt
         descend.run()
         # Only now that the step is accepted do BatchNorm's running statistics take in the batch's.
         plan.stages["update"].run()
@@ -228,7 +230,7 @@ class Stepper:
             optimizer = self.settings.optimizer
             measure = Tape(machine.kernels(), 1, threads, training=True)
             descend = Tape(machine.kernels(), 1, threads, training=True)
-            measure.label = ("gradient norm", "update")
+            measure.label = ("gradient norm", "update")  # the layer and the pass that the profiler reports
             descend.label = ("optimiser", "update")
             for (span, factor), sums in zip(self._stretches, self._squared_gradients, strict=True):
                 weights = self.graph.values[span]

@@ -42,7 +42,7 @@ def similar_pairs(datasets: Sequence[Dataset], hashes: np.ndarray) -> SimilarPai
     Each pair comes with a score, which says how far its likeness is beyond chance.
     """
     key = hashlib.sha256(hashes.astype("<u4").tobytes()).hexdigest()[:32]
-    name = f"{REVISION}-{key}.npy"
+    name = f"{REVISION}-{key}.npy"  # REVISION is the version of the scoring method
     with contextlib.suppress(OSError, ValueError, EOFError, FileError):
         table = np.load(cache_folder("duplicates") / name)
         return SimilarPairs(table[:, :2].astype(np.int64), table[:, 2])
@@ -110,13 +110,13 @@ def patterns_of(thumbnails: np.ndarray) -> np.ndarray:
     detail -= detail.mean(axis=2, keepdims=True)
     local_energy = blurred(detail**2, CONTRAST_RADIUS)
     mean_energy = local_energy.mean(axis=(1, 2), keepdims=True)
-    is_blank = mean_energy < 1e-10  # all that is left of it is rounding
-    # Dividing evens out the contrast. The share of the mean keeps the noise in flat areas from being amplified.
+    is_blank = mean_energy < 1e-10  # the thumbnail has no detail but rounding errors
+    # Dividing evens out the contrast. Adding a 20th of the mean energy, a heuristic, limits the gain on flat areas.
     return as_int8(np.where(is_blank, 0, detail / np.sqrt(local_energy + mean_energy / 20 + 1e-6)), PATTERN_LENGTH)
 
 
 def coarse_descriptors(patterns: np.ndarray) -> np.ndarray:
-    """Return the patterns at half their size, which find shots that are hardly shifted.
+    """Return the patterns shrunk to half their side, for finding near-duplicates that are shifted little or not at all.
 
     A pattern is the fine detail of an image's thumbnail. The results are flat int8 vectors, for a search of neighbours.
     """
@@ -139,8 +139,9 @@ def spectrum_magnitudes(patterns: np.ndarray) -> np.ndarray:
 def candidate_pairs(patterns: np.ndarray) -> np.ndarray:
     """Return the pairs of rows that are worth scoring, each once.
 
-    The `patterns` are the fine detail of each image's thumbnail. An image is paired with the next one, with its nearest
-    at half the size, and with its nearest by spectrum, which finds shifted and mirrored shots.
+    The `patterns` are the fine detail of each image's thumbnail. An image is paired with the next one in the list, and
+    with its nearest neighbours by two descriptors: its pattern at half the size, and the pattern's Fourier magnitudes,
+    which also match between shifted or mirrored images.
     """
     count = len(patterns)
     rows = np.arange(count)
@@ -149,7 +150,7 @@ def candidate_pairs(patterns: np.ndarray) -> np.ndarray:
     descriptors = np.concatenate([coarse_descriptors(block) for block in blocks_of(patterns)])
     candidates.append(nearest_neighbours(descriptors, CANDIDATES))
 
-    # The mean spectrum of a sample is subtracted, to leave what is distinctive. The descriptors' array is reused.
+    # Subtracting the mean spectrum of up to 2,000 images leaves what is distinctive. The descriptors' array is reused.
     usual = spectrum_magnitudes(patterns[:: 1 + count // 2000]).mean(axis=0)
     for block, target in zip(blocks_of(patterns), blocks_of(descriptors), strict=True):
         target[:] = as_int8(spectrum_magnitudes(block) - usual, DESCRIPTOR_LENGTH)
@@ -199,6 +200,7 @@ def match_scores(patterns: np.ndarray, details: np.ndarray, pairs: np.ndarray) -
         by_row_shift = np.fft.ifft(first * mirrored, axis=1)[:, shifts]
         correlations.append(np.fft.irfft(by_row_shift, axis=2)[:, :, shifts].max(axis=(1, 2)))
     *_, runner_up, best = np.sort(correlations, axis=0)
+    # A heuristic: the best correlation's lead, as a share of the room above the runner-up. 1.01 avoids dividing by 0.
     margin = (best - runner_up) / (1.01 - runner_up).clip(0.01)
     # Fisher's transformation of a correlation, over its standard error for that many values.
     return np.arctanh(margin.clip(0, 0.99)) * np.sqrt(details[pairs].min(axis=1))

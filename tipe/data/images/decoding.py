@@ -83,6 +83,7 @@ class Page(str):
     number: int
 
     def __new__(cls, path: str, number: int) -> "Page":
+        """Return a string equal to a TIFF file's `path`, which also carries a page `number`, counted from 0."""
         page = super().__new__(cls, path)
         page.path = path
         page.number = number
@@ -112,7 +113,10 @@ def pages_of(file: str) -> list[str]:
 
 @contextlib.contextmanager
 def opened(file: str) -> Iterator[Opened]:
-    """Open an image file, or a `Page` of one, for the length of a `with` block. A bad file raises one of `DAMAGE`."""
+    """Open an image file, or one `Page` of a multi-page TIFF file, for the length of a `with` block.
+
+    A bad file raises one of the exception types in `DAMAGE`.
+    """
     page_number = file.number if isinstance(file, Page) else 0
     # Pillow is given a stream: from a path, it memory-maps an uncompressed TIFF with its sides wrongly swapped.
     with open(file, "rb") as stream:
@@ -184,6 +188,7 @@ def pillow_misreads(image: Image.Image) -> bool:
 
 def formats_for(first_bytes: bytes) -> tuple[str, ...]:
     """Return the formats that Pillow may try on a file that starts so. For a HEIC file, register its decoder first."""
+    # An AVIF file can have the same signature as a HEIC file, but Pillow reads it without a plugin.
     if not HEIC_SIGNATURE.match(first_bytes) or b"avif" in first_bytes:
         return FORMATS
     if not reads_heic():
@@ -233,9 +238,10 @@ def decode_unusual_tiff(stream: BinaryIO, page_number: int) -> Opened:
     """Return the upright pixels of a TIFF page that Pillow cannot read, such as floats in colour or of 64 bits.
 
     Upright means turned as its orientation tag says. 8-bit pixels come as a Pillow image, and others as a `DeepImage`.
+    Pillow also fails on three 8-bit channels that the file tags as grey. They are returned as RGB.
     """
     values, orientation, photometric = read_tiff(stream, page_number)
-    if values.shape[2:] == (3,) and values.dtype == np.uint8 and values.size:  # three channels that are tagged as grey
+    if values.shape[2:] == (3,) and values.dtype == np.uint8 and values.size:
         return Image.fromarray(np.ascontiguousarray(turned(values, orientation)))
     has_deep_numbers = values.dtype.kind in "iuf" and values.itemsize >= 2
     if values.shape[2:] not in [(1,), (3,)] or not has_deep_numbers or not values.size:
@@ -303,7 +309,10 @@ def has_deep_grey_mode(image: Image.Image) -> bool:
 
 
 def is_deep(image: Opened) -> bool:
-    """Return whether an image has over 8 bits in each channel. For colours, that shows only before it is loaded."""
+    """Return whether an image has over 8 bits in each channel.
+
+    Ask before a Pillow image is loaded: loading cuts an image with several channels to 8 bits.
+    """
     if isinstance(image, DeepImage) or has_deep_grey_mode(image):
         return True
     return bool(DEEP_MULTICHANNEL_MODE.fullmatch(stored_mode(image)))
@@ -317,9 +326,9 @@ def upright(image: Opened, side: int | None = None) -> tuple[Opened, Box | None]
         side: If given, a JPEG may be decoded at a reduced size, with no side under this many pixels.
 
     Returns:
-        The pixels, as a `DeepImage` if they have over 8 bits.
-        And, for a JPEG with a `side`, the box of them that the image
-        fills, since a reduced size is rounded up to whole pixels; otherwise None.
+        The pixels, as a `DeepImage` if they have over 8 bits, and a box, which is None except for a JPEG with a `side`.
+        A reduced size is rounded up to whole pixels, so the box gives the exact (left, top, right, bottom) of the
+        original image within the decoded one.
     """
     if is_deep(image):
         deep = image if isinstance(image, DeepImage) else decode_deep(image)
@@ -338,7 +347,11 @@ def upright(image: Opened, side: int | None = None) -> tuple[Opened, Box | None]
 
 
 def load_with_transparency(image: Image.Image) -> None:
-    """Load an image's pixels. In a 2-bit or 4-bit grey PNG, scale the transparent level as Pillow scales the rest."""
+    """Load an image's pixels. In a 2-bit or 4-bit grey PNG, also scale the transparent grey level to 8 bits.
+
+    Pillow multiplies such a file's pixels by a `factor`, but not the level that is marked transparent. A level above
+    255 // factor is outside the file's range, and is left alone.
+    """
     factor = LOW_BIT_GREY_FACTORS.get(stored_mode(image))
     image.load()
     if factor and image.info.get("transparency", 255) <= 255 // factor:
@@ -398,6 +411,7 @@ def header_of(image: Opened) -> Header:
     """
     if isinstance(image, DeepImage):
         return Header(is_grey=image.values.shape[2] == 1, size=image.values.shape[:2], is_deep=True)
+    # "LA;16B" is a PNG file's 16-bit grey with alpha, which Pillow opens as RGBA.
     is_grey = has_grey_palette(image) or image.mode.partition(";")[0] in GREY_MODES or stored_mode(image) == "LA;16B"
     # Pillow would decode all of a PNG file to look for EXIF data after its pixels.
     is_png_without_exif = image.format == "PNG" and "exif" not in image.info

@@ -200,7 +200,7 @@ def images_in_data_file(
 
     `get_preparation` returns the size, channels and way of resizing that the model's images have.
     """
-    options = ReadOptions(has_splits=False)
+    options = ReadOptions(has_splits=False)  # a table is read whole, even if a column names each row's split
     with contextlib.suppress(ShapeError):  # from a model that takes no images
         options = replace(options, preparation=get_preparation())
     splits = read_file(path, options)

@@ -30,7 +30,11 @@ class Guess(NamedTuple):
 
 
 def options_for(model: Expectations | None, options: ReadOptions) -> ReadOptions:
-    """Return the options with what a model remembers of how its training data was read, where the user is silent."""
+    """Return the options for reading data as a model's training data was read. Those that the user gave win.
+
+    `ignore` marks the mask values to leave out, and `mask_values` says whether the values number "classes" or
+    "objects". `orientation` says whether labels lie on the "upright" or the "stored" pixels of an image.
+    """
     if not model:
         return options
     reading = model.reading
@@ -38,7 +42,7 @@ def options_for(model: Expectations | None, options: ReadOptions) -> ReadOptions
     mask_values = options.mask_values
     # How masks were read carries over only to the model's own task.
     if options.task in (None, model.task):
-        # Masks that number objects give just two classes, so a model with more was trained on class numbers.
+        # Masks that number objects give only background and object, so a model with more classes had class numbers.
         has_several_classes = len(model.classes or ()) > 2
         ignore = ignore or reading.ignore
         mask_values = mask_values or reading.mask_values or ("classes" if has_several_classes else None)
@@ -56,15 +60,17 @@ def options_for(model: Expectations | None, options: ReadOptions) -> ReadOptions
         ignore=ignore,
         mask_values=mask_values,
         orientation=options.orientation or reading.orientation,
+        # Near-duplicates are not looked for if the model was trained with `--group none`, unless --group is given now.
         finds_groups=options.finds_groups and bool(options.group or reading.finds_groups),
     )
 
 
 def task_before_reading(options: ReadOptions) -> str | None:
-    """Return the task that the user, the loss or the model leaves no doubt of, whatever the labels are.
+    """Return the task if the user, the loss or the model settles it before any labels are read, or else None.
 
     `loss_task` is the task that the chosen loss implies. It and the model's task count only if they are not among
-    classify, multilabel and regress, which the labels must tell apart. Return None if nothing decides.
+    classify, multilabel and regress, which the labels must tell apart. `states_task` is False if the model's task was
+    only guessed from its last layers.
     """
     if options.task:
         return options.task
@@ -94,10 +100,11 @@ def task_of_values(labels: np.ndarray) -> str:
 
 
 def task_of_labels(raw: RawLabels, options: ReadOptions) -> Guess:
-    """Return the task to read a source's labels for. Ambiguous labels are read as the model's own were.
+    """Guess the task from a data set's labels. If they suit the task of the model in `options`, that task wins.
 
     `raw.arrays` has each split's labels, and `raw.first` is the training split. `raw.columns` has the labels as (N,
-    columns), if they are a table's named columns. A guess that is not certain may be overruled later.
+    columns), if they are a table's named columns. A guess that is not certain leaves the data set's task
+    unstated, unless it has class names, so that the run's loss may still decide.
     """
     labels = raw.arrays[0]
     if options.allows_masks and look_like_masks(labels, raw.first.images):
@@ -156,7 +163,8 @@ def task_of_whole_numbers(raw: RawLabels, options: ReadOptions) -> Guess:
         return Guess("classify")
     if words & MEASURE_WORDS and len(values) > 2:
         return Guess("regress")
-    count_up = values[0] in (0, 1) and values[-1] < 1.1 * len(values)  # as the classes of stored arrays do
+    # A heuristic for labels without a heading, as in an .npz file: class numbers start at 0 or 1, and have few gaps.
+    count_up = values[0] in (0, 1) and values[-1] < 1.1 * len(values)
     if len(values) <= FEW_VALUES or (count_up and not heading):
         return Guess("classify")
     if options.loss_task == "regress" or any(array.dtype.kind == "f" for array in raw.arrays):

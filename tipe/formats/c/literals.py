@@ -73,7 +73,8 @@ def as_string(name: str, array: np.ndarray) -> Iterator[bytes]:
     """
     members = f"char bytes[{array.nbytes + 1}]; {C_TYPES[array.dtype.name]} values[{len(array)}];"
     yield f"static const union {{ {members} }} {name} ALIGNED = {{\n".encode()
-    # NumPy pads every spelling to 4 characters with NULs, so lines can be cut at fixed places. The NULs go last.
+    # NumPy pads each byte's spelling to 4 characters with NULs, so lines can be cut at fixed places. The NULs are
+    # removed after the cut.
     spellings = np.array([escaped(byte) for byte in range(256)], "S4")
     line_width = 4 * BYTES_PER_LINE
     data = array.view(np.uint8)

@@ -154,9 +154,9 @@ class Translation:
     def add(self, op: Op, *inputs: Computed | str) -> Computed:
         """Add a layer, named after the current ONNX node, and return its output.
 
-        Each input is an activation, or the name of a tensor from `store`. The output notes whether any trainable weight
-        comes before it, and whether its layer lacks a bias. By those, `is_bias_or_scale` later judges whether a
-        constant that is added to it or multiplied with it should be trainable.
+        Each input is an activation, or the name of a tensor from `store`. The output records whether it depends on any
+        trainable weight, and whether its layer has only data and a weight as inputs, and so lacks a bias. From these,
+        `is_bias_or_scale` later judges whether a constant added to the output, or multiplied with it, is trainable.
         """
         input_names = [x.name if isinstance(x, Computed) else x for x in inputs]
         name = self.builder.add(op, *input_names, name=self.node.name, output=self.node.outputs[0] or self.node.name)
@@ -176,8 +176,8 @@ class Translation:
 
         Args:
             value: The constant.
-            role: "parameter", "statistic" or "constant". A role that tipe's exporter noted wins, unless this is
-                "statistic".
+            role: "parameter" (trained), "statistic" (such as a running mean) or "constant". In a file that tipe
+                exported, `value.role` has the original role, which overrides any `role` but "statistic".
             rearrange: A function from ONNX's layout of the array to tipe's, such as a transposition.
         """
         array = np.asarray(rearrange(constant_array(value)), np.float32)
@@ -190,7 +190,8 @@ class Translation:
         is_uniform_parameter = is_foreign_parameter and array.ndim > 0 and not np.ptp(array)
         # These operators take the weight as their second input, so any other constant is taken as the bias.
         is_bias = self.node.op in ("Conv", "ConvTranspose", "Gemm") and value.name not in self.node.inputs[1:2]
-        # Only readers with the same owner share a copy. With None, all of them do.
+        # Nodes share a stored copy only if they give it the same `owner`: for a bias, the name of the node's weight;
+        # for another tensor that needs its own copy, the node's name; and otherwise None.
         owner = None
         if is_uniform_parameter or role == "statistic":
             owner = self.node.inputs[1] if is_bias else self.node.name
@@ -288,10 +289,10 @@ class Translation:
         """Return the sizes that a tensor lists, such as a Reshape's target shape, at each trial batch size.
 
         A constant list that starts with the file's fixed batch size gets each trial size in its place, so that the
-        model takes any batch size. This applies only to a list of at least `min_length` sizes.
+        model takes any batch size. A list of under `min_length` sizes is taken to have no batch axis.
 
-        Shapes are worked out at those few sizes to find which axes follow the batch size. A `BatchDependent`, such as
-        the output of a Shape node, already has an array for each.
+        The importer works out shapes at a few trial batch sizes, to find which axes follow the batch size. A
+        `BatchDependent`, such as the output of a Shape node, already has an array for each trial.
         """
         if isinstance(value, BatchDependent):
             return [tuple(map(int, array)) for array in value.arrays]

@@ -24,7 +24,10 @@ Facts = dict[str, Any]
 
 
 def name_of(data: Data, split: Dataset, row: int) -> str | int:
-    """Return an image's path inside the data; or its row, if it has no file."""
+    """Return an image's path relative to the data's folder; or its row, if it has no file.
+
+    If the data has no root folder, the path is cut to the file's name and that of its parent.
+    """
     if not split.files:
         return row
     file = split.files[row]
@@ -103,7 +106,11 @@ def facts_of(run: Run, recipe: Recipe, data: Data, findings: Findings, twins: np
 
 
 def evaluation_facts(result: Evaluation) -> Facts:
-    """Return an evaluation's metrics, with its headline and the sentences on how far that can be trusted."""
+    """Return an evaluation's metrics, and what the report says about them.
+
+    `figures` holds the metrics by name. The "headline" is the main metric, with its confidence interval and baseline,
+    and the "summary" has sentences on how far to trust it.
+    """
     return result.figures | {"headline": result.headline._asdict(), "folds": result.folds, "summary": result.summary}
 
 

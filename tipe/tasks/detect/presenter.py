@@ -87,8 +87,9 @@ class DetectPresenter(OverlayPresenter):
         defaults.choose_input(choices)
         preparation = defaults.preparation(choices["resize"], choices["image_size"])
         palette = colours(len(data.classes or ()))
-        views = windows.training_views(data, preparation)
+        views = windows.training_views(data, preparation)  # each window's image, and its place in that image
         views = views[:: ceil_div(len(views), PREVIEWED_WINDOWS)]
+        # Each window's targets are padded to `data.most`, the most boxes in any image. Classes keep their numbers.
         shown = windows.Windows(views, preparation, max(2, data.most), np.arange(len(palette)))
         images = shown.read(slice(None))
         targets = shown.labels

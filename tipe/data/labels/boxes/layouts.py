@@ -25,6 +25,7 @@ def match_boxes(format_name: str, tree: Tree, options: ReadOptions) -> LayoutMat
         return None
     from tipe.data.files import annotations  # Pillow takes time to import
 
+    # Each format has a parser of the same name, whose result `once` caches: the annotations, if it finds any.
     export = tree.once(getattr(annotations, format_name))
     if not export:
         return None
@@ -43,6 +44,7 @@ def match_boxes(format_name: str, tree: Tree, options: ReadOptions) -> LayoutMat
             note(f"{counted(outline_count, 'outline')} taken as boxes; --task segment makes masks of them")
         return from_annotations(export, tree, options)
 
+    # Pascal VOC lists each split's images in a folder named ImageSets. `steps` gives the folders above a file.
     split_lists = [file for file in tree.others if "ImageSets" in tree.steps(file)]
     return LayoutMatch(
         name=export.format,

@@ -54,6 +54,7 @@ def from_files(listing: Pairs, options: ReadOptions) -> dict[str, MaskedImages]:
     listing = listing._replace(pairs=[page for pair in listing.pairs for page in pages_of(pair)])
     classes, mask_arrays = decode_masks(listing, options)
     image_files = [pair.image_file for pair in listing.pairs]
+    # A `least_zoom` of 1 forbids shrinking large images. `preparation` records how they were decoded.
     preparation, images = decode_whole(listing.root, image_files, ImageSpec.of(options), least_zoom=1)
     decoded = [
         DecodedPair(pair, image, mask)
@@ -72,7 +73,7 @@ def from_files(listing: Pairs, options: ReadOptions) -> dict[str, MaskedImages]:
         files = [one.pair.image_file for one in members]
         origin = Origin(
             preparation=preparation,
-            # A model keeps these settings, to read later masks alike. The None is for a table's columns.
+            # A model keeps these settings, to read later masks alike. Its `columns` are None: there is no table.
             reading=LabelReading(None, options.ignore, options.mask_values, options.orientation),
             hashes=np.array([one.image.hash for one in members], np.uint32),
             groups=stack_keys(files) if has_stacks else None,
@@ -126,7 +127,8 @@ def decode_masks(listing: Pairs, options: ReadOptions) -> tuple[list[str], list[
 
     A pair is an image file with its mask. The result is cached, with the notes for the user, which are shown each time.
     """
-    # The images count too, since EXIF data in them may turn the masks.
+    # The cache entry depends on these files and on the `request`. The images are among them, since their EXIF data may
+    # turn the masks. `sources` are the other files that were read, such as annotations or a list of classes.
     files = [file for pair in listing.pairs for file in (pair.image_file, *pair.masks) if file] + listing.sources
     request = ("masks", options.ignore, options.orientation, options.mask_values, bool(options.skip_unreadable))
     entry = cached(listing.root, files, request, functools.partial(write_masks, listing, options), MaskFacts)
@@ -138,10 +140,10 @@ def decode_masks(listing: Pairs, options: ReadOptions) -> tuple[list[str], list[
 
 
 def write_masks(listing: Pairs, options: ReadOptions, append: Append) -> MaskFacts:
-    """Pass each readable mask to `append`. The files are read twice: first to learn what their values stand for.
+    """Convert each readable mask to class numbers, and pass it to `append`, which writes it to the cache.
 
-    This fills the cache with masks of class numbers. The result has the classes' names, the notes for the user, and the
-    row and reason of each mask that was skipped.
+    The files are read twice: first to survey their pixel values, from which a legend maps values to classes. The result
+    has the classes' names, the notes for the user, and the row and reason of each mask that was skipped.
     """
     read_mask = functools.partial(upright_mask, listing, options.orientation)
     survey = masks.Survey()
@@ -152,7 +154,7 @@ def write_masks(listing: Pairs, options: ReadOptions, append: Append) -> MaskFac
         if isinstance(result, Failure):
             skipped.append((row, result.reason))
             continue
-        mask, turn_is_in_doubt = result
+        mask, turn_is_in_doubt = result  # in doubt if it is unknown whether the image's EXIF rotation applies to it
         survey.add(mask)
         readable.append(listing.pairs[row])
         if turn_is_in_doubt:
@@ -173,12 +175,14 @@ def upright_mask(listing: Pairs, orientation: str | None, pair: Pair) -> tuple[m
     were made on the "upright" or the "stored" pixels. The mask is drawn from the pair's outlines, or merged from a file
     for each class if the `listing` is layered, or read from one file.
     """
-    # This stand-in, which turns nothing, is used if the image cannot be read.
+    # This stand-in turns nothing. It is used if the image cannot be read, which is reported when images are decoded.
     header = decoding.Header(is_grey=False, size=(1, 1), is_deep=False)
-    with contextlib.suppress(*decoding.DAMAGE), decoding.opened(pair.image_file) as image:  # it is named when decoded
+    with contextlib.suppress(*decoding.DAMAGE), decoding.opened(pair.image_file) as image:
         header = decoding.header_of(image)
     if pair.outlines:
-        item, is_relative = pair.outlines
+        item, is_relative = pair.outlines  # the annotations, and whether their coordinates are fractions of the sides
+        # The mask is drawn at the (width, height) that they state, or else at the image's. `header.size` is the upright
+        # (height, width), which is the stored (width, height) if EXIF turns the image sideways.
         is_sideways = is_stored(item.size, header, orientation) and header.orientation in decoding.SIDEWAYS
         width, height = item.size or (header.size if is_sideways else header.size[::-1])
         mask = masks.Mask(draw_mask(item, listing.names, (int(width), int(height)), is_relative), is_exact=True)
@@ -187,7 +191,8 @@ def upright_mask(listing: Pairs, orientation: str | None, pair: Pair) -> tuple[m
     else:
         mask = masks.read(pair.masks[0] or "")
     height, width = mask.pixels.shape[:2]
-    # `is_stored` gives None if neither the sizes nor the user decide. The mask is then left as it is.
+    # `is_stored` says whether the mask was made on the stored pixels. It gives None if neither the sizes nor the user
+    # decide, and the mask is then left as it is.
     needs_turning = False if mask.was_turned else is_stored((width, height), header, orientation)
     if needs_turning:
         mask = replace(mask, pixels=decoding.turned(mask.pixels, header.orientation))
