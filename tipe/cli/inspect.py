@@ -184,7 +184,7 @@ def metadata_rows(inspection: tipe.Inspection) -> list[Row]:
 def training_rows(state: dict[str, Any]) -> list[Row]:
     """Return the table rows for a checkpoint's progress, settings and latest metrics. `state` is `Inspection.run`."""
     progress = f"step {state['step']:,}, {state['epoch']} of {state['epochs']} epochs finished"
-    if state["position"]:
+    if state["position"]:  # the images done so far in an unfinished epoch
         progress += f", {state['position']:,} images into the next"
     # "data" is the training data's fingerprint.
     rows: list[Row] = [["run", progress], ["data", state["data"] or "none"], ["batch size", state["batch_size"]]]
@@ -239,7 +239,7 @@ def inspect_data(path: str, args: argparse.Namespace) -> None:
 
 def data_json(data: tipe.data.Data) -> dict[str, object]:
     """Return the object that `tipe inspect --json` prints for a data set."""
-    # Its `scale` has the two pixel values that become 0 and 1, for images of over 8 bits.
+    # How a file becomes an array. For images of over 8 bits, its `scale` has the pixel values that become 0 and 1.
     preparation = data.train.preparation
     output: dict[str, object] = {
         "shape": data.train.shape,
@@ -276,7 +276,7 @@ def print_data(data: tipe.data.Data) -> None:
     if preparation and preparation.scale:
         low, high = preparation.scale
         print(f"the images have over 8 bits: {show_number(low)} becomes 0, and {show_number(high)} becomes 1")
-    # Set only if the source came without splits.
+    # `unsplit` holds all the images if the files came without splits, and is None otherwise.
     if data.unsplit:
         print("there is no test split, so about a fifth is held out")
     print()

@@ -40,11 +40,17 @@ class Recording:
         gradients: Mapping[str, np.ndarray],
         inputs: Mapping[str, Value],
     ) -> None:
+        """Start recording `graph` on a `tape`, a list of kernel calls to be run later. No call is added yet.
+
+        `shapes` has each tensor's shape for one sample, and `inputs` the activations that are given. `gradients` has
+        the array that receives the gradient of each weight that is trained. All three are keyed by name.
+        """
         self.tape = tape
         self.graph = graph
         self.shapes = shapes
         self.gradients = gradients
         self.values = dict(inputs)
+        # `padded` is a flat view of a weight's values, with their padding to whole cache lines.
         self.weights = {
             name: Weight(tensor.shape, graph.padded(name), gradients.get(name))
             for name, tensor in graph.tensors.items()
@@ -57,10 +63,11 @@ class Recording:
     def forward(self, outputs: Collection[str], watched: str | None = None) -> list[Value]:
         """Record the forward pass that computes the named `outputs`, and return them.
 
-        Recording adds kernel calls to the tape, to be run later. Ops are fused first, and the images of a small batch
-        are cut into parts, which fill the SIMD lanes that the batch would leave idle.
+        Recording adds kernel calls to the tape, to be run later. Neighbouring ops are first fused into steps. Each SIMD
+        lane holds one sample, so a small batch would leave lanes idle. Its images are therefore cut into parts, which
+        each take a lane.
 
-        If an output is `watched`, the backward pass will stop there and leave its gradient, as Grad-CAM needs.
+        `watched` may name an output at which the backward pass is to stop and keep the gradient, as Grad-CAM needs.
         """
         tape = self.tape
         samples = tape.samples
@@ -154,12 +161,13 @@ class Recording:
         tape = self.tape
         weight = self.weights[name]
         y = Value(weight.shape, tape.buffer(weight.size), weight.learns)
-        channels = tape.by_pixel(y.shape)  # lets the call run a few channels at a time with its neighbours
+        channels = tape.by_pixel(y.shape)  # lets the engine run this call and the next a few channels at a time
         tape.call("Spread", channels, w=weight.data, y=y.data, bundles=tape.bundles, size=y.size)
 
         def record_backward(dy: Buffer) -> None:
             """Record the stored tensor's gradient, which is the sum of `dy` over the samples."""
             # Each bundle (the samples in one SIMD vector) writes a partial sum, or share. They are added up later.
+            # The bias kernel sums each plane of `size` vectors, so a `size` of 1 gives a sum for each element.
             weight_gradient = tape.weight_gradient(weight, shares=tape.bundles)
             tape.call("BiasGradient", channels, dy=dy, db=weight_gradient, planes=tape.bundles * y.size, size=1)
 
@@ -173,8 +181,9 @@ class Recording:
             if y.learns and y.gradients:  # it requires a gradient, and a later op has given it one
                 self.tape.label = (layer, "backward")
                 record_backward(self.gradient(y))
-                # Kernels write a weight's gradient as partial sums, which `add_shares` adds up. After a kernel that
-                # never mixes channels this is put off, so that a run of those can go a few channels at a time.
+                # Kernels write a weight's gradient as partial sums, and `add_shares` records their adding up.
+                # A call has `channels` if it treats each channel separately. The engine runs consecutive such calls
+                # a few channels at a time, to stay in the cache, so the adding must not come between them.
                 if not self.tape.calls[-1].channels:
                     self.tape.add_shares()
         self.tape.add_shares()

@@ -27,7 +27,7 @@ def model_id(graph: Graph) -> str:
 
 
 def exported_card(graph: Graph) -> ModelCard:
-    """Return the graph's card as an export may hold it, and keep the checksums that this lacks in the cache.
+    """Return the graph's card without its training images' checksums, and save those in this machine's cache.
 
     The card is the model's metadata. Its `trained_on` holds the training images' checksums, which would tell anyone
     whether an image was trained on. An export has a digest of the weights instead, by which `restore_trained_on` finds

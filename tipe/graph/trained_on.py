@@ -28,7 +28,7 @@ class TrainedOn:
 
     @property
     def is_unknown(self) -> bool:
-        """Whether the model was trained on images of which nothing is known, as a `known_up_to` of -1 marks."""
+        """Whether nothing is known of the model's training images. A `known_up_to` of -1 is the marker for that."""
         return self.known_up_to < 0
 
     def with_more(self, hashes: np.ndarray) -> "TrainedOn":
@@ -49,9 +49,10 @@ class TrainedOn:
     def may_include(self, hashes: np.ndarray) -> np.ndarray:
         """Return whether the model may have been trained on each image of a set.
 
-        `hashes` are the images' checksums. The list of training checksums is complete only up to `known_up_to`, so an
-        image above that may have been trained on without being listed.
-        The part of the set for which the list is complete is a random sample. If none of it is listed, the set is new.
+        `hashes` are the images' checksums. The model lists every training checksum up to the value `known_up_to`, so an
+        image with a larger checksum may have been trained on without being listed. Checksums are in effect random, so
+        the images with smaller ones are a random sample of the set. If there are at least ENOUGH_TO_TELL of those and
+        no image is listed, the whole set is taken to be new.
         """
         is_listed = self.lists(hashes)
         is_decided = hashes.astype(np.int64) <= self.known_up_to

@@ -143,12 +143,12 @@ def normalized(graph: Graph, mean: float | Sequence[float], std: float | Sequenc
     """
     input_name, shape = only_input(graph)
     net = Net()
-    image = Symbol(net, net.input(input_name, shape))
+    image = Symbol(net, net.input(input_name, shape))  # calling a layer on a Symbol adds that layer to `net`
     used_names = [*graph.tensors, *(node.name for node in graph.nodes), *(node.outputs[0] for node in graph.nodes)]
     layer_name = "normalize"  # lengthened until no existing name starts with it
     while any(name.startswith(layer_name) for name in used_names):
         layer_name += "_"
-    channel_axis = -1 if layout == "NHWC" else -min(3, len(shape))  # counted from the end
+    channel_axis = -1 if layout == "NHWC" else -min(3, len(shape))  # the C of CHW, or axis 0 if there are fewer axes
     normalized_name = Normalize(mean, std, axis=channel_axis, name=layer_name)(image).name
     net.copy_tensors(graph)
     for node in graph.nodes:

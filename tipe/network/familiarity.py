@@ -82,9 +82,11 @@ class Familiarity(NamedTuple):
         return np.square(standardised - projected).sum(axis=1)
 
     def stored(self) -> StoredFamiliarity:
-        """Return the detector as a model card, the metadata that is saved with a model, holds it, in base64.
+        """Return this detector of unfamiliar images with its arrays in base64, to be saved in a model's metadata.
 
-        Each direction is rounded to int8 with a scale of its own. The floats are the mean, the gain and those scales.
+        Each principal direction is rounded to int8 with a scale of its own. `floats` has the mean and the gain that
+        standardise the features, and then those scales. `limit` is the squared distance above which an image is
+        flagged.
         """
         scales = np.abs(self.directions).max(axis=1, initial=0) / 127
         floats = np.concatenate([self.mean, self.gain, scales]).astype("<f4")

@@ -245,11 +245,13 @@ class QuantizationPlan:
         """
         self.graph = network.graph
         self.shapes = network.shapes
+        # The rules in FIRST only fold in BatchNorms, and make one op of a SiLU or a HardSwish that is written as two.
         self.steps = fuse(self.graph, self.shapes, FIRST, self.graph.outputs)
         self.producers = {step.output: step for step in self.steps}
         self.reader_counts = Counter([name for step in self.steps for name in step.reads] + list(self.graph.outputs))
         eligible = [step for step in self.steps if self.is_eligible(step)]
         self.layers = {step.output: step for step in eligible[float_layer_count:]}
+        # For each layer: the activation that it reads, and the earliest tensor (source) at which that can be rounded.
         self.layer_inputs = {name: self.input_of(step) for name, step in self.layers.items()}
 
         # The last layers feed no other integer layer. `correct_biases` adjusts their biases afterwards.
@@ -258,7 +260,8 @@ class QuantizationPlan:
         self.last_layers = [step for step in self.layers.values() if step.name not in feeding_nodes]
 
         # A large convolution that feeds other integer layers also rounds its output, since onnxruntime only then sums
-        # it in integers. One whose weights apply the next layer's input gains has its output rounded already.
+        # it in integers. An absorbing layer needs no such rounding: its weights already scale its output for the
+        # next layer, whose input is rounded right after it.
         absorbing_layers = {self.layer_absorbing_gains(source) for _, source in self.layer_inputs.values()}
         self.rounded_outputs: dict[str, Site] = {}
         for name, step in self.layers.items():
@@ -306,7 +309,8 @@ class QuantizationPlan:
             shape_out = self.shapes[source]
             flattens = len(shape_in) == 3 and len(shape_out) == 1
             is_simple_reshape = isinstance(step.op, Reshape) and (shape_in == shape_out or flattens)
-            # A dense layer on a CHW input has its scales along the last axis, which a pool would mix.
+            # Rounding can move ahead of a pool only if all the values in a window share a scale. They do not for a
+            # dense layer that reads a CHW tensor unflattened, since its channels lie along the last axis, the width.
             pools_within_channels = (
                 isinstance(step.op, MaxPool) and len(shape_out) == 3 and (channels_first or input_is_vector)
             )
@@ -354,8 +358,8 @@ class QuantizationPlan:
         """Return the grid for a site, from `extremes` of (2, images, channels): its maxima, and its minima negated.
 
         A site is an activation that is rounded to 8 bits, and its grid is its gains (1 / step size) and zero point.
-        The range is widened if a channel has few pixels, since calibration then sees less of it. It leaves out low
-        values that every reader ignores, as a ReLU ignores negative ones.
+        As a heuristic, the range is widened if a channel has few pixels, since calibration then sees few of its values.
+        The range leaves out low values that every op that reads the site ignores, as a ReLU ignores negative ones.
         """
         has_few_pixels = math.prod(self.shapes[site.name]) < FEW_PIXELS * site.channels
         headroom = FEW_PIXELS_HEADROOM if has_few_pixels else 1
@@ -396,7 +400,8 @@ def rounded_weight_and_bias(
 
     weight = (weight * output_gains / aligned_with_weight(input_gains)).astype(np.float32)
     scales = levels.scales_of(weight)
-    # In multiples of so small a scale, the bias would be too large for the 32-bit sum.
+    # An output's scale is the step size of its int8 weights, and its bias is stored as a whole number of such steps.
+    # If the weights are tiny, that number comes near LARGEST_PART, the most that the 32-bit sum has room for.
     is_dwarfed_by_bias = np.abs(mean_output) >= scales.ravel() * levels.LARGEST_PART / 2
     scales[is_dwarfed_by_bias] = 0  # beside such a bias, an output's weights count for nothing
     weight = balanced_multiples(weight) * scales
@@ -476,7 +481,8 @@ class QuantizedGraphBuilder:
         site, source = self.plan.layer_inputs[layer.output]
         output_site = self.plan.rounded_outputs.get(layer.output)
         output_grid = grids.get(output_site) if output_site else None
-        # The weights also apply the gains for the output's own rounding, or else for that of the next layer's input.
+        # The output's gains are folded into the weights, which saves a multiplication. They are those of its own grid,
+        # or else, if the layer is in `absorbed_sources`, those with which the next layer's input is rounded.
         output_gains: np.ndarray | float = 1
         if output_grid:
             output_gains = output_grid.gains
@@ -486,6 +492,7 @@ class QuantizedGraphBuilder:
             self.plan.graph, layer, grids[site].gains, self.calibration.means[site], output_gains
         )
 
+        # If the source lies before a pool or a reshape, it was rounded when that step was added.
         x = self.rounded(source) if site.name == source.name else self.new_names[site.name]
         weight_name = self.store_parameter(layer.inputs[1], weight)
         bias_name = self.store_parameter(layer.inputs[2] if len(layer.inputs) > 2 else f"{layer.name}.bias", bias)
@@ -530,7 +537,8 @@ class QuantizedGraphBuilder:
     def store_parameter(self, name: str, array: np.ndarray) -> str:
         """Store a quantised weight or bias, and return its name.
 
-        It replaces the float tensor `name` if just one layer reads that. Otherwise it is added under a unique name.
+        It replaces the float tensor `name` if exactly one integer layer uses that (`weight_use_counts`), and nothing
+        else in the graph reads it (`reader_counts`). Otherwise it is added under a unique name.
         """
         if self.weight_use_counts[name] != 1 or self.plan.reader_counts[name] != 1:
             return self.builder.store(name, array, "parameter")
@@ -541,9 +549,10 @@ class QuantizedGraphBuilder:
 def correct_biases(graph: Graph, network: Network, layers: list[Step], images: Images) -> None:
     """Shift the biases of `layers` in the quantised `graph`, so that their mean outputs match the float `network`'s.
 
-    Nonlinear activations turn rounding noise into a shift, which would favour some classes. The last layers undo it.
-    So `layers` are the integer layers that feed no other. The means are measured on the first of the `images`, and each
-    bias is changed in place, to a whole multiple of its output's scale.
+    Nonlinear activations turn rounding noise into a shift of the mean, which would favour some classes. It is undone at
+    the end of the network: `layers` are the quantised layers that feed no other quantised layer. The means are measured
+    on the first BIAS_CORRECTION_IMAGES of the `images`. Each bias is changed in place, and is rounded to a whole
+    multiple of its output channel's scale, the step size of that channel's int8 weights.
     """
     nodes = {node.name: node for node in graph.nodes}
     count = min(BIAS_CORRECTION_IMAGES, len(images))
@@ -562,14 +571,15 @@ def rescale_familiarity(graph: Graph, network: Network, calibration: Calibration
     """Adapt the quantised `graph`'s detector of unfamiliar images, if the float `network` has one.
 
     The detector flags out-of-distribution images by the last layer's input, which it standardises with a mean and a
-    gain. In the quantised graph that input has been multiplied by the gains in `calibration`, so both are adjusted.
+    gain. In the quantised graph, each channel of that input has been multiplied by 1 / its step size (the `gains` of
+    its grid in `calibration`), so the detector's mean and gain are adjusted to match.
     The detector is replaced in the graph's card, the metadata that is saved with it.
     """
     name_and_detector = familiarity.familiarity_of(network)
     if not name_and_detector:
         return
     features_name, detector = name_and_detector
-    for site in calibration.means:  # the inputs of the integer layers
+    for site in calibration.means:  # its keys are the activations that the quantised layers read
         if site.name == features_name:
             # After a Flatten, each channel's gain applies to several features.
             gains = calibration.grids[site].gains.repeat(len(detector.mean) // site.channels)
@@ -580,21 +590,21 @@ def rescale_familiarity(graph: Graph, network: Network, calibration: Calibration
 def quantized(network: Network, images: Images) -> Graph:
     """Return the network's graph in int8, calibrated on the `images`; or unchanged if no layer can sum in integers.
 
-    The first layers of some networks need floats, and cost little as such. So while the outputs' error is too high,
-    more of the first layers are tried in floats, and stay so if that clearly lowers it.
+    The first layers of some networks need floats, and cost little as such. So, as a heuristic, while the outputs' error
+    is too high, more of the first layers are tried in floats, and stay so if that lowers the error by enough.
     """
     plan = QuantizationPlan(network)
     if not plan.layers:
         return network.graph
     calibration = plan.calibrate(images)
-    gc.collect()  # frees the second pass's memory arena
+    gc.collect()  # frees the working memory of the calibration's last pass over the images
     weight_sizes = [math.prod(network.shapes[layer.inputs[1]]) for layer in plan.layers.values()]
     count = min(ERROR_IMAGES, len(images))
     # `raw_outputs` has a detector's maps in place of its decoded boxes, so that outputs compare value by value.
     expected = network.outputs(network.graph.raw_outputs[:1], count, images.read)[0]
 
     def graph_and_error(float_layer_count: int) -> tuple[Graph, float]:
-        """Quantise all but the first layers. Return the graph, and its RMS error over the float outputs' deviation."""
+        """Quantise all but the first layers. Return the graph, and its RMS error / the float outputs' deviation."""
         graph = QuantizedGraphBuilder(QuantizationPlan(network, float_layer_count), calibration).build()
         errors = Network(graph).outputs(graph.raw_outputs[:1], count, images.read)[0] - expected
         return graph, math.sqrt(np.square(errors).mean() / (expected.var(axis=0).mean() + 1e-30))

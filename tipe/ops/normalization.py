@@ -48,13 +48,14 @@ class BatchNorm(Op):
         The forward pass has three steps: sum each plane (only for the batch's statistics), work out each channel's
         coefficients, and apply them together with any fused residual and activation.
 
-        A tensor `learns` if it has a gradient. A running statistic has one unless it is frozen, and the batch's own
-        statistic is written there. `y.epilogue` holds the fused residual and activation (`y.function`). A plane is one
-        channel of a bundle, the samples that share a SIMD vector.
+        A tensor `learns` if it has a gradient array. A running statistic has one unless it is frozen, but uses it to
+        hold the batch's mean or variance. `y.epilogue` is the kernel's arguments for the fused residual (`y.residual`)
+        and activation (`y.function`). Shapes leave out the batch axis. A plane is one channel of a bundle, the samples
+        that share a SIMD vector.
         """
         channels = x.shape[0]
         pixels = math.prod(x.shape[1:])
-        # A single value has no variance, so a last batch of one vector uses the running statistics, as prediction does.
+        # One value has no variance, so a batch of one sample with one pixel uses the running statistics instead.
         uses_batch_statistics = mean.learns and variance.learns and tape.samples * pixels > 1
         for statistic in (mean, variance):
             if statistic.learns:
@@ -118,13 +119,14 @@ class BatchNorm(Op):
     def _record_running_average(self, tape: Tape, statistic: Weight, uses_batch_statistics: bool) -> None:
         """Record the update that moves a running statistic towards the batch's, which is held in its `gradient`.
 
-        The update runs only once the training step is accepted. `gradient_is_written` marks a statistic that a layer
-        has already claimed, so that a second layer cannot overwrite it.
+        `call_on_update` records a call that runs only once the training step is known not to have diverged.
+        `gradient_is_written` marks a statistic that a layer has already claimed, so that a second layer cannot
+        overwrite it.
         """
         if statistic.gradient_is_written:
             raise ShapeError("two BatchNorm layers that share running statistics cannot be trained")
         if not uses_batch_statistics:
-            # This copies the running value to where the batch's would go, so the update leaves it as it is.
+            # A sum of one part is a copy. The running value stands in for the batch's, so the update changes nothing.
             tape.call(
                 "AddShares", parts=statistic.data, total=statistic.gradient, shares=1, size=statistic.size, add=False
             )
@@ -182,8 +184,9 @@ class AlongAxis(Op, abstract=True):
         """Record the normalisation of `x` into `y`, and return the function that records the backward pass.
 
         The kernel has the subclass's name (`self.kind`), such as "Softmax", and takes its other fields as arguments. A
-        line is the elements along the axis that are normalised together. `tape.bundles` counts the groups of samples
-        that share a SIMD vector.
+        line is the elements along the axis that are normalised together. `x.shape` and `x.size` are those of one
+        sample. Each element is a SIMD vector with a sample in each lane, and the batch is `tape.bundles` such groups of
+        samples.
         """
         settings = {name: value for name, value in vars(self).items() if name != "axis"}
         length = x.shape[self.axis]

@@ -109,14 +109,15 @@ def export(
         batch_size: A fixed batch size for an ONNX file. By default it takes any.
         external_data: Whether an ONNX file's weights go into a second file.
         skip_unreadable: Whether to leave out images of `data` that cannot be read.
-        max_drop: How much of a score such as accuracy the export may clearly lose on `data`: 0.01 is one point.
-            A metric that is an error, such as MAE, may grow by three times that share of its baseline.
+        max_drop: How far a score such as accuracy may fall on `data`: 0.01 is one percentage point. An error such as
+            MAE may grow by 3 * `max_drop` times the larger of the model's error and that of a constant prediction.
 
     Returns:
         An `Export`, with the file's size and how it compares with the model.
 
     Raises:
-        DataError: The export clearly loses more than `max_drop`. Nothing is written, and any older file stays.
+        DataError: The export loses more than `max_drop` allows, and more than chance explains. Nothing is written, and
+            any older file stays.
     """
     options = ReadOptions.of({"image_size": image_size, "skip_unreadable": skip_unreadable})
     model = as_model(model)
@@ -141,9 +142,12 @@ def export(
 
 
 def images_to_try_on(data: Data, model: Model) -> Dataset:
-    """Return images that the model has not seen. If there are none, others still show what the export changes."""
+    """Return the images to compare an export with its model on: those of `data` that the model was not trained on.
+
+    If it may have been trained on all of them, return the test split, with a note to the user.
+    """
     try:
-        return unseen_split(data, model)[1]
+        return unseen_split(data, model)[1]  # of (the split's name, its images)
     except DataError:
         note("the model may have been trained on these images, so the metrics show only what the export changes")
         return data.test
@@ -169,7 +173,7 @@ def write_if_harmless(request: ExportRequest, path: Path) -> Export:
 
 
 def remedy(request: ExportRequest, draft: Path) -> str:
-    """Return the advice after an export that lost too much of its metric: a wider precision that keeps it.
+    """Return the advice after an export whose metric dropped too far: a higher precision that keeps the metric.
 
     After an integer export, fp16 is tried by writing it over the temporary file `draft`. Otherwise fp32 is advised.
     """
@@ -232,19 +236,21 @@ def in_integers(request: ExportRequest, path: Path) -> Model:
         return model
     formats.check_finite(model, path)
     train = request.data.train
+    # `shuffled(count, 0, 0)` is a permutation with a fixed seed and epoch, so every export takes the same sample.
     images = feed_of(model, train.subset(shuffled(len(train), 0, 0)[:MOST_CALIBRATION_IMAGES])).images
     affordable = max(FEWEST_CALIBRATION_IMAGES, CALIBRATION_PIXELS // math.prod(model.input_shape))
-    # Sample again: a task may have cut the images into more patches, and large inputs must be fewer.
+    # Sample again, since `feed_of` may have cut each image into many patches. The larger the input, the fewer are kept.
     images.data = images.data.subset(shuffled(len(images), 0, 0)[: min(affordable, MOST_CALIBRATION_IMAGES)])
     return Model.of(outliers.quantized(model.network, images))
 
 
 def write_model(model: Model, request: ExportRequest, path: Path) -> None:
-    """Write any format that holds a graph, rather than a program."""
+    """Write the model as .onnx, .tipe, .safetensors or .bin, without the checksums of its training images."""
     if path.suffix.lower() == ".tipe":  # the one format in which `save` keeps the training images' checksums
+        # So a copy is saved, whose card (its metadata) lacks them.
         model = copy.deepcopy(model)
         model.network.graph.card = exported_card(model.network.graph)
-    # An integer precision is passed on only for a model that was quantised.
+    # `save` refuses int8 and uint8 for a model that was not quantised, so such a model is written in fp32.
     has_nothing_to_narrow = request.precision != "fp16" and not model.network.graph.is_quantized
     precision = "fp32" if has_nothing_to_narrow else request.precision
     formats.save(model, path, precision=precision, batch_size=request.batch_size, external_data=request.external_data)
@@ -259,12 +265,13 @@ def write_program(model: Model, path: Path, precision: str) -> tuple[Export, Run
 
     graph = model.network.graph
     program = formats.write_program(model, path, precision)
-    executable = Executable(program, 1)
+    executable = Executable(program, 1)  # for one sample at a time
     # A C file's needs of flash and RAM.
     sizes = {} if path.suffix.lower() in formats.WEB else footprint(program)._asdict()
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        # The program takes one sample at a time, as a batch of 1. A graph that is not `batched` has no batch axis.
+        # The program takes one sample at a time, as a batch of 1. The inputs of a graph that is not `batched` are one
+        # sample without a batch axis, so they get two new axes: one to loop over, and one for the batch.
         samples = zip(*(x[:, None] if graph.batched else x[None, None] for x in inputs), strict=True)
         by_output = zip(*map(executable.run, samples), strict=True)
         # A web export may have one more output, the features by which it flags unfamiliar images.
@@ -287,9 +294,9 @@ def give_advice(request: ExportRequest, written: Export) -> None:
         note("without --data only the weights are narrowed, and what that costs is not measured")
     if suffix == ".bin" and (graph.classes or graph.task):
         note("the classic format keeps neither the task, class names nor how images are prepared")
-    # For C, the size of the compiled constants counts, and not that of the source text.
+    # Only C has `flash`, the bytes of its compiled constants, which count in place of the size of its source text.
     size = written.flash or written.bytes
-    if size > LARGE_FILE and suffix in (".onnx", *formats.PROGRAMS):
+    if size > LARGE_FILE and suffix in (".onnx", *formats.PROGRAMS):  # the programs are C and the web exports
         is_narrow = request.precision in INTEGER_PRECISIONS or graph.is_quantized
         note(
             f"the model has {show_bytes(size)}. {'' if is_narrow else '--precision int8 --data D quarters it; and '}"
@@ -317,11 +324,11 @@ def outputs_of(model: Model, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 def image_batches(images: Images, size: int) -> Iterator[list[np.ndarray]]:
-    """Yield the images as an ONNX file takes them. The last batch is filled up from the start."""
+    """Yield float batches of `size` images, each in a list of inputs. The first images fill up the last batch."""
     count = len(images.data)
     for start in range(0, count, size):
         batch = as_floats(images[np.arange(start, start + size) % count])
-        yield [batch if images.graph.batched else batch[0]]
+        yield [batch if images.graph.batched else batch[0]]  # an unbatched graph takes one image, with no batch axis
 
 
 def compared(written: Export, request: ExportRequest, run_file: Runner) -> tuple[Export, str | None]:
@@ -369,7 +376,8 @@ def harm_between(before: Evaluation, after: Evaluation, max_drop: float) -> str 
 
     `before` is the model's evaluation, and `after` the export's. A score from 0 to 1 (one of PERCENT_METRICS) may fall
     by `max_drop`. An error such as MAE has units, so it may grow by ERROR_TOLERANCE * `max_drop` times the larger of
-    itself and a trivial baseline's error. The drop must also exceed CLEAR standard errors.
+    the model's error and the `baseline`, the error of a constant prediction. A drop of up to CLEAR standard errors
+    counts as chance. `score(mask)` is the main metric on the images that the mask selects.
     """
     name = before.main_metric
     sign = 1 if name in PERCENT_METRICS else -1

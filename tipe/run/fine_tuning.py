@@ -40,15 +40,15 @@ HOW_TO_TUNE = "--epochs N trains the rest too"
 
 
 def choose_frozen_layers(choices: Choices, task_defaults: Defaults, probe: ProbeResult) -> None:
-    """Decide to train only the head, where that does as well and the user has not asked for more.
+    """Freeze the whole backbone if fine-tuning it is unlikely to help, unless the user has asked for fine-tuning.
 
-    Giving `epochs` or `lr` counts as asking for more. `probe.correlation` is that of a ridge regression's held-out
+    Giving `epochs` or `lr` counts as asking for it. `probe.correlation` is that of a ridge regression's held-out
     predictions with the labels, on the frozen backbone's features. A preset is a named choice of weights, such as
     "fast". The reason for a choice that `is_risky` is shown to the user at once.
     """
     if choices.any_given("epochs", "lr"):
         return
-    has_teacher = bool(choices["teacher"])  # which has more to give than a head can take
+    has_teacher = bool(choices["teacher"])  # a head alone is too small to learn all that a teacher model knows
     # Set if the labels argue against fine-tuning, as very few images for each class do.
     label_reason = task_defaults.head_only_reason()
     if label_reason and not has_teacher:
@@ -65,8 +65,9 @@ def choose_training(choices: Choices, probe: ProbeResult, sample_count: int, has
     """Decide the head's form, the optimiser's settings and the augmentation, for so many training samples.
 
     This is for a pretrained backbone. `probe` is the result of a ridge regression on its frozen features, and its
-    `form` says how many stages a new head sees, and whether by max pooling (the setting `peaks`). `choices.default`
-    decides a setting only if it is still open.
+    `form` says how many of the backbone's last stages a new head reads, and whether it adds max pooling (the setting
+    `peaks`) to average pooling. `choices.default` sets a value, with a reason to show the user, unless the setting is
+    decided already. A `freeze` of True freezes the whole backbone.
     """
     if probe.form:
         reason = BY_PROBE if choices["pretrained"] in PRESETS else "timm's networks have their heads on the last stage"
@@ -91,13 +92,14 @@ def choose_for_head_only(choices: Choices, probe: ProbeResult, sample_count: int
     """
     choices.default("batch_size", head_batch_size(sample_count))
     choices.default("epochs", HEAD_EPOCHS, "on features that are computed once, an epoch costs almost nothing")
-    if has_layer_rates(choices):
+    if has_layer_rates(choices):  # the user gave no learning rate, and the optimiser is not SGD
         choices.default("lr", head_learning_rate(probe, has_classes), "it suits the size of the features")
         if probe.form and choices["optimizer"] == "adamw":
             choices.default("weight_decay", head_weight_decay(probe, sample_count), BY_PROBE)
     asks_for_augmentation = any(
         choices.given.get(name) for name in ("flip", "crop", "shift", "rotate", "scale", "erase")
     )
+    # A heuristic: a small set gets enough views of each image to make about WANTED_VIEWS in all.
     views = min(max(WANTED_VIEWS // sample_count, LEAST_ASKED_VIEWS if asks_for_augmentation else 1), MOST_VIEWS)
     choices.default("views", views, f"the frozen layers are run on about {WANTED_VIEWS} images")
 
@@ -122,15 +124,19 @@ def choose_augmentation(choices: Choices, probe: ProbeResult) -> None:
 
 
 def has_layer_rates(choices: Choices) -> bool:
-    """Return whether the run chooses a learning rate for each trained layer. Those suit Adam, and not SGD."""
+    """Return whether tipe is to choose a separate learning rate for each trained layer.
+
+    It does not if the user gave `lr`, or if the optimiser is SGD, since its rules for those rates assume Adam.
+    """
     return not choices.any_given("lr") and choices["optimizer"] != "sgd"
 
 
 def head_recipe(recipe: Recipe, probe: ProbeResult, sample_count: int, has_classes: bool) -> Recipe:
-    """Return the settings for training the head alone. They are the run's own, if that trains nothing else.
+    """Return the settings for training the head alone: `recipe` itself, if that already freezes the whole backbone.
 
     Before a backbone is fine-tuned, its head is trained on the frozen features with these settings. `probe`, the result
-    of a ridge regression on those features, sets the learning rate and, for a new dense head, the weight decay.
+    of a ridge regression on those features, sets the learning rate. It also sets the weight decay if it has a `form`,
+    which means that the head is a new dense layer.
     """
     if recipe.freeze is True:
         return recipe
@@ -155,9 +161,11 @@ def head_batch_size(sample_count: int) -> int:
 
 
 def head_learning_rate(probe: ProbeResult, has_classes: bool) -> float:
-    """Return a learning rate at which one step moves a logit by about 1, or by HEAD_GAIN.
+    """Return a learning rate for the head, at which one step of Adam moves an output by about 1.
 
-    Adam moves every weight by the learning rate, and so a logit by that times the sum of the features.
+    Adam moves every weight by about the learning rate, and so an output by that times `probe.feature_sum`, the sum of
+    the magnitudes of an image's features, averaged over the images. Two heuristics adjust this: a classifier on
+    standardised features gets HEAD_GAIN times the rate, and a sum below 10 counts as 10, which caps the rate.
     """
     # The probe has a `form` only for a new dense head, whose features are standardised.
     gain = HEAD_GAIN if probe.form and has_classes else 1
@@ -165,10 +173,10 @@ def head_learning_rate(probe: ProbeResult, has_classes: bool) -> float:
 
 
 def head_weight_decay(probe: ProbeResult, sample_count: int) -> float:
-    """Return the weight decay that shrinks the head as much as the probe's best penalty shrank its ridge.
+    """Return a weight decay for the head, in proportion to the best L2 penalty that the `probe` found.
 
-    The probe is a cross-validated ridge regression on the head's features, and its penalty is an L2 penalty. The decay
-    grows with the number of features, and falls in proportion past FULL_DECAY_IMAGES samples.
+    The probe is a cross-validated ridge regression on the head's features. The formula is a heuristic: the decay also
+    grows with the number of features, and falls as 1 / `sample_count` past FULL_DECAY_IMAGES samples.
     """
     share = min(1, FULL_DECAY_IMAGES / sample_count)
     return two_digits(probe.penalty * DECAY_PER_FEATURE * probe.feature_count * share)

@@ -40,18 +40,19 @@ def read_unlabelled(settings: Mapping[str, Any], data: Data) -> Dataset | None:
     if not files:
         raise DataError(f"--unlabelled must be a folder of images, which {folder} is not")
     train = data.train
-    # A `Preparation` says how a file becomes an array. Where the images' sizes may differ, a fixed size is used.
+    # A `Preparation` says how a file becomes an array. If the training images have no one size (are not uniform), a
+    # fixed square is used, with their channels and their `scale`, the range of pixel values of over 8 bits.
     if train.is_uniform:
         preparation = train.preparation or Preparation.of(train.shape)
     else:
         scale = train.preparation.scale if train.preparation else None
         preparation = Preparation(train.shape[0], COMPARED_SIDE, COMPARED_SIDE, scale=scale)
-    # Never crop and centre the images as drawn digits.
+    # `digit` would treat each image as a handwritten digit, to be cut out and centred as in MNIST.
     preparation = replace(preparation, digit=False)
     skips = bool(settings.get("skip_unreadable"))
     spec = ImageSpec(preparation, preparation.shape[1:], preparation.channels, finds_scale=False, skip_unreadable=skips)
-    # The survey gives each file's checksum, and the files that are still to be decoded. `rows` then has the row of each
-    # file that could be decoded, by its name.
+    # The files are read as one split, called "train". The survey gives `splits`, with each file's checksum, and the
+    # `pending` files to decode. `rows` then maps the name of each file that could be decoded to its index in `images`.
     splits, pending = survey_listings(folder, {"train": Listing(str(folder), files, np.zeros(len(files), int))}, spec)
     images, rows = decode_files(pending, pending.preparation)
     is_decoded = [str(file) in rows for file in pending.files]
@@ -69,12 +70,13 @@ def taught(data: Data, unlabelled: Dataset | None, teacher: Model, recipe: Recip
     """Return the samples for knowledge distillation: the training split and any unlabelled images, with targets.
 
     The task decides how the teacher's predictions become targets for the student, which is the model to be trained.
-    `store` caches the teacher's outputs.
+    `recipe` has the run's settings, of which `views` is the number of augmented versions of each image. `store.outputs`
+    runs the teacher and caches its outputs.
     """
     task = task_of(teacher.network)
     if task.name != data.task:
         raise ArgumentError(f"the teacher's task is {task.name}, but the data's is {data.task}")
-    predictor = task.bind(teacher.network)
+    predictor = task.bind(teacher.network)  # the network, with the `names` and the `count` of its classes or targets
     train = data.train
     names = train.classes or tuple(map(str, range(task.labels.output_count(train))))
     # For each of the data's classes or targets, its index among the teacher's outputs. None if they do not match.

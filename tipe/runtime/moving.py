@@ -33,8 +33,9 @@ class CallBuilder:
     """
 
     def __init__(self, images: int) -> None:
+        """Start an empty list of kernel calls, each of which will process `images` samples at a time."""
         self.images = images
-        self.node_name = "input"
+        self.node_name = "input"  # the graph node that new calls are labelled with
         self.calls: list[Instruction] = []
 
     def new_tensor(self, shape: Shape, layout: Layout = ROW_MAJOR, zero: int | None = None) -> Operand:
@@ -113,6 +114,7 @@ class CallBuilder:
         The result is either row-major or channels last. A reshape moves no data, so after one the storage order may
         be neither of those for the new shape. Such a tensor is moved to row-major order.
         """
+        # `layout_for` gives channels last if its second argument is true, and otherwise row-major.
         x = self.to_layout(x, layout_for(x.shape, x.layout == channels_last(x.shape)))
         return x, axis_order(len(x.shape), x.layout != ROW_MAJOR)
 
@@ -131,7 +133,9 @@ class CallBuilder:
         else:
             channels, pixels = layout
             stored_shape = [y.size // (channels * pixels), *index.shape[-2:], channels]
-        # The index takes less memory as an offset for each row plus one for each column. List row lengths to try.
+        # `gather_into` saves memory by cutting the flat index into rows, and storing only an offset for each row and
+        # for each column. That works only for some row lengths, so it gets several to try: the size of each run of last
+        # axes as they are stored, the size of an image plane, and the layout's two numbers.
         row_lengths = {math.prod(stored_shape[axis:]) for axis in range(len(stored_shape) + 1)}
         row_lengths |= {math.prod(index.shape[-2:]), *layout}
         self.gather_into(y, x, in_storage_order(index, layout), row_lengths, fill)
@@ -171,6 +175,7 @@ class CallBuilder:
             "x_step": int(best.has_contiguous_rows()),  # 1 if the table has only the rows' offsets
             "p": fill,  # the kernel's general-purpose float parameter
         }
+        # Each row of each sample is an item of work for a thread. `work` is a rough cost of copying one element.
         self.call("gather", y, x, items=self.images * len(best.rows), work=4, **fields)
 
 

@@ -27,18 +27,20 @@ class Objective:
         return LOSSES[self.losses[0]]()
 
     def feed(self, predictor: Predictor, data: Dataset, loss: Loss) -> Feed:
-        """Return the data in the form that the network and the loss take."""
+        """Return a feed, which gives `data` in batches: inputs for the predictor's network, and targets for `loss`."""
         return ImageFeed(predictor, data, loss)
 
     def target_mover(self, predictor: Predictor, augment: Augment) -> TargetMover | None:
         """Return the function that moves targets with their images, or None if the targets stay as they are.
 
-        By default, targets move if they have the image's height and width.
+        An augmentation such as a flip or a shift moves the images. By default, targets are moved in the same way if
+        they are maps of the image's height and width.
         """
         network = predictor.network
         image_shape = layout.as_image_shape(network.input_shape, network.layout, predictor.shape)
         if image_shape is None:
-            # All the values lie along one axis, so they are no map of the image.
+            # `predictor.shape` is one output's shape, and `size` its number of values. If one axis holds them all, as
+            # in (4,) or (4, 1, 1), they are a plain vector, and no map that ought to have moved with the image.
             is_row = predictor.size in predictor.shape
             if augment.moves and not is_row:
                 note(

@@ -125,7 +125,10 @@ class TrainingSession:
         return self._stepper
 
     def _renew_stepper(self, settings: Settings) -> None:
-        """Make a new stepper, which takes the optimiser's state over."""
+        """Replace the stepper, which computes and applies updates, by one for these `settings` and the current network.
+
+        The new one keeps the old one's `slots`: the optimiser's state arrays, such as Adam's moments.
+        """
         slots = self._stepper.slots
         self._stepper = Stepper(self.network, settings, self.ranks, slots, self._augment_function, self.profile)
 
@@ -151,11 +154,12 @@ class TrainingSession:
             data: The training data.
             validation: The data that judges each epoch.
             options: How long to train, and what to save and report.
-            frozen_layers: Runs the frozen start of the network, if its outputs are to be kept beyond this call.
+            frozen_layers: Runs the network's frozen first layers. Give a `FeatureStore` to keep their outputs on disk
+                beyond this call.
         """
         progress = self.progress
-        # Only a run from an old checkpoint format is affected. LOST means that its validation data could not be
-        # rebuilt.
+        # An old checkpoint stored no split of its data, so the run adopts the present one. If its validation images
+        # differ from the original ones, they are marked LOST, and the run goes on without validation.
         take_over_split(progress, self.network, data, validation)
         if progress.validation == LOST:
             validation = None
@@ -167,7 +171,8 @@ class TrainingSession:
 
         # `progress.data` is the training data's fingerprint, which is set once training has begun.
         is_new = progress.data is None
-        # A feed gives the batches. The task may have chosen or adapted its loss, which the stepper must then use.
+        # A feed gives the batches. The task may have chosen or adapted the feed's loss, so the stepper, which computes
+        # and applies the updates, is made anew for that loss.
         feed = prepare_network(task, self.network, data, loss, is_new)
         self._renew_stepper(replace(self.settings, loss=feed.loss))
         feed = feed.for_training(self.settings.seed)
@@ -195,10 +200,11 @@ class TrainingSession:
             self._loop = None
 
     def _planned(self, data: Dataset, validation: Dataset | None, options: FitOptions) -> Progress:
-        """Return the progress with the run's length and data filled in. Refuse to carry a run on as another one.
+        """Return a copy of the run's progress with its epochs, batch size, patience and data filled in.
 
-        The data is recorded by its fingerprint, and must not change once training has begun. LOST stands for validation
-        data that an old run could not rebuild. `position` is above 0 in the middle of an epoch.
+        The data is recorded by its fingerprint, and is refused if it has changed since training began. LOST replaces
+        the validation data's fingerprint if the run's checkpoint is too old for that split to be rebuilt. `position` is
+        above 0 in the middle of an epoch.
         """
         progress = self.progress
         validation_fingerprint = validation.fingerprint() if validation else None
@@ -209,7 +215,7 @@ class TrainingSession:
             "data": data.fingerprint(),
             "validation": LOST if progress.validation == LOST else validation_fingerprint,
         }
-        self.ranks.agree(plan)
+        self.ranks.agree(plan)  # checks that all MPI processes have the same plan
         planned = replace(progress, **plan)
         if planned.patience and not validation:
             raise ArgumentError("patience needs validation data to judge the epochs by")
@@ -244,10 +250,11 @@ class TrainingSession:
 
 
 def prepare_network(task: Task, network: Network, data: Dataset, loss: Loss | None, is_new: bool) -> Feed:
-    """Give a network the data's task, classes and preparation, and return the feed with the loss to train on.
+    """Adapt a network to the data, in place, and return the feed that gives its batches and holds the loss.
 
-    In a new run, the task may add the last layers that it needs. It does not if the user has chosen the loss and the
-    data names no task: they have then built the model for that loss.
+    The network takes on the task, the data's class names, and its preparation (how an image becomes the input). In a
+    new run, the task may also add last layers that it needs, such as a sigmoid. It adds none if the user gave a `loss`
+    and the data does not name this task, since the user has then built the model for that loss.
     """
     graph = network.graph
     predictor = task.bind(network)
@@ -262,7 +269,7 @@ def prepare_network(task: Task, network: Network, data: Dataset, loss: Loss | No
             setattr(graph, name, value)
         raise
     graph.task = task.name
-    network.drop_calibration()
+    network.drop_calibration()  # a fitted temperature or threshold is stale once the weights change
     if not is_new:
         return feed
     # The model keeps checksums of its training images, so that it is never tested on them.
@@ -285,7 +292,7 @@ def check_same_data(what: str, started_with: str | None, given: str | None) -> N
 
 
 def take_over_split(progress: Progress, network: Network, data: Dataset, validation: Dataset | None) -> None:
-    """Let a run of format 3 or earlier go on with another split of the same files, since it stored none.
+    """Let a run from a checkpoint of format 3 or earlier, which stored no split, resume on a new split of its files.
 
     A later release may split those files differently, which would otherwise be refused as a change of data. So the
     fingerprints in `progress` are changed in place: the training data's to that of `data`, and the validation data's to
@@ -307,6 +314,7 @@ def take_over_split(progress: Progress, network: Network, data: Dataset, validat
             "its weights and its step, and reports no metric on images that it may have been trained on"
         )
         progress.data = data.fingerprint()
+        # The position within the epoch is kept only if the images are all of one size (uniform).
         progress.position = min(progress.position, len(data) - 1) if data.is_uniform else 0
         network.note_training_data(data)
     if (validation.fingerprint() if validation else None) != progress.validation:

@@ -28,7 +28,7 @@ NEARLY_WHITE = 250  # the level above which a pixel counts as white
 
 
 def check(preparation: Preparation) -> Preparation:
-    """Return the preparation, after checking that images can have its channels and that its size fits in memory."""
+    """Return the preparation, after checking that it has 1, 3 or 4 channels and that its images fit in memory."""
     if preparation.channels not in MODE_FOR_CHANNELS:
         raise DataError(f"images have 1, 3 or 4 channels, not {preparation.channels}")
     # Each thread holds one batch of images, at up to 4 bytes a value.
@@ -61,7 +61,9 @@ def reduced_to_grey(image: Opened, side: int) -> np.ndarray:
 def draft_side(preparation: Preparation) -> int:
     """Return the shortest side, in pixels, at which a JPEG may be decoded for this preparation.
 
-    Decoding at a reduced size is faster. A drawn digit needs more pixels, since it is cut out of its page first.
+    Decoding at a reduced size is faster. `preparation.uncropped` is the size that the image is scaled to before any
+    centre crop, and the margin over it keeps that resizing antialiased. With `preparation.digit`, the image is a page
+    with a handwritten digit, which needs more pixels since the digit is cut out first.
     """
     return DIGIT_PAGE_SIDE if preparation.digit else DRAFT_MARGIN * max(preparation.uncropped)
 
@@ -222,7 +224,11 @@ def letterboxed(preparation: Preparation, image: Image.Image, box: Box, resampli
 
 
 def centring_offset(outer_side: int, inner_side: int) -> int:
-    """Return where a centred inner side starts. Padding rounds down, and cropping rounds as in `centre_crop_box`."""
+    """Return the offset, in pixels along one axis, that centres an image of `inner_side` on a canvas of `outer_side`.
+
+    It is rounded down if the image is smaller. If the image is larger, it is negative and is rounded to the nearest
+    pixel, to agree with a centre crop.
+    """
     spare = outer_side - inner_side
     return spare // 2 if spare > 0 else round(spare / 2)
 

@@ -48,10 +48,12 @@ def batch_norm(
     roles = ("parameter", "parameter", "statistic", "statistic")
     stored = [translation.store(tensor, role) for tensor, role in zip(tensors, roles, strict=True)]
     # ONNX's momentum is the weight of the old statistics. tipe's, like PyTorch's, is that of the new batch.
+    # An invalid momentum is replaced by PyTorch's default.
     op = BatchNorm(epsilon, round(1 - momentum, 6) if 0 <= momentum <= 1 else 0.1)
     if translation.sample_axis(x, 1) == 0:  # tipe's axes leave out the batch, so the channels usually come first
         return translation.add(op, x, *stored)
-    # In an unbatched import the channels are the second axis, while tipe's op takes them first.
+    # A model that is imported without a batch axis keeps all of ONNX's axes, so its channels are the second axis.
+    # tipe's op takes them first.
     swap = Transpose((1, 0, *range(2, len(x.shape))))
     channels_first = translation.add(swap, x)
     return translation.add(swap, translation.add(op, channels_first, *stored))
@@ -109,7 +111,8 @@ def add_standardization(translation: Translation, x: Computed, leading_shape: Sh
 def add_affine(translation: Translation, x: Computed, scale: Value | None, shift: Value | None) -> Computed:
     """Add the layers for a norm's trainable `x * scale + shift`, and return the result.
 
-    Either may be None. A scale of ones that tipe's exporter marked as constant is only a filler, and is left out too.
+    A `scale` or `shift` of None is left out. So is a scale of ones that tipe's exporter marked as constant, which only
+    fills an input that ONNX requires. The role "parameter" stores a tensor as trainable.
     """
     is_filler = isinstance(scale, Constant) and scale.role == "constant" and np.all(scale.array == 1)
     if scale is not None and not is_filler:

@@ -40,7 +40,8 @@ def winograd_cycles(geometry: Geometry, tape: Tape) -> int:
     """Return a rough estimate of the CPU cycles that an ungrouped convolution takes by Winograd's method.
 
     The method transforms each patch of 6x6 input pixels, multiplies it by the transformed weights, and transforms it
-    back. The weights are transformed once. Input channels take up at least a whole SIMD vector of `tape.lanes`.
+    back. The weights are transformed once. The formula is a heuristic. Its product counts the input channels twice: as
+    they are, and as the SIMD lanes that they take up, which is at least one whole vector of `tape.lanes`.
     """
     in_channels = geometry.in_channels
     out_channels = geometry.out_channels

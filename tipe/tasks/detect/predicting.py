@@ -62,6 +62,7 @@ def box_records(predictor: Predictor, files: Any, options: PredictOptions) -> It
 
     def predict(sample: Sample) -> Record:
         _, height, width = sample.image.shape
+        # The network reports only so many boxes. The second result estimates the best score lost to that limit.
         rows, best_dropped_score = finding.boxes_in(predictor.network, sample.image, preparation, (width, height))
         if best_dropped_score >= max(threshold, LEAST_SERIOUS_SCORE):
             limit = predictor.shape[0]  # the output has a row for each box
@@ -76,7 +77,8 @@ def box_records(predictor: Predictor, files: Any, options: PredictOptions) -> It
             record |= write_boxes(sample, record, predictor.names, options.out, unique_stem(sample, taken_names))
         return record
 
-    # Under TILE, images are read without resizing. `boxes_in` then fits them to the network itself.
+    # Under TILE, images are read without resizing, since `boxes_in` fits them to the network itself. `samples` takes a
+    # function that gives the preparation, and one that says whether stored NCHW arrays can be used as they are.
     at_full_size = replace(preparation, resize=TILE)
     return map(predict, samples(files, lambda: at_full_size, lambda images: images.shape[1] == preparation.channels))
 
@@ -102,8 +104,11 @@ def write_boxes(sample: Sample, record: Record, names: tuple[str, ...], folder: 
 
 
 def as_voc(sample: Sample, record: Record) -> bytes:
-    """Return a record's boxes as Pascal VOC's XML, with a mark by which an uncorrected file is later recognised."""
-    # A frame or a page, which has an `index`, has no file of its own to name.
+    """Return the boxes in `record`, the prediction for the image `sample`, as Pascal VOC's XML.
+
+    The element source/annotation gets a checksum of the boxes, by which tipe later sees whether a person edited them.
+    """
+    # `sample.index` is set for one of many images in a file, such as a video's frame, which has no file name.
     file = {"filename": os.path.basename(sample.file), "path": sample.name} if sample.index is None else {}
     size = dict(zip(("depth", "height", "width"), sample.image.shape, strict=True))
     root = xml_element("annotation", {**file, "source": {"annotation": ""}, "size": size})

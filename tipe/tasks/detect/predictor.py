@@ -45,14 +45,17 @@ class DetectPredictor(Predictor):
         )
 
     def decode(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each sample's rows of boxes, and in the place of a confidence the score from which they count."""
+        """Return the flat `outputs` as (samples, boxes, 6), and the model's score threshold, repeated for each sample.
+
+        A box counts as a detection if its score reaches the threshold. Other tasks return a confidence in its place.
+        """
         return outputs.reshape(-1, *self.shape), np.full(len(outputs), threshold_of(self.graph))
 
     def evaluation(self, labels: np.ndarray, predictions: np.ndarray, **fields: Any) -> Evaluation:
         """Return the evaluation on windows, whose `labels` are targets: four corners and a class for each box.
 
-        A box that is ignored in a window has lost its class. So it is repeated as a difficult box of every class,
-        and excuses any prediction on it.
+        A box that marks a region to ignore has IGNORED in place of its class. It is repeated for every class as a
+        "difficult" box, which in Pascal VOC's scoring makes a prediction on it neither right nor wrong.
 
         A window is one input of the network: a whole image, or a tile. The evaluation's boxes have a sixth column,
         which is 0 for an ordinary object and 1 for a difficult one. `fields` are the remaining ones of an `Evaluation`.
@@ -61,6 +64,7 @@ class DetectPredictor(Predictor):
         classes = targets[..., 4:]
         objects = np.where(classes >= 0, targets, [0, 0, 0, 0, NO_CLASS])  # a negative class is padding, or ignored
         boxes = [np.concatenate([objects, np.zeros_like(classes)], axis=2)]
+        # The box rows that are ignored in at least one window. In the other windows they become padding below.
         ignored = targets[:, (targets[..., 4] == IGNORED).any(axis=0)]
         for number in range(self.count):
             as_class = np.where(ignored[..., 4:] == IGNORED, number, PADDING)

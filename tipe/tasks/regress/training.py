@@ -28,12 +28,14 @@ class RegressionHead(Head):
         """Return the graph to train in a new run, ending in the targets' units, and the loss for it.
 
         Fixed layers multiply the output by the targets' standard deviation and add their mean, so that the head learns
-        numbers of about 1. They are not added if the network has them, or if it ends in no activation and predicts well
-        already. A plain squared error is scaled by the same deviations, so that all targets count alike.
+        numbers of about 1. They are not added if the network has them, or if it predicts well already and does not end
+        in a softmax or sigmoid (`ending.op`). A plain squared error is scaled by the same deviations, so that all
+        targets count alike.
         """
         feed = feed.for_export()  # the same feed, typed as one that holds `labels`
         predictor = feed.predictor
-        # Each target in a row has units of its own. The pixels of an image share theirs.
+        # The output is a row if one axis holds all its values, as in (4,) or (4, 1, 1). Each of those targets has its
+        # own units, and so its own mean and deviation. Otherwise the output is an image, whose pixels share theirs.
         is_row = feed.labels.shape[1] in predictor.shape
         columns = feed.labels if is_row else feed.labels.reshape(-1, 1)
         mean = columns.mean(axis=0, dtype=np.float64)
@@ -45,9 +47,10 @@ class RegressionHead(Head):
 
 
 def beats_the_mean(feed: ImageFeed, mean: np.ndarray) -> bool:
-    """Return whether a network is trained already: its squared error is under half of that of the labels' `mean`.
+    """Return whether a network's squared error is under half of that of always predicting the labels' `mean`.
 
-    Only the first few images of the `feed`, which holds the network and its data, are tried.
+    This is a heuristic sign that it is trained already. Only the first few images of the `feed`, which holds the
+    network and its data, are tried.
     """
     outputs = feed.predictor.network.first_output(min(len(feed), TRIED_IMAGES), feed.images.read)
     labels = feed.labels[: len(outputs)]
@@ -68,7 +71,7 @@ class RegressionObjective(Objective):
     """The mean squared error by default."""
 
     def augmentation_warnings(self, predictor: Predictor, augment: Augment) -> list[str]:
-        """Return a warning if the augmentation moves the images while the targets, a plain row, cannot follow."""
+        """Return a warning if the augmentation moves pixels while the targets are a vector, which cannot follow."""
         if len(predictor.shape) == 1 and augment.moves:
             return ["augmentation leaves the targets as they are, which is wrong if they are places, sizes or angles"]
         return []

@@ -62,13 +62,15 @@ class SegmentDefaults(Defaults):
         """Set the model, the patch size, the length of training and the augmentation, unless they are decided already.
 
         The first default for a setting holds, so a starting model's patch size wins over the general one.
-        `situation.growth` is how many times as many images the run trains on as `pixel_count` was measured on.
+        `self.pixel_count` is the pixels of the images that were measured, and `situation.growth` is the number of
+        images that the run trains on, divided by the number measured. `situation.has_start` says whether the run starts
+        from an existing model.
         """
         if not situation.has_start:
             choices.default("model", "unet", "it is small enough to train on a few images")
         if self.trained_size:
             choices.default("image_size", self.trained_size, "the model was trained on such patches")
-        # The images' sides, rounded to what the encoder can halve, and no longer than a usual patch's.
+        # The largest height and width of the images, rounded so that the encoder can halve them five times, and capped.
         sides = tuple(min(PATCH_SIDE, max(1, round(side / PATCH_UNIT)) * PATCH_UNIT) for side in self.shape[1:])
         choices.default("image_size", sides, "patches keep the full resolution, and need little memory")
 
@@ -76,7 +78,7 @@ class SegmentDefaults(Defaults):
         patches = patches_in_an_epoch(round(self.pixel_count * situation.growth), choices["image_size"])
         epochs = max(LEAST_EPOCHS, ceil_div(LEAST_STEPS, ceil_div(patches, choices["batch_size"])))
         choices.default("epochs", epochs, f"it takes at least {LEAST_EPOCHS} epochs and {LEAST_STEPS} steps")
-        if situation.has_start:  # its trained layers get a gentler one of their own, so even a large model is safe
+        if situation.has_start:  # the usual rate is safe, since the layers that are trained already get a lower one
             choose_usual_learning_rate(choices)
 
         choose_flip(choices, self.sided_class)  # no flips if a mirror would change that class

@@ -41,7 +41,8 @@ class MaskFeed(Feed):
         """
         if not isinstance(loss, DiceCrossEntropy):
             raise ArgumentError(f"masks are learned with DiceCrossEntropy, not with {type(loss).__name__}")
-        # 255 may be the white of a black-and-white mask, unless it marked unlabelled pixels when the model trained.
+        # The byte 255 (IGNORED) usually marks unlabelled pixels. It may instead be the white of a black-and-white mask,
+        # unless the model's metadata (its card) says that its training masks had unlabelled pixels.
         white_is_a_class = not predictor.graph.card.masks_had_unlabelled
         super().__init__(predictor, as_masked(data, predictor.count, white_is_a_class), loss)
         channels = predictor.network.input_shape[0]
@@ -50,7 +51,7 @@ class MaskFeed(Feed):
 
         all_classes = self.data.classes or ()
         classes = [name for name in all_classes if white_is_a_class or name != str(IGNORED)]
-        places = match_classes(classes, predictor.names)
+        places = match_classes(classes, predictor.names)  # each class's index in the network, or None if names differ
         if places is None and len(classes) != predictor.count:
             raise DataError(f"the masks have the classes {classes!r:.300}, but the model has {predictor.names!r:.300}")
         self.network_classes = np.full(256, IGNORED, np.uint8)
@@ -104,7 +105,7 @@ class MaskFeed(Feed):
         return PatchFeed(self.predictor, self.data, self.loss, seed)
 
     def for_validation(self) -> Feed:
-        """Return a feed that is quick to measure after each epoch: the centre crops of the first images.
+        """Return a feed (a source of batches) that is quick to score each epoch: centre crops of the first images.
 
         It ends with the image that brings the total to VALIDATED_PIXELS.
         """
@@ -132,9 +133,10 @@ class PatchFeed(MaskFeed):
         return self.patches.count
 
     def batch(self, rows: np.ndarray, share: slice, epoch: int) -> Batch:
-        """Return this MPI rank's `share` of the patches that have the numbers `rows` in an epoch.
+        """Return a training batch of random patches. `rows` are their indices among the patches of that `epoch`.
 
-        All the patches are cut, because the loss's divisor is worked out from the labels of the whole batch.
+        `share` is the slice of the batch that this MPI process computes, and only that is returned. All the patches are
+        cut even so, because the summed loss is divided by a number that comes from the whole batch's labels.
         """
         images, masks = self.patches.batch(epoch, rows)
         labels = masks.reshape(len(rows), -1).astype(np.float32)

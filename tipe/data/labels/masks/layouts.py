@@ -73,7 +73,7 @@ def match_mask_folders(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
 
     `tree` lists the folder's files. Return None if it has no such folders.
     """
-    # The user named one label file, so no other labels are looked for.
+    # `tree.only` is set if the user named one label file. No other labels are then looked for.
     if tree.only:
         return None
     folders = folder_pairs_by_split(tree.root)
@@ -82,6 +82,8 @@ def match_mask_folders(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
     names, name_files = read_class_names(tree)
     prefixes = tuple(os.path.join(folder, "") for pair in folders.values() for folder in pair)
     images_and_masks = [file for file in tree.files if file.startswith(prefixes)]
+    # Pascal VOC lists each split's images under ImageSets/. `others` are the files that are not images, and `steps`
+    # are the names of the folders on a file's path.
     split_lists = [file for file in tree.others if "ImageSets" in tree.steps(file)]
     first_pair = next(iter(folders.values()))
     evidence = " and ".join(f"{folder.relative_to(tree.root)}/" for folder in first_pair)
@@ -112,7 +114,7 @@ def pairs_in_folders(tree: Tree, folders: dict[str, FolderPair], names: Names, n
 
 
 def with_splits(pairs: list[Pair], tree: Tree) -> list[Pair]:
-    """Return the pairs with the splits that lists such as train.txt or their folders give, without any unlisted.
+    """Return the pairs, each with its split from a list such as train.txt or from its folder. Drop any with none.
 
     A pair is an image file with its mask, and `part` names its split. Pascal VOC's lists are in ImageSets/Segmentation.
     """
@@ -128,14 +130,14 @@ def numbered_after_background(classes: list[str]) -> Names:
 def match_masks_beside(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
     """Recognise masks that lie in the same folder as their images, such as 7_mask.png beside 7.png.
 
-    `tree` lists the folder's files. Return None if it has no such masks.
+    `tree` lists the folder's files. Return a match, which can read the folder that way, or None without such masks.
     """
     from tipe.data.labels.masks.beside import masks_beside
 
-    # The user named one label file, so no other labels are looked for.
+    # `tree.only` is set if the user named one label file. No other labels are then looked for.
     if tree.only:
         return None
-    mask_of = tree.once(masks_beside)
+    mask_of = tree.once(masks_beside)  # each image file's mask file; `once` caches `masks_beside(tree)`
     if not mask_of:
         return None
     used_files = [*mask_of, *mask_of.values()]
@@ -155,7 +157,7 @@ def match_masks_beside(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
 
 
 def match_outlines(format_name: str, tree: Tree, options: ReadOptions) -> LayoutMatch | None:
-    """Recognise annotations with outlines to draw masks from, in that one of the `OUTLINE_FORMATS`.
+    """Recognise annotations in the format `format_name`, such as "labelme", with outlines to draw masks from.
 
     Unless the user gave the task, only labelme files in which every object has an outline match. The other formats
     come with boxes, and so are taken for detection.
@@ -167,6 +169,7 @@ def match_outlines(format_name: str, tree: Tree, options: ReadOptions) -> Layout
 
     if not options.task and format_name != "labelme":
         return None
+    # `annotations` has a reader named after each format, and `once` caches what that finds in the tree.
     export = tree.once(getattr(annotations, format_name))
     if not export:
         return None
@@ -176,6 +179,7 @@ def match_outlines(format_name: str, tree: Tree, options: ReadOptions) -> Layout
 
     def list_pairs() -> Pairs:
         """Return the images with the annotations that their masks are to be drawn from."""
+        # An item for each annotated image, with its split as `part`. Pascal VOC lists those in ImageSets/Segmentation.
         items = annotations.placed(export, tree, "segmentation")
         classes = [name for name in export.class_names if name.strip("_") != BACKGROUND]
         pairs = [Pair(str(item.image_file), (), item.part, outlines=(item, export.is_relative)) for item in items]
@@ -238,7 +242,7 @@ def names_in_lines(text: str) -> Names:
 
 def folder_pair_in(parent: Path) -> FolderPair | None:
     """Return the sub-folders of `parent` that are named for images and for masks, or None unless it has both."""
-    children = entries(parent)[0]
+    children = entries(parent)[0]  # the sub-folders, without the files
     image_folder = first_folder_named(children, IMAGE_FOLDER_NAMES)
     mask_folder = first_folder_named(children, MASK_FOLDER_NAMES)
     return FolderPair(image_folder, mask_folder) if image_folder and mask_folder else None
@@ -256,7 +260,7 @@ def first_folder_named(folders: list[Path], patterns: tuple[str, ...]) -> Path |
 def split_folders(parent: Path) -> dict[str, Path]:
     """Return the sub-folders of `parent` that are named for a split, such as train/ or val/, by the split's name."""
     folders = {}
-    for child in entries(parent)[0]:
+    for child in entries(parent)[0]:  # the sub-folders, without the files
         split = split_named(child.name)
         if split:
             folders[split] = child
@@ -287,7 +291,11 @@ def folder_pairs_by_split(root: Path) -> dict[str, FolderPair]:
 
 
 def class_folder_names(folders: FolderPair) -> list[str]:
-    """Return the names of the masks' sub-folders if they stand for classes: if the images have none of those names."""
+    """Return the names of the masks' sub-folders if each stands for a class, and otherwise an empty list.
+
+    They are taken for classes unless the images have a sub-folder of the same name. `entries(...)[0]` lists a folder's
+    sub-folders.
+    """
     image_sub_folders = {child.name for child in entries(folders.images)[0] if has_images(child)}
     mask_sub_folders = {child.name for child in entries(folders.masks)[0] if has_images(child)}
     return [] if image_sub_folders & mask_sub_folders else list(mask_sub_folders)
@@ -311,7 +319,7 @@ def files_by_name(folder: Path, strips_affixes: bool) -> FilesByName:
 
 
 def best_naming(image_folder: Path, mask_folders: list[Path]) -> tuple[FilesByName, list[FilesByName]]:
-    """Return the images and each folder's masks by name. Names lose such words as `_mask` if more of them match so."""
+    """Return the images and each folder's masks by name, without affixes such as `_mask` if that pairs more files."""
     namings = []
     match_counts = []
     for strips_affixes in (False, True):
