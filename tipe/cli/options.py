@@ -36,7 +36,7 @@ def image_size(text: str) -> list[int]:
 
 
 def weights(text: str) -> str | list[float]:
-    """Parse a number for each class, or one of the words that stand for such numbers."""
+    """Parse class weights: numbers such as 1,2.5, one for each class, or the word "balanced" or "none"."""
     return text if text in ("balanced", "none") else numbers(text)
 
 
@@ -54,10 +54,14 @@ PARSING: dict[object, dict[str, Any]] = {
 
 
 def add_settings(parser: Options, fields: Fields, **helps: str) -> None:
-    """Add an option for each of those settings. `helps` has another help text for some of them."""
+    """Add a command-line option for each setting in `fields`, which are dataclass fields by name.
+
+    `helps` replaces the help text of the settings that it names.
+    """
     for name, field in fields.items():
         declaration = field.metadata["setting"]
-        # PARSING has argparse's arguments for each optional type. A setting's own `command_line` overrides them.
+        # PARSING has argparse's keyword arguments for each type, keyed as `int | None` and so on. The declaration's
+        # `command_line` has keyword arguments that override them, or with an "action" replace them all.
         by_type = {} if "action" in declaration.command_line else PARSING.get(field.type | None, {})  # type: ignore[operator]
         choices = {"choices": declaration.choices} if declaration.choices else {}
         parser.add_argument(
@@ -66,7 +70,7 @@ def add_settings(parser: Options, fields: Fields, **helps: str) -> None:
 
 
 def settings_in(args: argparse.Namespace, fields: Fields) -> dict[str, Any]:
-    """Return those of the settings that are on the command line."""
+    """Return, by name, the value of each setting in `fields` that the user gave. The others are None in `args`."""
     return {name: getattr(args, name) for name in fields if getattr(args, name) is not None}
 
 

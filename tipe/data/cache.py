@@ -47,7 +47,7 @@ class CacheEntry(Generic[Facts]):
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        """Each array, in the order in which they were appended."""
+        """The cached arrays one by one, unstacked from their `blocks`, in the order in which they were written."""
         return [array for block in self.blocks for array in block]
 
 
@@ -82,13 +82,14 @@ def cached(
 def cache_path(root: Path, files: Sequence[str], request: object) -> Path:
     """Return the cache file's path, which changes whenever the `request` or any of the `files` under `root` does.
 
-    Its name holds a hash of the request, which is any value that says how the files are decoded, and one of the files'
-    names, lengths and times.
+    `request` is any value whose repr says how the files are decoded. The name joins two hashes. The first covers the
+    request, the root, the cache format's REVISION and whether a HEIC decoder is installed. The second covers the files'
+    names, sizes and times of change.
     """
     request_hash = hashlib.sha256(ascii((REVISION, str(root.resolve()), request, decoding.reads_heic())).encode())
     files_hash = hashlib.sha256()
     for file in files:
-        with contextlib.suppress(OSError):  # the file is named in an error when it is decoded
+        with contextlib.suppress(OSError):  # a missing file is reported later, when decoding it fails
             status = os.stat(file)
             state = (file[len(str(root)) :], status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             files_hash.update(ascii(state).encode())

@@ -103,13 +103,13 @@ class Dataset:
         if self.files is not None and len(self.files) != len(self):
             raise DataError(f"there are {len(self):,} images but {len(self.files):,} files")
         self.source_rows = np.arange(len(self))  # each image's row in the set that this one is a subset of
-        self._depth = 0  # the number of splits that it has come through
+        self._depth = 0  # how many calls of `split`, one on the result of another, led to this set
 
     def _hold(self, images: Any, labels: Any) -> None:
         """Check and store the images and the labels. A subclass that holds them in another form overrides this.
 
-        With class names, the labels become a row with a value for each class, or else checked class numbers. Labels
-        with a value for each pixel stay as they are.
+        If there are class names, labels with a value for each class are reshaped to (samples, classes), and labels with
+        a value for each pixel stay as they are. Any others must be class numbers.
         """
         self._source = as_images(images)
         self._rows: np.ndarray | None = None  # of `_source`, if this is a subset
@@ -123,7 +123,7 @@ class Dataset:
             self.labels = self.labels.reshape(len(self), columns)
         elif self.classes is not None and not are_maps:
             self.labels = class_numbers(self.labels, len(self.classes))
-        self.all_labels = self.labels  # which its subsets keep
+        self.all_labels = self.labels  # a subset narrows `labels`, but keeps these labels of the whole set
 
     def _keep(self, rows: np.ndarray) -> None:
         """Narrow a fresh copy of a set down to those row numbers, for `subset`.
@@ -171,7 +171,7 @@ class Dataset:
 
     @property
     def group_keys(self) -> np.ndarray:
-        """The `groups`, or else a different number for each image."""
+        """Each image's group number, which near-duplicates share. Without `groups`, every image has its own."""
         return np.arange(len(self)) if self.groups is None else self.groups
 
     @property
@@ -227,12 +227,14 @@ class Dataset:
         """
         check_float("the fraction to split off", fraction, 0, 1, "()")
         seed = check_int("seed", seed, 0, 2**63 - 1)
+        # `strata` is each sample's class. Samples with the same key stay together: it is their group's number, or else
+        # their image's checksum. `_depth` counts the earlier splits that led to this set.
         strata = self.strata
         has_groups = self.groups is not None
         keys = self.groups if has_groups else self.hashes
-        # `strata` is each sample's class. `_depth` counts the splits that this set has already come through.
         is_held = np.zeros(len(self), bool)
         if keys is not None:
+            # Each key is held out at random. With `insists`, one group is held out even if chance picks none.
             is_held = held_by_group(keys, strata, fraction, seed, self._depth, insists=has_groups)
             misses_a_class = not np.isin(strata, strata[is_held]).all()
             # Chance may leave a class far from its share. Without groups, only a first split is corrected for that.
@@ -242,7 +244,7 @@ class Dataset:
         may_divide_groups = not (has_groups and (self._depth or self.origin.has_named_groups))
         if not is_held.any() and may_divide_groups:
             is_held = held_by_class(strata, fraction, seed)
-        if self.origin.is_predicted is not None:  # such a label can be trained on, but is no ground truth
+        if self.origin.is_predicted is not None:  # labels that a model wrote are no ground truth to test on
             is_held &= ~self.in_group_with(self.origin.is_predicted)
         return self.divided(is_held)
 
@@ -272,6 +274,7 @@ class Dataset:
         Returns:
             The row numbers of each fold. A fold is empty if there are too few groups.
         """
+        # Samples with the same key share a fold. Without groups, the key is the image's checksum, or else its row.
         keys = self.hashes if self.groups is None and self.hashes is not None else self.group_keys
         numbers = folds_of(keys, self.strata, check_int("count", count, 2))
         return [np.flatnonzero(numbers == fold) for fold in range(count)]
@@ -288,7 +291,7 @@ class Dataset:
         return f"{len(self)} samples of shape {self.shape}, checksum {checksum:08x}"
 
     def with_task(self, task: str | None) -> Self:
-        """Return the same samples as a set that states that `task`."""
+        """Return a shallow copy whose `task`, which says what the labels are for (such as "classify"), is replaced."""
         data = copy.copy(self)
         data.task = task
         return data

@@ -152,7 +152,10 @@ class Inspection:
         return []
 
     def layers(self) -> str | None:
-        """Return a table of the layers, with their shapes, parameters and FLOPs; or None for an ONNX file."""
+        """Return a table of the layers, with their shapes, parameters and FLOPs; or None for an ONNX file.
+
+        The subclass for files that are loaded as a model overrides this to make the table.
+        """
         return None
 
     def dot(self) -> str:

@@ -140,9 +140,10 @@ def add_pools(net: Net, stage_outputs: list[str], names: tuple[str, ...]) -> lis
 def without_standards(graph: Graph) -> Graph:
     """Return a graph with the same outputs, in which the standardisation before the head is folded into the head.
 
-    This applies only to a dense head that `with_pools` gave a Sub and a Div, but no features of earlier stages. The
-    names of such added layers start with JOINED. Any other graph is returned as it is.
-    The copy loses its detector of unfamiliar images, which was fitted to the standardised features.
+    The layers that `with_pools` adds right before a dense head have names that start with JOINED. The graph is changed
+    only if those are just a Sub of the mean and a Div by the deviation, with no Concat of earlier stages' features.
+
+    The copy loses `card.familiarity`, its detector of unfamiliar images, which was fitted to the standardised features.
     """
     ops_before_head = [node.op for node in graph.nodes if node.name.startswith(JOINED)]
     if ops_before_head != ["Sub", "Div"]:

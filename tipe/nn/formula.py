@@ -28,6 +28,7 @@ class Formula(Loss):
     nodes: str
 
     def __post_init__(self) -> None:
+        """Check each field against its annotated type, and convert it to that plain Python type."""
         conform(self)
 
     def formula(self, shapes: dict[str, Shape]) -> Graph:

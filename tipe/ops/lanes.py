@@ -96,9 +96,10 @@ class AcrossLanes(Op, abstract=True):
     grid: Pair
 
     def moves(self, tape: Tape, x: Shape, y: Shape) -> Iterator[LaneMove]:
-        """Yield the copies that make an output of shape `y` from an input of shape `x`.
+        """Yield the copies that make an output of shape `y` from an input of shape `x`. Each subclass defines them.
 
-        Each subclass defines them. A move copies some pixels, and reorders the SIMD lanes of all of them alike.
+        A pixel is a SIMD vector, whose lanes hold different images or parts of images. A move copies some pixels, and
+        says for each output lane which input lane it takes.
         """
         raise NotImplementedError
 
@@ -197,7 +198,7 @@ class Surround(AcrossLanes, abstract=True):
     value: float
 
     def fill(self) -> float:
-        """Return the padding value for the edges of the whole image."""
+        """Return the value that pads a part of an image on any side where it has no neighbouring part."""
         return self.value
 
     def moves(self, tape: Tape, x: Shape, y: Shape) -> Iterator[LaneMove]:

@@ -71,14 +71,16 @@ def build_model(
     inputs = task.head.sample_inputs(train, preparation)
     if start.model:
         head = models.plan_head(start, task, train, recipe.new_head)
-        # Any other trained model keeps its input size, and the data was read at that size.
+        # The input is resized only for a probed backbone or such a task. Any other trained model keeps its input size,
+        # at which the data was read.
         is_resized = evidence.probe or preparation
         model = with_head(models.sized(start.model, inputs) if is_resized else start.model, head, task, train, recipe)
     else:
         head = None
         model = models.new_model(recipe, task, inputs.shape, task.labels.output_count(train))
 
-    # `under` names the final ops that a loss includes. A loss with a softmax needs logits, so a sigmoid must go.
+    # A loss's `under` names the final activations that it computes itself from logits. If softmax is among them, a
+    # final sigmoid is removed, so that the model gives logits.
     if model.network.ending.op == "Sigmoid" and "Softmax" in LOSSES[str(recipe.loss)].under:
         model = Model.of(editing.with_ending(model.network.graph, None))
     has_other_classes = set(train.classes or ()) != set(model.classes or ())
@@ -98,7 +100,7 @@ def build_model(
         else BuiltModel(model, head)
     )
     if recipe.average_flips:
-        built.model.with_flip_averaging()  # so that a model which cannot is refused before it is trained
+        built.model.with_flip_averaging()  # only a check: it raises now if the model cannot average flips
     return built
 
 
@@ -107,7 +109,7 @@ def with_head(model: Model, plan: HeadPlan, task: Task, train: Dataset, recipe: 
     if plan.is_kept:
         return copy.deepcopy(model)
     count = task.labels.output_count(train)
-    # A preset, such as "fast", is meant to get a new head, so that needs no note.
+    # A preset is one of tipe's named pretrained backbones, such as "fast". A new head is expected there: no note.
     if recipe.pretrained not in PRESETS:
         old_count = len(model.classes or ()) or model.network.output_shape[0]
         kept = f", which keeps what it knows of {listed(plan.known_classes)}" if plan.known_classes else ""
@@ -168,7 +170,7 @@ def build_setup(
     recipe = resolution.recipe
     task = TASKS[splits.data.task]
     network = built.model.network
-    # For some tasks, the samples that a teacher has labelled are augmented versions of the images.
+    # In distillation, the teacher labels images that are already augmented, so they are not augmented again.
     is_augmented_already = start.teacher and task.teaching.augments
     augment = augment_of(recipe)
     changes_nothing = augment == Augment(fill=augment.fill)
@@ -188,8 +190,10 @@ def build_setup(
         precision=recipe.precision,
     )
 
+    # Fine-tuning trains a pretrained backbone too, and not only its head (`head_alone`).
     is_fine_tuned = resolution.head_recipe is not None and not findings.head_alone
-    # A new head's wild gradients would spoil the backbone. A kept head that knows the data's classes is left as it is.
+    # An untrained head's large gradients would spoil the backbone, so the head is trained first. That is skipped for an
+    # old head that is kept and already knows classes of this data.
     if (
         resolution.head_recipe
         and is_fine_tuned
@@ -197,7 +201,7 @@ def build_setup(
         and not (built.head.is_kept and built.head.known_classes)
     ):
         workspace.say("Training the head first, on the frozen backbone.")
-        on_all_ranks = Execution(execution.distributed)
+        on_all_ranks = Execution(execution.distributed)  # shared among MPI ranks like the run, but not profiled
         fit_head(
             network, resolution.head_recipe, task, splits.samples, on_all_ranks, workspace.store, workspace.verbose
         )
@@ -212,13 +216,15 @@ def frozen_layers_and_rates(
 ) -> tuple[list[str], dict[str, float]]:
     """Return the names or patterns of the layers that stay fixed, and a factor on the learning rate of others.
 
-    `network` is the one to train, and `start` has any model that it was made from. The factors are by tensor name.
-    Weights that were trained before get about GENTLE_LEARNING_RATE, scaled by their size, and a new head gets more.
+    `network` is the one to train, and `start` has any model that it was made from. The factors are by tensor name, and
+    multiply the run's learning rate. They give pretrained weights the low GENTLE_LEARNING_RATE, scaled by their
+    magnitude, and a new head a higher rate. `recipe.freeze` has names of layers, or is True for all but the head.
     """
     recipe = resolution.recipe
     graph = network.graph
     named = list(recipe.freeze) if isinstance(recipe.freeze, tuple) else []
-    # A task with a decoder, such as segmentation, says itself which old tensors are frozen or `gentle`.
+    # Segmentation and detection list the starting model's tensors themselves: the `frozen` ones, and the `gentle` ones
+    # that get the low rate. Other tasks give None.
     trained = task.head.trained_layers(start.model.network, network, recipe.freeze) if start.model else None
     if trained:
         gentle = GENTLE_LEARNING_RATE / (recipe.lr or 1)
@@ -226,23 +232,24 @@ def frozen_layers_and_rates(
         return trained.frozen, {name: gentle * sizes.get(name, 1) for name in trained.gentle}
     if recipe.freeze is True:
         return ["backbone"], {}
-    # There is no pretrained backbone.
+    # `head_recipe`, the settings for first training the head alone, exists only with a pretrained backbone.
     if not resolution.head_recipe:
         return named, {}
-    # A pretrained backbone keeps its first stages, and BatchNorm's statistics, which a few images could only spoil.
+    # Freeze the named layers, or else the first stages. Also freeze BatchNorm's statistics, which a few images spoil.
     frozen = [*(named or pooling.early_tensors(graph, network.shapes)), *graph.names("statistic")]
-    # The run's learning rate is the gentle one here, so this gives the head 1 / HEAD_SLOWING of the rate that it was
-    # first trained at. The head's `inputs[1:]` are its weights and bias.
+    # The factors are used only if the run's rate is GENTLE_LEARNING_RATE. So the head gets the rate that it was first
+    # trained at, divided by HEAD_SLOWING. Its `inputs[1:]` are its weight and bias.
     head_factor = (resolution.head_recipe.lr or 0) / HEAD_SLOWING / GENTLE_LEARNING_RATE
     return frozen, relative_sizes(graph) | dict.fromkeys(head_of(graph)[0].inputs[1:], head_factor)
 
 
 def relative_sizes(graph: Graph) -> dict[str, float]:
-    """Return the size of each filter's weights as a multiple of USUAL_WEIGHT, to scale its learning rate by.
+    """Return a learning rate factor for each convolution's or dense layer's weight: its magnitude over USUAL_WEIGHT.
 
-    Adam's steps have one size, but weights do not: theirs depends on how they were trained, and on any folding.
+    Adam takes steps of about the same size in every layer, so it would change small weights the most in proportion.
+    Their magnitude depends on how they were trained, and on whether a BatchNorm was folded into them.
     """
-    # The weight tensor of each convolution and dense layer. Its size is its root mean square.
+    # A layer's second input is its weight. The magnitude is the root mean square, and a weight of all zeros gets 1.
     filters = {node.inputs[1] for node in graph.nodes if node.op in LINEAR}
     sizes = {}
     for name in graph.names("parameter"):

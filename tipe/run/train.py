@@ -28,27 +28,27 @@ from tipe.training.session import Execution
 
 
 def run_stages(request: Request, workspace: Workspace) -> Run:
-    """Do all that `tipe train` does. Each stage returns a frozen value, which only later stages read."""
+    """Do all that `tipe train` does: read the data, choose the settings, build the model, train and report."""
     if request.resume and workspace.has(LAST):
         setup = resumed(request, workspace)
     else:
         request = as_it_began(request, workspace) if request.resume else with_data(request, workspace)
         given = request.settings
 
-        # Read.
+        # Read any model and teacher to start from, and then the data.
         start = load_start(request)
         surveyed = survey_data(request, start, workspace)
         workspace.begin(request)
         source = decode_data(surveyed, request, start, workspace)
         messages.explain_data(given, start, source, workspace)
 
-        # Gather evidence, and resolve the settings.
+        # Measure the training data (the evidence), and from that decide the settings that the user left out.
         evidence = gather_evidence(given, start, source, workspace)
         resolution = resolve(given, start.summary, source.summary, evidence)
         splits = make_splits(resolution.recipe, source, start.teacher, workspace)
         messages.explain_choices(given, resolution, evidence, splits, workspace)
 
-        # Build, and cross-validate.
+        # Build the model, cross-validate if needed, and save which images are in which split.
         built = build_model(resolution.recipe, start, splits, evidence, workspace)
         findings = validate(resolution, built, request, start, splits, workspace)
         setup = build_setup(resolution, built, start, splits, findings, request.execution, workspace)

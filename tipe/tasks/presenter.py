@@ -59,7 +59,10 @@ class Presenter:
         return image_records(predictor, files, options, self.records)
 
     def records(self, predictor: Predictor, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
-        """Return a record for each flat row of the network's outputs: a dict with the "values" by their names."""
+        """Return {"values": {output name: number}} for each row of `outputs`, which has one image's flat outputs.
+
+        Plain values have no use for a threshold, so one in `options` raises an error.
+        """
         options.refuse_threshold(predictor.task)
         names = predictor.names
         return [{"values": dict(zip(names, row, strict=True))} for row in outputs.tolist()]
@@ -80,7 +83,7 @@ class Presenter:
 
     def preview(self, data: Dataset, augment: Augmentation | None) -> Preview:
         """Return a fixed random choice of the images, after any augmentation, with their labels as captions."""
-        rows = shuffled(len(data), 0, 0)[:PREVIEWED_IMAGES]
+        rows = shuffled(len(data), 0, 0)[:PREVIEWED_IMAGES]  # seed 0 and epoch 0
         images = data.read(rows).reshape(len(rows), *(1, *data.shape)[-3:])  # grey images may lack the channel axis
         captions = [self.caption(label, data) for label in data.labels[rows]]
         if augment:

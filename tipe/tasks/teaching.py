@@ -95,6 +95,7 @@ class SoftLabels(Teaching):
         Photo-sized images are flipped and cropped, and small ones are shifted by up to 2 pixels.
         """
         is_photo = min(image_shape[1:]) >= SMALLEST_PHOTO_SIDE
+        # This is shown to the user. The teacher labels the augmented image itself, so a change cannot spoil a label.
         reason = "the teacher predicts for each augmented view as it is"
         choices.default("label_smoothing", 0.0, "the teacher's predictions are soft already")
         choices.default("views", None)  # so that `view_count` picks the number of versions of each image
@@ -108,14 +109,14 @@ class SoftLabels(Teaching):
         It is 1 if the augmentation changes nothing. Otherwise it is the user's `views`, or by default enough to make
         about WANTED_SAMPLES from `image_count` images.
         """
-        if not (augment.moves or augment.erase):
+        if not (augment.moves or augment.erase):  # `moves` is true for any flip, shift, crop or other warp
             return 1
         return views or min(ceil_div(WANTED_SAMPLES, image_count), MOST_VIEWS)
 
     def targets(self, teacher: Predictor, outputs: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Return the student's targets: the teacher's `outputs`, narrowed to the student's columns.
+        """Return the teacher's `outputs`, a row for each sample, with only the columns that the student is to learn.
 
-        `places` has the teacher's column for each of the student's. Only subclasses use `teacher`.
+        `places` has the teacher's column for each of the student's classes or targets. Only subclasses use `teacher`.
         """
         return outputs[:, places]
 
@@ -140,7 +141,8 @@ class SoftLabels(Teaching):
         else:
             labels = train.labels.reshape(len(train), -1)
         blended = TEACHER_WEIGHT * first_views + (1 - TEACHER_WEIGHT) * labels
-        # This writes into `targets`. An unknown label leaves the teacher's prediction as it is.
+        # This writes into `targets`. Among class labels, UNKNOWN (-1) marks a missing one, and the teacher's prediction
+        # stays. Among measurements, -1 is an ordinary value.
         first_views[...] = np.where(teacher.has_classes & (labels == UNKNOWN), first_views, blended)
         return Views(sources, count, lesson.augment, lesson.seed, targets)
 
@@ -225,7 +227,9 @@ class Views(Dataset):
         image = read_image(source, row)
         if view == 0:
             return image
-        step = (2 * row + source) * 2**16 + view  # each view of each image draws from a random stream of its own
+        # `augment` draws its random changes from the seed and a step number. `source` is 0 or 1, so this packing gives
+        # each view of each image a number of its own.
+        step = (2 * row + source) * 2**16 + view
         augmented = self.augment(image[None], self.seed, step, layout="NCHW")[0]
         return np.rint(255 * augmented.clip(0, 1)).astype(np.uint8) if image.dtype == np.uint8 else augmented
 
@@ -238,7 +242,8 @@ def teacher_outputs(lesson: Lesson, views: Views) -> np.ndarray:
     from tipe.data.images import preparing  # Pillow takes time to import
 
     graph = lesson.teacher.graph
-    preparation = lesson.teacher.image_preparation(digit=False)  # how an image becomes the teacher's input
+    # How an image becomes the teacher's input. `digit=False` turns off inverting and centring it like an MNIST digit.
+    preparation = lesson.teacher.image_preparation(digit=False)
 
     @functools.lru_cache(4)  # the views of one image follow each other
     def read_image(source: int, row: int) -> np.ndarray:
@@ -251,7 +256,8 @@ def teacher_outputs(lesson: Lesson, views: Views) -> np.ndarray:
         images = as_batch(views.render(views.keys[rows], read_image))
         return [layout.as_input_batch(graph, next(iter(graph.inputs)), images, preparation=preparation)]
 
-    # `run` runs the network over all the batches, and stores its outputs.
+    # `lesson.run` takes a network, the tensors wanted, the sample count and a batch reader. It returns an array for
+    # each of those tensors.
     (outputs,) = lesson.run(lesson.teacher.network, graph.outputs[:1], len(views), read_batch)
     return outputs.reshape(len(views), -1)
 
@@ -260,7 +266,7 @@ class PseudoLabels(Teaching):
     """The teacher labels further images, which are added to the training split as if a person had labelled them."""
 
     def least_zoom(self, teacher: Predictor) -> float:
-        """Return the smallest factor by which a large image may be shrunk before the teacher labels it.
+        """Return the lowest scale to which an image may be shrunk before the teacher labels it: 0.5 halves its sides.
 
         By default it is 1, so every image keeps its size.
         """
@@ -288,11 +294,13 @@ class PseudoLabels(Teaching):
             raise ArgumentError(
                 f"to {lesson.teacher.task}, a teacher labels more images: give them as --unlabelled DIR"
             )
+        # `digit=False` turns off inverting and centring an image like an MNIST digit.
         preparation = lesson.teacher.image_preparation(digit=False)
         # The files are read anew, whole, in the teacher's channels. The None leaves their size open.
         spec = ImageSpec(preparation, None, preparation.channels, finds_scale=False, skip_unreadable=False)
         _, images = decode_whole(lesson.unlabelled_root, list(unlabelled.files), spec, self.least_zoom(lesson.teacher))
         hashes = None if train.hashes is None else np.concatenate([train.hashes, np.asarray(unlabelled.hashes)])
-        # The groups and the marks of predicted labels cover only the training split, so they are dropped.
+        # `origin` has facts about each image. Its groups of near-duplicates, and its flags for labels that a model
+        # wrote, have no entries for the added images, so they are dropped.
         origin = replace(train.origin, hashes=hashes, groups=None, is_predicted=None)
         return self.extended(lesson, images, train.files and train.files + unlabelled.files, origin)

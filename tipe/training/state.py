@@ -98,7 +98,10 @@ class Standing(NamedTuple):
     def of(
         cls, loss: float | None, score: float | None, score_error: float | None, loss_error: float | None
     ) -> "Standing":
-        """Return the standing for stored values, in which None stands for NaN or an infinity and is worst."""
+        """Return an epoch's validation loss and score, with their standard errors, from a checkpoint's values.
+
+        There, None stands for NaN or an infinity. It becomes the worst possible loss or score, or an error of 0.
+        """
         return cls(
             loss=math.inf if loss is None else loss,
             score=-math.inf if score is None else score,
@@ -111,7 +114,7 @@ class Standing(NamedTuple):
         return (self.score, -self.loss) > (other.score, -other.loss)
 
     def scores_clearly_below(self, other: "Standing") -> bool:
-        """Return whether the score is lower than the other's by more than chance would explain."""
+        """Return whether the score is below the other's by more than NOISE of the other's standard errors."""
         return self.score < other.score - NOISE * other.score_error
 
     def is_clearly_worse(self, other: "Standing") -> bool:
@@ -177,7 +180,7 @@ class Progress:
         return len(self.history)
 
     def rows(self) -> History:
-        """Return the history as users get it, with NaN for the None that JSON needs."""
+        """Return a dict of metrics for each epoch, numbered from 1. A value that is stored as None becomes NaN."""
         return [
             {name: math.nan if value is None else value for name, value in row.items()} | {"epoch": number}
             for number, row in enumerate(self.history, 1)
@@ -187,16 +190,17 @@ class Progress:
         """Return the validation loss and score, with their standard errors, of each epoch that was validated."""
         # LOST marks a resumed run whose validation data could not be rebuilt, so its old results do not count.
         rows = [row for row in self.history if "val_loss" in row and self.validation != LOST]
-        # Each merit is (score, its standard error, the loss's standard error), and the first is from before training.
-        # The oldest checkpoints have none, so their score is the accuracy, with no errors.
+        # `self.merits` has (score, its standard error, the loss's standard error) for each validation. The first is
+        # from before training, so it is skipped. The oldest checkpoints have none, and use the accuracy with no errors.
         merits = self.merits[1:] if self.merits else [(row.get("val_accuracy") or 0, 0, 0) for row in rows]
         return [Standing.of(row["val_loss"], *merit) for row, merit in zip(rows, merits, strict=False)]
 
     def best_epoch(self) -> int | None:
-        """Return the latest epoch that is not clearly worse than the peak before it; or None without validation.
+        """Return the latest epoch, from 1, that is not clearly worse than the top-scoring one up to it (the peak).
 
-        On a few validation images the peak is mostly luck, and an epoch that has trained longer is the safer choice.
-        A run that `keeps_start` gives 0 unless an epoch scores at least as well as the start did.
+        On a few validation images the peak is mostly luck, and an epoch that has trained longer is the safer choice. A
+        run that `keeps_start` gives 0, for the model that it began with, unless an epoch scores at least as well as
+        that did. Without validation, the result is None.
         """
         # `merits[0][0]` is the validation score before training. `keeps_start` is set when a model is fine-tuned.
         start_score = self.merits[0][0] if self.merits and self.keeps_start else None
@@ -225,16 +229,17 @@ class Progress:
         """Return whether the run has ended worse than it began, by more than chance would explain."""
         if not (self.merits and self.history):  # without validation, only the training loss can tell
             losses = [row["loss"] or 0 for row in self.history]
+            # A heuristic: the last epoch's loss is over LOSS_RISE times the first's, which noise alone seldom causes.
             return len(losses) > 1 and losses[-1] > LOSS_RISE * abs(losses[0])
-        # `merits[0]` has the validation score before training, with its errors. The last epoch is compared with that,
-        # and with the first epoch.
+        # `merits[0]` has the validation score before training, and standard errors. The last epoch has declined if it
+        # scores over one standard error below that, or clearly below the first epoch.
         start = Standing.of(None, *self.merits[0])
         standings = self.standings()
         return standings[-1].score < start.score - start.score_error or standings[-1].scores_clearly_below(standings[0])
 
 
 def read_run(run: dict[str, Any], path: PathLike) -> tuple[Settings, Progress]:
-    """Return the settings and the progress in the `run` of the checkpoint at `path`."""
+    """Return the settings and the progress in `run`, a checkpoint's training state as JSON. Errors name `path`."""
     with reporting_corruption(path):
         return Settings.from_json(run["settings"]), Progress(**run["progress"])
 

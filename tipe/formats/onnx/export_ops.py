@@ -172,8 +172,9 @@ def dense(writer: Writer, op: Op, x: str, *weights: str) -> str:
 def pool(writer: Writer, op: pooling.Pooling, x: str) -> str:
     """Write a max or average pool, as ONNX's own operator where runtimes agree on it, and otherwise from simpler ones.
 
-    They disagree on, or refuse, a dilated pool. They also do so in ceil mode, if the padding counts in an average, if
-    the window is larger than the padded input, or if the windows along the other axis stop short of its edge.
+    Runtimes refuse a dilated pool, or disagree on its result. The same holds for ceil mode, in which the last window
+    hangs over the edge, in three cases: the padding counts in an average; the window is larger than the padded input;
+    or the windows overhang along one axis but stop short of the edge along the other.
     """
     shape = writer.shapes[x]
     output_size = op.window.output(shape)
@@ -220,7 +221,8 @@ def pool_from_simpler_ops(writer: Writer, op: pooling.Pooling, x: str, overhangs
     ones = writer.constant(np.ones((channels, 1, *op.kernel)))
     sums = writer.emit("Conv", writer.activation(x), ones, **window, pads=[top, left, bottom, right], group=channels)
     counts_padding = getattr(op, "count_include_pad", False)
-    # `reach` has a row for each window along an axis. Its column 2 is that axis's factor of the average's divisor.
+    # `reach` has a row for each window along an axis. Column 2 is how many of the window's positions along that axis
+    # count in the average, so a window's divisor is its row count times its column count.
     row_counts = op.reach(shape, 0, counts_padding)[:, 2]
     column_counts = op.reach(shape, 1, counts_padding)[:, 2]
     return writer.emit("Div", sums, writer.constant(np.outer(row_counts, column_counts)))
@@ -302,7 +304,7 @@ def slice_(writer: Writer, op: movement.Slice, x: str) -> str:
     last = op.start + (op.count - 1) * op.step
     end = last + 1 if op.step > 0 else last - 1
     if end < 0:
-        end = BEFORE_FIRST_ELEMENT
+        end = BEFORE_FIRST_ELEMENT  # a very negative number, since ONNX would read -1 as the last element
     settings = (op.start, end, op.axis + writer.batch_axes, op.step)
     return writer.emit("Slice", writer.activation(x), *(writer.integers([setting]) for setting in settings))
 
@@ -344,13 +346,16 @@ def resize(writer: Writer, op: resizing.Resize, x: str) -> str:
     """Write a linear resize: as ONNX's Resize where that is dependable, and otherwise as a blend of two Gathers."""
     shape = writer.shapes[x]
     y = writer.activation(x)
-    # `op.sizes` is a sample's new shape, and `op.coordinates` is ONNX's `coordinate_transformation_mode`.
+    # `op.sizes` is a sample's new shape, `op.scales` any stated factor for each axis, and `op.coordinates` ONNX's
+    # `coordinate_transformation_mode`.
     if suits_onnx_resize(op, shape, writer.batch_axes):
-        scales = op.scales or scales_for(op.sizes, shape)  # OpenCV takes no sizes that depend on the batch
+        # Scales are written, since ONNX's sizes would include the batch size, which OpenCV needs to be fixed.
+        scales = op.scales or scales_for(op.sizes, shape)
         scales_name = writer.constant([1] * writer.batch_axes + list(scales), np.float32)
         return writer.emit("Resize", y, "", scales_name, mode="linear", coordinate_transformation_mode=op.coordinates)
     for axis_pass in op.passes(shape):  # one for each axis that changes
-        # Along this axis, each new element lies a share of the way from a lower neighbour to a higher one.
+        # Along this axis, new element i blends the old elements `lows[i]` and `highs[i]`, with weight `shares[i]` on
+        # the latter.
         axis = axis_pass.axis + writer.batch_axes
         later_axis_count = len(shape) - axis_pass.axis - 1
         shares = axis_pass.shares.reshape(-1, *[1] * later_axis_count)
@@ -371,7 +376,8 @@ def suits_onnx_resize(op: resizing.Resize, shape: Shape, batch_axes: int) -> boo
     """
     if len(shape) + batch_axes != 4 or op.coordinates in COORDINATES_NOT_IN_OPSET:
         return False
-    # A pass interpolates one axis, from its `shape` to its `result`. One that keeps the size is not left to runtimes.
+    # A pass interpolates one axis, and turns its `shape` into the shape `result`. A scale near 1 can move the pixels
+    # and yet keep the size. Such a pass is not left to ONNX's Resize either.
     for axis_pass in op.passes(shape):
         is_height_or_width = axis_pass.axis + batch_axes >= 2
         if not is_height_or_width or axis_pass.shape == axis_pass.result:

@@ -42,18 +42,18 @@ class Writer:
     """
 
     def __init__(self, graph: Graph, dtype: type[np.floating], is_signed: bool) -> None:
-        """Start an empty export of `graph`, with floats in `dtype`, and bytes as int8 if `is_signed` or else uint8."""
+        """Start an empty export of `graph`. Floats get `dtype`; quantised values int8 if `is_signed`, else uint8."""
         self.graph = graph
         self.shapes = shapes_of(graph)
         self.dtype = dtype
         self.is_signed = is_signed
-        self.integer_layers = levels.integer_layers(graph)
+        self.integer_layers = levels.integer_layers(graph)  # each quantised layer's input zero point, by its name
         self.batch_axes = int(graph.batched)
-        self.node = Node("input", "", (), ())
+        self.node = Node("input", "", (), ())  # the tipe node being written; a placeholder until the first
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: dict[str, Initializer] = {}
-        self.onnx_names: dict[str, str] = {}
-        self.box_decoding: dict[str, object] = {}
+        self.onnx_names: dict[str, str] = {}  # each activation's name in ONNX, by its name in tipe
+        self.box_decoding: dict[str, object] = {}  # how a detector's maps become boxes, for tipe to read back
         self._used_tensor_names = {*graph.inputs, *graph.outputs, *graph.tensors}
         self._used_node_names: set[str] = set()
 
@@ -70,7 +70,8 @@ class Writer:
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
         """Write an ONNX node with one output, and return that output's name.
 
-        The first ONNX node for a tipe layer gets the layer's name. Later ones are called "layer/Op".
+        `self.node` is the tipe layer that is being written. Its first ONNX node gets the layer's name, and any later
+        ones are called "layer/Op".
         """
         layer_name = self.node.name
         if layer_name in self._used_node_names:
@@ -98,14 +99,14 @@ class Writer:
                 self.onnx_names[tipe_name] = output_name
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
-        """Store `values` as a new initialiser, in `dtype` or else in the current float type, and return its name."""
+        """Store `values` as a new initialiser, in `dtype` or else in the float type `self.dtype`. Return its name."""
         name = self.unique(f"{self.node.name}/constant")
         array = np.asarray(values, dtype) if dtype else self._as_floats(name, values)
         self.initializers[name] = Initializer(array, "constant")
         return name
 
     def scalar(self, value: float) -> str:
-        """Store a setting, such as an epsilon, as a scalar in the current float type, and return its name.
+        """Store a number, such as an epsilon, as a scalar initialiser of the float type `self.dtype`. Return its name.
 
         Its magnitude is clipped to that type's range, so that in fp16 it neither overflows nor rounds to zero.
         """
@@ -118,7 +119,7 @@ class Writer:
         return self.constant(values, np.int64)
 
     def _as_floats(self, name: str, values: ArrayLike) -> np.ndarray:
-        """Return the `values` of the tensor `name` in the current float type. Raise FormatError if fp16 overflows."""
+        """Return the `values` of the tensor `name` as floats of `self.dtype`. Raise FormatError if fp16 overflows."""
         with np.errstate(over="ignore"):
             array = np.asarray(values, self.dtype)
         if self.dtype is np.float16 and (np.isinf(array) & np.isfinite(values)).any():
@@ -152,6 +153,7 @@ class Writer:
         """
         if self.node.name not in self.integer_layers:
             return [self.activation(x), *map(self.weight, weights)]
+        # The weight and the bias as whole multiples of each output channel's scale.
         weight, bias, scales = levels.integers(*levels.weight_and_bias(self.graph, self.node))
         byte_type = np.int8 if self.is_signed else np.uint8
         weight_zero = 0 if self.is_signed else 128
@@ -162,7 +164,9 @@ class Writer:
 
         onnx_input = self.activation(x)
         follows_quantize = any(node.op == "Quantize" and x in node.outputs for node in self.graph.nodes)
-        if not follows_quantize:  # a pool or a reshape lies between, but the pair must come right before the layer
+        # A runtime fuses the layer only if a QuantizeLinear and a DequantizeLinear come right before it. If a pool or a
+        # reshape lies between them and the layer, they are written again.
+        if not follows_quantize:
             onnx_input = self.quantize_dequantize(onnx_input, self.integer_layers[self.node.name])
         return [
             onnx_input,

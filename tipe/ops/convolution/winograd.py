@@ -64,17 +64,17 @@ def patches_per_span(tape: Tape, geometry: Geometry, cache_bytes: int) -> int:
 def count_bands(tape: Tape, geometry: Geometry) -> int:
     """Return how many bands of whole rows of patches the backward pass is cut into, for threads to work on.
 
-    The number decides the order of the weight gradient's sums, so it does not depend on the thread count. It is a
-    power of two, which most thread counts divide evenly.
+    A patch is the 6x6 input pixels that Winograd's method transforms together. The number of bands decides the order of
+    the weight gradient's sums, so it does not depend on the thread count. It is a power of two, which most thread
+    counts divide evenly.
 
-    A patch is the 6x6 input pixels that Winograd's method transforms together. Each band has its own copy of the weight
-    gradient, so it needs enough patches to repay that, and about `PIECES` items of work suffice. A small layer gets
-    thinner bands, to reach `FEWEST_ITEMS`.
+    The rest is a heuristic. An item of work is one band by one block of channels, and the aim is `PIECES` items. But
+    each band fills its own copy of the weight gradient, which pays only with `PATCHES_PER_BAND` patches or more. If
+    that leaves under `FEWEST_ITEMS` items, thinner bands are allowed.
     """
     patches = count_patches(tape, geometry)
     patch_rows = geometry.images * ceil_div(geometry.out_plane[0], patch_output_side(tape, geometry))
     channel_blocks = ceil_div(geometry.in_channels, THIN_BLOCK_CHANNELS)
-    # An item of work is one band by one block of channels.
     efficient_bands = min(patches // PATCHES_PER_BAND, PIECES // channel_blocks)
     thin_bands = min(patches // PATCHES_PER_THIN_BAND, FEWEST_ITEMS // channel_blocks)
     bands = min(max(1, efficient_bands, thin_bands), patch_rows)
@@ -147,11 +147,15 @@ def winograd(tape: Tape, geometry: Geometry, y: Value, x: Value, weight: Weight,
 
     The input is transformed in patches of 6x6 pixels, `span` of them at a time, and a thread takes a `block` of
     channels. `y.epilogue` is any residual and activation that the kernel also applies. A tensor `learns` if it needs a
-    gradient. The backward pass is cut into bands of rows, each with its own partial sum (share) of the weight's
-    gradient. Where two bands of one image overlap in dx, those rows go to `seams` and are added afterwards.
+    gradient.
+
+    For the backward pass, the rows of all the images are cut into bands. Each band has its own partial sum (share) of
+    the weight's gradient. Where two bands of one image overlap in dx, those rows go to `seams` and are added
+    afterwards.
     """
     tiling = kernel_tiling(geometry)
     transformed_weight = Buffer(tape.kernels.winograd_floats(geometry.out_channels, geometry.in_channels))
+    # The weight's Winograd transform, `u`, is computed anew for each batch only if the weight is being trained.
     tape.call_on_weights(
         "WinogradWeights", every_batch=weight.learns, w=weight.data, u=transformed_weight, tiling=tiling
     )
@@ -187,7 +191,7 @@ def winograd(tape: Tape, geometry: Geometry, y: Value, x: Value, weight: Weight,
             dw=tape.weight_gradient(weight, bands),
             **band_arguments,
         )
-        if seams:
+        if seams:  # `by_plane` lets the engine run the call a few channels at a time
             tape.call("WinogradSeams", tape.by_plane(x.shape), **band_arguments)
 
     return backward

@@ -38,9 +38,8 @@ class ClassifyEvaluation(Evaluation):
     def _weighted_interval(self, weights: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
         """Return a 95% Wilson interval for a weighted accuracy.
 
-        The samples of a group tend to be right or wrong together. So the interval is for the effective sample size:
-        the number of independent samples whose accuracy would vary as much. That lies between one for each group and
-        one for each sample.
+        The samples of a group, such as near-duplicates, tend to be right or wrong together. So the interval is for the
+        effective sample size: the number of independent samples whose accuracy would vary as much.
 
         Args:
             weights: Each sample's weight, at any scale.
@@ -48,19 +47,23 @@ class ClassifyEvaluation(Evaluation):
         """
         weights = weights / weights.sum()
         accuracy = float(weights @ expected)
+        # Kish's effective size is 1 / the sum of squared weights. Taken over groups it is the lower bound, and over
+        # samples the upper one. `group_numbers` has each sample's group.
         squared_group_weights = np.square(np.bincount(self.group_numbers, weights))
         smallest_size = 1 / squared_group_weights.sum()
         largest_size = 1 / np.square(weights).sum()
 
+        # Estimate the accuracy's variance with each group as one observation, and solve variance = p * (1 - p) / size.
         group_residuals = np.bincount(self.group_numbers, weights * (self._is_correct - expected))
         variance = np.square(group_residuals).sum()
         effective_size = accuracy * (1 - accuracy) / variance if variance > 1e-12 else 0
         effective_size = min(effective_size, largest_size)
 
-        # A few groups tell little of how groups vary, so Student's t replaces Z_95. The number of groups that
-        # matter is Satterthwaite's approximation.
+        # A variance from few groups is uncertain, so the size is shrunk to widen the interval as if Student's t
+        # replaced the normal quantile Z_95. The last factor is Bessel's correction. Groups of unequal weight count as
+        # fewer, by Satterthwaite's approximation.
         effective_groups = round(squared_group_weights.sum() ** 2 / np.square(squared_group_weights).sum())
-        if 1 < effective_groups <= JACKKNIFE_FOLDS:  # the table of t ends there
+        if 1 < effective_groups <= JACKKNIFE_FOLDS:  # `student_t` has values only up to that count
             effective_size *= (Z_95 / student_t(effective_groups)) ** 2 * (1 - 1 / effective_groups)
         return wilson_interval(min(accuracy, 1), max(effective_size, smallest_size))
 
@@ -87,7 +90,7 @@ class ClassifyEvaluation(Evaluation):
 
     @property
     def baseline_description(self) -> str:
-        """Return a phrase for the baseline's predictor, which names the commonest class."""
+        """Return a phrase for the baseline that the model is compared with: always predicting the commonest class."""
         commonest = np.bincount(self.labels).argmax()
         return f'always predicting "{self.classes[commonest]}"'
 
@@ -168,6 +171,8 @@ class ClassifyEvaluation(Evaluation):
         shares = shares / (shares.sum() or 1)
         accuracy = float(shares @ (correct / sizes.clip(1)))
 
-        smoothed = (correct + 1) / (sizes + 2)  # so that a perfect score on a few samples is still uncertain
+        # Each stratum gets one more right and one more wrong sample, so that a perfect score on a few is still
+        # uncertain.
+        smoothed = (correct + 1) / (sizes + 2)
         variances = smoothed * (1 - smoothed) / (sizes + 2)
         return accuracy, math.sqrt(shares**2 @ variances)

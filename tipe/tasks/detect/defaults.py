@@ -63,8 +63,10 @@ class DetectDefaults(Defaults):
         for *corners, label, row in data.counted_boxes:  # all but difficult boxes and crowds
             item = data.items[int(row)]
             box = np.divide(corners, item.size * 2)  # as shares of (width, height, width, height)
+            # The last field is the image's group, a number that near-duplicates share.
             objects.append(LabelledObject(item.pixels, box, int(label), int(data.group_keys[int(row)])))
         without_pixels = [replace(item, pixels=item.pixels[:, :0, :0]) for item in data.items]
+        # Only a detector has a class map, which is its tensor of scores for each class and cell.
         return cls(
             geometry=BoxedImages.of(without_pixels, data.classes, origin=data.origin),
             sided_class=sided_class_among(objects, data.classes or ()),
@@ -74,10 +76,11 @@ class DetectDefaults(Defaults):
     def choose(self, choices: Choices, situation: Situation) -> None:
         """Set the input, the length of training, the optimiser and the augmentation, unless they are decided already.
 
-        The steps come from a budget of pixels, and are multiplied if the run starts from no model. `situation.growth`
-        is how many times as many images the run trains on as were measured.
+        The values are heuristics. The number of steps is what it takes to see TRAINED_PIXELS, within limits, and is
+        higher from random weights. `situation.growth` is the number of images that the run trains on, divided by the
+        number in `self.geometry`; a validation split, for example, puts it below 1.
         """
-        choices.default("model", None)  # the head has a backbone of its own
+        choices.default("model", None)  # no architecture from the zoo: detection builds its own backbone
         self.choose_input(choices)
 
         choices.default("batch_size", BATCH, "an image has many cells to train on")
@@ -89,7 +92,7 @@ class DetectDefaults(Defaults):
         steps_an_epoch = ceil_div(max(1, round(len(views) * situation.growth)), choices["batch_size"])
         epochs = min(max(round(steps / steps_an_epoch), LEAST_EPOCHS), MOST_EPOCHS)
         choices.default("epochs", epochs, f"it takes about {steps} steps")
-        if situation.has_start:  # its trained layers get a gentler one of their own, so even a large model is safe
+        if situation.has_start:  # pretrained layers get a lower rate of their own, so the usual rate is safe
             choose_usual_learning_rate(choices)
         choices.default("warmup", 0.1)
         choices.default("clip_norm", 10.0)
@@ -98,14 +101,16 @@ class DetectDefaults(Defaults):
         choices.default("shift", min(choices["image_size"]) // 8)
         choices.default("scale", 0.3)
         choices.default("fill", "zero", "a repeated border would smear the objects on it")
-        # A frozen backbone is run only on so many fixed augmented versions of each image.
+        # `views` is the number of fixed augmented versions of each image for which a frozen backbone's output is
+        # stored.
         choices.default("views", FROZEN_VIEWS if choices["freeze"] is True else None)
 
     def choose_input(self, choices: Choices) -> None:
         """Decide `resize` and `image_size`: how an image is fitted to the input, and the input's height and width.
 
-        A starting detector keeps its own. Otherwise images are padded, or tiled if showing their small objects would
-        take too large an input. The first default for a setting holds, and the user's values come before any.
+        A run that starts from a detector keeps that detector's values. Otherwise images are padded, or tiled if showing
+        their small objects would take too large an input. `choices.default` changes no setting that the user gave, or
+        that an earlier call has set.
         """
         if self.trained_preparation:
             choices.default("resize", self.trained_preparation.resize, "the model was trained so")
@@ -123,7 +128,8 @@ class DetectDefaults(Defaults):
     def preparation(self, resize: str | None, image_size: tuple[int, int] | None) -> Preparation:
         """Return how images become the input, given the `resize` method and the input's height and width.
 
-        Images that are tiled are first scaled by `zoom`. A starting detector that was trained on tiles keeps its own.
+        Images that are tiled are first scaled by `zoom`. If the run starts from a detector that was trained on tiles,
+        that detector's zoom is kept.
         """
         assert resize and image_size
         if resize == "crop":
@@ -132,7 +138,8 @@ class DetectDefaults(Defaults):
         zoom: float = 1
         if resize == TILE:
             zoom = trained.zoom if trained and trained.resize == TILE else self.tile_zoom()
-        # `geometry` has the training images' CHW shape, and as `scale` their range of values if they have over 8 bits.
+        # `geometry` describes the training images: `shape[0]` is their number of channels, and `scale` is their range
+        # of values if they have over 8 bits.
         return Preparation(self.geometry.shape[0], *image_size, resize, scale=self.geometry.scale, zoom=zoom)
 
     def longer_sides(self) -> np.ndarray:
@@ -152,15 +159,19 @@ class DetectDefaults(Defaults):
         return float(min((np.median(sides[classes == number]) for number in np.unique(classes)), default=math.inf))
 
     def needed_side(self) -> float:
-        """Return the side of an input that shows the images whole, and small boxes large enough, without enlarging.
+        """Return the longer side, in pixels, to which whole images can be shrunk while small objects stay visible.
 
-        At that longer side, the boxes of the smallest class have about SMALL_BOX pixels. It is at most the images'
-        median longer side.
+        At that size, the median box of the class with the smallest boxes is SMALL_BOX pixels across. The result is at
+        most the images' median longer side, since enlarging them adds no detail.
         """
         return min(SMALL_BOX / self.small_box_side(is_relative=True), float(np.median(self.longer_sides())))
 
     def whole_size(self) -> tuple[int, ...]:
-        """Return the height and width of an input for whole images, in the shape that holds most of them."""
+        """Return the input's height and width for images that are shown whole, and not in tiles.
+
+        A side that shows small boxes large enough is kept within limits, and is then scaled to the images' proportions.
+        As a heuristic, the height and the width each suffice for 80% of the images.
+        """
         least_side = min(LEAST_SIDE, float(np.median(self.longer_sides())))
         side = min(max(self.needed_side(), least_side), MOST_SIDE)
         # Each image's height and width as shares of its longer side. `size` is the width and the height.
@@ -168,9 +179,10 @@ class DetectDefaults(Defaults):
         return tuple(rounded_side(side * share) for share in np.quantile(shapes, 0.8, axis=0))
 
     def tile_zoom(self) -> float:
-        """Return the factor by which images are shrunk before they are cut into tiles.
+        """Return the scale, at most 1, to which images are resized before they are cut into tiles.
 
-        It brings the boxes of the smallest class down to about SMALL_BOX pixels, and has two significant digits.
+        It makes the median box of the class with the smallest boxes about SMALL_BOX pixels across, and has two
+        significant digits.
         """
         return float(f"{min(1, SMALL_BOX / self.small_box_side(is_relative=False)):.2g}")
 
@@ -186,5 +198,8 @@ class DetectDefaults(Defaults):
 
 
 def rounded_side(side: float) -> int:
-    """Return a side as a multiple of SIDE_UNIT, at least two of them. It is rounded up unless it is just above one."""
+    """Round a side in pixels to a multiple of SIDE_UNIT, and to at least 2 * SIDE_UNIT.
+
+    It is rounded up, unless it exceeds a multiple by only a quarter of a unit or less.
+    """
     return SIDE_UNIT * max(2, math.ceil(side / SIDE_UNIT - 0.25))

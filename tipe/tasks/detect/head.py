@@ -47,10 +47,11 @@ def input_height(graph: Graph) -> int:
 
 
 def pyramid_levels(graph: Graph, shapes: dict[str, Shape]) -> list[str]:
-    """Return the names of the backbone's tensors that feed the pyramid, the largest first.
+    """Return the names of the backbone's feature maps that feed the feature pyramid, the largest first.
 
-    They end the first three stages whose stride is about STRIDE or more, or the last stage if there is no such stage.
-    A stage with residual sums ends at its last sum, or at the ReLU on it, which has fewer channels than what follows.
+    A stage is a run of layers whose feature maps have one size. One map is taken from each of the first three stages
+    whose stride is about STRIDE or more, or else from the last stage. It is the stage's last map, unless the stage has
+    residual sums: then it is the last sum, or the ReLU on it, which has fewer channels than the maps after it.
 
     Raises:
         ShapeError: The model has no convolutions.
@@ -94,14 +95,14 @@ def detector_over(graph: Graph, class_count: int, seed: int) -> Graph:
     """
     net = Net.of(graph)  # a builder that starts as a copy of the graph
     net.random = Net(seed).random
-    old_maps = detection_maps(graph.nodes, graph.outputs[0])
+    old_maps = detection_maps(graph.nodes, graph.outputs[0])  # the two maps' names, if it is a detector already
     if old_maps:
         old_heat, sides = old_maps
         old_convolution = next(node for node in graph.nodes if node.outputs == (old_heat,))
         heat_tower = Symbol(net, old_convolution.inputs[0])
         decoder = Boxes(**graph.nodes[-1].attributes)
     else:
-        net.prefix = NECK_PREFIX
+        net.prefix = NECK_PREFIX  # starts the new layers' names; the neck is what lies between backbone and head
         features = feature_pyramid([Symbol(net, name) for name in pyramid_levels(graph, net.shapes)])
         heat_tower = conv_block(NECK_CHANNELS)(features)
         sides_tower = conv_block(NECK_CHANNELS)(features)
@@ -111,6 +112,7 @@ def detector_over(graph: Graph, class_count: int, seed: int) -> Graph:
     initial_logit = math.log(INITIAL_PROBABILITY / (1 - INITIAL_PROBABILITY))
     heat = add_output_convolution(heat_tower, class_count, "head", bias=initial_logit)
     boxes = net.add(decoder, heat, sides, name="boxes")
+    # `details` is the graph's metadata, such as its task. The old class names no longer apply.
     return net.finish([boxes], **graph.details | {"classes": None})
 
 

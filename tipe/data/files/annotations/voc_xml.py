@@ -32,8 +32,10 @@ def voc(tree: Tree) -> Annotations | None:
             marks = [parse_object(entry) for entry in root.findall("object")]
             width, height = finite_floats(root.findtext(f"size/{side}") or 0 for side in ("width", "height"))
         is_predicted = are_predicted_boxes(root)  # written by `tipe predict`, and not corrected since
-        # `tipe predict` numbers the files of images that share a name, so only <path> says which image is meant.
+        # If images share a name, `tipe predict` adds numbers to their XML files' names, so only <path> tells them
+        # apart.
         image = tree.image_for(file, root.findtext("path")) if is_predicted else None
+        # Otherwise the image has the XML file's stem, or failing that the name in <filename>.
         image = image or tree.image_for(file) or tree.image_for(file, root.findtext("filename"))
         size = (width, height) if width and height else None
         items.append(Annotated(file, image, marks, size, is_predicted=is_predicted))

@@ -89,7 +89,7 @@ def colour_codes(rgb: np.ndarray) -> np.ndarray:
 def rgb_of(codes: np.ndarray) -> np.ndarray:
     """Return N codes as (N, 3) levels of red, green and blue. This is the inverse of `colour_codes`.
 
-    A code is a grey level, or else 0xRRGGBB plus the large offset COLOUR.
+    A code is a grey level, or else 0xRRGGBB plus the offset COLOUR (2**32). Any code below half of that is a level.
     """
     column = codes[:, None]
     is_grey = column < COLOUR // 2
@@ -99,7 +99,8 @@ def rgb_of(codes: np.ndarray) -> np.ndarray:
 def name_of(code: int) -> str:
     """Return a code as the user sees it: a number such as "255", or a colour such as "#ff0000".
 
-    A code is a plain value in a mask, or else 0xRRGGBB plus the large offset COLOUR.
+    A code is a plain value in a mask, or else 0xRRGGBB plus the offset COLOUR (2**32). Any code below half of that
+    offset is taken as a plain value.
     """
     return str(code) if code < COLOUR // 2 else f"#{code - COLOUR:06x}"
 
@@ -143,6 +144,7 @@ def of_deep_image(image: DeepImage) -> Mask:
     is_grey = (values == values[..., :1]).all()
     if is_grey:
         return of_array(values[..., 0])
+    # 65535 // 257 is 255. Colours that all fit a byte already are not scaled.
     return of_array(values if values.max() < 256 else values // 257)
 
 
@@ -157,7 +159,10 @@ def of_array(values: np.ndarray) -> Mask:
 
 
 def as_grey_or_rgb(image: Image.Image) -> Image.Image:
-    """Return an image in the mode "L" or "RGB". Transparent areas become black, and black ink on them becomes white."""
+    """Return an image in the mode "L" or "RGB", in which transparent areas are black.
+
+    A mask that is drawn in black on a transparent background would vanish so. Its alpha channel is returned instead.
+    """
     if image.mode in ("L", "RGB"):
         return image
     if image.mode == "1":
@@ -199,7 +204,7 @@ def runs(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def count_codes(codes: np.ndarray) -> Counter[int]:
-    """Return the number of times that each code occurs in an array."""
+    """Return how often each value occurs in an array. It sums runs of equal values, which is faster on a mask."""
     run_codes, run_lengths = runs(codes.ravel())
     unique_codes, index_of_run = np.unique(run_codes, return_inverse=True)
     counts = np.bincount(index_of_run, run_lengths).astype(int)
@@ -215,9 +220,10 @@ def is_interior(pixels: np.ndarray, tolerance: int) -> np.ndarray:
 
 
 def object_count(mask: Mask, codes: set[int]) -> int | None:
-    """Return the highest of a mask's `codes` if they could number its objects from 1 up, and otherwise None.
+    """Return the number of objects in a mask that seems to number them from 1 up, and otherwise None.
 
-    `codes` are the distinct values in the mask. They could if they have few gaps, and each covers a compact region.
+    `codes` are the distinct values in the mask. As a heuristic, they number objects if few numbers are skipped and a
+    typical value covers a compact region. The highest value is then the count.
     """
     highest = max(codes)
     has_few_gaps = highest < MAX_NUMBER_PER_VALUE * len(codes)
@@ -283,13 +289,14 @@ class Survey:
         # If no mask has both, 1 and 255 may be two tools' values for the same class.
         self.mixes_1_and_255 |= codes_in_mask >= {1, 255}
         self.object_counts.append(object_count(mask, codes_in_mask))
-        self.is_exact = mask.is_exact
+        self.is_exact = mask.is_exact  # whether the values are known to be class numbers
 
     @property
     def has_instance_masks(self) -> bool:
-        """Whether the masks seem to number objects, and not classes.
+        """Whether the masks seem to give each object a number of its own, instead of each class.
 
-        Classes would not all be compact, nor run from 1 up in every mask, nor vary so much in number between masks.
+        This is a heuristic. Every mask must look like numbered objects, and one must have MIN_OBJECTS or more. The
+        number of objects must also vary between masks, or be higher than a number of classes is likely to be.
         """
         # Each mask has its number of objects here, or None if its values cannot be numbers of objects.
         counts = [count for count in self.object_counts if count is not None]
@@ -307,7 +314,8 @@ class Survey:
         colours = {colour for _, colour in self.pixel_counts}
         a_code_has_several_colours = len(codes) < len(self.pixel_counts)
         a_colour_has_several_codes = len(colours) < len(codes)
-        # A code other than 0 that is its own colour suggests that some files have no palette.
+        # In a file without a palette, each value is its own colour. If such files are mixed with palette files, one
+        # class may have two codes. 0 tells nothing, since it is often black in a palette too.
         has_plain_codes = any(code == colour and code != 0 for code, colour in self.pixel_counts)
         return a_code_has_several_colours or (a_colour_has_several_codes and has_plain_codes)
 
@@ -365,8 +373,8 @@ def legend_for(survey: Survey, options: ReadOptions, source: object, names: Name
     Args:
         survey: The statistics of all the masks.
         options: Its `ignore` and `mask_values` override what would be guessed.
-        source: What errors call the set.
-        names: The value of each class by its name, if the set's export gives them.
+        source: The data's path or name, to print in errors.
+        names: The value of each class by its name, if the annotation tool exported such a list.
     """
     codes = np.array(sorted(survey.totals(survey.pixel_counts)))
     seems_to_number_objects = not options.mask_values and not names and survey.has_instance_masks
@@ -389,7 +397,7 @@ def legend_for(survey: Survey, options: ReadOptions, source: object, names: Name
 def guessed_legend(survey: Survey, codes: np.ndarray, ignore: str | None, source: object) -> Legend:
     """Return a legend with a class, named by its value, for each of the sorted `codes` that is not noise or ignored.
 
-    `ignore` is the user's value to ignore, "none", or None to guess it. Errors call the set `source`.
+    `ignore` is the user's value to ignore, "none", or None to guess it. `source` names the data in errors.
 
     A code is one integer for a pixel's value in a mask, and a legend maps codes to class numbers. `survey` counts each
     code's pixels, and its interior ones, which equal their neighbours. Noise goes to the nearest class in colour.
@@ -404,6 +412,7 @@ def guessed_legend(survey: Survey, codes: np.ndarray, ignore: str | None, source
     if not np.array_equal(codes, clean_codes):
         kept = listed([name_of(code) for code in np.unique(clean_codes[clean_codes >= 0]).tolist()])
         notes.append(f"the masks have soft edges or JPEG noise, so each pixel is given the nearest of {kept}")
+    # If no single mask has both 1 and 255, they are taken as two tools' values for the same foreground.
     if codes.tolist() == [0, 1, 255] and not survey.mixes_1_and_255 and ignore is None:
         notes.append("some masks mark with 1 and others with 255, which are taken as one class; see --ignore")
         clean_codes[1] = 255
@@ -413,6 +422,7 @@ def guessed_legend(survey: Survey, codes: np.ndarray, ignore: str | None, source
         candidates = [code for code in candidates if code >= 0]  # -1 marks the shades that are near no class
     class_codes, ignore_notes = without_ignored(candidates, ignore)
     notes += ignore_notes
+    # Class numbers are bytes, and must stay below IGNORED (255), which marks the pixels to ignore.
     if len(class_codes) > IGNORED:
         raise DataError(
             f"the masks in {source} have {len(class_codes):,} different values, but the limit is {IGNORED} classes"
@@ -431,10 +441,10 @@ def guessed_legend(survey: Survey, codes: np.ndarray, ignore: str | None, source
 def has_soft_edges(codes: np.ndarray, pixel_counts: Counter[int], interior_counts: Counter[int]) -> bool:
     """Return whether the masks seem antialiased or blurred, given their sorted `codes` and the counts of each.
 
-    They do if at least half of the codes between the lowest and the highest are shades, which have almost no interior
-    pixels. There must be several shades, and not all of them as low as class numbers are.
-
-    A code is one integer for a pixel's value in a mask. An interior pixel is one that equals its neighbours.
+    A code is one integer for a pixel's value in a mask. A shade is a code with few interior pixels, which are those
+    that equal their neighbours. As a heuristic, edges are soft if two or more of the codes between the lowest and the
+    highest are shades, and at least half are. One shade must reach CLASS_NUMBER_LIMIT, since lower values may be the
+    numbers of thin classes.
     """
     middle_codes = codes[1:-1].tolist()
     shades = [code for code in middle_codes if interior_counts[code] < MIN_INTERIOR_SHARE * pixel_counts[code]]
@@ -451,6 +461,7 @@ def without_ignored(codes: list[int], ignore: str | None) -> tuple[list[int], li
     """
     notes = []
     others = [code for code in codes if code not in USUAL_IGNORED_CODES]
+    # A heuristic: class numbers are small, or else fill over half of the range up to the highest.
     others_are_class_numbers = len(others) > 1 and others[-1] < max(CLASS_NUMBER_LIMIT, 2 * len(others))
     if ignore is None and others_are_class_numbers and len(others) < len(codes):
         ignored = [code for code in codes if code in USUAL_IGNORED_CODES]
@@ -466,12 +477,13 @@ def without_ignored(codes: list[int], ignore: str | None) -> tuple[list[int], li
 
 
 def with_names(legend: Legend, survey: Survey, names: Names, ignore: str | None) -> Legend:
-    """Return the legend with its classes renamed from their values to the `names` that the set's export gives.
-
-    The named classes come first, in the export's order. A class whose name is `ignore`, or "ignore", becomes IGNORED.
+    """Return the legend with its classes, so far named by their values in the masks, renamed to the given `names`.
 
     A legend maps the values in masks to class numbers. `names` gives each class's value by its name, as an annotation
-    tool wrote them. `survey` knows the colour that each palette index shows.
+    tool exported them. `survey` knows the colour that each palette index shows.
+
+    The named classes come first, in the order of `names`. A class that is called "ignore", or whose name is the user's
+    `ignore` setting, gets the number IGNORED, so that its pixels are neither trained on nor scored.
     """
     given_names = names_for_values(legend.classes, survey, names)
     notes = list(legend.notes)
@@ -520,20 +532,19 @@ def nearest_class_codes(
 ) -> np.ndarray:
     """Return, for each of the `codes` of noisy masks, the code of the class that is nearest to it in colour.
 
-    A code is one integer for a grey level or a colour. The counts are of each code's pixels, and of those that equal
-    their neighbours, which show where the true classes are.
-
-    With three or more classes, a shade that is near to none of them gets -1.
+    A code is one integer for a grey level or a colour. `pixel_counts` has each code's number of pixels, and
+    `interior_counts` how many of them equal their neighbours, as pixels inside a true class do. With three or more
+    classes, a shade that is near to none of them gets -1.
 
     Raises:
-        DataError: If the classes are too close to tell from noise. It names the set's `source`.
+        DataError: If the classes are too close to tell from noise. `source` names the data in the message.
     """
     rgb = rgb_of(codes)
     pixels = np.array([pixel_counts[code] for code in codes.tolist()])
     interior_pixels = np.array([interior_counts[code] for code in codes.tolist()])
     centres = class_centres(rgb, pixels, interior_pixels)
     distances = np.stack([np.abs(rgb - rgb[centre]).max(axis=1) for centre in centres], axis=1)  # code by class
-    # Only a second class that `class_centres` had to fall back on can be this close to the first.
+    # `class_centres` keeps classes apart, unless it finds only one: it then adds the farthest colour, however near.
     first_to_second_class = distances[centres[0], 1]
     if first_to_second_class < MIN_CLASS_DISTANCE and len(codes) > 1:
         raise DataError(
