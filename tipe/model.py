@@ -66,7 +66,10 @@ class Model:
 
     @classmethod
     def of(cls, network: Graph | Network, seed: int = 0) -> "Model":
-        """Return a model around an existing network or graph, without a copy. It is internal, as `network` is."""
+        """Wrap an existing network or graph in a Model, without copying it. This is not part of the public API.
+
+        `seed` is used only for a graph, to record which seed its initial weights were drawn from.
+        """
         model = cls.__new__(cls)  # which skips __init__, as there are no layers to build
         model.network = network if isinstance(network, Network) else Network(network, seed)
         return model
@@ -115,7 +118,7 @@ class Model:
 
     @classes.setter
     def classes(self, names: Sequence[str] | None) -> None:
-        """Set a different name for each class, or forget the names if given None."""
+        """Set the class names, which must be distinct and one for each class. None removes them."""
         names = names_in("classes", names)
         # An output of (channels, height, width) may have a name for each value, or for each channel.
         counts = class_counts(self._graph.nodes, self.network.shapes, self._graph.outputs[0])
@@ -146,7 +149,7 @@ class Model:
 
     @property
     def expectations(self) -> Expectations:
-        """What the model expects of its data, which `tipe.data` goes by. It is internal, as `network` is."""
+        """The facts that `tipe.data` needs to read data for this model. This is not part of the public API."""
         graph = self._graph
         return Expectations(
             task=self.task,
@@ -176,10 +179,10 @@ class Model:
         """Describe the layers.
 
         Args:
-            batch_size: The batch for which the memory of training is planned.
+            batch_size: The batch size for which the memory that training takes is worked out.
 
         Returns:
-            A table of the layers with their shapes, parameters and FLOPs, and that memory.
+            A table of the layers with their shapes, parameters and FLOPs, and the memory that training takes.
         """
         return summarize(self.network.engine, check_int("batch_size", batch_size))
 
@@ -187,8 +190,8 @@ class Model:
         """Replace the last learned layer by a new one, which is named `head`.
 
         Args:
-            classes: The number of classes, or their names. If the names add to the model's or take from them, the head
-                keeps its weights for the classes that stay.
+            classes: The number of classes, or their names. If the names are not the same set as `self.classes`, each
+                class that is in both keeps its weights.
             seed: Decides the new weights.
 
         Returns:
@@ -250,7 +253,7 @@ class Model:
             An array with an entry for each sample; or a tuple of them, if the model has several outputs.
         """
         network = self.network
-        has_batch_axis = self._graph.batched  # which some imported networks lack
+        has_batch_axis = self._graph.batched  # without one, each input is a single sample, and so is each result
         arrays = network.arrays_of(inputs, is_one=not has_batch_axis)  # a batch axis is then added here
         results = network.outputs(self._graph.outputs, len(arrays[0]), lambda rows: network.batch(arrays, rows))
         if not has_batch_axis:
@@ -273,7 +276,7 @@ class Model:
         return tiling.mask_of(self.network, pixels)
 
     def features(self, images: ArrayLike | Dataset) -> np.ndarray:
-        """Compute each image's embedding, which is what the head takes.
+        """Compute each image's embedding: the input of the head, which is the model's last learned layer.
 
         Args:
             images: An array of images, or a `Dataset`.
@@ -284,14 +287,14 @@ class Model:
         return insight.embeddings(self.network, Images.of(self.network, images))
 
     def explain(self, images: ArrayLike | Dataset, classes: Any = None) -> np.ndarray:
-        """Compute Grad-CAM maps, which show what in each image speaks for a class.
+        """Compute Grad-CAM maps, which show the regions of each image that raise a class's score.
 
         Args:
             images: An array of images, or a `Dataset`.
             classes: The class to explain, by its number or its name; or one for each image. By default, the predicted.
 
         Returns:
-            A map from 0 to 1 for each image, at the resolution of the last feature map: 7x7 for most at 224x224.
+            A map from 0 to 1 for each image, as large as the last feature map: usually 7x7 for a 224x224 image.
         """
         predictor = predictor_of(self.network)  # which knows what the outputs mean in the model's task
         inputs = Images.of(self.network, images)
@@ -323,10 +326,11 @@ class Model:
             top: How many of the likeliest classes each record lists.
             digit: Whether to make each image light on black and centred, as MNIST's are. By default, the model decides.
             save_inputs: A folder to write each image to, as the model saw it.
-            explain: A folder to write each image to, under its Grad-CAM map.
-            out: The folder for masks, by default `predicted`; or for boxes as labels. Their overlays go there too.
-            threshold: The probability from which a label or a box applies, in the place of the stored ones. Below it,
-                a classifier says "unsure".
+            explain: A folder to write each image to, with its Grad-CAM map drawn over it.
+            out: The folder for predicted masks (by default `predicted`) or for predicted boxes, as label files. The
+                images with those drawn on them go there too.
+            threshold: The probability that a label or a box needs, in place of the model's own thresholds. Below it, a
+                classifier says "unsure".
 
         Returns:
             A dict for each image, as `tipe predict --json` prints it.
@@ -355,9 +359,9 @@ class Model:
             top: How many of the likeliest classes each record lists.
             digit: Whether to make each image light on black and centred, as MNIST's are. By default, the model decides.
             save_inputs: A folder to write each image to, as the model saw it.
-            explain: A folder to write each image to, under its Grad-CAM map.
-            out: The folder for masks or boxes, and their overlays.
-            threshold: The probability from which a label, a box or a class applies.
+            explain: A folder to write each image to, with its Grad-CAM map drawn over it.
+            out: The folder for predicted masks or boxes, and for the images with those drawn on them.
+            threshold: The probability that a label or a box needs. Below it, a classifier says "unsure".
 
         Returns:
             An iterator over a dict for each image, as `tipe predict --json` prints it.
@@ -395,7 +399,7 @@ class Model:
 
 
 def feed_for(network: Network, data: object, loss: Loss | Callable[..., Any] | None = None) -> Feed:
-    """Return the feed that measures a network on a user's data, with their loss or else the task's.
+    """Return the feed that evaluates a network on a user's data, with `loss` or else the task's default loss.
 
     A feed holds a data set in the form that the network takes. `data` is a `Dataset`, or (images, labels).
     """

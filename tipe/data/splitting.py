@@ -29,7 +29,7 @@ def scrambled(numbers: np.ndarray, seed: int, stream: int) -> np.ndarray:
 
 def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     """Return the numbers from 0 to `count` - 1 in a random order, which depends only on the seed and the epoch."""
-    return np.argsort(scrambled(np.arange(count), seed, epoch + 1))
+    return np.argsort(scrambled(np.arange(count), seed, epoch + 1))  # + 1, as splitting passes the epoch -1
 
 
 def image_checksums(images: np.ndarray) -> np.ndarray:
@@ -47,8 +47,9 @@ def held_by_group(
         strata: Each sample's class.
         fraction: The chance that a group is held out.
         seed: Decides the draws.
-        depth: The number of splits that the samples have come through, which makes this one independent of those.
-        insists: Whether, if chance holds nothing out, to hold out the first group that training can spare.
+        depth: How many times these samples have been split already. It varies the draws, so that a second split, such
+            as validation from training, is independent of the first.
+        insists: Whether, if no group is drawn, to hold out one anyway that leaves every class a training sample.
     """
 
     def sparing_every_class(is_held: np.ndarray) -> np.ndarray:
@@ -56,7 +57,7 @@ def held_by_group(
         class_is_lost = ~np.isin(strata, strata[~is_held])
         return is_held & ~np.isin(groups, groups[class_is_lost])
 
-    draws = scrambled(groups, seed, depth) / 2.0**64
+    draws = scrambled(groups, seed, depth) / 2.0**64  # a hash of each key, uniform from 0 to 1
     is_held = sparing_every_class(draws < fraction)
     if insists and not is_held.any():
         for draw in np.unique(draws):
@@ -72,8 +73,9 @@ def rebalanced(is_held: np.ndarray, groups: np.ndarray, strata: np.ndarray, frac
     For each sample, `is_held` says whether it is held out, `strata` gives its class, and `groups` gives a key. Samples
     that share a key move together.
 
-    A group of one image is only ever moved in, so that adding images does not take it from testing to training and
-    back.
+    This is a greedy heuristic: a group moves if that lowers the classes' total penalty. A class within SHARE_TOLERANCE
+    of its target has none. A held-out group of one image never moves to training, so that a test image stays one when
+    the data set grows.
     """
     classes = np.unique(strata, return_inverse=True)[1]
     class_sizes = np.bincount(classes)
@@ -118,11 +120,12 @@ def folds_of(groups: np.ndarray, strata: np.ndarray, count: int) -> np.ndarray:
     """Return each sample's fold, from 0 to `count` - 1, with groups kept whole and classes spread evenly.
 
     For each sample, `strata` gives its class, and `groups` a key that it shares with the rest of its group. The largest
-    group is placed first. Each goes to the fold with the least of its classes, or in a tie to the smallest.
+    group is placed first. Each goes to the fold that so far has the smallest share of the group's classes, or in a tie
+    to the fold with the fewest samples.
     """
     classes = np.unique(strata, return_inverse=True)[1]
-    share_of_class = 1 / np.bincount(classes)[classes]  # that each sample is
-    fold_shares = np.zeros((count, classes.max() + 1))  # of each class, in each fold so far
+    share_of_class = 1 / np.bincount(classes)[classes]  # for each sample, 1 / the size of its class
+    fold_shares = np.zeros((count, classes.max() + 1))  # by [fold, class], the share of the class placed so far
     fold_sizes = np.zeros(count)
     folds = np.zeros(len(groups), int)
     # Hashing the keys puts groups of equal size in a fixed pseudo-random order.

@@ -43,10 +43,11 @@ def channel_count_of(call: Call) -> int | None:
 
 
 def is_worth_chaining(calls: Sequence[Call], channel_count: int) -> bool:
-    """Return True if per-channel calls have channels for over half the threads, and a tensor too large for L2.
+    """Return whether consecutive kernel calls, which never mix channels, should run as a chain.
 
-    Such calls, which never mix channels, gain from a chain: taking a few channels at a time through all of them.
-    Small tensors are left alone: they are in the cache already, and without a chain each sample stays on its core.
+    A chain takes a few channels at a time through all the calls, so that the data stays in the L2 cache. The threads
+    then share out the channels, so there must be enough for over half of them. And the largest tensor must be over
+    LARGE_TENSOR_IN_CACHES times the size of L2: a smaller one stays in the cache anyway. Both limits are heuristics.
     """
     if 2 * channel_count <= get_num_threads():
         return False
@@ -64,8 +65,9 @@ def largest_channel_bytes(calls: Sequence[Call]) -> int:
 def channels_at_a_time(calls: Sequence[Call]) -> int:
     """Return how many channels go through a chain together: few enough to fit in L2, and to give every thread work.
 
-    A chain is consecutive calls that never mix channels, so a few channels can pass through them all while in the
-    cache.
+    A chain is consecutive kernel calls that never mix channels, so a few channels can pass through them all while in
+    the cache. As heuristics, those channels of TENSORS_IN_CACHE tensors should fit in L2 together, and each thread
+    should get WORK_ITEMS_PER_THREAD such sets of channels.
     """
     assert calls[0].channels
     limit_from_cache = machine.cache_bytes() // (TENSORS_IN_CACHE * largest_channel_bytes(calls))

@@ -57,12 +57,15 @@ ACTIVATIONS: dict[int, list[Op]] = {
 
 
 def recognises(start: bytes) -> bool:
-    """Return whether a file starts with a magic number of the C program from which tipe descends, readable or not."""
+    """Return whether a file's first bytes are a magic number of the classic format: that of tipe's predecessor in C.
+
+    OTHER_MAGICS are recognised too, although tipe cannot read those variants, so that the error can name them.
+    """
     return int.from_bytes(start[:4], "little") in (MAGIC, *OTHER_MAGICS)
 
 
 def read(path: PathLike) -> Graph:
-    """Return the graph, with its weights, in a classic file: one of the C program from which tipe descends."""
+    """Return the graph, with its weights, from a file in the classic format: that of tipe's predecessor in C."""
     with reading(path) as file:
         reader = Reader(path, file.read())
     try:
@@ -218,7 +221,8 @@ class Reader:
 def convolution_reach(out_width: int, kernel: int, stride: int, padding: int) -> int:
     """Return how many rows and columns of its input a convolution in the classic format reads.
 
-    It takes the rest as zero. `out_width` is the side of its square output.
+    The classic format is that of tipe's predecessor in C. Its convolution subtracts the padding of both sides from the
+    span of its windows, and treats any input beyond that as zero. `out_width` is the side of its square output.
     """
     return (out_width - 1) * stride + kernel - 2 * padding
 
@@ -361,7 +365,8 @@ class ClassicWriter:
         if len(out_shape) != 3 or op.groups != 1 or op.dilation != (1, 1):
             self.refuse(node, "its convolution has no groups and no dilation")
 
-        # Rows past `used_width` matter only if a window reaches them, which takes padding.
+        # Without padding, no window reaches past `used_width`, so the input must be uncropped. With padding, the last
+        # windows do, and must find zeros there.
         cropped_shape = self.shapes[node.inputs[0]]
         used_width = convolution_reach(out_shape[1], kernel, stride, padding)
         required_shape = (in_shape[0], used_width, used_width) if padding else in_shape
@@ -390,6 +395,7 @@ class ClassicWriter:
             self.pending.popleft()
         node = self.pending.popleft()
         out_shape = self.shapes[node.outputs[0]]
+        # Any node that is not a convolution or a pool ends up here. In the messages, "it" is the format.
         if node.op == "Relu":
             self.refuse(node, "its ReLU is clipped at 15, as nn.Clip(0, 15) is")
         if node.op != "Dense" or len(out_shape) != 1:
@@ -441,7 +447,10 @@ class ClassicWriter:
 
 
 def comparable_op(node: Node) -> Op:
-    """Return a node's op, with a LeakyRelu's slope rounded to float32 so that it can equal the one in ACTIVATIONS."""
+    """Return a node's op in a form that `==` can compare with ACTIVATIONS, the ops of the format's activations.
+
+    Only a LeakyRelu changes: its slope is rounded to float32, as the slope in that table is.
+    """
     if node.op == "LeakyRelu":
         node = replace(node, attributes={"alpha": float(np.float32(node.attributes["alpha"]))})
     return op_of(node)

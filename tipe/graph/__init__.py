@@ -151,7 +151,7 @@ class Graph:
 
     @property
     def details(self) -> dict[str, Any]:
-        """The constructor's keyword arguments, to pass on to a graph that is derived from this one."""
+        """The graph's metadata, as keyword arguments for `Graph(...)`, to pass on to a derived graph."""
         return {
             "batched": self.batched,
             "classes": self.classes,
@@ -196,8 +196,8 @@ class Graph:
 
         Args:
             name: The tensor's name.
-            flat: Another buffer to view that is laid out like `values`, such as the gradients. By default, the
-                buffer that holds the tensor.
+            flat: A buffer to view in place of the graph's own, such as the gradients. It must be laid out like
+                `self.values`, the flat buffer of all parameters and statistics.
         """
         if flat is None:
             flat = self.constants if self.tensors[name].role == "constant" else self.values
@@ -208,8 +208,8 @@ class Graph:
 
         Args:
             name: The tensor's name.
-            flat: Another buffer to view that is laid out like `values`, such as the gradients. By default, the
-                buffer that holds the tensor.
+            flat: A buffer to view in place of the graph's own, such as the gradients. It must be laid out like
+                `self.values`, the flat buffer of all parameters and statistics.
         """
         tensor = self.tensors[name]
         return self.padded(name, flat)[: tensor.size].reshape(tensor.shape)

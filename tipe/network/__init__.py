@@ -70,7 +70,10 @@ class Network:
 
     @property
     def ending(self) -> Ending:
-        """Return the final softmax, log-softmax or sigmoid, if there is one, and the name of the logits."""
+        """Return (op, logits): the final "Softmax", "LogSoftmax" or "Sigmoid", and the name of its input tensor.
+
+        If the graph ends in none of these, `op` is None and `logits` names the first output.
+        """
         return ending_of(self.graph, self.shapes)
 
     @property
@@ -133,9 +136,9 @@ class Network:
         return self.trained_on.may_include(data.hashes)
 
     def was_trained_on_set(self, data: Dataset) -> bool:
-        """Return True if `data` is a data set that the network was trained on, even if it was cleaned up since.
+        """Return True if the network was trained on `data`, even if some images have been added or removed since.
 
-        A data set that only shares a few images with the training data does not count.
+        As a heuristic, the two sets must share at least a quarter of the smaller one's images.
         Images are compared by their checksums, `data.hashes`. A published set such as MNIST has none.
         """
         return data.hashes is not None and self.trained_on.recognises(data.hashes)
@@ -152,11 +155,12 @@ class Network:
         if count == 1 or self.graph.is_quantized:
             return True
         lanes = machine.kernels().lanes
-        # `largest` is the number of values in one sample's largest activation. With small ones, the runtime's lanes are
-        # half idle too.
+        # `largest` is the number of values in one sample's largest activation. If that is small, the runtime cannot
+        # fill its SIMD vectors either, so it wins less often.
         is_narrow = self.engine.largest < NARROW_ACTIVATION_SIZE
         break_even_share = NARROW_BREAK_EVEN_SHARE if is_narrow else BREAK_EVEN_SHARE
-        # The engine's time goes by the count rounded up to whole lanes, and the runtime's by the count itself.
+        # The engine takes as long for a partly filled vector of `lanes` samples as for a full one. In that time, the
+        # runtime predicts about `break_even_share * lanes` samples.
         return count < break_even_share * ceil_div(count, lanes) * lanes
 
     def outputs(self, names: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray]:
@@ -170,7 +174,8 @@ class Network:
         Returns:
             An array for each name, with the samples along its first axis.
         """
-        # Only the runtime, which `session` drives, can decode a detector's boxes. The other executor is the engine.
+        # There are two executors. The runtime, which `session` drives, predicts one sample at a time, and it alone can
+        # decode a detector's boxes. The engine runs batches.
         has_boxes = any(detection_maps(self.graph.nodes, name) for name in names)
         if has_boxes and not count:
             return [np.empty((0, *self.shapes[name]), np.float32) for name in names]
@@ -180,6 +185,7 @@ class Network:
                 return results
         read(slice(0))  # reading checks the shapes, even if there are no samples
         results = [np.empty((count, *self.shapes[name]), np.float32) for name in names]
+        # `sweep` runs one batch at a time, and yields its rows and the plan that holds its outputs.
         for rows, plan in self.engine.sweep(Job(names), range(count), read):
             for result, output in zip(results, plan.outputs, strict=True):
                 result[rows] = output
@@ -237,11 +243,11 @@ class Images:
 
     @classmethod
     def of(cls, network: Network, images: object) -> "Images":
-        """Return the view for `images`, which is a Dataset or an array of unlabelled images."""
+        """Return a view that gives `images` in batches for the network. They are a Dataset, or an array."""
         if isinstance(images, Dataset):
             return cls(network, images)
         images = as_images(images)
-        return cls(network, Dataset(images, np.zeros(len(images))))
+        return cls(network, Dataset(images, np.zeros(len(images))))  # a Dataset needs labels, but these are never read
 
     def __len__(self) -> int:
         return len(self.data)

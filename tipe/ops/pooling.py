@@ -52,7 +52,7 @@ class Pooling(Op, abstract=True):
 
         Returns:
             A row for each window: the first pixel that it reads inside the input, how many pixels it reads there,
-            and this axis's factor of an average's divisor.
+            and its length for averaging. An average divides by the product of its two axes' lengths.
         """
         # A tap is a position that a window reads. The padding is (top, left, bottom, right).
         size = x[axis - 2]  # the height and the width are the last two axes
@@ -74,7 +74,8 @@ class Pooling(Op, abstract=True):
     def kernel_arguments(self, tape: Tape, x: Shape, count_padding: bool = False) -> dict[str, object]:
         """Return the arguments that tell every pooling kernel where the windows lie in an input of shape `x`.
 
-        `planes` counts the 2-D maps to pool: one for each channel of each bundle (the samples that share a vector).
+        `x` leaves out the batch axis. The batch is stored as `tape.bundles` bundles, each with one sample in every lane
+        of a SIMD vector. `planes` counts the 2-D maps to pool: one for each channel of each bundle.
         `rows` and `columns` give each window's first pixel, its number of pixels and its factor of an average's
         divisor. With `count_padding`, that divisor includes the padding.
         """
@@ -91,9 +92,9 @@ class MaxPool(Pooling):
     """An op that takes the largest value in each window."""
 
     def absorbs(self, y: Value) -> bool:
-        """Return whether the kernel can also apply the steps that the engine wants to fuse into the output `y`.
+        """Return whether the pooling kernel can also apply the ops that follow it, which the engine has noted on `y`.
 
-        It can apply only a ReLU. `y.relu` is true if that is all that is asked, with no residual to add.
+        It can fuse only a lone ReLU. `y.relu` is true for that, and false if a residual is to be added too.
         """
         return y.relu
 
@@ -123,7 +124,11 @@ class AveragePool(Pooling):
     count_include_pad: bool = True
 
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
-        """Record the pooling of `x` into `y`, and return the function that records the backward pass."""
+        """Record the pooling of `x` into `y`, and return the function that records the backward pass.
+
+        To record is to add a kernel call to the `tape`, which the engine runs later. `tape.gradient(x)` is the buffer
+        for x's gradient.
+        """
         common = self.kernel_arguments(tape, x.shape, self.count_include_pad)
         tape.call("AveragePool", x=x.data, y=y.data, **common)
 

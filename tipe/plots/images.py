@@ -37,6 +37,7 @@ def filters(model: Model, path: PathLike | None = None) -> Figure:
     weights = graph.array(layer.inputs[1])[:MOST_FILTERS]
     if layer.op == "Dense":
         input_shape = model.network.input_shape
+        # Weights with one value for each input pixel are shown as an image, and any others as a single row.
         sees_the_image = len(input_shape) == 3 and weights[0].size == math.prod(input_shape)
         weights = weights.reshape(-1, *input_shape) if sees_the_image else weights[:, None, None]
     # Filters that are not RGB show only their first input channel.

@@ -36,7 +36,7 @@ def is_trained_on(test: Dataset, network: Network, train: Dataset | None = None)
     and `may_have_seen` also those that it cannot rule out.
     """
     is_seen = network.has_seen(test)
-    if is_seen.any():  # then a record that is incomplete casts doubt on the others
+    if is_seen.any():  # the sets overlap, so images that an incomplete list cannot rule out are suspect too
         is_seen = network.may_have_seen(test)
     if train and train.hashes is not None and test.hashes is not None:
         is_seen |= np.isin(test.hashes, train.hashes)
@@ -44,7 +44,11 @@ def is_trained_on(test: Dataset, network: Network, train: Dataset | None = None)
 
 
 def scorable(test: Dataset, is_seen: np.ndarray | None = None) -> Dataset:
-    """Return the images that can test a model: those that it has not seen, and whose labels are a person's."""
+    """Return `test` without the images that cannot test a model, and print how many are left out.
+
+    Those are the images that it was trained on, which `is_seen` marks, and the images whose labels are tipe's own
+    uncorrected predictions, which `origin.is_predicted` marks.
+    """
     none = np.zeros(len(test), bool)
     is_seen = none if is_seen is None else is_seen
     is_predicted = none if test.origin.is_predicted is None else test.origin.is_predicted
@@ -59,7 +63,11 @@ def scorable(test: Dataset, is_seen: np.ndarray | None = None) -> Dataset:
 
 
 def is_alone_in_its_class(data: Dataset) -> np.ndarray:
-    """Return whether each image's class has no other group than its own, so that its fold cannot learn the class."""
+    """Return, for each image, whether all the images of its class are in one group.
+
+    A group is a set of related images, such as near-duplicates, which cross-validation keeps in one fold. So such a
+    class is never trained on when it is tested. `strata` has each image's class, and `group_keys` its group.
+    """
     classes, _ = np.unique(np.column_stack([data.strata, data.group_keys]), axis=0).T
     numbers, group_counts = np.unique(classes, return_counts=True)
     return np.isin(data.strata, numbers[group_counts == 1])

@@ -40,7 +40,8 @@ def explain_data(given: Mapping[str, Any], start: Start, source: LoadedData, wor
     if "task" not in given and task.labels.has_classes and data.classes:
         classes = f"{len(data.classes):,} classes: {listed(data.classes, 10)}"
         workspace.say(f"The task is {task.name}: the data has {classes}.")
-        # CLASS means that a cell of the label table is read as one class, which a user of mse may not expect.
+        # `cells == CLASS` means that the task reads each value in a label table as a class. Someone who chose the loss
+        # mse probably meant the values as numbers.
         if given.get("loss") == "mse" and task.labels.cells == CLASS:
             count = len(data.classes)
             note(f"mse takes names and whole numbers as classes, so it takes them as {count:,} classes; see --task")
@@ -97,6 +98,8 @@ def explain_choices(
     untested = [name for name, trained, tested in classes if trained and not tested]
     if untested:
         note(f"the test split has no image of {listed(untested)}, so the test metric says nothing of them")
+    # A group of related images stays in one fold, so a class that is a single group is never trained on when it is
+    # tested. This is checked only for images of one shape (`is_uniform`) with one class each (`strata`).
     if resolution.recipe.folds and data.classes and data.train.is_uniform and data.train.labels.ndim == 1:
         alone = [
             data.classes[number] for number in np.unique(data.train.strata[audit.is_alone_in_its_class(data.train)])
@@ -110,7 +113,8 @@ def explain_choices(
     if not evidence.probe:
         return
     chosen = probed_choices(resolution, evidence)
-    # The probe did not choose these: with a teacher, neither the resizing nor the augmentation is probed.
+    # The settings that the probe did not choose: the user's and, when distilling from a teacher model, the resizing and
+    # the augmentation.
     fixed = [*given, "resize", "flip", "crop"] if resolution.recipe.teacher else list(given)
     phrases = [phrase for name, phrase in chosen.items() if name not in fixed]
     if phrases:
@@ -136,7 +140,8 @@ def probed_choices(resolution: Resolution, evidence: Evidence) -> dict[str, str]
         pooling = "average and max pooling" if form.max_pooling else "average pooling"
         phrases["stages"] = f"a head on the backbone's {stages}, by {pooling}"
         phrases["weight_decay"] = f"weight decay {resolution.head_recipe.weight_decay:g} for the head"
-    # A wholly frozen backbone that sees each image in only one version gets no augmentation.
+    # There is no augmentation to report if the whole backbone is frozen and runs on one version (`views`) of each
+    # image. `crop` is the least share of the area that a random crop keeps, so 1 means no cropping.
     if recipe.freeze is not True or recipe.views != 1:
         phrases["flip"] = "flips" if recipe.flip else "no flips"
         phrases["crop"] = "no random crops" if recipe.crop == 1 else "random crops"
@@ -144,7 +149,10 @@ def probed_choices(resolution: Resolution, evidence: Evidence) -> dict[str, str]
 
 
 def remaining_passes(resolution: Resolution, splits: RunSplits) -> float:
-    """Return the work that a pretrained run still has to do, in forward passes of one image."""
+    """Estimate the work left in a run on a pretrained backbone, in forward passes of one image.
+
+    `resolution.recipe` has the run's settings, in which `freeze is True` means that only the head is trained.
+    """
     recipe = resolution.recipe
     trained = len(splits.samples)
     validated = len(splits.data.validation or ())
@@ -153,7 +161,8 @@ def remaining_passes(resolution: Resolution, splits: RunSplits) -> float:
     # settings were chosen, and training the head costs next to nothing.
     if recipe.freeze is True:
         return ((recipe.views or 1) - 1) * trained + validated + tested
-    runs = recipe.folds or 1  # K folds train on as many images as K - 1 whole runs do
+    # K folds train on as many images as K - 1 whole runs do, and the final model is one run more.
+    runs = recipe.folds or 1
     # STEP_COST is the cost of training on one image, in forward passes.
     return runs * (recipe.epochs or 1) * (STEP_COST * trained + validated) + tested
 
@@ -202,12 +211,15 @@ def input_phrase(model: Model, data: Data) -> str:
 
 
 def splits_sentence(splits: RunSplits, folds: int | None) -> str:
-    """Return a sentence on how many images are trained, validated and tested on. It leaves out what there is not."""
+    """Return a sentence with the number of images in each split that is not empty.
+
+    A run without a test split is measured by cross-validation, in that many `folds`.
+    """
     data = splits.data
     if not splits.has_test_split:
         return f"Training on all {len(data.train):,} images; the metric comes from the {folds} folds."
     clauses = [f"Training on {counted(len(data.train), 'image')}"]
-    # A teacher model has made the training samples from the images, so their number may differ.
+    # In distillation, `samples` is what the teacher model has labelled, which may include further images.
     if splits.samples is not data.train:
         clauses[0] += f" ({len(splits.samples):,} samples with the teacher's)"
     if data.validation:

@@ -56,7 +56,8 @@ class LoadedData:
         # A group is a set of related images, such as one patient's. If groups are large, their number limits what a
         # test can show. Runs of consecutive frames cut from one clip (`has_stretches`) do not count as such groups.
         has_large_groups = len(data.test) >= LARGE_GROUP * test_groups and not data.test.origin.has_stretches
-        # Folds can replace such a test only if every class is left something to train on in each of them.
+        # Cross-validation can replace a test split of few groups only if tipe made the split (`unsplit` then has all
+        # the images), and no class is a single group, which its own fold could not train on.
         suits_folds = data.unsplit is not None and not audit.is_alone_in_its_class(data.unsplit).any()
         return DataSummary(
             task=data.task,
@@ -80,17 +81,18 @@ def survey_data(request: Request, start: Start, workspace: Workspace) -> Surveye
     result = survey_with({**assumed, **request.settings}, request, start.model, workspace)
     task = TASKS[result.data.task]
     check_suits_task(request.settings, task, start.is_probed_for(task))
-    task.labels.output_count(result.data.train)  # which refuses labels that nothing can be learned from
+    task.labels.output_count(result.data.train)  # called only to raise if nothing can be learned from the labels
     return result
 
 
 def survey_with(
     settings: Mapping[str, Any], request: Request, model: Model | None, workspace: Workspace
 ) -> SurveyedData:
-    """Read the labels under those settings, for any `model`, and make the splits. Each split then states the task.
+    """Read the labels as `settings` say, make the splits, and set the task on each split.
 
-    Image files are not yet decoded at full size. The task is the one that the settings or the architecture name; or
-    else that of the loss, if the data does not settle it; or else the data's.
+    Image files are not yet decoded at full size. `model` is the model that the run starts from, if any. A task that the
+    settings or the architecture name comes first, then one that the data states, then the task of the user's loss, and
+    last a guess from the labels.
     """
     stated_task = settings.get("task") or zoo.TASK_BY_ARCHITECTURE.get(settings.get("model", ""))
     loss_task = task_of_loss(LOSSES[settings["loss"]]()) if settings.get("loss") else None
@@ -122,17 +124,24 @@ def survey_with(
     else:
         task = TASKS[data.task]
     data = data.map(lambda split: split.with_task(task.name))
-    if not is_as_loaded(data):  # then folds must not go back to `unsplit`, over the splits that the user made
+    # `unsplit` is all the images, from before tipe held out a test split, and cross-validation draws its folds from it.
+    # If the user has changed the splits since, it is dropped, so that the folds respect them.
+    if not is_as_loaded(data):
         data = replace(data, unsplit=None)
     if not data.unsplit:
-        data = replace(data, train=data.train.renumbered())  # the stored split goes by these rows
+        # A run saves its split as row numbers, which must then count from the training split's first image.
+        data = replace(data, train=data.train.renumbered())
     if data.validation:
         data = replace(data, validation=audit.scorable(data.validation) or None)
     return replace(result, data=data)
 
 
 def is_as_loaded(data: Data) -> bool:
-    """Return whether the training and the test split are still just the two parts of `unsplit`, if there is one."""
+    """Return whether the training and test splits together are exactly `data.unsplit`, with no validation split.
+
+    `unsplit` is all the images, from before tipe held out a test split. It is None if the source had its own splits,
+    and the result is then False. `source_rows` is each image's row in the set that it was taken from.
+    """
     if data.unsplit is None or data.validation is not None:
         return False
     rows = np.concatenate([data.train.source_rows, data.test.source_rows])
@@ -145,16 +154,17 @@ def read_options(settings: Mapping[str, Any], loss_task: Task | None, model: Mod
     `loss_task` is the task that the user's loss hints at, and `model` is any model that the run starts from.
     """
     options = ReadOptions.of({name: settings.get(name) for name in READ_SETTINGS})
-    # Labels of the images' own size are taken as segmentation masks only if the user's model or loss cannot be meant
-    # for something else.
+    # A label array with the images' height and width may be masks, or targets for the user's own model or loss. So it
+    # is read as masks only if the user gave no loss, and no model other than a pretrained backbone.
     chooses_own_model = not settings.get("model") and (model is None or "pretrained" in settings)
     options = replace(
         options,
         loss_task=loss_task.name if loss_task else None,
         allows_masks=chooses_own_model and not settings.get("loss"),
     )
-    options = options_for(model.expectations if model else None, options)
-    # Training images are never centred as drawn digits, and the range of those with over 8 bits is measured.
+    options = options_for(model.expectations if model else None, options)  # adds how its last training data was read
+    # `digit=False` turns off MNIST-style inverting and centring, which training never uses. `finds_scale` measures the
+    # range of the pixel values in images with over 8 bits.
     preparation = replace(options.preparation, digit=False) if options.preparation else None
     return replace(options, preparation=preparation, finds_scale=True)
 
@@ -164,7 +174,8 @@ def decode_data(surveyed: SurveyedData, request: Request, start: Start, workspac
 
     Framing is how an image is fitted to the model's input. For a pretrained model it is a stretch, unless a linear
     probe on a sample does clearly better with the resizing that the model was trained with, usually a centre crop.
-    `surveyed` has the labels and splits, and its `pending` has the files that are still to be decoded.
+    `surveyed` has the labels and splits, and its `pending` has the files that are still to be decoded. `start.assumed`
+    has the defaults that a pretrained model implies. Any unlabelled images for a teacher model are read too.
     """
     framing = None
     preparation = None
@@ -176,7 +187,7 @@ def decode_data(surveyed: SurveyedData, request: Request, start: Start, workspac
         if trained_with.resize != "stretch" and probe.prefers(cropped, surveyed, request.settings, start, workspace):
             framing = Choice(cropped.resize, f"{BY_PROBE}; --resize stretch shows the whole image", is_risky=True)
             preparation = cropped
-    with workspace.writer_first():
+    with workspace.writer_first():  # under MPI, the first rank fills the cache that the others then read
         data = surveyed.decoded(preparation)
         unlabelled = teaching.read_unlabelled(request.settings, data)
     return LoadedData(data, unlabelled, framing)

@@ -42,7 +42,7 @@ class Request:
     teacher_object: Model | None = None
 
     def __post_init__(self) -> None:
-        """Refuse arguments of the wrong type or in conflict, and several processes without `distributed`."""
+        """Refuse wrong types, conflicting arguments, and a launch by mpiexec or the like without `distributed`."""
         for name in ("resume", "overwrite", "plots", "progress"):
             check_type(name, getattr(self, name), bool, "True or False")
         check_type("distributed", self.execution.distributed, bool, "True or False")
@@ -57,7 +57,11 @@ class Request:
 
     @classmethod
     def of(cls, data: object, settings: Mapping[str, object], **arguments: Any) -> "Request":
-        """Return the request for `tipe.train`'s arguments. Objects are set apart, since settings must be storable."""
+        """Return the request for `tipe.train`'s arguments. `arguments` are the request's other fields.
+
+        The settings are saved with the run, so they can hold only plain values. A model, a teacher or data that is
+        given as a Python object therefore goes into `model_object`, `teacher_object` or `data_object`.
+        """
         storable = dict(settings)
         model = storable.get("model")
         if isinstance(model, Model):

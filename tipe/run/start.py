@@ -47,14 +47,18 @@ class Start:
         return StartSummary(network.input_shape, network.graph.ends["parameter"], self.assumed)
 
     def is_probed_for(self, task: Task) -> bool:
-        """Return whether a linear probe on the backbone's features can stand in for that task's head."""
+        """Return whether the run starts from a pretrained backbone, and the `task` supports a linear probe.
+
+        The probe is a ridge regression on the backbone's features. It stands in for the head while settings are chosen.
+        """
         return self.is_pretrained and task.head.probe is not None
 
 
 def load_start(request: Request) -> Start:
     """Check the settings, and load the models that they name.
 
-    Those are the model to start from, which is None if a new one is to be built, and any teacher to distil from.
+    The result has the model to start from, or None if a new one is to be built, and any teacher to distil from.
+    `request.model_object` is a `Model` that was passed in Python, in place of a name or a path.
     """
     given = Recipe(**request.settings)
     check_combination(given, request.settings)
@@ -68,9 +72,9 @@ def load_start(request: Request) -> Start:
     is_pretrained = takes_images(model) and (given.pretrained is not None or is_large_photo_model(model))
     # The defaults that a pretrained model implies, such as its image size.
     assumed = assumed_settings(model, is_named=given.pretrained is not None) if is_pretrained else {}
-    # The file does not say how images are to be resized for the model.
+    # A model without a stored `preparation` does not say how images are to be resized for it.
     if is_pretrained and model.network.graph.preparation is None:
-        model.preparation = replace(model.expectations.image_preparation(), resize="crop")  # as most were trained
+        model.preparation = replace(model.expectations.image_preparation(), resize="crop")  # the usual way
     return Start(at_size(model, given.image_size), is_pretrained, assumed, teacher)
 
 
@@ -119,17 +123,17 @@ def takes_images(model: Model) -> bool:
 
 
 def is_large_photo_model(model: Model) -> bool:
-    """Return whether a model file looks pretrained: it is large, and takes colour images of a photo's size."""
+    """Guess whether a model is pretrained, by the heuristic that it is large and takes large colour images."""
     preparation = model.expectations.image_preparation()
-    is_large = model.network.graph.ends["parameter"] > LARGE_MODEL
+    is_large = model.network.graph.ends["parameter"] > LARGE_MODEL  # the parameter count, with a little padding
     return is_large and preparation.channels == 3 and preparation.height >= SMALLEST_PHOTO_SIDE
 
 
 def assumed_settings(model: Model, is_named: bool) -> dict[str, Choice]:
     """Return the defaults that a pretrained model implies, each with its reason, by the setting's name.
 
-    `is_named` is True if `--pretrained` gave the model, and False if it is a file that only looks pretrained. The
-    reason for a choice that `is_risky` is shown to the user at once.
+    `is_named` is True if `--pretrained` gave the model, and False if it is a file that only looks pretrained. A
+    `Choice` is a value and its reason. With `is_risky`, the run prints the reason at once.
     """
     graph = model.network.graph
     preparation = model.expectations.image_preparation()
@@ -143,7 +147,8 @@ def assumed_settings(model: Model, is_named: bool) -> dict[str, Choice]:
     if graph.preparation is None and first_layer.op == "Conv" and model.network.output_size == IMAGENET_CLASSES:
         reason = "the model is taken to need ImageNet's normalisation; --normalize none leaves it out"
         assumed["normalize"] = Choice("imagenet", reason, is_risky=True)
-    if graph.card.trained_on is None:  # a model that tipe has trained keeps its framing
+    # `trained_on` is set once tipe has trained the model on files. Such a model keeps its own way of resizing.
+    if graph.card.trained_on is None:
         reason = "a crop could cut off what matters, and did no better; --resize crop makes one"
         assumed["resize"] = Choice("stretch", reason)
     return assumed

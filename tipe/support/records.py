@@ -19,7 +19,8 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 def adds_fields(cls: type) -> bool:
     """Return whether a dataclass's subclass declares fields of its own.
 
-    Only then must it be made a dataclass anew, which adds half a millisecond to every import.
+    Only such a subclass needs `@dataclass` applied again. That takes half a millisecond a class, so skipping the others
+    speeds up the import of tipe.
     """
     return any(ClassVar not in (hint, typing.get_origin(hint)) for hint in inspect.get_annotations(cls).values())
 

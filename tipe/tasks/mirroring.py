@@ -41,7 +41,8 @@ def sided_class_among(objects: Sequence[LabelledObject], classes: Sequence[str])
 def choose_flip(choices: Choices, sided_class: str | None) -> None:
     """Decide to flip the training images, unless there is a class that a mirror would change.
 
-    `sided_class` names that class, such as "left arrow". A setting that is decided already in `choices` stays.
+    `sided_class` names that class, such as "left arrow". `choices.default` sets a value with its reason, unless the
+    setting is decided already. With `is_risky`, the run prints the reason.
     """
     if sided_class is None:
         choices.default("flip", True, "mirrored objects keep their classes")
@@ -59,7 +60,9 @@ def names_a_side(name: str) -> bool:
 def classes_changed_by_mirror(objects: Sequence[LabelledObject]) -> list[int]:
     """Return the classes whose objects resemble their own class as they are, but one other class once mirrored.
 
-    Objects are compared by their looks, and then by their looks and their place from left to right together.
+    This is a heuristic. Each object is classified by its nearest neighbours, before and after mirroring: once by its
+    pixels alone, and once by its pixels and its horizontal position. A class counts as changed if over CONFUSED_SHARE
+    of its correctly classified objects go to one other class.
     """
     objects = objects[:: 1 + len(objects) // MOST_OBJECTS]
     labels = np.array([one.label for one in objects], np.int64)
@@ -82,7 +85,8 @@ def classes_changed_by_mirror(objects: Sequence[LabelledObject]) -> list[int]:
             is_recognised = (labels == label) & (before == label)
             if is_recognised.sum() < max(FEWEST_OF_A_CLASS, RECOGNISED_SHARE * np.count_nonzero(labels == label)):
                 continue
-            # A mirrored object that is far from every other resembles no class, and is not counted.
+            # A mirrored object counts only if its nearest neighbour is within AS_CLOSE times the class's usual
+            # distance. The 1, a rounding step of the descriptors, keeps that limit above 0.
             is_at_home = distances_after <= AS_CLOSE * np.median(distances_before[is_recognised]) + 1
             others = after[is_recognised & is_at_home & (after != label)]
             if np.bincount(others, minlength=1).max() > CONFUSED_SHARE * is_recognised.sum():
@@ -97,7 +101,7 @@ def crop_of(one: LabelledObject) -> np.ndarray:
     shares = (np.arange(2 * SIDE) + 0.5) / (2 * SIDE)
     rows = ((top + shares * (bottom - top)) * height).astype(int).clip(0, height - 1)
     columns = ((left + shares * (right - left)) * width).astype(int).clip(0, width - 1)
-    # The copy lets the pages of a memory-mapped image be released.
+    # The image may be memory-mapped. Copying the box's pixels out lets the pages that were read be freed at once.
     window = copy_and_release(one.image[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
     samples = window[:, rows - rows[0]][:, :, columns - columns[0]]
     return samples.reshape(-1, SIDE, 2, SIDE, 2).mean(axis=(2, 4), dtype=np.float64)
@@ -106,12 +110,13 @@ def crop_of(one: LabelledObject) -> np.ndarray:
 def descriptors(crops: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Return a row for each crop: its pixels, of mean 0 and length 1, and then its offset from the image's middle.
 
-    The rows are for nearest-neighbour search, and are multiplied by 1000 and rounded.
+    `offsets` has one horizontal offset for each crop. The rows are for nearest-neighbour search. They are multiplied by
+    1000 and rounded, since sums of whole numbers are exact, and so do not depend on the number of threads.
     """
     rows = crops.reshape(len(crops), -1)
     rows = rows - rows.mean(axis=1, keepdims=True)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
-    return np.rint(1000 * np.column_stack([rows, offsets]))  # whole numbers multiply alike on any number of threads
+    return np.rint(1000 * np.column_stack([rows, offsets]))
 
 
 def nearest_classes(

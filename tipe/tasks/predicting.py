@@ -31,21 +31,22 @@ RecordMaker = Callable[[Predictor, np.ndarray, PredictOptions], list[Record]]
 def image_records(
     predictor: Predictor, files: Any, options: PredictOptions, make_records: RecordMaker
 ) -> Iterator[Record]:
-    """Return an iterator over a record for each image in the `files`. Images are run a chunk at a time.
+    """Predict the images in `files` a chunk at a time, and return an iterator over a record for each.
 
-    A record is a dict, as `tipe predict --json` prints it. `make_records` is the task's function from a chunk's outputs
-    to its records.
+    `files` is an image file, a video, a folder, a data file or a PIL image; or a list of these. A record is a dict, as
+    `tipe predict --json` prints it. `make_records` is the task's function from a chunk's outputs to its records.
     """
     if options.out is not None:
         raise ArgumentError(f"--out is for masks and boxes, but the model's task is {predictor.task}; see --task")
 
     def fits_network(images: np.ndarray) -> bool:
         try:
-            return bool(Images.of(predictor.network, images[:1]))
+            return bool(Images.of(predictor.network, images[:1]))  # making the view checks the image's shape
         except ShapeError:
             return False
 
-    # Images are prepared for the network, but arrays in a data file that fit it already are left as they are.
+    # Images are resized and converted for the network, but arrays in a data file that fit it are left as they are. The
+    # lambda delays `image_preparation`, which raises for a network that does not take images.
     all_samples = samples(files, lambda: predictor.image_preparation(options.digit), fits_network)
     file_numbers = itertools.count(1)  # which keep the names of written images apart
 
@@ -92,7 +93,7 @@ def chunk_records(
         if options.explain:
             write_image(heat_map(sample.image, heats[row]), options.explain / name)
             record["explanation"] = str(options.explain / name)
-        yield sample.source | record
+        yield sample.source | record  # `source` is a dict that says where the image came from
 
 
 def outputs_and_unfamiliarity(predictor: Predictor, images: Images) -> tuple[np.ndarray, list[bool]]:

@@ -49,7 +49,8 @@ def class_folders(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
         listings = folders.listings(tree.root)
         return ImageListings(tree.root, {name: without_masks(listing, tree) for name, listing in listings.items()})
 
-    # The images that lie under a class's folder. The match's task is None, since class folders fit several tasks.
+    # `tree.steps` gives the names of the folders that a file lies in, so these are the images under a class's folder.
+    # The match's task is None, since class folders fit several tasks.
     used = [file for file in tree.files if class_names.intersection(tree.steps(file))]
     return LayoutMatch("class folders", f"{counted(len(class_names), 'folder')} of images", None, used, read)
 
@@ -126,9 +127,10 @@ def label_tables(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
 
 
 def label_tables_if_valid(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
-    """Return the match for a folder whose tables name its images, or None if it has none or they raise a DataError.
+    """Return what `label_tables` does, but None where it would raise a DataError.
 
-    This is for a folder that also has boxes or masks, where a table may be only notes and must not stop the reading.
+    `label_tables` recognises a folder whose labels are in tables, such as CSV files, that name its images. This version
+    is for a folder that also has boxes or masks, where a table may be only notes and must not stop the reading.
     """
     try:
         return label_tables(tree, options)
@@ -138,6 +140,7 @@ def label_tables_if_valid(tree: Tree, options: ReadOptions) -> LayoutMatch | Non
 
 def candidate_tables(tree: Tree) -> list[Path]:
     """Return the tables in a folder and one level below it, without Kaggle's sample submissions and Excel's locks."""
+    # `tree.steps` lists the sub-folders that a file lies in. Excel's lock files start with "~$".
     paths = [Path(file) for file in tree.label_files(*TABLE_SUFFIXES) if len(tree.steps(file)) < 2]
     return [path for path in paths if "submission" not in path.name.lower() and not path.name.startswith("~$")]
 
@@ -153,7 +156,7 @@ def match_for_tables(chosen_tables: list[tables.Table], tree: Tree, options: Rea
         """Return the files and labels of each split."""
         return ImageListings(tree.root, tables.listings(chosen_tables, tree, options))
 
-    # Joined as the tree joins its paths, which keeps the "./" that a Path drops.
+    # These must equal the strings in `tree`, which come from os.path.join and so keep a "./" that a Path drops.
     paths = [os.path.join(table.sheet.path.parent, table.sheet.path.name) for table in chosen_tables]
     return LayoutMatch(TABLE_LAYOUT_NAME, listed(paths), None, paths, read)
 
@@ -173,8 +176,8 @@ def pixel_files(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
     """Return the match for a folder whose tables or .npz files hold the pixels themselves, or None.
 
     It must have a single such file, or files that are named for splits, as train.csv and test.csv are. It must have no
-    images in sub-folders. `tree` lists the folder's files, and `tree.steps` gives the sub-folders that a file lies in.
-    A match says which files the layout uses, and has a function that reads them.
+    images in sub-folders. `tree.files` lists the folder's images, and `tree.steps` gives the sub-folders that a file
+    lies in. A match says which files the layout uses, and has a function that reads them.
     """
     files = [file for file in tree.label_files(*TABLE_SUFFIXES, ".npz") if not tree.steps(file)]
     if not files or any(map(tree.steps, tree.files)):

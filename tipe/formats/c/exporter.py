@@ -69,7 +69,10 @@ def footprint(program: LoweredGraph) -> Footprint:
 
 
 def check_header(path: Path) -> None:
-    """Raise FileError if the C file at `path` has a header beside it that tipe did not write, and so must keep."""
+    """Raise FileError if exporting to the C file `path` would overwrite a .h file that tipe did not write.
+
+    Every header that tipe writes has HEADER_MARK in its first line.
+    """
     header_path = path.with_suffix(".h")
     if header_path.is_file():
         with reading(header_path) as existing:
@@ -142,7 +145,7 @@ def usage_comment(prefix: str, model: Model, program: LoweredGraph) -> str:
     graph = model.network.graph
     preparation = model.preparation
     paragraphs = [
-        # By this mark, a later export knows that it may replace the header.
+        # HEADER_MARK tells a later export that tipe wrote this header, so that it may be overwritten.
         f"A neural network for the task {model.task}, {HEADER_MARK}. It needs only C99 and libm.",
         described("Input", tuple(graph.inputs), program.inputs),
     ]
@@ -174,7 +177,7 @@ def usage_comment(prefix: str, model: Model, program: LoweredGraph) -> str:
 
 
 def described(title: str, names: tuple[str, ...], tensors: list[Operand]) -> str:
-    """Return the header's sentence on the names, shapes and order of the inputs or outputs, opening with `title`."""
+    """Return the C header's sentence that lists the inputs or the outputs. `title` is "Input" or "Output"."""
     descriptions = [
         f"{literals.comment(name)}, {show_shape(tensor.shape)}" for name, tensor in zip(names, tensors, strict=True)
     ]

@@ -36,10 +36,11 @@ class Candidates(NamedTuple):
 
 
 def boxes(writer: Writer, op: Boxes, heat: str, distances: str) -> str:
-    """Write the op `Boxes`, in float32 at any precision, and return the name of its output.
+    """Write the ONNX nodes that decode a detector's boxes, and return the name of their output.
 
-    The output has the shape (batch, op.count, 6). A row is a box's left, top, right and bottom in pixels, its score and
-    its class. The best box comes first. Boxes that score too low or overlap a better one are rows of zeros at the end.
+    They compute in float32, whatever the export's precision. The output has the shape (batch, op.count, 6). A row is a
+    box's left, top, right and bottom in pixels, its score and its class. The best box comes first. Boxes that score too
+    low or overlap a better one are rows of zeros at the end.
 
     Args:
         writer: The export in progress.
@@ -139,7 +140,10 @@ def is_unsuppressed(writer: Writer, corners: str, count: int, most_overlap: floa
 
 
 def pairwise_overlap(writer: Writer, starts: str, ends: str) -> str:
-    """Write the length that each pair of intervals shares, as (batch, count, count), from ends of (batch, 1, count)."""
+    """Write the ONNX nodes for the length by which each pair of intervals overlaps, and return the result's name.
+
+    `starts` and `ends` name tensors of (batch, 1, count). The result has the shape (batch, count, count).
+    """
     earlier_end = writer.emit("Min", ends, transposed(writer, ends))
     later_start = writer.emit("Max", starts, transposed(writer, starts))
     return writer.emit("Relu", writer.emit("Sub", earlier_end, later_start))

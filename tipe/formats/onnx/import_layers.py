@@ -173,7 +173,7 @@ def conv_transpose(
     def make_op(window: Window2d) -> Op:
         """Return the transposed convolution op for a window, with the padding that gives any requested size."""
         padding = window.padding
-        extra = np.array(as_pair(output_padding, fill=0))
+        extra = np.array(as_pair(output_padding, fill=0))  # rows and columns added at the bottom and the right
         if output_shape or auto_pad.startswith("SAME"):
             wanted_size = as_pair(output_shape[-len(kernel) :]) if output_shape else input_size * window.stride
             kernel_extent = (np.array(window.kernel) - 1) * window.dilation + 1
@@ -181,6 +181,7 @@ def conv_transpose(
             if output_shape:  # an output that would be too small is extended
                 extra = extra + (-excess).clip(0)
             excess = excess.clip(0)
+            # The excess is cropped from both ends. SAME_UPPER takes an odd pixel from the bottom or the right.
             top, left = excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2
             padding = (top, left, excess[0] - top, excess[1] - left)
         return ConvTranspose(window.stride, padding, window.dilation, group, tuple(extra))
@@ -219,7 +220,7 @@ def pool(
 
 
 def spatial_axes(translation: Translation, x: Computed) -> list[int]:
-    """Return the axes of `x` that follow ONNX's batch and channel axes, as tipe counts them."""
+    """Return the axes after ONNX's batch and channel axes, as indices into `x.shape`, which omits any batch axis."""
     return [translation.sample_axis(x, axis) for axis in range(2, translation.rank(x))]
 
 
@@ -239,6 +240,7 @@ def add_max_over_axes(translation: Translation, x: Computed, axes: list[int]) ->
     """Add layers for the maximum of `x` over some `axes` of a sample, which stay at size 1. Return the result.
 
     tipe has no such reduction. So the axes are moved to the end and merged, and one MaxPool window covers them.
+    `x.shape` and `axes` leave out the batch axis, which the graph has only if `translation.batched`.
     """
     output_shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     kept_axes_first = sorted(range(len(x.shape)), key=lambda axis: axis in axes)
@@ -248,7 +250,7 @@ def add_max_over_axes(translation: Translation, x: Computed, axes: list[int]) ->
     window_length = math.prod(x.shape) // output_count
     rows_shape: Shape = (output_count, 1, window_length)
     if not translation.batched:
-        rows_shape = (1, *rows_shape)  # if it is exported again, ONNX's MaxPool needs four axes
+        rows_shape = (1, *rows_shape)  # in place of the batch axis: an export to ONNX's MaxPool needs four axes
     maxima = translation.add(MaxPool((1, window_length), (1, 1)), translation.reshape(x, rows_shape))
     return translation.reshape(maxima, output_shape)
 
@@ -270,6 +272,7 @@ def reduce(
     onnx_axes = constant_integers(axes)
     if not onnx_axes and not noop_with_empty_axes:
         onnx_axes = tuple(range(translation.rank(require_computed(x))))
+    # `sample_axis` turns an ONNX axis into an index into `x.shape`, which leaves out any batch axis.
     reduced_axes = sorted({translation.sample_axis(x, axis) for axis in onnx_axes})
     if op == "ReduceL2":
         x = translation.add(OPS["Mul"](), x, x)
@@ -303,7 +306,8 @@ def matmul(translation: Translation, a: Operand, b: Operand) -> Computed:
     a_is_vector = translation.rank(a) == 1
     b_is_vector = translation.rank(b) == 1
     rank = max(translation.rank(a), translation.rank(b), 2)
-    # The last two axes are the matrices, so an activation needs a third for its batch axis to stay out of them.
+    # The product is over the last two axes, so it would mix the samples of an activation (a `Computed`) with fewer than
+    # three. The import then starts again, and treats the whole tensor as one sample.
     translation.require_separate_samples(all(translation.rank(x) >= 3 for x in (a, b) if isinstance(x, Computed)))
     if a_is_vector:
         a = translation.reshape(a, (1, *a.shape)) if isinstance(a, Computed) else constant_array(a)[None]
@@ -326,6 +330,7 @@ def transposed_matrix(translation: Translation, x: Value) -> Value:
     if translation.rank(x) < 2:
         return x
     if isinstance(x, Computed):
+        # `x.shape` leaves out any batch axis. `sample_axis` numbers an ONNX axis that way, and raises for the batch.
         order = (*range(len(x.shape) - 2), translation.sample_axis(x, -1), translation.sample_axis(x, -2))
         return translation.add(Transpose(order), x)
     x = cast(Constant, x)
@@ -358,6 +363,7 @@ def gemm(
 
     In the usual case `b` is a constant weight and `c` a constant bias, and it becomes a single dense layer.
     """
+    # From opset 29 on, ONNX lets `a` have any rank from 1 up.
     are_matrices = translation.rank(b) == 2 and (translation.rank(a) == 2 or translation.opset >= 29)
     need(are_matrices, "its inputs must be matrices")
     if transA:
@@ -387,7 +393,10 @@ def dropout(
     *,
     seed: int = 0,
 ) -> Computed:
-    """Convert ONNX's Dropout to a layer that acts only in training. One that also drops in prediction is refused."""
+    """Convert ONNX's Dropout to a layer that acts only in training. Its `seed` is ignored.
+
+    A true `training_mode` would make it drop values in prediction too, and is refused unless the ratio is 0.
+    """
     probability = 0.5 if ratio is None else constant_number(ratio)
     if training_mode is not None and constant_number(training_mode) and probability:
         raise Unsupported("training_mode makes its prediction random")

@@ -37,7 +37,8 @@ LEAST_ERROR = 0.005  # the floor of the standard error of mAP50
 
 def threshold_of(graph: Graph) -> float:
     """Return the lowest score at which a model's box counts: its calibrated threshold, or else the default."""
-    with contextlib.suppress(LookupError, ValueError, TypeError):  # another program's metadata may use the name
+    # A detector stores one threshold in its metadata (`card`). It may be missing, or malformed in a foreign file.
+    with contextlib.suppress(LookupError, ValueError, TypeError):
         return float((graph.card.calibration.thresholds or ())[0])
     return DEFAULT_THRESHOLD
 
@@ -151,6 +152,7 @@ class DetectEvaluation(Evaluation):
             for class_number in np.unique(boxes[is_box, PREDICTED_CLASS]):
                 object_rows = np.flatnonzero(objects[:, OBJECT_CLASS] == class_number)
                 box_rows = np.flatnonzero(is_box & (boxes[:, PREDICTED_CLASS] == class_number))
+                # Boxes come best first. As in COCO, only the best MOST_SCORED_BOXES count, or more in a dense image.
                 box_rows = box_rows[: max(MOST_SCORED_BOXES, 2 * len(object_rows))]
                 matches = match_boxes(boxes[box_rows], objects[object_rows])
                 fates[image, box_rows] = matches.fates
@@ -168,7 +170,8 @@ class DetectEvaluation(Evaluation):
     def is_object(self) -> np.ndarray:
         """Return, by [image, row of `labels`], whether the row is an ordinary object: not padding and not ignored.
 
-        Difficult objects and crowds are ignored, and have another kind than COUNTS.
+        The KIND column is COUNTS for an ordinary object. Objects that are labelled as difficult or as a crowd have
+        other values there, and the metrics ignore them.
         """
         return (self.labels[..., OBJECT_CLASS] != NO_CLASS) & (self.labels[..., KIND] == COUNTS)
 
@@ -176,7 +179,7 @@ class DetectEvaluation(Evaluation):
     def objects(self) -> np.ndarray:
         """Return the true numbers of objects, by [image, class], without the ignored ones.
 
-        The ignored ones are difficult objects and crowds.
+        Objects are ignored if they are labelled as difficult (as in Pascal VOC) or as a crowd (as in COCO).
         """
         return self._count_by_class(self.labels[..., OBJECT_CLASS], self.is_object)
 
@@ -270,14 +273,21 @@ class DetectEvaluation(Evaluation):
 
     @property
     def summary(self) -> list[str]:
-        """Return every task's summary lines, and the count error of always predicting each class's median count."""
+        """Return the base class's summary lines, and one more with a baseline for the count error.
+
+        The count error is the absolute error in an image's number of objects, summed over the classes and averaged over
+        the images. The baseline predicts each class's median count for every image.
+        """
         median_counts = np.median(self.objects, axis=0)  # `objects` has the true counts by [image, class]
         baseline_error = np.abs(self.objects - median_counts).sum(axis=1).mean()
         return [*super().summary, f"Baseline count error (the same counts for every image): {baseline_error:.3g}"]
 
     @property
     def error(self) -> float:
-        """Return the jackknife's standard error of the mAP50, but at least LEAST_ERROR."""
+        """Return the standard error of the mAP50, but at least LEAST_ERROR.
+
+        The base class estimates it by a jackknife: it scores the images again with each fold of them left out.
+        """
         return max(LEAST_ERROR, super().error)
 
     def _true_positive_share(self, totals: np.ndarray) -> np.ndarray:
@@ -288,12 +298,18 @@ class DetectEvaluation(Evaluation):
 
     @property
     def precision(self) -> np.ndarray:
-        """Return, for each class, the share of its boxes over the threshold that match an object, or NaN if none."""
+        """Return, for each class, the share of its predicted boxes that match an object, or NaN if it has no boxes.
+
+        Only boxes that reach the score threshold count.
+        """
         return self._true_positive_share(self.counts)
 
     @property
     def recall(self) -> np.ndarray:
-        """Return, for each class, the share of its objects that a box over the threshold matches, or NaN if none."""
+        """Return, for each class, the share of its objects that a predicted box matches, or NaN if it has no objects.
+
+        Only boxes that reach the score threshold count.
+        """
         return self._true_positive_share(self.objects)
 
     @property

@@ -51,7 +51,10 @@ class MultilabelPresenter(Presenter):
         return script, facts | {"thresholds": thresholds_of(predictor).tolist()}
 
     def caption(self, label: np.ndarray, data: Dataset) -> str:
-        """Return the names of a sample's labels, or else their numbers. `label` has a target for each label."""
+        """Return the names of the labels that a sample has, joined by commas. Unnamed labels show as their numbers.
+
+        `label` has the sample's target for every label, and one above THRESHOLD (0.5) means that the label is present.
+        """
         return ", ".join(selected_names(data.classes or tuple(map(str, range(label.size))), label > THRESHOLD))
 
     def draw_chart(self, evaluation: Evaluation, folder: Path) -> list[str]:

@@ -15,7 +15,11 @@ class RegressionPredictor(Predictor):
         return ("value",) if self.size == 1 and not self.graph.classes else super().names
 
     def matched_labels(self, data: Dataset) -> np.ndarray:
-        """Return the labels as targets. Whole numbers that were read as the names of classes become numbers again."""
+        """Return the data's labels as regression targets, in the order of the network's `size` outputs.
+
+        A column of whole numbers may have been read as class names, with `labels` indexing `data.classes`. For a
+        network with one output, those names become numbers again.
+        """
         are_numbers = data.classes and all(name.removeprefix("-").isdecimal() for name in data.classes)
         if are_numbers and data.labels.ndim == 1 and self.size == 1:
             return np.array(data.classes, float)[data.labels]
