@@ -93,10 +93,11 @@ class SurveyedData:
     pending: ImageFiles | None = None
 
     def decoded(self, preparation: Preparation | None = None) -> Data:
-        """Return the data with its final images. Pending files are decoded by `preparation`, or else by their own.
+        """Return the data with its final images.
 
-        The `pending` files are those of which the splits so far hold only thumbnails. A preparation gives the size,
-        channels and way of resizing. A file that turns out to be unreadable, and may be skipped, leaves its split.
+        The `pending` files, of which the splits so far hold only thumbnails, are decoded now. `preparation` gives the
+        size, channels and way of resizing, and defaults to the one chosen when the files were surveyed. If the user
+        allows unreadable files to be skipped, they are dropped from their splits.
         """
         if not self.pending:
             return self.data
@@ -122,7 +123,8 @@ class SurveyedData:
 
         assert self.pending
         sample = self.data.train.subset(rows)
-        files = {str(file): file for file in self.pending.files}  # a page of a stack is more than its name
+        # A page of a multi-page TIFF is a str subclass that also holds its page number, so look up the original object.
+        files = {str(file): file for file in self.pending.files}
         results = list(read_images(preparation, [files[name] for name in sample.files or ()]))
         images = np.array([result for result in results if isinstance(result, np.ndarray)])
         readable = sample.subset([isinstance(result, np.ndarray) for result in results])
@@ -132,9 +134,9 @@ class SurveyedData:
 def survey(source: Any, options: ReadOptions) -> SurveyedData:
     """Find a source's layout and its task, read its labels, and make its splits.
 
-    The layout is how a folder arranges its images and labels. Image files without masks or boxes are read only as
-    thumbnails for now, and are `pending` in the result until their size is chosen. Near-duplicates are grouped, so that
-    no split made here separates them.
+    `source` is anything that `load` takes, such as a folder or (images, labels). The layout is how a folder arranges
+    its images and labels. Image files without masks or boxes are read only as thumbnails for now, and are `pending` in
+    the result until their size is chosen. Near-duplicates are grouped, so that no split made here separates them.
     """
     task = task_before_reading(options)
     if task:
@@ -153,7 +155,7 @@ def survey(source: Any, options: ReadOptions) -> SurveyedData:
         raw_splits, pending = survey_listings(root, contents.listings, ImageSpec.of(options))
     elif isinstance(contents, finding.Arrays):
         raw_splits = with_channels_first(contents.parts, options)
-    if isinstance(contents, dict):  # masks and boxes are read to the end by their layouts
+    if isinstance(contents, dict):  # a layout of masks or boxes gives finished data sets, by split
         splits = contents
     else:
         splits = labelled(raw_splits, options)
@@ -165,6 +167,7 @@ def survey(source: Any, options: ReadOptions) -> SurveyedData:
     if options.ignore and not any(split.reading.ignore for split in splits.values()):
         raise ArgumentError("--ignore is a value in masks, but the data has none")
     splits = grouped(splits, originals, options)
+    # `trained_on` records the images that the model was trained on.
     data = with_test_split(splits, options.seed, options.model.trained_on if options.model else None)
     return SurveyedData(replace(data, layout=layout and layout.after_reading(splits.values()), root=root), pending)
 
@@ -186,9 +189,10 @@ def with_channels_first(splits: Mapping[str, RawSplit], options: ReadOptions) ->
 
 
 def labelled(splits: Mapping[str, RawSplit], options: ReadOptions) -> dict[str, Dataset]:
-    """Return the splits with their labels as the task reads them. A set states its task only if that is certain.
+    """Return the splits with their labels as the task reads them.
 
-    The task is the one in the `options`, or else is guessed from the labels.
+    The task is the one in the `options`, or else is guessed from the labels. If the guess is uncertain, a data set
+    without class names gets None as its `task`.
     """
     if options.resize == TILE:
         raise ArgumentError("--resize tile is for boxes")
@@ -237,8 +241,8 @@ def check_alike(splits: Mapping[str, RawSplit], options: ReadOptions) -> None:
 def grouped(splits: dict[str, Dataset], originals: list[Dataset] | None, options: ReadOptions) -> dict[str, Dataset]:
     """Return the splits with their near-duplicates in groups, or with no groups at all after `--group none`.
 
-    A later split keeps each group whole. `originals` holds each split's images before any resizing, to be compared in
-    their place. A published set such as MNIST, which is known by having no hashes, is left as it is.
+    When images are later held out, each group stays whole. `originals` holds each split's images before any resizing,
+    which are compared instead if given. A published set such as MNIST, known by its lack of `hashes`, is unchanged.
     """
     if not options.finds_groups:
         return {name: without_groups(split) for name, split in splits.items()}

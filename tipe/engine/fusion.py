@@ -81,6 +81,11 @@ class FusionPass:
     def __init__(
         self, steps: list[Step], outputs: Collection[str], shapes: dict[str, Shape], live: Collection[str] | None
     ) -> None:
+        """Start a pass over `steps`, a graph's fused ops, by counting how many times each tensor is read.
+
+        Being one of the network's `outputs` counts as a read. `live` names the tensors that training changes, and is
+        None when predicting. `producers` will hold the steps that the pass keeps, by the name of their output.
+        """
         self.shapes = shapes
         self.live = live
         self.reader_counts = Counter(name for step in steps for name in step.reads)

@@ -80,7 +80,8 @@ def integers(weight: np.ndarray, bias: np.ndarray) -> Integers:
     """Return a layer's weight and bias as integer multiples of each output channel's scale.
 
     `weight` has its output channels first. A channel's scale is its largest absolute weight over `LARGEST`.
-    A channel whose weights are all zero takes the size of its bias as its scale, or 1 if that is zero too.
+    `LARGEST` is the largest integer that a weight may become. A channel whose weights are all zero takes its absolute
+    bias as its scale, which keeps that bias exact, or 1 if the bias is zero too.
     """
     weight_scales = scales_of(weight).ravel()
     fallback_scales = np.where(bias == 0, 1, np.abs(bias))
@@ -98,12 +99,16 @@ def weight_and_bias(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fits_integer_arithmetic(weight: np.ndarray, bias: np.ndarray) -> bool:
-    """Return whether a layer's weight is quantised, and its sums over an input of bytes cannot overflow 32 bits."""
+    """Return whether a layer's weight is quantised, and its sums over an input of bytes cannot overflow 32 bits.
+
+    The integer bias and the sum of the products may each reach LARGEST_PART, half of the largest int32. MOST_TERMS is
+    how many products of a byte and a weight are sure to fit in that.
+    """
     terms_per_output = weight[0].size  # the fan-in, since the output channels come first
     if terms_per_output > MOST_TERMS or not is_rounded(weight):
         return False
     largest_bias = np.abs(integers(weight, bias).bias).max()
-    return bool(largest_bias < LARGEST_PART)  # the products take the other half of an int32's range
+    return bool(largest_bias < LARGEST_PART)
 
 
 def integer_layers(graph: Graph) -> dict[str, int]:

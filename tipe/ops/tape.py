@@ -68,7 +68,7 @@ class Value:
 
     @property
     def relu(self) -> bool:
-        """Return whether a ReLU, and no residual, is fused into the op that writes this value."""
+        """Return whether the op that writes this value also applies a ReLU, without first adding a skip connection."""
         # `function` is the fused activation, as (name, parameter, parameter), or None.
         return self.function is not None and self.function[0] == "Relu" and not self.residual
 
@@ -180,8 +180,9 @@ class Tape:
         self.label = ("", "")  # the layer and the pass being recorded
         self.calls: list[Call] = []  # run for every batch
         self.setup: list[Call] = []  # depend only on fixed weights, so need not run for every batch
-        self.update: list[Call] = []  # in training, run only if the step is accepted
-        self._pending_shares: list[tuple[Weight, Buffer, int]] = []  # (weight, its shares, how many), for `add_shares`
+        self.update: list[Call] = []  # run only after a training step that did not diverge
+        # For `add_shares` to add up: (a weight, a buffer of partial sums of its gradient, the number of those sums).
+        self._pending_shares: list[tuple[Weight, Buffer, int]] = []
 
     def checked(self, kernel: str, **arguments: object) -> Call:
         """Return a call of the named `kernel`, with its arguments checked, without recording it.
@@ -212,10 +213,11 @@ class Tape:
         return Channels(count=channels, items=1, floats=self.bundles * self.lanes * height * width)
 
     def by_pixel(self, shape: Shape) -> Channels | None:
-        """Describe a kernel that has one item for each element of a CHW `shape`. Return None if the shape is not CHW.
+        """Return how a kernel's work divides among the channels of a CHW `shape`, or None if the shape is not CHW.
 
-        An item is a piece of work for one thread, and `items` is how many belong to one channel. Given the result, the
-        engine can run the kernel a few channels at a time, while those are in the cache.
+        The kernel has one item, or piece of work for a thread, for each pixel of each channel. `by_plane` gives the
+        same description with one item for each channel. Passing the result to `call` lets the engine run the kernel a
+        few channels at a time, while those are in the cache.
         """
         channels = self.by_plane(shape)
         if channels is None:

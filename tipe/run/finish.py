@@ -97,8 +97,9 @@ def finish(setup: Setup, seconds: float, draws_plots: bool, workspace: Workspace
 def folds_result(setup: Setup, best: Model, workspace: Workspace) -> Tested:
     """Return the result of the cross-validation, from the measures that its folds stored.
 
-    The measures are named arrays with an entry for each training image, from the fold that held it out. `best` is not
-    run: it only says how they are to be read.
+    The measures are named arrays, such as predictions and losses, with an entry for each training image from the fold
+    that held it out. The model `best` is not run. It only serves to build the feed, a model paired with its data, which
+    turns measures into an evaluation.
     """
     train = setup.splits.data.train
     measures = run_folder.read_arrays(workspace.folder / OUT_OF_FOLD)
@@ -114,7 +115,11 @@ def folds_result(setup: Setup, best: Model, workspace: Workspace) -> Tested:
 
 
 def test_result(setup: Setup, model: Model, workspace: Workspace) -> Tested:
-    """Return the model's result on those images of the test split that it was not trained on."""
+    """Return the model's result on the test split, from images that are fit to test it.
+
+    An image is left out if the model was trained on it, if the training split has it too, or if tipe predicted its
+    label. The MPI ranks share the work of measuring, and images with a near-duplicate in training are marked.
+    """
     data = setup.splits.data
     scored = audit.scorable(data.test, audit.is_trained_on(data.test, model.network, data.train))
     # For each scored image, the row of its near-duplicate in the training split, or -1.
@@ -128,10 +133,12 @@ def test_result(setup: Setup, model: Model, workspace: Workspace) -> Tested:
 def complete_best(setup: Setup, best: Model, folds: Tested | None, workspace: Workspace) -> None:
     """Calibrate the best model and fit its detector of unfamiliar images, in place, and write it again.
 
-    The calibration (a temperature and any thresholds) is fitted on the validation split, or else is the one that the
-    folds gave before training. If `folds` replace a test split, their metrics are stored in the model too.
+    The calibration (a temperature and any thresholds) is fitted on the validation split. Without one it comes from
+    `setup.findings`, which holds what was worked out before training. `folds` is the result of any cross-validation.
+    If there is no test split, its metrics are stored in the model's metadata (`card`) too.
 
-    That is done only once for the same weights. A run without findings is of an early format, and keeps its outputs.
+    Nothing is done if the model has a calibration or a detector already, or if the run was resumed from a checkpoint
+    so old that it has no findings.
     """
     graph = best.network.graph
     was_completed = graph.card.calibration != Calibration() or graph.card.familiarity
@@ -145,7 +152,8 @@ def complete_best(setup: Setup, best: Model, folds: Tested | None, workspace: Wo
         if validation and task.calibrator:
             calibration = task.calibrator.fit(shared_evaluation(setup.feed(best, validation), workspace.ranks))
         elif folds and folds.evaluation and task.calibrator and calibration == Calibration():
-            calibration = task.calibrator.fit(folds.evaluation)  # a run of format 3 stored only the folds' measures
+            # A checkpoint of file format 3 has no calibration in its findings, so fit one to the folds' predictions.
+            calibration = task.calibrator.fit(folds.evaluation)
         calibrate(best.network, calibration)
     learn_familiarity(setup, best)
     if folds and folds.evaluation and not setup.splits.has_test_split:
@@ -161,10 +169,11 @@ def learn_familiarity(setup: Setup, model: Model) -> None:
     Nothing is fitted if the head takes no feature vector, or if the sample has too few distinct images.
     """
     train = setup.splits.samples
-    # Stored features cost nothing. Otherwise the images must be run, so their pixels are limited too.
+    # Features cached in `setup.store` cost nothing. Otherwise the images must be run, so their pixels are limited too.
     count = FAMILIAR_IMAGES if setup.store else min(FAMILIAR_IMAGES, FAMILIAR_PIXELS // math.prod(train.shape[1:]))
-    sample = train.subset(np.sort(shuffled(len(train), 0, 0)[:count]))
+    sample = train.subset(np.sort(shuffled(len(train), 0, 0)[:count]))  # seed 0, epoch 0
     features_name = familiarity.features_name(model.network)
+    # Near-duplicates share a group key, so they count once. `for_export` gives images of the network's input size.
     if features_name and len(np.unique(sample.group_keys)) >= familiarity.FEWEST:
         features = setup.feed(model, sample).for_export().activations(features_name).astype(np.float64)
         fitted = familiarity.Familiarity.fitted(features, sample.group_keys)
@@ -188,7 +197,7 @@ def write_files(setup: Setup, run: Run, tested: Tested, draws_plots: bool, works
         )
         run_folder.write_text(folder / RESULTS, as_json(facts))
         run_folder.write_text(folder / REPORT, report.render_report(facts, run.evaluation, run.model, scored_data))
-    else:  # those of its earlier epochs would pass for this model's
+    else:  # a resumed run may have an older model's results and report, which would be mistaken for this model's
         discard(folder / RESULTS)
         discard(folder / REPORT)
 
@@ -227,7 +236,8 @@ def draw_plots(setup: Setup, run: Run, data: Data, workspace: Workspace) -> list
         plots.filters(run.model, folder / "filters.png")
         names.append("filters.png")
     if run.evaluation:
-        # On a small image a Grad-CAM map of a few cells explains nothing, and the folds' mistakes are not this model's.
+        # `explain` adds Grad-CAM maps to the mistakes. On a small image such a map is too coarse to help. And in a
+        # cross-validation the mistakes were made by the folds' models, so this model's maps would not explain them.
         explain = min(data.test.shape[1:]) >= SMALLEST_PHOTO_SIDE and not run.evaluation.folds
         presenter = setup.task.presenter
         names += presenter.draw_chart(run.evaluation, folder)

@@ -26,9 +26,10 @@ from tipe.training.session import TrainingSession, take_over_split
 
 
 def as_it_began(request: Request, workspace: Workspace) -> Request:
-    """Return the request that started a run which has no checkpoint yet. Its features and folds are reused.
+    """Return the request with which to restart a run that was stopped before its first checkpoint.
 
     The settings come from the file that the run wrote as it began. A new `request` that contradicts them is refused.
+    In that file, "is_built" says that the model was a Python object, which could not be stored.
     """
     path = workspace.folder / GIVEN_SETTINGS
     with reporting_corruption(path):
@@ -75,23 +76,26 @@ def resumed(request: Request, workspace: Workspace) -> Setup:
         splits = with_teacher(data, source.unlabelled, teacher, recipe, workspace)
     else:
         splits = rebuilt_splits(session, recipe, source, teacher, workspace)
-    # Cached backbone features stay valid only if nothing but the head is trained.
+    # `findings` is what the run worked out before training, and `head_alone` says that only the head is trained.
+    # Only then do the backbone's features, which are cached in `workspace.store`, stay valid.
     return Setup(recipe, splits, session, findings, workspace.store if findings and findings.head_alone else None)
 
 
 def rebuilt_splits(
     session: TrainingSession, recipe: Recipe, source: LoadedData, teacher: Model | None, workspace: Workspace
 ) -> RunSplits:
-    """Return splits for a run that stored none, as those of format 3 or earlier did not; and store them now.
+    """Return splits for a resumed run that stored none, as with checkpoints of file format 3 or earlier.
 
-    The data is split anew. If that does not give the training data whose fingerprint is in `progress.data`, the split
-    follows the model's own record of the images that it was trained on. It is stored only if the run accepts it.
+    The data is split anew. `progress.data` is the fingerprint of the run's training data, and `split_may_differ` says
+    that an earlier release split it in another way. If the new split then has another fingerprint, it is replaced by
+    one that follows the model's record of its training images. The split is stored if the fingerprints match at last.
     """
     progress = session.progress
     splits = make_splits(recipe, source, teacher, workspace)
     if progress.split_may_differ and splits.samples.fingerprint() != progress.data:
         data = stored_split.from_model(source.data, session.network)
         splits = with_teacher(data, source.unlabelled, teacher, recipe, workspace)
+    # If these are the run's files, only split differently, this sets `progress.data` to the new split's fingerprint.
     take_over_split(progress, session.network, splits.samples, splits.data.validation)
     if splits.samples.fingerprint() == progress.data:
         workspace.write_arrays(SPLIT, stored_split.as_arrays(source.data, splits.data))

@@ -34,10 +34,10 @@ def make_splits(recipe: Recipe, source: LoadedData, teacher: Model | None, works
 
 
 def divided(data: Data, recipe: Recipe) -> Data:
-    """Return the data with the share `recipe.validation` held out of the training split, unless it has such a split.
+    """Return the data with a validation split: the one that it has, or else the share `recipe.validation` of `train`.
 
-    With folds, a source that came without splits is not divided at all: `train` and `test` are both all of its images
-    (`unsplit`), and the folds give the metric.
+    With cross-validation (`recipe.folds`), data that came without splits is not divided at all: `train` and `test` are
+    both all of its images (`unsplit`), and the folds give the metric.
     """
     if recipe.folds and data.unsplit:
         return replace(data, train=data.unsplit, test=data.unsplit)
@@ -50,10 +50,10 @@ def divided(data: Data, recipe: Recipe) -> Data:
 def with_teacher(
     data: Data, unlabelled: Dataset | None, teacher: Model | None, recipe: Recipe, workspace: Workspace
 ) -> RunSplits:
-    """Return the splits with the samples to train on, which any teacher has labelled.
+    """Return the splits together with the samples to train on. Without a teacher, those are the training split.
 
-    The teacher is a trained model to distil from, and `unlabelled` has more images for it to label. Test images that it
-    was trained on are dropped.
+    A teacher is a trained model to distil from. The samples are then the training images and any `unlabelled` ones,
+    with targets that draw on its predictions. Test images that the teacher was trained on are dropped.
     """
     if not teacher:
         return RunSplits(data, data.train)

@@ -30,8 +30,8 @@ def as_arrays(source: Data, data: Data) -> dict[str, np.ndarray]:
     """Return the arrays that record how a run split its data, so that it can be resumed with the same splits.
 
     `source` is the data as it was read, and `data` has the run's splits of it. Only the images that the run divided
-    itself are recorded: all of a source without splits, or else its training split. Each has its checksum, the code of
-    its split, and any number of its group of related images.
+    itself are recorded: all of a source without splits, or else its training split. The arrays give each image's
+    checksum, the code of its split and, if related images are grouped, its group's number.
     """
     images = divided_images(source)
     # A split that came with the source is None here, since the run did not make it.
@@ -49,10 +49,11 @@ def as_arrays(source: Data, data: Data) -> dict[str, np.ndarray]:
 
 
 def read(path: Path, source: Data, has_folds: bool) -> Data:
-    """Return the data split as the file at `path` records, which `as_arrays` gave the content of.
+    """Return the data divided into the splits that a run stored at `path`, in the arrays that `as_arrays` makes.
 
-    `source` is the data as it was read again. Its images are matched by checksum, so they may have been renamed. With
-    `has_folds`, a source without splits has no test split: its `test` is its `train`.
+    `source` is the data as it was read again. Its images are matched by checksum, so they may have been renamed.
+    `source.unsplit` is set if the data came without splits. If such a run is cross-validated (`has_folds`), it holds
+    out no test split, and its `test` is its `train`.
     """
     stored = run_folder.read_arrays(path)
     images = divided_images(source)
@@ -76,9 +77,11 @@ def read(path: Path, source: Data, has_folds: bool) -> Data:
 
 
 def from_model(source: Data, network: Network) -> Data:
-    """Return splits for a run of format 3 or earlier, which stored none, from its model's record of its images.
+    """Rebuild the splits of a run whose checkpoint is too old to have stored them (file format 3 or earlier).
 
-    The model goes on with every image that it may have been trained on, and is tested only on the rest.
+    The network keeps checksums of its training images in `trained_on`, though that list may be incomplete. Every image
+    that it may have seen goes into the training split. If `source`, the data as it was read, has no test split of its
+    own (`unsplit` is set), the test split is the other images, without those in a group with a training image.
     """
     images = divided_images(source)
     may_have_seen = network.may_have_seen(images)

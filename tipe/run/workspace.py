@@ -55,7 +55,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def writer_first(self) -> Iterator[None]:
-        """Run a block on the first rank, and only then on the others, which so find the caches filled."""
+        """Run a block on the first MPI rank before the others, so that they can read whatever it has cached on disk."""
         if not self.is_writer:
             self.wait_for_all()
         yield
@@ -84,7 +84,7 @@ class Workspace:
         if not self.is_writer:
             return
         if not request.resume:
-            run_folder.clear(self.folder)  # of an earlier attempt to overwrite, which never finished
+            run_folder.clear(self.folder)  # an earlier run with --overwrite may have left unfinished files here
         stored = {"given": request.settings, "is_built": request.model_object is not None}
         run_folder.write_text(self.folder / GIVEN_SETTINGS, json.dumps(stored))
 
@@ -134,7 +134,11 @@ def ending_all_on_error(ranks: Ranks) -> Iterator[None]:
 
 @contextlib.contextmanager
 def leaving_a_way_to_resume(workspace: Workspace, request: Request) -> Iterator[None]:
-    """Say how to carry on a run that is stopped. Remove one that is refused, unless it has work to lose."""
+    """Print the command that resumes a run if the block is interrupted, and clean up after a TipeError.
+
+    After such an error, a new run without a checkpoint has its files removed. They are kept if they include costly work
+    (cached features or finished cross-validation folds), unless the error is in the arguments.
+    """
     folder = workspace.folder
     had_begun = run_folder.can_resume(folder)
     options = ["--distributed"] if request.execution.distributed else []

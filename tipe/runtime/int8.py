@@ -46,8 +46,9 @@ class Int8Lowering(Lowering):
         super().__init__(graph, shapes, images, packed)
         # For each layer that can sum in integers, the byte that stands for 0 in its input.
         self.input_zero_points = levels.integer_layers(graph)
-        # Rules run in order. A layer's rounding must be fused before its residual and activation, and a final Quantize
-        # after them, because that is the order in which the kernel applies them.
+        # Fusion rules run in order, and the inherited list starts with `fusion.FIRST`. An int8 kernel rounds and
+        # rescales its sums, then applies a residual and an activation (which `later_rules` fuse), and quantises last.
+        # So the rules must fuse them in that order.
         later_rules = self.rules[len(fusion.FIRST) :]
         self.rules = [
             *fusion.FIRST,
@@ -57,7 +58,8 @@ class Int8Lowering(Lowering):
             self.fuse_quantize_with_producer,
         ]
         wrapped_methods = {op_type: self.with_int8_support(method) for op_type, method in self.methods.items()}
-        self.methods = {Quantize: self.lower_quantize} | wrapped_methods  # it comes first, as it is also an Activation
+        # The first entry that fits an op's type lowers it. Quantize is a subclass of Activation, so it must come first.
+        self.methods = {Quantize: self.lower_quantize} | wrapped_methods
 
     def is_integer_layer(self, step: Step) -> bool:
         """Return True for a convolution or dense layer that can sum in integers. A folded BatchNorm rules that out.
@@ -105,15 +107,17 @@ class Int8Lowering(Lowering):
     def fuse_rounding_into_layer(self, state: FusionPass, step: Step) -> Merge | None:
         """Fuse three steps into one: an integer layer, a Quantize of its output, and a per-channel scaling of that.
 
-        An integer layer is a convolution or dense layer that sums in integers. `step` is the scaling, which is the last
-        of the three. Return the layer's step, to remove, and the step that replaces `step`; or None if the rule does
-        not apply. The new step keeps the zero point (the byte that stands for 0) and the factors' name in `rounding`.
+        An integer layer is a convolution or dense layer that sums in integers. `step` is the scaling, the last of the
+        three. Return the layer's step, to remove, and the step that replaces `step`; or None if the rule does not
+        apply. The new step's field `rounding` tells its kernel to round the result as the Quantize would, with the same
+        zero point (the byte that stands for 0), and then to multiply by the factors. A layer can do that only once.
         """
         if not self.is_channel_scaling(step):
             return None
         rounded, factors = step.inputs
         quantize = state.fusable_producer(rounded, Quantize)
-        if not quantize or quantize.quantize:  # a Quantize that has already taken in a scaling of its input
+        # A Quantize step's field `quantize` is set if a scaling before it was fused into it, which would be lost here.
+        if not quantize or quantize.quantize:
             return None
         layer = state.fusable_producer(quantize.inputs[0], Linear)
         if not layer or not self.can_apply_factors(layer, factors) or layer.rounding:
@@ -191,8 +195,9 @@ class Int8Lowering(Lowering):
     def lower_quantize(self, step: Step, x: Operand, gate: Operand | None = None) -> Operand:
         """Add the calls for a Quantize of `x`, or of `x` times a `gate` for each channel, and return the bytes.
 
-        The op's `zero` is the zero point, the byte that stands for 0. If a per-channel scaling is fused into the step,
-        `step.quantize` has that zero point and the scaling's factors.
+        A gate is an activation that scales each sample's channels, as in a squeeze-and-excitation block. The op's
+        `zero` is the zero point, the byte that stands for 0. If a multiplication by stored per-channel factors is fused
+        into the step, `step.quantize` has that zero point and the factors' name.
         """
         assert isinstance(step.op, Quantize)
         if gate:
@@ -228,6 +233,7 @@ class Int8Lowering(Lowering):
         if factors is not None:
             fields["gains"] = packing.padded_copy(np.resize(factors, row_length))  # repeated to fill a row
         y = self.new_tensor(x.shape, x.layout, rounding.zero)
+        # Threads share the rows (`items`) of the whole batch of `self.images`. `work` is a rough cost for each element.
         return self.call("quantize", y, x, gate, items=self.images * x.size // row_length, work=8, **fields)
 
     def lower_integer_layer(self, step: Step, x: Operand) -> Operand:
@@ -245,6 +251,7 @@ class Int8Lowering(Lowering):
         input_zero = self.input_zero_points[step.name]
         if x.zero is None:
             x = self.as_bytes(x, Rounding(input_zero))
+        # A dense layer runs as a 1x1 convolution. `sizes` has the dimensions of the input, output and window, by name.
         x, load_weights, sizes = self.as_convolution(step, x)
         x, sizes = self.apply_padding(x, sizes)  # the int8 kernels cannot pad
 
@@ -262,8 +269,9 @@ class Int8Lowering(Lowering):
         else:
             kernel = "conv_int8"
             weight_count = math.prod(self.shapes[step.inputs[1]])  # input 1 is the weight
+            # If the weights are larger than the input, consecutive items share their output channels, and so weights.
             partition = conv_partition(sizes, by_channel=weight_count > self.images * x.size)
-        # With channels last, the input under one row of the window is then one unbroken run of bytes.
+        # Without groups or dilation, the channels-last input under one row of the window is one unbroken run of bytes.
         has_contiguous_rows = sizes["groups"] == 1 and sizes["dilation_x"] == 1
         packed = self.packed_weights(
             step, kernel, lambda: packing.for_int8(*load_weights(), input_zero, sizes["groups"], has_contiguous_rows)
@@ -274,8 +282,9 @@ class Int8Lowering(Lowering):
         """Return the fields that make an int8 kernel apply a step's fused activation, rounding and final Quantize.
 
         The fields are members of the C struct that the kernel reads. With `step.rounding`, the kernel rounds its result
-        to a byte's range and multiplies by "steps", before any residual and activation. With `step.quantize`, it
-        finally multiplies by any "gains" and stores bytes. Each `zero` is the byte that stands for 0.
+        to a byte's range and multiplies by "steps", each channel's quantisation step size, before any residual and
+        activation. With `step.quantize`, it finally multiplies by any per-channel "gains" and stores bytes. Each `zero`
+        is the byte that stands for 0, and `factors` is the name of a stored tensor.
         """
         fields = activation_fields(step.activation)
         if step.rounding:

@@ -47,14 +47,15 @@ class Defaults:
 
     @classmethod
     def measure(cls, train: Dataset, start: Network | None) -> Self:
-        """Return the facts about the training split, and about any network that the run starts from.
+        """Return an instance whose fields describe the training split, and any network that the run starts from.
 
-        The facts are the fields of the new instance, from which `choose` decides settings. This class needs none.
+        A subclass records facts such as the size of each class, from which its `choose` decides default settings. This
+        base class records none.
         """
         return cls()
 
     def head_only_reason(self) -> str | None:
-        """Return why only the head of a pretrained network should be trained, if the labels say so."""
+        """Return a reason to train only the head of a pretrained network, or None. A task's subclass may give one."""
         return None
 
     def choose(self, choices: Choices, situation: Situation) -> None:

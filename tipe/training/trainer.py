@@ -226,8 +226,8 @@ class Trainer:
     def _backpropagate(self, images: ArrayLike, labels: ArrayLike) -> tuple[Outcome, Plan]:
         """Check a batch that the user gave, and fill the gradient buffer from it.
 
-        Return the batch's loss and hits, and the compiled pass that ran, both of which `Stepper.update` takes. Under
-        MPI, every rank is given the whole batch and runs its own share.
+        Return an `Outcome` (the mean loss and the number of correct predictions) and the compiled pass that ran, for
+        `Stepper.update`. Under MPI, every rank is given the whole batch and runs its own share.
         """
         stepper = self.session.stepper
         network = self.model.network
@@ -241,10 +241,11 @@ class Trainer:
         if len(checked_labels) != count:
             raise DataError(f"there are {count:,} images but {len(checked_labels):,} labels")
         if step == 0:
+            # This warns if one rank's share of the batch is too small for BatchNorm.
             stepper.check_batch(ceil_div(count, stepper.ranks.size))
         share = stepper.ranks.part(count)
         batch = Batch.of(network.batch(arrays, share), checked_labels, share, loss, network.output_size)
-        return stepper.gradients(batch, np.arange(count), step)
+        return stepper.gradients(batch, np.arange(count), step)  # the sample numbers are those of the whole batch
 
     def stop(self) -> None:
         """End `fit` after the current step, with a checkpoint if it writes them. Call this from a callback."""

@@ -30,10 +30,11 @@ def with_groups(splits: Mapping[str, Dataset], originals: Sequence[Dataset] | No
 
     Args:
         splits: Data sets with `hashes`. Any `groups` that they have already are kept whole.
-        originals: The same images as arrays that do not depend on the size that was asked for, if there are such.
+        originals: Each split's images before any resizing. If given, these are compared instead.
     """
     datasets = list(splits.values())
     hashes = np.concatenate([data.hashes for data in datasets])
+    # An image's key is the number of the group that it is already in, or else its checksum.
     keys = np.concatenate([data.hashes if data.groups is None else data.groups for data in datasets])
     files = all_files(datasets)
 
@@ -50,7 +51,7 @@ def with_groups(splits: Mapping[str, Dataset], originals: Sequence[Dataset] | No
     for rows in clips:
         groups[rows] = stretches_of(rows, hashes, files)
 
-    # A group goes by its lowest key, so its split does not depend on the order of the files.
+    # Each group is numbered by its lowest key, so that the split it lands in does not depend on the order of the files.
     lowest_keys = np.full(groups.max() + 1, keys.max())
     np.minimum.at(lowest_keys, groups, keys)
     has_groups = len(np.unique(groups)) < len(groups)
@@ -67,7 +68,8 @@ def with_groups(splits: Mapping[str, Dataset], originals: Sequence[Dataset] | No
 def has_duplicate_in(data: Dataset, others: Sequence[Dataset]) -> np.ndarray:
     """Return whether each image of `data` has a near-duplicate in any of the `others`, whatever their labels.
 
-    Images count as such if they look alike, are identical, or are named as augmented copies or frames of one video.
+    Two images are linked if they look alike, are identical, or have file names that mark them as augmented copies or as
+    frames of one video. Any chain of links makes its images near-duplicates.
     """
     datasets = [data, *others]
     hashes = np.concatenate([image_checksums(one.images) if one.hashes is None else one.hashes for one in datasets])
@@ -88,8 +90,8 @@ def all_files(datasets: Sequence[Dataset]) -> list[str]:
 def matches_among(pairs: np.ndarray, scores: np.ndarray, image_count: int) -> np.ndarray:
     """Return the pairs that score high enough to be near-duplicates.
 
-    `pairs` holds two row numbers for each score. If most of the `image_count` images have a clear match, objects were
-    evidently shot several times, and so a lower score is enough.
+    `pairs` holds two row numbers for each score. As a heuristic, if most of the `image_count` images have a clear
+    match, each object is assumed to be photographed several times, and a lower score is enough.
     """
     matches = pairs[scores >= MATCH_SCORE]
     most_have_a_match = len(np.unique(matches)) > image_count / 2
@@ -99,8 +101,10 @@ def matches_among(pairs: np.ndarray, scores: np.ndarray, image_count: int) -> np
 def labels_agree(datasets: Sequence[Dataset], pairs: np.ndarray) -> np.ndarray:
     """Return whether each pair has the same class, or nearly the same numbers. Masks and boxes always agree.
 
-    `pairs` has the shape (pairs, 2), and its row numbers count through the `datasets` in turn.
+    `pairs` has the shape (pairs, 2), and holds row numbers in the concatenation of the `datasets`. Float labels may
+    differ by LABEL_TOLERANCE standard deviations.
     """
+    # Sets of masks or boxes are not `is_uniform`, and masks in a plain array have more than two axes.
     if not all(data.is_uniform and data.labels.ndim <= 2 for data in datasets):
         return np.ones(len(pairs), bool)
     labels = np.concatenate([data.labels.reshape(len(data), -1) for data in datasets])
@@ -127,9 +131,10 @@ def pairs_by_name(files: Sequence[str]) -> list[np.ndarray]:
 def clips_to_cut(groups: np.ndarray, hashes: np.ndarray, datasets: Sequence[Dataset]) -> list[np.ndarray]:
     """Return the rows of each group that must be cut up, because no whole group could be held out for testing.
 
-    That is so if most of the images lie in groups that hold nearly all of a class: in a single video clip, or in one
-    clip for each class. A group of identical images is never cut. `groups` and `hashes` give each image's group of
-    near-duplicates and its checksum, through the `datasets` in turn.
+    A group owns a class if it holds over OWNED_SHARE of that class's images, as when each class is one video clip. The
+    owners are cut if together they hold most of the images. A group of identical images is never cut.
+    `groups` and `hashes` give the group of near-duplicates and the checksum of each image in the concatenated
+    `datasets`. A set's `strata` are its images' classes, or all 0 if its labels are not classes.
     """
     classes = np.unique(np.concatenate([data.strata for data in datasets]), return_inverse=True)[1]
     class_sizes = np.bincount(classes)

@@ -100,13 +100,14 @@ def heading_named(headings: Sequence[str], name: str, option: str, path: Path) -
 def find_split_column(sheet: Sheet, targets: Sequence[str]) -> tuple[str | None, list[str | None] | None]:
     """Return the heading of the column that assigns rows to splits, and each row's split. Both are None if none does.
 
-    It is the first column, other than the `targets`, that has a heading such as "split" and names a split somewhere,
-    or that names several splits, and one in most of its rows. A row whose cell names no split gets None.
+    The first column that passes either of two tests is taken, leaving out the `targets`, which hold the labels:
+    its heading is a word such as "split", and at least one cell names a split; or most of its cells name a split, and
+    not all the same one. A row whose cell names no split gets None.
     """
     for heading, cells in sheet.columns.items():
         if heading in targets:
             continue
-        if normalised(heading) == "is_valid":
+        if normalised(heading) == "is_valid":  # fastai's column, where yes means validation and no means train
             split_by_cell = {cell: SPLIT_BY_IS_VALID.get(parse_flag(cell)) for cell in set(cells)}
         else:
             split_by_cell = {cell: SPLIT_BY_WORD.get(normalised(cell)) for cell in set(cells)}
@@ -242,6 +243,7 @@ def read_labels(sheet: Sheet, targets: Sequence[str], cell_type: str | None, all
         return flag_labels(sheet, targets, cell_type)
     if has_several or cell_type == NUMBERS:
         values = np.stack([numbers_in(sheet, heading) for heading in targets], axis=1)
+        # A row counts as labelled only if none of its numbers is missing.
         return TableLabels(values, ~np.isnan(values).any(axis=1), targets)
 
     heading = targets[0]

@@ -50,12 +50,14 @@ def decode_whole(
 ) -> tuple[Preparation, list[WholeImage | None]]:
     """Return how the files were decoded, and each one's image, or None if it was skipped.
 
-    Large images are shrunk to KEPT_SIDE, but by no smaller factor than `least_zoom`. At 1, all keep their size.
+    A large image is shrunk to a longer side of KEPT_SIDE, or to `least_zoom` times its size if that is larger. So with
+    a `least_zoom` of 1, none is shrunk.
 
     The images keep their proportions, and are cached. `spec` gives their channels and range of values, and says whether
     unreadable files may be skipped. `root` is the folder that the files lie under.
     """
-    # With TILE an image keeps its own size. The dummy size keeps the cache the same for any size that a run asks for.
+    # Decoding with TILE does not resize. `spec` is part of the cache's key, so the settings that do not matter here
+    # get fixed values, and runs with different input sizes share one entry.
     spec = replace(spec, preparation=replace(spec.preparation, resize=TILE, crop=1, digit=False), size=(1, 1))
     entry = cached(
         root,
@@ -72,9 +74,9 @@ def decode_whole(
 def write_images(files: list[str], spec: ImageSpec, least_zoom: float, append: Append) -> WholeFacts:
     """Pass the pixels of each readable file to `append`, and return what else was learned of the files.
 
-    This fills the cache. A first pass finds the channels and range of values that `spec` leaves open. The second
-    decodes each image, and shrinks a large one to a longer side of KEPT_SIDE, but by no smaller factor than
-    `least_zoom`.
+    `append` writes one image to the cache. A first pass finds the channels and range of values, unless `spec` gives
+    them. The second decodes each image, and shrinks a large one to a longer side of KEPT_SIDE, or to `least_zoom` times
+    its size if that is larger.
     """
 
     def measure_file(file: str) -> Measurement:

@@ -160,8 +160,8 @@ def first_general_match(tree: Tree, options: ReadOptions, rivals: list[LayoutMat
     Args:
         tree: All the files under the folder.
         options: The user's settings for reading.
-        rivals: The matches of formats of boxes or masks. Beside those, a table may be only notes on them. So it counts
-            only if every rival gives way to a table, and looking for it raises no error.
+        rivals: The matches of formats of boxes or masks. A table in such a folder may hold notes and not labels. So
+        tables are tried only if every rival has `yields_to_table`, and an invalid table is then ignored.
     """
     layouts: list[Layout]
     if not rivals:
@@ -179,8 +179,8 @@ def first_general_match(tree: Tree, options: ReadOptions, rivals: list[LayoutMat
 def choose_match(matches: list[LayoutMatch], tree: Tree, options: ReadOptions) -> LayoutMatch:
     """Return the match to read a folder by, and print a note about each of the others.
 
-    Each match is one way to read the folder that `tree` lists. One whose `task` is None, as for class folders or a
-    table of labels, comes last if there is one, and is preferred. Otherwise the first match is taken.
+    Each match is one way to read the folder that `tree` lists. A match whose `task` is None, as for class folders or a
+    table of labels, is preferred, and the caller must put it last in `matches`. Without one, the first match is taken.
 
     Raises:
         DataError: If the matches are for different tasks, or the chosen one would leave most of the images unused.
@@ -205,11 +205,11 @@ def choose_match(matches: list[LayoutMatch], tree: Tree, options: ReadOptions) -
 
 
 def refuse_many_strays(match: LayoutMatch, tree: Tree) -> None:
-    """Raise a DataError if more images lie outside a match's folders than it uses files, unless they are only a few.
+    """Raise a DataError if a match leaves so many stray images that it probably fits only a part of the data.
 
-    Images in a folder that is named for a split, such as an unlabelled test/, do not count.
-    A match is one way to read the folder, and `match.used` are the files that it accounts for. `tree.files` are all the
-    folder's images. So many strays suggest that the match fits only a part of the data.
+    A match is one way to read the folder, and `match.used` are the files that it accounts for. A stray is one of the
+    folder's images (`tree.files`) in a sub-folder with no used file, unless it lies in a folder that is named for a
+    split, such as an unlabelled test/.
     """
     used_folders = {os.path.dirname(file) for file in match.used}
     strays = [file for file in tree.files if os.path.dirname(file) not in used_folders and not tree.split_of(file)]
@@ -232,7 +232,8 @@ def read_match(match: LayoutMatch, tree: Tree) -> tuple[Contents, RecognisedLayo
     else:
         contents = result
     used = set(match.used)
-    if isinstance(contents, ImageListings):  # its images count as used only once they have been decoded
+    # Listings only name the image files (`tree.files`), which count as unused until they have been decoded.
+    if isinstance(contents, ImageListings):
         used.difference_update(tree.files)
     unused = [file for file in [*tree.files, *tree.others] if file not in used]
     return contents, RecognisedLayout(match.name, match.evidence, unused, tree.root)

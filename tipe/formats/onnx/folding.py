@@ -113,7 +113,8 @@ def fold_repeated_sample(
     An example is a tensor of zeros in the input's shape. It is computed for a single sample, and then broadcast.
 
     `inputs` are the node's inputs, none of which is an activation. For ConstantOfShape and Expand, the last is the
-    target shape. The result has a view for each of the import's trial batch sizes, and the constant as `one_sample`.
+    target shape. The real batch size is not known at import, so the result holds the output at each of a few trial
+    batch sizes, and also at a batch of one, as `one_sample`.
     """
     node = translation.node
     first = inputs[0]
@@ -134,7 +135,10 @@ def fold_repeated_sample(
 
 
 def is_same_for_every_sample(value: FoldedInput) -> bool:
-    """Return True for a constant with a single element, and for a tensor that repeats one sample along the batch."""
+    """Return True for a constant with a single element, and for a tensor that repeats one sample along the batch.
+
+    `value` is a constant, a tensor that depends only on the batch size, or None for an input that was left out.
+    """
     if isinstance(value, BatchDependent):
         return value.one_sample is not None
     return value is not None and value.array.size == 1
@@ -158,8 +162,8 @@ def broadcast_to_one_sample(translation: Translation, x: Constant, target_shape:
 def evaluate_with_kernels(opset: int, node: Node, inputs: Sequence[FoldedInput]) -> np.ndarray:
     """Return a layer's output for constant `inputs`, by importing it as a network of its own and running that.
 
-    `node` is the ONNX node, and `opset` is its file's version. The first input becomes the network's input, and the
-    others are the layer's weights or settings.
+    `node` is the ONNX node, and `opset` is its file's version. The first input becomes the network's input, under the
+    arbitrary name ".x", and the others are the layer's weights or settings.
     """
     array = constant_array(inputs[0])
     translation = Translation(opset, batched=False, batch_size=None)
@@ -168,7 +172,7 @@ def evaluate_with_kernels(opset: int, node: Node, inputs: Sequence[FoldedInput])
     y = CONVERTERS[node.op].function(translation, x, *inputs[1:], **node.attributes)
     assert isinstance(y, Computed)
     network = Network(translation.builder.finish([y.name], batched=False))
-    # The whole array is run as one sample. The function supplies the inputs for a slice of the samples.
+    # The whole array is run as 1 sample. The lambda gives the network's inputs for `rows`, a slice of the samples.
     (result,) = network.outputs((y.name,), 1, lambda rows: [np.ascontiguousarray(array[None][rows], np.float32)])
     return result[0].astype(array.dtype)
 

@@ -110,7 +110,8 @@ def flatten(translation: Translation, x: Computed, *, axis: int = 1) -> Computed
 def squeeze(translation: Translation, x: Computed, axes: Setting | None = None) -> Computed:
     """Convert ONNX's Squeeze, which removes the given `axes`, or else every axis of size 1.
 
-    `x.shape` leaves out the batch axis. If that would be removed, the import restarts with the input as one sample.
+    `x.shape` leaves out the batch axis, whose size is `translation.batch_size` if the file fixes it. If that axis would
+    be removed, the import restarts without a batch axis, and takes each whole tensor as one sample.
     """
     removes_batch_axis = axes is None and translation.batch_size == 1
     translation.require_separate_samples(not removes_batch_axis)
@@ -124,7 +125,8 @@ def squeeze(translation: Translation, x: Computed, axes: Setting | None = None) 
 def unsqueeze(translation: Translation, x: Computed, axes: Setting) -> Computed:
     """Convert ONNX's Unsqueeze, which inserts axes of size 1. `axes` are their positions in the output.
 
-    `axes` count the batch axis, which `x.shape` leaves out if `translation.batched`. No axis may be put before it.
+    `axes` count the batch axis, which `x.shape` leaves out if `translation.batched`. If an axis is put before the batch
+    axis, the import restarts unbatched, and takes each whole tensor as one sample.
     """
     sizes = list(require_computed(x).shape)
     new_axes = constant_integers(axes)
@@ -137,7 +139,11 @@ def unsqueeze(translation: Translation, x: Computed, axes: Setting) -> Computed:
 
 @converts("Transpose", takes_integers=True)
 def transpose(translation: Translation, x: Computed, *, perm: tuple[int, ...] = ()) -> Computed:
-    """Convert ONNX's Transpose, which by default reverses the axes. A batch axis must stay first."""
+    """Convert ONNX's Transpose, which by default reverses the axes.
+
+    tipe numbers axes without the batch axis. If `perm` moves that axis, the import restarts without one
+    (`translation.batched` is then False), and takes each whole tensor as one sample.
+    """
     perm = perm or tuple(reversed(range(translation.rank(x))))
     translation.require_separate_samples(perm[:1] == (0,))
     if translation.batched:
@@ -147,10 +153,13 @@ def transpose(translation: Translation, x: Computed, *, perm: tuple[int, ...] = 
 
 @converts("Concat", takes_integers=True)
 def concat(translation: Translation, *inputs: Value, axis: int) -> Computed:
-    """Convert ONNX's Concat of activations and constants. Empty constants are left out."""
+    """Convert ONNX's Concat of activations (`Computed`) and constants. Empty constants are left out.
+
+    A `BatchDependent` input depends only on the batch size, and must be one constant repeated for each sample.
+    """
     activation = next(x for x in inputs if isinstance(x, Computed))
     nonempty = [x for x in inputs if isinstance(x, Computed | BatchDependent) or constant_array(x).size]
-    op = Concat(translation.sample_axis(activation, axis))
+    op = Concat(translation.sample_axis(activation, axis))  # tipe numbers axes without the batch axis
     # `operand` stores a constant in the graph, without its batch axis, and passes an activation through.
     return translation.add(op, *(translation.operand(x, translation.rank(activation)) for x in nonempty))
 
@@ -190,7 +199,8 @@ def slice_(
 ) -> Computed:
     """Convert ONNX's Slice, which takes start:end:step along each of the `axes`, to a Slice layer for each axis.
 
-    A slice that takes the whole batch axis needs no layer.
+    A slice that takes the whole batch axis needs no layer. Its end is at least the file's fixed `batch_size` or, if the
+    file fixes none, at least OPEN_SLICE_END, a huge number that stands for "to the end".
     """
     start_values = constant_integers(starts)
     end_values = constant_integers(ends)
@@ -203,7 +213,7 @@ def slice_(
             continue
         axis = translation.sample_axis(x, onnx_axis)
         length = x.shape[axis]
-        # ONNX clamps a start before the axis to element 0 even for a negative step, where Python would take nothing.
+        # ONNX clamps a start below -length to element 0 even for a negative step, where Python would take nothing.
         kept = range(length)[max(start, -length) : end : step]
         x = translation.add(Slice(axis, kept.start, len(kept), kept.step if len(kept) > 1 else 1), x)
     return x
@@ -215,11 +225,11 @@ def gather(translation: Translation, x: Computed, indices: Value, *, axis: int =
     index_array = constant_array(indices, "its index")
     if require_computed(x).is_merged_with_batch:
         # PyTorch exports `as_strided` as a Reshape that flattens a batch of one together with its batch axis, and then
-        # this Gather. The indices' first axis brings back that batch axis.
+        # this Gather. The indices' first axis must be that batch of one, or else the import restarts unbatched.
         translation.require_separate_samples(index_array.shape[:1] == (1,))
         x = replace(x, is_merged_with_batch=False)
         index_array = index_array[0]
-        axis = 1
+        axis = 1  # the flattened sample's axis, now that the batch axis is back in front of it
     axis = translation.sample_axis(x, axis)
     length = x.shape[axis]
     positions = constant_integers(np.where(index_array < 0, index_array + length, index_array))
@@ -292,7 +302,8 @@ def expand(translation: Translation, x: Computed, shape: Setting) -> Computed:
     broadcast = [np.broadcast_shapes(old, target) for old, target in zip(input_shapes, targets, strict=True)]
     output_shape = translation.sample_shape(broadcast)
     added_axis_count = len(output_shape) - len(x.shape)
-    # New axes go in front, where they would displace the batch axis. So only an unbatched import may add any.
+    # New axes go in front, where they would displace the batch axis. So if there are any, the import restarts without
+    # a batch axis, and takes each whole tensor as one sample.
     translation.require_separate_samples(added_axis_count == 0)
     x = translation.reshape(x, (1,) * added_axis_count + x.shape)
     factors = tuple(new // old for old, new in zip(x.shape, output_shape, strict=True))
@@ -345,8 +356,8 @@ def resize(
 ) -> Computed:
     """Convert ONNX's Resize, with nearest-neighbour or linear interpolation, by `scales` or to `sizes`.
 
-    `antialias` is always 0. It, the last three attributes and, from opset 11, `roi` change nothing in the modes that
-    are accepted, and are ignored.
+    The decorator lists the attribute values that are accepted. With those, `antialias`, `cubic_coeff_a`,
+    `exclude_outside`, `extrapolation_value` and, from opset 11, `roi` have no effect, so they are ignored.
     """
     if translation.opset < 11:  # the second input is then the scales, and the coordinates are not a choice
         scales = roi
@@ -355,7 +366,8 @@ def resize(
     old_lengths = np.take(translation.trial_shapes(x)[0], axes)
     has_sizes = isinstance(sizes, BatchDependent) or (sizes is not None and constant_array(sizes).size > 0)
     if has_sizes:
-        # The sizes may start with the batch size, so they are listed at a few trial ones. The rest must not vary.
+        # The sizes may start with the batch size, so they are worked out at a few trial batch sizes. If the other sizes
+        # vary with it, the import restarts without a batch axis.
         trials = translation.trial_sizes(sizes) if axes[0] == 0 else [constant_integers(sizes)]
         translation.require_separate_samples(len({trial[1:] for trial in trials}) == 1)
         new_lengths, factors = fit_aspect_ratio(old_lengths, np.array(trials[0]), keep_aspect_ratio_policy)
@@ -363,7 +375,8 @@ def resize(
         factors = constant_array(scales).astype(np.float64)
         new_lengths = np.floor((factors * old_lengths).astype(np.float32))
 
-    # Each axis that changes is interpolated, has its elements repeated, or is gathered from at once.
+    # Linear axes are collected for one final layer, and so are nearest-neighbour axes that only repeat each element.
+    # Any other nearest-neighbour axis gets a gather (`Take`) of its own, inside the loop.
     linear_shape = list(x.shape)
     linear_factors = [1.0] * len(x.shape)
     repeats = [1] * len(x.shape)

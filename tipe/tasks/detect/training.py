@@ -60,22 +60,26 @@ class DetectHead(DecoderHead):
     def frozen_by_default(self, old: Network, new: Network) -> list[str]:
         """Return the names of the parameters of `new` that stay fixed if the user names none.
 
-        If the run starts from a classifier, `old`, those are its layers before stride 8, which take longest to train
-        and gain least by it. If it starts from a detector, there are none.
+        `new` was built from `old`, the network that the run starts from. If `old` is a detector, nothing is frozen.
+        Otherwise the layers before the feature maps shrink to 1/8 of the input are, as they take longest to train and
+        gain least by it.
         """
         return [] if old.graph.task == "detect" else early_tensors(new.graph, new.shapes)
 
     def sample_inputs(self, train: Dataset, preparation: Preparation | None) -> Dataset:
-        """Return the training images or tiles, as `preparation` cuts them, to set the input and normalisation by."""
+        """Return the training images or tiles as `preparation` cuts them, which is as the network will see them.
+
+        The caller takes the model's input size and any normalisation from them.
+        """
         assert preparation
         views = windows.training_views(as_boxed(train), preparation)
-        # Only the pixels are used, so room for 2 boxes in a label will do.
+        # Only the pixels are used. So the labels get an arbitrary 2 rows of boxes, and the classes keep their numbers.
         return windows.Windows(views, preparation, 2, np.arange(len(train.classes or ())))
 
     def preparation_after(self, predictor: Predictor, data: Dataset) -> Preparation:
-        """Return how images are to become the input after training: as now, with the data's range of pixel values.
+        """Return the preprocessing for the trained model to keep: the predictor's current one, with the data's `scale`.
 
-        That range, `scale`, is set only for images of over 8 bits.
+        `scale` holds the two pixel values that become 0 and 1. It is set only for images of over 8 bits.
         """
         return replace(predictor.image_preparation(), scale=as_boxed(data).scale)
 
@@ -91,13 +95,15 @@ class DetectHead(DecoderHead):
         longer_sides = [max(item.size) for item in data.items]
         graph.card = replace(graph.card, image_sides=(min(longer_sides), max(longer_sides)))
 
-        # The second raw output has the logarithms of each cell's distances, in cells, to its box's sides.
+        # The last node decodes boxes from the `raw_outputs`, maps whose cells are "stride" input pixels apart. The
+        # second map has the logarithms of each cell's distances, in cells, to its box's sides.
         box_layer = next(node for node in graph.nodes if node.outputs == graph.raw_outputs[1:2])
         has_bias = len(box_layer.inputs) > 2  # a convolution's inputs are its features, weight and bias
         boxes = data.counted_boxes  # rows that start with left, top, right and bottom
         if has_bias and len(boxes) and not graph.array(box_layer.inputs[2]).any():
             preparation = predictor.image_preparation()
             is_tiled = preparation.resize == TILE
+            # `zoom` turns a length in a typical image into one in the network's input.
             zoom = preparation.zoom if is_tiled else max(preparation.shape[1:]) / np.median(longer_sides)
             half_side = np.median(boxes[:, 2:4] - boxes[:, :2]) * zoom / 2
             graph.array(box_layer.inputs[2])[:] = np.log(half_side / graph.nodes[-1].attributes["stride"])
@@ -106,9 +112,11 @@ class DetectHead(DecoderHead):
     def completed(self, feed: Feed) -> tuple[Graph, Loss]:
         """Return the graph to train in a new run, and its loss. `feed` holds the network and its training data.
 
-        The graph gets room for twice as many boxes as the fullest training input, an image or a tile, has objects.
+        A detector outputs a fixed number of boxes. As a heuristic, that is raised to twice the most objects in any one
+        training input (an image or a tile), up to MOST_BOXES.
         """
-        labels = feed.for_training(0).for_export().labels  # a flat row of boxes for each training input
+        # A flat row of boxes for each training input. The seed, 0, is unused, and `for_export` keeps all the inputs.
+        labels = feed.for_training(0).for_export().labels
         # Every fifth value is a box's class, which is negative for padding and ignored boxes.
         most_objects = int(np.count_nonzero(labels[:, 4::5] >= 0, axis=1).max())
         if most_objects >= MOST_TARGETS:
@@ -139,9 +147,10 @@ class PredictedBoxes(PseudoLabels):
     """The teacher's boxes are the labels. Those with a doubtful score are marked as difficult, and add no loss."""
 
     def least_zoom(self, teacher: Predictor) -> float:
-        """Return the smallest factor by which a large image may be shrunk before the teacher labels it.
+        """Return the smallest share of its size that an image may be shrunk to before the teacher model labels it.
 
-        A teacher that takes tiles needs images at its own zoom. One that takes them whole sets no limit, which is 0.
+        A teacher that cuts images into tiles scales them by its `zoom` first, so they must not be smaller than that.
+        For a teacher that resizes each whole image to its input, the result is 0, which sets no limit.
         """
         preparation = teacher.image_preparation()
         return preparation.zoom if preparation.resize == TILE else 0
@@ -176,5 +185,8 @@ class ScoreCalibrator(Calibrator):
         return Calibration(thresholds=(held_out.best_threshold(),))
 
     def remeasured(self, evaluation: Evaluation, calibration: Calibration) -> Measures:
-        """Return the one per-image array that a new threshold changes: "confidence", which for a detector holds it."""
+        """Return the calibration's one score threshold, repeated for each image, under the key "confidence".
+
+        That is where a detector's per-image measures keep the threshold. The boxes and losses do not depend on it.
+        """
         return {"confidence": np.full(len(evaluation.labels), calibration.thresholds)}
