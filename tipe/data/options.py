@@ -25,7 +25,7 @@ def column_names(name: str, value: object) -> tuple[str, ...]:
 
 
 def mask_value(name: str, value: object) -> str:
-    """Return the `value` of the setting `name`, which is a number or a colour in a mask, as text."""
+    """Return as text a mask's pixel value that the user gave for the setting `name`: a number, a colour or "none"."""
     return str(check_type(name, value, int | str, 'a value, "#ffffff" or "none"'))
 
 
@@ -157,8 +157,8 @@ class ReadOptions(ReadSettings):
     def of(cls, settings: Mapping[str, object], seed: int = 0) -> "ReadOptions":
         """Return the options for a user's `settings`, which are those of `ReadSettings` by name.
 
-        `seed` decides which images are held out for testing. The `group` "none" names no column: it turns the search
-        for near-duplicates off.
+        `seed` decides which images are held out for testing. The setting `group` usually names a table's column, whose
+        equal cells keep images in one split. Its value "none" instead turns off the grouping of near-duplicates.
         """
         options = cls(**given_settings(settings, READ_SETTINGS), seed=check_int("seed", seed, 0, 2**63 - 1))
         return replace(options, group=None, finds_groups=False) if options.group == NO_GROUPS else options
@@ -174,9 +174,10 @@ class ReadOptions(ReadSettings):
         return self.channels or (self.preparation.channels if self.preparation else None)
 
     def preparation_for(self, channels: int, height: int, width: int) -> Preparation:
-        """Return the model's preparation, or a plain one, for that shape and with any `resize` that was asked for.
+        """Return the preparation, or image preprocessing, that gives inputs of that shape.
 
-        A preparation says how an image becomes a model's input. Another way of resizing drops the model's centre crop.
+        It starts from the model's preparation, or from the defaults if there is no model. If the user asked for a
+        different `resize` method, that is used, and any centre crop is turned off (`crop=1`).
         """
         preparation = replace(self.preparation or Preparation(1, 1, 1), channels=channels, height=height, width=width)
         if self.resize is None or self.resize == preparation.resize:

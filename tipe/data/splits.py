@@ -27,7 +27,7 @@ class RecognisedLayout(NamedTuple):
     root: Path
 
     def after_reading(self, splits: Iterable[Dataset]) -> "RecognisedLayout":
-        """Return the layout without the images of those splits among its unused files.
+        """Return a copy whose `unused`, the folder's files that were not read, omits the image files of the `splits`.
 
         A page of a TIFF file, which is named like stack.tif[3], counts as a use of that file.
         """
@@ -87,7 +87,7 @@ class Data:
 
     @property
     def counts(self) -> dict[str, list[int]]:
-        """For each split, the number of images of each of `classes`; or of pixels in masks, or of boxes."""
+        """For each split, each class's number of images; or of pixels in segmentation, or of boxes in detection."""
         return {name: LABELS[self.task].counts(split) for name, split in self.parts.items()}
 
     @property
@@ -108,6 +108,7 @@ class Data:
         # There are no counts for regression, and so no row for each class.
         for number, name in enumerate(self.classes or () if counts["train"] else ()):
             rows.append([name, *(f"{column[number]:,}" for column in counts.values())])
+        # If the rows above count pixels or boxes, the number of images is not their total.
         last = "total" if LABELS[self.task].counts_images else "images"
         rows.append([last, *(f"{len(split):,}" for split in self.parts.values())])
         return rows
@@ -124,12 +125,15 @@ class Data:
 
 
 def with_test_split(splits: Mapping[str, Dataset], seed: int, trained_on: TrainedOn | None) -> Data:
-    """Return a source's splits as `Data`. Without a test split, its validation split is one, or one is held out.
+    """Return a data set's splits as `Data`, which always has a test split.
+
+    From a single split, some images are held out for testing. If there are just a training and a validation split, the
+    validation split becomes the test split.
 
     Args:
         splits: The source's own splits, by name.
         seed: Decides which images are held out.
-        trained_on: The images that a model was trained on. They are not held out, if any others are.
+        trained_on: An existing model's training images. They stay out of a new test split, unless it would be empty.
     """
     if len(splits) == 1:
         (unsplit,) = splits.values()
@@ -154,6 +158,8 @@ def held_out(unsplit: Dataset, seed: int, trained_on: TrainedOn | None) -> tuple
         raise DataError(f"no {columns.group} can be held out for testing and leave every class to train on")
     if trained_on is None or trained_on.is_unknown or unsplit.hashes is None:
         return train, test
+    # `source_rows` has each image's index in the original data, and `hashes` its checksum. `divided` returns the images
+    # for which its argument is False, and then those for which it is True.
     is_held = np.isin(unsplit.source_rows, test.source_rows)
     is_unseen = is_held & ~unsplit.in_group_with(trained_on.may_include(unsplit.hashes))
     return unsplit.divided(is_unseen) if 0 < is_unseen.sum() < is_held.sum() else (train, test)

@@ -153,7 +153,7 @@ class Cutter:
         return name
 
     def cut_version(self, name: str, reader: Step) -> str:
-        """Return the name of a tensor's cut version, or its own name if it has none, as a weight does not.
+        """Return the name of a tensor's cut version. For a tensor without one, such as a weight, return `name`.
 
         The cut version holds each image as a grid of parts. The network's input is cut here, when the first step that
         reads it, the `reader`, needs it.
@@ -209,7 +209,7 @@ class Cutter:
             windows_abut = (window.extent(0), window.extent(1)) == op.stride
             needs_no_neighbours = windows_abut and not any(op.padding + op.output_padding)
         else:
-            # Concat(0) joins along the channels, so like the others it never mixes pixels.
+            # Each output pixel of these ops depends on one position of the input. Concat(0) joins along the channels.
             needs_no_neighbours = isinstance(op, Activation | Arithmetic | BatchNorm | Upsample) or op == Concat(0)
         return NO_BORDER if needs_no_neighbours else None
 
@@ -222,7 +222,8 @@ class Cutter:
         """
         cut_inputs = []
         for position, name in enumerate(step.reads):
-            # `stored` has the weights' positions. The residual comes last, so it may be where a missing bias would be.
+            # `reads` is the op's inputs and then any residual, a tensor that is added to its result. `stored` lists the
+            # positions of weights. In a layer without a bias, the residual has the bias's position.
             is_weight = position in step.op.stored and name != step.residual
             if is_weight:
                 continue
@@ -256,7 +257,8 @@ def window_halo(window: Window, input_part: Shape, output_part: Shape) -> Border
     (top, left, bottom, right).
     """
     top, left = window.padding[:2]
-    # `extent` is the pixels that the window spans along an axis, including its dilation.
+    # `extent` is the pixels that the window spans along an axis, including its dilation. A part's last window starts
+    # stride + top pixels before the part's end, so the rest of it reaches into the next part.
     bottom = max(0, window.extent(0) - window.stride[0] - top)
     right = max(0, window.extent(1) - window.stride[1] - left)
     halo = (top, left, bottom, right)

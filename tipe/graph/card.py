@@ -126,14 +126,14 @@ class ModelCard:
             "masks_unlabelled": "255" if self.masks_had_unlabelled else None,
         }
         as_json = {
-            # The checksum up to which the list is complete, if it is not complete throughout.
+            # If the list of checksums is incomplete: the value up to which no training image's checksum is missing.
             "trained_on_up_to": trained_on.known_up_to if trained_on and not trained_on.is_complete else None,
             "columns": self.reading.columns,
             "picture_sides": self.image_sides,
             "temperature": self.calibration.temperature,
             "thresholds": self.calibration.thresholds,
             "familiar": self.familiarity,  # the detector of out-of-distribution images
-            # Settings from a file of the original program, which are kept only to be written back.
+            # Fields of the classic 1013 model format, which tipe does not use and keeps only to write them back.
             "classic.initialisation": self.classic and self.classic.initialisation,
             "classic.dropout": self.classic and self.classic.dropout,
         }
@@ -179,7 +179,7 @@ class ModelCard:
             orientation=take_word("orientation", "upright", "stored"),
             finds_groups=not take_word("group", "none"),
         )
-        # Settings from a file of the original program, which are kept only to be written back.
+        # Fields of the classic 1013 model format, which tipe does not use and keeps only to write them back.
         initialisation = take("classic.initialisation", int)
         dropout = take("classic.dropout", int)
         return cls(

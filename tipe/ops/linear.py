@@ -29,10 +29,11 @@ class Linear(Op, abstract=True):
     stored: ClassVar = {1: WEIGHT_ROLES, 2: WEIGHT_ROLES}
 
     def absorbs(self, y: Value) -> bool:
-        """Return whether the kernel can apply the residual and the activation that are fused into the output `y`.
+        """Return whether this op's kernel can also add the residual and apply the activation that its output `y` needs.
 
-        It can apply any if `y` needs no gradient (`y.learns` is false). Otherwise it takes only a ReLU with no residual
-        (`y.relu`), because the activation's input is not stored, and only a ReLU's derivative follows from its output.
+        It always can if `y` needs no gradient (`y.learns` is false). Otherwise it can only apply a ReLU with no
+        residual (`y.relu`), because the activation's input is not stored, and only a ReLU's derivative follows from its
+        output.
         """
         return y.relu or not y.learns
 
@@ -65,7 +66,8 @@ class Linear(Op, abstract=True):
         def backward(dy: Buffer) -> None:
             """Record the gradients of the bias, the weight and x, as far as they are needed."""
             if bias and bias.learns:
-                # The bias's kernel also goes back through a fused ReLU, into dz, which saves a pass over dy.
+                # With a fused ReLU, the bias's kernel also writes dz, the gradient before the ReLU, which saves a pass
+                # over dy. `over` lets dz reuse dy's memory.
                 dz = tape.buffer(y.size, over=dy) if y.relu else None
                 tape.call(
                     "BiasGradient",
@@ -216,7 +218,8 @@ class ConvTranspose(Op):
             if bias and bias.learns:
                 db = tape.weight_gradient(bias, shares=images)
                 tape.call("BiasGradient", dy=dy, db=db, planes=images * channels, size=height * width)
-            # If x needs no gradient, this only pads dy, as the weight's gradient needs.
+            # The gradient of x is the ordinary convolution of dy. If x needs none, `tape.gradient` gives None, and this
+            # call only pads dy for the weight's gradient.
             padded_dy = convolution.forward(x=dy, y=tape.gradient(x))
             if weight.learns:
                 convolution.weight_gradient(padded_x=padded_dy, dy=x.data)

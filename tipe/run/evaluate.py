@@ -61,13 +61,14 @@ def evaluate(
         split, images = unseen_split(data, model)
     else:
         images = named_split(data, check_choice("split", split, SPLITS))
-    # Whether each image has a near-duplicate among those that the model was trained on.
+    # Whether each image has a twin: a near-duplicate among the images that the model was trained on.
     has_twin = np.zeros(len(images), bool)
     if split != "train":
         images, has_twin = without_training_images(images, data, model)
     if has_twin.all():
         note("every one of these images has a near-duplicate in training, so the metric is too high", ResultWarning)
 
+    # A feed runs the network on the images, and `measure` gives each image's prediction and loss.
     feed = feed_for(
         model.network, images, LOSSES[check_choice("loss", loss, LOSSES)]() if isinstance(loss, str) else loss
     )
@@ -87,7 +88,10 @@ def as_model(model: Model | PathLike) -> Model:
 
 
 def as_data(data: object, options: ReadOptions, model: Model) -> Data:
-    """Return the data, reading it as the model's own was read if a source was given."""
+    """Return `data` as a `Data`. A path, or anything else that `tipe.data.load` takes, is loaded first.
+
+    Where the user's `options` are silent, it is read with the settings that the model's training data was read with.
+    """
     return data if isinstance(data, Data) else survey(data, options_for(model.expectations, options)).decoded()
 
 
@@ -102,10 +106,13 @@ def named_split(data: Data, split: str) -> Dataset:
 
 
 def without_training_images(images: Dataset, data: Data, model: Model) -> tuple[Dataset, np.ndarray]:
-    """Return those of the `images` that can test a model, and whether each has a near-duplicate in its training.
+    """Return the `images` that can test a model, and for each, whether a training image is its near-duplicate.
+
+    An image cannot test the model if the model was trained on it, or if tipe predicted its label. The model's training
+    images are looked for in `data`, the data set that the `images` come from.
 
     Raises:
-        DataError: None of them can.
+        DataError: No image is left to test on.
     """
     network = model.network
     trained_on: Dataset | None = None  # the images in the data that the model was trained on, as far as is known
@@ -127,7 +134,7 @@ def without_training_images(images: Dataset, data: Data, model: Model) -> tuple[
 
 def trained_on_all(model: Model) -> DataError:
     """Return the error for data that has no image which the model has not seen."""
-    # The cross-validated metrics as text, if the model's run had folds and then trained on everything.
+    # The card is the model's saved metadata. This field has the metrics of its cross-validation as text, or None.
     folds = model.network.graph.card.cross_validated
     return DataError(
         "the model was trained on all of these images, or on near-duplicates, so they cannot test it. "
@@ -139,7 +146,8 @@ def trained_on_all(model: Model) -> DataError:
 def unseen_split(data: Data, model: Model) -> tuple[str, Dataset]:
     """Return the name and the images of the split to evaluate on by default.
 
-    That is the test split. A source without splits is all for testing, less what the model was trained on.
+    That is the test split. If the data came without splits, `data.unsplit` has all its images, and those that the model
+    was not trained on are used.
     """
     network = model.network
     unsplit = data.unsplit

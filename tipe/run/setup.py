@@ -36,19 +36,20 @@ class Setup:
         return TASKS[self.splits.data.task]
 
     def fit(self, options: FitOptions) -> None:
-        """Train for the recipe's remaining epochs, with those options for saving and reporting."""
+        """Train for the epochs left in `recipe`, the run's settings. `options` says what to save and report."""
         recipe = self.recipe
         session = self.session
-        # A session that has its length already would take it as a request for more epochs, and note that it has them.
+        # None keeps the number of epochs that the session has planned. Passing the same number to a finished session
+        # would print a needless note that those epochs are done.
         epochs = None if session.progress.epochs == recipe.epochs else recipe.epochs
         options = replace(options, epochs=epochs, batch_size=recipe.batch_size, patience=recipe.patience)
         validation = self.splits.data.validation
         session.fit(self.task, session.settings.loss, self.splits.samples, validation, options, self.store)
 
     def feed(self, model: Model, data: Dataset) -> Feed:
-        """Return the feed that runs a model of this run on some data, to measure it.
+        """Return a feed: the object that runs a model of this run on some data, and measures its loss and predictions.
 
-        If only the head is trained, the feed takes the backbone's features from the store instead of computing them.
+        If only the head is trained, `store` caches the backbone's features, and the feed takes them from there.
         """
         feed = self.task.feed(model.network, data, LOSSES[str(self.recipe.loss)]())
         # A model that averages over flips needs the images themselves, to mirror them.

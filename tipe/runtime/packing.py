@@ -86,7 +86,7 @@ def transposed_as_plain_conv(graph: Graph, step: Step) -> tuple[np.ndarray, np.n
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """Return a flat float32 copy of an array that starts on a cache line."""
+    """Return a flat float32 copy of an array. The copy is aligned to a cache line."""
     result = memory.zeros(array.size)
     result.reshape(array.shape)[...] = array
     return result
@@ -134,7 +134,7 @@ def in_fours(array: np.ndarray) -> np.ndarray:
 
 
 def for_conv(weight: np.ndarray, bias: np.ndarray, groups: int) -> dict[str, np.ndarray]:
-    """Return the fields "weights" and "bias" for the general convolution kernel.
+    """Return the general convolution kernel's arguments "weights" and "bias".
 
     `weight` is (outputs, inputs per group, height, width). It is put in the order in which the kernel reads it:
     [group][block of outputs][row][column][input][output in the block]. A block is the output channels that load
@@ -148,7 +148,7 @@ def for_conv(weight: np.ndarray, bias: np.ndarray, groups: int) -> dict[str, np.
 
 
 def for_depthwise(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the fields "weights", in the order [row][column][channel], and "bias" for the depthwise kernel.
+    """Return the depthwise kernel's arguments: "weights", in the order [row][column][channel], and "bias".
 
     `weight` is (channels, 1, height, width). The channels are padded with zeros to fill whole SIMD vectors.
     """
@@ -172,8 +172,8 @@ def for_int8(
         has_contiguous_rows: Whether the input under one row of the window is one unbroken run of bytes.
 
     Returns:
-        The fields "weights" (the integers), "table" (the int32 that each output's sum starts from) and "bias" (which
-        for these kernels holds each output's scale).
+        The kernel's arguments "weights" (the integers), "table" (the int32 that each output's sum starts from) and
+        "bias" (which for these kernels holds each output's scale).
     """
     outputs, inputs, height, width = weight.shape
     int_weight, int_bias, scales = levels.integers(weight, bias)
@@ -216,7 +216,7 @@ def winograd_matrix() -> np.ndarray:
 
 
 def for_winograd(weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the fields "weights" and "bias" for the Winograd kernel, from the weight of a 3x3 convolution.
+    """Return the Winograd kernel's arguments "weights" and "bias", from the weight of a 3x3 convolution.
 
     The weights are transformed, and in the order [chunk][position][block of outputs][input][output in the block].
     A chunk is the output channels that a thread computes at a time, and a block those that load together as SIMD

@@ -38,11 +38,11 @@ class Calibrator:
 
 
 def best_temperature(logits: np.ndarray, is_true: np.ndarray) -> float:
-    """Return the divisor of the logits under which the truth is likeliest. Both arrays are [case][answer].
+    """Return the temperature, a divisor of the logits, that gives the lowest cross-entropy; or 1 with too few cases.
 
-    As in Platt's method, the truth is taken as a little uncertain, so that a few perfect answers do not give 100%.
-
-    A case is one decision, such as an image, and its answers are the classes. With too few cases, the result is 1.
+    Both arrays are (cases, classes), where a case is one decision, such as an image's class. `is_true` is one-hot. As
+    in Platt scaling, the targets are smoothed by 1 / (cases + 2), so that a few correct predictions do not lead to a
+    confidence of 100%.
     """
     if len(logits) < FEWEST_CASES:
         return 1.0
@@ -83,7 +83,7 @@ def calibrate(network: Network, calibration: Calibration) -> None:
 
 
 def divide_logits(network: Network, temperature: float) -> bool:
-    """Divide the head's weights by the temperature, if that divides the logits and nothing else. Return whether so."""
+    """Divide the logits by the temperature, in the head's weights. Return False, changing nothing, if impossible."""
     graph = network.graph
     try:
         head, *tail = head_of(graph)  # the last dense layer or convolution, and the nodes after it

@@ -119,7 +119,11 @@ class ImageFeed(Feed):
     """A feed of `images` that are the same in every epoch, with `labels` in the order of the network's outputs."""
 
     def __init__(self, predictor: Predictor, data: Dataset, loss: Loss) -> None:
-        """Fit the data's images and labels to the network of `predictor`, and check the labels against the loss."""
+        """Prepare the data's images as the network's inputs, and put the labels in the order of its outputs.
+
+        `predictor` is the network with the meaning of its output, whose `shape` and `size` are those for one sample.
+        The labels are checked against the loss.
+        """
         self.images = Images(predictor.network, data)
         self.labels = loss.checked(predictor.matched_labels(data), predictor.shape)
         # `for_labels` works out what the loss needs from the labels, such as balanced class weights.
@@ -142,7 +146,8 @@ class ImageFeed(Feed):
         """
         predictor = self.predictor
         network = predictor.network
-        # A quantised network's outputs come from the integer kernels. The engine then computes only the loss.
+        # The engine computes in floats. So a quantised network is run first by the integer kernels, in `read`, up to
+        # the tensors that the loss takes (`loss_inputs`). The engine then starts from those tensors.
         runs_in_integers = predictor.graph.is_quantized and not self.input_names
         loss_inputs = tuple(self.loss.outputs(predictor.graph, network.shapes).values()) if runs_in_integers else ()
 
@@ -153,7 +158,7 @@ class ImageFeed(Feed):
                 inputs = network.outputs(loss_inputs, len(images), lambda rows: [images[rows]])
             return [*inputs, *self.loss.targets(self.labels[chunk], predictor.size).values()]
 
-        empty = predictor.decode(np.zeros((0, predictor.size), np.float32))  # which shows the shapes and types
+        empty = predictor.decode(np.zeros((0, predictor.size), np.float32))  # only for its shapes and types
         predictions, confidence = (np.zeros((len(self), *array.shape[1:]), array.dtype) for array in empty)
         losses = np.zeros(len(self), np.float32)
         job = Job(predictor.graph.outputs[:1], self.loss, inputs=loss_inputs or self.input_names)
@@ -165,7 +170,8 @@ class ImageFeed(Feed):
     def activations(self, name: str) -> np.ndarray:
         """Return the network's tensor of that name, for every sample.
 
-        If `input_names` is set, the run starts from those cached activations, and not from the images.
+        If `input_names` is set, the forward pass starts from those cached activations, and not from the images. `sweep`
+        runs the pass a batch at a time, and yields a plan that holds each batch's outputs.
         """
         job = Job((name,), inputs=self.input_names)
         sweep = self.predictor.network.engine.sweep(job, range(len(self)), self.inputs)

@@ -50,6 +50,7 @@ class FitOptions:
                 check_suffix(path)
         for name in ("on_step", "on_epoch"):
             check_type(name, getattr(self, name), Callable | None, "a function")
+        # Any number of seconds from 0 to infinity. "[]" allows both of those ends.
         check_float("save_every", self.save_every, ends="[]")
 
 
@@ -77,7 +78,7 @@ class Loop:
         # Set from outside, when a callback calls `Trainer.stop`.
         self.asked_to_stop = False
         self.signals = HeldSignals()
-        self.agreed_signal = 0  # one that some rank was sent, once all of them know of it
+        self.agreed_signal = 0  # the number of a signal, such as SIGINT, once every MPI rank knows of it; or 0
         # The time and the step of the last save.
         self.saved_at = 0.0
         self.saved_step: int | None = None
@@ -87,7 +88,7 @@ class Loop:
         self.report = EpochReport(progress.epochs, len(data), samples_done) if is_shown else None
 
     def run(self) -> None:
-        """Train to the end, or until asked to stop. A signal is held back until the checkpoint is written."""
+        """Train to the end, or until asked to stop. A signal such as SIGINT exits only after a checkpoint is saved."""
         with self.signals:
             try:
                 self.run_epochs()
@@ -110,7 +111,8 @@ class Loop:
     def run_epochs(self) -> None:
         """Validate and save the starting point, run the epochs, and save the end."""
         progress = self.progress
-        # `merits` has the validation scores, starting with that before training. It is None in the oldest checkpoints.
+        # A new run scores the model before training. `merits` lists the validation scores so far, and `history` the
+        # finished epochs. A run from the oldest checkpoint format keeps no such scores: its `merits` is None.
         if self.validation and progress.merits == () and not progress.history:
             self.validate(self.validation)
         # When fine-tuning, the starting model counts as epoch 0, and is the best until an epoch does as well.
@@ -177,6 +179,7 @@ class Loop:
         # Under MPI, each rank loads only its part of the batch.
         batch = self.data.batch(rows, self.ranks.part(len(rows)), progress.epoch)
         with self.stepper.engine.lock:
+            # `outcome` has the batch's mean loss. `plan` is the compiled forward and backward pass that has just run.
             outcome, plan = self.stepper.gradients(batch, rows, progress.step, self.signals.received)
             self.stepper.update(outcome, plan, progress.step, learning_rate)
         # A signal that any rank was sent travels with the gradients, so that all stop after the same step.
@@ -209,8 +212,8 @@ class Loop:
         writes_best = self.options.best is not None and self.ranks.rank == 0
         # Without validation data there is no best epoch (None), so the latest counts as the best.
         is_best = writes_best and progress.best_epoch() in (None, progress.epoch)
-        # A feed with `input_names` gives cached activations. An epoch then takes far less time than writing the
-        # model, so saves go by the clock.
+        # Save after every epoch, unless the inputs are the cached outputs of frozen layers (`input_names` is set). An
+        # epoch then takes far less time than a save, so saves wait until `save_every` seconds have passed.
         if not self.data.input_names or self.is_save_due():
             self.save(is_best)
         elif is_best:
@@ -219,7 +222,10 @@ class Loop:
         return row
 
     def validate(self, validation: Feed) -> Evaluation:
-        """Evaluate, and record the score that epochs are compared by. Class weights count in that, not in the loss."""
+        """Evaluate the model on the validation data, and record its merit: the score that picks the best epoch.
+
+        Any class weights of the training loss apply to that score, and not to the validation loss.
+        """
         result = shared_evaluation(validation, self.ranks)
         # `merits` has (score, its standard error, the loss's standard error) for each validation. It is None in a run
         # from the oldest checkpoint format, which compares epochs by the history alone.
@@ -235,9 +241,10 @@ class Loop:
             raise diverged("a weight", self.progress.step, self.stepper.settings.optimizer.lr)
 
     def save(self, is_best: bool = False) -> None:
-        """Write the checkpoint; and before it the best model, if that is the present one or is still unwritten.
+        """Write the best model's file, if it is out of date, and then the checkpoint.
 
-        In this order, a kill between the two files makes the resumed run end the epoch again, and write both.
+        If the process is killed between the two writes, it resumes from the older checkpoint, repeats the end of the
+        epoch, and writes both files. In the other order, the best model could be lost.
 
         `is_best` says that the present weights are the best. `unwritten_best` has the trained tensors of an earlier
         best epoch, whose save was put off.
@@ -259,7 +266,7 @@ class Loop:
 
 
 def check_suffix(path: PathLike) -> None:
-    """Refuse a checkpoint's name that would pass for a file of another format."""
+    """Refuse a checkpoint's file name that ends in the suffix of another model format, such as .onnx."""
     suffix = as_path(path).suffix.lower()
     if suffix != ".tipe" and suffix in MODEL_SUFFIXES:
         raise ArgumentError(f"a trainer writes only .tipe files; for {path}, use tipe.save(trainer.model, ...)")

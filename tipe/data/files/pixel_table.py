@@ -68,6 +68,7 @@ def read(path: Path, options: ReadOptions) -> dict[str, RawSplit]:
     with open_rows(path) as (rows, delimiter):
         table_rows = with_column_per_pixel(itertools.dropwhile(is_title, rows))
         splits = parse_table(path, delimiter, table_rows, options)
+    # The EMNIST data set, which is known by its file name, stores its images transposed.
     return {name: corrected_if_emnist(split, path.name) for name, split in splits.items()}
 
 
@@ -76,7 +77,8 @@ def is_title(row: Row) -> bool:
     _, cells = row
     if sum(map(bool, cells)) > MAX_TITLE_CELLS:
         return False
-    # A table with all of an image's pixels in one cell has as few cells as a title, so its rows must be ruled out.
+    # A table that packs all of an image's pixels into one cell has rows as short as a title. Its header is known by a
+    # heading such as "pixels", and its other rows by a leading number or by the packed cell.
     is_header = any(cell.strip().lower() in PACKED_HEADINGS for cell in cells)
     return not (is_header or is_number(cells[0]) or packed_column(cells) is not None)
 
@@ -90,9 +92,10 @@ def packed_column(cells: list[str]) -> int | None:
 
 
 def with_column_per_pixel(rows: Rows) -> Rows:
-    """Yield a table's rows, with any cell that holds all of an image's pixels replaced by a last column for each.
+    """Yield a table's rows with one column for each pixel.
 
-    Such a table gets a header if it has none. The first column other than the packed one is then the label.
+    Some tables pack all of an image's pixels into one cell. That cell is removed, and its pixels are appended to the
+    row. If such a table has no header it gets one, which calls the first of the other columns "label".
     """
     first_rows = list(itertools.islice(rows, 2))
     sample_cells = first_rows[-1][1] if first_rows else []  # the first row may be a header
@@ -184,8 +187,9 @@ def image_shape_for(value_count: int, options: ReadOptions) -> tuple[int, int, i
 def column_roles(first_cells: list[str], options: ReadOptions, location: str) -> ColumnRoles:
     """Return which columns hold the pixels and the label, judging by a table's first row.
 
-    If no heading names a label, the first column is taken for it if only the remaining columns make an image, or if
-    they make one of the size that was asked for. `location` is the row's file and line, for the error.
+    If no heading names a label, the number of columns decides. The first column is the label if the columns make an
+    image only without it (785 is 1 + 28x28), or if without it they make an image of the size that was asked for.
+    `location` is the row's file and line, for the error.
     """
     names = [cell.strip().lower() for cell in first_cells]
     has_header = is_header(names)
@@ -213,8 +217,8 @@ def column_roles(first_cells: list[str], options: ReadOptions, location: str) ->
 def is_header(cells: list[str]) -> bool:
     """Return whether a first row, stripped and in lower case, holds headings and not an image.
 
-    It does if it is mostly words, has a heading such as "label", or numbers its columns as pandas does. The numbers
-    must run past 255, which no pixel does.
+    It does if it is mostly words, has a heading such as "label", or numbers its columns as pandas does. Column numbers
+    count only if they run past 255, since they could otherwise be pixel values.
     """
     last_number = int(cells[-1]) if cells[-1].isdecimal() else 0
     # Pandas numbers its columns 0, 1, 2 and so on, so check that the last 256 cells count up by one.
@@ -227,8 +231,9 @@ def is_header(cells: list[str]) -> bool:
 def columns_in_header(headings: list[str]) -> tuple[int | None, list[int]]:
     """Return the index of the label's column, or None, and the indices of the pixels' columns in the pixels' order.
 
-    The pixels' headings differ only in their numbers, as pixel0 and pixel1 or 1x1 and 1x2 do. The label has a heading
-    such as "label", or else is the only other column, row numbers and splits aside, and comes before the pixels.
+    The pixels' headings differ only in their numbers, as pixel0 and pixel1 or 1x1 and 1x2 do. Columns of row numbers
+    and of splits are ignored. If just one other column remains, and it comes before the pixels, it is the label.
+    Otherwise the label is the first column with a heading such as "label".
     """
     patterns = [re.sub(r"\d+", "0", heading) for heading in headings]
     pixel_pattern = statistics.mode(patterns)
@@ -340,7 +345,7 @@ def total_variation(images: np.ndarray) -> float:
 
 
 def labelled_split(images: np.ndarray, sheet: Sheet, requested: Columns, options: ReadOptions) -> RawSplit:
-    """Return NCHW images with the labels and groups in a sheet's `requested` columns. Without a target it has none.
+    """Return a split of the NCHW `images`, with any labels and groups that a sheet's `requested` columns hold.
 
     `sheet` has a row for each image. `requested.target` names its columns of labels, and `requested.group` the column
     whose equal cells keep images in one split. `options.cells` says whether the task needs classes, tags or numbers. If
@@ -356,7 +361,8 @@ def labelled_split(images: np.ndarray, sheet: Sheet, requested: Columns, options
     if not labels.known.all():
         raise sheet.error(int(labels.known.argmin()), "the label is missing")
     groups = columns.group_keys(sheet, requested.group) if requested.group else None
-    # A lone heading, such as "label", would be a poor name for the model's output.
+    # `labels.names` names the model's outputs. For a single column of numbers it is just the heading, such as "label",
+    # which would be a poor name.
     names = None if labels.names == requested.target[:1] else labels.names
     return replace(split, labels=labels.values, classes=names, groups=groups, columns=requested)
 
@@ -364,8 +370,9 @@ def labelled_split(images: np.ndarray, sheet: Sheet, requested: Columns, options
 def labels_seem_last(split: RawSplit, pixels: np.ndarray) -> bool:
     """Return whether a table whose first column was read as the labels seems to have them in its last column.
 
-    That is so for grey images if the last column holds small whole numbers, and differs from its neighbour over twice
-    as much as the first does, because adjacent pixels are alike. `pixels` is every column but the first.
+    This is a heuristic for grey images. Adjacent pixels are alike, whereas a label is unlike the pixel beside it. So
+    the last column must hold small whole numbers, and differ from its neighbour over twice as much as the first column
+    differs from the second. `split.labels` is the first column, and `pixels` is all the others.
     """
     first_column = np.asarray(split.labels).ravel()
     # The test needs labels that are numbers without class names, and images with one channel.

@@ -159,7 +159,8 @@ def as_cell(value: object) -> str:
 def guess_delimiter(lines: list[str]) -> str:
     """Return the delimiter that cuts the most lines into the same number of cells.
 
-    A space is chosen only if it fits over twice as many lines as any other delimiter, and the last line has no other.
+    Spaces also occur within cells. So, as a heuristic, a space is chosen only if it fits over twice as many lines as
+    the best of the DELIMITERS, and the last line holds none of those.
     """
     unquoted_lines = re.sub('"[^"]*"', "", "".join(lines)).splitlines()  # a delimiter inside quotes is only text
 

@@ -123,7 +123,8 @@ class Tree(Finder):
         label_stem = Path(label_file).stem
         *stated_folders, stated_name = re.split(r"[/\\]", name or "")
         wanted_name = nfc_normalized(stated_name if name else label_stem)
-        # `path_components` strips an image suffix. A stem gets one to lose, so that a stem such as "a.jpg" stays whole.
+        # `path_components` normalises a name and strips its image suffix. The label file's stem has lost its suffix
+        # already, so a dummy ".png" is added to be stripped. The label file a.jpg.txt thus looks for the stem "a.jpg".
         stem = path_components(wanted_name if name else f"{wanted_name}.png")[-1]
         candidates = self.images_ending_in([stem])
         if len(candidates) < 2:
@@ -150,8 +151,9 @@ class Tree(Finder):
     def splits_for(self, images: list[str], list_folder: str) -> list[str | None]:
         """Return the name of each image's split.
 
-        If there is a list such as train.txt that names images, the lists decide, and an image in none of them gets
-        None. Otherwise the image's folders decide, and it is "train" if none of those is named for a split.
+        If a text file such as train.txt lists the training images, it and the lists for other splits decide, and an
+        image in none of them gets None. Otherwise the image's folders decide, and it is "train" if none of those is
+        named for a split.
 
         Args:
             images: The paths of the images.
@@ -169,7 +171,11 @@ class Tree(Finder):
         return [split_by_image.get(image) for image in images]
 
     def _split_lists(self, list_folder: str) -> dict[str, str]:
-        """Return the text file that lists each split's images, from the root, ImageSets or a folder `list_folder`."""
+        """Return, by split, the path of the text file that lists its images, such as train.txt.
+
+        Such a file must lie in the root, in Pascal VOC's folder ImageSets, or in a folder named `list_folder`. `others`
+        has the paths of all the files that are not images.
+        """
         list_files = {}
         for file in sorted(self.others, key=len, reverse=True):  # the shortest path comes last, and wins
             split = SPLIT_BY_LIST_NAME.get(os.path.basename(file).lower())

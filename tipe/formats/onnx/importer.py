@@ -125,7 +125,8 @@ class ImportAttempt:
         batch_sizes = {fixed_batch_size(shape) for shape in shapes.values()}
         batch_size = max((size for size in batch_sizes if size is not None), default=None)
         self.translation = Translation(document.opset, batched, batch_size)
-        # The first axis can be a batch only if every input has one, and they agree on its size.
+        # The first axis can be a batch only if every input has one, and they agree on its size. Otherwise a batched
+        # attempt raises MixesSamples here.
         has_scalar_input = () in shapes.values()
         self.translation.require_separate_samples(len(batch_sizes) == 1 and not has_scalar_input)
         for value in document.inputs:
@@ -162,12 +163,10 @@ class ImportAttempt:
         return shape
 
     def add_input(self, value: onnx.ValueInfoProto, shape: DeclaredShape | None) -> object:
-        """Add one of the file's inputs to the graph, and return it as a Computed.
+        """Add one of the file's inputs to the graph, and return it as an activation (`Computed`).
 
-        If its type is unsupported or its `shape` is still open, note that and return UNKNOWN.
-
-        A Computed is an activation. `shape` includes the first axis, which may stay open, and has a string for an open
-        size.
+        `shape` includes the batch axis, and has a string for each size that the file leaves open. If a size after the
+        first is open, or the input's type is unsupported, note that and return UNKNOWN.
         """
         translation = self.translation
         dtype = declared_type(value)
@@ -191,7 +190,10 @@ class ImportAttempt:
         return x
 
     def convert_needed_nodes(self) -> None:
-        """Convert, in running order, each node that the outputs depend on, if only through a subgraph."""
+        """Convert, in running order, each node that the outputs depend on.
+
+        A node such as If or Loop holds subgraphs, and the tensors that those read count as the node's inputs.
+        """
         with_subgraph_inputs = [
             dataclasses.replace(node, inputs=tuple(tensors_read_by(self.document.node_protos[node.name])))
             for node in self.document.nodes
@@ -206,8 +208,9 @@ class ImportAttempt:
     def check_output(self, name: str) -> None:
         """Note a problem if an output is constant or holds integers. Raise MixesSamples if it has no batch axis.
 
-        A BatchDependent, such as a shape, depends only on the batch size. An activation that `is_merged_with_batch` was
-        flattened together with its batch axis. MixesSamples restarts the import with the whole input as one sample.
+        Two types of output lack that axis: a BatchDependent, such as a shape, which depends only on the batch size; and
+        an activation (`Computed`) that was flattened together with its batch axis. `require_separate_samples` raises if
+        its argument is false, which restarts the import with the whole input as one sample.
         """
         value = self.value_of(name)
         is_merged_with_batch = isinstance(value, Computed) and value.is_merged_with_batch
@@ -254,7 +257,8 @@ class ImportAttempt:
         except (FileError, LimitError, MixesSamples):
             raise
         except (Unsupported, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            # In a file with a fixed batch size, shapes that do not fit here may fit in an unbatched import.
+            # If the file fixes its batch size, a ShapeError may come from taking the first axis as a batch. The call
+            # below then raises MixesSamples, unless this attempt is already without a batch axis.
             may_fit_unbatched = isinstance(error, ShapeError) and self.translation.batch_size
             self.translation.require_separate_samples(not may_fit_unbatched)
             self.problems[f"{node.op}: {failure_reason(error)}"].append(node.name)
@@ -272,7 +276,7 @@ class ImportAttempt:
             result = results[index] if index < len(results) else UNKNOWN
             if index >= len(results) and name in used_tensors:
                 self.problems[f"{node.op}: its output number {index + 1}"].append(node.name)
-            # Such a result, a shape for instance, has an array for each of a few trial batch sizes.
+            # A BatchDependent, such as a tensor's shape, has an array for each of a few trial batch sizes.
             if isinstance(result, BatchDependent) and all(np.array_equal(result.arrays[0], x) for x in result.arrays):
                 result = result.arrays[0]
             if isinstance(result, np.ndarray | np.generic):
@@ -309,7 +313,9 @@ class ImportAttempt:
         """
         converter = CONVERTERS[node.op]
         activations = [x for x in inputs if isinstance(x, Computed)]
-        # Only a Gather can restore the batch axis of a flattened batch of one, as in PyTorch's `as_strided`.
+        # An input that `is_merged_with_batch` was flattened together with its batch axis of size 1. Only a Gather can
+        # restore that axis, as in an export of PyTorch's `as_strided`. With any other op, `require_separate_samples`
+        # raises, and the import restarts with the whole input as one sample.
         if node.op != "Gather":
             self.translation.require_separate_samples(not any(x.is_merged_with_batch for x in activations))
         has_integers = any(x.is_integer for x in activations)
@@ -364,8 +370,8 @@ class ImportAttempt:
         if preparation:
             with document.errors_as_corruption():
                 preparation.checked(next(iter(builder.inputs.values())))
-        # An entry that the graph holds in another form, or that an export writes anew, is left out of the card,
-        # which keeps the model's other metadata. Those are the keys that have a true value here.
+        # The model's card keeps the file's metadata, except for the keys that have a true value below. The graph holds
+        # those entries in fields or ops of its own, or else each export writes them anew.
         replacements = {
             "classes": classes,
             "task": document.task,
@@ -388,8 +394,9 @@ class ImportAttempt:
 def outputs_to_import(document: Document) -> tuple[list[str], Boxes | None]:
     """Return the names of the tensors to import as outputs, and the op that decodes them into boxes, if any.
 
-    These are usually the file's outputs and None. But a detector that tipe exported names the two maps from which its
-    boxes are decoded. The many ONNX nodes after those maps are skipped, since one Boxes op does their work.
+    These are usually the file's outputs and None. But the metadata of a detector that tipe exported names the two maps
+    from which its boxes are decoded: a heat map of the objects' centres, and the distances to their sides. The many
+    ONNX nodes after those maps are skipped, since one Boxes op does their work.
     """
     if "boxes" not in document.metadata or document.proto.producer_name != "tipe":
         return [value.name for value in document.proto.graph.output], None

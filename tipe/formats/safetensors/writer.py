@@ -81,7 +81,7 @@ def timm_tensors(graph: Graph, match: ArchitectureMatch) -> dict[str, np.ndarray
                 stored = match.reference.files[reference_name]
                 tensors[stored.timm] = graph.array(name).reshape(stored.shape)
         if node.op == "BatchNorm":
-            # Only the sum of the variance and epsilon matters, so the variance makes up for timm's other epsilon.
+            # timm's epsilon may differ. Only variance + epsilon matters, so the variance takes up the difference.
             variance_name = reference_node.inputs[4]  # the inputs are x, scale, shift, mean and variance
             epsilon_difference = node.attributes["epsilon"] - layers_for(match.architecture).eps
             tensors[variance_name] = tensors[variance_name] + np.float32(epsilon_difference)
@@ -119,8 +119,8 @@ def timm_config(model: Model, preparation: Preparation, match: ArchitectureMatch
             "crop_pct": preparation.crop,
             "crop_mode": crop_mode,
         },
-        # timm ignores the rest: the range of pixels of over 8 bits, the colour to pad with, and the model's metadata
-        # without the checksums of its training images.
+        # timm ignores the rest: the pixel values that become 0 and 1 in images of over 8 bits, the colour to pad with,
+        # and the model's metadata without the checksums of its training images.
         "scale": preparation.scale,
         "background": preparation.background,
         "metadata": exported_card(model.network.graph).to_metadata(),
@@ -130,7 +130,8 @@ def timm_config(model: Model, preparation: Preparation, match: ArchitectureMatch
 def match_architecture(model: Model) -> ArchitectureMatch | None:
     """Return the timm architecture that has the same layers as a model, whatever their names; or None.
 
-    The model may also normalise its input, have dropout, and end in a softmax, a sigmoid or a scaling to units.
+    The model may also normalise its input, have dropout, and end in a softmax, a sigmoid, or the scale and shift that
+    turn a regression's outputs into the labels' units.
     """
     graph = model.network.graph
     try:

@@ -14,8 +14,9 @@ SMALLEST_CLASS = 3  # images. In a class of one or two, too few others can suppo
 def suspect_labels(blocks: list[np.ndarray], targets: np.ndarray, weights: np.ndarray) -> list[tuple[int, int, float]]:
     """Return the images that look like another class than their label's, the clearest case first.
 
-    Each image is scored twice from the other images, including its near-duplicates, and both scorings must prefer
-    the same other class. With the `weights`, being rare is not held against a class; without them, being common is not.
+    This is a heuristic. A regression that is fitted to all the other images scores each class for an image. It is
+    fitted with the `weights`, which is fair to rare classes, and without them, which is fair to common ones. Both fits
+    must prefer the same other class. Images of a class that is smaller than SMALLEST_CLASS are never suspected.
 
     Args:
         blocks: The images' features, as one or more arrays of (images, features).
@@ -47,6 +48,7 @@ def leads_over_label(blocks: list[np.ndarray], targets: np.ndarray, weights: np.
     """
     scores = np.zeros(targets.shape)
     chunk_count = ceil_div(len(targets), MOST_ROWS)
+    # The two zeros are a seed and an epoch, so the order is always the same.
     for rows in np.array_split(shuffled(len(targets), 0, 0), chunk_count):
         chunk_blocks = [block[rows] for block in blocks]
         groups = rows  # each image is a group by itself, so only that image is left out

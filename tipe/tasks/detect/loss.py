@@ -40,7 +40,7 @@ class BoxLoss(Loss, flag="boxes"):
     stride: int = 8
 
     def __post_init__(self) -> None:
-        """Raise an ArgumentError if a setting is not a whole number in its range."""
+        """Check `most`, the boxes in a padded label, and `stride`, the input pixels per cell of the heat map."""
         conform(self)  # which converts each field to its annotated type
         check_int("most", self.most, 1, 2**16)
         check_int("stride", self.stride)
@@ -63,9 +63,10 @@ class BoxLoss(Loss, flag="boxes"):
         return {"boxes": (self.most, TARGET_COLUMNS)}
 
     def checked(self, labels: ArrayLike, shape: Shape) -> np.ndarray:
-        """Return the labels as a flat float32 row for each image, after checking that each has `most` boxes.
+        """Return the labels as a flat float32 row for each image, after checking their size.
 
-        `most` counts padding too. The output's `shape` does not matter.
+        Each image's boxes must already be padded to `self.most` rows of left, top, right, bottom and class. `shape`,
+        that of the network's output, is unused.
         """
         return super().checked(labels, (self.most, TARGET_COLUMNS))
 

@@ -40,13 +40,16 @@ class SegmentPredictor(Predictor):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The name of each class; or its number, unless the model has exactly one name for each class."""
+        """The model's class names, if it has exactly one for each class. Otherwise "0", "1" and so on."""
         known = self.graph.classes or ()
         return known if len(known) == self.count else tuple(map(str, range(self.count)))
 
     @property
     def convention(self) -> str:
-        """A phrase on what the output holds, which exports carry. It depends on any last softmax or sigmoid."""
+        """A phrase that says how to read the network's output, for the metadata of an exported file.
+
+        `ending.op` names the network's final softmax, log-softmax or sigmoid, if it has one.
+        """
         meaning = "a probability" if self.ending.op in ("Softmax", "Sigmoid") else "a logit"
         if self.shape[0] == 1:  # a single channel scores the second of two classes
             return f"{meaning} for each pixel; above {0.5 if self.ending.op else 0}, it is of the second class"

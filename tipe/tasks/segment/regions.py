@@ -16,9 +16,10 @@ LEAST_PIXELS = 9
 def regions_of(data: MaskedImages) -> list[LabelledObject]:
     """Return the largest regions of each mask, but for those of the first class, which is the background.
 
-    A region is a connected area of one class. They serve to find out whether a mirror would change a class, so a
-    selection of the masks at low resolution is enough. Each comes with its image, its box, its class and its image's
-    group of near-duplicates.
+    A region is a connected area of one class. The regions are used to check whether flipping an image would turn one
+    class into another, as with left and right arrows. For that, up to MOST_MASKS masks, shrunk to at most MOST_SIDE
+    pixels a side, are enough. Each region comes with its image, its box, its class and its image's group of
+    near-duplicates.
     """
     objects = []
     for row in range(0, len(data), 1 + len(data) // MOST_MASKS):

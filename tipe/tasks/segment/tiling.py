@@ -67,6 +67,7 @@ def tile_logits(network: Network, image: np.ndarray, corners: list[tuple[int, in
         )
         padding = [(0, 0), (0, 0), (0, height - tiles.shape[2]), (0, width - tiles.shape[3])]
         tiles = as_batch(np.pad(tiles, padding, "symmetric"))
+        # `first_output` runs the network. It takes its inputs from a function, which it calls with slices of the tiles.
         read_rows = functools.partial(network.batch, [tiles])
         yield from logits_of(network, network.first_output(len(tiles), read_rows))
 

@@ -50,27 +50,30 @@ class SegmentHead(DecoderHead):
     def fits(self, network: Network, count: int, classes: Sequence[str] | None) -> bool:
         """Return whether a trained network's head can be kept: it must give `count` logits for each pixel.
 
-        The names of the data's `classes` are not compared, because masks go by their values.
+        The names of the data's `classes` are ignored, because a mask identifies a class by its number alone.
         """
         # `ending.op` is any last softmax or sigmoid.
         gives_logits = has_per_pixel_output(network.graph, network.shapes) and not network.ending.op
         return gives_logits and network.output_shape[0] == count
 
     def sample_inputs(self, train: Dataset, preparation: Preparation | None) -> Dataset:
-        """Return some patches of the size that `preparation` gives, to set the model's input and normalisation by."""
+        """Return some patches of the training images, from which a model gets its input size and its normalisation.
+
+        `preparation` describes the model's input, and gives the patches' height and width.
+        """
         assert preparation
         return Patches(as_masked(train), preparation.shape[1:]).sample(SAMPLE_PATCHES)
 
     def preparation_after(self, predictor: Predictor, data: Dataset) -> Preparation:
         """Return how images are to become the network's input once it is trained on the data: in unscaled tiles."""
-        scale = data.preparation.scale if data.preparation else None  # the range of pixels of over 8 bits
+        scale = data.preparation.scale if data.preparation else None  # the pixel values that become 0 and 1
         return Preparation.of(predictor.network.input_shape, resize=TILE, scale=scale)
 
     def adopt(self, predictor: Predictor, data: Dataset) -> None:
-        """Give a network the preparation and the classes of the data that it is about to be trained on.
+        """Store in a network the image preprocessing and the class names of the data that it is about to be trained on.
 
-        Its saved metadata also notes whether 255 marks unlabelled pixels, and is not a class, so that other masks are
-        later read in the same way.
+        Its card, the saved metadata, also notes whether the mask value 255 (IGNORED) marks unlabelled pixels rather
+        than a class, so that other masks are later read in the same way.
         """
         super().adopt(predictor, data)
         has_unlabelled = as_masked(data, predictor.count).has_ignored and str(IGNORED) not in predictor.names
@@ -95,13 +98,14 @@ class PredictedMasks(PseudoLabels):
     """The teacher's masks are the labels. Pixels of a class that only the teacher knows are ignored."""
 
     def extended(self, lesson: Lesson, images: Sequence[Any], files: Sequence[str] | None, origin: Origin) -> Dataset:
-        """Return the training split, followed by the unlabelled `images` with the masks that the teacher predicts.
+        """Return a student's training data: the labelled split, then the unlabelled `images` with predicted masks.
 
-        `lesson.places` has the teacher's number for each of the student's classes. Pixels of the teacher's other
-        classes are ignored. `files` and `origin` describe all the images of the result.
+        `lesson` holds the labelled split, and the teacher: the trained model that predicts the masks. `lesson.places`
+        has the teacher's number for each of the student's classes. Pixels of the teacher's other classes are ignored.
+        `files` and `origin` describe all the images of the result.
         """
         train = as_masked(lesson.train)
-        student_classes = np.full(lesson.teacher.count, IGNORED, np.uint8)  # for each of the teacher's
+        student_classes = np.full(lesson.teacher.count, IGNORED, np.uint8)  # indexed by the teacher's class
         student_classes[lesson.places] = np.arange(len(lesson.places))
         sizes = [image.pixels[0].size for image in images]
         with tempfile.TemporaryFile() as file:  # so that any number of masks fit. The mapping outlives the file

@@ -119,7 +119,10 @@ def find_header(rows: sheet.Rows) -> BoxColumns | None:
 
 
 def split_of_row(row: dict[str, str]) -> str | None:
-    """Return the split that a row's cell "split" or "set" names, or None. Only "set" may hold any other word."""
+    """Return the split that a row names in its column "split", or else in its column "set"; or None.
+
+    A word that names no split is a ValueError under "split", but gives None under "set".
+    """
     if not row.get("split"):
         return SPLIT_BY_WORD.get(normalised(row.get("set", "")))
     split = SPLIT_BY_WORD.get(normalised(row["split"]))

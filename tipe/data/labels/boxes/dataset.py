@@ -66,8 +66,9 @@ class View(NamedTuple):
 def views_of(preparation: Preparation, original: tuple[int, int]) -> list[View]:
     """Return the views that cover an image of `original` width and height: one for all of it, or one for each tile.
 
-    A view gives the size that the image is scaled to, and the corner in that of a window as large as the network's
-    input. With tiles the scale is `preparation.zoom`. Otherwise the image is stretched, or scaled to fit inside.
+    A view is a window as large as the network's input. It holds the size that the image is scaled to, and the window's
+    top left corner in the scaled image. With tiles the scale is `preparation.zoom`. Otherwise the image is stretched,
+    or scaled to fit inside.
     """
     original_width, original_height = original
     if preparation.resize == TILE:
@@ -167,8 +168,8 @@ class BoxedImages(Dataset):
     def _hold(self, images: Iterable[BoxedImage], labels: None) -> None:
         """Store the images, which carry their own boxes.
 
-        The constructor calls this. `most`, the greatest number of boxes in one image, sizes the padded training
-        targets.
+        The base class's constructor calls this, with `labels` that are unused here. `most` is the greatest number of
+        boxes in one image, which decides how far the training targets are padded.
         """
         self.items: list[BoxedImage] = list(images)
         self.most = max(len(item.boxes) for item in self.items)
@@ -176,6 +177,7 @@ class BoxedImages(Dataset):
     @property
     def labels(self) -> Any:  # type: ignore[override]
         """A list with an array for each image, whose rows are left, top, right, bottom and class."""
+        # The last column, KIND, is dropped. It says whether a box is ordinary, marked as difficult, or a crowd.
         return [item.boxes[:, :KIND] for item in self.items]
 
     @property
@@ -200,8 +202,8 @@ class BoxedImages(Dataset):
     def counted_boxes(self) -> np.ndarray:
         """All the boxes but difficult ones and crowds, as rows of left, top, right, bottom, class and image number.
 
-        These are the objects that a model is penalised for missing. Pascal VOC marks some as difficult, and COCO as
-        crowds.
+        These are the objects that a model is penalised for missing. Their last column, KIND, has the value COUNTS.
+        Pascal VOC marks other objects as difficult, and COCO marks one box around many objects as a crowd.
         """
         tables = [np.zeros((0, BOX_COLUMNS))]
         for image_number, item in enumerate(self.items):
@@ -211,7 +213,7 @@ class BoxedImages(Dataset):
 
     @property
     def strata(self) -> np.ndarray:
-        """What a split keeps in proportion: the rarest class in each image, or -1 for an image without boxes."""
+        """Each image's label for a stratified split: its class with the fewest boxes overall, or -1 if it has none."""
         box_counts = np.bincount(self.counted_boxes[:, CLASS_COLUMN].astype(int), minlength=len(self.classes or ()))
         rarest_classes = []
         for item in self.items:
