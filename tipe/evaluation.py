@@ -308,7 +308,8 @@ class Evaluation:
     def interval(self) -> tuple[float, float]:
         """Return the ends of a 95% confidence interval for the main metric.
 
-        It covers only the chance in which samples were tested. With a single group, it is the metric's whole range.
+        It allows for the luck of which samples are in the test set, but not for that of training. Dependent samples,
+        such as near-duplicates, count as one group. With a single group, the interval is the metric's whole range.
         """
         fold_count = min(JACKKNIFE_FOLDS, self.group_count)  # those of the jackknife that gives `error`
         score = self.score()
@@ -326,6 +327,7 @@ class Evaluation:
             A value that is higher for a better model, and its standard error. By default the value is the main
             metric, negated if lower is better.
         """
+        # PERCENT_METRICS are shares, such as the accuracy. Any other metric is an error, for which lower is better.
         value = self.score() if self.main_metric in PERCENT_METRICS else -self.score()
         return value, self.error
 

@@ -80,7 +80,8 @@ class Engine:
         If the learned tensors are at the same offsets in both graphs, the new graph takes over this one's weight
         buffer, so that any views of the weights that a user holds stay valid.
 
-        The learned tensors are the parameters and BatchNorm's statistics.
+        The learned tensors are the parameters and BatchNorm's statistics. A graph keeps them in one flat buffer,
+        `values`, and `spans` has each one's slice of it.
         """
         engine = Engine(graph)
         if all(graph.spans.get(name) == self.graph.spans[name] for name in self.graph.learned):
@@ -92,8 +93,9 @@ class Engine:
     def gradients(self) -> np.ndarray:
         """Return the flat gradient buffer, which is allocated on first use.
 
-        It is laid out like the graph's parameters and statistics, with one more cache line for the trainer's totals.
-        Those are the loss and the other sums that data-parallel training adds up across processes.
+        It is laid out like the graph's weight buffer: the parameters, and then BatchNorm's statistics, which end at the
+        offset `ends["statistic"]`. One more cache line, of `LINE` floats, holds the loss and the other sums that
+        data-parallel training adds up across processes.
         """
         return memory.zeros(self.graph.ends["statistic"] + memory.LINE)
 
@@ -110,9 +112,11 @@ class Engine:
         return weights
 
     def count_user_edits(self) -> int:
-        """Return a count that rises when a user has written to the weights through the array from `lend`.
+        """Return a count that rises when a user has written to the weights.
 
-        A write is detected by a checksum, which is computed only while the weights are lent, and once more after.
+        A user can do so only through the array that `lend` hands out, to which `_lent_weights` is a weak reference. A
+        write is detected by a checksum of the weights. It is computed on each call while that array is alive, and on
+        the first call after its death.
         """
         if self._lent_weights:
             if self._lent_weights() is None:  # the weak reference is dead: the user has dropped every view
@@ -153,8 +157,9 @@ class Engine:
     def draft(self, job: Job, samples: int) -> Plan:
         """Compile a job for a batch of `samples`, into a plan that has no memory yet: it can be measured, not run."""
         # Compiling itself needs memory, for index tables that grow with the largest activation.
+        # A smaller batch would not shrink them, so `fitting_batch=0` makes the error suggest none.
         self._require_memory(TABLE_BYTES_PER_ELEMENT * self.largest, job, samples, fitting_batch=0)
-        gradients = None if job.live is None else self.gradients  # `live` is the weights to train
+        gradients = None if job.live is None else self.gradients  # `live` names the weights to train, if any
         return Plan(self.graph, self.shapes, job, samples, get_num_threads(), gradients)
 
     def plan(self, job: Job, samples: int) -> Plan:
@@ -192,7 +197,8 @@ class Engine:
         Yields:
             Each batch's slice, and the plan that holds its results until the next batch is run.
         """
-        # `largest` counts the elements in one sample's largest activation. Large samples get a small batch.
+        # `largest` counts the elements in one sample's largest activation. Large samples get a batch that just fills
+        # the widest SIMD vector, which holds one value from each of WIDEST_BUNDLE samples.
         batch_size = SWEEP_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE
         plan = None
         with self.lock:
@@ -210,12 +216,13 @@ class Engine:
         A draft is a compiled job that has no memory yet, but knows how many `floats` it needs. The needs of a huge
         batch are first estimated from a small trial batch, so that a hopeless one is never planned.
         """
+        # `largest` counts the elements of a sample's largest activation. WIDEST_BUNDLE samples fill any SIMD vector.
         trial_samples = min(samples, TRIAL_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE)
         plan = self.draft(job, trial_samples)
         free_bytes = memory.capacity() - self._weight_bytes(job)
         if trial_samples < samples:
             estimated_bytes = FLOAT_BYTES * plan.floats * (samples / trial_samples)
-            if estimated_bytes < TRIAL_MARGIN * free_bytes:
+            if estimated_bytes < TRIAL_MARGIN * free_bytes:  # the margin is over 1, as the estimate may be too high
                 plan = self.draft(job, samples)
 
         # Memory grows by the bundle, which is the `lanes` samples that share a SIMD vector.
@@ -228,7 +235,7 @@ class Engine:
 
     def _weight_bytes(self, job: Job) -> int:
         """Return the bytes that the weights take, with their gradients and optimiser state if the job trains."""
-        copies = 1 if job.live is None else TRAINING_WEIGHT_COPIES  # `live` is None when predicting
+        copies = 1 if job.live is None else TRAINING_WEIGHT_COPIES  # `live` names the weights to train, if any
         return copies * self.graph.nbytes
 
     def _require_memory(self, needed_bytes: int, job: Job, samples: int, fitting_batch: int) -> None:

@@ -48,13 +48,14 @@ def guessed_preparation(graph: Graph, output_size: int) -> Preparation | None:
     """Guess the preparation of a graph that stores none. Return None if its input does not look like an image.
 
     A graph with MNIST's input size and ten outputs, which are unnamed or named 0 to 9, is taken to read digits.
-    A preparation says how an image is resized and laid out to become the input. With `digit`, it also crops and centres
-    a drawing as MNIST's digits are. `output_size` is the number of values in the graph's first output.
+    A preparation says how an image is resized and laid out to become the input. Its flag `digit` makes it also crop and
+    centre a drawing as MNIST's digits are. `output_size` is the number of values in the graph's first output.
     """
     shape = image_shape(graph)
     if not shape:
         return None
-    is_classic = graph.card.classic is not None  # from a file of the original program, which padded MNIST to 32x32
+    # A classic model was read from the file format of tipe's predecessor, a C program that padded MNIST to 32x32.
+    is_classic = graph.card.classic is not None
     has_digit_size = shape == MNIST_SHAPE or (is_classic and shape == PADDED_MNIST_SHAPE)
     has_digit_classes = output_size == 10 and graph.classes in (None, tuple("0123456789"))
     return Preparation.of(shape, digit=has_digit_size and has_digit_classes, layout=layout_of(graph))
@@ -63,11 +64,12 @@ def guessed_preparation(graph: Graph, output_size: int) -> Preparation | None:
 def preparation_for(graph: Graph, previous: Preparation | None, data: Dataset) -> Preparation | None:
     """Return the preparation that a model should store once it trains on `data`, given its `previous` one.
 
-    A preparation says how an image is resized and laid out to become the input. With `digit`, it also crops and centres
-    a drawing as MNIST's digits are.
+    A preparation says how an image is resized and laid out to become the input. Its flag `digit` makes it also crop and
+    centre a drawing as MNIST's digits are.
 
-    The data's preparation is taken if it has the same shape, but the layout stays the model's. `digit` is also set if
-    the images look like MNIST's. The result is None for a model that does not take images.
+    The data set's own preparation replaces the model's if both give images of one shape, but the layout (NCHW or NHWC)
+    stays the model's. `digit` is turned on if the first images look like MNIST's. The result is None for a model that
+    does not take images.
     """
     preparation = previous
     has_flat_input = len(next(iter(graph.inputs.values()))) == 1
@@ -79,7 +81,8 @@ def preparation_for(graph: Graph, previous: Preparation | None, data: Dataset) -
         preparation = replace(data.preparation, layout=preparation.layout)
     else:
         preparation = replace(preparation, digit=False)
-    if preparation.digit or preparation.scale:  # only images of over 8 bits have a scale, and MNIST's have 8
+    # `scale` is the range of pixel values of images with over 8 bits. Such images cannot be MNIST's.
+    if preparation.digit or preparation.scale:
         return preparation
     return replace(preparation, digit=are_digits(data.read(slice(DIGIT_SAMPLE_SIZE))))
 
@@ -129,9 +132,10 @@ def as_input_batch(
         return as_batch(batch)
     if (1, *sample_shape) == input_shape and len(sample_shape) == 2:
         return as_batch(batch)[:, None]
-    # A classic model comes from a file of the original program, which padded MNIST's 28x28 images to 32x32.
+    # The graph's metadata, `card`, has `classic` if the model was read from the file format of tipe's predecessor.
+    # That C program padded MNIST's 28x28 images to 32x32.
     if graph.card.classic is not None and sample_shape == MNIST_SHAPE and input_shape == PADDED_MNIST_SHAPE:
-        return as_batch(np.pad(batch, [(0, 0), (0, 0), (2, 2), (2, 2)]))  # as the original program fed MNIST
+        return as_batch(np.pad(batch, [(0, 0), (0, 0), (2, 2), (2, 2)]))
     if not graph.batched:
         raise ShapeError(
             f"the model's input {name!r} has no batch axis, and takes the shape {input_shape}, not {sample_shape}"

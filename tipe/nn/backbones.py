@@ -66,10 +66,10 @@ class Layers:
         return y
 
     def rename(self, tensor_name: str, timm: str, torchvision: str | None = None) -> None:
-        """Record other file names for a tensor that the libraries do not name after its layer.
+        """Correct the keys under which a tensor is looked up in weights files, where they are not its layer's name.
 
         `tensor_name` is its name in the graph. `timm` and `torchvision` are its keys in those libraries' weights files,
-        which by default are the same.
+        and `torchvision` defaults to `timm`.
         """
         self.files[tensor_name] = FileNames(timm, torchvision or timm, self.files[tensor_name].shape)
 
@@ -193,9 +193,9 @@ def global_response_norm(layers: Layers, x: Symbol, name: str) -> Symbol:
     sum_of_squares = (x * x).sum(2).sum(3)  # axes count the batch, and summed ones stay at size 1
     norm = (sum_of_squares + 1e-20).sqrt()  # a square root has no finite gradient at zero
     relative_norm = norm / (norm.mean(1) + 1e-6)
-    gain = layers.add(partial(nn.Scale, value=0), relative_norm, name, rank=1)
+    gain = layers.add(partial(nn.Scale, value=0), relative_norm, name, rank=1)  # the weight starts at 0
     x = layers.add(nn.Bias, x * (gain + 1), f"{name}.shift", rank=1)
-    layers.rename(f"{name}.shift.bias", f"{name}.bias")
+    layers.rename(f"{name}.shift.bias", f"{name}.bias")  # from the bias's name in the graph to its key in the files
     return x
 
 
@@ -306,8 +306,9 @@ class Mobile:
     def head(self, layers: Layers, classes: int, x: Symbol, conv_alias: str) -> Symbol:
         """Apply what follows the stages: a 1x1 convolution, global pooling, any hidden layer, and the classifier.
 
-        Only MobileNetV3 has `hidden_channels`, and both libraries then name the layers differently. `layers` records
-        each name in timm and its alias in torchvision. `conv_alias` is the alias of the convolution with its BatchNorm.
+        Only MobileNetV3 has a hidden layer, and its other layers are named differently too. For loading weights,
+        `layers` records each layer's name in timm and its alias, which is its name in torchvision. `conv_alias` is
+        torchvision's name for the `Sequential` of the 1x1 convolution and its BatchNorm.
         """
         if self.hidden_channels:
             last_block = f"blocks.{len(self.stages)}.0"

@@ -37,7 +37,7 @@ def record_gather(
     `sources` and `targets` are flat indices within one sample. The `options` are `scale`, which multiplies each sum,
     and `fill`, which is the value of an element that is no target.
     """
-    assert y is not None
+    assert y is not None  # the type allows None only because callers pass on the result of `tape.gradient`
     floats_per_element = tape.bundles * tape.lanes  # the batch size, rounded up to whole SIMD vectors
     # The kernel takes the sources sorted by their target, with a table of where each target's sources start.
     by_target = np.argsort(targets.ravel(), kind="stable")
@@ -68,8 +68,9 @@ def add_broadcast_gradient(tape: Tape, x: Value, gradient: Buffer, broadcast_sha
 def record_sum(tape: Tape, x: Buffer, y: Buffer | None, x_shape: Shape, y_shape: Shape, scale: float = 1) -> None:
     """Record `y = scale * sum(x)`, over the axes that `y_shape` lacks or has at size 1.
 
-    Sums of contiguous elements have a kernel of their own, to which each sum is a run. Any others follow a table of
-    indices. `tape.bundles` counts the groups of samples that share a SIMD vector.
+    If a sum's terms are contiguous, the kernel "SumRuns" takes them as one run of `length` elements. Other sums follow
+    a table of indices. Shapes have no batch axis: an element is a SIMD vector of several samples, and the batch has
+    `tape.bundles` such groups of samples.
     """
     length = contiguous_sum_length(x_shape, y_shape)
     if length:
@@ -94,9 +95,10 @@ def contiguous_sum_length(x_shape: Shape, y_shape: Shape) -> int | None:
 
 
 def channels_of_sum(tape: Tape, x_shape: Shape, y_shape: Shape) -> Channels | None:
-    """Return how a sum's work divides by channel, if it reduces each channel of an image to one pixel, or else None.
+    """Return a note that a sum treats each channel by itself, if it sums (C, H, W) to (C, 1, 1); or else None.
 
-    With the result, the engine can run the sum and its neighbours a few channels at a time, within the cache.
+    Given that note, the engine can run this kernel call and those before and after it on a few channels at a time,
+    while those are in the cache. `tape.by_plane` makes the note for a kernel that takes one channel at a time.
     """
     sums_each_channel = y_shape == (*x_shape[:1], 1, 1)
     return tape.by_plane(x_shape) if sums_each_channel else None
@@ -295,7 +297,8 @@ class Concat(Op):
             length = x.size // rows
             input_layout = (0, length)
             output_layout = (start, y.size // rows)
-            # `tape.bundles` counts the groups of samples that share a SIMD vector and are copied together.
+            # Shapes have no batch axis. An element is a SIMD vector of several samples, and the batch has
+            # `tape.bundles` such groups of samples, one after another, each with its own rows.
             sizes = {"rows": tape.bundles * rows, "length": length}
             tape.call("Copy", x=x.data, x_layout=input_layout, y=y.data, y_layout=output_layout, **sizes)
             copies.append((x, input_layout, output_layout, sizes))
@@ -329,9 +332,10 @@ class Sum(Op):
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
         """Record `y = scale * sum(x)`, and return the function that records the backward pass.
 
-        The scale is 1 for a sum, and one over the number of terms for a mean. Sums of contiguous elements have a kernel
-        of their own, to which each sum is a run. Any others follow a table of indices. `tape.bundles` counts the groups
-        of samples that share a SIMD vector.
+        The scale is 1 for a sum, and one over the number of terms for a mean. If a sum's terms are contiguous, the
+        kernel "SumRuns" takes them as one run of `length` elements. Other sums follow a table of indices. Shapes have
+        no batch axis: an element is a SIMD vector of several samples, and the batch has `tape.bundles` such groups of
+        samples.
         """
         scale = self.scale(x.size // y.size)
         record_sum(tape, x.data, y.data, x.shape, y.shape, scale)

@@ -105,17 +105,21 @@ def working_folder(folder: Path, resume: bool, overwrite: bool) -> Path:
 
 
 def holds_a_run(folder: Path) -> bool:
-    """Return whether `tipe train` has written to a folder, and so owns the files with its names."""
+    """Return whether `tipe train` has written to a folder, so that files such as best.tipe there are a run's."""
     if (folder / SPLIT).exists() or (folder / GIVEN_SETTINGS).exists():
         return True
-    with contextlib.suppress(TipeError, KeyError):  # a run of format 3 or earlier has only its checkpoint to show
-        # `tipe train` keeps its settings in a checkpoint's "notes". A plain `Trainer` leaves them empty.
+    with contextlib.suppress(TipeError, KeyError):  # older releases wrote neither file, so look at the checkpoint
+        # `tipe train` keeps its settings, such as "data", in a checkpoint's "notes". A plain `Trainer` keeps none.
         return "data" in (checkpoint.read(folder / LAST).run or {})["progress"]["notes"]
     return False
 
 
 def check_apart_from_data(out: Path, data: str | None) -> None:
-    """Refuse a run's folder that holds the data or a part of it. Readers pass over the runs inside a data set."""
+    """Refuse `out` as a run's folder if it is the data's folder, or lies in that folder and holds images.
+
+    The data loaders skip a run's folder inside a data set, so its images would silently drop out of the data. A folder
+    that already holds a run is accepted.
+    """
     if not (data and os.path.exists(data) and out.is_dir()) or is_run(out):
         return
     root = Path(data) if os.path.isdir(data) else Path(data).parent
@@ -144,8 +148,9 @@ def put_in_place(folder: Path, working: Path) -> None:
 def move_complete_replacement(folder: Path) -> None:
     """Move the files of a finished --overwrite run from their sub-folder into `folder`, over those of the old run.
 
-    Each file takes one atomic rename, the best model first. After a kill, calling this again finishes the job. An empty
-    file stands for one that the new run lacks, so the old run's is deleted.
+    Each file takes one atomic rename, the best model first. After a kill, calling this again finishes the job.
+    `put_in_place` has left an empty placeholder for each file that the new run lacks, and for those the old run's file
+    is deleted.
     """
     source = folder / COMPLETE_REPLACEMENT
     if not source.is_dir():
@@ -175,7 +180,7 @@ def can_resume(folder: Path) -> bool:
 
 
 def has_costly_work(folder: Path) -> bool:
-    """Return whether a run has stored any features or folds."""
+    """Return whether an unfinished run has stored any backbone features, or results of cross-validation folds."""
     return any(any((folder / WORK).glob(pattern)) for pattern in COSTLY_WORK)
 
 
@@ -188,7 +193,10 @@ def clear(folder: Path) -> None:
 
 
 def clear_work(folder: Path) -> None:
-    """Remove what a run needs only until it ends: its cached features, its folds and its initial settings."""
+    """Remove the files that a run needs only until it ends, which lie in its sub-folder WORK.
+
+    They are its cached backbone features, the results of its cross-validation folds, and the settings it began with.
+    """
     with named_errors("clear", folder / WORK):
         for pattern in COSTLY_WORK:
             for path in (folder / WORK).glob(pattern):

@@ -53,9 +53,10 @@ class Backbone:
     def of(cls, given: Mapping[str, Any], start: Start, task: Task, train: Dataset, store: FeatureStore) -> "Backbone":
         """Return the starting model's backbone, sized and normalised for the training images.
 
-        A head's "form" is how many of the last stages it sees, and whether by max pooling too. Only a free head, which
-        is a new dense layer, has a choice. The network then gets the pooling layers of every form that is to be tried.
-        `given` has the user's settings, and `store` caches the features.
+        A head's "form" is how many of the last stages it sees, and whether by max pooling too. There is a choice only
+        if the head is "free": a new dense layer that keeps no old weights. The network then gets the average and max
+        pooling (`peaks`) of every form that is to be tried. `given` has the user's settings, `start.assumed` has those
+        that the pretrained model implies, and `store` caches the features.
         """
         assert start.model
         normalize = given.get("normalize") or (
@@ -89,8 +90,9 @@ def forms_to_try(given: Mapping[str, Any], most_stages: int) -> list[HeadForm]:
     """Return the forms of head that the user's settings leave open, with the usual one first.
 
     A form is how many of the backbone's last stages the head sees, up to `most_stages`, and whether by max pooling (the
-    setting `peaks`) beside average pooling. Several numbers of stages are tried only for a preset, such as "fast", or
-    with `peaks`. Any other network keeps one stage, as in timm.
+    setting `peaks`) beside average pooling. Unless the user gives `stages`, each number in STAGES is tried if they ask
+    for `peaks` or for a preset, which is a pretrained model under a short name such as "fast". Otherwise the head sees
+    only the last stage, as in timm.
     """
     if given.get("stages", 1) > most_stages:
         raise ArgumentError(
@@ -103,7 +105,7 @@ def forms_to_try(given: Mapping[str, Any], most_stages: int) -> list[HeadForm]:
     else:
         stage_counts = [1]
     poolings = [given["peaks"]] if "peaks" in given else [False, True]
-    # Max pooling is of the earlier stages, so a head on one stage has none.
+    # The last stage is never max-pooled, so a head that sees only that stage has no max pooling.
     forms = [HeadForm(count, max_pooling and count > 1) for count in stage_counts for max_pooling in poolings]
     return list(dict.fromkeys(forms))
 
@@ -116,12 +118,13 @@ class ProbeData:
 
     def __init__(self, task: Task, train: Dataset) -> None:
         """Make each image's targets and weight for a ridge regression, and an order to sample the images in."""
-        assert task.head.probe
+        assert task.head.probe  # None in a task whose head is too deep for a ridge regression to stand in for
         self.data = train
         self.targets, self.weights = task.head.probe.targets(train)
         # A number for each image that seeds its random draws. A checksum does not depend on the order of the files.
         self.keys = np.arange(len(train)) if train.hashes is None else train.hashes
-        # A fixed draw from [0, 1) for each image, divided by its weight, so that rare classes tend to come first.
+        # Each key is hashed to a uint64, and scaled to a fixed draw from [0, 1). Images of rare classes have larger
+        # weights, so dividing by the weight tends to put them first.
         self.order = np.argsort(scrambled(self.keys, 0, 0) / 2.0**64 / self.weights, kind="stable")
 
     def ridge(self, rows: np.ndarray, features: list[np.ndarray], penalty: float = PENALTIES[0]) -> Ridge:
@@ -162,7 +165,10 @@ def best_probe(backbone: Backbone, train: ProbeData) -> BestProbe:
 
 
 def best_of(ridges: Iterable[Ridge]) -> tuple[int, Ridge]:
-    """Return the ridge with the highest correlation, and its index. The first wins unless another leads by MARGIN."""
+    """Return (index, ridge) for the ridge regression whose held-out predictions correlate best with the targets.
+
+    The first is the usual choice, so it wins unless another leads it by MARGIN.
+    """
     return max(enumerate(ridges), key=lambda pair: pair[1].correlation + (MARGIN if pair[0] == 0 else 0))
 
 
@@ -172,7 +178,7 @@ def flips_harm(backbone: Backbone, train: ProbeData, best: BestProbe) -> bool:
 
 
 def crops_harm(share: float, backbone: Backbone, train: ProbeData, best: BestProbe) -> bool:
-    """Return whether a linear probe predicts the labels clearly worse from crops of at least that share of area."""
+    """Return whether a linear probe does clearly worse on random crops that keep at least `share` of the area."""
     return is_harmful(lambda image, key: Augment(crop=share)(image[None], key, layout="NCHW")[0], backbone, train, best)
 
 
@@ -208,13 +214,14 @@ def prefers(
     assert surveyed.pending
     task = TASKS[surveyed.data.task]
     train = ProbeData(task, surveyed.data.train)
+    # The sample is a random eighth of the images, within fixed bounds. `pending.preparation` is the planned way.
     rows = train.order[: min(max(TRIED_IMAGES, len(train.data) // 8), MOST_FRAMED_IMAGES)]
     usual_sample = surveyed.sample(rows, surveyed.pending.preparation)
     other_sample = surveyed.sample(rows, other)
     if len(usual_sample) < len(rows) or len(other_sample) < len(rows):
-        return False  # decoding the whole set names the files that fail
+        return False  # some files are unreadable, which is reported later, when the whole set is decoded
     backbone = Backbone.of(given, start, task, usual_sample, workspace.store)
-    form = backbone.forms[0]
+    form = backbone.forms[0]  # the usual choice of the backbone's stages that a head sees
 
     def agreement_on(sample: Dataset) -> np.ndarray:
         ridge = train.ridge(rows, backbone.features(sample, backbone.forms)[form])

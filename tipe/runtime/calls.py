@@ -69,8 +69,8 @@ class Operand:
 def channels_last(shape: Shape) -> Layout:
     """Return the layout that stores a (..., channels, height, width) tensor with its channels last.
 
-    Convolutions and pooling read and write this layout, which is given as (channels, pixels). It is ROW_MAJOR wherever
-    the two orders are the same.
+    Convolutions and pooling read and write this layout. The pair (channels, pixels) means that each image of that size
+    is stored as [pixel][channel]. The result is ROW_MAJOR if storing the channels last would move nothing.
     """
     if len(shape) < 3:
         return ROW_MAJOR

@@ -30,8 +30,8 @@ class DecoderHead(Head):
         Args:
             old: The network that the run starts from.
             new: The network to train, which shares the names of the tensors that it took from `old`.
-            freeze: The layers to keep fixed. True means all the old ones but those with weights for each class. With
-                none, the task chooses.
+            freeze: The names of the layers to keep fixed. True means every layer from `old`, except those that
+                compute the classes' scores. If it is None, False or empty, `frozen_by_default` chooses.
         """
         if is_untrained(old.graph):
             return None

@@ -37,7 +37,8 @@ def task_of(network: Network) -> Task:
     if has_per_pixel_output(graph, network.shapes):
         channels = network.output_shape[0]
         may_restore_images = channels == network.input_shape[0]  # as a denoiser or an autoencoder does
-        if 1 < channels <= IGNORED and not may_restore_images:  # a mask's bytes hold up to 255 classes
+        # A mask has a byte for each pixel. IGNORED, 255, marks an unlabelled pixel, so it also limits the classes.
+        if 1 < channels <= IGNORED and not may_restore_images:
             return SEGMENT
     return CLASSIFY
 
@@ -51,7 +52,7 @@ def predictor_of(network: Network) -> Predictor:
 
 
 def task_of_non_classifier(network: Network) -> Task:
-    """Return the task of a network that gives a row of numbers, and is known not to be a classifier."""
+    """Guess the task of a network that is no classifier: multi-label if it ends in a sigmoid, or else regression."""
     return MULTILABEL if network.ending.op == "Sigmoid" else REGRESS
 
 
@@ -62,9 +63,10 @@ def task_of_loss(loss: Loss | None) -> Task | None:
 
 
 def task_of_targets(network: Network, loss: Loss) -> Task:
-    """Return the task whose targets a loss takes. A loss of masks or boxes decides; otherwise the network does.
+    """Return the task that says how labels become a loss's targets: the loss's own task, or else the network's.
 
-    Classification, multi-label and regression share their losses, so a loss cannot tell these three apart.
+    Only a loss of masks or boxes decides. Classification, multi-label and regression, the tasks in TOLD_BY_LABELS,
+    share their losses, so a loss cannot tell these three apart.
     """
     task = task_of_loss(loss)
     return task if task and task.name not in TOLD_BY_LABELS else task_of(network)
@@ -89,10 +91,11 @@ def task_for(data: Dataset, network: Network, loss: Loss | None) -> Task:
     loss_task = task_of_loss(loss)
     plane = data.shape[1:]  # the images' height and width
     are_masks = data.labels.shape[1:] == plane and (loss is None or loss_task is SEGMENT)
+    # A segmentation network with a flat output looks like a classifier, but has more outputs than there are pixels.
     has_outputs_for_each_pixel = network_task is CLASSIFY and outputs > math.prod(plane) > 1
     if are_masks and (network_task is SEGMENT or has_outputs_for_each_pixel):
         return SEGMENT
-    # Any untrained network looks like one of these two, so they say little.
+    # `task_of` guesses one of these two when nothing marks a network out, so the loss or the labels overrule them.
     is_undecided = network_task is CLASSIFY or network_task is SEGMENT
     if loss_task and (is_undecided or outputs == 1):
         return loss_task

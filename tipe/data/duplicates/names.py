@@ -64,7 +64,9 @@ def frame_named(file: str) -> Frame | None:
     for pattern in FRAME_NAMES:
         match = pattern.fullmatch(stem)
         if match:
-            is_class_name = match["clip"].casefold() == folder_name(file).casefold()  # as frame/frame_1 beside wheel/
+            # A file that is named after its folder, as frame/frame_1.jpg, is an image of the class "frame", not a
+            # video's frame.
+            is_class_name = match["clip"].casefold() == folder_name(file).casefold()
             return None if is_class_name else Frame(match["clip"], int(match["number"]))
     return None
 

@@ -96,7 +96,7 @@ def read_split(images_file: Path, labels_file: Path | None = None) -> RawSplit:
     """Return the split in a pair of IDX files. Fashion-MNIST and EMNIST are recognised, and get their class names."""
     images = read_array(images_file)
     labels = read_array(labels_file) if labels_file else None
-    # `is_published` marks a public data set, to which nobody adds images.
+    # `is_published` marks a standard benchmark, whose splits are used as they are, with no search for near-duplicates.
     split = stored_split(images_file, images, labels, is_published=True)
     # Fashion-MNIST's files have the same names as MNIST's, so it is known by the checksum of its labels.
     if split.labels is not None and zlib.crc32(split.labels.data) in FASHION_LABEL_CHECKSUMS:

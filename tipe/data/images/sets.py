@@ -45,7 +45,8 @@ class ImageSpec:
     @classmethod
     def of(cls, options: ReadOptions) -> "ImageSpec":
         """Return what the options fix about the images' pixels: the user's settings, or else the model's."""
-        # The shape is a dummy. The real one is chosen once the files have been seen.
+        # A preparation says how images are resized. Its shape, (1, 1, 1), is a dummy until the files have been seen.
+        # `depth` is the number of channels, and `finds_scale` asks to measure the range of images with over 8 bits.
         preparation = options.preparation_for(1, 1, 1)
         return cls(preparation, options.size, options.depth, options.finds_scale, bool(options.skip_unreadable))
 
@@ -85,16 +86,18 @@ class SetFormat:
             extremes += measurement.extremes
         scale = scale_for(min(extremes), max(extremes)) if extremes else None
         has_floats = any(isinstance(value, float) for value in extremes)
+        # FULL_SCALES[-1] is 65535, the white of 16 bits. An image `is_deep` if it has over 8 bits.
         if scale == (0, FULL_SCALES[-1]) and not has_floats and not all(header.is_deep for header in headers):
-            scale = None  # a few 16-bit files among ordinary ones are not worth four times the cache
+            scale = None  # 16-bit files among 8-bit ones are not worth float32, which makes the cache four times as big
         sizes = {header.size for header in headers}
         return cls(sizes.pop() if len(sizes) == 1 else None, all(header.is_grey for header in headers), scale)
 
     def preparation(self, spec: ImageSpec) -> Preparation:
-        """Return the preparation for such files: grey if they all are, and of their own size if that is small.
+        """Return the size, channels and scale to decode a set's images to, as a `Preparation`.
 
-        Any size, channels or scale that the user or the model has fixed in `spec` comes first. The scale is the two
-        values that become 0 and 1 in images of over 8 bits.
+        The images stay grey if all are grey, and keep their size if they share a small one. Any size, channels or scale
+        that the user or the model has fixed in `spec` overrides that. The scale is the two values that become 0 and 1
+        in images of over 8 bits. The files' own scale is used only if `spec.finds_scale`.
         """
         keeps_size = self.size is not None and max(self.size) <= LARGEST_KEPT_SIDE
         height, width = spec.size or (self.size if self.size and keeps_size else (USUAL_SIDE, USUAL_SIDE))
@@ -130,6 +133,7 @@ def survey_listings(
     listings = {name: with_pages(listing) for name, listing in labelled_listings(listings).items()}
     files = [file for listing in listings.values() for file in listing.files]
     write = functools.partial(write_thumbnails, files, spec.skip_unreadable)
+    # `cached` calls `write` unless it has an entry for these files and this key. `entry.facts` is what that returned.
     entry = cached(root, files, ("survey", spec.skip_unreadable), write, SurveyFacts)
     # The cache stacks arrays of one shape into a block, and all thumbnails have one shape.
     (small_images,) = entry.blocks
@@ -183,6 +187,8 @@ def decode_files(pending: ImageFiles, preparation: Preparation) -> tuple[np.ndar
         refuse_skipped(skipped, files, skip_unreadable)
         return skipped
 
+    # `cached` calls `write` unless it has an entry for these files and settings. It stores the arrays that `write`
+    # appends, and its result, whose type is the last argument, as `entry.facts`.
     entry = cached(pending.root, files, (preparation, skip_unreadable), write, list[tuple[int, str]])
     readable = np.flatnonzero(readable_after(entry.facts, files))
     # The images all have one shape, so the cache holds them as a single block.
@@ -202,7 +208,8 @@ def labelled_listings(listings: Mapping[str, Listing]) -> dict[str, Listing]:
 def with_pages(listing: Listing) -> Listing:
     """Return the listing with a row for each page of a TIFF stack. The pages share the stack's label and group.
 
-    A listing holds one split's files and labels, and a stack is a multi-page file. A group stays in one split.
+    A listing holds one split's files and labels, and a stack is a multi-page file. A group is a set of images that are
+    kept together when the data is split for training and testing.
     """
     pages = [decoding.pages_of(file) for file in listing.files]
     rows = np.repeat(np.arange(len(pages)), [len(stack) for stack in pages])
@@ -215,7 +222,10 @@ def with_pages(listing: Listing) -> Listing:
 
 
 def stack_keys(files: Sequence[str]) -> np.ndarray:
-    """Return a group number for each file, from its folder's name and its own, which the pages of a stack share."""
+    """Return a number for each file, by which all the pages of a multi-page TIFF are kept in one split.
+
+    It is a checksum of the file's name and its folder's name.
+    """
     return np.array([zlib_ng.crc32(ascii(Path(file).parts[-2:]).encode()) for file in files], np.uint32)
 
 
@@ -262,13 +272,13 @@ def extremes_of(image: decoding.Opened) -> tuple[float, ...]:
 def scale_for(low: float, high: float) -> tuple[float, float]:
     """Return the values that become 0 and 1, for a set whose values run from `low` to `high`.
 
-    The scale starts at 0, unless the values are negative or lie far above it, as temperatures in kelvin do.
+    The first is 0, unless `low` is negative or is over half of `high`, as with temperatures in kelvin.
     """
     if low < high and not 0 <= low <= high / 2:
         return low, high
     # A maximum in the upper half of a usual range, such as 0 to 255, is rounded up to that range's end.
     white = next((full for full in FULL_SCALES if full / 2 < high <= full), high)
-    return (0, white) if high > 0 else (low, 1)
+    return (0, white) if high > 0 else (low, 1)  # the latter is for a constant set, whose range must not be empty
 
 
 def refuse_skipped(skipped: list[tuple[int, str]], files: Sequence[str], skip_unreadable: bool) -> None:

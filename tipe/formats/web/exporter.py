@@ -52,7 +52,8 @@ def write(path: Path, model: Model, program: LoweredGraph, precision: str) -> No
     # The predictor interprets the network's outputs for its task, and the presenter turns them into results.
     predictor = task.bind(model.network)
     blank_output = np.zeros((1, predictor.size), np.float32)
-    task.presenter.records(predictor, blank_output, PredictOptions())  # which refuses a model with nothing to show
+    # This trial on a dummy output is made only to raise an error if the model's outputs cannot be shown as results.
+    task.presenter.records(predictor, blank_output, PredictOptions())
     # `scale` is the range of pixel values that maps to 0..1, and is set only for images of over 8 bits.
     if predictor.image_preparation().scale:
         note("the model was trained on images of over 8 bits, but a browser reads only 8-bit copies of them")
@@ -88,7 +89,8 @@ def module(model: Model, program: LoweredGraph, precision: str) -> str:
     # With `<` escaped, no class name can end the <script> element of a page.
     facts_json = json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c")
     packed = base64.b64encode(gzip_ng.compress(wasm + weight_bytes, 4, mtime=0)).decode()
-    # model.js imports the two constants from data.js, and the task's own code from answer.js.
+    # model.js imports from two files, whose text is replaced here. answer.js becomes the task's script. data.js, for
+    # FACTS and PACKED, becomes empty, since those are appended below.
     code = bundle(MODULE_FOLDER / "model.js", {"data.js": "", "answer.js": script.read_text("utf-8")})
     return f'// A neural network, exported by tipe.\n\n{code}const FACTS = {facts_json};\nconst PACKED = "{packed}";\n'
 
@@ -101,7 +103,8 @@ def check_size(program: LoweredGraph, stored_bytes: int, precision: str) -> None
             f"a web export holds {show_bytes(MOST_BYTES)} of weights, not {show_bytes(stored_bytes)}{advice}"
         )
     footprint = c.footprint(program)
-    needed = footprint.flash + footprint.ram  # the restored weights and the activations share WebAssembly's memory
+    # In the terms of the C export, `flash` is the bytes of the unpacked weights, and `ram` those of the activations.
+    needed = footprint.flash + footprint.ram  # WebAssembly has one memory for both
     if needed > MOST_MEMORY:
         raise LimitError(f"a web export has {show_bytes(MOST_MEMORY)} of memory, but this needs {show_bytes(needed)}")
 

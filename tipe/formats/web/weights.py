@@ -85,14 +85,14 @@ def pack_arrays(program: LoweredGraph, precision: str) -> Iterator[Piece]:
 
 
 def winograd_pieces(call: Instruction, array: np.ndarray, precision: str) -> Iterator[Piece]:
-    """Yield a Winograd convolution's weights as plain 3x3 filters, with a piece for each chunk of output channels.
+    """Yield a Winograd convolution's weights for download, with a piece for each chunk of CHUNK output channels.
 
-    The filters are a quarter of the size of their transforms, and rounding them does less harm. `array`, which holds
-    the transforms, is overwritten with those of the rounded filters.
+    Winograd's algorithm transforms each 3x3 filter's 9 values, its "taps", into 36 "positions". The pieces hold the
+    taps, which are a quarter of the size, and suffer less from rounding to `precision`: "fp32", "fp16" or "int8".
 
-    `call` is the convolution's kernel call, and `precision` is "fp32", "fp16" or "int8". A filter's 9 values, its
-    "taps", transform into 36 positions. `array` is flat, in the order [chunk][position][block of outputs][input][output
-    in the block], and a chunk has up to CHUNK output channels.
+    `call` is the convolution's kernel call. `array` holds the transformed filters, and is overwritten with the
+    transforms of the rounded taps. It is flat, in the order [chunk][position][block of outputs][input][output in the
+    block], where a block is the output channels that the kernel loads side by side.
     """
     transform = winograd_matrix()
     in_channels = call.layer["channels"]

@@ -68,17 +68,17 @@ class DirectConvolution:
         self.operand_cache_bytes = tape.cache // OPERAND_CACHE_DIVISOR  # the part of L2 for the activations in use
         self.useful_threads = ceil_div(geometry.out_channels * self.depth * self.columns, LEAST_WORK_PER_THREAD)
         self.threads = min(tape.threads, self.useful_threads)
-        # `may_pair` says that the run allows bfloat16. Its values are packed in pairs, so both sides must be even.
-        # A thin product waits for memory, and would gain nothing from it.
+        # `may_pair` says that the run allows bfloat16. Its values are packed in pairs, so `rows` and `depth` must be
+        # even. If either is small, memory limits the speed, and bfloat16 would gain nothing.
         suits_bfloat16 = all(side >= SMALLEST_BFLOAT16_SIDE and side % 2 == 0 for side in (self.rows, self.depth))
         self.uses_bfloat16 = tape.may_pair and suits_bfloat16
 
     def _in_product_precision(self, weights: Buffer | np.ndarray) -> Buffer | np.ndarray:
-        """Return `weights` as the product reads them: unchanged, or converted to bfloat16 by a call recorded here."""
+        """Return `weights` unchanged or, if the matrix product uses bfloat16, record their conversion to that."""
         if not self.uses_bfloat16:
             return weights
         tape = self.tape
-        vectors = ceil_div(self.weight.size, 2 * tape.lanes)  # two bfloat16 values fit in each lane
+        vectors = ceil_div(self.weight.size, 2 * tape.lanes)  # a SIMD vector's `lanes` floats hold two bfloat16s each
         pairs = Buffer(vectors * tape.lanes)
         # Training changes the weights, so it converts them for every batch. Otherwise once is enough.
         tape.call_on_weights("PairUp", every_batch=tape.training, w=weights, y=pairs, size=self.weight.size)
@@ -90,7 +90,8 @@ class DirectConvolution:
         A block is the part of the result that a thread computes at a time. The result's columns are the output pixels
         of all the images. `units` are the numbers that the height and the width should be multiples of.
         """
-        # An axis is (its size, its unit, the longest side that fits the cache, a block's fixed cost).
+        # A WorkAxis takes the result's size, the unit, the longest side of a block that fits the cache, and the cost of
+        # fetching a block's operands, counted as so many extra rows or columns.
         down = WorkAxis(rows, units[0], MOST_BLOCK_ROWS, GATHER_COST_IN_ROWS)
         across = WorkAxis(self.columns, units[1], MOST_BLOCK_COLUMNS, WEIGHT_COST_IN_COLUMNS)
         return best_block(down, across, self.geometry.groups, threads)
@@ -100,7 +101,8 @@ class DirectConvolution:
         geometry = self.geometry
         if geometry.padded_plane == geometry.in_plane:
             return x
-        # Each of `images` is a bundle of `lanes` samples, side by side in a SIMD vector.
+        # The size is in floats. Each pixel is a SIMD vector of `lanes` samples, so `geometry.images` counts groups of
+        # that many images. A plane is the height and width of one channel.
         return Buffer(geometry.images * geometry.in_channels * self.padded_pixels * self.tape.lanes)
 
     def _copy_padded(self, x: Buffer, padded_x: Buffer, crop: bool) -> None:
@@ -112,8 +114,9 @@ class DirectConvolution:
             return
         geometry = self.geometry
         by_channel = None
-        # If each sample is a single image, with no axes before its channels, the engine may run the copy a few channels
-        # at a time. Both sides count bundles, the groups of samples that share a SIMD vector.
+        # `by_channel` lets the engine run the copy a few channels at a time, within the cache. That needs each sample
+        # to be a single CHW image, so that there are as many `images` as `bundles`. Both count in groups of the samples
+        # that share a SIMD vector. A plane is one channel of an image.
         if geometry.images == self.tape.bundles:
             by_channel = self.tape.by_plane((geometry.in_channels, *geometry.padded_plane))
         self.tape.call(
@@ -131,8 +134,8 @@ class DirectConvolution:
     def forward(self, x: Buffer, y: Buffer | None, bias: Weight | None = None, **epilogue: object) -> Buffer:
         """Record the convolution of `x` into `y`, and return the padded `x`, which `weight_gradient` needs.
 
-        If `y` is None, only the padding is recorded. `epilogue` is any fused residual and activation, as given by
-        `Value.epilogue`.
+        If `y` is None, only the padding is recorded. `epilogue` may give a `residual` and an activation `function`,
+        with which the kernel stores `function(result + residual)`.
         """
         padded_x = self._buffer_with_padding(x)
         self._copy_padded(x, padded_x, crop=False)
@@ -150,7 +153,7 @@ class DirectConvolution:
                 channel_groups=self.geometry.groups,
                 block=self._product_block(self.rows, self.tile, self.threads),  # the part of c that a thread takes
                 room=self.operand_cache_bytes,  # the bytes of b that can stay in the cache
-                in_pairs=self.uses_bfloat16,
+                in_pairs=self.uses_bfloat16,  # whether to multiply in bfloat16, whose values are packed in pairs
                 bias=bias.data if bias else None,
                 **epilogue,
             )
@@ -160,9 +163,13 @@ class DirectConvolution:
         """Record the weight's gradient, `dy @ x.T`, from the padded input and the output's gradient `dy`.
 
         Here x is the im2col matrix, which the kernel reads through the offsets in `x_layout`. The result has `rows` (a
-        group's output channels) by `depth` (the weights of one filter). The narrow kernel sums across the SIMD lanes
-        for each weight. The wide one transposes x instead, which costs less with few pixels or many weights. Threads
-        divide the result into blocks, and the batch's pixels into shares, each with its own partial sum.
+        group's output channels) by `depth` (the weights of one filter).
+
+        Each lane of a SIMD vector holds another sample. The "narrow" kernel keeps a vector of sums for each weight, and
+        adds up its lanes. The "wide" one transposes x, so that a vector spans several weights, which costs less with
+        few pixels or many weights.
+
+        Threads divide the result into blocks, and the batch's pixels into shares, each with its own partial sum.
         """
         tile_rows, tile_columns = self.tile  # the sums that a kernel keeps in registers
         wide_tile_depth = tile_columns * self.tape.lanes
@@ -170,8 +177,9 @@ class DirectConvolution:
         has_many_weights = self.rows >= WIDE_FROM_ROWS and self.depth >= wide_tile_depth
         if has_few_pixels or has_many_weights:
             kernel = "WideWeightGradient"
-            precision = {"in_pairs": self.uses_bfloat16}
-            # An axis is (its size, a block's unit, a block's longest side, a block's fixed cost).
+            precision = {"in_pairs": self.uses_bfloat16}  # bfloat16 values are packed in pairs
+            # A WorkAxis takes the result's size, the number that a block's side is a multiple of, its longest side, and
+            # the cost of preparing a block's operands, counted as so many extra steps along the axis.
             down = WorkAxis(self.rows, tile_rows, LARGEST_WIDE_BLOCK[0], TRANSPOSE_COST_IN_ROWS)
             across = WorkAxis(self.depth, wide_tile_depth, LARGEST_WIDE_BLOCK[1], COPY_COST_IN_DEPTH)
         else:
@@ -195,13 +203,14 @@ class DirectConvolution:
         )
 
     def _weight_gradient_shares(self, down: WorkAxis, across: WorkAxis) -> int:
-        """Return how many partial sums over the columns the weight gradient is cut into, given its two axes.
+        """Return the number of shares: partial sums of the weight gradient, each over some of the batch's pixels.
 
-        A small weight has too few blocks to occupy many threads, so shares bring the items up to about `PIECES`. Their
-        number decides the order of a sum, so it assumes blocks of half the largest sides, whatever the thread count.
+        Threads work on one block of the weight matrix in one share at a time. A small matrix has too few blocks to
+        occupy many threads, so shares are added until there are about `PIECES` such pieces of work.
 
-        The columns are the output pixels of all the images, and a share is a partial sum over some of them. An item,
-        which is one thread's piece of work, is one block of the weight in one share.
+        The number of shares affects rounding, so it must not depend on the thread count. The real blocks' size does.
+        Blocks are therefore assumed to have half the largest sides that `down` and `across`, the matrix's two axes,
+        allow. `self.columns` counts the output pixels of all the images.
         """
         blocks_down = ceil_div(down.size, down.largest_side // 2)
         blocks_across = ceil_div(across.size, across.largest_side // 2)
@@ -235,7 +244,7 @@ class DirectConvolution:
         if windows_overlap:
             # A block must own whole planes, so that no two threads add to one pixel. Its size decides the order in
             # which taps are added, so it must not depend on this machine's threads or cache.
-            # `PIECES` and `USUAL_CACHE` are constants that stand in for those.
+            # It is chosen for an assumed machine, of `PIECES // 4` threads and `USUAL_CACHE` bytes of L2 cache.
             whole_planes = (geometry.taps, geometry.out_pixels)
             block = self._product_block(self.depth, whole_planes, threads=min(PIECES // 4, self.useful_threads))
             operand_cache_bytes = USUAL_CACHE // OPERAND_CACHE_DIVISOR

@@ -36,7 +36,8 @@ class ClassifyDefaults(Defaults):
     def choose(self, choices: Choices, situation: Situation) -> None:
         """Default to balanced class weights when a pretrained network is fine-tuned on classes of uneven sizes.
 
-        Only cross-entropy takes class weights. `is_risky` makes the run print the reason at once.
+        `choices` holds the run's settings, and its `default` decides one that is still open. With `is_risky`, the run
+        also prints the reason at once. Only cross-entropy takes class weights.
         """
         are_uneven = max(self.class_sizes) > IMBALANCE_RATIO * min(self.class_sizes)
         if situation.is_pretrained and are_uneven and choices["loss"] == "cross-entropy":

@@ -32,8 +32,9 @@ class ClassifyPredictor(Predictor):
     def evaluation(self, labels: np.ndarray, predictions: np.ndarray, **fields: Any) -> Evaluation:
         """Return a classifier's evaluation, from the true `labels` and the predicted class numbers.
 
-        The labels are class numbers, or a row of probabilities each. `fields` are the remaining ones of an
-        `Evaluation`, but their "confidence" holds the probabilities of all the classes, as `decode` gives them.
+        The labels are class numbers, or a row of probabilities each. `self.metrics` is the task's subclass of
+        `Evaluation`, and `fields` are its other constructor arguments. Among them, "confidence" arrives with the
+        probabilities of all the classes, and is reduced to that of the predicted one.
         """
         labels = class_numbers_of(labels)
         probabilities = fields.pop("confidence")

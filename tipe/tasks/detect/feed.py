@@ -44,8 +44,10 @@ class BoxFeed(Feed):
     def __init__(self, predictor: Predictor, data: Dataset, loss: Loss) -> None:
         """Check the data and the loss against a detector, and match the boxes' classes with its own.
 
-        The loss is given the number of boxes that each label has room for, `most`, and the input pixels for each cell
-        of the detector's maps, `stride`. `network_classes` has the network's number for each of the data's classes.
+        The feed keeps a copy of the loss with two fields set. `most` is the number of boxes that each label is padded
+        to: that of the fullest image, `data.most`, kept within 2 and MOST_TARGETS. `stride` is the side, in input
+        pixels, of one cell of the detector's output maps. `network_classes` has the network's number for each of the
+        data's classes.
         """
         if not isinstance(loss, BoxLoss):
             raise ArgumentError(f"boxes are learned with the loss `boxes`, not with {type(loss).__name__}")
@@ -65,17 +67,20 @@ class BoxFeed(Feed):
     def windows(self, views: list[tuple[BoxedImage, View]]) -> Windows:
         """Return a data set of network inputs, each a whole image or one tile of it, with their boxes as targets.
 
-        `views` has the image of each, and where in that image it lies. Labels are padded to `loss.most` boxes.
+        For each input, `views` has its image and the part of that image which it shows. Each label is padded to the
+        fixed number of boxes that the loss takes, `loss.most`.
         """
         return Windows(views, self.preparation, self.loss.most, self.network_classes)
 
     def measure(self, rows: range) -> Measures:
         """Detect the objects in the images at `rows`, and return each image's boxes, loss and score threshold.
 
-        A box is left, top, right, bottom, score and class, and rows of zeros pad the rest. The threshold goes under
-        "confidence". The other images' entries are zero, so that MPI ranks can add their arrays up.
+        A box is left, top, right, bottom, score and class, and rows of zeros pad the rest. The threshold is the lowest
+        score at which a box counts as a detection, and is returned as "confidence". Images outside `rows` get zeros, so
+        that MPI ranks, each of which measures other rows, can add their arrays up.
         """
-        kept = max(LEAST_KEPT_BOXES, 3 * self.data.most)  # `most` is the most true boxes in one image
+        # As a heuristic, there is room for three predictions for each true box of the fullest image, which has `most`.
+        kept = max(LEAST_KEPT_BOXES, 3 * self.data.most)
         predictions = np.zeros((len(self), kept, 6), np.float32)
         losses = np.zeros(len(self), np.float32)
         thresholds = np.zeros(len(self))
@@ -93,6 +98,7 @@ class BoxFeed(Feed):
         """
         network = self.predictor.network
         graph = network.graph
+        # This job for the engine starts from the raw maps, and computes the loss but no outputs.
         loss_job = Job((), self.loss, inputs=graph.raw_outputs)
         names = (graph.outputs[0], *graph.raw_outputs)
         views = views_of(self.preparation, item.size)
@@ -101,6 +107,7 @@ class BoxFeed(Feed):
         object_count = 0
         for batch, (boxes, *maps) in finding.tile_outputs(network, names, item.pixels, views, self.preparation):
             targets = self.windows([(item, view) for view in batch]).labels
+            # `sweep` runs the job in batches, and reads their rows through the function. A plan holds the results.
             for _, plan in network.engine.sweep(loss_job, range(len(batch)), partial(rows_of, [*maps, targets])):
                 total_loss += plan.losses.sum()
             boxes_by_view.append(boxes)

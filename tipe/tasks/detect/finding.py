@@ -35,6 +35,7 @@ def tile_outputs(
     for start in range(0, len(views), TILES_PER_BATCH):
         batch_views = views[start : start + TILES_PER_BATCH]
         tiles = np.stack([window(image, view, preparation) for view in batch_views])
+        # `network.outputs` fetches its inputs through a function, which is given a slice of the tiles.
         read_rows = functools.partial(network.batch, [tiles])
         yield batch_views, network.outputs(names, len(batch_views), read_rows)
 
@@ -44,8 +45,9 @@ def merge_tiles(
 ) -> np.ndarray:
     """Merge the boxes of overlapping tiles into one list for the whole image, best first.
 
-    A tile keeps only the boxes whose centres lie in its territory, give or take SEAM_MARGIN, since those are the boxes
-    that are farther from its edges than from any other tile's. Duplicates along the seams are then removed.
+    A tile keeps only the boxes whose centres lie in its territory, or up to SEAM_MARGIN pixels outside it. Any other
+    box is seen better by a neighbour, in which it lies farther from the edge. Duplicates along the seams are then
+    removed.
 
     A seam is the line midway through the overlap of two tiles, and a tile's territory is the part within its seams. A
     box is a row of left, top, right, bottom, score and class, in which a score of 0 marks padding.
@@ -76,6 +78,8 @@ def merge_tiles(
         tile_numbers.append(np.full(np.count_nonzero(is_kept), tile_number))
 
     boxes = np.concatenate(kept_boxes)
+    # A depth is how far a box's centre lies inside the territory. As a heuristic, duplicates are sought up to twice the
+    # margin from a seam.
     is_near_seam = np.concatenate(kept_depths) < 2 * SEAM_MARGIN
     best_first = np.argsort(-boxes[:, SCORE], kind="stable")
     return without_duplicates(boxes[best_first], np.concatenate(tile_numbers)[best_first], is_near_seam[best_first])
@@ -133,8 +137,9 @@ def boxes_in(
     batches = tile_outputs(network, network.graph.outputs[:1], image, views, preparation)
     tile_boxes = np.concatenate([outputs[0] for _, outputs in batches])
 
-    # The network applies its limit before non-maximum suppression, which then empties some rows. So a tile that
-    # reached the limit shows it a tenth of the way from the end of its rows, and not in the last one.
+    # A tile's rows are sorted by falling score. The network keeps `limit` boxes, and then non-maximum suppression drops
+    # some and fills the end with zeros, so even a full tile's last row may be empty. As a heuristic, the score a tenth
+    # of the way from the end stands for that of the best box that the limit cut off.
     limit = tile_boxes.shape[1]
     scores_near_limit = tile_boxes[:, -1 - limit // 10, SCORE]
     return merge_tiles(tile_boxes, views, preparation, size), float(scores_near_limit.max())

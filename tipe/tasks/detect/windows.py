@@ -42,14 +42,16 @@ def training_views(data: BoxedImages, preparation: Preparation) -> list[tuple[Bo
         targets = window_targets(image, view, preparation, len(image.boxes))
         has_object[number] = (targets[:, TARGET_CLASS] >= 0).any()  # padding and ignored boxes are negative
     keep_probability = EMPTY_TILE_RATIO * has_object.sum() / max(1, (~has_object).sum())
-    draws = scrambled(np.arange(len(views)), 0, 0) / 2.0**64  # uniform from 0 to 1
+    # `scrambled` hashes each number to a uint64, here with seed 0 and stream 0, so the draws are uniform from 0 to 1.
+    draws = scrambled(np.arange(len(views)), 0, 0) / 2.0**64
     return [views[number] for number in np.flatnonzero(has_object | (draws < keep_probability))]
 
 
 def window_targets(image: BoxedImage, view: View, preparation: Preparation, row_count: int) -> np.ndarray:
     """Return the targets of the boxes that one view of an image shows, cut off or padded to `row_count` rows.
 
-    A difficult object or a crowd gets the class IGNORED.
+    A box of the kind COUNTS is an ordinary object. One that its annotation marks as difficult or as a crowd gets the
+    class IGNORED, and so adds no loss. `preparation` gives the shape of the network's input.
 
     A view is where one input of the network lies in the image. A target is a row of left, top, right, bottom and class,
     in that input's pixels.
@@ -139,7 +141,11 @@ class Windows(Dataset):
         super().__init__(views, targets.reshape(len(views), -1))
 
     def _hold(self, images: Iterable[tuple[BoxedImage, View]], labels: np.ndarray) -> None:
-        """Store what `Dataset.__init__` was given. Each of the `images` is a whole image and a window's place in it."""
+        """Store the samples, when `Dataset.__init__` calls this hook.
+
+        A sample is a window: the part of an image that is one input of the network. Each of `images` stands for one, as
+        the whole image and the window's place in it.
+        """
         self.views = list(images)
         self.labels = labels
 

@@ -30,18 +30,20 @@ class MultilabelPredictor(Predictor):
 
     def count_correct(self, outputs: np.ndarray, targets: Targets) -> float:
         """Return how many samples of a training batch count as right: its size times the share of right labels."""
-        applies = outputs > (THRESHOLD if self.ending.op else 0)  # probabilities after a sigmoid, or else logits
+        # `ending.op` names the network's final activation. Without one it is None, and the outputs are logits.
+        applies = outputs > (THRESHOLD if self.ending.op else 0)
         return len(outputs) * share_correct(applies, targets["target"])
 
     def decode(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return whether each label applies to each sample, and its probability."""
-        probabilities = outputs if self.ending.op else sigmoid(outputs)  # unless the network ends in one
+        probabilities = outputs if self.ending.op else sigmoid(outputs)  # `ending.op`: a final activation, or None
         return probabilities > thresholds_of(self), probabilities
 
     def evaluation(self, labels: np.ndarray, predictions: np.ndarray, **fields: Any) -> Evaluation:
         """Return a multi-label evaluation, from the true `labels` and whether each label is predicted.
 
-        `fields` are the remaining ones of an `Evaluation`. Their "confidence" holds each label's probability.
+        `self.metrics` is the task's subclass of `Evaluation`, and `fields` are its other constructor arguments. Among
+        them, "confidence" holds each label's probability.
         """
         labels = dense_targets(labels, self.size)  # class numbers become rows of 0 and 1
         return self.metrics(

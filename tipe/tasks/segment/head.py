@@ -54,7 +54,8 @@ def with_classes(graph: Graph, class_count: int, seed: int) -> Graph:
         return net.add(op, *new_inputs, name=f"head.{node.op.lower()}")
 
     logits = rebuild(ending_of(graph, shapes).logits)
-    return net.finish([logits], **graph.details | {"classes": None})  # the old class names no longer apply
+    # The new graph keeps the old one's metadata, `details`, except for the class names, which no longer apply.
+    return net.finish([logits], **graph.details | {"classes": None})
 
 
 def add_class_convolution(net: Net, old_node: Node, shapes: dict[str, Shape], class_count: int) -> str:
@@ -108,6 +109,7 @@ def unet_over(graph: Graph, class_count: int, seed: int) -> Graph:
     if len(stages) < 2:
         raise ShapeError("the model cannot serve as a U-Net's encoder: it does not halve its images")
 
+    # A Symbol is a handle on one of the builder's tensors, to which layers can be applied.
     *skips, features = [Symbol(net, stage) for stage in stages[: len(DECODER_CHANNELS)]]
     input_name, input_shape = next(iter(graph.inputs.items()))
     if skips[0].shape[1:] != input_shape[1:]:
@@ -115,7 +117,8 @@ def unet_over(graph: Graph, class_count: int, seed: int) -> Graph:
     for level in reversed(range(len(skips))):
         features = decoder_stage(features, skips[level], DECODER_CHANNELS[level])
     logits = nn.Conv2d(class_count, 1, init="glorot", name="head")(features)
-    return net.finish([logits.name], **graph.details | {"classes": None})  # the old class names no longer apply
+    # The new graph keeps the old one's metadata, `details`, except for the class names, which no longer apply.
+    return net.finish([logits.name], **graph.details | {"classes": None})
 
 
 def decoder_stage(features: Symbol, skip: Symbol, channels: int) -> Symbol:
@@ -123,4 +126,4 @@ def decoder_stage(features: Symbol, skip: Symbol, channels: int) -> Symbol:
     narrowed = nn.Conv2d(channels, 1, bias=False)(features)
     enlarged = nn.Resize(skip.shape[1:])(narrowed)
     block = [nn.Conv2d(channels, 3, padding=1, bias=False), nn.BatchNorm(), nn.ReLU()]
-    return nn.Sequential(block * 2)(nn.concat([enlarged, skip]))
+    return nn.Sequential(block * 2)(nn.concat([enlarged, skip]))  # each use of a layer gets weights of its own

@@ -23,7 +23,10 @@ RARE_PATCH_SHARE = 1 / 3  # if there are rare classes, this share of the patches
 
 
 def patches_in_an_epoch(pixel_count: int, size: tuple[int, ...]) -> int:
-    """Return how many patches of that size an epoch has, for images with so many pixels in all."""
+    """Return the number of patches of that `size` in an epoch.
+
+    It is about as many as would cover the images' `pixel_count` pixels once, in whole batches and within fixed bounds.
+    """
     batch_count = round(pixel_count / math.prod(size) / BATCH)
     return min(max(BATCH * batch_count, FEWEST_PATCHES), MOST_PATCHES)
 
@@ -67,9 +70,10 @@ class Patches:
                 self.rare_class_pixels.append(self._some_pixels_of(class_number))
 
     def _some_pixels_of(self, class_number: int) -> np.ndarray:
-        """Return the pixel indices of a sample of one class's pixels, from all the images that have it.
+        """Return the indices of some pixels of one class, from all the images that have it.
 
-        A pixel index runs row by row through one image after another.
+        An index runs row by row through one image after another. `spots` picks evenly spaced pixels of the class in one
+        image, as indices within that image.
         """
         images = zip(self.data.items, self.image_starts, strict=True)
         return np.concatenate([start + image.spots(class_number) for image, start in images])
@@ -80,7 +84,9 @@ class Patches:
         The patch is put at a random offset around a random pixel, which is sometimes one of a rare class. It is then
         shifted to lie within the image, so that the image's edges get their share of the patches.
         """
-        # Five hashed numbers that depend only on the seed, the epoch and the patch, so that a run is repeatable.
+        # Five hashed numbers that depend only on the seed, the epoch and the patch, so that a run is repeatable. Each
+        # patch has 8 inputs of the hash to itself. The last argument picks an independent stream for each epoch, and
+        # 2**32 sets those apart from the seed's other streams.
         random_bits = scrambled(8 * number + np.arange(5), self.seed, 2**32 + epoch)
         draws = (random_bits >> np.uint64(11)) / 2.0**53  # uniform in [0, 1), from the 53 bits that a float holds
         pixel_draw, rare_draw, class_draw = draws[:3]

@@ -52,6 +52,7 @@ class BoxProblems:
 
     def report(self) -> None:
         """Give the user a note for each problem."""
+        # This gives one note if any images have an EXIF orientation, and nothing says which way up they were labelled.
         for text in annotations.doubt_of_turns(self.unsure_orientation, "boxes"):
             note(text)
         for phrase, sources in self.repairs.items():
@@ -62,7 +63,8 @@ def from_annotations(export: Annotations, tree: Tree, options: ReadOptions) -> d
     """Decode the images that an annotation tool's `export` describes, and return a data set for each split.
 
     `tree` lists the folder's files. Boxes are repaired where they can be, with a note, and are placed on the images as
-    their EXIF orientation turns them. Large images are stored smaller, as far as their small boxes allow.
+    their EXIF orientation turns them. Large images are scaled down, but not so far that their small boxes lose their
+    detail.
     """
     # Each item gets its split in `part`. Pascal VOC lists the splits for detection in ImageSets/Main.
     items = annotations.placed(export, tree, "main")
@@ -89,7 +91,7 @@ def from_annotations(export: Annotations, tree: Tree, options: ReadOptions) -> d
         boxed_images = [BoxedImage(image.pixels, boxes[row], image.size) for row, image in image_in_row.items()]
         origin = Origin(
             preparation=preparation,
-            reading=LabelReading(orientation=options.orientation),
+            reading=LabelReading(orientation=options.orientation),  # the settings that the labels were read with
             hashes=np.array([image.hash for image in image_in_row.values()], np.uint32),
             # Boxes that `tipe predict` wrote and nobody corrected are kept out of held-out splits.
             is_predicted=np.array([items[row].is_predicted for row in image_in_row]),
@@ -101,10 +103,13 @@ def from_annotations(export: Annotations, tree: Tree, options: ReadOptions) -> d
 def least_zoom(boxes_by_image: list[np.ndarray], options: ReadOptions) -> float:
     """Return the smallest factor, a power of 2, by which images may be scaled for storage and keep small boxes sharp.
 
-    It exceeds any zoom that a run chooses, so a run that resumes gets the same pixels.
+    As a heuristic, a small box must keep a side of STORED_BOX_SIDE pixels. Its side is a low quantile of all the boxes'
+    sides, or the median side in some class if that is less. Each image's boxes are rows that start with left, top,
+    right, bottom and class.
 
-    Each image's boxes are rows that start with left, top, right, bottom and class. If the `options` come with a model
-    that works on tiles, the factor is at least that model's zoom.
+    A model that works on tiles first scales each image by its `zoom`. The result is at least the zoom of any such model
+    in `options`. It also exceeds any zoom that a new run chooses, so a run that resumes with its model gets the same
+    pixels.
     """
     boxes = np.concatenate(boxes_by_image)
     zoom = MIN_ZOOM
