@@ -101,7 +101,7 @@ class Augment:
 
     @property
     def moves(self) -> bool:
-        """Return whether any pixel may change its place, which is so for every setting but `erase` and `fill`."""
+        """Return whether any pixel may change its place: whether a setting other than `erase` and `fill` is in use."""
         return replace(self, erase=0, fill="auto") != Augment()  # the default Augment changes nothing
 
 
@@ -160,10 +160,11 @@ class Warp:
             A float32 array of the same shape and units as `points`.
         """
         sizes = self._sizes_and_strides(shape)
-        # The kernel maps each augmented pixel to its source. That map is affine, so three corners are enough to
-        # recover it, and its inverse moves the points.
+        # The kernel gives the source of an augmented pixel: the place in the original that it is read from. It draws
+        # the same random changes as for the images. They are affine, so three corners' sources are enough to recover
+        # the map, and its inverse moves the points.
         corners = machine.kernels().corner_sources(len(points), self.clock, sizes, vars(self.augment))
-        corners = corners[..., ::-1] - 0.5  # from (row, column) counted from 1, to the (x, y) of a pixel's centre
+        corners = corners[..., ::-1] - 0.5  # to (x, y), from (row, column) with the first pixel's centre at (1, 1)
         # These are the sources of the augmented pixels at (row, column) = (0, 0), (height, 0) and (0, width).
         top_left, bottom_left, top_right = corners.swapaxes(0, 1)
         step_across = (top_right - top_left) / sizes["width"]
@@ -207,6 +208,7 @@ class OwnAugment:
     name: str
 
     def __post_init__(self) -> None:
+        """Convert each field to its annotated type, or raise ArgumentError."""
         conform(self)
 
 

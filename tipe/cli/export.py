@@ -81,17 +81,23 @@ def run(args: argparse.Namespace) -> None:
 def print_files(export: tipe.Export) -> None:
     """Print the exported file's name and size, any companion file, and the memory that a C export needs."""
     print(f"wrote {printable(export.path)} ({show_bytes(export.bytes)})")
-    if export.path.suffix.lower() == ".mjs":
+    if export.path.suffix.lower() == ".mjs":  # a JavaScript module comes with TypeScript declarations
         print(f"and {printable(export.path.with_suffix('.d.mts'))}")
-    if export.flash is not None:  # only a C export has this
+    # Only a C export has these: the bytes of its constants, in a device's flash, and of its working memory.
+    if export.flash is not None:
         print(f"and {printable(export.path.with_suffix('.h'))}")
         print(f"flash: {export.flash:,} bytes, and the kernels' code; RAM: {export.ram:,} bytes")
 
 
 def print_comparison(export: tipe.Export, model: tipe.Model) -> None:
-    """Print how the exported file's outputs and metrics differ from the model's, as far as those were measured."""
+    """Print how the exported file's outputs and metrics differ from the model's, as far as those were measured.
+
+    `export.difference` is the largest gap between their outputs, or None if the file was not run. `export.largest` is
+    the model's largest absolute output. `before` holds the model's metrics, and `after` the file's.
+    """
     if export.difference is not None:
         runtime = "onnxruntime" if export.path.suffix.lower() == ".onnx" else "its kernels"
+        # A model that cuts images into tiles was tested on patches of them.
         is_tiled = model.preparation is not None and model.preparation.resize == TILE
         unit = "patches" if is_tiled else "images"
         inputs = f"{export.images:,} {unit}" if export.images else "random input"

@@ -78,13 +78,19 @@ def nfc_normalized(name: str) -> str:
 
 
 def natural_sort_key(name: str) -> tuple[list[int | str], str]:
-    """Return a sort key that compares runs of digits as numbers, so that 9.png comes before 10.png."""
+    """Return a sort key that compares runs of digits as numbers, so that 9.png comes before 10.png.
+
+    The name itself breaks ties, as between 7.png and 07.png. A run of over 18 digits counts as several numbers.
+    """
     pieces = re.split("([0-9]{1,18})", name)  # text and digits in turn
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
 
 def split_named(name: str) -> str | None:
-    """Return the split that a name such as mnist_train.csv or seg_test mentions, or None unless there is just one."""
+    """Return the split, such as "train", that is a word of a file or folder name such as mnist_train.csv.
+
+    The result is None if the name mentions no split, or several.
+    """
     words = re.split("[^a-z0-9]", name.lower())
     splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
     return splits.pop() if len(splits) == 1 else None
@@ -112,7 +118,10 @@ def checked_pixels(images: np.ndarray, source: object) -> np.ndarray:
 
 
 def with_four_axes(images: np.ndarray, source: object) -> np.ndarray:
-    """Return a view of the images with four axes. Flattened squares and (N, H, W) both become (N, 1, H, W)."""
+    """Return a view of the images with four axes, or raise a DataError that names `source`, where they came from.
+
+    (N, H, W) becomes (N, 1, H, W). So does (N, H * W), if its rows can be square images.
+    """
     if images.ndim == 2:
         side = math.isqrt(images.shape[1])
         if side**2 == images.shape[1]:
@@ -129,10 +138,10 @@ def nchw(
 
     Args:
         images: An array with four axes.
-        source: What a note calls the images.
+        source: Where the images came from, for a warning.
         layout: "NCHW" or "NHWC", if the user said which.
-        fits: Returns whether a model accepts a batch. Without a `layout`, this decides if it accepts just one order.
-            Failing that, the order is guessed from the sizes of the axes.
+        fits: Returns whether a model accepts a batch. If there is no `layout` and the model accepts only one of the two
+            orders, that order is taken. Failing that, the order is guessed from the sizes of the axes.
     """
     transposed = images.transpose(0, 3, 1, 2)
     if layout is None and fits and fits(images) != fits(transposed):
@@ -157,11 +166,13 @@ def stored_split(
     classes: Sequence[str] | None = None,
     is_published: bool = False,
 ) -> RawSplit:
-    """Return a checked split from an array of images, which may be flattened squares, (N, H, W), NCHW or NHWC.
+    """Return a data split from an array of images, which may be flattened squares, (N, H, W), NCHW or NHWC.
 
-    Whether an array with four axes has its channels first is left open, for `nchw` to decide.
+    The pixels are checked. An array with four axes may have its channels first or last, so it gets `is_nchw=False`, and
+    the function `nchw` settles the order later.
 
-    `source` is what messages call the split. `is_published` marks a public set, to which nobody adds images.
+    `source` is what messages call the split. `is_published` marks a public set such as MNIST, which never gains images
+    and so needs no checksums to keep each image in its split.
     """
     array = as_array(images, f"images in {source}")
     pixels = with_four_axes(checked_pixels(array, source), source)

@@ -42,10 +42,10 @@ def instruction_set() -> str:
 
 
 def usable(precision: str) -> str:
-    """Return the precision that matrix products use on this machine when `precision` is asked for.
+    """Return the precision, "fp32" or "bf16", that matrix products use here when `precision` is asked for.
 
-    A request for bfloat16 falls back to float32 where it is unsupported, or would be slower: without its matrix unit
-    (AMX), an Intel processor multiplies bfloat16 more slowly than float32.
+    bfloat16 needs AVX-512 with its bfloat16 instructions. An Intel processor also needs its matrix unit (AMX), without
+    which it multiplies bfloat16 more slowly than float32. AMD's need none. Otherwise float32 is used.
     """
     if precision != BFLOAT16 or instruction_set() != "avx512" or not has_bfloat16():
         return FLOAT32

@@ -73,6 +73,7 @@ class Plan:
         self.samples = samples
         self.threads = threads
         is_training = job.live is not None
+        # The tape collects the kernel calls, to run later.
         self.tape = Tape(machine.kernels(), samples, threads, is_training, machine.cache_bytes())
         self.tape.may_pair = machine.usable(job.precision) == machine.BFLOAT16  # may products use bfloat16?
         self.scale = np.ones(1, np.float32)  # the trainer sets this factor of the loss's gradient for each batch
@@ -80,6 +81,7 @@ class Plan:
         self._losses = self.tape.buffer(1)  # one for each sample
 
         inputs = {name: self._add_input(shapes[name]) for name in job.inputs or graph.inputs}
+        # `graph.padded` gives each weight's slice of `gradients`. The recording puts the graph's layers on the tape.
         weight_gradients = {name: graph.padded(name, gradients) for name in job.live or ()}
         recording = Recording(self.tape, graph, shapes, weight_gradients, inputs)
         self.flops = recording.flops
@@ -88,6 +90,7 @@ class Plan:
         needed_names = tuple(dict.fromkeys([*loss_inputs.values(), *job.outputs]))
         watched_name = job.outputs[-1] if job.watched else None
         values = dict(zip(needed_names, recording.forward(needed_names, watched_name), strict=True))
+        # `_unpack` copies a tensor from the engine's SIMD layout into the usual order, one sample after another.
         self._results = [self._unpack(values[name]) for name in job.outputs]
         if job.loss:
             self._record_loss(job.loss, {role: values[name] for role, name in loss_inputs.items()}, recording)
@@ -108,7 +111,7 @@ class Plan:
         """
         size = math.prod(shape)
         value = Value(shape, self.tape.buffer(size))
-        self.tape.label = ("input", "forward")
+        self.tape.label = ("input", "forward")  # the layer and the pass that a profile lists the call under
         # `checked` builds the call without adding it to the tape, since packing runs as a stage of its own.
         self._pack_calls.append(self.tape.checked("Pack", y=value.data, samples=self.samples, size=size))
         return value
@@ -131,6 +134,7 @@ class Plan:
         """
         first_output = next(iter(values.values()))
         for name, shape in loss.target_shapes(first_output.shape).items():
+            # Each target becomes one more input, which the caller supplies with every batch.
             values[name] = self._add_input(shape)
 
         backward_order = [network]
@@ -141,6 +145,7 @@ class Plan:
             values = {"output": formula_recording.forward(formula.outputs)[0]}
             backward_order = [formula_recording, network]
 
+        # The label is for profiles. The loss's kernel writes `_losses`, and the outputs' gradients times `scale`.
         self.tape.label = ("loss", "forward")
         loss.record(self.tape, values, losses=self._losses, scale=self.scale, samples=self.samples)
         for recording in backward_order:
@@ -153,22 +158,25 @@ class Plan:
         unless it is `kept`.
         """
         tape = self.tape
+        # The losses and the results are read after the run.
         kept = [self._losses] if has_loss else []
         kept += [value.data for value in self._results]
-        # The weights that the setup stage transforms are read again by every batch.
+        # `tape.setup` has calls that run once, to transform fixed weights. `tape.calls` read those for every batch.
         kept += set(arena.buffers(tape.setup)) & set(arena.buffers(tape.calls))
 
         calls = tape.setup + self._pack_calls + tape.calls
-        # The calls of a chain take turns, a few channels at a time, so none may reuse the space that another frees.
+        # A chain is a list of calls that take turns, a few channels at a time. So none of them may reuse the space that
+        # another frees, and `interleaved` marks each call that runs together with the next.
         chained_to_next = {id(call) for chain in self._chains for call in chain[:-1]}
         interleaved = {index for index, call in enumerate(calls) if id(call) in chained_to_next}
         return arena.place(calls, kept, interleaved)
 
     def bind(self, block: np.ndarray) -> None:
-        """Create the plan's kernels, with their buffers inside `block`: a float32 array of at least `self.floats`.
+        """Create the plan's kernels, with their buffers in `block`, a float32 array of `self.floats` values or more.
 
-        The stages are "setup" (transforms fixed weights, once), "pack" (copies a batch in), "run" (the forward and
-        backward passes) and "update" (what takes effect only if a training step is accepted).
+        They are grouped into stages: "setup" transforms fixed weights, once; "pack" copies a batch in; "run" is the
+        forward and backward passes; and "update" has the calls that run only after a training step that did not
+        diverge.
         """
         tape = self.tape
         views = {buffer: block[start : start + buffer.floats] for buffer, start in self._offsets.items()}
@@ -235,11 +243,15 @@ class Stage:
         tape: Tape,
         groups: list[list[Call]] | None = None,
     ) -> None:
+        """Build the kernels of the recorded `calls`, with `views` giving the array behind each of their buffers.
+
+        `groups` has the same calls in lists, each of which runs as one kernel. By default each call runs alone.
+        """
         self.groups = groups or [[call] for call in calls]
         self.views = views
         self.threads = tape.threads
         self.program = machine.Program(self._kernel_for_group(group, tape) for group in self.groups)
-        self.seconds: np.ndarray | None = None
+        self.seconds: np.ndarray | None = None  # a profiler may set an array, to which each group's time is added
 
     def _kernel_for_call(self, call: Call) -> object:
         """Return the compiled kernel for one call, with each Buffer among its arguments replaced by its array.
@@ -255,7 +267,8 @@ class Stage:
         """Return one kernel for a group of calls: that of its only call, or a Chain of them all.
 
         A Chain takes a few channels at a time through all its kernels, so that their data stays in the cache. For each
-        kernel it needs the number of channels, and the number of consecutive work items in one channel.
+        kernel it needs the number of channels, and how many work items (the pieces of a kernel's work that threads
+        share) make up one channel. Every call in a chain has these, as `call.channels`.
         """
         if len(group) == 1:
             return self._kernel_for_call(group[0])

@@ -202,6 +202,7 @@ def read(path: PathLike, with_slots: bool = False) -> Checkpoint:
             entries = [Entry(**entry) for entry in fields["tensors"]]
             check_entries(entries, data_size)
             graph = graph_from_json(fields["graph"], entries)
+            # The training run's settings and progress, if they were saved. `convert` checks their type.
             run = convert(fields["run"], dict[str, Any] | None)
 
         slots: dict[str, np.ndarray] = {}
@@ -299,8 +300,8 @@ def check_entries(entries: list[Entry], data_size: int) -> None:
 def check_slots(entries: list[Entry]) -> None:
     """Raise ShapeError unless every stored slot covers the same parameters, with their shapes and in their order.
 
-    A slot is one array of the optimiser's state, such as Adam's first moment. Among the header's `entries`, it has one
-    for each trained parameter, with that parameter's name and with the slot's name as its role.
+    A slot is one array of the optimiser's state, such as Adam's first moment. `entries` describe the file's tensors. A
+    slot has an entry for each trained parameter, whose name is the parameter's and whose role is the slot's name.
     """
 
     def names_and_shapes(role: str) -> list[tuple[str, Shape]]:
@@ -382,8 +383,12 @@ def read_tensor(file: BinaryIO, path: PathLike, entry: Entry, target: np.ndarray
 
 
 def read_quantized_tensor(file: BinaryIO, path: PathLike, entry: Entry, target: np.ndarray) -> None:
-    """Read and verify a tensor that is stored as row scales and int8 values, and put their products in `target`."""
-    stored = memory.zeros(memory.whole_lines(entry.floats))
+    """Read and verify a tensor that is stored as row scales and int8 values, and put their products in `target`.
+
+    `entry` is the header's description of the tensor, and `entry.floats` its stored size in units of 4 bytes. `target`
+    is a flat float32 array. `path` is for error messages.
+    """
+    stored = memory.zeros(memory.whole_lines(entry.floats))  # with the file's padding to whole cache lines
     # The raw bytes are read as if they were floats: a float32 scale for each row, and then the int8 values.
     read_tensor(file, path, replace(entry, shape=(entry.floats,), quantized=False), stored)
     rows = entry.shape[0]

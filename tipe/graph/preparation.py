@@ -103,12 +103,15 @@ class Preparation:
 
     @property
     def dtype(self) -> np.dtype:
-        """The type of the prepared pixels: float32 for images of over 8 bits, which have a `scale`, and else uint8."""
+        """The type of the prepared pixels: float32 if there is a `scale`, and otherwise uint8.
+
+        `scale` is the (low, high) range of pixel values, and is set only for images of over 8 bits.
+        """
         return np.dtype(np.float32 if self.scale else np.uint8)
 
     @property
     def uncropped(self) -> tuple[int, int]:
-        """The height and width that an image is fitted to, before the centre crop."""
+        """The height and width that an image is resized to, before a centre crop keeps `crop` of each side."""
         return int(self.height / self.crop), int(self.width / self.crop)
 
     @property
@@ -123,7 +126,7 @@ class Preparation:
 
         Args:
             shape: The model's input shape, without the batch. It must have as many elements as a prepared image.
-                If it has three axes or more, the last three must equal `laid_out`.
+                If it has three axes or more, the last three must equal `laid_out`, the image's shape in its layout.
 
         Returns:
             This preparation, unchanged.
@@ -140,12 +143,12 @@ class Preparation:
     def __str__(self) -> str:
         """Return the steps in words, separated by "; ", for someone who must repeat them in another program."""
         steps = ["turn the image as its EXIF tag says"]
-        if self.scale:
+        if self.scale:  # the range of pixel values, for images of over 8 bits
             low, high = self.scale
             steps.append(f"if it has over 8 bits, map {low:.9g} to 0 and {high:.9g} to 255, without rounding")
         else:
-            steps.append("divide 16-bit values by 257")
-        if self.channels < 4:
+            steps.append("divide 16-bit values by 257")  # which maps 65535 to 255
+        if self.channels < 4:  # the input has no alpha channel
             steps.append("put what is transparent on white")
         colour_mode = COLOUR_MODES.get(self.channels, f"{self.channels} channels")
         steps.append(f"make it {colour_mode}")
@@ -165,6 +168,7 @@ class Preparation:
         if self.resize == TILE:
             zooming = "keep its size" if self.zoom == 1 else f"scale it by {self.zoom:g} {method}"
             return f"{zooming}, and cut it into overlapping tiles of {size}, whose outputs are joined"
+        # The image is resized to `uncropped`, of which a centre crop then keeps the share `self.crop` of each side.
         uncropped_height, uncropped_width = self.uncropped
         uncropped_size = f"{uncropped_width} wide by {uncropped_height} high"
         if self.resize == "crop":

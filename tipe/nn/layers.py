@@ -39,9 +39,10 @@ def finite_number(name: str, value: object) -> float:
 def shape_along(x: Symbol, axis: int, layer: str) -> Shape:
     """Return the shape of a tensor that varies along one axis of `x` and broadcasts over the others.
 
-    For images and axis 1, that is (channels, 1, 1). `axis` counts the batch, and `layer` is for error messages.
+    For images and axis 1, that is (channels, 1, 1). The batch is axis 0 for `axis`, but `x.shape` and the result leave
+    it out. `layer` is for error messages.
     """
-    index = x.axis(axis, layer)
+    index = x.axis(axis, layer)  # the axis's index in `x.shape`
     later_axes = len(x.shape) - index - 1
     return (x.shape[index],) + (1,) * later_axes
 
@@ -144,8 +145,8 @@ class Conv2d(Layer, stem="conv"):
     def _warn_of_torch_order(self, input_channels: int, kernel: Pair, stride: Pair, name: str) -> None:
         """Warn if the arguments look like PyTorch's (in_channels, out_channels, kernel_size).
 
-        Read as tipe's (channels, kernel_size, stride), those keep the number of channels, and give an unusual kernel
-        or stride.
+        tipe reads them as (channels, kernel_size, stride). So, as a heuristic, the mistake is suspected if three were
+        positional, `channels` equals the input's channels, and the kernel or the stride is unusual.
         """
         is_usual = kernel[0] in USUAL_KERNEL_SIZES and (stride[0] <= 2 or stride == kernel)
         # The decorator `counts_positional_arguments` stores how many positional arguments the constructor got.
@@ -172,6 +173,7 @@ class Conv2d(Layer, stem="conv"):
         channels = check_int("channels", self.channels)
         # At least 1, so that with too many groups it is the op that explains the mistake.
         inputs_per_group = max(1, input_channels // check_int("groups", self.groups))
+        # This stores a weight of that shape, initialised as `init` says, and any bias, and returns their names.
         weights = x.net.weights(name, (channels, inputs_per_group, *kernel), self.init, self.bias)
         return x.then(linear.Conv(stride, padding, dilation, self.groups), *weights, name=name)
 
@@ -379,7 +381,10 @@ class Normalize(Layer):
         return centred.then(arithmetic.Div(), std, name=name)
 
     def _checked_values(self, argument: str, shape: Shape) -> np.ndarray:
-        """Check the argument "mean" or "std", and return it as float32 that broadcasts to (channels, 1, ...)."""
+        """Check the layer's "mean" or "std", as `argument` says, and return it as float32 that broadcasts to `shape`.
+
+        `shape` is (channels, 1, ...).
+        """
         channels = shape[0]
         values = as_float32(as_array(np.ravel(getattr(self, argument)), argument))
         divides_by_zero = argument == "std" and 0 in values
@@ -404,7 +409,8 @@ class Bias(Layer):
 
     def build(self, x: Symbol, name: str) -> Symbol:
         """Add the bias and the addition to the graph, and return the output."""
-        # There is a number for each element of a sample, or else for each index of the axis, as (channels, 1, 1).
+        # Without an `axis`, each element of a sample has its own bias. With one, each index along that axis has, so the
+        # shape is such as (channels, 1, 1).
         shape = x.shape if self.axis is None else shape_along(x, self.axis, name)
         bias = x.net.store(f"{name}.bias", np.zeros(shape), "parameter")
         return x.then(arithmetic.Add(), bias, name=name)
@@ -425,7 +431,8 @@ class Scale(Layer):
 
     def build(self, x: Symbol, name: str) -> Symbol:
         """Add the weight and the multiplication to the graph, and return the output."""
-        # There is a number for each element of a sample, or else for each index of the axis, as (channels, 1, 1).
+        # Without an `axis`, each element of a sample has its own factor. With one, each index along that axis has, so
+        # the shape is such as (channels, 1, 1).
         shape = x.shape if self.axis is None else shape_along(x, self.axis, name)
         initial_values = np.full(shape, finite_number("value", self.value))
         weight = x.net.store(f"{name}.weight", initial_values, "parameter")

@@ -22,9 +22,10 @@ class Activation(Op, abstract=True):
         return x
 
     def function(self) -> tuple[str, float, float]:
-        """Return the kernel's name for the function, and the function's two parameters, which it calls p and q.
+        """Return the name by which the shared activation kernel knows this function, and two numbers that it takes.
 
-        By default these are the op's name, and its `alpha` and `beta`, with 0 for one that it lacks.
+        By default these are the op's name, and its `alpha` and `beta`, such as a leaky ReLU's slope. A number that the
+        op lacks is 0.
         """
         return self.kind, getattr(self, "alpha", 0), getattr(self, "beta", 0)
 
@@ -62,6 +63,8 @@ def backward_through_relu(tape: Tape, y: Value, dy: Buffer) -> Buffer:
         return dy
     dz = tape.buffer(y.size, over=dy)  # may reuse dy's memory
     # Given dy, the kernel writes the gradient. The ReLU's output stands in for its input: both are positive together.
+    # `count` is in SIMD vectors, each with one element of a bundle of samples. `by_pixel` lets the engine run the call
+    # a few channels at a time.
     tape.call("Activation", tape.by_pixel(y.shape), function="Relu", x=y.data, dy=dy, y=dz, count=tape.bundles * y.size)
     return dz
 
@@ -174,10 +177,10 @@ class Narrow(Activation):
     brain: bool = False
 
     def function(self) -> tuple[str, float, float]:
-        """Return the kernel's name for the function, and the narrower type's rounding factor and largest value.
+        """Return the activation kernel's name for rounding to 16 bits, the rounding factor, and the largest value.
 
-        The type is bfloat16 if `self.brain`, and otherwise float16. The kernel rounds x to that type's precision by
-        adding and subtracting the factor times x's power of two.
+        The 16-bit type is bfloat16 if `self.brain`, and otherwise float16. The kernel adds and then subtracts a large
+        number, the factor times 2 ** (x's exponent), so that float32's own rounding drops the bits that the type lacks.
         """
         if self.brain:
             return "Narrow", BFLOAT16_ROUNDING_FACTOR, LARGEST_BFLOAT16
@@ -198,9 +201,9 @@ class Quantize(Activation):
         return x
 
     def function(self) -> tuple[str, float, float]:
-        """Return the kernel's name for the function, and the lowest and the highest result.
+        """Return the activation kernel's name for this function, and the lowest and the highest result.
 
-        The op rounds to integers that fit a byte once the quantisation zero point, `self.zero`, is added.
+        The op rounds to the nearest integer, and clips it so that adding the zero point, `self.zero`, gives 0 to 255.
         """
         return "Quantize", -self.zero, 255 - self.zero
 

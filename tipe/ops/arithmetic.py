@@ -53,9 +53,10 @@ class Arithmetic(Op, abstract=True):
     arity: ClassVar = range(2, 3)
 
     def absorbs(self, y: Value) -> bool:
-        """Return whether the kernel can also apply the steps that the engine wants to fuse into the output `y`.
+        """Return whether the kernel can itself apply the later ops that the engine offers to fuse into the output `y`.
 
-        It can apply only a ReLU. `y.relu` is true if that is all that is asked, with no residual to add.
+        The engine may offer an activation, the addition of a residual, or both. This kernel can apply only a ReLU, and
+        `y.relu` is true if the offer is a ReLU alone.
         """
         return y.relu
 
@@ -67,11 +68,12 @@ class Arithmetic(Op, abstract=True):
         """Record `y = op(a, b)`, and return the function that records the backward pass.
 
         The op is the subclass that `self.kind` names, such as "Add". With `y.relu`, the kernel also applies a ReLU. An
-        operand `learns` if it needs a gradient. `tape.bundles` counts the groups of samples that share a vector.
+        operand `learns` if it needs a gradient. `tape.bundles` counts the groups of samples that share a SIMD vector.
         """
         common = {"function": self.kind, "bundles": tape.bundles, **row_arguments(y.shape, a.shape, b.shape)}
-        # The engine may run the call a few channels at a time, unless an operand is broadcast across the channels.
-        # They are axis -3 of an operand, and axis 0 of a CHW output.
+        # `by_channel` lets the engine run the call a few channels at a time, which it cannot if an operand is broadcast
+        # across the channels. Shapes leave out the batch, so for images both slices hold the channel count. `by_pixel`
+        # gives None for an output that is not CHW.
         both_have_all_channels = all(operand.shape[-3:-2] == y.shape[:1] for operand in (a, b))
         by_channel = tape.by_pixel(y.shape) if both_have_all_channels else None
         y.data.over = a.data  # in place, if nothing reads a later

@@ -49,5 +49,9 @@ class Boxes(Op):
         return (self.count, 6)
 
     def record(self, tape: Tape, y: Value, *inputs: Value) -> Backward:
-        """Raise a ShapeError, because the training engine cannot decode boxes. Only the inference runtime can."""
+        """Raise a ShapeError, because the training engine cannot decode boxes. Only the inference runtime can.
+
+        Other ops record their training kernels here. A detector is trained on this op's inputs instead: its maps of
+        class scores and of distances to the sides of boxes.
+        """
         raise ShapeError("finished boxes have no gradient; a detector trains on its maps")

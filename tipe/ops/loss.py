@@ -56,7 +56,7 @@ class Loss:
             shapes: The shape of each of its tensors, by name.
 
         Returns:
-            Each tensor's name in the graph, by the loss's name for it.
+            The name of each such tensor in the graph, by its role in the loss. Here the only role is "output".
         """
         ending = ending_of(graph, shapes)
         if ending.op in self.under:
@@ -165,7 +165,8 @@ class Loss:
     def record(self, tape: Tape, values: Mapping[str, Value], **common: object) -> None:
         """Record the kernel call that writes each sample's loss and the gradients of the outputs.
 
-        By default the loss is the mean of the elements of "output", which suits a loss that has a `formula`.
+        By default a sample's loss is the mean of the elements of "output". That suits a loss which is defined by a
+        graph, its `formula`: "output" is then that graph's result.
 
         Args:
             tape: The tape to record on.
@@ -173,14 +174,16 @@ class Loss:
             **common: The arguments that every loss kernel takes: `losses` (the buffer for each sample's loss), `scale`
                 (a factor of the gradient) and `samples` (the batch size).
         """
-        # The term "Itself" is each element unchanged. It ignores the target, so the output stands in for one.
+        # The kernel averages a `term` of each element and its target. "Itself" is the element unchanged. It ignores the
+        # target, so the output is passed in its place.
         tape.call("ElementLoss", term="Itself", **operands(tape, values, target="output"), **common)
 
 
 def operands(tape: Tape, values: Mapping[str, Value], target: str = "target") -> dict[str, object]:
     """Return the arguments of a loss kernel that compares `values["output"]` with `values[target]`.
 
-    They include a new buffer, `dx`, to which the kernel must write the output's gradient if that is needed.
+    `values` are tensors by their role in the loss, and a tensor's `data` is its buffer. `dx` is a new buffer on the
+    `tape` for the kernel to write the output's gradient to, or None if none is needed. `size` is for one sample.
     """
     output = values["output"]
     return {"x": output.data, "targets": values[target].data, "dx": tape.gradient(output), "size": output.size}
@@ -230,7 +233,10 @@ class CrossEntropy(Loss, flag="cross-entropy"):
                 check_float("a class weight", weight)
 
     def _weights_as_array(self) -> np.ndarray | None:
-        """Return the class weights, or None if there are none. Raise ArgumentError if they are still "balanced"."""
+        """Return the class weights as an array, or None if there are none.
+
+        Raise ArgumentError if they are the word "balanced", which must first be turned into numbers from the labels.
+        """
         if isinstance(self.class_weights, str):
             raise ArgumentError("balanced weights come from a data set's labels: use `fit`, or give the numbers")
         return None if self.class_weights is None else np.array(self.class_weights)
@@ -278,7 +284,8 @@ class CrossEntropy(Loss, flag="cross-entropy"):
 
         Returns:
             The total weight of the samples' classes. It is the number of samples instead if there are no weights, if
-            the total is 0, or (as in PyTorch) for soft labels with `weigh="classes"`.
+            the total is 0, or (as in PyTorch) for soft labels with `weigh="classes"`, in which a weight multiplies
+            its class's term in the loss and not a sample's whole loss.
         """
         weights = self._weights_as_array()
         are_soft = labels.ndim == 2  # a row of probabilities for each sample
@@ -359,7 +366,7 @@ class MeanSquaredError(Loss, flag="mse"):
     scale: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        """Check that each scale is a positive number."""
+        """Check that each number in `scale`, which the outputs' errors are divided by, is positive."""
         conform(self)  # converts each field to its annotated type, or raises
         for scale in self.scale or ():
             check_float("each scale", scale, SMALLEST_SCALE)
@@ -391,7 +398,9 @@ class MeanSquaredError(Loss, flag="mse"):
             **common: The arguments that every loss kernel takes: `losses` (the buffer for each sample's loss), `scale`
                 (a factor of the gradient) and `samples` (the batch size).
         """
-        weights = None  # the kernel multiplies each difference by its weight before it squares that
+        # `self.scale`, unlike the `scale` in `common`, has the numbers that the errors are divided by. The kernel
+        # multiplies each error by its weight before squaring it.
+        weights = None
         if self.scale is not None:
             weights = as_float32(np.broadcast_to(1 / np.array(self.scale), values["output"].size))
         tape.call("ElementLoss", term="SquaredError", weights=weights, **operands(tape, values), **common)

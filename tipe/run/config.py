@@ -36,12 +36,12 @@ NEGATABLE = {"action": argparse.BooleanOptionalAction}  # as --flip is by --no-f
 
 
 def positive(name: str, value: object) -> int:
-    """Return a setting's value, if it is a whole number from 1 up."""
+    """Return the value of the setting `name`, or raise ArgumentError unless it is a whole number from 1 up."""
     return check_int(flag(name), value)
 
 
 def fraction(name: str, value: object) -> float:
-    """Return a setting's value, if it is at least 0 and less than 1."""
+    """Return the value of the setting `name`, or raise ArgumentError unless it is at least 0 and less than 1."""
     return check_float(flag(name), value, 0, 1)
 
 
@@ -57,17 +57,21 @@ def fold_count(name: str, value: object) -> int:
 
 
 def pretrained_source(name: str, value: object) -> object:
-    """Return the source of pretrained weights. True stands for the default preset, and False for none."""
+    """Return the value of the setting `pretrained`, with True turned into the default preset and False into None.
+
+    A preset is a short name for some pretrained weights. Any other value, such as a path, is returned as it is. `name`
+    is not used: every setting's converter is given it.
+    """
     if isinstance(value, bool):
         return DEFAULT_PRESET if value else None
     return value
 
 
 def frozen_layers(name: str, value: object) -> object:
-    """Return the names of layers as a list; or True for an empty one, which is what a bare --freeze gives.
+    """Return the value of the setting `freeze`, with its two short forms expanded.
 
-    This converts the setting `freeze`, in which True means every layer but the head. `name` is not used: every
-    setting's converter is given it.
+    One layer's name becomes a list of it. An empty list, which a bare --freeze gives, becomes True: every layer but the
+    head. `name` is not used: every setting's converter is given it.
     """
     if isinstance(value, str):
         return [value]
@@ -244,6 +248,7 @@ class Recipe(AugmentationSettings, OptimizerSettings, TrainingSettings, ModelSet
     """
 
     def __post_init__(self) -> None:
+        """Check and convert each setting, and refuse an unknown task."""
         super().__post_init__()
         if self.task is not None:
             check_choice("task", self.task, TASKS)
@@ -254,7 +259,7 @@ SETTINGS = declarations(Recipe)
 
 
 def checked_settings(arguments: Mapping[str, object]) -> dict[str, Any]:
-    """Return the settings that a user gave, as a `Recipe` holds them.
+    """Return the user's keyword `arguments` that are not None, checked and converted by building a `Recipe` of them.
 
     Paths are made absolute, so that a run can be resumed from any folder.
     """
@@ -276,10 +281,12 @@ def check_combination(recipe: Recipe, given: Mapping[str, object]) -> None:
     for name in given:
         # None, or (another setting, the values of it with which this one has an effect).
         needs = SETTINGS[name].needs
+        # The other setting may also be None, which means that it is yet to be chosen.
         if needs and getattr(recipe, needs[0]) not in (*needs[1], None):
             raise ArgumentError(f"{flag(name)} needs {flag(needs[0])} {' or '.join(needs[1])}")
     if recipe.model is not None and recipe.pretrained is not None:
         raise ArgumentError("--model and --pretrained both name the model; give one of them")
+    # Views are fixed augmented copies of each image. A teacher is a trained model whose predictions are trained on.
     if recipe.views is not None and not recipe.freeze and not recipe.teacher:
         raise ArgumentError("--views needs --freeze: they are what the frozen layers are run on")
     if recipe.unlabelled and not recipe.teacher:
@@ -323,10 +330,11 @@ def augment_of(recipe: Recipe) -> Augment:
 
 
 def loss_of(recipe: Recipe) -> Loss:
-    """Return the loss that a resolved recipe trains with."""
+    """Return the loss that a recipe (a run's settings) names. Its defaults must have been filled in."""
     loss_class = LOSSES[str(recipe.loss)]
     if loss_class is not CrossEntropy:
         return loss_class()
     class_weights = None if recipe.class_weights == "none" else recipe.class_weights
-    # A class's weight multiplies the whole loss of its samples, and not, as in PyTorch, its term in every sample's.
+    # With "samples", a sample's whole loss is multiplied by its class's weight. PyTorch instead weights each class's
+    # term within the loss, which differs if labels are smoothed.
     return CrossEntropy(recipe.label_smoothing, class_weights, weigh="samples")

@@ -44,7 +44,9 @@ class Executable:
         kernels = machine.kernels()
         compiled_calls = []
         for call, struct in zip(program.calls, self.structs, strict=True):
-            arrays = [self._array_of(data) for data in call.arguments.values()]  # in the order x, other, y
+            arrays = [self._array_of(data) for data in call.arguments.values()]  # input, second input, output
+            # Threads share a call's `items`, its independent pieces of work, taking at least `grain` each. `scratch` is
+            # the bytes of temporary memory for each thread.
             compiled_call = kernels.RuntimeCall(
                 call.kernel,
                 struct,
@@ -149,9 +151,12 @@ class Session:
     """
 
     def __init__(self, engine: Engine) -> None:
+        """Start an empty cache of executables, the compiled programs that predict with the `engine`'s model."""
         self.engine = engine
+        # `engine.largest` is the number of floats in one sample's largest activation.
         self.max_batch_size = min(max(1, MAX_ACTIVATION_FLOATS // engine.largest), MAX_BATCH_SIZE)
-        self.lacks_ops = False
+        self.lacks_ops = False  # becomes True if the runtime has no kernel for one of the model's ops
+        # The version of the weights that the caches were made from. Packed weights are rearranged for the kernels.
         self._weights_revision: tuple[int, int] | None = None
         self._packed_weights: dict[tuple[str, ...], PackedWeights] = {}  # by outputs
         self._executables: dict[tuple[tuple[str, ...], int], Executable] = {}  # by outputs and batch size
@@ -209,8 +214,8 @@ class Session:
         """
         key = (outputs, batch_size)
         if key not in self._executables:
-            # The weights, rearranged for the kernels, are shared by every batch size. Int8Lowering takes float graphs
-            # too.
+            # The lowering turns the graph into kernel calls; despite its name, it handles float graphs too. It fills
+            # `packed_weights` with the weights rearranged for the kernels, which every batch size shares.
             packed_weights = self._packed_weights.setdefault(outputs, {})
             lowering = Int8Lowering(self.engine.graph, self.engine.shapes, batch_size, packed_weights)
             self._executables[key] = Executable(lowering.program(outputs), batch_size)

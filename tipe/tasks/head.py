@@ -53,45 +53,46 @@ class Head:
     def replaced(self, network: Network, classes: int | tuple[str, ...], seed: int) -> Network:
         """Return a copy of a network with a new head, for a number of classes or for their names.
 
-        If the names add to the old ones or take from them, the weights of the classes that stay are kept.
-
-        `seed` decides the new weights.
+        The head is the last layer, or layers, and `seed` decides its random weights. If the set of names differs from
+        the old one, the classes in both keep their weights. With the same set, all the head's weights are new.
         """
         old = network.graph
         names = None if isinstance(classes, int) else classes
         graph = self.new_head(old, classes if isinstance(classes, int) else len(classes), seed)
         graph.classes = names
         if set(names or ()) != set(old.classes or ()):
-            # A new head may be of another kind than the old one.
+            # Pair the layers that have weights for each class. The two heads may have different numbers of them.
             for before, after in zip(self.class_layers(old), self.class_layers(graph), strict=False):
                 editing.copy_shared_class_weights(old, graph, before, after)
         result = Network(graph, seed)
-        result.drop_calibration()  # which was fitted to the old head
+        result.drop_calibration()  # any temperature or thresholds were fitted to the old head
         return result
 
     def fits(self, network: Network, count: int, classes: Sequence[str] | None) -> bool:
-        """Return whether a trained network's head can be kept for `count` outputs.
+        """Return whether a trained network's last layer can be kept for data that needs `count` outputs.
 
-        `classes` are the data's, if both the data and the network have classes; and otherwise None.
+        It must have that many outputs, and know the data's class names, `classes`. Those are None, and not compared,
+        unless both the data and the network are for a task with classes.
         """
         known = network.graph.classes
-        # None means that the model lacks some of the data's classes.
+        # `match_classes` gives None if the network lacks some of the data's classes.
         are_other_classes = classes and known and match_classes(classes, known) is None
         return network.output_size == count and not are_other_classes
 
     def sample_inputs(self, train: Dataset, preparation: Preparation | None) -> Dataset:
-        """Return training images of the shape that the network is to take, given the run's `preparation`, if any.
+        """Return training images of the shape that the network is to take, to set its input size and normalisation.
 
-        They set the model's input size and any normalisation. By default they are `train` itself. A task that trains on
-        parts of images cuts them as the preparation says.
+        By default they are `train` itself. A task that trains on patches, such as segmentation, cuts them to the size
+        in `preparation`, which says how an image becomes the input.
         """
         return train
 
     def adopt(self, predictor: Predictor, data: Dataset) -> None:
         """Give a network the preparation and the classes of the data that it is about to be trained on.
 
-        The preparation is how an image becomes the input. The network keeps its class names if they include all of the
-        data's. Otherwise it takes the data's, or none if there is not one for each class that it predicts.
+        The network is in `predictor`, and is changed in place. The preparation is how an image becomes the input. The
+        network keeps its class names if they include all of the data's. Otherwise it takes the data's names, or is left
+        without any if their number is not that of its classes, `predictor.count`.
         """
         graph = predictor.graph
         graph.preparation = self.preparation_after(predictor, data)
@@ -101,16 +102,16 @@ class Head:
     def preparation_after(self, predictor: Predictor, data: Dataset) -> Preparation | None:
         """Return the preparation that a network is to have, once it has been trained on the data.
 
-        The preparation is how an image becomes the input. It is the data's own if the shapes agree, so that prediction
-        treats images as training did.
+        A preparation is how an image becomes the input. The network takes the data's if both give images of the same
+        shape, so that prediction treats images as training did. Otherwise it keeps its present one.
         """
         return layout.preparation_for(predictor.graph, predictor.network.preparation, data)
 
     def completed(self, feed: Feed) -> tuple[Graph, Loss]:
         """Return the graph to train in a new run, with any last layers that the task needs, and the loss for it.
 
-        `feed` holds the network, its training data and the loss. By default, the only layer that may be added is
-        `last_op`, an activation such as a sigmoid, if the network does not end in it already.
+        `feed` holds the network (in its `predictor`), the training data and the loss. By default the loss is unchanged,
+        and the task's final activation `last_op`, such as a sigmoid, is added if the network does not end in it.
         """
         graph = feed.predictor.graph
         if self.last_op and feed.predictor.ending.op != self.last_op.kind:
@@ -134,5 +135,5 @@ class ClassHead(Head):
     """A dense head whose outputs are classes, so that it can keep those that it knows when others are added."""
 
     def class_layers(self, graph: Graph) -> list[Node]:
-        """Return a list of the last dense layer or convolution, which has weights for each class."""
-        return head_of(graph)[:1]
+        """Return the layers that have weights for each class: here only the last dense layer or convolution."""
+        return head_of(graph)[:1]  # `head_of` lists that layer, and then the nodes after it

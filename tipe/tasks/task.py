@@ -48,14 +48,16 @@ class Task:
     def bind(self, network: Network) -> Predictor:
         """Return the network as a predictor for this task, or refuse one whose output does not suit it.
 
-        A predictor pairs a network with the meaning of its output. `self.predictor` is the task's class of them.
+        A predictor pairs a network with the meaning of its output. `self.predictor` is the Predictor class for this
+        task, whose constructor does the check. `self.metrics` is the class that scores its predictions.
         """
         return self.predictor(network, self.name, self.metrics, self.labels.has_classes)
 
     def feed(self, network: Network, data: Dataset, loss: Loss | None = None) -> Feed:
-        """Return the data as the network takes it, with the given loss or else the task's default.
+        """Return a Feed, which gives batches of the data to train the network on, and evaluates the network on them.
 
-        The result, a feed, gives batches to train on and measures the network on the data.
+        Without a `loss`, the task's default is used. `self.objective` is the part of a task that decides its loss and
+        batches, and `bind` pairs the network with what its output means.
         """
         return self.objective.feed(self.bind(network), data, loss or self.objective.default_loss())
 

@@ -20,12 +20,15 @@ class Profile:
 
     def __init__(self) -> None:
         """Start with no steps timed. `watch` adds each one."""
+        # A plan is the compiled passes for one batch size. This counts the samples that each has run.
         self._samples_by_plan: Counter[Plan] = Counter()
-        self._seconds_by_stage: dict[Stage, np.ndarray] = {}  # the time of each of a stage's groups
+        self._seconds_by_stage: dict[Stage, np.ndarray] = {}  # the seconds of each group of kernels in a stage
         self._steps = 0
 
     def watch(self, plan: Plan, *others: Stage) -> None:
         """Count one training step, and turn timing on for the stages that it is about to run.
+
+        A stage is a list of kernels that run together. Its `groups` are the units that are timed.
 
         Args:
             plan: The step's forward and backward passes.
@@ -40,10 +43,10 @@ class Profile:
                 self._seconds_by_stage[stage] = seconds
 
     def _row_labels(self) -> dict[Label, Label]:
-        """Return the label of the table's row for each kernel's label.
+        """Return the table row that each kernel call's time goes to. Calls and rows are both labelled (layer, pass).
 
-        The layers of a chain share a row, such as "conv1 + pool1". They do so even if a last batch was too small for
-        the chain and ran them apart, so the longest group that has a layer decides its row.
+        Calls that run interleaved as one group are timed together, so their layers share a row, such as "conv1 +
+        pool1". A smaller last batch may have run them apart, so the longest group that has a layer decides its row.
         """
         labels_by_group = []
         for stage in self._seconds_by_stage:
@@ -59,6 +62,8 @@ class Profile:
 
     def __repr__(self) -> str:
         """Return a table of each layer and pass, with its milliseconds per step, share of the time, and GFLOP/s."""
+        # A stage is a list of groups of kernel calls, and each group is timed as a whole. A label is (layer, pass), and
+        # `row_labels` gives all the labels in a group one row. `plan.flops` has one sample's operations by label.
         row_labels = self._row_labels()
         seconds_by_row: dict[Label, float] = defaultdict(float)
         for stage, group_seconds in self._seconds_by_stage.items():
@@ -78,4 +83,4 @@ class Profile:
             flops = flops_by_row[label]
             speed = f"{flops / seconds / 1e9:.0f}" if flops and seconds else ""
             rows.append([*label, f"{1e3 * seconds / self._steps:.3f}", f"{seconds / total_seconds:.1%}", speed])
-        return table(rows, left=2)
+        return table(rows, left=2)  # the first two columns are aligned left

@@ -21,7 +21,8 @@ PAGE_NAME = re.compile(r"(?P<path>.*)\[(?P<number>\d+)\]", re.DOTALL)
 def thumbnail_batches(data: Dataset) -> Iterator[np.ndarray]:
     """Yield the thumbnails of all the images, as float32 arrays of shape (batch, SIDE, SIDE).
 
-    Images that were decoded from files are read from those again, so that the size they were given does not matter.
+    If the images came from image files (the data has `files` and a `preparation`), those are decoded again, so that a
+    thumbnail does not depend on how its image was resized for the model.
     """
 
     def batch_at(start: int) -> np.ndarray:
@@ -30,13 +31,18 @@ def thumbnail_batches(data: Dataset) -> Iterator[np.ndarray]:
             return np.stack([file_thumbnail(data.files[row]) for row in rows])
         return np.stack([array_thumbnail(data.read(row)) for row in rows])
 
-    most_at_once = None if data.is_uniform else 2  # whole images may be very large
+    # Without `is_uniform`, images have any size and may be very large, so only two batches are made at once.
+    most_at_once = None if data.is_uniform else 2
     return parallel_map(batch_at, range(0, len(data), BATCH), most_at_once)
 
 
 def array_thumbnail(image: np.ndarray) -> np.ndarray:
-    """Return the grey SIDE x SIDE thumbnail of a CHW image, as float32. A large image is subsampled first."""
+    """Return the grey SIDE x SIDE thumbnail of a CHW image, as float32, from the mean of its first three channels.
+
+    For speed, a large image is first subsampled, to no less than twice DECODED_SIDE pixels a side.
+    """
     step = max(1, min(image.shape[1:]) // (2 * DECODED_SIDE))
+    # `copy_and_release` copies the pixels, and frees the pages that were read if the image is memory-mapped.
     return shrunk(copy_and_release(image[:3, ::step, ::step]).mean(axis=0, dtype=np.float32))
 
 
@@ -48,6 +54,8 @@ def file_thumbnail(file: str) -> np.ndarray:
     if page and not os.path.exists(file):
         file = decoding.Page(page["path"], int(page["number"]))
     with decoding.opened(file) as opened:
+        # Decode the image and turn it as EXIF says. For speed, a JPEG may be decoded as small as DRAFT_SIDE pixels, and
+        # the image is then reduced to about DECODED_SIDE, a few times the thumbnail's side.
         image, _ = decoding.upright(opened, DRAFT_SIDE)
         return array_thumbnail(preparing.reduced_to_grey(image, DECODED_SIDE))
 

@@ -27,11 +27,13 @@ def as_digit(page: Image.Image) -> Image.Image:
     if is_like_mnist:
         return page
     ink = ink_of(page if is_on_dark_paper else Image.fromarray(255 - pixels))
+    # Crop to the ink, and thicken thin strokes at a large size, WORKING_SIDE. Then, as in MNIST, fit the digit into
+    # 20x20 pixels (DIGIT_BOX) and centre it in 28x28 (DIGIT_FIELD).
     rows = inked_range(ink.sum(axis=1))
     columns = inked_range(ink.sum(axis=0))
     strokes = thickened(scaled(Image.fromarray(ink[rows, columns]), WORKING_SIDE))
     digit = np.asarray(scaled(strokes, DIGIT_BOX), np.float32)
-    return centred_by_mass(digit.clip(0) * (255 / digit.max()))
+    return centred_by_mass(digit.clip(0) * (255 / digit.max()))  # resizing can overshoot below 0
 
 
 def has_dark_border(pixels: np.ndarray) -> bool:
@@ -83,14 +85,16 @@ def scaled(image: Image.Image, side: int) -> Image.Image:
 
 
 def thickened(image: Image.Image) -> Image.Image:
-    """Return a digit of `WORKING_SIDE` pixels with its strokes dilated to the usual width, if they are too thin.
+    """Return a light digit on black with its strokes dilated to the usual width, if they are too thin.
 
-    A pen's line is far thinner than MNIST's strokes, and would fade away when the digit is shrunk.
+    A pen's line is far thinner than MNIST's strokes, and would fade away when the digit is shrunk. The image's longer
+    side is WORKING_SIDE pixels, and THINNEST_STROKE and USUAL_STROKE are widths as fractions of that.
     """
     pixels = np.asarray(image)
     is_ink = np.pad(pixels, 1) > STROKE_THRESHOLD * pixels.max()
     edge_count = np.count_nonzero(is_ink[1:] != is_ink[:-1]) + np.count_nonzero(is_ink[:, 1:] != is_ink[:, :-1])
-    perimeter = edge_count * np.pi / 4  # since a slanted outline is counted as a staircase
+    # Pixel edges follow a slanted outline as a staircase, which is on average 4 / pi times too long.
+    perimeter = edge_count * np.pi / 4
     # A long stroke's area is its width times its length, and its perimeter is twice its length.
     stroke_width = 2 * is_ink.sum() / perimeter
     if stroke_width >= THINNEST_STROKE * WORKING_SIDE:

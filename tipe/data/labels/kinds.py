@@ -49,7 +49,8 @@ class Labels:
     def convert(self, raw: RawLabels, task: str) -> Labelling:
         """Return each split's labels in the form that a network trains on, and the names of the outputs.
 
-        Here that is float32 targets for regression. Subclasses name the `task` in their errors.
+        This base class serves regression, so it gives float32 targets. `raw` has the labels as they were read, and
+        `task` is only for the error messages of subclasses.
         """
         return raw.as_numbers()
 
@@ -63,7 +64,7 @@ class Labels:
         return (data.labels > 0.5).sum(axis=0).tolist()
 
     def describe(self, splits: Sequence[Dataset]) -> str:
-        """Return a phrase about the labels that can follow "images of 1x28x28,"."""
+        """Return the end of a data set's summary, such as "in 10 classes", to follow "images of 1x28x28,"."""
         if self.has_classes and splits[0].classes:
             return f"in {len(splits[0].classes)} classes"
         labels = np.concatenate([split.labels for split in splits])
@@ -72,7 +73,10 @@ class Labels:
         )
 
     def output_count(self, train: Dataset) -> int:
-        """Return the number of classes or targets that a head needs. Refuse data that cannot be trained on."""
+        """Return the number of outputs that a model needs: one for each class name, or else each value in a label.
+
+        Subclasses also refuse data that cannot be trained on.
+        """
         return len(train.classes) if train.classes else math.prod(train.labels.shape[1:])
 
 
@@ -114,7 +118,8 @@ class TagLabels(Labels):
     def convert(self, raw: RawLabels, task: str) -> Labelling:
         """Return each split's multi-label targets, as a row for each image, and the names of the classes.
 
-        If the source gives each image just one class, that becomes a one-hot row. The `task` is named in errors.
+        `raw` has the labels as they were read. If they give each image just one class, that becomes a one-hot row.
+        Labels without class names are rows already. The `task` is named in errors.
         """
         splits, classes = raw.as_classes(task)
         return [dense_targets(labels, len(classes)) if classes else labels for labels in splits], classes
@@ -134,7 +139,8 @@ class MaskLabels(Labels):
     ) -> dict[str, Dataset]:
         """Return a data set for each split whose images and masks are stored as arrays.
 
-        Image files, which `raw.first.files` lists, are refused: they come here only if no masks were found for them.
+        `raw.first` is the training split. If it has `files`, its images came from image files, and a DataError says
+        what segmentation needs: a folder that had masks would have been read by another reader.
         """
         from tipe.data.labels.masks.reading import from_arrays  # Pillow takes time to import
 
@@ -147,7 +153,11 @@ class MaskLabels(Labels):
         return as_masked(data).counts.tolist()
 
     def describe(self, splits: Sequence[Dataset]) -> str:
-        """Return a phrase about the masks that can follow "images of 3x480x640,", which is the largest size."""
+        """Return the end of a data set's summary, which says how many classes the masks have.
+
+        It follows the largest image's size, to read "images of 3x480x640, at the largest, with masks of ...". The
+        caller prints the counts of the classes below it.
+        """
         return f"at the largest, with masks of {len(splits[0].classes or ())} classes (counted below in pixels)"
 
     def output_count(self, train: Dataset) -> int:
@@ -173,7 +183,7 @@ class BoxLabels(Labels):
         """Raise a DataError that says what detection needs.
 
         This is called for labels from arrays, class folders or a plain table, none of which hold boxes. A folder with
-        boxes is read by one of the `layouts` instead.
+        boxes goes to the reader of its format, such as COCO, instead. `raw.first.source` names the training split.
         """
         raise DataError(f"to {task}, {raw.first.source} needs {self.requirement}")
 
@@ -184,7 +194,11 @@ class BoxLabels(Labels):
         return np.bincount(classes, minlength=len(data.classes or ())).tolist()
 
     def describe(self, splits: Sequence[Dataset]) -> str:
-        """Return a phrase about the boxes that can follow "images of 3x480x640,", which is the largest size."""
+        """Return the end of a data set's summary: the most boxes in an image, their sizes, and the class count.
+
+        It follows the largest image's size, to read "images of 3x480x640, at the largest, with up to ...". The sizes
+        are those of the `counted_boxes`, which leave out boxes that are flagged as difficult or as crowds.
+        """
         boxes = np.concatenate([as_boxed(split).counted_boxes for split in splits])
         # A row starts with left, top, right and bottom. A box's side is the square root of its area.
         sides = np.sqrt(np.prod(boxes[:, 2:4] - boxes[:, :2], axis=1)) if len(boxes) else [0]
@@ -196,7 +210,10 @@ class BoxLabels(Labels):
         )
 
     def output_count(self, train: Dataset) -> int:
-        """Return the number of classes to detect. Refuse data that has no boxes, or only difficult ones and crowds."""
+        """Return the number of classes to detect, or raise DataError if the data has no ordinary boxes.
+
+        `counted_boxes` leaves out those that Pascal VOC flags as "difficult", and those that COCO flags as crowds.
+        """
         if not len(as_boxed(train).counted_boxes):
             raise DataError("the training images have no boxes")
         return len(train.classes or ())

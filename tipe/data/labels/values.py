@@ -38,7 +38,10 @@ class RawLabels(NamedTuple):
 
     @property
     def columns(self) -> list[np.ndarray] | None:
-        """Each split's labels as (N, columns), if they are a table's columns, named by `first.classes`; else None."""
+        """Each split's labels as (N, columns) if they are a table's named columns, and otherwise None.
+
+        They are if the training split, `first`, has 2-D labels and has `classes`, which then holds the headings.
+        """
         is_table = self.first.classes and np.ndim(self.first.labels) == 2  # type: ignore[arg-type]
         return [labels.reshape(len(labels), -1) for labels in self.arrays] if is_table else None
 
@@ -50,7 +53,7 @@ class RawLabels(NamedTuple):
         Raises:
             DataError: If each label is one number and some are fractions, which does not suit the named `task`.
         """
-        # The labels are a table's columns, one for each class. `first` is the training split.
+        # `self.columns` has each split's labels if a table has a column for each class. `first` is the training split.
         if self.columns:
             return [as_float32(labels) for labels in self.columns], self.first.classes
         # The source has named and numbered its classes already.
@@ -60,6 +63,7 @@ class RawLabels(NamedTuple):
         if all(are_whole(labels) for labels in arrays):
             arrays = [labels.astype(np.int64) for labels in arrays]
         if all(labels.dtype.kind != "f" and labels.ndim == 1 for labels in arrays):
+            # Integers that label image files, such as the folders 1/ to 5/, are class names and not class numbers.
             return number_classes(arrays, are_names=self.first.files is not None)
         if any(labels.ndim == 1 for labels in arrays):
             raise DataError(f"the labels in {self.first.source} have fractions, so the task is regress, not {task}")
@@ -70,20 +74,20 @@ class RawLabels(NamedTuple):
 
         Class names that are numbers count too, such as those of the folders 18/ and 19.5/.
         """
-        # The training split's names and source stand for all.
+        # `first` is the training split. All the splits share its class names, and errors name its source.
         first = self.first
-        # The labels are a table's named columns, one for each target.
+        # `self.columns` has each split's labels if they are a table's columns, whose headings are `first.classes`.
         if self.columns:
             return [as_float32(labels) for labels in self.columns], first.classes
         arrays = self.arrays
         try:
-            if first.classes is not None:
+            if first.classes is not None:  # the labels are class numbers, so look up their names
                 arrays = [np.array(first.classes)[labels] for labels in arrays]
             targets = [as_float32(labels.astype(np.float64)) for labels in arrays]
         except ValueError as error:
             raise DataError(f"regression needs numbers, but {first.source} has names for labels ({error})") from None
-        # A single target takes its column's heading as its name, if the table lists image files. In a table of pixels,
-        # the heading is one such as "label", which would be a poor name.
+        # A single target is named by its column's heading, `first.columns.target`, if the table lists image files. In a
+        # table whose rows hold the pixels, the heading is one such as "label", which would be a poor name.
         if first.columns and first.files and targets[0].ndim == 1:
             return targets, first.columns.target
         return targets, None
@@ -120,7 +124,9 @@ def are_whole(labels: np.ndarray) -> bool:
 def number_classes(labels_by_split: list[np.ndarray], are_names: bool) -> tuple[list[np.ndarray], Sequence[str]]:
     """Return each split's class numbers and the names of the classes, from labels that are strings or integers.
 
-    Integers that can serve as class numbers stay as they are. Other labels are numbered in natural order.
+    Integers from 0 up stay as they are, if all are below SMALL_LABEL_LIMIT or they use over about half of the numbers
+    up to the largest. That is a heuristic against many empty classes. Other labels are sorted as names, with 9 before
+    10, and numbered.
 
     Args:
         labels_by_split: An array of shape (N,) for each split.
@@ -164,13 +170,16 @@ def as_datasets(
     for (name, split), split_labels in zip(splits.items(), labels, strict=True):
         images = split.images
         preparation = split.preparation
-        # Only images from image files have a preparation already. They are resized when they are decoded.
+        # A preparation says how an image is resized and converted. Only image files have one already, and they are
+        # resized when they are decoded.
         if not preparation and (options.image_size or options.channels):
             from tipe.data.images.preparing import prepared_array  # arrays otherwise do without Pillow
 
+            # `depth` is the channels that the user or the model asks for. `digit=False` turns off MNIST-style centring.
             shape = (options.depth or images.shape[1], *(options.image_size or images.shape[2:]))
             preparation = replace(options.preparation_for(*shape), digit=False)
             images = prepared_array(preparation, images, split.source)
+        # How the data was read, and each image's checksum and group. A group's images stay in one split.
         origin = Origin(
             preparation=preparation,
             reading=LabelReading(split.columns),
@@ -178,7 +187,8 @@ def as_datasets(
             groups=split.groups,
             has_named_groups=bool(split.columns and split.columns.group),
         )
-        stated_task = task if split_labels.dtype.kind == "f" else None  # only floats leave the task in doubt
+        # Integer labels imply classification. Floats could suit several tasks, so the Dataset is told which.
+        stated_task = task if split_labels.dtype.kind == "f" else None
         try:
             datasets[name] = Dataset(images, split_labels, classes, task=stated_task, files=split.files, origin=origin)
         except DataError as error:

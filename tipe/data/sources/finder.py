@@ -15,9 +15,10 @@ LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d+$)")  # of the number that a name
 
 
 def path_components(path: str) -> list[str]:
-    """Return a path's folders and file stem, without what systems and spreadsheets tend to change.
+    """Return a path's folders and file stem, normalised so that different spellings of it compare equal.
 
-    That is the case, the Unicode form, an image suffix and leading zeros: "Cats/IMG_007.JPG" gives ["cats", "img_7"].
+    Letter case, the Unicode form, an image suffix and the stem's leading zeros are dropped, since systems and
+    spreadsheets tend to change them: "Cats/IMG_007.JPG" gives ["cats", "img_7"].
     """
     components = [name for name in re.split(r"[/\\]", nfc_normalized(path).strip().casefold()) if name != "."]
     file_name = components.pop() if components else ""
@@ -81,11 +82,13 @@ class Finder:
         """Return the images that best fit a name in a table: none, one, or several if the name is ambiguous.
 
         Args:
-            cell: The name. A folder in it that does not exist under the root is ignored, with all before it.
+            cell: The name or path. Its leading folders are ignored, up to the last whose name no folder of the data set
+                has, so "C:/old/cats/1.jpg" can find cats/1.jpg.
             table_folder: The folder that the table is in.
             split: The split of the table's row, if that is known. Otherwise an image in the train split is preferred.
         """
         name = cell.strip().replace("\\", "/")
+        # An absolute path, or one that starts with "../", may lead straight to an image of the data set.
         if exact_path := self._existing_image(name, table_folder):
             return [exact_path]
 

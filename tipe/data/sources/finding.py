@@ -107,7 +107,10 @@ def find_on_disk(source: PathLike, options: ReadOptions) -> tuple[Contents, Reco
 
 
 def read_named_dataset(name: str, options: ReadOptions) -> tuple[Contents, RecognisedLayout | None]:
-    """Return the contents of one of the data sets in NAMES, and any folder's layout. It is downloaded if need be."""
+    """Return the images and labels of a built-in data set such as "mnist", which is downloaded if need be.
+
+    The second result says how its folder is arranged, or is None if it is read from a single file.
+    """
     if name == SAMPLE_NAME:  # it is installed with tipe, in a folder beside this file
         return read_folder(Path(__file__).with_name(SAMPLE_NAME), options)
     folder = downloads.fetch(name)

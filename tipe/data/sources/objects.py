@@ -74,11 +74,14 @@ def is_row_of_numbers(label: object) -> bool:
 
 
 def listings(columns: Mapping[str, list[object]], options: ReadOptions) -> ImageListings:
-    """Return the image files and labels in columns of Python values, which mean what they would in a CSV file.
+    """Return each split's image files and labels, from a table that is given as lists of Python values by heading.
 
-    The column with the most paths of existing images names the files. Relative paths start at the working directory.
-    `options` are the user's settings for reading: `target` names the columns of labels, and `cells` says what they
-    hold. If it does not, lists among the labels are taken for TAGS, which are several classes for one image.
+    The values are turned into text, and read as a CSV file's cells are. The column with the most paths of existing
+    images names the files. Relative paths start at the working directory.
+
+    `options` are the user's settings for reading. `options.target` names the columns of labels, and `options.cells`
+    says what those hold. If it is None and some labels are lists, they are taken for TAGS: several classes for one
+    image.
     """
     cells = {heading: list(map(as_cell, values)) for heading, values in columns.items()}
     paths = {heading: list(map(absolute_if_image, column)) for heading, column in cells.items()}
@@ -123,9 +126,8 @@ def is_indexed_dataset(source: object) -> TypeGuard[IndexedDataset]:
 def read_indexed_dataset(source: IndexedDataset, options: ReadOptions) -> RawSplit:
     """Return all the (image, label) items of a PyTorch-style Dataset as arrays. Each item is read once.
 
-    PIL images are converted and resized as image files are, to the size and channels that were asked for, or else to
-    what suits the first of them. The Dataset's attribute `classes`, if it has one, names the classes.
-    `options.size` is the (height, width) that the user or the model asks for, and `options.depth` the channels.
+    PIL images are resized to `options.size` and converted to `options.depth` channels, which the user or the model asks
+    for. Where those are None, the first image decides. The Dataset's attribute `classes`, if any, names the classes.
     """
     from PIL import Image
 
@@ -142,6 +144,7 @@ def read_indexed_dataset(source: IndexedDataset, options: ReadOptions) -> RawSpl
         image, label = item
         if isinstance(image, Image.Image):
             if preparation is None:
+                # By default a small image keeps its size, and a larger one is resized to a square of USUAL_SIDE.
                 is_small = max(image.size) <= LARGEST_KEPT_SIDE
                 default_size = (image.height, image.width) if is_small else (USUAL_SIDE, USUAL_SIDE)
                 default_channels = 1 if image.mode in ("1", "L") else 3

@@ -63,6 +63,7 @@ def read(path: Path, finder: Finder) -> Table | None:
         headings = [nfc_normalized(column[header_row]).strip() for column in all_columns]
     body = [column[first_row:] for column in all_columns]
 
+    # A Sheet holds the table's columns by heading, which the loop fills in, and each row's line for error messages.
     sheet = Sheet(path, delimiter, lines[first_row:], {})
     header_width = max(index for index, heading in enumerate(headings) if heading) + 1
     for index, (heading, cells) in enumerate(zip(headings, body, strict=True)):
@@ -75,7 +76,8 @@ def read(path: Path, finder: Finder) -> Table | None:
                 raise DataError(f"{path} has two columns named {heading!r}")
         if heading and index != file_column:
             sheet.columns[heading] = cells
-    # `tipe predict --csv` starts its header so, and leaves `index` blank for a file that holds one image.
+    # Refuse the output of `tipe predict --csv`, which holds predictions and not labels. Its header starts with "file"
+    # and "index", and the index is blank for a file that holds one image.
     has_blank_index = "index" in sheet.columns and not any(map(str.strip, sheet.columns["index"]))
     if headings[:2] == ["file", "index"] and has_blank_index:
         raise predictions_error(path)
@@ -111,10 +113,12 @@ def find_file_column(all_columns: list[list[str]], table_folder: Path, finder: F
 
 
 def file_column_score(cells: list[str], table_folder: Path, finder: Finder) -> float:
-    """Return how many of a sample of a column's distinct cells name an image, discounted if those are all numbers.
+    """Return a heuristic score for a column being that of the file names: how many of its sampled cells name an image.
 
-    Bare numbers match names such as 7.jpg by chance. So they count only if they match half of the sampled rows or of
-    the images, and then each counts a half, or a quarter under a heading that suggests row numbers.
+    Bare numbers match names such as 7.jpg by chance. So if all the matches are numbers, the score is 0 unless there are
+    half as many as the sampled rows or the images, whichever are fewer. Each then counts a half, or a quarter under a
+    heading that suggests row numbers.
+
     `cells` is the whole column, with any heading first. `finder` looks names up among the data set's images, and
     `table_folder` is the folder that holds the table.
     """
@@ -177,9 +181,11 @@ def listings(tables: Sequence[Table], finder: Finder, options: ReadOptions) -> d
         tables: The tables, each with its column of file names set apart as `image_names`.
         finder: An index of the data set's images, in which those names are looked up.
         options: The user's settings for reading. They may name the columns of labels and of groups, and `cells` says
-            whether the task needs one CLASS, several TAGS or numbers.
+            whether the task needs one class for each image (CLASS), several (TAGS) or numbers.
     """
     table = concatenated(tables)
+    # `requested.target` has the headings of the label columns, if known. `requested.group` is that of a column, such as
+    # a patient's id, whose equal values must stay in one split.
     requested = columns.requested_columns(list(table.sheet.columns), options, table.sheet.path)
     split_heading, row_splits = columns.find_split_column(table.sheet, requested.target)
     table_splits = [one.split for one in tables for _ in one.image_names]
@@ -197,8 +203,10 @@ def listings(tables: Sequence[Table], finder: Finder, options: ReadOptions) -> d
     target = requested.target or tuple(columns.guess_targets(sheet, free_headings, options))
     if not target:
         raise DataError(f"{sheet.path} names images, but has no column of labels")
+    # `allows_mixed` takes a column of both numbers and words, such as 1, 2 and 3a, as class names.
     labels = columns.read_labels(sheet, target, options.cells, allows_mixed=options.cells == CLASS)
-    # A table without the label columns, such as an unlabelled test.csv, was padded with blanks, which are no labels.
+    # `labels.known` says which rows have a label. It is cleared for the rows of a table without the label columns, such
+    # as an unlabelled test.csv, since `concatenated` only padded those with blanks.
     table_has_target = [set(target) <= one.sheet.columns.keys() for one in tables for _ in one.image_names]
     labels = labels._replace(known=labels.known & np.array(table_has_target)[rows])
     # Indices into `sheet`, one for each labelled image. `rows[kept]` are the same rows in the whole table.
@@ -226,7 +234,11 @@ def listings(tables: Sequence[Table], finder: Finder, options: ReadOptions) -> d
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
-    """Return one table with the rows of all the tables in turn. A table that lacks a column gets blanks in it."""
+    """Return one table with the rows of all the tables in turn. A table that lacks a column gets blanks in it.
+
+    A table has its `image_names`, a `sheet` of its other columns, and the name of its split, which the result lacks. A
+    sheet's `path` and `lines` say where its rows came from, for error messages.
+    """
     if len(tables) == 1:
         return tables[0]
     sheets = [table.sheet for table in tables]
@@ -261,7 +273,10 @@ def find_images(tables: Sequence[Table], row_splits: Sequence[str | None], finde
 
 
 def note_rows_without_image(table: Table, files: list[str | None]) -> None:
-    """Print a note that names the rows whose entry in `files` is None, if there are any."""
+    """Print a note that names the table's rows whose image was not found, if there are any.
+
+    `files` has the path of each row's image, or None where it is missing.
+    """
     names = [name.strip() or "(no name)" for name, file in zip(table.image_names, files, strict=True) if file is None]
     if names:
         examples = listed(names, NAMES_IN_NOTE)
@@ -283,9 +298,9 @@ def labelled_rows(sheet: Sheet, paths: list[str], labels: columns.TableLabels, m
     Args:
         sheet: The table, for messages.
         paths: Each row's image.
-        labels: Each row's label.
-        merges_repeats: Whether a later row for an image adds its tags to the first row's, in `labels` itself.
-            Otherwise it must have the same label as the first.
+        labels: Each row's label in `values`, and whether the row has one in `known`.
+        merges_repeats: Whether labels are rows of 0/1 flags, and a later row for an image adds its flags to the first
+            row's, in place. Otherwise it must have the same label as the first.
     """
     unlabelled = [os.path.basename(path) for path in itertools.compress(paths, ~labels.known)]
     if unlabelled:

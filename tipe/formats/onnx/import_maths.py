@@ -128,14 +128,21 @@ def is_bias_or_scale(op: str, activation: Operand, other: Operand) -> bool:
 
 @converts("Add", "Sub", "Mul", "Div", "Pow", "PRelu")
 def binary(translation: Translation, a: Value, b: Value) -> Computed:
-    """Convert an elementwise operator of two inputs to the tipe op of the same name. A PRelu's slope is trainable."""
+    """Convert an elementwise ONNX operator of two inputs to the tipe op of the same name.
+
+    A PRelu's constant slope is stored as a trainable "parameter". For the other operators, None lets `add_binary_op`
+    judge whether a constant is trainable.
+    """
     op = translation.node.op
     return add_binary_op(translation, op, a, b, "parameter" if op == "PRelu" else None)
 
 
 @converts("Sum", "Mean", "Max", "Min")
 def variadic(translation: Translation, *inputs: Value) -> Computed:
-    """Convert ONNX's elementwise Sum, Mean, Max or Min of any number of inputs to a chain of binary ops."""
+    """Convert ONNX's elementwise Sum, Mean, Max or Min of any number of inputs to a chain of binary ops.
+
+    A `Computed` is an activation: a tensor that depends on the model's input, and so is no constant.
+    """
     onnx_op = translation.node.op
     binary_op = onnx_op if onnx_op in ("Max", "Min") else "Add"
     # Activations go first, since every binary op needs at least one.
@@ -209,6 +216,7 @@ def quantize(
         return np.clip(np.rint(constant_array(x) / scales) + zeros, limits.min, limits.max).astype(dtype)
     rounded = translation.add(Round(), add_binary_op(translation, "Div", x, scales))
     shifted = add_binary_op(translation, "Add", rounded, zeros)
+    # The values are held as floats. `is_integer` notes that ONNX would hold them as integers.
     return replace(translation.add(Clip(limits.min, limits.max), shifted), is_integer=True)
 
 

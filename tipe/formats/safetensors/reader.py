@@ -86,6 +86,7 @@ def blank_graph(path: Path, config: TimmConfig, shapes: dict[str, Shape]) -> tup
     Returns:
         The graph, and the stored name of each tensor that is to be filled in, by its name in the graph.
     """
+    # Only torchvision names its layers so.
     is_torchvision = any(name.startswith("features.") for name in shapes)
     architecture = config.get("architecture") or guess_architecture(path, shapes, is_torchvision)
     stored_names, usual_shapes = expected_tensors(architecture, is_torchvision)
@@ -98,6 +99,7 @@ def blank_graph(path: Path, config: TimmConfig, shapes: dict[str, Shape]) -> tup
     else:
         output_count = usual_shapes[stored_names[head_weight]][1]  # the number of features
 
+    # `layers` makes layers with the right BatchNorm epsilon and padding. `preparation` is how images are resized.
     layers = configured_layers(architecture, config, is_torchvision)
     try:
         preparation, mean, std = preparation_in(config, preparation_defaults(architecture, config, is_torchvision))
@@ -113,9 +115,10 @@ def blank_graph(path: Path, config: TimmConfig, shapes: dict[str, Shape]) -> tup
     expected_shapes = {stored_name: net.shapes[name] for name, stored_name in stored_names.items()}
     check_tensors(path, architecture, expected_shapes, shapes)
 
-    # A file that tipe wrote names its task, which may end in a softmax or a sigmoid.
+    # A file that tipe wrote names its task. If the task's outputs need a last activation, such as a sigmoid, it is
+    # added, since timm's networks end in logits.
     task = config["task"] if config.get("task") in list(TASKS) else None
-    if task and (last := TASKS[task].head.last_op):  # which timm's networks leave to their callers
+    if task and (last := TASKS[task].head.last_op):
         output = net.add(last, output, name=last.kind.lower())
     graph = net.finish(
         [output],
@@ -145,10 +148,11 @@ def configured_layers(architecture: str, config: TimmConfig, is_torchvision: boo
 
 
 def preparation_defaults(architecture: str, config: TimmConfig, is_torchvision: bool) -> dict[str, str]:
-    """Return the image preprocessing settings (`pretrained_cfg`) whose defaults, for these weights, are not timm's.
+    """Return the image preprocessing settings to use in place of timm's defaults, where the config gives none.
 
-    torchvision resizes bilinearly for all but its EfficientNets. A ResNet has the same tensor names in both libraries,
-    so one without a config is taken to be torchvision's, which is the likelier.
+    `config` is timm's config.json, which may be empty. timm's default resizing is bicubic, but torchvision's is
+    bilinear for all but its EfficientNets. A ResNet has the same tensor names in both libraries, so one without a
+    config is guessed to be torchvision's.
     """
     is_resnet_without_config = architecture.startswith("resnet") and "architecture" not in config
     if (is_torchvision or is_resnet_without_config) and architecture != "efficientnet_b0":
@@ -166,7 +170,9 @@ def card_in(config: TimmConfig) -> ModelCard:
 
 
 def expected_tensors(architecture: str, is_torchvision: bool) -> tuple[dict[str, str], dict[str, Shape]]:
-    """Return the names and shapes under which torchvision or timm stores an architecture that has one class.
+    """Return the names and shapes of an architecture's tensors in a file of torchvision's, or else of timm's.
+
+    The number of classes is not known yet, so the shapes are those for a head with one output.
 
     Returns:
         The stored name of each tensor by its name in the graph, with the head's weight and bias last; and the shapes
@@ -207,7 +213,8 @@ def guess_architecture(path: Path, shapes: dict[str, Shape], is_torchvision: boo
             f"{listed(list(BACKBONES), len(BACKBONES))}. Export the model to ONNX, and give that as --model"
         )
 
-    # timm's ports from TensorFlow have the same tensors as its own versions, so only the path can tell them apart.
+    # timm's port from TensorFlow, "tf_NAME", has the same tensors as NAME. So the port is chosen only if the name of
+    # the file or of its folder mentions it, and the warning names the other of the two.
     doubt = ""
     twin = f"tf_{best}"
     if twin in FROM_TENSORFLOW and not is_torchvision:

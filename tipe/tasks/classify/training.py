@@ -53,11 +53,13 @@ class ClassifyObjective(Objective):
     losses = ("cross-entropy", "mse", "bce")
 
     def target_mover(self, predictor: Predictor, augment: Augment) -> TargetMover | None:
-        """Return the function that moves targets with their augmented images, or None if they stay as they are.
+        """Return the function that shifts, turns or flips the targets as augmentation does their images, or None.
 
-        They move only if the output has several axes, with the image's height and width.
+        Targets are moved only if the model's output for one image, of shape `predictor.shape`, is a map with the
+        image's height and width.
         """
-        if len(predictor.shape) == 1:  # a row of classes is no image, even if it has as many values as one
+        # A vector of class scores is never a map, even if it has as many values as the image has pixels.
+        if len(predictor.shape) == 1:
             return None
         return super().target_mover(predictor, augment)
 
@@ -70,7 +72,8 @@ class SharpenedLabels(SoftLabels):
     def targets(self, teacher: Predictor, outputs: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Return the student's soft labels: the teacher's probabilities, raised to a power and normalised again.
 
-        `places` has the teacher's column for each of the student's classes.
+        The student is a model that trains on the `teacher` model's `outputs`. The power, which is above 1, makes them
+        more confident. `places` has the teacher's column for each of the student's classes.
         """
         sharpened = class_probabilities(teacher, outputs)[:, places] ** SHARPENING + 1e-24  # so that no row sums to 0
         return sharpened / sharpened.sum(axis=1, keepdims=True)

@@ -29,7 +29,7 @@ class MultilabelEvaluation(Evaluation):
     @functools.cached_property
     def _is_known(self) -> np.ndarray:
         """Return, by [sample, label], whether the ground truth says that the label is either present or absent."""
-        return self.labels >= 0
+        return self.labels >= 0  # a negative target marks an unknown label
 
     @functools.cached_property
     def _is_predicted(self) -> np.ndarray:
@@ -116,13 +116,17 @@ class MultilabelEvaluation(Evaluation):
 
     @property
     def error(self) -> float:
-        """Return the jackknife's standard error of the F1 score, but at least about one sample's share of it."""
+        """Return the standard error of the macro F1, which the base class estimates by a jackknife.
+
+        A few samples may all score alike and so show no error. Hence a heuristic floor, of about 1 / samples.
+        """
         # `group_count` is the number of independent samples, in which near-duplicates count once.
         return max(1 / (self.group_count + 2), super().error)
 
     @property
     def per_class(self) -> list[TableRow]:
         """Return a dict for each label: its name, number of images, precision, recall, F1 and average precision."""
+        # `rows_of` puts each label's name under the key "class", and its entry of each array under that keyword.
         return self.rows_of(
             "class",
             images=self._is_present.sum(axis=0),
@@ -133,7 +137,10 @@ class MultilabelEvaluation(Evaluation):
         )
 
     def wrong_rows(self) -> np.ndarray:
-        """Return the row numbers of the samples with any wrong label, by the falling error of their worst label."""
+        """Return the row numbers of the samples with any wrong label, the worst first.
+
+        A sample is ranked by the largest gap between a label's probability and its truth, which is 0 or 1.
+        """
         rows = np.flatnonzero((self._is_present != self._is_predicted).any(axis=1))
         # `confidence` holds each label's probability. A label whose truth is unknown has no error.
         probability_errors = np.abs(self.confidence - self._is_present) * self._is_known

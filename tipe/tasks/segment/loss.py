@@ -48,7 +48,7 @@ class DiceCrossEntropy(Loss, flag="dice"):
     dice: float = 1.0
 
     def __post_init__(self) -> None:
-        """Raise an ArgumentError unless `dice` is a number of 0 or more."""
+        """Raise an ArgumentError unless `dice`, the weight of the Dice term in the loss, is a number of 0 or more."""
         conform(self)  # which converts each field to its annotated type
         check_float("dice", self.dice)
 
@@ -62,7 +62,8 @@ class DiceCrossEntropy(Loss, flag="dice"):
             The mask's height and width, under the key "target".
 
         Raises:
-            ShapeError: `shape` is not (classes, height, width), with 2 to 255 classes.
+            ShapeError: `shape` is not (classes, height, width), with 2 to 255 classes. The limit is IGNORED, which is
+                255, because that value in a mask marks a pixel to ignore.
         """
         if len(shape) != 3 or not 2 <= shape[0] <= IGNORED:
             raise ShapeError(
@@ -82,9 +83,10 @@ class DiceCrossEntropy(Loss, flag="dice"):
 
         Raises:
             ShapeError: The labels are not masks of the output's height and width.
-            DataError: A mask holds a value that is neither a class number nor 255.
+            DataError: A mask holds a value that is neither a class number nor 255 (IGNORED), a pixel to ignore.
         """
         mask_shape = self.target_shapes(shape)["target"]
+        # The base class flattens each mask to a row, but returns a 1-D array if each label is one class number.
         masks = super().checked(labels, mask_shape)
         if masks.ndim == 1:
             raise ShapeError(f"expected a mask of {mask_shape} class numbers for each sample, found one number")
@@ -101,8 +103,8 @@ class DiceCrossEntropy(Loss, flag="dice"):
     def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
         """Add the kernel calls to `tape` that compute each image's loss and the gradient of the logits.
 
-        The Dice scores need sums over a whole image. So one pass adds up each run of pixels, a second adds up the runs,
-        and a third computes the loss and the gradient from the totals.
+        The Dice scores need sums over a whole image. So one kernel sums over each run of consecutive pixels, a second
+        adds up the runs' sums, and a third computes the loss and the gradient. `self.dice` weights the Dice term.
 
         Args:
             tape: The list of kernel calls that is being recorded.
@@ -110,12 +112,14 @@ class DiceCrossEntropy(Loss, flag="dice"):
             **common: The arguments that every loss's kernel takes.
         """
         class_count, height, width = values["output"].shape
-        sum_count = 2 * class_count + 2  # each class's Dice numerator and denominator, the cross-entropy, the pixels
+        # The sums are each class's Dice numerator and denominator, the cross-entropy, and the count of scored pixels.
+        sum_count = 2 * class_count + 2
         run_count = ceil_div(height * width, PIXELS_PER_RUN)
         run_sums = tape.buffer(sum_count * run_count)
         image_sums = tape.buffer(sum_count)
         arguments = {**common, "classes": class_count, "runs": run_count, **operands(tape, values)}
         tape.call("MaskSums", sums=run_sums, **arguments)
-        # A bundle is the images that share one SIMD vector. Here `runs` counts the totals to compute.
+        # This kernel adds up `length` consecutive vectors for each of `runs` totals. A SIMD vector has a value for each
+        # image of a bundle, so there is one total for each sum and bundle.
         tape.call("SumRuns", x=run_sums, y=image_sums, runs=tape.bundles * sum_count, length=run_count, scale=1)
         tape.call("MaskLoss", sums=image_sums, dice=self.dice, **arguments)

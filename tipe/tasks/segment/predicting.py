@@ -16,10 +16,13 @@ def mask_records(predictor: Predictor, files: Any, options: PredictOptions) -> I
     """Return an iterator that writes NAME_mask.png and NAME_overlay.png for each image, and gives its record.
 
     A record is a dict with the image's file, those two paths, and the share of the image that each class covers.
+    `files` may be image files, folders, videos, data files such as .npz, or Pillow images. `predictor` holds the
+    network and its class names, and `options` are those of `Model.predict_files`.
     """
     if options.save_inputs or options.explain or options.digit:
         raise ArgumentError("a model that segments writes an overlay, and has no other image to show")
     options.refuse_threshold(predictor.task)
+    # How images become the input, without the cropping and centring that drawn digits get.
     preparation = predictor.image_preparation(digit=False)
     folder = options.out or Path("predicted")
     taken_names: set[str] = set()
@@ -34,5 +37,6 @@ def mask_records(predictor: Predictor, files: Any, options: PredictOptions) -> I
         shares = tiling.shares_of(mask, predictor.names)
         return sample.source | {"mask": str(mask_path), "overlay": str(overlay_path), "shares": shares}
 
-    # Arrays in a data file are taken as they are, at any size, if they have the model's channels.
+    # `samples` reads each image and prepares it. Its last argument lets the arrays in a data file pass unprepared, at
+    # any size, if they have the model's channels.
     return map(predict, samples(files, lambda: preparation, lambda images: images.shape[1] == preparation.channels))

@@ -24,7 +24,8 @@ OTHER_TASK_PREFIXES = ("person_keypoints", "captions")  # of the files that COCO
 def coco(tree: Tree) -> Annotations | None:
     """Return the annotations in a folder's COCO files, or None if it has no such files.
 
-    A file's name, such as instances_train2017.json, gives the split of its images.
+    `tree` lists the folder's files, and finds the image that a label file names. A file's name, such as
+    instances_train2017.json, gives the split of its images. A mark is one annotated object in an image.
     """
     items = []
     files = []
@@ -56,7 +57,10 @@ def coco(tree: Tree) -> Annotations | None:
 
 
 def marks_by_image_id(content: JsonObject, class_by_id: dict[int | str, str]) -> dict[int | str, list[Mark]]:
-    """Return the objects of each image in a parsed COCO file, by the image's id."""
+    """Return the annotated objects (marks) of each image in a parsed COCO file, by the image's id.
+
+    `class_by_id` has the class name for each of the file's category ids.
+    """
     marks: dict[int | str, list[Mark]] = {image["id"]: [] for image in content["images"]}
     if len(marks) < len(content["images"]):
         raise ValueError("two images have the same id")
@@ -78,6 +82,7 @@ def parse_annotation(entry: JsonObject, name: str) -> Mark:
         left, top, width, height = finite_floats(entry["bbox"])
         box: tuple[float, ...] = (left, top, left + width, top + height)
     else:
+        # Each polygon is a flat tuple of x, y, x, y, ..., so the sum joins them end to end.
         all_points = sum(outline or [], ())
         box = bounding_box(all_points)
     return Mark(name, box, CROWD if entry.get("iscrowd") else COUNTS, outline)

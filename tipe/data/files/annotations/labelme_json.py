@@ -21,7 +21,10 @@ CIRCLE_VERTICES = 64  # of the polygon that stands for a circle
 
 
 def labelme(tree: Tree) -> Annotations | None:
-    """Return the annotations in a folder's labelme files, or None if it has no such files."""
+    """Return the annotations in a folder's labelme files, or None if it has no such files.
+
+    `tree` lists the folder's files. Each labelme file describes one image, and each of its marks is one object.
+    """
     items = []
     for file in tree.label_files(".json"):
         if not file_contains(file, '"shapes"', '"imagePath"'):
@@ -30,14 +33,17 @@ def labelme(tree: Tree) -> Annotations | None:
             content = json.loads(text_of(file))
             marks = [parse_shape(shape) for shape in content["shapes"]]
             size = (float(content["imageWidth"]), float(content["imageHeight"])) if content.get("imageWidth") else None
-            # An image with the label file's own name is preferred to the one that the file names.
+            # For a.json, look first for an image such as a.jpg, and only then for the one that "imagePath" names.
             image = tree.image_for(file) or tree.image_for(file, content["imagePath"])
             items.append(Annotated(file, image, marks, size))
     return Annotations("labelme", items, [item.source for item in items]) if items else None
 
 
 def parse_shape(shape: JsonObject) -> Mark:
-    """Return one of labelme's "shapes" as an object. A polygon or a circle has an outline; a rectangle only a box."""
+    """Return one of labelme's "shapes" as a Mark: an annotated object's class name, bounding box and outline.
+
+    The outline is a list of one polygon, as x, y, x, y, ..., or None for a rectangle.
+    """
     shape_type = shape.get("shape_type") or "polygon"
     points = finite_floats(coordinate for point in shape["points"] for coordinate in point)
     if shape_type == "circle":  # its centre, and a point on its rim
