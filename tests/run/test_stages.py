@@ -14,6 +14,7 @@ from tipe.data.images import sets
 from tipe.graph.card import Calibration
 from tipe.tasks import TASKS
 from tipe.tasks.calibration import calibrate
+from tipe.training.feature_cache import FeatureStore
 from tipe.training.session import TrainingSession
 
 QUIET = {"plots": False, "progress": False}
@@ -34,6 +35,13 @@ def test_a_run_cross_validates_once(folds, monkeypatch):
     run = tipe.train(write_colours("set", 20), pretrained=write_backbone(), freeze=True, folds=folds, **QUIET)
     assert len(fits) == 5 + 1
     assert run.model.network.graph.card.calibration.temperature
+
+
+def test_the_backbone_sees_each_image_once_whatever_the_probes_and_folds(monkeypatch):
+    batches = recorded(monkeypatch, FeatureStore, "compute")
+    settings = {"freeze": True, "folds": 5, "views": 1, "resize": "stretch"}
+    tipe.train(write_colours("set", 20), pretrained=write_backbone(), **settings, **QUIET)
+    assert sum(len(images) for *_, images in batches) == len(list(Path("set").rglob("*.png")))
 
 
 def test_the_images_are_decoded_once_even_if_a_sample_changes_their_framing(monkeypatch):

@@ -18,7 +18,7 @@ from tipe.data.dataset import Rows
 from tipe.engine import WIDEST_BUNDLE, machine
 from tipe.engine.plan import Job
 from tipe.errors import FileError
-from tipe.graph import Graph, nodes_needed_for
+from tipe.graph import Graph, Shape, nodes_needed_for
 from tipe.graph.ends import LINEAR
 from tipe.network import Network
 from tipe.network.pooling import JOINED
@@ -34,7 +34,15 @@ from tipe.training.signals import HeldSignals, exit_for_signal
 MOST_BYTES = 2**30  # of cached activations. It is no share of the memory, since a run must go the same way anywhere
 COMMIT_SECONDS = 2  # the most work that a kill loses
 
-Chunks = Iterator[tuple[slice, Sequence[np.ndarray]]]  # some rows, and each tensor's values for them
+Chunks = Iterator[tuple[list[int], Sequence[np.ndarray]]]  # some samples' rows, and each tensor's values for them
+
+
+class Unstored(NamedTuple):
+    """An `image` whose features are not in the store yet, with its `row` and the `keys` to store each tensor under."""
+
+    row: int
+    image: np.ndarray
+    keys: list[str]
 
 
 def frontier(graph: Graph, live: Collection[str], outputs: Collection[str]) -> tuple[str, ...] | None:
@@ -74,21 +82,23 @@ class FrozenLayers:
         arrays = [np.zeros((count, *network.shapes[name]), np.float32) for name in names]
         rows = range(count)[self.ranks.part(count)]
         with contextlib.closing(ImageProgress(len(rows), "the frozen layers", self.verbose)) as progress:
+            done = 0
             for chunk, outputs in self.chunks(network, names, rows, read):
                 for array, output in zip(arrays, outputs, strict=True):
                     array[chunk] = output
-                progress.advance(chunk.stop - rows.start)
+                done += len(chunk)
+                progress.advance(done)
         for array in arrays:
             self.ranks.sum(array)
         return arrays
 
     def chunks(self, network: Network, names: tuple[str, ...], rows: range, read: Reader) -> Chunks:
-        """Run the network on the samples at `rows`, and yield each batch's slice with its values of the named tensors.
+        """Run the network on the samples at `rows`, and yield each batch's rows with its values of the named tensors.
 
         `read` gives the inputs for a slice. The next batch overwrites the yielded arrays.
         """
         for chunk, plan in network.engine.sweep(Job(names), rows, read):
-            yield chunk, plan.outputs
+            yield list(range(chunk.start, chunk.stop)), plan.outputs
 
 
 class FeatureStore(FrozenLayers):
@@ -108,24 +118,37 @@ class FeatureStore(FrozenLayers):
         self.seconds_an_image = 0.0
 
     def chunks(self, network: Network, names: tuple[str, ...], rows: range, read: Reader) -> Chunks:
-        """Yield each batch's slice of the `rows` with its values of the named tensors, from the cache or computed.
+        """Yield some of the `rows` at a time, in any order, with their values of the named tensors: stored or computed.
 
-        `read` gives the images for a slice. New values are committed every few seconds, so that a kill loses little. In
-        a single process, a signal such as Ctrl-C waits until the batch is committed. A batch has up to WIDEST_BUNDLE
-        images, the most that a SIMD vector holds on any processor.
+        `read` gives the images for a slice. Those that the store lacks are gathered until they fill a batch of
+        WIDEST_BUNDLE, the most samples that a SIMD vector holds on any processor. New values are committed every few
+        seconds, so that a kill loses little. In a single process, a signal such as Ctrl-C waits for a commit.
         """
         make_folder(self.path.parent)
         tensor_keys = [tensor_key(network.graph, name) for name in names]
+        shapes = [network.shapes[name] for name in names]
         try:
             with contextlib.closing(sqlite3.connect(self.path)) as store, HeldSignals(self.ranks.size == 1) as signals:
                 store.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, floats BLOB)")
                 committed_at = time.monotonic()
+                waiting: list[Unstored] = []
                 for start in rows[::WIDEST_BUNDLE]:
-                    chunk = slice(start, min(start + WIDEST_BUNDLE, rows.stop))
-                    (images,) = read(chunk)
-                    check_images(images, range(chunk.start, chunk.stop))
-                    yield chunk, self._fetched_or_computed(store, network, names, tensor_keys, images)
-                    if signals.received or chunk.stop == rows.stop or time.monotonic() - committed_at > COMMIT_SECONDS:
+                    chunk = range(start, min(start + WIDEST_BUNDLE, rows.stop))
+                    is_last = chunk.stop == rows.stop
+                    (images,) = read(slice(chunk.start, chunk.stop))
+                    check_images(images, chunk)
+                    for row, image, digest in zip(chunk, images, parallel_map(hashlib.sha256, images), strict=True):
+                        keys = [f"{tensor} {digest.hexdigest()[:24]}" for tensor in tensor_keys]
+                        stored = stored_tensors(store, keys, shapes)
+                        if stored:
+                            yield [row], stored
+                        else:
+                            waiting.append(Unstored(row, image, keys))
+                    while len(waiting) >= WIDEST_BUNDLE or (is_last and waiting):
+                        batch = waiting[:WIDEST_BUNDLE]
+                        del waiting[:WIDEST_BUNDLE]
+                        yield [one.row for one in batch], self._compute_and_store(store, network, names, batch)
+                    if signals.received or is_last or time.monotonic() - committed_at > COMMIT_SECONDS:
                         store.commit()
                         committed_at = time.monotonic()
                     if signals.received:
@@ -133,36 +156,14 @@ class FeatureStore(FrozenLayers):
         except sqlite3.Error as error:
             raise FileError(f"cannot keep the features in {self.path}: {error}") from None
 
-    def _fetched_or_computed(
-        self,
-        store: sqlite3.Connection,
-        network: Network,
-        names: tuple[str, ...],
-        tensor_keys: list[str],
-        images: np.ndarray,
+    def _compute_and_store(
+        self, store: sqlite3.Connection, network: Network, names: tuple[str, ...], batch: list[Unstored]
     ) -> list[np.ndarray]:
-        """Return each tensor for a few images: from the store if it has them all, or else computed and stored.
-
-        `tensor_keys` has a key for each of the `names`, which stands for the weights that the tensor depends on. A row
-        of the store goes by that key and a hash of the image, and holds raw float32 values.
-        """
-        image_keys = [digest.hexdigest()[:24] for digest in parallel_map(hashlib.sha256, images)]
-        keys = [[f"{tensor} {image}" for image in image_keys] for tensor in tensor_keys]  # [tensor][image]
-        stored = [
-            [store.execute("SELECT floats FROM features WHERE key = ?", [key]).fetchone() for key in row]
-            for row in keys
-        ]
-        if all(all(row) for row in stored):
-            buffers = [b"".join(floats for (floats,) in row) for row in stored]
-            return [
-                np.frombuffer(buffer, np.float32).reshape(-1, *network.shapes[name])
-                for buffer, name in zip(buffers, names, strict=True)
-            ]
-        outputs = self.compute(network, names, images)
-        for row, output in zip(keys, outputs, strict=True):
-            store.executemany(
-                "REPLACE INTO features VALUES (?, ?)", zip(row, map(np.ndarray.tobytes, output), strict=True)
-            )
+        """Return the named tensors for a batch of images, and store each image's values as raw float32."""
+        outputs = self.compute(network, names, np.stack([one.image for one in batch]))
+        for index, one in enumerate(batch):
+            values = [output[index].tobytes() for output in outputs]
+            store.executemany("REPLACE INTO features VALUES (?, ?)", zip(one.keys, values, strict=True))
         return outputs
 
     def compute(self, network: Network, names: tuple[str, ...], images: np.ndarray) -> list[np.ndarray]:
@@ -184,6 +185,17 @@ class FeatureStore(FrozenLayers):
         # A run estimates its remaining time from this.
         self.seconds_an_image = (time.perf_counter() - started_at) / WIDEST_BUNDLE
         return outputs
+
+
+def stored_tensors(store: sqlite3.Connection, keys: list[str], shapes: list[Shape]) -> list[np.ndarray] | None:
+    """Return the tensors that are stored under those keys, in those shapes; or None if any is missing."""
+    tensors = []
+    for key, shape in zip(keys, shapes, strict=True):
+        entry = store.execute("SELECT floats FROM features WHERE key = ?", [key]).fetchone()
+        if entry is None:
+            return None
+        tensors.append(np.frombuffer(entry[0], np.float32).reshape(shape))
+    return tensors
 
 
 def tensor_key(graph: Graph, name: str) -> str:

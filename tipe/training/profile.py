@@ -62,14 +62,15 @@ class Profile:
 
     def __repr__(self) -> str:
         """Return a table of each layer and pass, with its milliseconds per step, share of the time, and GFLOP/s."""
-        # A stage is a list of groups of kernel calls, and each group is timed as a whole. A label is (layer, pass), and
-        # `row_labels` gives all the labels in a group one row. `plan.flops` has one sample's operations by label.
+        # A label is (layer, pass). Kernel calls that run interleaved form a group, and are timed only as a whole. So
+        # `row_labels` maps the label of every call that was timed to its group's row in the table.
         row_labels = self._row_labels()
         seconds_by_row: dict[Label, float] = defaultdict(float)
         for stage, group_seconds in self._seconds_by_stage.items():
             for group, seconds in zip(stage.groups, group_seconds, strict=True):
                 seconds_by_row[row_labels[group[0].label]] += seconds
         flops_by_row: dict[Label, float] = defaultdict(float)
+        # A plan is the compiled calls for one batch size. It may count FLOPs under a label that no timed call has.
         for plan, samples in self._samples_by_plan.items():
             for label, flops_per_sample in plan.flops.items():
                 flops_by_row[row_labels.get(label, label)] += flops_per_sample * samples

@@ -221,7 +221,8 @@ def guess_architecture(path: Path, shapes: dict[str, Shape], is_torchvision: boo
         if twin in f"{path.resolve().parent.name}/{path.name}":
             best, twin = twin, best
         doubt = f", though {twin} has the same tensors"
-    note(f"{path} has no {CONFIG} beside it, so it is taken as {best} with ImageNet's usual preparation{doubt}")
+    cause = f"{path} has no {CONFIG} that names its architecture"
+    note(f"{cause}, so it is taken as {best} with ImageNet's usual preparation{doubt}")
     return best
 
 
