@@ -94,11 +94,10 @@ def build_model(
     if preparation:
         model.preparation = preparation
 
-    built = (
-        with_probed_head(model, head, evidence, train, workspace)
-        if head and evidence.probe
-        else BuiltModel(model, head)
-    )
+    if head and evidence.probe:
+        built = with_probed_head(model, head, evidence, train, workspace)
+    else:
+        built = BuiltModel(model, head)
     if recipe.average_flips:
         built.model.with_flip_averaging()  # only a check: it raises now if the model cannot average flips
     return built
@@ -174,8 +173,9 @@ def build_setup(
     is_augmented_already = start.teacher and task.teaching.augments
     augment = augment_of(recipe)
     changes_nothing = augment == Augment(fill=augment.fill)
-    for warning in [] if is_augmented_already else task.objective.augmentation_warnings(task.bind(network), augment):
-        note(warning)
+    if not is_augmented_already:
+        for warning in task.objective.augmentation_warnings(task.bind(network), augment):
+            note(warning)
     frozen, rates = frozen_layers_and_rates(resolution, network, start, task)
     settings = Settings(
         optimizer=optimizer_of(recipe),
@@ -191,20 +191,14 @@ def build_setup(
     )
 
     # Fine-tuning trains a pretrained backbone too, and not only its head (`head_alone`).
-    is_fine_tuned = resolution.head_recipe is not None and not findings.head_alone
-    # An untrained head's large gradients would spoil the backbone, so the head is trained first. That is skipped for an
-    # old head that is kept and already knows classes of this data.
-    if (
-        resolution.head_recipe
-        and is_fine_tuned
-        and built.head
-        and not (built.head.is_kept and built.head.known_classes)
-    ):
+    head_recipe = resolution.head_recipe
+    is_fine_tuned = head_recipe is not None and not findings.head_alone
+    # An untrained head's large gradients would spoil the backbone, so the head is trained first.
+    head_knows_the_data = built.head and built.head.is_kept and built.head.known_classes
+    if head_recipe and is_fine_tuned and not head_knows_the_data:
         workspace.say("Training the head first, on the frozen backbone.")
         on_all_ranks = Execution(execution.distributed)  # shared among MPI ranks like the run, but not profiled
-        fit_head(
-            network, resolution.head_recipe, task, splits.samples, on_all_ranks, workspace.store, workspace.verbose
-        )
+        fit_head(network, head_recipe, task, splits.samples, on_all_ranks, workspace.store, workspace.verbose)
     # With `keeps_start`, the model as it is now stays the best unless an epoch of fine-tuning scores as well.
     progress = Progress(keeps_start=is_fine_tuned, notes=vars(recipe), findings=msgspec.to_builtins(findings))
     session = TrainingSession(network, settings, progress, execution)

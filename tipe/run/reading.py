@@ -58,14 +58,14 @@ class LoadedData:
         has_large_groups = len(data.test) >= LARGE_GROUP * test_groups and not data.test.origin.has_stretches
         # Cross-validation can replace a test split of few groups only if tipe made the split (`unsplit` then has all
         # the images), and no class is a single group, which its own fold could not train on.
-        suits_folds = data.unsplit is not None and not audit.is_alone_in_its_class(data.unsplit).any()
+        suits_folds = has_large_groups and data.unsplit and not audit.is_alone_in_its_class(data.unsplit).any()
         return DataSummary(
             task=data.task,
             shape=data.train.shape,
             train_count=len(data.train),
             unsplit_count=len(data.unsplit) if data.unsplit else None,
             has_validation=data.validation is not None,
-            test_group_count=test_groups if has_large_groups and suits_folds else None,
+            test_group_count=test_groups if suits_folds else None,
             unlabelled_count=teaching.count_new(self.unlabelled, data) if self.unlabelled else 0,
             framing=self.framing,
         )

@@ -127,7 +127,8 @@ def validate_whole_runs(
     which the run's end computes the cross-validated metric. A calibration is a temperature and any thresholds.
     """
     task = TASKS[str(train.task)]
-    runner = WholeRunFolds(recipe, model, request, start, workspace)
+    weights_digest = hashlib.sha256(model.network.graph.values.data).hexdigest()
+    runner = WholeRunFolds(recipe, weights_digest, request, start, workspace)
     result = cross_validate(train, recipe.folds or 0, runner.measures_of)
     is_seen = audit.is_trained_on(train, start.model.network) if start.model else np.zeros(len(train), bool)
     # An image is leaked if the starting model was trained on it or on one of its group, such as a near-duplicate.
@@ -155,10 +156,13 @@ def validate_whole_runs(
 
 @dataclass(frozen=True)
 class WholeRunFolds:
-    """Runs the folds of the run that has this `recipe` and `model`. Each fold makes its own choices on its own data."""
+    """Runs the folds of the run that has this `recipe`. Each fold makes its own choices on its own data.
+
+    `weights_digest` is a hash of the run's weights before training, which is part of the names of the folds' files.
+    """
 
     recipe: Recipe
-    model: Model
+    weights_digest: str
     request: Request
     start: Start
     workspace: Workspace
@@ -193,9 +197,9 @@ class WholeRunFolds:
 
     def digest(self, rest: Dataset, fold: Dataset) -> str:
         """Return a hash of all that a fold depends on, so that none is reused after the labels have changed."""
-        weights = hashlib.sha256(self.model.network.graph.values.data).hexdigest()
         # The data's path is left out, since it may change when a run is resumed.
-        inputs = (rest.fingerprint(), fold.fingerprint(), rest.classes, replace(self.recipe, data=None), weights)
+        recipe = replace(self.recipe, data=None)
+        inputs = (rest.fingerprint(), fold.fingerprint(), rest.classes, recipe, self.weights_digest)
         return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
 
     def resumed(self, checkpoint: Path, splits: RunSplits) -> Setup:

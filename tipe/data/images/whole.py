@@ -74,9 +74,9 @@ def decode_whole(
 def write_images(files: list[str], spec: ImageSpec, least_zoom: float, append: Append) -> WholeFacts:
     """Pass the pixels of each readable file to `append`, and return what else was learned of the files.
 
-    `append` writes one image to the cache. A first pass finds the channels and range of values, unless `spec` gives
-    them. The second decodes each image, and shrinks a large one to a longer side of KEPT_SIDE, or to `least_zoom` times
-    its size if that is larger.
+    `append` writes one image to the cache. A first pass measures the channels and range of values, which `spec` may
+    override. The second decodes each image, and shrinks a large one to a longer side of KEPT_SIDE, or to `least_zoom`
+    times its size if that is larger.
     """
 
     def measure_file(file: str) -> Measurement:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe.data.arrays import stacked
-from tipe.data.dataset import Dataset, Origin, Rows, pick
+from tipe.data.dataset import Dataset, Origin
+from tipe.data.labels.image_list import ImageList
 from tipe.errors import DataError
 from tipe.graph.preparation import PAD_GREY, TILE, Preparation
 from tipe.support.chunks import tile_starts
@@ -144,15 +144,13 @@ class BoxedImage:
     size: tuple[int, int]
 
 
-class BoxedImages(Dataset):
+class BoxedImages(ImageList[BoxedImage]):
     """A data set for the task `detect`, whose images may differ in size.
 
     Attributes:
         items: Each image with its boxes.
         most: The greatest number of boxes in one image. A subset keeps that of the whole set.
     """
-
-    is_uniform = False
 
     @classmethod
     def of(
@@ -171,7 +169,7 @@ class BoxedImages(Dataset):
         The base class's constructor calls this, with `labels` that are unused here. `most` is the greatest number of
         boxes in one image, which decides how far the training targets are padded.
         """
-        self.items: list[BoxedImage] = list(images)
+        self.items = list(images)
         self.most = max(len(item.boxes) for item in self.items)
 
     @property
@@ -179,11 +177,6 @@ class BoxedImages(Dataset):
         """A list with an array for each image, whose rows are left, top, right, bottom and class."""
         # The last column, KIND, is dropped. It says whether a box is ordinary, marked as difficult, or a crowd.
         return [item.boxes[:, :KIND] for item in self.items]
-
-    @property
-    def images(self) -> Any:
-        """All the images: an NCHW array, or a list of CHW arrays if their sizes differ."""
-        return self.read(slice(None))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -220,20 +213,6 @@ class BoxedImages(Dataset):
             classes = item.boxes[:, CLASS_COLUMN].astype(int)
             rarest_classes.append(min(classes, key=lambda number: (box_counts[number], number), default=-1))
         return np.array(rarest_classes)
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def read(self, rows: Rows) -> Any:
-        """Return one CHW image for a row number. For several rows, return an NCHW array, or a list if sizes differ."""
-        numbers = pick(np.arange(len(self)), rows)
-        if not numbers.ndim:
-            return self.items[numbers].pixels
-        return stacked([self.items[number].pixels for number in numbers])
-
-    def _keep(self, rows: np.ndarray) -> None:
-        """Narrow the items down to those row numbers."""
-        self.items = [self.items[row] for row in rows]
 
     def fingerprint(self) -> str:
         """Return a text that changes when any image, any box or their order does."""

@@ -9,7 +9,8 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.data.arrays import as_batch, stacked
-from tipe.data.dataset import Dataset, Origin, Rows, pick
+from tipe.data.dataset import Dataset, Origin
+from tipe.data.labels.image_list import ImageList
 from tipe.errors import DataError
 from tipe.support.memory import bands, copy_and_release
 
@@ -73,14 +74,12 @@ class MaskedImage:
         return np.concatenate(spots_by_band, dtype=np.int64)
 
 
-class MaskedImages(Dataset):
+class MaskedImages(ImageList[MaskedImage]):
     """A data set for the task `segment`, whose images may differ in size.
 
     Attributes:
         items: Each image with its mask.
     """
-
-    is_uniform = False
 
     @classmethod
     def of(
@@ -105,11 +104,6 @@ class MaskedImages(Dataset):
         return stacked([item.mask for item in self.items])
 
     @property
-    def images(self) -> Any:
-        """All the images: an NCHW array, or a list of CHW arrays if their sizes differ."""
-        return self.read(slice(None))
-
-    @property
     def shape(self) -> tuple[int, ...]:
         """The number of channels, and the greatest height and width."""
         shapes = [item.pixels.shape for item in self.items]
@@ -127,20 +121,6 @@ class MaskedImages(Dataset):
     def has_ignored(self) -> bool:
         """Whether any mask has a pixel that is IGNORED, and so is neither trained on nor scored."""
         return any(item.counts[IGNORED] for item in self.items)
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def read(self, rows: Rows) -> Any:
-        """Return one CHW image for a row number. For several rows, return an NCHW array, or a list if sizes differ."""
-        numbers = pick(np.arange(len(self)), rows)
-        if not numbers.ndim:
-            return self.items[numbers].pixels
-        return stacked([self.items[number].pixels for number in numbers])
-
-    def _keep(self, rows: np.ndarray) -> None:
-        """Narrow the items down to those row numbers."""
-        self.items = [self.items[row] for row in rows]
 
     @property
     def strata(self) -> np.ndarray:
