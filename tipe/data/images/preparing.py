@@ -22,6 +22,7 @@ MODE_FOR_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # of red, green and blue in a grey level (ITU-R 601)
 DIGIT_PAGE_SIDE = 512  # pixels that are enough to find a pen's line on a page
 DRAFT_MARGIN = 2  # a JPEG is decoded at no less than this many times the size wanted, which keeps resizing antialiased
+SMALLEST_DRAFT_SIDE = 256  # a smaller draft saves little time, and differs by up to 8 levels from what a browser sees
 MAX_16_BIT = 65535
 MAX_12_BIT = 4095
 NEARLY_WHITE = 250  # the level above which a pixel counts as white
@@ -65,7 +66,9 @@ def draft_side(preparation: Preparation) -> int:
     centre crop, and the margin over it keeps that resizing antialiased. With `preparation.digit`, the image is a page
     with a handwritten digit, which needs more pixels since the digit is cut out first.
     """
-    return DIGIT_PAGE_SIDE if preparation.digit else DRAFT_MARGIN * max(preparation.uncropped)
+    if preparation.digit:
+        return DIGIT_PAGE_SIDE
+    return max(SMALLEST_DRAFT_SIDE, DRAFT_MARGIN * max(preparation.uncropped))
 
 
 def decoded(preparation: Preparation, opened: Opened, may_draft: bool = True) -> np.ndarray:
