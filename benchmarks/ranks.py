@@ -35,7 +35,7 @@ def main() -> None:
     tipe.set_num_threads(1)
     batch = np.random.default_rng(0).random((64, 3, 32, 32), np.float32), np.arange(64) % 10
     single, shared = tipe.Trainer(tipe.zoo.vgg7()), tipe.Trainer(tipe.zoo.vgg7(), distributed=True)
-    flat = np.zeros_like(shared.model.network.engine.gradients)
+    flat = np.zeros_like(shared.model.network.engine.cache.gradients)
     alone, together, reduction = [], [], []
     for _ in range(ROUNDS):
         for rank in range(WORLD.size):

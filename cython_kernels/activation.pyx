@@ -175,37 +175,3 @@ cdef class Activation(Kernel):
         else:
             for i in range(first, last):
                 y[i] = evaluate(f, x[i], p, q)
-
-
-cdef class Dropout(Kernel):
-    """Zero elements at `rate` and scale up the rest. The backward pass is this again, on dy."""
-
-    cdef const vec* x
-    cdef vec* y
-    cdef Clock clock
-    cdef uint64_t stream
-    cdef index samples, size
-    cdef float rate, gain
-
-    def __init__(self, x, y, Clock clock not None, uint64_t stream, index samples, index size, double rate):
-        self.stream, self.samples, self.size, self.rate, self.gain = stream, samples, size, rate, 1 / (1 - rate)
-        self.items, self.grain = blocks(samples, LANES) * size, STREAM
-        self.x, self.y, self.clock = vectors(x, self.items), vectors(y, self.items), clock
-
-    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef bits noise, low, high
-        cdef uint32_t[LANES] lows, highs
-        cdef vec threshold = splat(1 + self.rate), gain = splat(self.gain)
-        cdef uint64_t key
-        cdef index bundle, lane, i
-        for bundle in range(first // self.size, blocks(last, self.size)):
-            for lane in range(LANES):
-                key = random_key(self.clock, self.stream, min(bundle * LANES + lane, self.samples - 1))
-                lows[lane], highs[lane] = <uint32_t>key, <uint32_t>(key >> 32)
-            low, high = as_bits(load(<float*>lows)), as_bits(load(<float*>highs))
-            for i in range(max(first, bundle * self.size), min(last, (bundle + 1) * self.size)):
-                # MurmurHash3's finaliser of (key, element), read as a float in [1, 2).
-                noise = low + <uint32_t>(i - bundle * self.size) * 0x9e3779b9U
-                noise = (noise ^ (noise >> 16)) * 0x85ebca6bU + high
-                noise = (noise ^ (noise >> 13)) * 0xc2b2ae35U
-                self.y[i] = keep(~greater(threshold, as_vec(noise >> 9 | 0x3f800000U)), self.x[i] * gain)

@@ -1,9 +1,12 @@
 # Functions of two elements, with broadcasting.
 
 cdef enum Operator:
-    PLUS, MINUS, TIMES, OVER, LARGER, SMALLER, POWER, PRELU
+    PLUS, MINUS, TIMES, OVER, LARGER, SMALLER, POWER, PRELU, ABOVE, SAME, KEPT
 
-OPERATORS = dict(Add=PLUS, Sub=MINUS, Mul=TIMES, Div=OVER, Max=LARGER, Min=SMALLER, Pow=POWER, PRelu=PRELU)
+OPERATORS = dict(
+    Add=PLUS, Sub=MINUS, Mul=TIMES, Div=OVER, Max=LARGER, Min=SMALLER, Pow=POWER, PRelu=PRELU,
+    Greater=ABOVE, Equal=SAME, Keep=KEPT,
+)
 
 cdef struct Operand:  # element i of row r of a bundle is data[bundle * size + rows[r] + i * step]
     const vec* data
@@ -26,6 +29,12 @@ cdef inline vec combine(Operator f, vec a, vec b) noexcept nogil:
         return choose(equal(b, b), at_most(a, b), b)
     elif f == POWER:
         return power(a, b)
+    elif f == ABOVE:
+        return keep(greater(a, b), splat(1))
+    elif f == SAME:
+        return keep(equal(a, b), splat(1))
+    elif f == KEPT:
+        return keep(~equal(b, splat(0)), a)
     else:
         return choose(greater(a, splat(0)), a, a * b)
 
@@ -45,6 +54,8 @@ cdef inline vec partial(Operator f, vec a, vec b, bint by_b) noexcept nogil:
         return choose(equal(a, b), splat(0.5), keep(greater(b, a) if by_b == (f == LARGER) else greater(a, b), one))
     elif f == POWER:
         return keep(~equal(a, splat(0)), power(a, b) * log(a)) if by_b else b * power(a, b - one)
+    elif f == KEPT:  # only `a` has a gradient, and neither side of a comparison has
+        return keep(~equal(b, splat(0)), one)
     else:
         return at_most(a, splat(0)) if by_b else choose(greater(a, splat(0)), one, b)
 

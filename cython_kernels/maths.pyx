@@ -66,6 +66,37 @@ cdef inline vec normal_tail(vec x) noexcept nogil:
     return power_of_two(splat(-1) + x * (splat(-1.151115) + x * tail))
 
 
+cdef inline vec twice_atanh(vec s) noexcept nogil:
+    """log((1 + s) / (1 - s)) by its Taylor series, for |s| <= 1/3."""
+    cdef vec square = s * s
+    cdef vec tail = splat(2.0 / 9) + square * (splat(2.0 / 11) + square * (splat(2.0 / 13) + square * splat(2.0 / 15)))
+    tail = splat(2.0 / 3) + square * (splat(2.0 / 5) + square * (splat(2.0 / 7) + square * tail))
+    return s * (splat(2) + square * tail)
+
+
+cdef inline vec log(vec x) noexcept nogil:
+    """n * log(2) + log(m), for x = 2**n * m with m from 1 / sqrt(2) to sqrt(2)."""
+    cdef bits moved = as_bits(x) + (0x3f800000U - 0x3f3504f3U)  # 0x3f3504f3 is 1 / sqrt(2)
+    cdef vec m = as_vec((moved & 0x007fffffU) + 0x3f3504f3U)
+    # The exponent's bits become the low bits of 2**23, from which that and the exponent's bias are then taken.
+    cdef vec n = as_vec(moved >> 23 | 0x4b000000U) - splat(8388608 + 127)
+    cdef vec result = n * splat(0.693359375) + (twice_atanh((m - splat(1)) / (m + splat(1))) - n * splat(2.12194440e-4))
+    result = choose(greater(splat(math.INFINITY), x), result, x)
+    return choose(greater(x, splat(0)), result, choose(equal(x, splat(0)), splat(-math.INFINITY), splat(math.NAN)))
+
+
+cdef inline vec softplus(vec x) noexcept nogil:
+    cdef vec small = exp(-magnitude(x))
+    return at_least(x, splat(0)) + twice_atanh(small / (small + splat(2)))
+
+
+cdef inline vec sine(vec x) noexcept nogil:
+    """By its Taylor series, for |x| <= pi / 2."""
+    cdef vec square = x * x
+    cdef vec tail = splat(-1.0 / 5040) + square * (splat(1.0 / 362880) + square * splat(-1.0 / 39916800))
+    return x + x * square * (splat(-1.0 / 6) + square * (splat(1.0 / 120) + square * tail))
+
+
 # These are rare in a network, so libm does them a lane at a time.
 
 cdef vec each_lane(float (*function)(float) noexcept nogil, vec x) noexcept nogil:
@@ -73,14 +104,6 @@ cdef vec each_lane(float (*function)(float) noexcept nogil, vec x) noexcept nogi
     for lane in range(LANES):
         (<float*>&x)[lane] = function((<float*>&x)[lane])
     return x
-
-
-cdef inline vec log(vec x) noexcept nogil:
-    return each_lane(math.logf, x)
-
-
-cdef inline vec softplus(vec x) noexcept nogil:
-    return at_least(x, splat(0)) + each_lane(math.log1pf, exp(-magnitude(x)))
 
 
 cdef vec power(vec x, vec exponent) noexcept nogil:

@@ -4,43 +4,53 @@
 cdef class Gather(Kernel):
     """y[i] = scale * the sum of x[sources[starts[i] : starts[i + 1]]], or `fill` if there is none.
 
-    Slices, transposes, pads, broadcasting, sums and all their gradients are this.
+    Slices, transposes, pads, broadcasting, sums and all their gradients are this. Each element that the tables count
+    is a stretch of `length` vectors, such as a whole plane.
     """
 
     cdef const vec* x
     cdef vec* y
     cdef const index* starts
     cdef const index* sources
-    cdef index count, x_size
+    cdef index count, x_size, length
     cdef float scale, fill
 
-    def __init__(self, x, index x_size, y, index bundles, starts, sources, float scale=1, float fill=0):
+    def __init__(self, x, index x_size, y, index bundles, starts, sources, index length=1, float scale=1, float fill=0):
         if reach(sources) > x_size:
             raise ValueError("a table points outside its sample")
-        self.x, self.y = vectors(x, bundles * x_size), vectors(y, bundles * (len(starts) - 1))
-        self.x_size = x_size
-        self.starts, self.sources = table(self, starts), table(self, sources)
-        self.count, self.scale, self.fill = len(starts) - 1, scale, fill
+        self.count, self.x_size, self.length = len(starts) - 1, x_size * length, length
+        self.x, self.y = vectors(x, bundles * self.x_size), vectors(y, bundles * self.count * length)
+        self.starts, self.sources = table(self, starts), table(self, sources, length)
+        self.scale, self.fill = scale, fill
         self.items = bundles * self.count
-        self.grain = blocks(STREAM, 1 + len(sources) // self.count)
+        self.grain = blocks(STREAM, length * (1 + len(sources) // self.count))
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        if self.length == 1:  # which gets a loop of its own
+            self.gather(first, last, 1)
+        else:
+            self.gather(first, last, self.length)
+
+    cdef inline void gather(self, index first, index last, const index length) noexcept nogil:
         cdef const index* starts = self.starts
         cdef const index* sources = self.sources
         cdef vec total, scale = splat(self.scale), fill = splat(self.fill)
         cdef const vec* x
         cdef vec* y
-        cdef index bundle, i, j
+        cdef index bundle, i, j, k, start, end
         for bundle in range(first // self.count, blocks(last, self.count)):
-            x, y = self.x + bundle * self.x_size, self.y + bundle * self.count
+            x = self.x + bundle * self.x_size
             for i in range(max(0, first - bundle * self.count), min(self.count, last - bundle * self.count)):
-                if starts[i] == starts[i + 1]:
-                    y[i] = fill
+                y, start, end = self.y + (bundle * self.count + i) * length, starts[i], starts[i + 1]
+                if start == end:
+                    for k in range(length):
+                        y[k] = fill
                     continue
-                total = x[sources[starts[i]]]
-                for j in range(starts[i] + 1, starts[i + 1]):
-                    total += x[sources[j]]
-                y[i] = total * scale
+                for k in range(length):
+                    total = x[sources[start] + k]
+                    for j in range(start + 1, end):
+                        total += x[sources[j] + k]
+                    y[k] = total * scale
 
 
 cdef class Frame(Kernel):

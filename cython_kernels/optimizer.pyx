@@ -69,19 +69,66 @@ cdef class SGD(Update):
             self.w[i] -= rate * slope
 
 
-cdef class RunningAverage(Update):
-    """Move running statistics `w` towards the batch's, `g`."""
+cdef class RMSprop(Update):
+    """`velocity` is None without momentum."""
 
-    cdef float momentum
+    cdef vec* squares
+    cdef vec* velocity
+    cdef double alpha, epsilon, momentum, decay
 
-    def __init__(self, float momentum, w, g):
-        super().__init__(w, g, Pace())
-        self.momentum = momentum
+    def __init__(self, squares, velocity, double alpha, double epsilon, double momentum, double decay, **common):
+        super().__init__(**common)
+        self.squares, self.velocity = vectors(squares, self.items), vectors(velocity, self.items, not momentum)
+        self.alpha, self.epsilon, self.momentum, self.decay = alpha, epsilon, momentum, decay
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec rate = splat(self.factor * self.pace.rate), scale = splat(self.pace.gradient_scale)
+        cdef vec fresh = splat(1 - self.alpha), epsilon = splat(self.epsilon)
+        cdef vec momentum = splat(self.momentum), decay = splat(self.decay), slope
         cdef index i
         for i in range(first, last):
-            self.w[i] += splat(self.momentum) * (self.g[i] - self.w[i])
+            slope = self.g[i] * scale + self.w[i] * decay
+            self.squares[i] += fresh * (slope * slope - self.squares[i])
+            slope = slope / (root(self.squares[i]) + epsilon)
+            if self.velocity:
+                self.velocity[i] = self.velocity[i] * momentum + slope
+                slope = self.velocity[i]
+            self.w[i] -= rate * slope
+
+
+cdef class Adadelta(Update):
+    """`squares` is the running average of the squared gradients, and `moves` that of the squared updates."""
+
+    cdef vec* squares
+    cdef vec* moves
+    cdef double rho, epsilon, decay
+
+    def __init__(self, squares, moves, double rho, double epsilon, double decay, **common):
+        super().__init__(**common)
+        self.squares, self.moves = vectors(squares, self.items), vectors(moves, self.items)
+        self.rho, self.epsilon, self.decay = rho, epsilon, decay
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec rate = splat(self.factor * self.pace.rate), scale = splat(self.pace.gradient_scale)
+        cdef vec fresh = splat(1 - self.rho), epsilon = splat(self.epsilon), decay = splat(self.decay), slope, move
+        cdef index i
+        for i in range(first, last):
+            slope = self.g[i] * scale + self.w[i] * decay
+            self.squares[i] += fresh * (slope * slope - self.squares[i])
+            move = slope * root((self.moves[i] + epsilon) / (self.squares[i] + epsilon))
+            self.moves[i] += fresh * (move * move - self.moves[i])
+            self.w[i] -= rate * move
+
+
+cdef class RunningAverage(Update):
+    """Move `w` towards `g`, by the share `factor * pace.rate` of the way."""
+
+    cdef void run(self, index first, index last, void* scratch) noexcept nogil:
+        cdef vec share = splat(self.factor * self.pace.rate)
+        cdef bint replaces = self.factor * self.pace.rate == 1  # so that no rounding leaves a trace of the old value
+        cdef index i
+        for i in range(first, last):
+            self.w[i] = self.g[i] if replaces else self.w[i] + share * (self.g[i] - self.w[i])
 
 
 cdef class SumSquares(Kernel):

@@ -278,10 +278,16 @@ cdef class Product(Kernel):
             j += count
 
 
+cdef enum:
+    PANEL_COLUMNS = 8  # whose sums stay in registers
+    PANEL_DEPTH = 32  # with which a panel stays in the first cache
+
+
 cdef class LaneProduct(Kernel):
     """c[m] = a[m] @ b[m] where all three are activations, so each lane has matrices of its own.
 
-    `a` and `b` come with (start of each matrix, row stride, column stride).
+    `a` and `b` come with (start of each matrix, row stride, column stride). An item is some columns of one matrix. Those
+    of `b` are copied into a panel first, since its own strides are often powers of two, which thrash the caches.
     """
 
     cdef const vec* a
@@ -299,19 +305,41 @@ cdef class LaneProduct(Kernel):
         self.a_row, self.a_step = a_layout[1:]
         self.b_step, self.b_column = b_layout[1:]
         self.rows, self.columns, self.depth = rows, columns, depth
-        self.items = len(a_layout[0]) * rows
-        self.grain = blocks(STREAM, columns * depth)
+        self.items = len(a_layout[0]) * blocks(columns, PANEL_COLUMNS)
+        self.grain = blocks(STREAM, rows * depth)
+        self.scratch = PANEL_DEPTH * PANEL_COLUMNS * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index item, j, k
-        cdef const vec* a
+        cdef vec* panel = <vec*>scratch
+        cdef index panels = blocks(self.columns, PANEL_COLUMNS)
+        cdef index item, matrix, column, width, block, top, depth, i, j, k
         cdef const vec* b
-        cdef vec* c
         for item in range(first, last):
-            a = self.a + self.a_starts[item // self.rows] + item % self.rows * self.a_row
-            b = self.b + self.b_starts[item // self.rows]
-            c = self.c + item * self.columns
-            clear(c, self.columns)
-            for k in range(self.depth):
-                for j in range(self.columns):
-                    c[j] += a[k * self.a_step] * b[k * self.b_step + j * self.b_column]
+            matrix, column = item // panels, item % panels * PANEL_COLUMNS
+            width = min(PANEL_COLUMNS, self.columns - column)
+            for block in range(blocks(self.depth, PANEL_DEPTH)):
+                top = block * PANEL_DEPTH
+                depth = min(PANEL_DEPTH, self.depth - top)
+                b = self.b + self.b_starts[matrix] + top * self.b_step + column * self.b_column
+                for k in range(depth):
+                    for j in range(PANEL_COLUMNS):
+                        panel[k * PANEL_COLUMNS + j] = b[k * self.b_step + min(j, width - 1) * self.b_column]
+                for i in range(self.rows):
+                    self.add_row(
+                        self.a + self.a_starts[matrix] + i * self.a_row + top * self.a_step, panel, depth,
+                        self.c + (matrix * self.rows + i) * self.columns + column, width, block == 0,
+                    )
+
+    cdef inline void add_row(
+        self, const vec* a, const vec* panel, index depth, vec* c, index width, bint is_first
+    ) noexcept nogil:
+        cdef vec[PANEL_COLUMNS] sums
+        cdef index j, k
+        for j in range(PANEL_COLUMNS):
+            sums[j] = splat(0)
+        for k in range(depth):
+            for j in range(PANEL_COLUMNS):
+                sums[j] += a[k * self.a_step] * panel[k * PANEL_COLUMNS + j]
+        for j in range(PANEL_COLUMNS):
+            if j < width:
+                c[j] = sums[j] if is_first else c[j] + sums[j]

@@ -30,6 +30,7 @@ LAYERS = [
     "zoo",
     "formats",
     "model",
+    "checkpoint",
     "tasks",
     "augment",
     "network",
@@ -188,7 +189,8 @@ def test_every_public_callable_shows_its_real_parameters():
     found += [
         getattr(kind, n) for kind in (tipe.Model, tipe.Trainer, tipe.data.Dataset) for n in vars(kind) if n[0] != "_"
     ]
-    lists = {"Sequential": "layers", "Concat": "branches", "predict": "inputs"}
+    lists = {"Sequential": "layers", "Concat": "branches", "predict": "inputs", "with_outputs": "layers"}
+    lists |= {"step": "batch", "gradients": "batch", "grad": "arrays"}
     for function in [f for f in found if callable(f) and f is not tipe.TipeError]:
         parameters = inspect.signature(function).parameters.values()
         starred = [p.name for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -298,10 +300,12 @@ def test_no_wrong_argument_gives_a_plain_python_error():
 
 def test_no_wrong_argument_of_a_layer_gives_a_plain_python_error():
     needed = {"Conv2d": [2, 1], "Dense": [2], "MaxPool2d": [1], "AvgPool2d": [1], "Normalize": [0, 1], "Pad": [1]}
+    needed |= {f"{pool}Pool{axes}d": [1] for pool in ("Max", "Avg") for axes in (1, 3)}
+    needed |= {"Conv1d": [2, 1], "Conv3d": [2, 1], "PixelShuffle": [1]}
     needed |= {"ConvTranspose2d": [2, 1], "GroupNorm": [2], "Resize": [3]}
     needed |= {"Reshape": [(-1,)], "Transpose": [(0, 1, 2, 3)], "Residual": [[]], "split": [None, 2], "concat": [None]}
     failures = []
-    for name in sorted(set(nn.__all__) - {"Layer", "Symbol"}):
+    for name in sorted(set(nn.__all__) - {"Layer", "Symbol", "constant", "noise", "pairwise", "parameter", "where"}):
         kind = getattr(nn, name)
 
         def build(kind=kind, **arguments):
@@ -311,7 +315,8 @@ def test_no_wrong_argument_of_a_layer_gives_a_plain_python_error():
                 return tipe.Model(
                     lambda x: kind(**arguments | ({key: x if key == "x" else [x]} if own else {})), (2, 4, 4)
                 )
-            return tipe.Model([nn.Flatten() if kind is nn.Dense else [], kind(**arguments)], (2, 4, 4))
+            shape = (2, *[4] * getattr(kind, "axes", 2))
+            return tipe.Model([nn.Flatten() if kind is nn.Dense else [], kind(**arguments)], shape)
 
         signature = inspect.signature(kind if inspect.isfunction(kind) else kind.__init__)
         parameters = [parameter for key, parameter in signature.parameters.items() if key != "self"]

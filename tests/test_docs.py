@@ -45,7 +45,16 @@ def test_the_references_are_complete(cli):
     public += [name for kind in (tipe.Model, tipe.Trainer, tipe.data.Dataset) for name in vars(kind) if name[0] != "_"]
     # These few are for tipe's other modules.
     internal = {"of", "expectations", "fingerprint", "is_uniform", "group_keys", "strata", "hashes", "reading"}
-    internal |= {"divided", "in_group_with", "renumbered", "with_task", "with_origin", "with_images"}
+    internal |= {
+        "divided",
+        "in_group_with",
+        "renumbered",
+        "with_task",
+        "with_origin",
+        "with_images",
+        "contents",
+        "take_over",
+    }
     assert not missing("api.md", set(public) - internal)
     assert not missing(
         "cli.md",

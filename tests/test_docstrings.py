@@ -19,7 +19,7 @@ WITH_EXAMPLES = [
     if ">>>" in path.read_text("utf-8")
 ]
 # These are for tipe's other modules.
-INTERNAL = {"of", "divided", "in_group_with", "with_task", "with_origin", "with_images"}
+INTERNAL = {"of", "divided", "in_group_with", "with_task", "with_origin", "with_images", "take_over"}
 
 
 @pytest.mark.filterwarnings("ignore")

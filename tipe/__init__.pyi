@@ -12,9 +12,11 @@ from .formats import save as save
 from .formats.inspection import Inspection as Inspection
 from .graph.preparation import Preparation as Preparation
 from .model import Model as Model
-from .ops.loss import BinaryCrossEntropy as BinaryCrossEntropy
-from .ops.loss import CrossEntropy as CrossEntropy
-from .ops.loss import MeanSquaredError as MeanSquaredError
+from .nn.losses import L1 as L1
+from .nn.losses import BinaryCrossEntropy as BinaryCrossEntropy
+from .nn.losses import CrossEntropy as CrossEntropy
+from .nn.losses import Huber as Huber
+from .nn.losses import MeanSquaredError as MeanSquaredError
 from .run.config import Recipe as Recipe
 from .run.evaluate import evaluate as evaluate
 from .run.export import Export as Export
@@ -25,9 +27,13 @@ from .run.train import train as train
 from .support.threads import get_num_threads as get_num_threads
 from .support.threads import set_num_threads as set_num_threads
 from .tasks.segment.loss import DiceCrossEntropy as DiceCrossEntropy
+from .training.objective import grad as grad
 from .training.optimizers import SGD as SGD
+from .training.optimizers import Adadelta as Adadelta
 from .training.optimizers import Adam as Adam
 from .training.optimizers import AdamW as AdamW
+from .training.optimizers import RMSprop as RMSprop
+from .training.restoring import restore as restore
 from .training.schedule import Schedule as Schedule
 from .training.trainer import Trainer as Trainer
 

@@ -43,6 +43,7 @@ TITLES = {
     "ap50": "AP50",
     "ap": "AP50-95",
     "count_mae": "count error",
+    "psnr": "PSNR",
 }
 # The metrics that run from 0 to 1, where higher is better. They are shown as percentages.
 PERCENT_METRICS = (
@@ -60,6 +61,8 @@ PERCENT_METRICS = (
     "ap50",
     "ap",
 )
+HIGHER_IS_BETTER = (*PERCENT_METRICS, "psnr")  # any other main metric is an error
+RELATIVE_LOSS_ERROR = 0.01  # the share of a loss that is taken as its standard error when epochs are compared
 NO_CLASS_NUMBERS = "per-class metrics need a class number for each sample, but these labels are targets"
 
 
@@ -78,7 +81,8 @@ def show(name: str, value: object) -> str:
     if isinstance(value, list):
         return ", ".join(value) or "none"
     if isinstance(value, float):
-        return percent(value) if name in PERCENT_METRICS else show_number(value)
+        # A metric of one of several outputs has that output's name before it, as in "digit.accuracy".
+        return percent(value) if name.rpartition(".")[2] in PERCENT_METRICS else show_number(value)
     if isinstance(value, int):
         return f"{value:,}"
     return str(value)
@@ -176,7 +180,7 @@ class Evaluation:
         2
     """
 
-    # The name of the metric that `score` returns. Outside PERCENT_METRICS, it is an error, so lower is better.
+    # The name of the metric that `score` returns. Outside HIGHER_IS_BETTER, it is an error.
     main_metric: ClassVar[str] = "accuracy"
     unit: ClassVar[str] = "images"  # what is counted for each class
 
@@ -327,8 +331,7 @@ class Evaluation:
             A value that is higher for a better model, and its standard error. By default the value is the main
             metric, negated if lower is better.
         """
-        # PERCENT_METRICS are shares, such as the accuracy. Any other metric is an error, for which lower is better.
-        value = self.score() if self.main_metric in PERCENT_METRICS else -self.score()
+        value = self.score() if self.main_metric in HIGHER_IS_BETTER else -self.score()
         return value, self.error
 
     @property
@@ -370,7 +373,7 @@ class Evaluation:
             notes.append(f"the model never finds {listed(missed_classes)}: it got none of those {self.unit} right")
 
         name, value, (low, high), baseline = self.headline
-        if name in PERCENT_METRICS:  # higher is better for these, and lower for the rest
+        if name in HIGHER_IS_BETTER:
             is_no_better = value <= baseline
             may_be_no_better = low <= baseline
         else:
@@ -478,3 +481,47 @@ class Evaluation:
             DataError: The task has no classes.
         """
         raise DataError(NO_CLASS_NUMBERS)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LossEvaluation(Evaluation):
+    """An evaluation that goes by the loss: of an objective, or of a model with labels for several outputs.
+
+    It has no `labels` or `predictions` of its own. Index it by an output's number to get that output's evaluation.
+
+    Attributes:
+        logged: The mean of each value that an objective logs, or each output's metrics as "OUTPUT.METRIC".
+        outputs: The evaluation of each of a model's outputs.
+    """
+
+    main_metric = "loss"
+
+    logged: dict[str, float] = field(default_factory=dict)
+    outputs: tuple[Evaluation, ...] = ()
+
+    @classmethod
+    def of(cls, losses: np.ndarray, logged: dict[str, float], outputs: Sequence[Evaluation] = ()) -> "LossEvaluation":
+        """Return the evaluation that has these `losses`, one for each sample."""
+        unknown = np.full(len(losses), np.nan, np.float32)
+        loss = float(losses.mean(dtype=np.float64))
+        return cls(math.nan, loss, (), unknown, unknown, unknown, losses, logged=logged, outputs=tuple(outputs))
+
+    def __getitem__(self, output: int) -> Evaluation:
+        return self.outputs[output]
+
+    def score(self, rows: RowSelection = ALL_ROWS) -> float:
+        """Return the mean loss of the samples at `rows`."""
+        return float(self.losses[rows].mean(dtype=np.float64))
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Return the values that an objective logs, or each output's metrics."""
+        return dict(self.logged)
+
+    def merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
+        """Return the negated loss, by which the best epoch is picked, and 1% of its size as its standard error."""
+        return -self.loss, RELATIVE_LOSS_ERROR * abs(self.loss)
+
+    def mistake(self, row: int) -> TableRow:
+        """Return one sample's loss, for `mistakes`."""
+        return {"loss": float(self.losses[row])}

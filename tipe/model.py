@@ -2,30 +2,33 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tipe import checkpoint
 from tipe.data.arrays import as_images, class_numbers, names_in
+from tipe.data.batches import batches_of
 from tipe.data.dataset import Dataset, as_dataset
 from tipe.data.options import Expectations
 from tipe.errors import ArgumentError, ShapeError, check_choice, check_float, check_int, check_pair, check_type
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, class_counts
 from tipe.graph.preparation import Preparation
-from tipe.network import Images, Network, editing, insight, resizing
+from tipe.network import Images, Network, building, editing, insight, resizing, state_dict
 from tipe.network.summary import summarize
 from tipe.nn.formula import as_loss
-from tipe.nn.symbol import Block, Net, Symbol, apply
-from tipe.ops.loss import Loss
+from tipe.nn.layer import Block
+from tipe.nn.symbol import Symbol
 from tipe.support.files import PathLike, as_path
 from tipe.support.records import LARGEST_INT
 from tipe.support.text import escaped, listed, paragraph
-from tipe.tasks import predictor_of, task_of
+from tipe.tasks import outputs, predictor_of, task_of
 from tipe.tasks.feed import Feed
 from tipe.tasks.guess import task_for, task_named
+from tipe.tasks.outputs import LossArgument
 from tipe.tasks.records import PredictOptions
 from tipe.tasks.segment import SEGMENT, tiling
 
@@ -34,7 +37,8 @@ class Model:
     """A network with its weights.
 
     Args:
-        layers: A list of layers, or a function that takes one symbol for each input and returns the outputs.
+        layers: A list of layers, or a function that takes one symbol for each input and returns the outputs. Another
+            model may be used as a layer, and then shares its weights with this one.
         input_shape: The shape of one sample, such as (1, 28, 28); or a list of shapes, for several inputs.
         seed: Decides the first weights, and is the default seed for training.
 
@@ -52,17 +56,47 @@ class Model:
         if not isinstance(input_shape, tuple | list) or not input_shape:
             raise ArgumentError(f"input_shape must be a shape such as (1, 28, 28), not {input_shape!r}")
         shapes = input_shape if all(isinstance(shape, tuple | list) for shape in input_shape) else [input_shape]
-        net = Net(check_int("seed", seed, 0, LARGEST_INT))
-        inputs = []
-        for number, shape in enumerate(shapes, 1):
-            name = "input" if len(shapes) == 1 else f"input{number}"
-            sizes = tuple(check_int("each size in input_shape", size) for size in shape)
-            inputs.append(Symbol(net, net.input(name, sizes)))
-        result = apply(layers, *inputs)
-        outputs = result if isinstance(result, tuple | list) else [result]
-        if not all(isinstance(output, Symbol) and output.net is net for output in outputs):
-            raise ArgumentError(f"the layers must give one or more of this model's symbols, not {result!r:.80}")
-        self.network = Network(net.finish(output.name for output in outputs), int(seed))  # internal
+        seed = check_int("seed", seed, 0, LARGEST_INT)
+        sizes = [tuple(check_int("each size in input_shape", size) for size in shape) for shape in shapes]
+        graph = building.build_graph(layers, sizes, seed)
+        self.network = Network(graph, seed, building.Blueprint(layers, len(graph.nodes)))  # internal
+
+    def __call__(self, *inputs: Symbol, training: bool | None = None) -> Any:
+        """Apply the model to symbols, with its own live weights: in an objective, or as a block of another model.
+
+        Args:
+            *inputs: A symbol for each input. Images may have another size, if `with_image_size` allows that.
+            training: Whether Dropout is on, and BatchNorm uses the batch's statistics. By default, that is so in the
+                steps of a trainer that trains this model. A model that the trainer was not given never changes.
+
+        Returns:
+            A symbol, or a tuple of them if the model has several outputs. A detector gives the two maps that its boxes
+            are decoded from.
+
+        Example:
+            >>> encoder = tipe.Model([nn.Flatten(), nn.Dense(8)], (1, 28, 28))
+            >>> siamese = tipe.Model(lambda a, b: abs(encoder(a) - encoder(b)).sum(), [(1, 28, 28)] * 2)
+            >>> list(siamese.parameters())
+            ['model1.dense1.weight', 'model1.dense1.bias']
+        """
+        check_type("training", training, bool | None, "True, False or None")
+        if not all(isinstance(x, Symbol) for x in inputs):
+            raise ArgumentError("a model is called on symbols; to run it on arrays, use model.predict")
+        graph = self._graph
+        if len(inputs) != len(graph.inputs):
+            raise ShapeError(f"{self!r} takes {len(graph.inputs)} input(s), but is called on {len(inputs)}")
+        shapes = [x.shape for x in inputs]
+        expected = list(graph.inputs.values())
+        if len(inputs) == 1 and len(shapes[0]) == 3 and shapes != expected and len(expected[0]) == 3:
+            size = shapes[0][:2] if self.network.layout == "NHWC" else shapes[0][1:]
+            graph = self.with_image_size(size)._graph.sharing_weights_with(graph)
+        for x, wanted in zip(inputs, graph.inputs.values(), strict=True):
+            if x.shape != wanted:
+                raise ShapeError(f"{self!r} takes samples of the shape {wanted}, but {x.name!r} has {x.shape}")
+        net = inputs[0].net
+        names = [inputs[0].operand(x, "a model").name for x in inputs]
+        results = [Symbol(net, name) for name in net.add_graph(building.with_raw_outputs(graph), names, training)]
+        return tuple(results) if len(results) > 1 else results[0]
 
     @classmethod
     def of(cls, network: Graph | Network, seed: int = 0) -> "Model":
@@ -77,8 +111,10 @@ class Model:
     def __deepcopy__(self, memo: dict[int, object]) -> "Model":
         return self._with_graph(copy.deepcopy(self._graph))
 
-    def __reduce__(self) -> NoReturn:
-        raise ArgumentError("a Model is not pickled; write it with tipe.save, and read it with tipe.load")
+    def __reduce__(self) -> tuple[Callable[[bytes, int], "Model"], tuple[bytes, int]]:
+        """Let `pickle`, `copy` and `multiprocessing` carry the model as the bytes of its .tipe file."""
+        with self.network.engine.lock:
+            return model_from_bytes, (checkpoint.to_bytes(self._graph), self.network.seed)
 
     def __repr__(self) -> str:
         count = sum(self._graph.array(name).size for name in self._graph.names("parameter"))
@@ -172,8 +208,34 @@ class Model:
 
     def _views(self, role: str) -> dict[str, np.ndarray]:
         """Return, by name, a writable view of each stored tensor whose `role` is "parameter" or "statistic"."""
-        values = self.network.engine.lend()  # the flat buffer of all weights, which the engine now watches for edits
-        return {name: self._graph.array(name, values) for name in self._graph.names(role)}
+        return {name: self._graph.lend(name) for name in self._graph.names(role)}
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Return a copy of each parameter and running statistic by name, in the shapes that PyTorch gives them.
+
+        Example:
+            >>> model = tipe.Model([nn.Conv2d(8, 3, name="conv"), nn.GroupNorm(2, name="norm")], (3, 32, 32))
+            >>> {name: array.shape for name, array in model.state_dict().items()}
+            {'conv.weight': (8, 3, 3, 3), 'conv.bias': (8,), 'norm.weight': (8,), 'norm.bias': (8,)}
+        """
+        with self.network.engine.lock:
+            return state_dict.state_of(self._graph)
+
+    def load_state_dict(self, arrays: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Copy weights into the model, in place. If any does not fit, nothing is changed.
+
+        Args:
+            arrays: Arrays or PyTorch tensors by name, as `state_dict` gives them in tipe or in PyTorch.
+            strict: Whether the names must all match. With False, those that only one side has are passed over.
+
+        Raises:
+            ShapeError: A name or a shape does not match. The message says which.
+        """
+        check_type("arrays", arrays, Mapping, "a dict of arrays by name")
+        check_type("strict", strict, bool, "True or False")
+        with self.network.engine.lock:
+            state_dict.load_state(self._graph, arrays, strict)
+        self.network.drop_calibration()  # which was fitted to the old weights
 
     def summary(self, batch_size: int = 64) -> str:
         """Describe the layers.
@@ -186,12 +248,12 @@ class Model:
         """
         return summarize(self.network.engine, check_int("batch_size", batch_size))
 
-    def with_head(self, classes: int | Sequence[str], *, seed: int = 0) -> "Model":
+    def with_head(self, classes: int | Sequence[str] | Block, *, seed: int = 0) -> "Model":
         """Replace the last learned layer by a new one, which is named `head`.
 
         Args:
             classes: The number of classes, or their names. If the names are not the same set as `self.classes`, each
-                class that is in both keeps its weights.
+                class that is in both keeps its weights. Or layers of your own, which get the old head's input.
             seed: Decides the new weights.
 
         Returns:
@@ -203,12 +265,33 @@ class Model:
         """
         if isinstance(classes, str):
             raise ArgumentError(f"classes must be a number or a list of names, such as [{classes!r}], not one string")
+        seed = check_int("seed", seed, 0, LARGEST_INT)
+        if callable(classes) or (isinstance(classes, Sequence) and not all(map(np.isscalar, classes))):
+            return self.of(editing.with_head_of_layers(self._graph, classes, seed), seed)
         names = names_in("classes", classes) if isinstance(classes, Sequence | np.ndarray) else None
         count = check_int("classes", classes if names is None else len(names))
-        seed = check_int("seed", seed, 0, LARGEST_INT)
         model = self.of(task_of(self.network).head.replaced(self.network, names or count, seed))
         model.classes = names  # which checks them
         return model
+
+    def with_outputs(self, *layers: str) -> "Model":
+        """Make a model that gives the activations of some layers, and shares this one's weights.
+
+        Args:
+            *layers: The layers' names, as `summary` shows them. That of a group, such as "stage1", means its last
+                layer.
+
+        Returns:
+            A model with an output for each name. It follows this one's training, and training it changes this one.
+
+        Example:
+            >>> tipe.zoo.lenet5().with_outputs("conv1", "pool2").output_shape
+            [(6, 28, 28), (16, 5, 5)]
+        """
+        if not layers:
+            raise ArgumentError('with_outputs needs the name of a layer, such as "conv1"; summary() lists them')
+        names = [editing.output_of_layer(self._graph, layer) for layer in layers]
+        return self._with_graph(building.view_of(self._graph, names))
 
     def with_image_size(self, size: int | Sequence[int]) -> "Model":
         """Make the same network for images of another size, if its layers allow that.
@@ -218,11 +301,14 @@ class Model:
 
         Returns:
             A new model. This one is unchanged.
+
+        Raises:
+            ShapeError: A layer works only at the present size, or it is unclear what one should do at the other.
         """
         height, width = check_pair("size", size)
         old = self.expectations.image_preparation()  # how an image becomes the input, including its size
         new = dataclasses.replace(old, height=height, width=width)
-        graph = resizing.resized(self._graph, self.network.shapes, old, new)
+        graph = resizing.resized(self._graph, self.network.shapes, old, new, self.network.blueprint)
         # Drop the detector of unfamiliar images: it was fitted to embeddings that change with the size.
         graph.card = dataclasses.replace(graph.card, familiarity=None)
         return self._with_graph(graph)
@@ -322,13 +408,14 @@ class Model:
         """Predict as `tipe predict` does.
 
         Args:
-            files: An image file, a video, a folder of them, a data file or a PIL image; or a list of these.
+            files: An image file, a video, a folder of them, a data file, a PIL image, an image file's bytes, an open
+                file, or an array of one image or several; or a list of these.
             top: How many of the likeliest classes each record lists.
             digit: Whether to make each image light on black and centred, as MNIST's are. By default, the model decides.
             save_inputs: A folder to write each image to, as the model saw it.
             explain: A folder to write each image to, with its Grad-CAM map drawn over it.
-            out: The folder for predicted masks (by default `predicted`) or for predicted boxes, as label files. The
-                images with those drawn on them go there too.
+            out: The folder for predicted masks or images (by default `predicted`), or for predicted boxes as label
+                files. The images with masks or boxes drawn on them go there too.
             threshold: The probability that a label or a box needs, in place of the model's own thresholds. Below it, a
                 classifier says "unsure".
 
@@ -355,12 +442,13 @@ class Model:
         """Predict as `predict_files` does, in memory that does not grow with the number of images.
 
         Args:
-            files: An image file, a video, a folder of them, a data file or a PIL image; or a list of these.
+            files: An image file, a video, a folder of them, a data file, a PIL image, an image file's bytes, an open
+                file, or an array of one image or several; or a list of these.
             top: How many of the likeliest classes each record lists.
             digit: Whether to make each image light on black and centred, as MNIST's are. By default, the model decides.
             save_inputs: A folder to write each image to, as the model saw it.
             explain: A folder to write each image to, with its Grad-CAM map drawn over it.
-            out: The folder for predicted masks or boxes, and for the images with those drawn on them.
+            out: The folder for predicted images, masks or boxes, and for the images with those drawn on them.
             threshold: The probability that a label or a box needs. Below it, a classifier says "unsure".
 
         Returns:
@@ -379,26 +467,39 @@ class Model:
         task = task_of(self.network)
         return task.presenter.predict(task.bind(self.network), files, options)
 
-    def evaluate(self, data: Dataset | tuple[Any, Any], *, loss: Loss | Callable[..., Any] | None = None) -> Evaluation:
+    def evaluate(
+        self, data: Any, *, loss: LossArgument = None, loss_weights: Sequence[float] | None = None
+    ) -> Evaluation:
         """Measure the model on labelled data, whose classes are matched to the model's by name.
 
         Args:
-            data: A `Dataset`, or (images, labels).
-            loss: The loss to report. The default is that of the task.
+            data: A `Dataset`; (images, labels), where each may be a list of arrays for several inputs or outputs; or
+                anything else that `Trainer.fit` takes.
+            loss: The loss to report, or a list with one for each output. The default is that of the task.
+            loss_weights: What each output's loss is multiplied by, in their sum.
 
         Returns:
-            The task's metrics, the loss, and each sample's prediction.
+            The task's metrics, the loss, and each sample's prediction. With labels for several outputs, `result[0]`
+            has those of the first, and so on.
 
         Example:
             >>> images, labels = np.zeros((4, 1, 28, 28), np.uint8), [0, 1, 2, 3]
             >>> tipe.zoo.lenet5().evaluate((images, labels)).predictions.shape
             (4,)
         """
+        if not outputs.is_one_to_one(self.network, data, loss) or loss_weights is not None:
+            batches = batches_of(data, outputs.unpacker_for(self.network), "the data to evaluate")
+            return outputs.evaluate(self.network, batches, loss, loss_weights)
         feed = feed_for(self.network, data, loss)  # the data in the form that the network and the loss take
         return feed.evaluation(feed.measure(range(len(feed))))
 
 
-def feed_for(network: Network, data: object, loss: Loss | Callable[..., Any] | None = None) -> Feed:
+def model_from_bytes(content: bytes, seed: int) -> Model:
+    """Return the model in the bytes of a .tipe file. Pickles name this function, so it must keep its name and place."""
+    return Model.of(checkpoint.from_bytes(content), seed)
+
+
+def feed_for(network: Network, data: object, loss: LossArgument = None) -> Feed:
     """Return the feed that evaluates a network on a user's data, with `loss` or else the task's default loss.
 
     A feed holds a data set in the form that the network takes. `data` is a `Dataset`, or (images, labels).

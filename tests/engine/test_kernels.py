@@ -52,6 +52,15 @@ def update(o, w, g, state, step):
         w = w * (1 - o.lr * o.weight_decay)
     else:
         g = g + o.weight_decay * w
+    if isinstance(o, tipe.RMSprop):
+        state[0] = o.alpha * state[0] + (1 - o.alpha) * g * g
+        state[1] = o.momentum * state[1] + g / (np.sqrt(state[0]) + o.eps)
+        return w - o.lr * state[1]
+    if isinstance(o, tipe.Adadelta):
+        state[0] = o.rho * state[0] + (1 - o.rho) * g * g
+        move = np.sqrt(state[1] + o.eps) / np.sqrt(state[0] + o.eps) * g
+        state[1] = o.rho * state[1] + (1 - o.rho) * move * move
+        return w - o.lr * move
     if isinstance(o, tipe.SGD):
         state[0] = o.momentum * state[0] + g
         return w - o.lr * (g + o.momentum * state[0] if o.nesterov else state[0])
@@ -69,6 +78,10 @@ def update(o, w, g, state, step):
         tipe.SGD(0.1),
         tipe.SGD(0.1, 0.9, 0.05),
         tipe.SGD(0.1, 0.9, nesterov=True),
+        tipe.RMSprop(0.001),
+        tipe.RMSprop(0.001, 0.9, 1e-3, 0.1, 0.5),
+        tipe.Adadelta(),
+        tipe.Adadelta(0.5, 0.8, 1e-3, 0.1),
     ],
     ids=str,
 )
@@ -101,7 +114,7 @@ def test_dropout_keeps_its_share_and_passes_gradients_through_the_same_mask(isa)
         gradient = trainer.gradients(ones, 0 * ones)["scale1.weight"]
         masks.append(gradient != 0)
         assert gradient[masks[-1]] == pytest.approx(2 / 0.75**2 / 4000)
-        assert trainer.step(ones, 0 * ones) == pytest.approx(masks[-1].mean() / 0.75**2, 1e-4)
+        assert trainer.metrics["loss"] == pytest.approx(masks[-1].mean() / 0.75**2, 1e-4)
     assert np.mean(masks) == pytest.approx(0.75, abs=0.02)
     assert np.mean(masks[0] & masks[1]) == pytest.approx(0.75**2, abs=0.03)
     assert np.array_equal(model.predict(ones), ones)

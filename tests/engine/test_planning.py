@@ -38,7 +38,7 @@ def results(model, count):
     output = by_engine(model, np.float32(x))[0]
     gradients = tipe.Trainer(model, loss=tipe.MeanSquaredError()).gradients(x, y)
     found = {"output": output, "gradients": np.concatenate([array.ravel() for array in gradients.values()])}
-    return found, list(model.network.engine._plans.values())[-1]
+    return found, list(model.network.engine.cache.plans.values())[-1]
 
 
 def kernels_of(plan):

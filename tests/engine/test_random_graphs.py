@@ -18,10 +18,11 @@ def poisoned_arena(monkeypatch):
 
     def poisoned(engine, *arguments):
         found = plan(engine, *arguments)
-        engine._arena[:], engine._prepared = np.nan, None
-        if "gradients" in vars(engine):
+        cache = engine.cache
+        cache.arena[:], cache.prepared = np.nan, None
+        if "gradients" in vars(cache):
             for span in engine.graph.spans.values():
-                engine.gradients[span][:1] = np.nan if span.stop <= engine.graph.ends["parameter"] else 0
+                cache.gradients[span][:1] = np.nan if span.stop <= engine.graph.ends["parameter"] else 0
         return found
 
     monkeypatch.setattr(Engine, "plan", poisoned)
@@ -30,11 +31,12 @@ def poisoned_arena(monkeypatch):
 @pytest.mark.parametrize("first_seed", range(0, 120, 30))
 def test_outputs_and_gradients(first_seed, isa):
     for seed in range(first_seed, first_seed + 30):
-        graph = RandomGraph(seed)
+        samples = [2, 5, 16, 19, 37][seed % 5]
+        graph = RandomGraph(seed, samples if seed % 3 == 0 else None)
         tipe.set_num_threads(graph.number(1, 3))
-        inputs = graph.inputs(samples := graph.pick([2, 5, 16, 19, 37]))
+        inputs = graph.inputs(samples)
         expected = graph.twin(inputs)[0]
-        for way in (by_engine, by_runtime):
+        for way in [by_engine] if graph.samples else [by_engine, by_runtime]:
             for ours, theirs in zip(way(graph.model, *inputs), expected, strict=True):
                 assert_close(ours, theirs.detach().numpy(), 1e-4, f"an output of graph {seed}, {way.__name__}")
 

@@ -70,7 +70,9 @@ def test_format_1_opens_whole():
     run["progress"] |= {"merits": None, "findings": {}, "split_may_differ": True, "keeps_start": False}
     run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
     run["settings"]["augment"]["crop"], run["settings"]["rates"], run["settings"]["views"] = 1, [], None
-    run["settings"]["precision"] = "fp32"
+    run["settings"] |= {"precision": "fp32", "accumulate": 1, "ema": None, "total_steps": None}
+    run["progress"] |= {"passes": 4, "accumulated_batches": 0, "accumulated_mass": 0, "last_lr": 0}
+    run["progress"]["sums"] = {"accuracy": run["progress"].pop("hits")}
     assert parse(again)[0]["run"] == run
     assert {name for name in known if ":" in name} == tensors_in(again).keys() >= {"second_moment:conv1.weight"}
     assert all(np.array_equal(known[name], array) for name, array in tensors_in(again).items())
@@ -117,6 +119,20 @@ def test_format_4_opens_whole():
     assert trainer.model.network.has_seen(data).all()
     trainer.fit(data, validation=data.subset(slice(5)))
     assert_close(trainer.model.predict(known["images"]), known["final_outputs"], 1e-4)
+    assert_close(trainer.averaged_model.predict(known["images"]), known["averaged_outputs"], 1e-4)
+
+
+def test_format_4_with_several_parts_opens_whole():
+    known = np.load(FILES / "format-4.npz")
+    encoder, critic = (tipe.load(FILES / "format-4-parts.tipe", part=name) for name in ("first.0", "second"))
+    gain = nn.parameter(0.0)
+    trainers = {
+        "first": tipe.Trainer([encoder, gain], tipe.Adadelta(), objective=lambda x: critic(encoder(x) * gain) ** 2),
+        "second": tipe.Trainer(critic, tipe.RMSprop(), objective=lambda x: (critic(encoder(x)) - 1) ** 2),
+    }
+    tipe.restore(trainers, FILES / "format-4-parts.tipe")
+    losses = [trainer.step(known["images"]) for _ in range(3) for trainer in trainers.values()]
+    assert_close(losses, known["losses_of_parts"], 1e-4)
 
 
 def test_every_truncation_and_every_changed_byte_is_refused():
@@ -170,11 +186,12 @@ def test_fuzzed_headers_with_valid_checksums(request, monkeypatch):
     image = [nn.Pad(1, "edge"), nn.Conv2d(4, 3, groups=2), nn.AvgPool2d(2), nn.Upsample(), nn.LocalResponseNorm(3)]
     mixed = [lambda x: nn.concat([x[:, 1:], x @ x]), nn.Transpose((0, 2, 1, 3)), nn.Softmax(), nn.GlobalAvgPool2d()]
     tipe.Trainer(tipe.Model([image, mixed, nn.PReLU(), nn.Flatten()], (2, 4, 4))).save("other.tipe")
-    seeds = [FROZEN.read_bytes(), Path("other.tipe").read_bytes()]
+    seeds = {1: FROZEN.read_bytes(), 4: Path("other.tipe").read_bytes()}
     odd = [-1, 0, 1, 2, 3, 5, 9, 1000, 2**31 - 1, 2**40, 2**70, 0.5, 1e300, None, True, "", "Conv", "Take", [], [1], {}]
     accepted = trained = 0
     for random in fuzz_rounds(request, 1500):
-        fields, data = parse(seeds[(version := random.integers(2) + 1) - 1])
+        version = random.choice(list(seeds))
+        fields, data = parse(seeds[version])
         for _ in range(random.integers(1, 3)):
             spots = list(places(fields if random.random() < 0.4 or "graph" not in fields else {"": fields["graph"]}))
             (owner, key), (donor, other) = (spots[i] for i in random.integers(len(spots), size=2))
@@ -198,7 +215,7 @@ def test_fuzzed_headers_with_valid_checksums(request, monkeypatch):
         except FormatError:
             continue
         try:
-            trainer.step(inputs[0], [0, 1])
+            trainer.gradients(inputs[0], [0, 1])
             trained += 1
         except tipe.TipeError as error:  # a changed network may no longer suit its loss, or may overflow
             assert re.search("cross-entropy needs|class weights|NaN or infinite|no batch axis|three axes", str(error))

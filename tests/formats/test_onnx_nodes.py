@@ -10,10 +10,12 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import tipe
+from tests.helpers.common import run_onnx
 from tests.helpers.onnx_exclusions import EXCLUDED
 from tipe.formats.onnx.importer import CONVERTERS
 
-# Cases that must be refused, and why.
+# Its stored result counts what lies past the padding, which onnxruntime, PyTorch and ONNX's 2-D cases do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def is_float32(array):
@@ -56,12 +58,15 @@ def run(case, is_constant=False):
             graph.node.append(onnx.helper.make_node("Add", ["nought", output.name], [f"{output.name}+0"]))
             output.name += "+0"
     onnx.save(model, "case.onnx")
+    if case.name == DISPUTED:
+        expected = [run_onnx("case.onnx", inputs[0])]
     found = tipe.load("case.onnx").predict(inputs[0])
     for ours, theirs in zip(found if isinstance(found, tuple) else [found], expected, strict=True):
         np.testing.assert_allclose(ours, theirs, case.rtol, max(case.atol, 2e-6), err_msg=case.name, strict=True)
 
 
 NOT_FLOAT32_TO_FLOAT32 = {"Cast", "DequantizeLinear", "QuantizeLinear", "Shape", "Size"}
+NOT_FLOAT32_TO_FLOAT32 |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Where"}  # test_onnx_corners.py
 
 
 @pytest.mark.parametrize("op", sorted(CONVERTERS.keys() - NOT_FLOAT32_TO_FLOAT32))
@@ -76,7 +81,7 @@ def test_node_cases(op, cases):
                 pytest.fail(f"{case.name} is excluded, but passes")
         else:
             run(case)
-            if op != "Dropout" and all(as_array(y).size for y in case.data_sets[0][1]):
+            if op != "Dropout" and case.name != DISPUTED and all(as_array(y).size for y in case.data_sets[0][1]):
                 run(case, is_constant=True)
             passed += 1
     assert passed

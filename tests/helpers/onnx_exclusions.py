@@ -1,7 +1,7 @@
 """The cases of ONNX's own test suite that tipe does not pass, and why."""
 
 EXCLUDED = {
-    "test_(maxpool|averagepool|convtranspose)_3d": "windows have one or two axes",
+    "test_convtranspose_3d": "a transposed convolution has one or two axes",
     "training_mode|training_dropout(?!_zero_ratio$)": "a prediction may not be random, or use the batch's statistics",
     "dropout.*_mask|with_argmax": "only the first output is computed",
     "empty_set|empty_features|to_empty|allowzero_reordered|start_out_of_bounds|zero_size": "a tensor is empty",

@@ -4,6 +4,7 @@ import numpy as np
 
 import tipe
 from tests.helpers.common import by_engine, by_runtime
+from tests.helpers.op_table import NOT_EXPORTED
 from tipe.ops import OPS, Builder
 
 
@@ -20,13 +21,14 @@ class Rig:
         names += [builder.store(f"w{i}", self.draw(shape), "parameter") for i, shape in enumerate(case.weights)]
         for i in range(case.statistics):
             names.append(builder.store(f"s{i}", self.random.uniform(0.5, 2, case.weights[0]), "statistic"))
-        y = builder.add(case.op, *names, name="op")
+        self.op = case.for_batch(samples) if case.for_batch else case.op
+        y = builder.add(self.op, *names, name="op")
         self.model = tipe.Model.of(builder.finish([builder.add(OPS["Relu"](), y, name="relu") if relu else y]))
         self.inputs = [self.draw((samples, *shape)) for shape in case.shapes]
 
     def draw(self, shape):
         values = self.random.uniform(0.3, 3, shape) if self.case.positive else self.random.normal(0, 2, shape)
-        return np.asarray(values, np.float32)
+        return np.asarray(np.rint(values) if self.case.whole else values, np.float32)
 
     def reference(self, training=False, rectify=True, **changed):
         tensors = self.model.parameters() | self.model.statistics()
@@ -37,7 +39,7 @@ class Rig:
 
     def check_forward(self):
         room, expected = 1e-5 * max(np.abs(self.reference(rectify=False)).max(), 0.1), self.reference()
-        for way in (by_engine, by_runtime):
+        for way in [by_engine] if self.op.kind in NOT_EXPORTED else [by_engine, by_runtime]:
             assert np.abs(way(self.model, *self.inputs)[0] - expected).max() <= room, way.__name__
 
     def check_gradients(self):
@@ -49,6 +51,9 @@ class Rig:
         trainer = tipe.Trainer(self.model, loss=tipe.MeanSquaredError())
         inputs = self.inputs if len(self.inputs) > 1 else self.inputs[0]
         gradients = trainer.gradients(inputs, targets)
+        if self.case.constant:
+            assert not any(gradient.any() for gradient in gradients.values())
+            return
         slope = 2 * (y - targets) / y.size
         for name, weight in self.model.parameters().items():
             for _ in range(2):

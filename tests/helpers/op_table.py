@@ -28,6 +28,9 @@ class Case:
     statistics: int = 0
     positive: bool = False  # whether the op needs positive inputs
     training: Callable | None = None  # what it computes while training, where that differs
+    whole: bool = False  # whether the inputs are whole numbers, so that some are equal or 0
+    constant: bool = False  # whether its gradient is 0 by definition
+    for_batch: Callable | None = None  # makes the op from the batch size, if it needs that
 
 
 def number(draw, low, high):
@@ -141,7 +144,7 @@ def dense(draw):
 
 
 def matmul(draw):
-    stack, (m, k, n) = any_shape(draw, 0, 2), any_shape(draw, 3)
+    stack, m, k, n = any_shape(draw, 0, 2), number(draw, 1, 5), number(draw, 1, 70), number(draw, 1, 20)
     a, b = (tuple(draw(st.sampled_from([size, 1])) for size in stack) for _ in range(2))
     return Case(OPS["MatMul"](), [(*a, m, k), (*b, k, n)], np.matmul)
 
@@ -211,8 +214,8 @@ def lrn(draw):
     return Case(OPS["LocalResponseNorm"](0, size, 0.5, beta, 2), [(number(draw, 1, 9), 2, 3)], reference)
 
 
-def unary(name, function, *settings, positive=False):
-    return lambda draw: Case(OPS[name](*settings), [any_shape(draw)], function, positive=positive)
+def unary(name, function, *settings, **options):
+    return lambda draw: Case(OPS[name](*settings), [any_shape(draw)], function, **options)
 
 
 def gelu(draw):
@@ -221,14 +224,14 @@ def gelu(draw):
     return unary("Gelu", lambda x: x / 2 * (1 + erf(x / 2**0.5)))(draw)
 
 
-def binary(name, function, positive=False):
+def binary(name, function, **options):
     def row(draw):
         shape = any_shape(draw, 1, 4)
         a, b = (tuple(draw(st.sampled_from([size, size, 1])) for size in shape) for _ in range(2))
         a = shape if name == "PRelu" else a
         if draw(st.booleans()):
-            return Case(OPS[name](), [a], function, (b[number(draw, 0, len(b)) :],), positive=positive)
-        return Case(OPS[name](), [a, b], function, positive=positive)
+            return Case(OPS[name](), [a], function, (b[number(draw, 0, len(b)) :],), **options)
+        return Case(OPS[name](), [a, b], function, **options)
 
     return row
 
@@ -297,6 +300,109 @@ def reduction(name, function):
     return row
 
 
+def draw_window_nd(draw, pooling=False):
+    axes = draw(st.sampled_from([1, 3]))
+    kernel, stride, dilation = (tuple(number(draw, 1, high) for _ in range(axes)) for high in (3, 3, 2))
+    extent = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
+    padding = tuple(number(draw, 0, extent[i % axes] // 2 if pooling else 2) for i in range(2 * axes))
+    size = [extent[i] + number(draw, 0, 4) for i in range(axes)]
+    return size, kernel, stride, padding, dilation
+
+
+def taps_nd(x, kernel, stride, padding, dilation, fill, ceil_mode=False):
+    """[batch, channel, *output, *kernel]. What a window reads past the padding, in ceil mode, is NaN."""
+    axes = len(kernel)
+    sizes = x.shape[2:]
+    x = np.pad(x, [(0, 0), (0, 0), *zip(padding[:axes], padding[axes:], strict=True)], constant_values=fill)
+    for i, (k, s, d) in enumerate(zip(kernel, stride, dilation, strict=True)):
+        count = (x.shape[2 + i] - (k - 1) * d - 1) / s + 1
+        fits = ceil_mode and (math.ceil(count) - 1) * s < sizes[i] + padding[i]
+        places = np.add.outer(np.arange(math.ceil(count) if fits else math.floor(count)) * s, np.arange(k) * d)
+        x = np.pad(x, [(0, s * (axis == 2 + i)) for axis in range(x.ndim)], constant_values=np.nan)
+        x = np.moveaxis(x.take(places, 2 + i), 3 + i, -1)
+    return x
+
+
+def conv_nd(draw):
+    size, kernel, *window = draw_window_nd(draw)
+    groups, channels, outputs = number(draw, 1, 3), number(draw, 1, 5), number(draw, 1, 9)
+
+    def reference(x, w, b=None):
+        taps = taps_nd(x, kernel, *window, 0)
+        flat = taps.reshape(len(x), groups, channels, -1, math.prod(kernel))
+        y = np.einsum("ngcpk,gock->ngop", flat, w.reshape(groups, outputs, channels, -1))
+        y = y.reshape(len(x), groups * outputs, -1) + (0 if b is None else b[:, None])
+        return y.reshape(len(x), -1, *taps.shape[2 : 2 + len(kernel)])
+
+    weights = ((groups * outputs, channels, *kernel), (groups * outputs,))[: number(draw, 1, 2)]
+    return Case(OPS["ConvNd"](*window, groups), [(groups * channels, *size)], reference, weights)
+
+
+def pool_nd(name):
+    def row(draw):
+        size, kernel, *window = draw_window_nd(draw, pooling=True)
+        ceil_mode, counts_padding = draw(st.booleans()), name == "AveragePoolNd" and draw(st.booleans())
+
+        def reference(x):
+            taps = taps_nd(x, kernel, *window, 0 if counts_padding else np.nan, ceil_mode)
+            return (np.nanmax if name == "MaxPoolNd" else np.nanmean)(taps, tuple(range(-len(kernel), 0)))
+
+        flags = [ceil_mode] + [counts_padding] * (name == "AveragePoolNd")
+        return Case(OPS[name](*window, kernel, *flags), [(number(draw, 1, 4), *size)], reference)
+
+    return row
+
+
+def depth_to_space(draw):
+    factor, (channels, height, width) = number(draw, 1, 3), any_shape(draw, 3)
+
+    def reference(x):
+        y = np.zeros((len(x), channels, height * factor, width * factor))
+        for i, j in np.ndindex(factor, factor):
+            y[:, :, i::factor, j::factor] = x[:, i * factor + j :: factor**2]
+        return y
+
+    return Case(OPS["DepthToSpace"](factor), [(channels * factor**2, height, width)], reference)
+
+
+def batch_sum(draw):
+    mean = draw(st.booleans())
+    return unary("BatchSum", lambda x: np.broadcast_to(x.mean(0) if mean else x.sum(0), x.shape), mean)(draw)
+
+
+def pairwise(draw):
+    return Case(None, [(number(draw, 1, 70),)] * 2, lambda a, b: a @ b.T, for_batch=OPS["Pairwise"])
+
+
+def scramble(key):
+    """SplitMix64."""
+    key = key + np.uint64(0x9E3779B97F4A7C15)
+    key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return key ^ key >> np.uint64(31)
+
+
+def noise(draw):
+    """For seed 0, the first step and the second node. test_objectives.py covers the numbers' distribution."""
+    shape, normal = any_shape(draw), draw(st.booleans())
+
+    def reference(x):
+        node_key = scramble(scramble(scramble(np.zeros(1, np.uint64))) + np.uint64(2))
+        keys = scramble(node_key + np.arange(len(x), dtype=np.uint64))[:, None]
+        bits = keys.astype(np.uint32) + np.arange(2 * math.prod(shape), dtype=np.uint32) * np.uint32(0x9E3779B9)
+        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B) + (keys >> np.uint64(32)).astype(np.uint32)
+        uniform = ((bits ^ bits >> 13) * np.uint32(0xC2B2AE35) >> 9) / 2**23
+        first, second = uniform[:, ::2], uniform[:, 1::2]
+        return (np.sqrt(-2 * np.log1p(-first)) * np.sin(np.pi * (second - 0.5)) if normal else first).reshape(
+            -1, *shape
+        )
+
+    return Case(OPS["Noise"](shape, normal), [(1,)], reference, constant=True)
+
+
+# These are random, or read the whole batch. Only the engine runs them, and no export can hold them.
+NOT_EXPORTED = {"Noise", "BatchSum", "BatchMax", "Pairwise"}
+
 TABLE = {
     "Conv": conv,
     "ConvTranspose": conv_transpose,
@@ -355,4 +461,16 @@ TABLE = {
     "Concat": concat,
     "Sum": reduction("Sum", np.sum),
     "Mean": reduction("Mean", np.mean),
+    "ConvNd": conv_nd,
+    "MaxPoolNd": pool_nd("MaxPoolNd"),
+    "AveragePoolNd": pool_nd("AveragePoolNd"),
+    "DepthToSpace": depth_to_space,
+    "Detach": unary("Detach", lambda x: x, constant=True),
+    "Greater": binary("Greater", lambda a, b: 1.0 * (a > b), whole=True, constant=True),
+    "Equal": binary("Equal", lambda a, b: 1.0 * (a == b), whole=True, constant=True),
+    "Keep": binary("Keep", lambda a, b: np.where(np.rint(b), a, 0), whole=True),
+    "Noise": noise,
+    "BatchSum": batch_sum,
+    "BatchMax": unary("BatchMax", lambda x: np.broadcast_to(x.max(0), x.shape)),
+    "Pairwise": pairwise,
 }

@@ -21,13 +21,17 @@ OPERATORS = {"Add": torch.add, "Sub": torch.sub, "Mul": torch.mul}
 class RandomGraph:
     """`steps` has, for each node, its output's name, its inputs' names and the function that it stands for."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, samples=None):
+        """Given the number of `samples`, it may have ops that read the whole batch."""
+        self.samples = samples
         self.random, self.builder, self.steps = np.random.default_rng(seed), Builder(), []
         self.training = False
         plane = tuple(self.number(4, 11) for _ in range(2))
         self.images = [self.builder.input(f"x{i}", (self.number(1, 6), *plane)) for i in range(self.number(1, 2))]
         kinds = [self.conv] * 4 + [self.function, self.operator, self.norm] * 3
         kinds += [self.pool, self.concat, self.slice, self.gate, self.view, self.softmax]
+        kinds += [self.choice, self.detach, self.shuffle, self.signal, self.volume]
+        kinds += [self.centre, self.similarities] if samples else []
         self.conv(self.images[0])
         for _ in range(self.number(4, 14)):
             self.pick(kinds)(self.images[-1] if self.random.random() < 0.65 else self.pick(self.images))
@@ -86,7 +90,7 @@ class RandomGraph:
         def twin(x, scale, shift, mean, variance):
             return functional.batch_norm(x, mean.clone(), variance.clone(), scale, shift, self.training, eps=0.1)
 
-        self.add(OPS["BatchNorm"](0.1), [x, self.weight(channels), self.weight(channels), *running], twin)
+        return self.add(OPS["BatchNorm"](0.1), [x, self.weight(channels), self.weight(channels), *running], twin)
 
     def pool(self, x):
         name, twin = self.pick([("MaxPool", functional.max_pool2d), ("AveragePool", functional.avg_pool2d)])
@@ -113,6 +117,62 @@ class RandomGraph:
 
     def softmax(self, x):
         self.add(OPS["Softmax"](0), [x], lambda x: x.softmax(1))
+
+    def reshape(self, x, *shape):
+        return self.add(OPS["Reshape"](shape), [x], lambda x: x.reshape(-1, *shape))
+
+    def choice(self, x):
+        """The condition is on an input, which float32 and float64 hold alike."""
+        images = [y for y in self.builder.inputs if self.shape(y)[1:] == self.shape(x)[1:]]
+        if images:
+            plane = self.add(OPS["Slice"](0, 0, 1), [self.pick(images)], lambda x: x[:, :1])
+            zero = self.builder.store("zero", 0, "constant")
+            mask = self.add(OPS["Greater"](), [plane, zero], lambda a, b: (a > b).double())
+            mask = self.add(OPS["Equal"](), [mask, zero], lambda a, b: (a == b).double())
+            self.add(OPS["Keep"](), [x, mask], torch.mul)
+
+    def detach(self, x):
+        self.add(OPS["Mul"](), [x, self.add(OPS["Detach"](), [x], torch.detach)], torch.mul)
+
+    def shuffle(self, x):
+        if self.shape(x)[0] % 4 == 0 and max(self.shape(x)[1:]) < 12:
+            self.add(OPS["DepthToSpace"](2), [x], lambda x: functional.pixel_shuffle(x, 2))
+
+    def signal(self, x):
+        channels, height, width = self.shape(x)
+        self.window_nd(self.reshape(x, channels, height * width), 1, self.shape(x))
+
+    def volume(self, x):
+        channels, height, width = self.shape(x)
+        depth = max(size for size in (1, 2, 3) if channels % size == 0)
+        self.window_nd(self.reshape(x, channels // depth, depth, height, width), 3, self.shape(x))
+
+    def window_nd(self, x, axes, shape):
+        channels = self.shape(x)[0]
+        window = ((1,) * axes, (1,) * 2 * axes, (1,) * axes)
+        conv = getattr(functional, f"conv{axes}d")
+        weights = [self.weight(channels, channels, *(3,) * axes), self.weight(channels)]
+        x = self.add(OPS["ConvNd"](*window), [x, *weights], lambda *a: conv(*a, padding=1))
+        if self.random.random() < 0.5:
+            x = self.norm(x)
+        name, kind = self.pick([("MaxPoolNd", "max"), ("AveragePoolNd", "avg")])
+        pool = getattr(functional, f"{kind}_pool{axes}d")
+        if min(self.shape(x)[1:]) >= 3:
+            x = self.add(OPS[name](*window, (3,) * axes), [x], lambda x: pool(x, 3, 1, 1))
+        self.reshape(x, *shape)
+
+    def centre(self, x):
+        op, twin = self.pick(
+            [(OPS["BatchSum"](mean=True), lambda x: x.mean(0)), (OPS["BatchMax"](), lambda x: x.max(0).values)]
+        )
+        self.add(OPS["Sub"](), [x, self.add(op, [x], lambda x: twin(x).expand_as(x))], torch.sub)
+
+    def similarities(self, x):
+        means = self.add(OPS["Mean"]((1, 2)), [x], lambda x: x.mean((2, 3), keepdim=True))
+        rows = self.reshape(means, self.shape(x)[0])
+        products = self.add(OPS["Pairwise"](self.samples), [rows, rows], lambda a, b: a @ b.T)
+        mean = self.add(OPS["Mean"]((0,)), [products], lambda x: x.mean(1, keepdim=True))
+        self.add(OPS["Add"](), [x, self.add(OPS["Tanh"](), [mean], torch.tanh)], lambda x, y: x + y[..., None, None])
 
     def inputs(self, samples):
         return [self.random.normal(size=(samples, *shape)).astype(np.float32) for shape in self.builder.inputs.values()]

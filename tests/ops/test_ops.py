@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import tipe
 from tests.helpers.common import assert_close, by_engine, by_runtime, run_onnx
 from tests.helpers.op_rig import Rig
-from tests.helpers.op_table import TABLE, convolution
+from tests.helpers.op_table import NOT_EXPORTED, TABLE, convolution
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.ops import OPS, Builder
 from tipe.ops.convolution import choice
@@ -18,7 +18,8 @@ BATCHES = st.integers(1, 20) | st.sampled_from([31, 32, 33, 37, 64, 65])
 
 
 def test_every_op_has_a_row_and_an_exporter():
-    assert {*TABLE, "Boxes"} == set(OPS) == set(EXPORTERS)  # which has no gradient, and is in test_detect.py
+    assert {*TABLE, "Boxes"} == set(OPS)  # which has no gradient, and is in test_detect.py
+    assert set(OPS) - set(EXPORTERS) == NOT_EXPORTED
 
 
 @pytest.mark.parametrize("name", TABLE)
@@ -27,6 +28,7 @@ def test_forward_and_gradients(name, isa):
         max_examples={
             "Conv": 80,
             "ConvTranspose": 25,
+            "ConvNd": 25,
             "Dense": 25,
             "MaxPool": 30,
             "AveragePool": 30,
@@ -90,12 +92,17 @@ def test_the_sigmoid_keeps_its_precision_and_its_limits(isa):
 
 @pytest.mark.parametrize("name", TABLE)
 def test_checkpoint_and_onnx(name):
-    @settings(max_examples=25 if "Pool" in name or name in ("Conv", "ConvTranspose", "Resize") else 5)
+    @settings(max_examples=25 if "Pool" in name or name in ("Conv", "ConvNd", "ConvTranspose", "Resize") else 5)
     @given(st.data())
     def check(data):
         rig = Rig(TABLE[name](data.draw), 3, 0)
         tipe.save(rig.model, "op.tipe")
         assert np.array_equal(tipe.load("op.tipe").predict(*rig.inputs), rig.model.predict(*rig.inputs))
+        if name in NOT_EXPORTED:
+            for path in ("op.onnx", "op.c", "op.html"):
+                with pytest.raises(tipe.TipeError, match=rf"{name}.*'op'|'op'.*{name}"):
+                    tipe.save(rig.model, path)
+            return
         tipe.save(rig.model, "op.onnx")
         onnx.checker.check_model("op.onnx", full_check=True)
         assert_close(run_onnx("op.onnx", *rig.inputs), rig.reference(), 1e-4, "onnxruntime")

@@ -10,8 +10,8 @@ import pytest
 import tipe
 from tests.helpers.common import assert_close, batch, weights_of
 from tests.helpers.datafiles import write_backbone, write_colours, write_picture
+from tipe import checkpoint
 from tipe.errors import ArgumentError, FileError
-from tipe.formats import checkpoint
 from tipe.training.feature_cache import FeatureStore
 from tipe.zoo import hub
 

@@ -13,9 +13,9 @@ import pytest
 import tipe
 from tests.helpers.common import python, weights_of
 from tests.helpers.datafiles import write_backbone, write_colours
+from tipe import checkpoint
 from tipe.data import splits
 from tipe.errors import ArgumentError, DataError, FileError
-from tipe.formats import checkpoint
 from tipe.support import system
 
 QUIET = {"plots": False, "progress": False}

@@ -137,7 +137,8 @@ def test_a_pupil_is_as_sure_as_its_teacher(monkeypatch):
     monkeypatch.setattr(tipe.tasks.teaching, "TEACHER_WEIGHT", 1.0)  # so that the labels count for nothing
     rng = np.random.default_rng(0)
     teacher, pupil = (tipe.Model([tipe.nn.Flatten(), tipe.nn.Dense(3)], (1, 4, 4)) for _ in range(2))
-    teacher.network.graph.values[:] = rng.normal(0, 0.5, len(teacher.network.graph.values))
+    (storage,) = teacher.network.graph.storages
+    storage.values[:] = rng.normal(0, 0.5, len(storage.values))
     outputs = teacher.predict(images := rng.random((400, 1, 4, 4), np.float32) - 0.5)
     part = tipe.data.Dataset(images, np.arange(400) % 3, ("a", "b", "c"))
     settings = {"shift": 0, "validation": 0, "epochs": 40, "lr": 0.1, "weight_decay": 0.0, **QUIET}

@@ -11,7 +11,8 @@ from tests.helpers.common import ROOT, assert_close, python, run_onnx
 from tests.helpers.datafiles import write_picture
 from tipe import nn
 from tipe.augment import Warp
-from tipe.nn.symbol import Net, Symbol
+from tipe.nn.net import Net
+from tipe.nn.symbol import Symbol
 from tipe.ops.loss import LOSSES, Loss
 from tipe.support.native import Clock
 

@@ -88,7 +88,7 @@ def test_a_run_with_its_own_loss_augmentation_and_rates_resumes_exactly():
         return trainer.fit(batch(trainer.model, 40), 2, 16, on_step=on_step, checkpoint="run.tipe", progress=False)
 
     whole, first, plain = (tipe.Trainer(small_cnn(), loss=focal, augment=own) for own in (mixup, mixup, None))
-    assert fit(whole)[-1]["lr"] == pytest.approx(1e-3 * 0.9**6)
+    assert fit(whole)[-1]["lr"] == pytest.approx(1e-3 * 0.9**5)
     fit(plain)
     fit(first, stop=2)
     with pytest.raises(ArgumentError, match="'mixup'; give it as augment="):

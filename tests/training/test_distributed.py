@@ -149,3 +149,26 @@ def test_without_the_flag_nothing_is_written():
 def test_without_mpi4py_the_install_command_is_given(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert "pip install mpi4py" in cli("train", "--distributed", status=1).err
+
+
+@needs_mpi
+def test_objectives_follow_the_single_process_and_refuse_a_loss_across_the_batch():
+    script = """
+import pytest
+from tipe import nn
+encoder, decoder = tipe.Model([nn.Dense(4), nn.Dropout()], (6,)), tipe.Model([nn.Dense(6)], (4,))
+objective = lambda x: {"loss": (decoder(encoder(x) + nn.noise(4)) - x) ** 2, "size": abs(x)}
+trainer = tipe.Trainer([encoder, decoder], tipe.SGD(0.1), objective=objective, distributed=True)
+data = (np.random.default_rng(0).normal(size=(33, 6)),)
+row = trainer.fit(data, 2, 16, validation=data)[-1]
+np.save(f"{MPI.COMM_WORLD.size}-{rank}", [*row.values(), *np.frombuffer(weights_of(encoder), np.float32)])
+if MPI.COMM_WORLD.size > 1:
+    contrast = tipe.Trainer(encoder, objective=lambda x: nn.pairwise(encoder(x), encoder(x)), distributed=True)
+    with pytest.raises(tipe.errors.ArgumentError, match="'pairwise1' reads the whole batch"):
+        contrast.step(*data)
+"""
+    for size in (1, 2):
+        done = mpiexec(size, "-c", PRELUDE + script)
+        assert done.returncode == 0, done.stderr
+    assert np.array_equal(np.load("2-0.npy"), np.load("2-1.npy"))
+    assert_close(np.load("2-0.npy"), np.load("1-0.npy"), 1e-5)

@@ -1,5 +1,7 @@
 """Training against PyTorch, from the same weights."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -37,7 +39,8 @@ def torch_run(net, batches):
 
 def tipe_run(model, batches):
     trainer = tipe.Trainer(model, tipe.SGD(RATE, 0.9))
-    return list(trainer.gradients(*batches[0]).values()), np.array([trainer.step(*pair) for pair in batches])
+    gradients = tipe.Trainer(copy.deepcopy(model)).gradients(*batches[0])
+    return list(gradients.values()), np.array([trainer.step(*pair) for pair in batches])
 
 
 def gradient_error(found, expected):

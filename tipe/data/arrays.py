@@ -10,6 +10,7 @@ from tipe.errors import ArgumentError, DataError, ShapeError
 
 BATCH_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))  # the types that kernels read
 UNKNOWN = -1  # a binary target of this value marks an unknown label, which adds no loss
+FEWEST_FLAT_PIXELS = 64  # from this size on, a flat row may well be an image
 SUM_TOLERANCE = 1e-2  # within which probabilities must add up to 1
 
 
@@ -44,6 +45,20 @@ def as_float32(array: np.ndarray) -> np.ndarray:
 def as_floats(images: np.ndarray) -> np.ndarray:
     """Return a float32 copy of the images. uint8 is divided by 255."""
     return images / np.float32(255) if images.dtype == np.uint8 else images.astype(np.float32)
+
+
+def is_byte_image(targets: np.ndarray) -> bool:
+    """Return whether a batch of targets is uint8 images, which are to be divided by 255 as inputs are.
+
+    Short rows are not, since they hold labels or counts. Nor are arrays of only 0 and 1, which are masks.
+    """
+    has_image_shape = targets.ndim > 2 or (targets.ndim == 2 and targets.shape[1] >= FEWEST_FLAT_PIXELS)
+    return targets.dtype == np.uint8 and has_image_shape and bool(targets.max(initial=0) > 1)
+
+
+def as_targets(targets: np.ndarray) -> np.ndarray:
+    """Return a batch of targets as contiguous float32. uint8 images are divided by 255, and nothing else is."""
+    return as_float32(as_floats(targets) if is_byte_image(targets) else targets)
 
 
 def as_batch(images: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ def prepare(model: ModelLike, files: Any, *, digit: bool | None = None) -> np.nd
 
     Args:
         model: A `tipe.Model`.
-        files: A path or a PIL image, or a list of them.
+        files: A path, a PIL image, an image file's bytes, an open file or an array; or a list of them.
         digit: Whether a drawing is inverted, cropped, scaled and centred as MNIST's digits are. By default it is, if
             the model was trained on such digits.
 

@@ -14,13 +14,13 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from zlib_ng import zlib_ng
 
 from tipe.engine.plan import Job, Plan
 from tipe.graph import Graph
-from tipe.ops import shapes_of
+from tipe.ops import op_of, shapes_of
 from tipe.support import memory, system
 from tipe.support.chunks import ceil_div
 from tipe.support.memory import FLOAT_BYTES
@@ -35,159 +35,139 @@ TRIAL_BATCH = 256  # the memory of a larger batch is estimated from this one, be
 TRIAL_MARGIN = 4  # a batch is still planned in full if that estimate is under this many times the free memory
 SUGGESTED_MEMORY_SHARE = 0.8  # of the free memory, which the batch size suggested in an error would fill
 TRAINING_WEIGHT_COPIES = 4  # the weights, their gradients and the optimiser's two moments
-ENGINES: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+PLAN_CACHES: "weakref.WeakSet[PlanCache]" = weakref.WeakSet()
 
 
-def unlock_engines() -> None:
-    """Give every engine a new lock, because a forked child lacks the threads that may have held the old ones."""
-    for engine in ENGINES:
-        engine.lock = threading.RLock()
+def unlock_plan_caches() -> None:
+    """Give every cache a new lock, because a forked child lacks the threads that may have held the old ones."""
+    for cache in PLAN_CACHES:
+        cache.lock = threading.RLock()
 
 
-system.after_fork(unlock_engines)
+system.after_fork(unlock_plan_caches)
 
 
-class Engine:
-    """A cache of one graph's plans, which also tracks changes to the graph's weights.
+class Prepared(NamedTuple):
+    """The `plan` whose transformed weights are in the arena, and the counts of their changes until then."""
+
+    plan: Plan
+    user_edits: int
+    updates: int
+
+
+class PlanCache:
+    """Some plans and the one arena that they all run in, with the buffer that they write gradients to.
+
+    An engine has a cache of its own, but the engines of one objective, one for each shape of batch, share theirs.
 
     Attributes:
-        graph: The graph that the plans compute.
-        shapes: The shape of every tensor, by name, without the batch axis.
-        largest: The number of elements in one sample of the largest activation.
-        lock: The plans share one arena, so a caller must hold this for as long as it uses one.
+        layout: The graph whose `spans` say where each weight's gradient goes.
+        lock: A caller must hold this for as long as it uses a plan.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.shapes = shapes_of(graph)
-        activations = [name for name in self.shapes if name not in graph.tensors]
-        self._largest_name = max(activations, key=lambda name: math.prod(self.shapes[name]))
-        self.largest = math.prod(self.shapes[self._largest_name])
+    def __init__(self, layout: Graph) -> None:
+        """Start without any plan or memory."""
+        self.layout = layout
         self.lock = threading.RLock()
-        ENGINES.add(self)
-        self._arena = memory.zeros(0)
-        self._plans: dict[tuple[Job, int, int], Plan] = {}  # by job, batch size and thread count
-        # The plan whose transformed weights are in the arena, and the count of user edits when they were put there.
-        self._prepared: tuple[Plan, int] | None = None
-        self._checksum: int | None = None
-        self._edit_count = 0
-        self._update_count = 0
-        self._lent_weights: weakref.ref[np.ndarray] | None = None
-
-    def extended(self, graph: Graph) -> "Engine":
-        """Return an engine for `graph`, which is a copy of this engine's graph with different last layers.
-
-        If the learned tensors are at the same offsets in both graphs, the new graph takes over this one's weight
-        buffer, so that any views of the weights that a user holds stay valid.
-
-        The learned tensors are the parameters and BatchNorm's statistics. A graph keeps them in one flat buffer,
-        `values`, and `spans` has each one's slice of it.
-        """
-        engine = Engine(graph)
-        if all(graph.spans.get(name) == self.graph.spans[name] for name in self.graph.learned):
-            graph.values = self.graph.values
-            engine._lent_weights = self._lent_weights  # so that it notices edits through those views
-        return engine
+        self.arena = memory.zeros(0)
+        self.plans: dict[tuple[Graph, Job, int, int], Plan] = {}  # the last two are the batch size and the threads
+        self.prepared: Prepared | None = None
+        PLAN_CACHES.add(self)
 
     @functools.cached_property
     def gradients(self) -> np.ndarray:
         """Return the flat gradient buffer, which is allocated on first use.
 
-        It is laid out like the graph's weight buffer: the parameters, and then BatchNorm's statistics, which end at the
-        offset `ends["statistic"]`. One more cache line, of `LINE` floats, holds the loss and the other sums that
-        data-parallel training adds up across processes.
+        It has the parameters' gradients, and then BatchNorm's batch statistics, which end at the offset
+        `ends["statistic"]`. One more cache line, of `LINE` floats, holds the loss and the other sums that data-parallel
+        training adds up across processes.
         """
-        return memory.zeros(self.graph.ends["statistic"] + memory.LINE)
+        return memory.zeros(self.layout.ends["statistic"] + memory.LINE)
 
-    def lend(self) -> np.ndarray:
-        """Return the graph's flat weight buffer, as an array that a user may write to.
+    def add(self, key: tuple[Graph, Job, int, int], plan: Plan) -> None:
+        """Give a plan its memory, and keep it. If it needs a larger arena, the old one goes, with all its plans."""
+        if plan.floats > len(self.arena):
+            self.plans.clear()
+            self.prepared = None
+            self.arena = memory.zeros(0)  # so that the old arena and the new are never both held
+            self.arena = memory.zeros(plan.floats)
+        if len(self.plans) >= MAX_CACHED_PLANS:
+            oldest_key = next(iter(self.plans))
+            del self.plans[oldest_key]
+        plan.bind(self.arena)
+        self.plans[key] = plan
 
-        The engine watches the weights for edits for as long as this array, or any view of it, is alive.
-        """
-        weights = self._lent_weights() if self._lent_weights else None
-        if weights is None:
-            # Going through a memoryview makes this array the base of its views, so that they keep it alive.
-            weights = np.asarray(self.graph.values.data)
-            self._lent_weights = weakref.ref(weights)
-        return weights
 
-    def count_user_edits(self) -> int:
-        """Return a count that rises when a user has written to the weights.
+class Engine:
+    """The compiler of one graph's plans.
 
-        A user can do so only through the array that `lend` hands out, to which `_lent_weights` is a weak reference. A
-        write is detected by a checksum of the weights. It is computed on each call while that array is alive, and on
-        the first call after its death.
-        """
-        if self._lent_weights:
-            if self._lent_weights() is None:  # the weak reference is dead: the user has dropped every view
-                self._lent_weights = None
-            checksum = zlib_ng.crc32(self.graph.values.data)
-            if checksum != self._checksum:
-                self._checksum = checksum
-                self._edit_count += 1
-        return self._edit_count
+    Attributes:
+        graph: The graph that the plans compute.
+        cache: The plans, and their memory.
+        shapes: The shape of every tensor, by name, without the batch axis.
+        largest: The number of elements in one sample of the largest activation.
+        batch_wide_layers: The names of the layers whose result for a sample depends on the rest of its batch.
+    """
 
-    def revision(self) -> tuple[int, int]:
-        """Return a value that changes whenever the weights do, whether a user or tipe changed them."""
-        return self.count_user_edits(), self._update_count
+    def __init__(self, graph: Graph, cache: PlanCache | None = None) -> None:
+        """Check the graph's shapes. Its plans go into `cache`, or else into a new one."""
+        self.graph = graph
+        self.cache = cache or PlanCache(graph)
+        self.shapes = shapes_of(graph)
+        activations = [name for name in self.shapes if name not in graph.tensors]
+        self._largest_name = max(activations, key=lambda name: math.prod(self.shapes[name]))
+        self.largest = math.prod(self.shapes[self._largest_name])
+        self.batch_wide_layers = [node.name for node in graph.nodes if op_of(node).mixes_samples]
 
-    def note_update(self) -> None:
-        """Record that tipe itself has changed the weights, as an optimiser step does.
-
-        This changes `revision`, so that caches which were built from the old weights are rebuilt.
-        """
-        self._update_count += 1
-        self._checksum = None  # it was that of the old weights
+    @property
+    def lock(self) -> threading.RLock:
+        """The plans share one arena, so a caller must hold this lock for as long as it uses one."""
+        return self.cache.lock
 
     def prepare(self, plan: Plan) -> Plan:
         """Run a plan's one-off setup stage, unless its results are still valid, and return the plan.
 
         The setup transforms the weights that the plan does not train, for instance by folding a BatchNorm into them.
         It writes to the arena, the memory that all plans share. It is therefore repeated if another plan has been
-        prepared since, or if a user has edited the weights.
+        prepared since, or if the weights have changed.
         """
-        edit_count = self.count_user_edits() if plan.tape.setup else 0  # without setup calls, skip the checksum
-        state = (plan, edit_count)
-        if state != self._prepared:
-            self._prepared = None  # in case the setup is interrupted
+        user_edits = self.graph.count_user_edits() if plan.tape.setup else 0  # without setup calls, skip the checksum
+        state = Prepared(plan, user_edits, self.graph.count_updates())
+        if state != self.cache.prepared:
+            self.cache.prepared = None  # in case the setup is interrupted
             plan.stages["setup"].run()
-            self._prepared = state
+            self.cache.prepared = state
         return plan
+
+    def keep_prepared(self) -> None:
+        """Take the last setup as still valid, after an update of only the weights that its plan trains."""
+        if self.cache.prepared:
+            self.cache.prepared = self.cache.prepared._replace(updates=self.graph.count_updates())
 
     def draft(self, job: Job, samples: int) -> Plan:
         """Compile a job for a batch of `samples`, into a plan that has no memory yet: it can be measured, not run."""
         # Compiling itself needs memory, for index tables that grow with the largest activation.
         # A smaller batch would not shrink them, so `fitting_batch=0` makes the error suggest none.
         self._require_memory(TABLE_BYTES_PER_ELEMENT * self.largest, job, samples, fitting_batch=0)
-        gradients = None if job.live is None else self.gradients  # `live` names the weights to train, if any
+        # `live` names the weights to train, if any.
+        gradients = {name: self.cache.layout.padded(name, self.cache.gradients) for name in job.live or ()}
         return Plan(self.graph, self.shapes, job, samples, get_num_threads(), gradients)
 
     def plan(self, job: Job, samples: int) -> Plan:
         """Return the kernel calls for a job on a batch of `samples`, as a plan that is valid until the next call.
 
-        Plans are cached, and all keep their buffers in one block of memory, the arena. If a new plan needs a larger
-        arena, the old one is dropped, with all the plans in it.
-
         Raises:
             LimitError: If the batch does not fit in memory.
         """
-        key = (job, samples, get_num_threads())
-        if key not in self._plans:
-            plan = self._draft_within_memory(job, samples)
-            if plan.floats > len(self._arena):
-                self._plans.clear()
-                self._prepared = None
-                self._arena = memory.zeros(0)  # so that the old arena and the new are never both held
-                self._arena = memory.zeros(plan.floats)
-            if len(self._plans) >= MAX_CACHED_PLANS:
-                oldest_key = next(iter(self._plans))
-                del self._plans[oldest_key]
-            plan.bind(self._arena)
-            self._plans[key] = plan
-        return self._plans[key]
+        key = (self.graph, job, samples, get_num_threads())
+        if key not in self.cache.plans:
+            self.cache.add(key, self._draft_within_memory(job, samples))
+        return self.cache.plans[key]
 
     def sweep(self, job: Job, rows: range, read: Callable[[slice], list[np.ndarray]]) -> Iterator[tuple[slice, Plan]]:
         """Run a job on many samples, one batch at a time, so that memory does not grow with their number.
+
+        A graph with a layer that reads the whole batch gets all the samples at once.
 
         Args:
             job: What to compute.
@@ -200,6 +180,8 @@ class Engine:
         # `largest` counts the elements in one sample's largest activation. Large samples get a batch that just fills
         # the widest SIMD vector, which holds one value from each of WIDEST_BUNDLE samples.
         batch_size = SWEEP_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE
+        if self.batch_wide_layers:
+            batch_size = max(1, len(rows))
         plan = None
         with self.lock:
             for start in rows[::batch_size]:
@@ -207,6 +189,7 @@ class Engine:
                 batch = slice(start, stop)
                 if plan is None or plan.samples != stop - start:
                     plan = self.prepare(self.plan(job, stop - start))
+                plan.tape.clock.first_sample = start  # so that each sample gets noise of its own
                 plan.run(read(batch), range(start, stop))
                 yield batch, plan
 
@@ -218,6 +201,8 @@ class Engine:
         """
         # `largest` counts the elements of a sample's largest activation. WIDEST_BUNDLE samples fill any SIMD vector.
         trial_samples = min(samples, TRIAL_BATCH if self.largest < LARGE_SAMPLE else WIDEST_BUNDLE)
+        if self.batch_wide_layers:  # these may be made for one batch size
+            trial_samples = samples
         plan = self.draft(job, trial_samples)
         free_bytes = memory.capacity() - self._weight_bytes(job)
         if trial_samples < samples:

@@ -6,6 +6,7 @@ copied from its neighbours. The parts are joined again where a layer needs the w
 longer divide by the grid.
 """
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from tipe.ops.arithmetic import Arithmetic
 from tipe.ops.base import Op, Pair
 from tipe.ops.lanes import Cut, Join, Surround
 from tipe.ops.linear import Conv, ConvTranspose
-from tipe.ops.movement import Concat, Upsample
+from tipe.ops.movement import Concat, Detach, Upsample
 from tipe.ops.normalization import BatchNorm
 from tipe.ops.pooling import MaxPool
 from tipe.ops.window import Window
@@ -29,9 +30,14 @@ NO_BORDER: Border = (0, 0, 0, 0)
 
 
 def cut_up(
-    steps: list[Step], shapes: dict[str, Shape], inputs: list[str], outputs: Collection[str], lanes_per_sample: int
+    steps: list[Step],
+    shapes: dict[str, Shape],
+    inputs: list[str],
+    stored: Collection[str],
+    outputs: Collection[str],
+    lanes_per_sample: int,
 ) -> tuple[list[Step], dict[str, Shape], dict[str, int]]:
-    """Rewrite a network's steps to work on parts of each image, if it has one image input and there are spare lanes.
+    """Rewrite a network's steps to work on parts of each image, if it takes images and there are spare lanes.
 
     The engine puts one sample in each SIMD lane, so a small batch leaves lanes idle. Cutting each image into a grid
     of parts, which run as if they were samples, fills them.
@@ -40,20 +46,19 @@ def cut_up(
         steps: The network's fused ops, in running order.
         shapes: The shape of every tensor for one sample, by name.
         inputs: The names of the network's inputs.
+        stored: The names of its stored tensors. One of those may be an image too, as in style transfer.
         outputs: The names of the tensors that must be whole again at the end.
         lanes_per_sample: The lanes available to each image, which is the most parts that it may be cut into.
 
     Returns:
         The new steps, the shapes of all the tensors, and the number of parts per image of each tensor that is cut.
     """
-    takes_one_image = len(inputs) == 1 and len(shapes[inputs[0]]) == 3  # (channels, height, width)
-    if not takes_one_image:
-        return steps, shapes, {}
-    grid = choose_grid(shapes[inputs[0]][1:], lanes_per_sample)
+    image_sizes = [shapes[name][1:] for name in inputs if len(shapes[name]) == 3]  # (channels, height, width)
+    grid = choose_grid(max(image_sizes, key=math.prod, default=(1, 1)), lanes_per_sample)
     if grid == (1, 1):
         return steps, shapes, {}
 
-    cutter = Cutter(shapes, grid, inputs)
+    cutter = Cutter(shapes, grid, inputs, stored)
     for step in steps:
         cutter.rewrite(step)
     for name in outputs:
@@ -88,22 +93,22 @@ class Cutter:
     Attributes:
         shapes: The shape of every tensor. For a cut tensor, this is the shape of one part.
         grid: The number of parts, down and across.
-        inputs: The names of the network's inputs.
+        stored: The names of the network's stored tensors.
+        sources: The names of its inputs and its stored tensors, which are cut when a step first needs that.
         steps: The rewritten steps so far.
         cut_names: The name of each tensor's cut version, for those that have one.
-        joined: The tensors that need no Join step, because they have had one or are inputs.
-        computed_whole: The outputs of the steps that cannot work on parts.
+        joined: The tensors that need no Join step, because they have had one or are sources.
         part_counts: The number of parts per image, by the name of each cut tensor.
     """
 
-    def __init__(self, shapes: dict[str, Shape], grid: Pair, inputs: Collection[str]) -> None:
+    def __init__(self, shapes: dict[str, Shape], grid: Pair, inputs: Collection[str], stored: Collection[str]) -> None:
         self.shapes = dict(shapes)
         self.grid = grid
-        self.inputs = inputs
+        self.stored = stored
+        self.sources = {*inputs, *stored}
         self.steps: list[Step] = []
         self.cut_names: dict[str, str] = {}
-        self.joined = set(inputs)
-        self.computed_whole: set[str] = set()
+        self.joined = set(self.sources)
         self.part_counts: dict[str, int] = {}
 
     def rewrite(self, step: Step) -> None:
@@ -117,7 +122,6 @@ class Cutter:
             for name in step.reads:  # its inputs, and any residual that it adds to its result
                 self.join(name, step.name)
             self.steps.append(step)
-            self.computed_whole.add(step.output)  # so that later steps do not mistake it for a constant
             return
 
         inputs = [self.cut_version(name, step) for name in step.inputs]
@@ -155,10 +159,10 @@ class Cutter:
     def cut_version(self, name: str, reader: Step) -> str:
         """Return the name of a tensor's cut version. For a tensor without one, such as a weight, return `name`.
 
-        The cut version holds each image as a grid of parts. The network's input is cut here, when the first step that
-        reads it, the `reader`, needs it.
+        The cut version holds each image as a grid of parts. An input or a stored image is cut here, when the first step
+        that reads it, the `reader`, needs it.
         """
-        if name in self.inputs and name not in self.cut_names:
+        if name in self.sources and name not in self.cut_names and self.part_shape(name):
             # It is no node of the graph, so it has number 0. `append_cut_step` names its output.
             cut = Step(reader.name, 0, Cut(self.grid), (name,), "")
             self.cut_names[name] = self.append_cut_step(cut, self.part_shape(name))
@@ -210,14 +214,16 @@ class Cutter:
             needs_no_neighbours = windows_abut and not any(op.padding + op.output_padding)
         else:
             # Each output pixel of these ops depends on one position of the input. Concat(0) joins along the channels.
-            needs_no_neighbours = isinstance(op, Activation | Arithmetic | BatchNorm | Upsample) or op == Concat(0)
+            needs_no_neighbours = isinstance(
+                op, Activation | Arithmetic | BatchNorm | Upsample | Detach
+            ) or op == Concat(0)
         return NO_BORDER if needs_no_neighbours else None
 
     def input_part_shape(self, step: Step) -> Shape | None:
         """Return the shape of one part of a step's first cut input, or None if its inputs are not available in parts.
 
-        A cut tensor holds each image as a grid of parts. Apart from weights, every input must be cut, or be the
-        network's input, which can be cut on demand. Arithmetic may also take a constant that is the same for all
+        A cut tensor holds each image as a grid of parts. Apart from weights, every input must be cut, or be one of
+        the `sources`, which can be cut on demand. Arithmetic may also take a constant that is the same for all
         pixels, such as one number per channel.
         """
         cut_inputs = []
@@ -227,12 +233,11 @@ class Cutter:
             is_weight = position in step.op.stored and name != step.residual
             if is_weight:
                 continue
-            if name in self.cut_names or (name in self.inputs and self.part_shape(name)):
+            if name in self.cut_names or (name in self.sources and self.part_shape(name)):
                 cut_inputs.append(name)
                 continue
             is_same_for_all_pixels = all(size == 1 for size in self.shapes[name][-2:])
-            is_constant = name not in self.computed_whole  # it is neither cut nor the output of an uncut step
-            if not (isinstance(step.op, Arithmetic) and is_same_for_all_pixels and is_constant):
+            if not (isinstance(step.op, Arithmetic) and is_same_for_all_pixels and name in self.stored):
                 return None
         return self.part_shape(cut_inputs[0]) if cut_inputs else None
 

@@ -140,7 +140,7 @@ def weights_take_a_fixed_norm(state: FusionPass, step: Step) -> Merge | None:
     Return the layer's step, to remove, and the step that replaces the BatchNorm `step`; or None if this fusion rule
     does not apply. `state` knows which earlier step computes each tensor.
     """
-    if not isinstance(step.op, BatchNorm):
+    if not isinstance(step.op, BatchNorm) or step.op.mixes_samples:
         return None
     layer = state.fusable_producer(step.inputs[0], Linear)
     if not layer or layer.norm:  # a layer can take only one BatchNorm

@@ -17,6 +17,7 @@ from tipe.graph import Graph, Shape
 from tipe.ops import shapes_of
 from tipe.ops.loss import Loss
 from tipe.ops.tape import Buffer, Call, Tape, Value
+from tipe.ops.volumes import in_two_dimensions
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Job:
         live: The names of the stored tensors that training changes, which get gradients. None when predicting.
         inputs: The names of the activations that the caller supplies, if those are not the graph's inputs.
         watched: If True, the loss's gradient with respect to the last of `outputs` is returned as one more output.
+        gradients_of: The inputs for which the loss's gradient is returned, as more outputs.
         precision: The precision that is asked for in matrix products: "fp32" or "bf16".
     """
 
@@ -37,6 +39,7 @@ class Job:
     live: frozenset[str] | None = None
     inputs: tuple[str, ...] | None = None
     watched: bool = False
+    gradients_of: tuple[str, ...] = ()
     precision: str = machine.FLOAT32
 
 
@@ -49,7 +52,7 @@ class Plan:
         job: What to compute.
         samples: The batch size.
         threads: The number of threads to run on.
-        gradients: The flat buffer that the weights' gradients are written to, or None when predicting.
+        gradients: The array that each trained weight's gradient is written to, by the weight's name.
 
     Attributes:
         tape: The recorded kernel calls.
@@ -63,13 +66,21 @@ class Plan:
     """
 
     def __init__(
-        self, graph: Graph, shapes: dict[str, Shape], job: Job, samples: int, threads: int, gradients: np.ndarray | None
+        self,
+        graph: Graph,
+        shapes: dict[str, Shape],
+        job: Job,
+        samples: int,
+        threads: int,
+        gradients: Mapping[str, np.ndarray],
     ) -> None:
         """Record a job's kernel calls for a batch of `samples`, and work out where their buffers go. Nothing is run.
 
-        `job.live` names the weights to train, and is None when predicting. Their gradients go to the flat buffer
+        `job.live` names the weights to train, and is None when predicting. Their gradients go to the arrays in
         `gradients`. With `job.watched`, the loss's gradient at the last output is one more result, as Grad-CAM needs.
         """
+        loss_inputs = job.loss.outputs(graph, shapes) if job.loss else {}  # tensors' names, by their role in the loss
+        graph, shapes = in_two_dimensions(graph, shapes)
         self.samples = samples
         self.threads = threads
         is_training = job.live is not None
@@ -81,12 +92,12 @@ class Plan:
         self._losses = self.tape.buffer(1)  # one for each sample
 
         inputs = {name: self._add_input(shapes[name]) for name in job.inputs or graph.inputs}
-        # `graph.padded` gives each weight's slice of `gradients`. The recording puts the graph's layers on the tape.
-        weight_gradients = {name: graph.padded(name, gradients) for name in job.live or ()}
-        recording = Recording(self.tape, graph, shapes, weight_gradients, inputs)
+        for name in job.gradients_of:
+            inputs[name].learns = True
+        # The recording puts the graph's layers on the tape.
+        recording = Recording(self.tape, graph, shapes, gradients, inputs)
         self.flops = recording.flops
 
-        loss_inputs = job.loss.outputs(graph, shapes) if job.loss else {}  # tensors' names, by their role in the loss
         needed_names = tuple(dict.fromkeys([*loss_inputs.values(), *job.outputs]))
         watched_name = job.outputs[-1] if job.watched else None
         values = dict(zip(needed_names, recording.forward(needed_names, watched_name), strict=True))
@@ -94,10 +105,8 @@ class Plan:
         self._results = [self._unpack(values[name]) for name in job.outputs]
         if job.loss:
             self._record_loss(job.loss, {role: values[name] for role, name in loss_inputs.items()}, recording)
-        if watched_name is not None:
-            watched = values[watched_name]
-            gradient = Value(watched.shape, recording.gradient(watched))
-            self._results.append(self._unpack(gradient))
+        for leaf in [values[watched_name]] if watched_name else [inputs[name] for name in job.gradients_of]:
+            self._results.append(self._unpack(Value(leaf.shape, recording.gradient(leaf))))
 
         # Neighbouring calls that never mix channels are grouped, to run a few channels at a time in the cache.
         self._chains = chains.group_into_chains(self.tape.calls)

@@ -75,7 +75,9 @@ class Recording:
         trained_names = self.gradients if tape.training else None
         steps = fuse(self.graph, self.shapes, FOR_ENGINE, outputs, trained_names, given)
         lanes_per_sample = 1 if watched else tape.lanes // samples  # 1 turns the cutting off
-        steps, self.shapes, self.part_counts = cut_up(steps, self.shapes, given, outputs, lanes_per_sample)
+        steps, self.shapes, self.part_counts = cut_up(
+            steps, self.shapes, given, self.weights, outputs, lanes_per_sample
+        )
 
         for step in steps:
             tape.label = (step.name, "forward")  # the profiler reports the step's calls under this
@@ -98,6 +100,9 @@ class Recording:
         for position, name in enumerate(step.inputs):
             if position in step.op.stored:  # the positions of the op's weights
                 inputs.append(self.weights[name])
+            elif position in step.op.without_gradient:
+                x = self._activation(name, step.name)
+                inputs.append(Value(x.shape, x.data))
             else:
                 inputs.append(self._activation(name, step.name))
         if step.norm:
@@ -190,6 +195,10 @@ class Recording:
 
     def gradient(self, y: Value) -> Buffer:
         """Record the sum of the gradients that an activation got from each of its readers, and return its buffer."""
+        if not y.gradients:  # the loss does not depend on it
+            zeros = self.tape.buffer(y.size)
+            self.tape.call("Fill", y=zeros, images=self.tape.bundles, channels=1, size=y.size)
+            return zeros
         total, *others = y.gradients
         for gradient in others:
             new_total = Value(y.shape, self.tape.buffer(y.size))

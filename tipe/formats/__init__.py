@@ -7,18 +7,25 @@ model lowered to a list of calls to the inference runtime's kernels, which is wh
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from tipe import checkpoint
+from tipe.checkpoint import legacy
 from tipe.errors import ArgumentError, DivergedError, FormatError, TruncatedError, check_choice, check_int, check_type
-from tipe.formats import checkpoint, classic, legacy
+from tipe.formats import classic
 from tipe.formats.inspection import GraphInspection, Inspection
 from tipe.formats.onnx import InputShape
 from tipe.formats.privacy import restore_trained_on
+from tipe.formats.several import Saved, save_together
 from tipe.graph import Graph
+from tipe.graph.joined import parts_of
 from tipe.model import Model
 from tipe.network.familiarity import familiarity_of
+from tipe.nn.functions import Parameter
 from tipe.runtime.calls import LoweredGraph
 from tipe.runtime.int8 import Int8Lowering
 from tipe.support.files import PathLike, as_path, describe_failed_download, reading
+from tipe.support.text import listed
 
 PRECISIONS = ("fp32", "fp16", "int8", "uint8")
 WEB = (".html", ".mjs")  # the suffixes of web exports
@@ -92,10 +99,26 @@ def describe_unreadable(path: PathLike, start: bytes) -> str | None:
     return describe_failed_download(start)
 
 
-def read_graph(path: PathLike, file_format: str) -> Graph:
+def part_of(graph: Graph, part: str | None, path: PathLike) -> Graph:
+    """Return the model that a .tipe file's graph is or, if the file holds several, the one named `part`."""
+    models = {name: inner for name, inner in parts_of(graph).items() if inner.inputs}
+    if (part or "") in models:
+        return models[part or ""]
+    if list(models) == [""]:
+        raise ArgumentError(f"{path} holds one model, and so has no part {part!r}")
+    if not models:
+        raise FormatError(f"{path} holds only parameters; read them with tipe.restore")
+    raise FormatError(
+        f"{path} holds several models: {listed(list(models))}. Choose one, as in "
+        f"tipe.load(path, part={next(iter(models))!r}), and save it alone"
+    )
+
+
+def read_graph(path: PathLike, file_format: str, part: str | None = None) -> Graph:
     """Return the graph in a "tipe", "classic" or "safetensors" file. Unlike ONNX, these fix the input's shape.
 
     `file_format` comes from `format_of`. "classic" is the format of the C program from which tipe descends.
+    `part` names one of the models in a .tipe file that holds several.
     """
     if file_format == "safetensors":
         from tipe.formats.safetensors import reader
@@ -103,17 +126,19 @@ def read_graph(path: PathLike, file_format: str) -> Graph:
         # An earlier release of tipe may have written the file, so its metadata is brought up to date.
         return legacy.upgraded(reader.read(path))
     if file_format == "tipe":
-        return checkpoint.read(path).graph
+        return part_of(checkpoint.read(path).graph, part, path)
     return classic.read(path)
 
 
-def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
+def load(path: PathLike, *, input_shape: InputShape | None = None, part: str | None = None) -> Model:
     """Load a model from a .tipe, ONNX, .safetensors or classic 1013 file.
 
     Args:
         path: The file. Its format is recognised from its content, whatever its suffix.
         input_shape: The sizes that an ONNX file leaves open: one sample's shape, such as (3, 224, 224), or a dict of
             such shapes by input name. Other formats fix the shape, and accept only the one that they have.
+        part: In a .tipe file of several models, the name of one: its key in the dict that was saved, or "0", "1" and so
+            on in a list. That of a trainer's second model is such as "vae.1".
 
     Returns:
         The model, ready to predict or to be trained further.
@@ -130,12 +155,16 @@ def load(path: PathLike, *, input_shape: InputShape | None = None) -> Model:
     """
     check_type("input_shape", input_shape, tuple | list | Mapping | None, "a shape such as (3, 224, 224)")
     file_format = format_of(path)
+    if part is not None and (file_format != "tipe" or not isinstance(part, str)):
+        raise ArgumentError(
+            f"part is the name of a model in a .tipe file of several, which {part!r:.80} and {path} are not"
+        )
     if file_format == "onnx":
         from tipe.formats.onnx import importer
 
         graph = legacy.upgraded(importer.read(path, input_shape))
     else:
-        graph = read_graph(path, file_format)
+        graph = read_graph(path, file_format, part)
     # An export lacks the checksums of its training images, which evaluation needs. This machine may have them.
     restore_trained_on(graph, as_path(path))
     model = Model.of(graph)
@@ -157,7 +186,7 @@ def inspect(path: PathLike) -> Inspection:
         return OnnxInspection(path)
     if file_format == "tipe":
         saved = checkpoint.read(path)
-        return GraphInspection(file_format, saved.version, Model.of(saved.graph), saved.run)
+        return GraphInspection(file_format, saved.version, Model.of(part_of(saved.graph, None, path)), saved.run)
     # The classic format's magic number, 1013, serves as its version. A .safetensors file has none.
     version = classic.MAGIC if file_format == "classic" else 0
     return GraphInspection(file_format, version, Model.of(read_graph(path, file_format)))
@@ -229,12 +258,18 @@ def write_program(model: Model, path: Path, precision: str) -> LoweredGraph:
 
 
 def save(
-    model: Model, path: PathLike, *, batch_size: int | None = None, precision: str = "fp32", external_data: bool = False
+    model: Model | Saved | Mapping[str, Any] | list[Any],
+    path: PathLike,
+    *,
+    batch_size: int | None = None,
+    precision: str = "fp32",
+    external_data: bool = False,
 ) -> None:
     """Write a model to a file, atomically, in the format that the file's suffix names.
 
     Args:
-        model: The model to write.
+        model: The model to write. A .tipe file may instead take a `Trainer`, or a dict or a list of trainers, models
+            and parameters, which `tipe.restore` reads back.
         path: A name that ends in .tipe, .onnx, .c, .html, .mjs, .safetensors or .bin (the classic 1013 format).
             A .c file gets its header beside it, and an .mjs file its type declarations.
         batch_size: For ONNX only, a fixed batch size. By default the file takes batches of any size.
@@ -254,9 +289,16 @@ def save(
         >>> tipe.inspect("model.tipe").parameters
         195
     """
-    if not isinstance(model, Model):
+    if not isinstance(model, Model | Saved | Parameter | Mapping | tuple | list):
         raise ArgumentError(f"expected a tipe.Model and then a file name, found {type(model).__name__}")
     suffix = checked_suffix(path, precision, batch_size, external_data)
+    if not isinstance(model, Model):
+        if suffix != ".tipe" or precision != "fp32":
+            raise ArgumentError(
+                f"{path} can hold only one Model; a trainer, or several models, need a .tipe file in fp32"
+            )
+        save_together(model, path)
+        return
     if needs_calibrating(suffix, precision) and not model.network.graph.is_quantized:
         raise ArgumentError(f"{precision} needs calibrating: use tipe.export, with data to calibrate on")
     if suffix in PROGRAMS:

@@ -5,14 +5,13 @@ in the cache of the machine that made the export, or in the best.tipe that lies 
 """
 
 import contextlib
-import hashlib
 import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
+from tipe import checkpoint
 from tipe.errors import TipeError
-from tipe.formats import checkpoint
 from tipe.graph import Graph
 from tipe.graph.card import ModelCard
 from tipe.graph.trained_on import UNKNOWN_IMAGES, TrainedOn
@@ -23,7 +22,7 @@ from tipe.support.run_files import BEST
 
 def model_id(graph: Graph) -> str:
     """Return a digest of a graph's parameters and running statistics, which links an export to its checkpoint."""
-    return hashlib.sha256(graph.values.data).hexdigest()[:32]
+    return graph.digest()[:32]
 
 
 def exported_card(graph: Graph) -> ModelCard:

@@ -6,6 +6,7 @@ graph leave out the batch.
 """
 
 import functools
+import hashlib
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ import numpy as np
 from tipe.errors import LimitError, ShapeError
 from tipe.graph.card import ModelCard
 from tipe.graph.preparation import Preparation
+from tipe.graph.storage import Place, Storage
 from tipe.support import memory
 
 Shape = tuple[int, ...]
@@ -67,7 +69,8 @@ class Node:
 class Graph:
     """A network's nodes, the values of its stored tensors, and what is known about its inputs and outputs.
 
-    The stored tensors of a new graph are all zero. Write to them through `array`.
+    The stored tensors of a new graph are all zero, but for those that it shares with another. Write to them through
+    `array`. The *learned* tensors are the parameters and the statistics.
 
     Attributes:
         inputs: The shape of one sample of each input, by name.
@@ -79,10 +82,13 @@ class Graph:
         task: The task's name. It is None until training or a file states it.
         preparation: How an image becomes the input. It is None until training or a file states it.
         card: What else the model knows about itself.
-        values: A flat float32 buffer of all the parameters, followed by all the statistics.
+        places: Where each learned tensor lies: in the graph's own storage, or in that of a graph that it shares with.
+        storages: The storages that those places are in.
         constants: A flat float32 buffer of all the constants.
-        spans: For each stored tensor, its slice of its buffer, padded to whole cache lines.
-        ends: For each role, the offset at which its tensors end in their buffer.
+        spans: For each constant, its slice of `constants`. For each learned tensor, its slice of a flat buffer such as
+            the gradients, which has all the parameters and then all the statistics. Each is padded to whole cache
+            lines.
+        ends: For each role, the offset at which its spans end.
     """
 
     def __init__(
@@ -97,6 +103,7 @@ class Graph:
         task: str | None = None,
         preparation: Preparation | None = None,
         card: ModelCard | None = None,
+        shared: Mapping[str, Place] | None = None,
     ) -> None:
         """Lay the stored tensors out, and allocate their buffers, which start as zeros.
 
@@ -110,6 +117,7 @@ class Graph:
             task: The task's name, if it is known.
             preparation: How an image is resized and laid out to become the input, if that is known.
             card: Other metadata, such as what the model was trained on.
+            shared: The places of the learned tensors that belong to other graphs, by their names in this one.
         """
         self.inputs = dict(inputs)
         self.nodes = tuple(nodes)
@@ -128,8 +136,20 @@ class Graph:
         self._lay_out("statistic", start=self.ends["parameter"])
         self._lay_out("constant", start=0)
         memory.require(self.nbytes, "holding the model's weights")
-        self.values = memory.zeros(self.ends["statistic"])
         self.constants = memory.zeros(self.ends["constant"])
+        self.places = self._places(shared or {})
+        self.storages = list(dict.fromkeys(place.storage for place in self.places.values()))
+
+    def _places(self, shared: Mapping[str, Place]) -> dict[str, Place]:
+        """Return the place of each learned tensor. Those that are not `shared` get one in a new storage."""
+        sizes = {name: memory.whole_lines(self.tensors[name].size) for name in self.learned if name not in shared}
+        storage = Storage(sum(sizes.values()))
+        places = dict(shared)
+        start = 0
+        for name, size in sizes.items():
+            places[name] = Place(storage, start, start + size)
+            start += size
+        return {name: places[name] for name in self.learned}
 
     def _lay_out(self, role: str, start: int) -> None:
         """Fill in `spans` and `ends` for the tensors of one role, placing them one after another from `start`.
@@ -163,8 +183,38 @@ class Graph:
     def is_finite(self) -> bool:
         """Return True if no parameter or statistic is NaN or infinite."""
         # Any such value shows in the minimum or the maximum, which need no temporary array.
-        extremes = [self.values.min(initial=0), self.values.max(initial=0)]
+        extremes = [(place.values.min(), place.values.max()) for place in self.places.values()]
         return bool(np.isfinite(extremes).all())
+
+    def digest(self) -> str:
+        """Return the SHA-256 digest of the learned tensors, in hexadecimal."""
+        digest = hashlib.sha256()
+        for place in self.places.values():
+            digest.update(place.values.data)
+        return digest.hexdigest()
+
+    def lend(self, name: str) -> np.ndarray:
+        """Return a view of a learned tensor that a user may write to. Such writes show in `revision`."""
+        place = self.places[name]
+        tensor = self.tensors[name]
+        return place.storage.lend()[place.start : place.start + tensor.size].reshape(tensor.shape)
+
+    def count_user_edits(self) -> int:
+        """Return a count that rises when a user has written to the weights, through a view that `lend` gave."""
+        return sum(storage.count_user_edits() for storage in self.storages)
+
+    def count_updates(self) -> int:
+        """Return a count that rises with each `note_update`, of this graph or of one that shares its weights."""
+        return sum(storage.update_count for storage in self.storages)
+
+    def revision(self) -> tuple[int, int]:
+        """Return a value that changes whenever the weights do, whether a user or tipe changed them."""
+        return self.count_user_edits(), self.count_updates()
+
+    def note_update(self) -> None:
+        """Record that tipe itself has changed the weights, so that whatever was derived from them is made again."""
+        for storage in self.storages:
+            storage.note_update()
 
     def names(self, role: str) -> list[str]:
         """Return the names of the stored tensors that have this role: "parameter", "statistic" or "constant"."""
@@ -196,20 +246,18 @@ class Graph:
 
         Args:
             name: The tensor's name.
-            flat: A buffer to view in place of the graph's own, such as the gradients. It must be laid out like
-                `self.values`, the flat buffer of all parameters and statistics.
+            flat: A buffer to view in place of the graph's own, such as the gradients. It is laid out as `spans` says.
         """
-        if flat is None:
-            flat = self.constants if self.tensors[name].role == "constant" else self.values
-        return flat[self.spans[name]]
+        if flat is not None:
+            return flat[self.spans[name]]
+        return self.places[name].values if name in self.places else self.constants[self.spans[name]]
 
     def array(self, name: str, flat: np.ndarray | None = None) -> np.ndarray:
         """Return a writable view of a stored tensor, such as a weight, in its shape.
 
         Args:
             name: The tensor's name.
-            flat: A buffer to view in place of the graph's own, such as the gradients. It must be laid out like
-                `self.values`, the flat buffer of all parameters and statistics.
+            flat: A buffer to view in place of the graph's own, such as the gradients. It is laid out as `spans` says.
         """
         tensor = self.tensors[name]
         return self.padded(name, flat)[: tensor.size].reshape(tensor.shape)
@@ -217,9 +265,16 @@ class Graph:
     def __deepcopy__(self, memo: dict[int, object]) -> "Graph":
         """Return a graph that shares the immutable nodes and details, but has a copy of the stored values."""
         copy = Graph(self.inputs, self.nodes, self.outputs, self.tensors, **self.details)
-        copy.values[:] = self.values
-        copy.constants[:] = self.constants
+        for name in self.tensors:
+            copy.padded(name)[:] = self.padded(name)
         return copy
+
+    def sharing_weights_with(self, other: "Graph") -> "Graph":
+        """Return this graph, with the learned tensors of `other` in place of its own of the same names."""
+        graph = Graph(self.inputs, self.nodes, self.outputs, self.tensors, **self.details, shared=other.places)
+        for name in self.tensors.keys() - other.places.keys():
+            graph.padded(name)[:] = self.padded(name)
+        return graph
 
 
 def nodes_needed_for(nodes: Iterable[Node], outputs: Iterable[str], given: Iterable[str] = ()) -> list[Node]:

@@ -83,6 +83,7 @@ class ModelCard:
         reading: How its labels were read.
         masks_had_unlabelled: Whether 255 marked unlabelled pixels in its training masks.
         image_sides: The shortest and the longest of a detector's training images, by their longer sides.
+        depends_on_size: Whether its code computed something from the images' height or width, as it was built.
         calibration: What was fitted to its outputs. The temperature is already part of the weights.
         familiarity: What was fitted to its features.
         classic: The fields of the classic file that it came from.
@@ -95,6 +96,7 @@ class ModelCard:
     reading: LabelReading = LabelReading()
     masks_had_unlabelled: bool = False
     image_sides: tuple[int, int] | None = None
+    depends_on_size: bool = False
     calibration: Calibration = Calibration()
     familiarity: StoredFamiliarity | None = None
     classic: ClassicFields | None = None
@@ -124,6 +126,7 @@ class ModelCard:
             "orientation": self.reading.orientation,
             "group": None if self.reading.finds_groups else "none",
             "masks_unlabelled": "255" if self.masks_had_unlabelled else None,
+            "image_size": "fixed" if self.depends_on_size else None,
         }
         as_json = {
             # If the list of checksums is incomplete: the value up to which no training image's checksum is missing.
@@ -189,6 +192,7 @@ class ModelCard:
             reading=reading,
             masks_had_unlabelled=bool(take_word("masks_unlabelled", "255")),
             image_sides=take("picture_sides", tuple[int, int]),
+            depends_on_size=bool(take_word("image_size", "fixed")),
             calibration=Calibration(take("temperature", float), take("thresholds", tuple[float, ...])),
             familiarity=take("familiar", StoredFamiliarity),
             classic=None if initialisation is None else ClassicFields(initialisation, dropout or 0),

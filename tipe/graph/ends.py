@@ -5,6 +5,7 @@ Arguments called `shapes` hold the shape of every tensor in the graph, by name a
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tipe.errors import ShapeError
@@ -34,14 +35,19 @@ def producers_of(graph: Graph) -> dict[str, Node]:
 
 
 def ending_of(graph: Graph, shapes: dict[str, Shape]) -> Ending:
-    """Return the softmax or sigmoid that the graph's first output comes from, and the name of the logits beneath it.
+    """Return the softmax or sigmoid that the graph's first output comes from, and the name of the logits beneath it."""
+    return ending_at(graph.outputs[0], graph.nodes, shapes)
+
+
+def ending_at(output: str, nodes: Iterable[Node], shapes: dict[str, Shape]) -> Ending:
+    """Return the softmax or sigmoid among `nodes` that a tensor comes from, and the name of the logits beneath it.
 
     Reshapes after it are ignored. A softmax that is followed by a logarithm, as PyTorch users often write it, counts
-    as a LogSoftmax. If there is no such step, the result is (None, the first output's name).
+    as a LogSoftmax. If there is no such step, the result is (None, `output`).
     `shapes` has every tensor's shape by its name, without the batch axis.
     """
-    producers = producers_of(graph)
-    name = graph.outputs[0]
+    producers = {node.outputs[0]: node for node in nodes}
+    name = output
     passed_a_logarithm = False
     while name in producers:
         node = producers[name]
@@ -55,7 +61,7 @@ def ending_of(graph: Graph, shapes: dict[str, Shape]) -> Ending:
             passed_a_logarithm = True
         elif node.op != "Reshape":
             break
-    return Ending(None, graph.outputs[0])
+    return Ending(None, output)
 
 
 def is_class_axis(axis: int, shape: Shape) -> bool:

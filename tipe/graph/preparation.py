@@ -101,6 +101,17 @@ class Preparation:
         """The (channels, height, width) of a prepared image, whatever the layout."""
         return self.channels, self.height, self.width
 
+    def takes_as_it_is(self, images: np.ndarray) -> bool:
+        """Check whether images need no preparing.
+
+        Args:
+            images: An NCHW array.
+
+        Returns:
+            True if they have this shape or, for "tile", these channels.
+        """
+        return images.shape[1] == self.channels if self.resize == TILE else images.shape[1:] == self.shape
+
     @property
     def dtype(self) -> np.dtype:
         """The type of the prepared pixels: float32 if there is a `scale`, and otherwise uint8.

@@ -42,6 +42,10 @@ class TrainedOn:
             return TrainedOn(checksums, self.known_up_to)
         return TrainedOn(checksums[:MOST_CHECKSUMS], min(self.known_up_to, int(checksums[MOST_CHECKSUMS - 1])))
 
+    def joined(self, other: "TrainedOn") -> "TrainedOn":
+        """Return the record of a model that holds the weights of both this one and the `other`."""
+        return TrainedOn(self.checksums, min(self.known_up_to, other.known_up_to)).with_more(other.checksums)
+
     def lists(self, hashes: np.ndarray) -> np.ndarray:
         """Return whether the model is known to have been trained on each image, given their checksums as `hashes`."""
         return np.isin(hashes, self.checksums)

@@ -18,10 +18,12 @@ from tipe.engine import Engine, machine
 from tipe.engine.plan import Job
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape, detection_maps
+from tipe.graph.card import ModelCard
 from tipe.graph.ends import Ending, ending_of, only_input
 from tipe.graph.preparation import Preparation
 from tipe.graph.trained_on import NO_IMAGES, TrainedOn
 from tipe.network import layout
+from tipe.network.building import Blueprint
 from tipe.runtime.session import Reader, Session
 from tipe.support.chunks import ceil_div
 
@@ -37,6 +39,7 @@ class Network:
 
     Attributes:
         seed: The seed from which the initial weights were drawn.
+        blueprint: The user's code that the graph was built from, if it is at hand.
         graph: The layers and the weights.
         engine: The executor for training and for large batches.
         session: The executor for a few samples, and for int8.
@@ -46,9 +49,10 @@ class Network:
         output_size: The number of elements in `output_shape`.
     """
 
-    def __init__(self, graph: Graph, seed: int = 0) -> None:
+    def __init__(self, graph: Graph, seed: int = 0, blueprint: Blueprint | None = None) -> None:
         """Set up the executors for `graph`. `seed` records which seed its initial weights were drawn from."""
         self.seed = seed
+        self.blueprint = blueprint
         self._set_engine(Engine(graph))
 
     def _set_engine(self, engine: Engine) -> None:
@@ -65,8 +69,11 @@ class Network:
         self.output_size = math.prod(self.output_shape)
 
     def extend(self, graph: Graph) -> None:
-        """Switch in place to `graph`, which must have the same weights and differ only in its last layers."""
-        self._set_engine(self.engine.extended(graph))
+        """Switch in place to `graph`, which must have the same weights and differ only in its last layers.
+
+        The weights stay where they are, so any views of them that a user holds stay valid.
+        """
+        self._set_engine(Engine(graph.sharing_weights_with(self.graph)))
 
     @property
     def ending(self) -> Ending:
@@ -97,16 +104,8 @@ class Network:
         return self.graph.card.trained_on or NO_IMAGES
 
     def note_training_data(self, data: Dataset) -> None:
-        """Note in the model card that the network trains on `data`, and how its labels were read.
-
-        The model card is the metadata that is saved with the model. The images' checksums, `data.hashes`, let a later
-        evaluation recognise training images, and `data.reading` lets it read other labels in the same way.
-        Any cross-validated metrics are dropped, since they describe the weights from before this training.
-        """
-        card = replace(self.graph.card, reading=data.reading, cross_validated=None)
-        if data.hashes is not None:
-            card = replace(card, trained_on=self.trained_on.with_more(data.hashes))
-        self.graph.card = card
+        """Note in the model card that the network trains on `data`, and how its labels were read."""
+        self.graph.card = card_after_training(self.graph.card, data)
 
     def drop_calibration(self) -> None:
         """Drop what was fitted to the finished weights: the calibration, and the detector of unfamiliar images.
@@ -220,6 +219,18 @@ class Network:
         """Return the `rows` of each input's array, from `arrays_of`, in the shape and type that the kernels take."""
         pairs = zip(self.graph.inputs, arrays, strict=True)
         return [layout.as_input_batch(self.graph, name, array, rows) for name, array in pairs]
+
+
+def card_after_training(card: ModelCard, data: Dataset) -> ModelCard:
+    """Return a model's card, the metadata that is saved with it, for when the model has trained on `data`.
+
+    The images' checksums, `data.hashes`, let a later evaluation recognise training images, and `data.reading` lets it
+    read other labels in the same way. Any cross-validated metrics are dropped, since they describe the earlier weights.
+    """
+    card = replace(card, reading=data.reading, cross_validated=None)
+    if data.hashes is None:
+        return card
+    return replace(card, trained_on=(card.trained_on or NO_IMAGES).with_more(data.hashes))
 
 
 class Images:

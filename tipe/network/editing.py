@@ -9,11 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tipe.errors import ShapeError
+from tipe.errors import ArgumentError, ShapeError, suggest
 from tipe.graph import Graph, Node, nodes_needed_for
 from tipe.graph.ends import ending_of, head_of, only_input, rescaling_nodes
+from tipe.network.building import traced
+from tipe.nn.layer import Block
 from tipe.nn.layers import Normalize
-from tipe.nn.symbol import Net, Symbol
+from tipe.nn.net import Net
+from tipe.nn.symbol import Symbol
 from tipe.ops import OPS, Builder, Op, op_of, shapes_of
 from tipe.ops.activation import Activation
 from tipe.ops.arithmetic import Add, Mul
@@ -25,21 +28,9 @@ def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
 
     The head is the last dense layer or convolution. Any final softmax or sigmoid is kept. The class names are dropped.
     """
-    if len(graph.outputs) > 1:
-        raise ShapeError(f"only a model with one output can be given a new head, but this has {graph.outputs}")
+    net = net_without_head(graph, seed)
     old_head, *after_head = head_of(graph)
     old_weight_shape = shapes_of(graph)[old_head.inputs[1]]  # a layer's inputs are its data, weight and bias
-    dropped = {node.name for node in [old_head, *after_head]}
-    backbone = nodes_needed_for([node for node in graph.nodes if node.name not in dropped], old_head.inputs[:1])
-
-    net = Net(seed)
-    for name, shape in graph.inputs.items():
-        net.input(name, shape)
-    backbone_tensors = [name for node in backbone for name in node.inputs if name in graph.tensors]
-    net.copy_tensors(graph, dict.fromkeys(backbone_tensors))
-    for node in backbone:
-        net.node(node)
-
     name = net.unique("head")
     weights = net.weights(name, (classes, *old_weight_shape[1:]), "glorot", bias=True)
     x = net.node(dataclasses.replace(old_head, name=name, inputs=(old_head.inputs[0], *weights), outputs=(name,)))
@@ -53,6 +44,42 @@ def replace_head(graph: Graph, classes: int, seed: int) -> Graph:
             op = OPS[node.op]()  # a softmax gets its default axis, since the logits are a vector
         x = net.add(op, x, name=node.name)
     return net.finish([x], **graph.details | {"classes": None})
+
+
+def net_without_head(graph: Graph, seed: int) -> Net:
+    """Return a builder that holds a copy of all that comes before a graph's head. New weights are drawn from `seed`."""
+    if len(graph.outputs) > 1:
+        raise ShapeError(f"only a model with one output can be given a new head, but this has {graph.outputs}")
+    head = head_of(graph)
+    dropped = {node.name for node in head}
+    backbone = nodes_needed_for([node for node in graph.nodes if node.name not in dropped], head[0].inputs[:1])
+
+    net = Net(seed)
+    for name, shape in graph.inputs.items():
+        net.input(name, shape)
+    backbone_tensors = [name for node in backbone for name in node.inputs if name in graph.tensors]
+    net.copy_tensors(graph, dict.fromkeys(backbone_tensors))
+    for node in backbone:
+        net.node(node)
+    return net
+
+
+def with_head_of_layers(graph: Graph, layers: Block, seed: int) -> Graph:
+    """Return a copy of `graph` with a user's layers, named "head.NAME", in place of its head and all after that."""
+    net = net_without_head(graph, seed)
+    with net.inside("head"):
+        outputs = traced(layers, [Symbol(net, head_of(graph)[0].inputs[0])])
+    card = graph.card.without_fit()
+    card = dataclasses.replace(card, depends_on_size=card.depends_on_size or net.image_size_was_read)
+    return net.finish(outputs, **graph.details | {"classes": None, "task": None, "card": card})
+
+
+def output_of_layer(graph: Graph, layer: object) -> str:
+    """Return the name of the tensor that a layer gives. A group of layers, such as "stage1", gives that of its last."""
+    for node in reversed(graph.nodes):
+        if node.name == layer or node.name.startswith(f"{layer}."):
+            return node.outputs[0]
+    raise ArgumentError(f"there is no layer named {layer!r}; {suggest(layer, [node.name for node in graph.nodes])}")
 
 
 def ending_nodes(after_head: list[Node]) -> list[Node]:

@@ -10,14 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tipe.data.arrays import as_batch
+from tipe.data.arrays import FEWEST_FLAT_PIXELS, as_batch
 from tipe.data.dataset import Dataset
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape
 from tipe.graph.ends import layout_of
 from tipe.graph.preparation import DIGIT_BOX, DIGIT_FIELD, Preparation
 
-FEWEST_FLAT_PIXELS = 64  # from this size on, it is no accident if a flat target has as many values as the image
 MNIST_SHAPE = (1, DIGIT_FIELD, DIGIT_FIELD)
 PADDED_MNIST_SHAPE = (1, 32, 32)
 DIGIT_SAMPLE_SIZE = 256  # images that are examined to decide whether a data set is like MNIST

@@ -11,7 +11,8 @@ import numpy as np
 from tipe import nn
 from tipe.graph import Graph, Shape, nodes_needed_for
 from tipe.graph.ends import head_of
-from tipe.nn.symbol import Net, Symbol
+from tipe.nn.net import Net
+from tipe.nn.symbol import Symbol
 from tipe.ops import shapes_of
 from tipe.ops.arithmetic import Div, Sub
 from tipe.ops.movement import Concat

@@ -10,7 +10,8 @@ from tipe.errors import ShapeError
 from tipe.graph import Graph, Node, Shape, class_counts
 from tipe.graph.ends import WINDOWED
 from tipe.graph.preparation import Preparation
-from tipe.ops import Builder, op_of
+from tipe.network.building import Blueprint, rebuilt
+from tipe.ops import Builder, op_of, shapes_of
 from tipe.ops.movement import Slice, Take
 from tipe.ops.pooling import Pooling
 
@@ -18,7 +19,9 @@ from tipe.ops.pooling import Pooling
 SizeMap = dict[Shape, Shape]
 
 
-def resized(graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Preparation) -> Graph:
+def resized(
+    graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Preparation, blueprint: Blueprint | None = None
+) -> Graph:
     """Return a copy of `graph`, with the same weights, that takes images of another size.
 
     Args:
@@ -26,37 +29,55 @@ def resized(graph: Graph, shapes: dict[str, Shape], old: Preparation, new: Prepa
         shapes: The shape of each of its tensors.
         old: The preparation that it has: how an image becomes its input, including the size.
         new: The preparation that the copy is to have.
+        blueprint: The code that built it, if that is at hand. It is needed if that code read the images' size.
 
     Raises:
         ShapeError: If a layer works only at the old size, or the number of class outputs would change.
     """
-    ((input_name, input_shape),) = graph.inputs.items()
-    builder = Builder()
+    (input_shape,) = graph.inputs.values()
     try:
         if len(input_shape) >= 3:
             input_shape = (*input_shape[:-3], *new.laid_out)  # channels, height and width, in the input's order
         elif new != old:
             raise ShapeError(f"its input is flat, of shape {input_shape}")
-        builder.input(input_name, input_shape)
-        builder.copy_tensors(graph)
-        # The new (height, width) of the input and of each feature map so far, by its old one.
-        new_sizes: SizeMap = {old.shape[1:]: new.shape[1:]}
-        for node in graph.nodes:
-            old_input = shapes[node.inputs[0]]
-            new_input = builder.shapes[node.inputs[0]]
-            old_output = shapes[node.outputs[0]]
-            if node.op in ("Resize", "Upsample") and len(old_input) == 3:
-                node = refitted_resize(node, old_input, new_input, old_output, new_sizes)
-            output = builder.node(refitted(node, old_input, new_input, new_sizes))
-            if len(old_output) == 3 and node.op in WINDOWED:
-                new_sizes.setdefault(old_output[1:], builder.shapes[output][1:])
-        if graph.classes and len(graph.classes) not in class_counts(builder.nodes, builder.shapes, graph.outputs[0]):
+        if not graph.card.depends_on_size or new.shape == old.shape:
+            result = with_refitted_nodes(graph, shapes, input_shape, {old.shape[1:]: new.shape[1:]})
+        elif blueprint:
+            result = rebuilt(graph, blueprint, input_shape)
+        else:
+            raise ShapeError(
+                "its code computed something from x.shape, which a saved or edited model cannot redo. Build it anew "
+                "for that size, and give it these weights with load_state_dict(model.state_dict())"
+            )
+        counts = class_counts(result.nodes, shapes_of(result), result.outputs[0])
+        if graph.classes and len(graph.classes) not in counts:
             raise ShapeError("the number of its outputs would change")
     except ShapeError as error:
         raise ShapeError(
             f"the model is made for {old.height}x{old.width}, and cannot take {new.height}x{new.width}: {error}"
         ) from None
-    return builder.finish(graph.outputs, **graph.details | {"preparation": new})
+    result.preparation = new
+    return result
+
+
+def with_refitted_nodes(graph: Graph, shapes: dict[str, Shape], input_shape: Shape, new_sizes: SizeMap) -> Graph:
+    """Return a copy of `graph` for another `input_shape`, with the sizes in its nodes' attributes updated.
+
+    `new_sizes` has the input's new (height, width) by its old one. Those of the feature maps are added to it.
+    """
+    builder = Builder()
+    builder.input(next(iter(graph.inputs)), input_shape)
+    builder.copy_tensors(graph)
+    for node in graph.nodes:
+        old_input = shapes[node.inputs[0]]
+        new_input = builder.shapes[node.inputs[0]]
+        old_output = shapes[node.outputs[0]]
+        if node.op in ("Resize", "Upsample") and len(old_input) == 3:
+            node = refitted_resize(node, old_input, new_input, old_output, new_sizes)
+        output = builder.node(refitted(node, old_input, new_input, new_sizes))
+        if len(old_output) == 3 and node.op in WINDOWED:
+            new_sizes.setdefault(old_output[1:], builder.shapes[output][1:])
+    return builder.finish(graph.outputs, **graph.details)
 
 
 def refitted(node: Node, old_input: Shape, new_input: Shape, new_sizes: SizeMap) -> Node:
@@ -77,6 +98,10 @@ def refitted(node: Node, old_input: Shape, new_input: Shape, new_sizes: SizeMap)
         changes["kernel"] = new_input[-2:]
     elif node.op == "Reshape":
         changes["to"] = new_reshape_target(op.to, old_input, new_input, new_sizes)
+        if changes["to"] is None:
+            raise ShapeError(
+                f"layer {node.name!r} reshapes {old_input} to {op.to}, which leaves open what {new_input} becomes"
+            )
     elif cropped_length:
         changes["count"] = cropped_length
     elif isinstance(op, Slice | Take) and old_input[op.axis] != new_input[op.axis]:
@@ -122,17 +147,36 @@ def refitted_resize(node: Node, old_input: Shape, new_input: Shape, old_output: 
     return replace(node, attributes={"factors": factors})
 
 
-def new_reshape_target(old_target: Shape, old_input: Shape, new_input: Shape, new_sizes: SizeMap) -> Shape:
-    """Return the shape that a Reshape to `old_target` must give once its input's shape is `new_input`.
+def new_reshape_target(old_target: Shape, old_input: Shape, new_input: Shape, new_sizes: SizeMap) -> Shape | None:
+    """Return the shape that a Reshape to `old_target` must give for `new_input`, or None if that is unclear.
 
-    `new_sizes` maps the old (height, width) of each earlier feature map to its new one.
+    An axis that changes size may be kept, or be merged with its neighbours. It may be split only to restore the pixels
+    of an earlier feature map, whose new (height, width) `new_sizes` gives by its old one.
     """
     keeps_pixel_axes = len(old_input) >= 3 and old_target[-2:] == old_input[-2:]  # as a channel shuffle does
-    if keeps_pixel_axes:
+    if keeps_pixel_axes and old_input[:-2] == new_input[:-2]:
         return (*old_target[:-2], *new_input[-2:])
-    if len(old_target) == 3 and old_target[1:] in new_sizes:  # it may restore the axes of an earlier feature map
-        restored = (old_target[0], *new_sizes[old_target[1:]])
+    changed = [axis for axis, size in enumerate(old_input) if size != new_input[axis]]
+    homes = [axis_that_holds(old_input, axis, old_target) for axis in changed]
+    if None not in homes:
+        target = list(old_target)
+        for axis, home in zip(changed, homes, strict=True):
+            assert home is not None
+            target[home] = target[home] // old_input[axis] * new_input[axis]
+        return tuple(target)
+    for start in range(len(old_target) - 1) if len(changed) == 1 else ():
+        plane = old_target[start : start + 2]
+        restored = (*old_target[:start], *new_sizes.get(plane, plane), *old_target[start + 2 :])
         if math.prod(restored) == math.prod(new_input):
             return restored
-    # Otherwise assume that the Reshape flattens the pixels into its last axis, so that only that axis changes.
-    return (*old_target[:-1], math.prod(new_input) // math.prod(old_target[:-1]))
+    return None
+
+
+def axis_that_holds(shape: Shape, axis: int, target: Shape) -> int | None:
+    """Return the axis of a reshape's `target` that holds all of one `axis` of its input, or None if that is split."""
+    before = math.prod(shape[:axis])
+    for home, size in enumerate(target):
+        target_before = math.prod(target[:home])
+        if before % target_before == 0 and target_before * size % (before * shape[axis]) == 0:
+            return home
+    return None

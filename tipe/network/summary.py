@@ -3,8 +3,8 @@
 from tipe.engine import Engine
 from tipe.engine.plan import Job
 from tipe.graph import Graph, Shape
+from tipe.nn.losses import MeanSquaredError
 from tipe.ops import op_of
-from tipe.ops.loss import MeanSquaredError
 from tipe.support.memory import show_bytes
 from tipe.support.text import show_shape, table
 

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import ClassVar
 
-from tipe.nn.symbol import Layer, Symbol
+from tipe.nn.layer import Layer
+from tipe.nn.symbol import Symbol
 from tipe.ops import Op, activation, normalization
 
 

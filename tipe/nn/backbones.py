@@ -152,7 +152,9 @@ class ConvNeXt:
         depthwise = partial(nn.Conv2d, channels, 7, padding=3, groups=channels)
         y = layers.add(depthwise, x, f"{name}.conv_dw", f"{alias}.block.0")
         y = channel_norm(layers, y, f"{name}.norm", f"{alias}.block.2")
-        return self.mlp(layers, y, name, alias) + x
+        y = self.mlp(layers, y, name, alias)
+        with x.net.inside(name):
+            return y + x
 
     def mlp(self, layers: Layers, x: Symbol, name: str, alias: str) -> Symbol:
         """Apply a block's MLP to each pixel: two 1x1 convolutions, with four times the channels between them.
@@ -237,7 +239,8 @@ def resnet_block(layers: Layers, x: Symbol, name: str, width: int, stride: int, 
     shortcut = x
     if y.shape[0] != x.shape[0] or stride > 1:
         shortcut = layers.conv_bn(x, first_two_children(f"{name}.downsample"), None, y.shape[0], stride=stride)
-    return RELU(y + shortcut)
+    with x.net.inside(name):  # so that the block's name stands for its output
+        return RELU(y + shortcut)
 
 
 class MobileStage(NamedTuple):
@@ -359,7 +362,8 @@ class Mobile:
         y = layers.conv_bn(y, names, aliases, stage.channels)
 
         keeps_shape = stride == 1 and stage.channels == input_channels
-        return y + x if keeps_shape else y
+        with x.net.inside(name):
+            return y + x if keeps_shape else y
 
     def squeeze_excite(self, layers: Layers, x: Symbol, block_input_channels: int, name: str, alias: str) -> Symbol:
         """Multiply each channel of `x` by a gate from 0 to 1, which a small MLP computes from the channels' means.

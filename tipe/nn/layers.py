@@ -5,14 +5,15 @@ Input sizes are inferred. Shapes leave out the batch, but axis numbers count it 
 
 import functools
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tipe.data.arrays import as_array, as_float32
 from tipe.errors import ArgumentError, ShapeError, check_float, check_int, check_pair
 from tipe.graph import Shape
-from tipe.nn.symbol import Layer, Symbol, padding_sides
+from tipe.nn.layer import Layer, padding_sides
+from tipe.nn.symbol import Symbol
 from tipe.ops import activation, arithmetic, linear, movement, pooling
 from tipe.ops.base import Pair
 from tipe.ops.window import same_padding
@@ -87,7 +88,7 @@ class Dense(Layer):
 def counts_positional_arguments(layer_class: type[LayerT]) -> type[LayerT]:
     """Make a layer's constructor store how many positional arguments it got, as `_positional_count`.
 
-    `Conv2d` uses the count to recognise arguments that were written in PyTorch's order.
+    A convolution uses the count to recognise arguments that were written in PyTorch's order.
     """
     original_init = layer_class.__init__
 
@@ -98,6 +99,24 @@ def counts_positional_arguments(layer_class: type[LayerT]) -> type[LayerT]:
 
     layer_class.__init__ = counting_init  # type: ignore[method-assign, assignment]
     return layer_class
+
+
+def warn_of_torch_order(layer: Any, input_channels: int, kernel: Shape, stride: Shape, name: str) -> None:
+    """Warn if a convolution's arguments look like PyTorch's (in_channels, out_channels, kernel_size).
+
+    tipe reads them as (channels, kernel_size, stride). So, as a heuristic, the mistake is suspected if three were
+    positional, `channels` equals the input's channels, and the kernel or the stride is unusual.
+    """
+    is_usual = kernel[0] in USUAL_KERNEL_SIZES and (stride[0] <= 2 or stride == kernel)
+    # The decorator `counts_positional_arguments` stores how many positional arguments the constructor got.
+    stride_was_positional = vars(layer)["_positional_count"] >= 3
+    if stride_was_positional and layer.channels == input_channels and not is_usual:
+        note(
+            f"layer {name!r} gives {layer.channels} channel(s) from a {'x'.join(map(str, kernel))} kernel at stride "
+            f"{layer.stride}, but its numbers look like PyTorch's order. tipe infers the input's channels: write "
+            f"{type(layer).__name__}({layer.kernel_size}, {layer.stride}). If it is what you meant, write "
+            f"stride={layer.stride}"
+        )
 
 
 @counts_positional_arguments
@@ -142,22 +161,6 @@ class Conv2d(Layer, stem="conv"):
     bias: bool = True
     init: str = "he"
 
-    def _warn_of_torch_order(self, input_channels: int, kernel: Pair, stride: Pair, name: str) -> None:
-        """Warn if the arguments look like PyTorch's (in_channels, out_channels, kernel_size).
-
-        tipe reads them as (channels, kernel_size, stride). So, as a heuristic, the mistake is suspected if three were
-        positional, `channels` equals the input's channels, and the kernel or the stride is unusual.
-        """
-        is_usual = kernel[0] in USUAL_KERNEL_SIZES and (stride[0] <= 2 or stride == kernel)
-        # The decorator `counts_positional_arguments` stores how many positional arguments the constructor got.
-        stride_was_positional = vars(self)["_positional_count"] >= 3
-        if stride_was_positional and self.channels == input_channels and not is_usual:
-            note(
-                f"layer {name!r} gives {self.channels} channel(s) from a {kernel[0]}x{kernel[1]} kernel at stride "
-                f"{self.stride}, but its numbers look like PyTorch's order. tipe infers the input's channels: write "
-                f"Conv2d({self.kernel_size}, {self.stride}). If it is what you meant, write stride={self.stride}"
-            )
-
     def build(self, x: Symbol, name: str) -> Symbol:
         """Add the weight, the bias and the convolution to the graph, and return the output."""
         require_images(x, name)
@@ -165,9 +168,9 @@ class Conv2d(Layer, stem="conv"):
         kernel = check_pair("kernel_size", self.kernel_size)
         stride = check_pair("stride", self.stride)
         dilation = check_pair("dilation", self.dilation)
-        self._warn_of_torch_order(input_channels, kernel, stride, name)  # PyTorch puts the input's channels first
+        warn_of_torch_order(self, input_channels, kernel, stride, name)
         if isinstance(self.padding, str) and self.padding == "same":
-            padding = same_padding(x.shape[1:], kernel, stride, dilation)
+            padding = padding_sides(same_padding(x.shape[1:], kernel, stride, dilation))
         else:
             padding = padding_sides(self.padding)
         channels = check_int("channels", self.channels)
@@ -445,7 +448,7 @@ class PReLU(Layer):
     It keeps the input's shape.
 
     Args:
-        slope: The initial slope for negative inputs.
+        slope: The initial slope for negative inputs, between -1 and 1. The number of channels is inferred.
         name: The layer's name. By default, a numbered one.
     """
 
@@ -454,7 +457,9 @@ class PReLU(Layer):
     def build(self, x: Symbol, name: str) -> Symbol:
         """Add the slopes and the activation to the graph, and return the output."""
         # There is a slope for each channel, which is axis 1 counting the batch.
-        initial_slopes = np.full(shape_along(x, 1, name), finite_number("slope", self.slope))
+        # This catches PyTorch's PReLU(32), whose number of channels would be taken for the slope here.
+        slope = check_float("slope (the channels are inferred, and not given)", self.slope, -1, 1, "()")
+        initial_slopes = np.full(shape_along(x, 1, name), slope)
         slopes = x.net.store(f"{name}.weight", initial_slopes, "parameter")
         return x.then(arithmetic.PRelu(), slopes, name=name)
 

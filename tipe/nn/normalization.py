@@ -5,17 +5,18 @@ import math
 import numpy as np
 
 from tipe.errors import ArgumentError, ShapeError, check_float, check_int, check_type
+from tipe.nn.layer import Layer
 from tipe.nn.layers import require_images
-from tipe.nn.symbol import Layer, Symbol
+from tipe.nn.symbol import Symbol
 from tipe.ops import arithmetic, movement, normalization
 
 
 class BatchNorm(Layer, stem="bn"):
-    """Batch normalisation standardises each channel over the batch, like PyTorch's `BatchNorm1d` and `BatchNorm2d`.
+    """Batch normalisation standardises each channel over the batch, like PyTorch's `BatchNorm1d`, `2d` and `3d`.
 
         y = (x - mean) / sqrt(variance + eps) * weight + bias
 
-    The input is (channels, height, width) or (features,), and keeps its shape. The number of channels is inferred.
+    The input is (channels, ...) or (features,), and keeps its shape. The number of channels is inferred.
     Training uses the batch's mean and variance, and keeps running averages of them as PyTorch does. Prediction uses
     the running averages, and so does a frozen layer. `weight` starts at 1, and `bias` at 0.
 
@@ -146,12 +147,12 @@ class GroupNorm(Layer, stem="norm"):
 
 
 class InstanceNorm(Layer, stem="norm"):
-    """Instance normalisation standardises each channel of each image, like PyTorch's `InstanceNorm2d`.
+    """Instance normalisation standardises each channel of each sample, like PyTorch's `InstanceNorm1d` to `3d`.
 
         y = (x - mean) / sqrt(variance + eps)
 
-    The input is (channels, height, width), and keeps its shape. The mean and variance are taken over the height and
-    width, both in training and in prediction.
+    The input is (channels, ...), and keeps its shape. The mean and variance are taken over all the axes after the
+    channels, both in training and in prediction.
 
     Args:
         eps: A small number added to the variance, which prevents a division by zero.
@@ -164,7 +165,8 @@ class InstanceNorm(Layer, stem="norm"):
 
     def build(self, x: Symbol, name: str) -> Symbol:
         """Add a `GroupNorm` with one group for each channel to the graph, and return its output."""
-        require_images(x, name)
+        if len(x.shape) < 2:
+            raise ShapeError(f"layer {name!r} needs channels and at least one more axis, but gets {x.shape}")
         return GroupNorm(x.shape[0], self.eps, self.affine).build(x, name)
 
 

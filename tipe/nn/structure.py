@@ -1,16 +1,18 @@
 """Layers that reshape or resize their input, and those that chain, branch and join other layers.
 
-Shapes leave out the batch, but axis numbers count it as 0. A *block* is a layer, a function of a `Symbol`, or a list
-of blocks.
+Shapes leave out the batch, but axis numbers count it as 0. A *block* is a layer, a model, a function of a `Symbol`,
+or a list of blocks.
 """
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from tipe.errors import ArgumentError, ShapeError, check_choice, check_int, check_pair, check_type
 from tipe.graph import check_shape
+from tipe.nn.layer import Block, Layer, apply, padding_sides
 from tipe.nn.layers import Size, require_images
-from tipe.nn.symbol import Block, Layer, Symbol, apply, padding_sides
+from tipe.nn.symbol import Symbol, reshape_op, transpose_op
 from tipe.ops import arithmetic, movement, resizing
 
 
@@ -49,15 +51,7 @@ class Reshape(Layer):
 
     def build(self, x: Symbol, name: str) -> Symbol:
         """Infer any size of -1, add the reshape to the graph, and return its output."""
-        # Making the op checks that the shape is a list of integers, and converts it to a tuple.
-        sizes = movement.Reshape(self.shape).to  # type: ignore[arg-type]
-        if sizes.count(-1) == 1:
-            elements = math.prod(x.shape)
-            known_product = math.prod(size for size in sizes if size != -1)
-            if known_product > 0 and elements % known_product == 0:  # otherwise, the op reports the mismatch
-                inferred = elements // known_product
-                sizes = tuple(inferred if size == -1 else size for size in sizes)
-        return x.then(movement.Reshape(sizes), name=name)
+        return x.then(reshape_op(x.shape, self.shape), name=name)
 
 
 class Transpose(Layer):
@@ -76,11 +70,7 @@ class Transpose(Layer):
 
     def build(self, x: Symbol, name: str) -> Symbol:
         """Add the transposition to the graph, and return its output."""
-        if not isinstance(self.order, tuple | list) or list(self.order[:1]) != [0]:
-            raise ArgumentError(f"order must list the axes, starting with the batch, 0; found {self.order!r}")
-        # `x.axis` converts an axis number that counts the batch to one that does not.
-        order_without_batch = tuple(x.axis(axis, name) for axis in self.order[1:])
-        return x.then(movement.Transpose(order_without_batch), name=name)
+        return x.then(transpose_op(x, self.order, name), name=name)
 
 
 class Pad(Layer):
@@ -142,6 +132,28 @@ class Upsample(Layer):
         vertical_factor, horizontal_factor = check_pair("factor", self.factor)
         size = (height * vertical_factor, width * horizontal_factor)
         return Resize(size, self.mode, self.align_corners).build(x, name)
+
+
+class PixelShuffle(Layer, stem="shuffle"):
+    """A layer that enlarges images by moving channels into pixels, like PyTorch's `PixelShuffle`.
+
+    It takes (channels * factor**2, height, width) to (channels, factor * height, factor * width).
+
+    Args:
+        factor: The integer to enlarge by.
+        name: The layer's name. By default, a numbered one.
+
+    Example:
+        >>> tipe.Model([nn.PixelShuffle(2)], (12, 7, 7)).output_shape
+        (3, 14, 14)
+    """
+
+    factor: int
+
+    def build(self, x: Symbol, name: str) -> Symbol:
+        """Add the rearrangement to the graph, and return its output."""
+        require_images(x, name)
+        return x.then(movement.DepthToSpace(check_int("factor", self.factor)), name=name)
 
 
 class Resize(Layer):
@@ -209,6 +221,8 @@ class Sequential(Layer, stem="block"):
         ['stem.conv1.weight', 'stem.conv1.bias']
     """
 
+    names_its_parts: ClassVar = False  # but for one that is given a name
+
     layers: tuple[Block, ...] = ()
 
     def __init__(self, *layers: Block, name: str | None = None) -> None:
@@ -218,13 +232,10 @@ class Sequential(Layer, stem="block"):
 
     def build(self, x: Symbol, name: str) -> Symbol:
         """Apply the layers in order, with this one's name as their prefix if it was given one."""
-        outer_prefix = x.net.prefix  # the graph builder puts this before the name of each new layer
-        if self.name is not None:
-            x.net.prefix = f"{name}."
-        try:
+        if self.name is None:
             return apply(self.layers, x)
-        finally:
-            x.net.prefix = outer_prefix
+        with x.net.inside(name):
+            return apply(self.layers, x)
 
 
 class Residual(Layer, stem="add"):
@@ -240,6 +251,8 @@ class Residual(Layer, stem="add"):
         >>> tipe.Model([nn.Residual(body), nn.ReLU()], (8, 16, 16)).output_shape
         (8, 16, 16)
     """
+
+    names_its_parts: ClassVar = False
 
     body: Block
     shortcut: Block = ()
@@ -268,6 +281,8 @@ class Concat(Layer):
         >>> tipe.Model([nn.Concat([], nn.Conv2d(8, 1), nn.Conv2d(8, 3, padding=1))], (3, 16, 16)).output_shape
         (19, 16, 16)
     """
+
+    names_its_parts: ClassVar = False
 
     branches: tuple[Block, ...] = ()
     axis: int = 1
@@ -310,8 +325,8 @@ def add_concat_node(parts: Sequence[Symbol], axis: int, name: str | None) -> Sym
     if not isinstance(parts, tuple | list) or not parts or not all(isinstance(part, Symbol) for part in parts):
         raise ArgumentError(f"expected a list of symbols to join, found {parts!r:.80}")
     first = parts[0]
-    other_names = [part.name for part in parts[1:]]
     name = name or first.net.title("concat")
+    other_names = [first.operand(part, name).name for part in parts[1:]]
     return first.then(movement.Concat(first.axis(axis, name)), *other_names, name=name)
 
 

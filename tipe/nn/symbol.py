@@ -1,127 +1,53 @@
-"""The machinery that turns layers into a graph.
+"""`Symbol`: a placeholder for a batch, on which layers and operators build a graph."""
 
-A model is built by tracing. Each layer is called once on a `Symbol`, a placeholder that has a shape but no values,
-and adds its nodes and weights to the `Net` that the symbol belongs to. A *block* is anything that can be traced:
-a layer, a function of symbols, or a list of blocks.
-"""
-
+import functools
+import inspect
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias, dataclass_transform
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tipe.data.arrays import as_array
-from tipe.errors import ArgumentError, ShapeError, check_choice, check_int, check_type
-from tipe.graph import Shape, Tensor, check_shape
-from tipe.ops import Builder, Op, activation, arithmetic, linear, movement
-from tipe.support.memory import require
-from tipe.support.records import adds_fields
+from tipe.errors import ArgumentError, ShapeError, check_int
+from tipe.graph import Shape
+from tipe.nn.net import Net
+from tipe.ops import Op, across_batch, activation, arithmetic, linear, movement, pooling
 
-Block: TypeAlias = Callable[..., object] | Sequence["Block"]
 Operand: TypeAlias = "Symbol | ArrayLike"
+Axes: TypeAlias = int | Sequence[int] | None
 
 
-class Net(Builder):
-    """A graph builder that also names layers and initialises their weights.
+class WatchedShape(tuple[int, ...]):
+    """An image's shape as the user's code gets it, which tells its net when the height or the width is read.
 
-    Attributes:
-        random: The generator that the initial weights are drawn from.
-        prefix: The text that goes before each new layer's name, such as "stage1." inside a named `Sequential`.
+    A number that was computed from those would be stale at another image size, so `Model.with_image_size` must know.
     """
 
-    def __init__(self, seed: int = 0) -> None:
-        """Start an empty graph, whose initial weights will be drawn with that `seed`."""
-        super().__init__()
-        self.random = np.random.default_rng(seed)
-        self.prefix = ""  # goes before each new layer's name, such as "stage1."
-        self._stem_counts: Counter[str] = Counter()  # numbers automatic names, such as "conv1" and "conv2"
+    net: Net
 
-    def title(self, stem: str, name: str | None = None) -> str:
-        """Return an unused name for a new layer, with the current prefix before it.
+    def __getitem__(self, index: Any) -> Any:
+        if index not in (0, -len(self), slice(1)):  # the channels do not change
+            self.net.image_size_was_read = True
+        return super().__getitem__(index)
 
-        Args:
-            stem: The start of an automatic name. "conv" gives "conv1", "conv2" and so on, counted for each prefix.
-            name: The name that the user chose, if any, which is used instead of an automatic one.
-        """
-        if name is None:
-            self._stem_counts[self.prefix + stem] += 1
-            name = f"{stem}{self._stem_counts[self.prefix + stem]}"
-        return self.unique(self.prefix + name)
-
-    def draw(self, name: str, shape: Shape, bound: float) -> np.ndarray:
-        """Return a float32 array of uniform random values in [-bound, bound). `name` is for error messages."""
-        check_shape(shape, repr(name))
-        # This raises unless the machine has memory for two float32 copies: this array, and the finished graph's.
-        require(8 * Tensor(shape, "parameter").size, f"initialising {name!r}")
-        values = self.random.random(shape, np.float32)
-        values -= 0.5
-        values *= 2 * bound
-        return values
-
-    def weights(self, layer: str, shape: Shape, init: str, bias: bool) -> list[str]:
-        """Add the initial weight and bias of a dense layer or a convolution, and return their names.
-
-        Args:
-            layer: The layer's name. The tensors are named "<layer>.weight" and "<layer>.bias".
-            shape: The weight's shape, as (outputs, inputs per group, *kernel).
-            init: The initialisation, "he" or "glorot".
-            bias: Whether to add a bias.
-        """
-        outputs = shape[0]
-        fan_in = math.prod(shape[1:])
-        fan_out = outputs * math.prod(shape[2:])
-        return self._add_weights(layer, shape, outputs, fan_in, fan_out, init, bias)
-
-    def transposed_weights(
-        self, layer: str, shape: Shape, op: linear.ConvTranspose, init: str, bias: bool
-    ) -> list[str]:
-        """Add the initial weight and bias of the transposed convolution `op`, and return their names.
-
-        `shape` is (inputs, outputs per group, *kernel). `layer` starts the tensors' names, `init` is "he" or "glorot",
-        and `bias` is whether to add a bias.
-        """
-        outputs = shape[1] * op.groups
-        # With a stride, each output pixel is reached by only some of the kernel's taps.
-        taps_per_output = max(1, math.prod(shape[2:]) / math.prod(op.stride))
-        fan_in = shape[0] / op.groups * taps_per_output
-        fan_out = math.prod(shape[1:])
-        return self._add_weights(layer, shape, outputs, fan_in, fan_out, init, bias)
-
-    def _add_weights(
-        self, layer: str, shape: Shape, outputs: int, fan_in: float, fan_out: float, init: str, bias: bool
-    ) -> list[str]:
-        """Add a He or Glorot uniform weight and, if `bias`, a small random bias for each output. Return their names.
-
-        `layer` starts the tensors' names, `shape` is the weight's, and `outputs` is the length of the bias.
-        """
-        # PyTorch's Linear(784, 10), written as Dense(784, 10), would put a size in `bias`.
-        check_type("bias", bias, bool, "True or False (input sizes are inferred, and not given)")
-        check_choice("init", init, ["he", "glorot"])
-        fan = fan_in if init == "he" else fan_in + fan_out
-        names = [self._add_parameter(f"{layer}.weight", shape, math.sqrt(6 / fan))]
-        if bias:
-            # Biases of exactly zero would put blank pixels right on a ReLU's kink.
-            names.append(self._add_parameter(f"{layer}.bias", (outputs,), 0.1 / math.sqrt(fan_in)))
-        return names
-
-    def _add_parameter(self, name: str, shape: Shape, bound: float) -> str:
-        """Add a trainable tensor of uniform random values in [-bound, bound), and return its name."""
-        return self.store(name, self.draw(name, shape, bound), "parameter")
+    def __iter__(self) -> Iterator[int]:
+        self.net.image_size_was_read = True
+        return super().__iter__()
 
 
 class Symbol:
     """A placeholder for a batch of activations, which has a shape but no values.
 
-    `tipe.Model` passes one to each function among its layers while it builds the network. Applying a layer or an
-    operator to a symbol adds that step to the network, and returns a new symbol.
+    A function among a model's layers gets one, and so does a loss or an objective. Applying a layer, a model or an
+    operator to a symbol adds that step to the graph, and returns a new symbol.
 
-    A symbol supports `+ - * / ** @`, unary minus, `abs` and slicing, and has the methods `exp`, `log`, `sqrt`,
-    `maximum`, `minimum`, `sum` and `mean`. The other operand may be a symbol, a number or an array. An array is a
-    constant without a batch axis, and broadcasts against each sample.
+    A symbol supports `+ - * / ** @`, unary minus, `abs` and slicing. A comparison gives 0 or 1 for each element, and
+    `& | ~` combine such results. The other operand may be a symbol, a number or an array. An array is a constant
+    without a batch axis. Broadcasting is within each sample, so a symbol of one number a sample fits any other.
+
+    A symbol has no values, so Python's `if` cannot test it. Use `nn.where`.
 
     Attributes:
         net: The graph that is being built.
@@ -144,10 +70,35 @@ class Symbol:
     @property
     def shape(self) -> Shape:
         """The shape of one sample, without the batch axis."""
-        return self.net.shapes[self.name]
+        shape = self.net.shapes[self.name]
+        frame: Any = inspect.currentframe()
+        is_for_user = not frame.f_back.f_globals.get("__name__", "").startswith("tipe.")
+        if not is_for_user or len(shape) < 2:
+            return shape
+        watched = WatchedShape(shape)
+        watched.net = self.net
+        return watched
 
     def __repr__(self) -> str:
         return f"Symbol({self.name!r}, {self.shape})"
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} has no values while the graph is built, so `if`, `and`, `or`, `max` and `min` cannot test it; "
+            "use nn.where(condition, a, b), `&`, `|` or .maximum"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise ArgumentError(f"{self!r} has no values while the graph is built; to log one, return it in a dict")
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise ArgumentError(f"{self!r} has no values for NumPy; use its own methods, or the functions of tipe.nn")
+
+    def __len__(self) -> int:
+        return self.net.batch_size("len() of a symbol")
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentError(f"{self!r} is one symbol, and cannot be unpacked or looped over; nn.split cuts one up")
 
     def then(self, op: Op, *others: str, name: str) -> "Symbol":
         """Add a node that applies an operation to this symbol. Layers use this in their `build`.
@@ -189,25 +140,45 @@ class Symbol:
         """Add a node that takes only this symbol, and return its output."""
         return self.then(op_class(), name=self._name_for(op_class))
 
-    def _binary(self, op_class: Callable[[], Op], other: Operand, reflected: bool = False) -> "Symbol":
-        """Add a node for `self op other`, or for `other op self` if `reflected`, and return its output.
+    def operand(self, value: Operand, name: str) -> "Symbol":
+        """Return a value as a symbol of this one's graph. Layers and functions use this for their other operands.
 
-        A number or an array is stored in the graph as a constant.
+        Args:
+            value: A symbol, or a number or an array, which is stored as a constant.
+            name: The name of the node that is to read it.
+
+        Returns:
+            The symbol.
         """
-        name = self._name_for(op_class)
-        if isinstance(other, Symbol):
-            other_name = other.name
-        else:
-            as_array([other], f"operand of {name!r}, if not a Symbol,")  # raises unless it is numeric
-            other_name = self.net.store(f"{name}.value", other, "constant")
-        operands = (other_name, self.name) if reflected else (self.name, other_name)
-        return Symbol(self.net, self.net.add(op_class(), *operands, name=name))
+        if isinstance(value, Symbol):
+            if value.net is not self.net:
+                raise ArgumentError(f"{value!r} belongs to another model or objective, and cannot be used in {name!r}")
+            return value
+        as_array([value], f"operand of {name!r}, if not a Symbol,")  # raises unless it is numeric
+        if isinstance(value, np.ndarray) and self.net.open_uses:
+            refuse_attribute(value, self.net.open_uses[-1].layer)
+        return Symbol(self.net, self.net.store(f"{name}.value", value, "constant"))
 
-    def _reduce(self, op_class: Callable[[tuple[int, ...]], Op], axis: int | None) -> "Symbol":
-        """Add a node that reduces one axis, or with None every axis but the batch, and return its output."""
+    def _binary(self, op_class: Callable[[], Op], other: Operand, reflected: bool = False) -> "Symbol":
+        """Add a node for `self op other`, or for `other op self` if `reflected`, and return its output."""
         name = self._name_for(op_class)
-        axes = tuple(range(len(self.shape))) if axis is None else (self.axis(axis, name),)
-        return self.then(op_class(axes), name=name)
+        other = self.operand(other, name)
+        first, second = (other, self) if reflected else (self, other)
+        return first.then(op_class(), second.name, name=name)
+
+    def _reduce(self, axis: Axes, within_sample: Callable[[tuple[int, ...]], "Symbol"], across: Op) -> "Symbol":
+        """Reduce over some axes: by `within_sample` for those of a sample, and by the op `across` for the batch."""
+        if axis is None:
+            return within_sample(tuple(range(len(self.shape)))) if self.shape else self
+        axes: list[Any] = list(axis) if isinstance(axis, tuple | list) else [axis]
+        has_batch = [check_int("axis", number, -99) in (0, -len(self.shape) - 1) for number in axes]
+        indices = [
+            self.axis(number, "a reduction") for number, is_batch in zip(axes, has_batch, strict=True) if not is_batch
+        ]
+        if not axes or len(set(indices)) + any(has_batch) != len(axes):
+            raise ShapeError(f"expected distinct axes of a batch of {self.shape} to reduce over, found {axis}")
+        result = within_sample(tuple(sorted(indices))) if indices else self
+        return result.then(across, name=self._name_for(type(across))) if any(has_batch) else result
 
     def __add__(self, other: Operand) -> "Symbol":
         return self._binary(arithmetic.Add, other)
@@ -234,12 +205,18 @@ class Symbol:
         return self._binary(arithmetic.Div, other, reflected=True)
 
     def __matmul__(self, other: Operand) -> "Symbol":
-        return self._binary(linear.MatMul, other)
+        name = self._name_for(linear.MatMul)
+        right = self.operand(other, name)
+        if len(self.shape) == 1 and len(right.shape) == 2:  # each sample is a row, as in `x @ weight`
+            return self.reshape(1, -1).then(linear.MatMul(), right.name, name=name).reshape(-1)
+        return self.then(linear.MatMul(), right.name, name=name)
 
     def __rmatmul__(self, other: Operand) -> "Symbol":
         return self._binary(linear.MatMul, other, reflected=True)
 
     def __pow__(self, other: Operand) -> "Symbol":
+        if isinstance(other, int | float) and other == 2:  # a product is many times as fast
+            return self * self
         return self._binary(arithmetic.Pow, other)
 
     def __rpow__(self, other: Operand) -> "Symbol":
@@ -247,6 +224,35 @@ class Symbol:
 
     def __neg__(self) -> "Symbol":
         return self * -1
+
+    def __gt__(self, other: Operand) -> "Symbol":
+        return self._binary(arithmetic.Greater, other)
+
+    def __lt__(self, other: Operand) -> "Symbol":
+        return self._binary(arithmetic.Greater, other, reflected=True)
+
+    def __ge__(self, other: Operand) -> "Symbol":
+        return (self > other) + (self == other)
+
+    def __le__(self, other: Operand) -> "Symbol":
+        return (self < other) + (self == other)
+
+    def __eq__(self, other: Operand) -> "Symbol":  # type: ignore[override]
+        return self._binary(arithmetic.Equal, other)
+
+    def __ne__(self, other: Operand) -> "Symbol":  # type: ignore[override]
+        return 1 - (self == other)
+
+    __hash__ = object.__hash__
+
+    def __invert__(self) -> "Symbol":
+        return self == 0
+
+    def __and__(self, other: Operand) -> "Symbol":
+        return self * other
+
+    def __or__(self, other: Operand) -> "Symbol":
+        return self.maximum(other)
 
     def maximum(self, other: Operand) -> "Symbol":
         """Take the larger of two values, element by element.
@@ -288,149 +294,157 @@ class Symbol:
         """Return the square root of each element."""
         return self._unary(activation.Sqrt)
 
-    def sum(self, axis: int | None = None) -> "Symbol":
-        """Sum each sample over one axis, or over all of its axes.
+    def detach(self) -> "Symbol":
+        """Return the same values, through which no gradient flows back."""
+        return self._unary(movement.Detach)
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Symbol":
+        """Give each sample a new shape, and keep its elements in the same order.
 
         Args:
-            axis: The axis, counting the batch as 0. None is every axis but the batch.
+            *shape: The new shape, without the batch, as one tuple or as separate sizes. One size may be -1.
 
         Returns:
-            A symbol in which the summed axes have size 1, as with PyTorch's `keepdim=True`.
+            A symbol of that shape.
         """
-        return self._reduce(movement.Sum, axis)
+        sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        return self.then(reshape_op(self.shape, sizes), name=self._name_for(movement.Reshape))
 
-    def mean(self, axis: int | None = None) -> "Symbol":
-        """Average each sample over one axis, or over all of its axes.
+    def transpose(self, *axes: int | Sequence[int]) -> "Symbol":
+        """Swap two axes, as PyTorch's `transpose` does; or reorder them all, as NumPy's does.
 
         Args:
-            axis: The axis, counting the batch as 0. None is every axis but the batch.
+            *axes: The two axes to swap, or all the axes in their new order. The batch is 0, and must stay first.
 
         Returns:
-            A symbol in which the averaged axes have size 1, as with PyTorch's `keepdim=True`.
+            A symbol with the axes in their new order.
         """
-        return self._reduce(movement.Mean, axis)
+        name = self._name_for(movement.Transpose)
+        order: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+        if len(order) == 2 and 0 not in order:
+            first, second = (self.axis(axis, name) for axis in order)
+            swapped = {first: second, second: first}
+            return self.then(movement.Transpose(tuple(swapped.get(i, i) for i in range(len(self.shape)))), name=name)
+        return self.then(transpose_op(self, order, name), name=name)
 
-    def __getitem__(self, key: slice | tuple[slice, ...]) -> "Symbol":
-        """Return a slice of each sample, as in `x[:, :8]`. Every index must be a slice, and the first must be `:`."""
-        slices = key if isinstance(key, tuple) else (key,)
-        are_slices = all(isinstance(index, slice) for index in slices)
-        if not are_slices or slices[0] != slice(None) or len(slices) > len(self.shape) + 1:
-            raise ShapeError(f"index a batch of {self.shape} with slices that keep the batch whole, as in x[:, :8]")
+    def sum(self, axis: Axes = None) -> "Symbol":
+        """Sum over some axes.
+
+        Args:
+            axis: An axis or several, counting the batch as 0. None is every axis but the batch.
+
+        Returns:
+            A symbol in which the summed axes have size 1, as with PyTorch's `keepdim=True`. A sum over the batch is
+            the same for every sample.
+        """
+        return self._reduce(axis, functools.partial(self._over, movement.Sum), across_batch.BatchSum())
+
+    def mean(self, axis: Axes = None) -> "Symbol":
+        """Average over some axes.
+
+        Args:
+            axis: An axis or several, counting the batch as 0. None is every axis but the batch.
+
+        Returns:
+            A symbol in which the averaged axes have size 1, as with PyTorch's `keepdim=True`. A mean over the batch is
+            the same for every sample.
+        """
+        return self._reduce(axis, functools.partial(self._over, movement.Mean), across_batch.BatchSum(mean=True))
+
+    def max(self, axis: Axes = None) -> "Symbol":
+        """Take the largest value over some axes. Of several equal ones, the first gets the gradient.
+
+        Args:
+            axis: An axis or several, counting the batch as 0. None is every axis but the batch.
+
+        Returns:
+            A symbol in which those axes have size 1, as with PyTorch's `amax(keepdim=True)`.
+        """
+        return self._reduce(axis, self._max_over, across_batch.BatchMax())
+
+    def min(self, axis: Axes = None) -> "Symbol":
+        """Take the smallest value over some axes. Of several equal ones, the first gets the gradient.
+
+        Args:
+            axis: An axis or several, counting the batch as 0. None is every axis but the batch.
+
+        Returns:
+            A symbol in which those axes have size 1, as with PyTorch's `amin(keepdim=True)`.
+        """
+        return -(-self).max(axis)
+
+    def _over(self, op_class: Callable[[tuple[int, ...]], Op], indices: tuple[int, ...]) -> "Symbol":
+        """Add a node that sums or averages over those indices of `shape`, and return its output."""
+        return self.then(op_class(indices), name=self._name_for(op_class))
+
+    def _max_over(self, indices: tuple[int, ...]) -> "Symbol":
+        """Return the maximum over those indices of `shape`. They are moved to the end, and pooled as one window."""
+        kept = [index for index in range(len(self.shape)) if index not in indices]
         x = self
-        for axis, axis_slice in enumerate(slices[1:]):
-            all_indices = range(x.shape[axis])
+        if kept != list(range(len(kept))):
+            x = x.transpose(0, *(index + 1 for index in (*kept, *indices)))
+        window = math.prod(self.shape[index] for index in indices)
+        rows = x.reshape(-1, 1, window)
+        maxima = rows.then(pooling.MaxPool((1, window), (1, 1)), name=self.net.title("max"))
+        return maxima.reshape([1 if index in indices else size for index, size in enumerate(self.shape)])
+
+    def __getitem__(self, key: Any) -> "Symbol":
+        """Index each sample, as in `x[:, :8]`, `x[:, 0]`, `x[..., ::-1]` or `x[:, None]`. The batch stays whole."""
+        indices = list(key) if isinstance(key, tuple) else [key]
+        refusal = f"index a batch of {self.shape} with slices or numbers that keep the batch whole, as in x[:, :8]"
+        if not all(index is None or index is ... or isinstance(index, slice | int) for index in indices):
+            raise ShapeError(f"{refusal}; to choose by a condition, use nn.where")
+        unindexed = 1 + len(self.shape) - sum(isinstance(index, slice | int) for index in indices)
+        place = indices.index(...) if ... in indices else len(indices)
+        indices[place : place + 1] = [slice(None)] * unindexed
+        if unindexed < 0 or indices[0] != slice(None) or ... in indices:
+            raise ShapeError(refusal)
+
+        x = self
+        shape = []
+        axes = iter(range(len(self.shape)))
+        for index in indices[1:]:
+            if index is None:
+                shape.append(1)
+                continue
+            axis = next(axes)
+            whole = range(self.shape[axis])
             try:
-                kept = all_indices[axis_slice]
-            except (TypeError, ValueError) as error:
-                raise ArgumentError(f"cannot slice a symbol with {axis_slice}: {error}") from None
-            if kept != all_indices:
+                kept = whole[index] if isinstance(index, slice) else range(whole[index], whole[index] + 1)
+            except (TypeError, ValueError, IndexError) as error:
+                raise ArgumentError(f"cannot index a batch of {self.shape} with {index}: {error}") from None
+            if kept != whole:
                 x = x.then(movement.Slice(axis, kept.start, len(kept), kept.step), name=x.net.title("slice"))
-        return x
+            if isinstance(index, slice):
+                shape.append(len(kept))
+        return x if x.shape == tuple(shape) else x.reshape(shape)
 
 
-@dataclass_transform(frozen_default=True)
-@dataclass(frozen=True)
-class Layer:
-    """The base class of layers. A layer is an immutable description of one step in a network.
+def reshape_op(old_shape: Shape, new_shape: Any) -> movement.Reshape:
+    """Return the op that takes a sample to `new_shape`, in which one size may be -1, to be inferred."""
+    sizes = movement.Reshape(new_shape).to  # making the op checks that the shape is a list of integers
+    elements = math.prod(old_shape)
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known > 0 and elements % known == 0:  # otherwise, the op reports the mismatch
+        sizes = tuple(elements // known if size == -1 else size for size in sizes)
+    return movement.Reshape(sizes)
 
-    A layer holds no weights. Each use of it, in a list or as `layer(x)`, adds a separate set to the model.
 
-    To write a layer, subclass this, declare its arguments as annotated fields, and override `build`. The subclass
-    becomes a frozen dataclass. Its automatic names start with its class name in lower case, or with the class
-    keyword `stem`: `class Conv2d(Layer, stem="conv")` gives "conv1", "conv2" and so on.
+def transpose_op(x: Symbol, order: Any, layer: str) -> movement.Transpose:
+    """Return the op that puts the axes of `x` in an `order` that counts the batch. `layer` is for error messages."""
+    if not isinstance(order, tuple | list) or list(order[:1]) != [0]:
+        raise ArgumentError(
+            f"order must list the axes, starting with the batch, 0; found {order!r}. "
+            "For the products of all pairs of samples, use nn.pairwise"
+        )
+    return movement.Transpose(tuple(x.axis(axis, layer) for axis in order[1:]))
 
-    Args:
-        name: The layer's name in summaries, in `freeze=` and in its weights' names. By default, a numbered one.
 
-    Example:
-        >>> class Swish(nn.Layer):
-        ...     beta: float = 1.0
-        ...     def build(self, x, name):
-        ...         return x * nn.Sigmoid()(self.beta * x)
-        >>> tipe.Model([nn.Dense(4), Swish(1.5)], (8,)).output_shape
-        (4,)
-    """
-
-    name: str | None = field(default=None, kw_only=True)
-
-    _stem = ""  # the start of automatic names
-
-    def __init_subclass__(cls, stem: str = "") -> None:
-        """Make a subclass that declares fields into a frozen dataclass, and set the stem of its automatic names.
-
-        The stem "conv" names layers "conv1", "conv2" and so on. By default it is the class name in lower case.
-        """
-        if adds_fields(cls):
-            has_constructor = "__init__" in vars(cls)
-            dataclass(frozen=True, init=not has_constructor)(cls)
-        cls._stem = stem or cls.__name__.lower()
-
-    def __call__(self, x: Symbol) -> Symbol:
-        """Add this layer, with new weights, to the model that is being built.
-
-        Args:
-            x: The layer's input. To run a finished model on arrays, use `Model.predict`.
-
-        Returns:
-            The layer's output.
-
-        Raises:
-            ArgumentError: `x` is not a `Symbol`, or one of the layer's arguments is invalid.
-            ShapeError: The layer does not fit the shape of `x`.
-        """
-        if not isinstance(x, Symbol):
+def refuse_attribute(array: np.ndarray, layer: object) -> None:
+    """Raise an ArgumentError if an array is an attribute of a layer, or a view of one, since it would never train."""
+    for name, value in [*vars(type(layer)).items(), *vars(layer).items()]:
+        if isinstance(value, np.ndarray) and np.may_share_memory(array, value):
             raise ArgumentError(
-                f"{type(self).__name__} is applied to one Symbol while a Model is built, not to {type(x).__name__}; "
-                "to run on images, use Model.predict"
+                f"the array self.{name} would never be trained. Write nn.parameter(self.{name}) to train it, or "
+                f"nn.constant(self.{name}) to keep it fixed"
             )
-        check_type("name", self.name, str | None, "a string")
-        name = x.net.title(self._stem, self.name)  # the user's name or a numbered one ("conv2"), made unique
-        try:
-            return self.build(x, name)
-        except ArgumentError as error:
-            raise ArgumentError(f"layer {name!r}: {error}") from None
-
-    def build(self, x: Symbol, name: str) -> Symbol:
-        """Add the layer's nodes and weights to the graph. Subclasses override this, and `layer(x)` calls it.
-
-        Args:
-            x: The layer's input.
-            name: The unique name of this use of the layer, for its nodes and weights.
-
-        Returns:
-            The layer's output.
-        """
-        raise NotImplementedError
-
-
-def apply(block: Block, *inputs: Symbol) -> Any:
-    """Apply a layer, a function of symbols, or a nested list of them, to `inputs`.
-
-    The items of a list run in order, each on the result of the one before. If that result is several symbols,
-    a function or a list receives them as separate arguments. An empty list returns its input.
-
-    Returns:
-        Whatever the last layer or function returned, unchecked: usually a symbol, or a list or tuple of them.
-    """
-    if isinstance(block, list | tuple):
-        result: Any = inputs if len(inputs) > 1 else inputs[0]
-        for step in block:
-            if isinstance(result, tuple | list) and not isinstance(step, Layer):
-                result = apply(step, *result)
-            else:
-                result = apply(step, result)
-        return result
-    if isinstance(block, type) or not callable(block):
-        hint = f"; write {block.__name__}()" if isinstance(block, type) else ""
-        raise ArgumentError(f"expected a layer, a function or a list of them, found {block!r:.80}{hint}")
-    return block(*inputs)
-
-
-def padding_sides(padding: object) -> tuple[int, int, int, int]:
-    """Return padding as (top, left, bottom, right), given one number, (vertical, horizontal), or all four."""
-    sizes = tuple(padding) if isinstance(padding, tuple | list) else (padding,)
-    if len(sizes) not in (1, 2, 4):
-        raise ArgumentError(f"padding must be one number, two, or four (top, left, bottom, right), not {padding!r}")
-    four_sizes = sizes * (4 // len(sizes))  # (vertical, horizontal) twice is (top, left, bottom, right)
-    top, left, bottom, right = (check_int("padding", size, 0) for size in four_sizes)
-    return top, left, bottom, right

@@ -4,6 +4,17 @@ An op computes nothing itself. It checks shapes, and records kernel calls on a t
 Shapes leave out the batch axis. `tipe.ops.tape` defines the terms that all these files use, such as lane and bundle.
 """
 
-from tipe.ops import activation, arithmetic, boxes, linear, movement, normalization, pooling, resizing
+from tipe.ops import (
+    across_batch,
+    activation,
+    arithmetic,
+    boxes,
+    linear,
+    movement,
+    normalization,
+    pooling,
+    resizing,
+    volumes,
+)
 from tipe.ops.base import OPS, Op, op_of
 from tipe.ops.builder import Builder, shapes_of

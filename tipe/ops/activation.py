@@ -1,9 +1,10 @@
-"""Ops that apply a function to each element of a tensor, and dropout."""
+"""Ops that apply a function to each element of a tensor, and those that draw random numbers."""
 
 import math
+from typing import ClassVar
 
 from tipe.graph import Shape
-from tipe.ops.base import Backward, Op, need
+from tipe.ops.base import Backward, Op, need, no_backward
 from tipe.ops.tape import Buffer, Tape, Value
 
 # The kernel rounds x by adding and subtracting this factor times x's power of two. Each exponent is the number of
@@ -234,3 +235,25 @@ class Dropout(Op):
             tape.call("Dropout", x=dy, y=tape.gradient(x, over=dy), **mask)
 
         return backward
+
+
+class Noise(Op):
+    """An op that draws new random numbers of the shape `sizes` for each sample, in training and in prediction.
+
+    They are standard normal or, without `normal`, uniform in [0, 1). The op's input only ties it to the batch.
+    """
+
+    without_gradient: ClassVar = (0,)
+
+    sizes: tuple[int, ...]
+    normal: bool = True
+
+    def shape(self, x: Shape) -> Shape:
+        """Return the shape of one sample's numbers, which does not depend on the input."""
+        return self.sizes
+
+    def record(self, tape: Tape, y: Value, x: Value) -> Backward:
+        """Record the drawing of the numbers, which follow from the seed, the step, the node and the sample."""
+        source = {"clock": tape.clock, "stream": tape.stream, "samples": tape.samples}
+        tape.call("Noise", y=y.data, size=y.size, is_normal=self.normal, **source)
+        return no_backward

@@ -129,6 +129,24 @@ class Pow(Arithmetic):
     """An op that computes `a ** b`."""
 
 
+class Greater(Arithmetic):
+    """An op that gives 1 where `a > b`, and otherwise 0."""
+
+    without_gradient: ClassVar = (0, 1)
+
+
+class Equal(Arithmetic):
+    """An op that gives 1 where `a == b`, and otherwise 0."""
+
+    without_gradient: ClassVar = (0, 1)
+
+
+class Keep(Arithmetic):
+    """An op that gives a where b is not 0, and otherwise 0. Unlike a product, it also drops a NaN or an infinity."""
+
+    without_gradient: ClassVar = (1,)
+
+
 class PRelu(Arithmetic):
     """An op that computes `a if a > 0 else a * b`, where b holds the slopes."""
 

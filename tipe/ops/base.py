@@ -29,6 +29,7 @@ class Op:
     Attributes:
         arity: The numbers of inputs that the op accepts.
         stored: For each input position that must be a stored tensor (a weight, say), the roles that it may have.
+        without_gradient: The input positions that no gradient flows back to.
         shape: The method `shape(*input_shapes)` returns the output's shape, or raises ShapeError if they do not fit.
         record: The method `record(tape, y, *inputs)` records the forward pass, which writes the output `y`. It returns
             the function that records the backward pass.
@@ -36,6 +37,7 @@ class Op:
 
     arity: ClassVar[range] = range(1, 2)
     stored: ClassVar[dict[int, tuple[str, ...]]] = {}
+    without_gradient: ClassVar[tuple[int, ...]] = ()
 
     # These methods are declared as attributes because their parameters differ from op to op.
     shape: ClassVar[Callable[..., Shape]]
@@ -59,6 +61,16 @@ class Op:
     def kind(self) -> str:
         """Return the op's name in graphs and checkpoints, which is its class name."""
         return type(self).__name__
+
+    @property
+    def mixes_samples(self) -> bool:
+        """Return whether a sample's output depends on the other samples of its batch, even outside training."""
+        return False
+
+    @property
+    def statistics_kept_up(self) -> tuple[int, ...]:
+        """Return the input positions of the running statistics that the op updates in training."""
+        return ()
 
     def absorbs(self, y: Value) -> bool:
         """Return whether the op's kernel can also add the tensor `y.residual` and apply the activation `y.function`.
@@ -97,6 +109,10 @@ def op_of(node: Node) -> Any:
     except TypeError:
         expected = sorted(attribute_names(node.op))
         raise ShapeError(f"expected the attributes {expected}, found {sorted(node.attributes)}") from None
+
+
+def no_backward(dy: Buffer) -> None:
+    """Record nothing, as the backward pass of an op whose inputs get no gradient."""
 
 
 def need(condition: object, message: str) -> None:

@@ -1,6 +1,6 @@
 """Builds graphs one node at a time. The same shape rules also check a finished graph, such as one from a file."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tipe.errors import LimitError, ShapeError, TipeError
 from tipe.graph import MAX_NODES, ROLES, Graph, Node, Shape, Tensor, check_shape, nodes_needed_for
+from tipe.graph.storage import Place
 from tipe.ops.base import Op, need, op_of
 
 
@@ -19,7 +20,8 @@ class Builder:
         inputs: The shape of each of the graph's inputs, by name.
         nodes: The nodes, in the order in which they run.
         tensors: The shape and role of each stored tensor (a parameter, constant or running statistic), by name.
-        arrays: The value of each stored tensor, by name.
+        arrays: The value of each stored tensor, by name, but for those that are shared.
+        shared: The place of each learned tensor that belongs to another graph, by name.
         shapes: The shape of every input, stored tensor and node output, by name.
     """
 
@@ -29,6 +31,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.tensors: dict[str, Tensor] = {}
         self.arrays: dict[str, np.ndarray] = {}
+        self.shared: dict[str, Place] = {}
         self.shapes: dict[str, Shape] = {}
         self._node_names: set[str] = set()
 
@@ -54,6 +57,12 @@ class Builder:
         for name in names:
             self.tensor(name, graph.tensors[name])
             self.arrays[name] = graph.array(name)
+
+    def share_tensors(self, graph: Graph) -> None:
+        """Add the stored tensors of `graph`. The learned ones stay that graph's, so both see any change to them."""
+        self.copy_tensors(graph, graph.names("constant"))
+        for name, place in graph.places.items():
+            self.shared[self.tensor(name, graph.tensors[name])] = place
 
     def unique(self, name: str) -> str:
         """Return `name` if no tensor or node has it, or else the first free one of `name_2`, `name_3` and so on."""
@@ -172,10 +181,30 @@ class Builder:
         nodes = nodes_needed_for(self.nodes, outputs)
         used_names = {name for node in nodes for name in node.inputs}
         tensors = {name: tensor for name, tensor in self.tensors.items() if name in used_names}
-        graph = Graph(self.inputs, nodes, outputs, tensors, **details)
-        for name in tensors:
+        graph = Graph(self.inputs, nodes, outputs, tensors, **details, shared=self.shared)
+        for name in tensors.keys() - self.shared.keys():
             graph.array(name)[...] = self.arrays[name]  # the graph has its own storage, of which this is a view
         return graph
+
+
+def differentiated(graph: Graph, outputs: Collection[str]) -> set[str]:
+    """Return the names of the tensors that the gradient of `outputs` flows back to."""
+    names = set(outputs)
+    for node in reversed(nodes_needed_for(graph.nodes, outputs)):
+        if node.outputs[0] in names:
+            blocked = op_of(node).without_gradient
+            names.update(name for position, name in enumerate(node.inputs) if position not in blocked)
+    return names
+
+
+def trained_by(graph: Graph, outputs: Collection[str]) -> set[str]:
+    """Return the names of the learned tensors that training changes, for a loss that is computed from `outputs`.
+
+    Those are the parameters that the loss has a gradient for, and the statistics that a layer on the way keeps up.
+    """
+    nodes = nodes_needed_for(graph.nodes, outputs)
+    statistics = {node.inputs[position] for node in nodes for position in op_of(node).statistics_kept_up}
+    return differentiated(graph, outputs).intersection(graph.names("parameter")) | statistics
 
 
 def shapes_of(graph: Graph) -> dict[str, Shape]:

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, cast
 import numpy as np
 
 from tipe.graph import MAX_NODES, Shape
-from tipe.ops.base import Backward, Op, need, need_axis
+from tipe.ops.base import Backward, Op, need, need_axis, no_backward
 from tipe.ops.tape import Buffer, Channels, Tape, Value
 
 
@@ -30,26 +30,27 @@ def with_rank(shape: Shape, rank: int) -> Shape:
 
 
 def record_gather(
-    tape: Tape, x: Buffer, y: Buffer | None, sources: np.ndarray, targets: np.ndarray, **options: float
+    tape: Tape, x: Buffer, y: Buffer | None, sources: np.ndarray, targets: np.ndarray, length: int = 1, **options: float
 ) -> None:
     """Record a call that sets `y[t]` to the sum of `x[sources[i]]` over every i with `targets[i] == t`.
 
-    `sources` and `targets` are flat indices within one sample. The `options` are `scale`, which multiplies each sum,
-    and `fill`, which is the value of an element that is no target.
+    `sources` and `targets` are flat indices within one sample, which count stretches of `length` elements. The
+    `options` are `scale`, which multiplies each sum, and `fill`, which is the value of an element that is no target.
     """
     assert y is not None  # the type allows None only because callers pass on the result of `tape.gradient`
-    floats_per_element = tape.bundles * tape.lanes  # the batch size, rounded up to whole SIMD vectors
+    floats_per_stretch = length * tape.bundles * tape.lanes  # the batch is rounded up to whole SIMD vectors
     # The kernel takes the sources sorted by their target, with a table of where each target's sources start.
     by_target = np.argsort(targets.ravel(), kind="stable")
-    sources_per_target = np.bincount(targets.ravel(), minlength=y.floats // floats_per_element)
+    sources_per_target = np.bincount(targets.ravel(), minlength=y.floats // floats_per_stretch)
     tape.call(
         "Gather",
         x=x,
-        x_size=x.floats // floats_per_element,
+        x_size=x.floats // floats_per_stretch,
         y=y,
         bundles=tape.bundles,
         starts=np.concatenate([[0], np.cumsum(sources_per_target)]),
         sources=sources.ravel()[by_target],
+        length=length,
         **options,
     )
 
@@ -120,6 +121,21 @@ class Reshape(Op):
         return x.gradients.append  # called with y's gradient, which becomes a contribution to x's
 
 
+class Detach(Op):
+    """An op that passes its input on unchanged, but lets no gradient back."""
+
+    without_gradient: ClassVar = (0,)
+
+    def shape(self, x: Shape) -> Shape:
+        """Return the output's shape, which is the input's."""
+        return x
+
+    def record(self, tape: Tape, y: Value, x: Value) -> Backward:
+        """Make `y` share the buffer of `x`. No kernel runs."""
+        y.data = x.data
+        return no_backward
+
+
 class Rearrange(Op, abstract=True):
     """An op in which each element of the output is a copy of one element of the input, or a fill value."""
 
@@ -134,17 +150,24 @@ class Rearrange(Op, abstract=True):
         """Return the value of the output elements that are not copied from the input."""
         return 0
 
+    def last_moved_axis(self) -> int:
+        """Return the last axis along which the op moves anything. What follows it is copied in whole stretches."""
+        raise NotImplementedError
+
     def record(self, tape: Tape, y: Value, x: Value) -> Backward:
         """Record the copies from `x` to `y`, and return the function that records the backward pass."""
+        moved_axes = x.shape[: self.last_moved_axis() + 1]
+        length = x.size // math.prod(moved_axes)
+        stretches = positions(moved_axes + (1,) * (len(x.shape) - len(moved_axes)))
         # The subclass's `arrange` applies the op to an array of flat indices. It gives -1 where the fill value goes.
-        source_of_each_output = self.arrange(positions(x.shape)).ravel()
+        source_of_each_output = self.arrange(stretches).ravel()
         y_indices = np.flatnonzero(source_of_each_output >= 0)
         x_indices = source_of_each_output[y_indices]
-        record_gather(tape, x.data, y.data, x_indices, y_indices, fill=self.fill())
+        record_gather(tape, x.data, y.data, x_indices, y_indices, length, fill=self.fill())
 
         def backward(dy: Buffer) -> None:
             """Record the gradient of each input element, which is the sum of `dy` over its copies."""
-            record_gather(tape, dy, tape.gradient(x), y_indices, x_indices)
+            record_gather(tape, dy, tape.gradient(x), y_indices, x_indices, length)
 
         return backward
 
@@ -165,6 +188,10 @@ class Transpose(Rearrange):
         `index` has the input's shape, so the result says which input element each output element is a copy of.
         """
         return index.transpose(self.order)
+
+    def last_moved_axis(self) -> int:
+        """Return the last axis that does not stay in its place."""
+        return max((axis for axis, source in enumerate(self.order) if axis != source), default=0)
 
 
 class Slice(Rearrange):
@@ -193,6 +220,10 @@ class Slice(Rearrange):
         """
         return index.take(self.start + np.arange(self.count) * self.step, self.axis)
 
+    def last_moved_axis(self) -> int:
+        """Return the axis that is sliced."""
+        return self.axis
+
 
 class Take(Rearrange):
     """An op that takes the elements at `indices` along an `axis`, as `np.take` does."""
@@ -212,6 +243,10 @@ class Take(Rearrange):
         `index` has the input's shape, so the result says which input element each output element is a copy of.
         """
         return index.take(self.indices, self.axis)
+
+    def last_moved_axis(self) -> int:
+        """Return the axis along which the elements are chosen."""
+        return self.axis
 
 
 class Pad(Rearrange):
@@ -249,6 +284,10 @@ class Pad(Rearrange):
         """Return the value of constant padding."""
         return self.value
 
+    def last_moved_axis(self) -> int:
+        """Return the last axis that is padded."""
+        return max((axis for axis in range(len(self.before)) if self.before[axis] or self.after[axis]), default=0)
+
 
 class Upsample(Rearrange):
     """An op that repeats each element `factors[axis]` times along each axis: nearest-neighbour upsampling."""
@@ -268,6 +307,31 @@ class Upsample(Rearrange):
         for axis, factor in enumerate(self.factors):
             index = index.repeat(factor, axis)
         return index
+
+    def last_moved_axis(self) -> int:
+        """Return the last axis along which elements are repeated."""
+        return max((axis for axis, factor in enumerate(self.factors) if factor != 1), default=0)
+
+
+class DepthToSpace(Rearrange):
+    """An op that moves each `factor` squared channels of an image into a block of pixels, as PixelShuffle does."""
+
+    factor: int
+
+    def shape(self, x: Shape) -> Shape:
+        """Check that the channels divide into such blocks, and return the enlarged shape."""
+        fits = len(x) == 3 and self.factor >= 1 and x[0] % self.factor**2 == 0
+        need(fits, f"expected images whose channels are a multiple of {self.factor} squared, found {x}")
+        return x[0] // self.factor**2, x[1] * self.factor, x[2] * self.factor
+
+    def arrange(self, index: np.ndarray) -> np.ndarray:
+        """Return the input's element numbers, `index`, each in the place that it moves to."""
+        blocks = index.reshape(-1, self.factor, self.factor, *index.shape[1:])
+        return blocks.transpose(0, 3, 1, 4, 2).reshape(self.shape(index.shape))
+
+    def last_moved_axis(self) -> int:
+        """Return the axis of the columns."""
+        return 2
 
 
 class Concat(Op):

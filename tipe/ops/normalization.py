@@ -3,19 +3,23 @@
 import math
 from typing import ClassVar
 
-from tipe.errors import ShapeError
+import numpy as np
+
 from tipe.graph import Shape
 from tipe.ops.base import Backward, Op, need, need_axis
 from tipe.ops.linear import WEIGHT_ROLES
 from tipe.ops.tape import Buffer, Tape, Value, Weight
+from tipe.support import memory
+from tipe.support.native import Pace
+
+MODES = ("auto", "running", "batch")
 
 
 class BatchNorm(Op):
     """An op for batch normalisation. Its inputs are x (channels first), scale, shift, running mean and variance.
 
-    In training, the batch's mean and variance are written to the `gradient` of the running ones, so that one all-reduce
-    shares both gradients and statistics between processes. Where the running statistics have no `gradient`, as in a
-    frozen layer, they are used to normalise and are not updated.
+    `mode` says which statistics normalise. With "auto" they are the batch's if the running ones are being trained, and
+    those then move towards the batch's. With "running" or "batch" they are always those, and nothing is updated.
     """
 
     arity: ClassVar = range(5, 6)
@@ -23,6 +27,17 @@ class BatchNorm(Op):
 
     epsilon: float = 1e-5
     momentum: float = 0.1
+    mode: str = "auto"
+
+    @property
+    def mixes_samples(self) -> bool:
+        """Return whether the op takes the batch's statistics even outside training."""
+        return self.mode == "batch"
+
+    @property
+    def statistics_kept_up(self) -> tuple[int, ...]:
+        """Return the input positions of the running mean and variance, if training updates them."""
+        return (3, 4) if self.mode == "auto" else ()
 
     def shape(self, x: Shape, *per_channel: Shape) -> Shape:
         """Check the settings, and that the other inputs have one value per channel. Return the input's shape.
@@ -31,6 +46,7 @@ class BatchNorm(Op):
         """
         need(x and all(shape == x[:1] for shape in per_channel), f"tensors of shapes {per_channel} do not fit {x}")
         need(self.epsilon >= 0 and 0 <= self.momentum <= 1, "epsilon must not be negative, and momentum be in [0, 1]")
+        need(self.mode in MODES, f"mode must be one of {MODES}, not {self.mode!r}")
         return x
 
     def absorbs(self, y: Value) -> bool:
@@ -48,18 +64,22 @@ class BatchNorm(Op):
         The forward pass has three steps: sum each plane (only for the batch's statistics), work out each channel's
         coefficients, and apply them together with any fused residual and activation.
 
-        A tensor `learns` if it has a gradient array. A running statistic has one unless it is frozen, but uses it to
-        hold the batch's mean or variance. `y.epilogue` is the kernel's arguments for the fused residual (`y.residual`)
-        and activation (`y.function`). Shapes leave out the batch axis. A plane is one channel of a bundle, the samples
-        that share a SIMD vector.
+        A tensor `learns` if training changes it. `y.epilogue` is the kernel's arguments for the fused residual
+        (`y.residual`) and activation (`y.function`). Shapes leave out the batch axis. A plane is one channel of a
+        bundle, the samples that share a SIMD vector.
         """
         channels = x.shape[0]
         pixels = math.prod(x.shape[1:])
+        is_trained = self.mode == "auto" and mean.learns and variance.learns
         # One value has no variance, so a batch of one sample with one pixel uses the running statistics instead.
-        uses_batch_statistics = mean.learns and variance.learns and tape.samples * pixels > 1
-        for statistic in (mean, variance):
-            if statistic.learns:
-                self._record_running_average(tape, statistic, uses_batch_statistics)
+        uses_batch_statistics = (is_trained or self.mode == "batch") and tape.samples * pixels > 1
+        used_mean, used_variance = (
+            self._record_running_average(tape, running, uses_batch_statistics) if is_trained else running.data
+            for running in (mean, variance)
+        )
+        if uses_batch_statistics and not is_trained:
+            used_mean = Buffer(channels)
+            used_variance = Buffer(channels)
 
         common = {
             "x": x.data,
@@ -82,8 +102,8 @@ class BatchNorm(Op):
             epsilon=self.epsilon,
             scale=scale.data,
             shift=shift.data,
-            mean=mean.gradient if uses_batch_statistics else mean.data,
-            variance=variance.gradient if uses_batch_statistics else variance.data,
+            mean=used_mean,
+            variance=used_variance,
             **common,
         )
         y.data.over = x.data  # in place, if nothing reads x later
@@ -116,22 +136,24 @@ class BatchNorm(Op):
 
         return backward
 
-    def _record_running_average(self, tape: Tape, statistic: Weight, uses_batch_statistics: bool) -> None:
-        """Record the update that moves a running statistic towards the batch's, which is held in its `gradient`.
+    def _record_running_average(self, tape: Tape, running: Weight, uses_batch_statistics: bool) -> np.ndarray:
+        """Record the update that moves a `running` statistic towards the batch's, and return the array for the batch's.
 
-        `call_on_update` records a call that runs only once the training step is known not to have diverged.
-        `gradient_is_written` marks a statistic that a layer has already claimed, so that a second layer cannot
-        overwrite it.
+        That array is the statistic's place in the gradient buffer, so that one all-reduce shares both between
+        processes. A layer that is used again gets another array, and the updates then follow one another, as in
+        PyTorch. They run only once the training step is known not to have diverged.
         """
-        if statistic.gradient_is_written:
-            raise ShapeError("two BatchNorm layers that share running statistics cannot be trained")
+        assert isinstance(running.gradient, np.ndarray)
+        batch = memory.zeros(len(running.gradient)) if running.gradient_is_written else running.gradient
+        running.gradient_is_written = True
+        tape.batch_statistics.append((tape.label[0], batch))
         if not uses_batch_statistics:
             # A sum of one part is a copy. The running value stands in for the batch's, so the update changes nothing.
-            tape.call(
-                "AddShares", parts=statistic.data, total=statistic.gradient, shares=1, size=statistic.size, add=False
-            )
-        tape.call_on_update("RunningAverage", momentum=self.momentum, w=statistic.data, g=statistic.gradient)
-        statistic.gradient_is_written = True
+            tape.call("AddShares", parts=running.data, total=batch, shares=1, size=running.size, add=False)
+        pace = Pace()
+        pace.rate = self.momentum
+        tape.call_on_update("RunningAverage", w=running.data, g=batch, pace=pace)
+        return batch
 
     def fold(self, tape: Tape, statistics: list[Weight], weight: Weight, bias: Weight | None = None) -> list[Weight]:
         """Record the folding of this frozen BatchNorm into the convolution or dense layer before it.

@@ -99,7 +99,7 @@ class Weight:
 
     shape: Shape
     data: Buffer | np.ndarray
-    gradient: np.ndarray | None = None
+    gradient: Buffer | np.ndarray | None = None
     gradient_is_written: bool = False
 
     @property
@@ -181,6 +181,8 @@ class Tape:
         self.calls: list[Call] = []  # run for every batch
         self.setup: list[Call] = []  # depend only on fixed weights, so need not run for every batch
         self.update: list[Call] = []  # run only after a training step that did not diverge
+        # The arrays that receive the batch's means and variances, as (the BatchNorm's name, array).
+        self.batch_statistics: list[tuple[str, np.ndarray]] = []
         # For `add_shares` to add up: (a weight, a buffer of partial sums of its gradient, the number of those sums).
         self._pending_shares: list[tuple[Weight, Buffer, int]] = []
 

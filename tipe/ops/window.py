@@ -79,17 +79,15 @@ class Window:
         return count
 
 
-def same_padding(plane: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> tuple[int, int, int, int]:
-    """Return the padding (top, left, bottom, right) that gives `ceil(size / stride)` windows along each axis.
+def same_padding(sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> Shape:
+    """Return the padding that gives `ceil(size / stride)` windows along each axis of an input of those `sizes`.
 
-    `plane` is the input's height and width. If the padding of an axis is odd, the bottom or the right gets more.
+    It lists the amounts before each axis and then those after, so for an image it is (top, left, bottom, right). If the
+    padding of an axis is odd, its end gets more.
     """
     totals = []
-    for size, taps, step, gap in zip(plane, kernel, stride, dilation, strict=True):
+    for size, taps, step, gap in zip(sizes, kernel, stride, dilation, strict=True):
         last_window_start = (size - 1) // step * step
         extent = (taps - 1) * gap + 1
         totals.append(max(0, last_window_start + extent - size))
-    vertical, horizontal = totals
-    top = vertical // 2
-    left = horizontal // 2
-    return top, left, vertical - top, horizontal - left
+    return (*(total // 2 for total in totals), *(total - total // 2 for total in totals))

@@ -28,12 +28,13 @@ from tipe.run.start import Start
 from tipe.run.workspace import Workspace
 from tipe.support.terminal import note
 from tipe.support.text import listed
-from tipe.tasks import TASKS, Task
+from tipe.tasks import TASKS, Task, task_of
+from tipe.training.base_session import Execution
 from tipe.training.feature_cache import FrozenLayers
 from tipe.training.loop import FitOptions
 from tipe.training.patterns import frozen_tensors, learning_rate_factors
 from tipe.training.progress import ImageProgress
-from tipe.training.session import Execution, TrainingSession
+from tipe.training.session import TrainingSession
 from tipe.training.state import Progress, Settings
 from tipe.zoo.hub import PRESETS
 
@@ -79,9 +80,12 @@ def build_model(
         head = None
         model = models.new_model(recipe, task, inputs.shape, task.labels.output_count(train))
 
-    # A loss's `under` names the final activations that it computes itself from logits. If softmax is among them, a
-    # final sigmoid is removed, so that the model gives logits.
-    if model.network.ending.op == "Sigmoid" and "Softmax" in LOSSES[str(recipe.loss)].under:
+    # A loss's `under` names the final activations that it computes itself from logits. A model of another task may end
+    # in a different one, which is then removed. One that is already meant for this task, or is new, keeps its own.
+    ending = model.network.ending.op
+    suits_loss = ending in LOSSES[str(recipe.loss)].under
+    has_other_task = start.model and task_of(start.model.network).labels.has_classes and not task.labels.has_classes
+    if ending and not suits_loss and (has_other_task or LOSSES[str(recipe.loss)].under):
         model = Model.of(editing.with_ending(model.network.graph, None))
     has_other_classes = set(train.classes or ()) != set(model.classes or ())
     # Data without class names leaves the model's alone, unless the task has changed.

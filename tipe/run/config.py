@@ -16,7 +16,8 @@ from tipe.data.options import ReadSettings
 from tipe.data.sources.finding import NAMES
 from tipe.engine.machine import FLOAT32, PRECISIONS
 from tipe.errors import ArgumentError, check_choice, check_float, check_int
-from tipe.ops.loss import LOSSES, CrossEntropy, Loss
+from tipe.nn.losses import CrossEntropy
+from tipe.ops.loss import LOSSES, Loss
 from tipe.support.settings import declarations, flag, given_settings, setting, setting_fields
 from tipe.tasks import TASKS
 from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer

@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tipe import formats
+from tipe import checkpoint, formats
 from tipe.data import Data, Dataset
 from tipe.data.arrays import as_floats
 from tipe.data.options import ReadOptions
 from tipe.data.splitting import shuffled
 from tipe.errors import ArgumentError, DataError, FormatError, check_float
-from tipe.evaluation import JACKKNIFE_FOLDS, PERCENT_METRICS, TITLES, Evaluation, show
-from tipe.formats import checkpoint
+from tipe.evaluation import HIGHER_IS_BETTER, JACKKNIFE_FOLDS, PERCENT_METRICS, TITLES, Evaluation, show
 from tipe.formats.privacy import exported_card
 from tipe.graph import detection_maps
 from tipe.graph.preparation import TILE
@@ -380,7 +379,7 @@ def harm_between(before: Evaluation, after: Evaluation, max_drop: float) -> str 
     counts as chance. `score(mask)` is the main metric on the images that the mask selects.
     """
     name = before.main_metric
-    sign = 1 if name in PERCENT_METRICS else -1
+    sign = 1 if name in HIGHER_IS_BETTER else -1
     drop = sign * (before.score() - after.score())
     allowed = (
         max_drop

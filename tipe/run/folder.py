@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from tipe import checkpoint
+from tipe.checkpoint import reporting_corruption
 from tipe.data.sources.listing import has_images
 from tipe.errors import ArgumentError, CorruptError, FileError, TipeError
-from tipe.formats import checkpoint
-from tipe.formats.checkpoint import reporting_corruption
 from tipe.support import system
 from tipe.support.files import atomic_write, discard, make_folder, named_errors, reading
 from tipe.support.run_files import (

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tipe import formats
+from tipe.checkpoint import reporting_corruption
 from tipe.errors import FileError
 from tipe.evaluation import TableRow
-from tipe.formats.checkpoint import reporting_corruption
 from tipe.formats.inspection import Inspection
 from tipe.run.config import SETTINGS
 from tipe.run.folder import read_json

@@ -9,9 +9,9 @@ from tipe.data import Data
 from tipe.errors import ArgumentError, check_type
 from tipe.model import Model
 from tipe.run.config import checked_settings
+from tipe.training.base_session import Execution
 from tipe.training.loop import Callback
 from tipe.training.ranks import launched_together
-from tipe.training.session import Execution
 
 IN_PYTHON = "(a model in Python)"  # the setting `teacher`, where there is no file to name
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import msgspec
 
+from tipe.checkpoint import reporting_corruption
 from tipe.errors import ArgumentError, FileError, FormatError
-from tipe.formats.checkpoint import reporting_corruption
 from tipe.model import Model
 from tipe.run import folder as run_folder
 from tipe.run import stored_split, teaching

@@ -23,8 +23,8 @@ from tipe.support.files import PathLike, as_path
 from tipe.support.run_files import BEST, HISTORY, LAST, SPLIT
 from tipe.support.settings import lists_settings
 from tipe.support.terminal import say
+from tipe.training.base_session import Execution
 from tipe.training.loop import Callback, FitOptions
-from tipe.training.session import Execution
 
 
 def run_stages(request: Request, workspace: Workspace) -> Run:

@@ -35,8 +35,9 @@ from tipe.run.workspace import Workspace
 from tipe.support.run_files import OUT_OF_FOLD, SUSPECTS, WORK
 from tipe.tasks import TASKS, Task
 from tipe.tasks.feed import Measures
+from tipe.training.base_session import Execution
 from tipe.training.loop import FitOptions, shared_measures
-from tipe.training.session import Execution, TrainingSession
+from tipe.training.session import TrainingSession
 
 KEPT_SUSPECTS = 100  # in a checkpoint, for the report
 
@@ -127,7 +128,7 @@ def validate_whole_runs(
     which the run's end computes the cross-validated metric. A calibration is a temperature and any thresholds.
     """
     task = TASKS[str(train.task)]
-    weights_digest = hashlib.sha256(model.network.graph.values.data).hexdigest()
+    weights_digest = model.network.graph.digest()
     runner = WholeRunFolds(recipe, weights_digest, request, start, workspace)
     result = cross_validate(train, recipe.folds or 0, runner.measures_of)
     is_seen = audit.is_trained_on(train, start.model.network) if start.model else np.zeros(len(train), bool)
@@ -243,7 +244,8 @@ def validate_heads(resolution: Resolution, built: BuiltModel, task: Task, train:
 
     def run_fold(number: int, rest: Dataset, fold: Dataset) -> Measures:
         head = Model([nn.Dense(task.labels.output_count(train))], rows.shape).network
-        head.graph.values[:] = 0
+        for name in head.graph.learned:
+            head.graph.array(name)[...] = 0
         fit_head(head, head_recipe, task, rest, Execution())
         heads.append(head)
         return task.feed(head, fold).measure(range(len(fold)))

@@ -17,6 +17,7 @@ from tipe.graph import Graph, Shape
 from tipe.ops import activation, arithmetic, boxes, linear, movement, normalization, pooling, resizing
 from tipe.ops.boxes import FARTHEST
 from tipe.ops.tape import Buffer, block_size
+from tipe.ops.volumes import in_two_dimensions
 from tipe.ops.window import Window
 from tipe.runtime import packing
 from tipe.runtime.calls import (
@@ -76,8 +77,7 @@ class Lowering(CallBuilder):
         the kernels, which lowerings of one graph can share.
         """
         super().__init__(images)
-        self.graph = graph
-        self.shapes = shapes
+        self.graph, self.shapes = in_two_dimensions(graph, shapes)
         self.packed = {} if packed is None else packed
         self.operands: dict[str, Operand] = {}
         self.rules = FOR_RUNTIME  # the rules by which neighbouring ops are fused into steps
@@ -92,6 +92,7 @@ class Lowering(CallBuilder):
             normalization.BatchNorm: self.lower_batch_norm,
             normalization.AlongAxis: self.lower_normalization,
             movement.Reshape: lambda step, x: x.reshaped(step.op.to),
+            movement.Detach: lambda step, x: x,
             movement.Rearrange: self.lower_rearrange,
             movement.Concat: self.lower_concat,
             movement.Sum: self.lower_reduction,
@@ -135,7 +136,7 @@ class Lowering(CallBuilder):
         unsupported = []
         for step in steps:
             matches = [method for op_type, method in self.methods.items() if isinstance(step.op, op_type)]
-            if matches:
+            if matches and not step.op.mixes_samples:
                 methods.append(matches[0])
             else:
                 unsupported.append(f"{step.op.kind} (layer {step.name!r})")

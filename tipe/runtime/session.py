@@ -167,7 +167,7 @@ class Session:
         `read` takes a slice of the samples, and returns the model's inputs for them.
         """
         with self.engine.lock:
-            revision = self.engine.revision()
+            revision = self.engine.graph.revision()
             # The cached executables (compiled kernel calls) hold copies of the weights, so they go when those change.
             if revision != self._weights_revision:
                 self._weights_revision = revision

@@ -83,11 +83,11 @@ def command(*words: object) -> str:
     return printable(system.shell_line(arguments))
 
 
-def bar(total: int, title: str, shown: bool = True, **options: Any) -> "tqdm[Any]":
+def bar(total: int | None, title: str, shown: bool = True, **options: Any) -> "tqdm[Any]":
     """Return a tqdm progress bar, which is drawn only where it can be redrawn: in a terminal or a notebook.
 
     Args:
-        total: The count at which the bar is full.
+        total: The count at which the bar is full, or None if that is unknown.
         title: The text before the bar.
         shown: If False, the bar is never drawn.
         **options: More arguments for tqdm.

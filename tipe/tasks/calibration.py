@@ -96,5 +96,5 @@ def divide_logits(network: Network, temperature: float) -> bool:
         return False
     for name in weights:
         graph.array(name)[...] /= temperature
-    network.engine.note_update()  # tells the engine that the weights have changed
+    network.graph.note_update()
     return True

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from tipe.data.dataset import Dataset
-from tipe.data.labels.guess import TOLD_BY_LABELS, task_of_values
+from tipe.data.labels.guess import TOLD_BY_LABELS, are_images, task_of_values
 from tipe.data.labels.masks.dataset import IGNORED
 from tipe.errors import check_choice
 from tipe.graph.ends import has_per_pixel_output, rescaling_nodes
@@ -14,6 +16,7 @@ from tipe.tasks.detect import DETECT
 from tipe.tasks.multilabel import MULTILABEL
 from tipe.tasks.predictor import Predictor
 from tipe.tasks.regress import REGRESS
+from tipe.tasks.restore import RESTORE
 from tipe.tasks.segment import SEGMENT
 from tipe.tasks.task import TASKS, Task
 
@@ -82,6 +85,8 @@ def task_for(data: Dataset, network: Network, loss: Loss | None) -> Task:
     stated = task_named(data.task) if data.task else None
     if stated and stated is not CLASSIFY:
         return stated
+    if not stated and restores_images(network, data.labels, data.shape, loss):
+        return RESTORE
     has_one_label_each = math.prod(data.labels.shape[1:]) == 1
     # Class labels need two outputs or more. With one output, they are taken as binary labels or as numbers.
     if outputs > 1 and (stated or has_one_label_each):
@@ -100,3 +105,26 @@ def task_for(data: Dataset, network: Network, loss: Loss | None) -> Task:
     if loss_task and (is_undecided or outputs == 1):
         return loss_task
     return TASKS[task_of_values(data.labels)] if is_undecided else network_task
+
+
+def restores_images(network: Network, labels: np.ndarray, input_shape: tuple[int, ...], loss: Loss | None) -> bool:
+    """Return whether a network is to give images: it says so, or it states no other task and the labels are images.
+
+    A flat output counts as an image if it has a value for each of the input's, as an autoencoder's has.
+    """
+    if network.graph.task not in (None, REGRESS.name):
+        return network.graph.task == RESTORE.name
+    if task_of_loss(loss) in (SEGMENT, CLASSIFY) or math.prod(labels.shape[1:]) != network.output_size:
+        return False
+    is_flat_image = network.output_shape == (math.prod(input_shape),) and len(input_shape) > 1
+    return are_images(labels, input_shape if is_flat_image else network.output_shape)
+
+
+def task_of_output(tail: Network, labels: np.ndarray, loss: Loss | None) -> Task:
+    """Return the task of one of a network's outputs, from its labels and any loss. `tail` gives just that output."""
+    shape = tail.output_shape
+    are_masks = len(shape) == 3 and shape[0] > 1 and labels.shape[1:] == shape[1:] and labels.dtype.kind in "biu"
+    if are_masks and task_of_loss(loss) in (None, SEGMENT):
+        return SEGMENT
+    no_logits = np.broadcast_to(np.float32(0), (len(labels), *tail.input_shape))
+    return task_for(Dataset(no_logits, labels), tail, loss)

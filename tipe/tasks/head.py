@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from tipe.data.arrays import match_classes
 from tipe.data.dataset import Dataset
+from tipe.errors import ShapeError
 from tipe.graph import Graph, Node
 from tipe.graph.ends import head_of
 from tipe.graph.preparation import Preparation
 from tipe.network import Network, editing, layout
-from tipe.nn.symbol import Block
+from tipe.nn.layer import Block
 from tipe.ops import Op
 from tipe.ops.loss import Loss
 from tipe.tasks.feed import Feed
@@ -114,7 +115,13 @@ class Head:
         and the task's final activation `last_op`, such as a sigmoid, is added if the network does not end in it.
         """
         graph = feed.predictor.graph
-        if self.last_op and feed.predictor.ending.op != self.last_op.kind:
+        ending = feed.predictor.ending.op
+        if self.last_op and ending not in (None, self.last_op.kind):
+            raise ShapeError(
+                f"the model ends in a {ending}, but the task {feed.predictor.task} needs a {self.last_op.kind} there; "
+                "leave that layer out, or give the loss that you mean"
+            )
+        if self.last_op and not ending:
             graph = editing.with_ending(graph, self.last_op)
         return graph, feed.loss
 

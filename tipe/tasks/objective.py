@@ -20,7 +20,7 @@ class Objective:
         losses: The names of the losses that the task can be trained with, the default first.
     """
 
-    losses: tuple[str, ...] = ("mse", "bce")
+    losses: tuple[str, ...] = ("mse", "bce", "l1", "huber")
 
     def default_loss(self) -> Loss:
         """Return the task's default loss, which is the first that `losses` names, with its default settings."""

@@ -144,7 +144,7 @@ def class_colour(number: int, saturation: float) -> tuple[int, ...]:
 def unique_stem(sample: Sample, taken: set[str]) -> str:
     """Return the start of the names of a sample's output files, and add it to `taken`. A repeated one is numbered."""
     # `index` is the frame, page or row in a file of many images.
-    stem = Path(sample.file or "picture").stem[:100] + ("" if sample.index is None else f"_{sample.index}")
+    stem = Path(sample.file or "image").stem[:100] + ("" if sample.index is None else f"_{sample.index}")
     candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     name = next(name for name in candidates if name.casefold() not in taken)
     taken.add(name.casefold())  # some file systems ignore case

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tipe.data.splitting import shuffled
+from tipe import checkpoint
+from tipe.data.batches import Batches, NumberedBatch
 from tipe.errors import ArgumentError, DivergedError, ResultWarning, check_float, check_int, check_type
 from tipe.evaluation import Evaluation
-from tipe.formats import checkpoint
-from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike, as_path
 from tipe.support.run_files import MODEL_SUFFIXES
 from tipe.support.terminal import note
@@ -21,9 +20,10 @@ from tipe.training.progress import EpochReport
 from tipe.training.ranks import Ranks
 from tipe.training.signals import HeldSignals, exit_for_signal
 from tipe.training.state import Progress, finite_or_none
-from tipe.training.stepper import Stepper, diverged
+from tipe.training.stepper import Stepper
 
 Callback = Callable[[dict[str, float]], object]
+Validator = Callable[[], Evaluation]  # measures the model as it now is on the validation data
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,13 @@ class Loop:
     """Runs a run's remaining epochs. All that it knows of its place is in `progress`, so it can start from any step."""
 
     def __init__(
-        self, stepper: Stepper, progress: Progress, data: Feed, validation: Feed | None, options: FitOptions
+        self,
+        stepper: Stepper,
+        progress: Progress,
+        data: Batches,
+        validation: Validator | None,
+        options: FitOptions,
+        saves_each_epoch: bool = True,
     ) -> None:
         """Set up the training loop, to go on from wherever `progress` stands.
 
@@ -68,24 +74,27 @@ class Loop:
             data: Gives the training batches.
             validation: Measures the model after each epoch, if there is validation data.
             options: What to save and report.
+            saves_each_epoch: False if an epoch takes far less time than a save, which then waits for `save_every`.
         """
         self.stepper = stepper
         self.progress = progress
         self.data = data
         self.validation = validation
         self.options = options
+        self.saves_each_epoch = saves_each_epoch
         self.ranks = stepper.ranks
+        self.batch_count = data.count(progress.batch_size)  # in an epoch, if that is known
         # Set from outside, when a callback calls `Trainer.stop`.
         self.asked_to_stop = False
         self.signals = HeldSignals()
         self.agreed_signal = 0  # the number of a signal, such as SIGINT, once every MPI rank knows of it; or 0
-        # The time and the step of the last save.
+        # The time, the step and the count of batches at the last save.
         self.saved_at = 0.0
         self.saved_step: int | None = None
+        self.saved_passes: int | None = None
         self.unwritten_best: dict[str, np.ndarray] | None = None  # the best epoch's trained tensors, until a save
-        samples_done = progress.epoch * len(data) + progress.position
         is_shown = options.verbose and self.ranks.rank == 0
-        self.report = EpochReport(progress.epochs, len(data), samples_done) if is_shown else None
+        self.report = EpochReport(progress.epochs, data.size, progress.epoch, progress.position) if is_shown else None
 
     def run(self) -> None:
         """Train to the end, or until asked to stop. A signal such as SIGINT exits only after a checkpoint is saved."""
@@ -120,7 +129,7 @@ class Loop:
         self.save(is_best=start_is_best and self.ranks.rank == 0)
         while progress.epoch < progress.epochs and not (progress.out_of_patience() or self.is_stopping()):
             self.run_epoch()
-        if self.saved_step != progress.step:
+        if (self.saved_step, self.saved_passes) != (progress.step, progress.passes):
             self.save()
 
     def is_stopping(self) -> bool:
@@ -131,37 +140,39 @@ class Loop:
         """Return whether `save_every` seconds have passed since the last save."""
         return time.monotonic() - self.saved_at >= self.options.save_every
 
-    def learning_rate(self, position: int) -> float:
-        """Return the learning rate for the batch that starts at `position` in the current epoch."""
+    def learning_rate(self, batch_number: int) -> float:
+        """Return the learning rate for the batch of that number in the current epoch."""
         progress = self.progress
         settings = self.stepper.settings
         if not settings.schedule:
             return settings.optimizer.lr
-        steps_an_epoch = ceil_div(len(self.data), progress.batch_size)
-        step = progress.epoch * steps_an_epoch + position // progress.batch_size
-        return settings.optimizer.lr * settings.schedule.factor(step, progress.epochs * steps_an_epoch)
+        if settings.total_steps:
+            return self.stepper.learning_rate(progress.step, settings.total_steps)
+        assert self.batch_count
+        return self.stepper.learning_rate(
+            progress.epoch * self.batch_count + batch_number, progress.epochs * self.batch_count
+        )
 
-    def running_means(self) -> tuple[float, float]:
-        """Return the mean loss and the accuracy of the current epoch so far."""
+    def running_means(self) -> dict[str, float]:
+        """Return the mean loss and the other metrics of the current epoch so far, by name."""
         progress = self.progress
-        # `hits` counts the correct predictions among `position` samples, and is None if the task has no accuracy.
-        hits = math.nan if progress.hits is None else progress.hits
-        return progress.loss_sum / progress.position, hits / progress.position
+        sums = {"loss": progress.loss_sum, **progress.sums}
+        return {name: math.nan if total is None else total / progress.position for name, total in sums.items()}
 
     def run_epoch(self) -> None:
         """Run the rest of the current epoch, unless the run is stopped in the middle of it."""
         progress = self.progress
-        count = len(self.data)
-        order = shuffled(count, self.stepper.settings.seed, progress.epoch)
         if self.report:
             self.report.begin(progress.epoch + 1, progress.position)
         # `position` counts the samples that are done in this epoch, and `step` advances it.
-        while progress.position < count:
-            self.step(order[progress.position : progress.position + progress.batch_size])
+        for batch in self.data.epoch(
+            progress.epoch, progress.position, progress.batch_size, self.stepper.settings.seed
+        ):
+            self.step(batch)
             if self.report:
-                self.report.step(progress.position, *self.running_means())
+                self.report.step(progress.position, self.running_means())
             # After the last batch, `close_epoch` does the saving.
-            if progress.position < count:
+            if batch.number + 1 != self.batch_count:
                 if self.is_stopping() or self.is_save_due():
                     self.save()
                 if self.is_stopping():
@@ -172,61 +183,66 @@ class Loop:
         if self.options.on_epoch:
             self.options.on_epoch(row)
 
-    def step(self, rows: np.ndarray) -> None:
-        """Make one update on the samples at those rows, and count it in the progress."""
+    def step(self, batch: NumberedBatch) -> None:
+        """Train on one batch, and count it in the progress."""
         progress = self.progress
-        learning_rate = self.learning_rate(progress.position)
-        # Under MPI, each rank loads only its part of the batch.
-        batch = self.data.batch(rows, self.ranks.part(len(rows)), progress.epoch)
-        with self.stepper.engine.lock:
-            # `outcome` has the batch's mean loss. `plan` is the compiled forward and backward pass that has just run.
-            outcome, plan = self.stepper.gradients(batch, rows, progress.step, self.signals.received)
-            self.stepper.update(outcome, plan, progress.step, learning_rate)
+        count = len(batch.rows)
+        learning_rate = self.learning_rate(batch.number)
+        outcome = self.stepper.step(batch.content, batch.rows, progress, learning_rate, self.signals.received)
         # A signal that any rank was sent travels with the gradients, so that all stop after the same step.
         self.agreed_signal = outcome.signal
-        progress.step += 1
-        progress.position += len(rows)
-        progress.loss_sum += outcome.loss * len(rows)
-        # The number of correct predictions. It is NaN, stored as None, if the task has no accuracy.
-        progress.hits = finite_or_none((progress.hits or 0) + outcome.hits)
+        progress.position += count
+        progress.loss_sum += outcome.loss * count
+        for name, total in outcome.sums.items():
+            progress.sums[name] = finite_or_none((progress.sums.get(name) or 0) + total)
+        progress.last_lr = learning_rate
         if self.options.on_step:
-            metrics = {"loss": outcome.loss, "accuracy": outcome.hits / len(rows), "lr": learning_rate}
-            self.options.on_step({"step": progress.step, "epoch": progress.epoch + 1, **metrics})
+            metrics = {name: total / count for name, total in outcome.sums.items()}
+            self.options.on_step(
+                {
+                    "step": progress.step,
+                    "epoch": progress.epoch + 1,
+                    "loss": outcome.loss,
+                    **metrics,
+                    "lr": learning_rate,
+                }
+            )
 
     def close_epoch(self) -> dict[str, float]:
         """Validate, add the epoch to the history, and save. Return its row of the history."""
         progress = self.progress
-        self.check_weights()
-        loss, accuracy = self.running_means()
-        last_learning_rate = self.learning_rate(len(self.data) - 1)
-        row = {"epoch": progress.epoch + 1, "loss": loss, "accuracy": accuracy, "lr": last_learning_rate}
+        self.stepper.apply_accumulated(progress, progress.last_lr)
+        self.stepper.check_weights(progress.step)
+        row = {"epoch": progress.epoch + 1, **self.running_means(), "lr": progress.last_lr}
         if self.validation:
             result = self.validate(self.validation)
-            metrics = {"loss": result.loss, "accuracy": result.accuracy, **result.metrics}
+            accuracy = {"accuracy": result.accuracy} if "accuracy" in row else {}
+            metrics = {"loss": result.loss, **accuracy, **result.metrics}
             row |= {f"val_{name}": value for name, value in metrics.items()}
         progress.history += ({name: finite_or_none(value) for name, value in row.items()},)
         progress.position = 0
         progress.loss_sum = 0.0
-        progress.hits = 0.0
+        progress.sums = {}
 
         writes_best = self.options.best is not None and self.ranks.rank == 0
         # Without validation data there is no best epoch (None), so the latest counts as the best.
         is_best = writes_best and progress.best_epoch() in (None, progress.epoch)
-        # Save after every epoch, unless the inputs are the cached outputs of frozen layers (`input_names` is set). An
-        # epoch then takes far less time than a save, so saves wait until `save_every` seconds have passed.
-        if not self.data.input_names or self.is_save_due():
+        if self.saves_each_epoch or self.is_save_due():
             self.save(is_best)
         elif is_best:
             # Keep a copy of the trained (`live`) tensors, for the next save to write as the best model.
-            self.unwritten_best = {name: self.stepper.graph.array(name).copy() for name in self.stepper.live}
+            with self.stepper.updater.averaged_weights(progress.step):
+                self.unwritten_best = {name: self.stepper.graph.array(name).copy() for name in self.stepper.live}
         return row
 
-    def validate(self, validation: Feed) -> Evaluation:
+    def validate(self, validation: Validator) -> Evaluation:
         """Evaluate the model on the validation data, and record its merit: the score that picks the best epoch.
 
-        Any class weights of the training loss apply to that score, and not to the validation loss.
+        Any class weights of the training loss apply to that score, and not to the validation loss. If an average of the
+        weights is kept, it is that which is evaluated.
         """
-        result = shared_evaluation(validation, self.ranks)
+        with self.stepper.updater.averaged_weights(self.progress.step):
+            result = validation()
         # `merits` has (score, its standard error, the loss's standard error) for each validation. It is None in a run
         # from the oldest checkpoint format, which compares epochs by the history alone.
         if self.progress.merits is not None:
@@ -234,11 +250,6 @@ class Loop:
             score, error = result.merit(class_weights)
             self.progress.merits += ((finite_or_none(score), finite_or_none(error), finite_or_none(result.loss_error)),)
         return result
-
-    def check_weights(self) -> None:
-        """Raise a DivergedError if a trained weight is NaN or infinite."""
-        if not all(np.isfinite(self.stepper.graph.array(name)).all() for name in self.stepper.live):
-            raise diverged("a weight", self.progress.step, self.stepper.settings.optimizer.lr)
 
     def save(self, is_best: bool = False) -> None:
         """Write the best model's file, if it is out of date, and then the checkpoint.
@@ -251,7 +262,8 @@ class Loop:
         """
         self.saved_at = time.monotonic()
         if self.options.best is not None and is_best:
-            checkpoint.write(self.options.best, self.stepper.graph)
+            with self.stepper.updater.averaged_weights(self.progress.step):
+                checkpoint.write(self.options.best, self.stepper.graph)
         elif self.options.best is not None and self.unwritten_best:
             best = copy.deepcopy(self.stepper.graph)
             for name, array in self.unwritten_best.items():
@@ -259,10 +271,11 @@ class Loop:
             checkpoint.write(self.options.best, best)
         self.unwritten_best = None
         if self.options.checkpoint is not None:
-            self.check_weights()
+            self.stepper.check_weights(self.progress.step)
             write_run(self.options.checkpoint, self.stepper, self.progress)
             self.saved_at = time.monotonic()
             self.saved_step = self.progress.step
+            self.saved_passes = self.progress.passes
 
 
 def check_suffix(path: PathLike) -> None:
@@ -275,10 +288,8 @@ def check_suffix(path: PathLike) -> None:
 def write_run(path: PathLike, stepper: Stepper, progress: Progress) -> None:
     """Write a checkpoint with the weights, the optimiser's state and the progress. Only the first rank does."""
     if stepper.ranks.rank == 0:
-        run = {"settings": stepper.settings.to_json(), "progress": vars(progress)}
-        with stepper.engine.lock:
-            # `slots` has the optimiser's state, such as Adam's moments, and `live` names the tensors that are trained.
-            checkpoint.write(path, stepper.graph, run, stepper.slots, stepper.live)
+        with stepper.cache.lock:
+            checkpoint.write(path, stepper.contents(progress))
 
 
 def shared_evaluation(feed: Feed, ranks: Ranks) -> Evaluation:

@@ -1,4 +1,4 @@
-"""The optimisers: Adam, AdamW and SGD.
+"""The optimisers: Adam, AdamW, SGD, RMSprop and Adadelta.
 
 Unlike PyTorch's, they hold only settings. A `Trainer` holds their state, such as Adam's moments, in arrays that are
 called "slots". Checkpoints store the settings under the names of these fields.
@@ -13,7 +13,7 @@ from tipe.errors import ArgumentError, check_float
 from tipe.ops.tape import Tape
 from tipe.support.records import conform
 
-MIN_ADAM_EPS = 1e-30
+SMALLEST_EPS = 1e-30
 
 
 class Optimizer:
@@ -79,7 +79,7 @@ class Adam(Optimizer):
     def __post_init__(self) -> None:
         """Check that every setting is in its range."""
         super().__post_init__()
-        check_float("eps", self.eps, MIN_ADAM_EPS)
+        check_float("eps", self.eps, SMALLEST_EPS)
         for beta in self.betas:
             check_float("each of betas", beta, 0, 1)
 
@@ -184,4 +184,91 @@ class SGD(Optimizer):
             decay=self.weight_decay,
             nesterov=self.nesterov,
             **common,
+        )
+
+
+@dataclass(frozen=True)
+class RMSprop(Optimizer):
+    """The RMSprop optimiser, as `torch.optim.RMSprop` defines it.
+
+    Args:
+        lr: The learning rate.
+        alpha: The decay of the running average of the squared gradient, in [0, 1).
+        eps: What is added to the update's denominator, to keep it from zero.
+        weight_decay: The L2 penalty: this times each parameter is added to its gradient.
+        momentum: A number in [0, 1), by which the earlier updates carry on.
+
+    Example:
+        >>> tipe.RMSprop(lr=0.001)
+        RMSprop(lr=0.001, alpha=0.99, eps=1e-08, weight_decay=0.0, momentum=0.0)
+    """
+
+    lr: float = 0.01
+    alpha: float = 0.99
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        """Check that every setting is in its range."""
+        super().__post_init__()
+        check_float("alpha", self.alpha, 0, 1)
+        check_float("eps", self.eps, SMALLEST_EPS)
+        check_float("momentum", self.momentum, 0, 1)
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """Return the names of the state arrays: the average squared gradient and, with momentum, the velocity."""
+        return ("second_moment", "velocity") if self.momentum else ("second_moment",)
+
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: object) -> None:
+        """Add the kernel call for one update to a tape, as `Optimizer.record` describes."""
+        tape.call(
+            "RMSprop",
+            squares=slots[0],
+            velocity=slots[1] if self.momentum else None,
+            alpha=self.alpha,
+            epsilon=self.eps,
+            momentum=self.momentum,
+            decay=self.weight_decay,
+            **common,
+        )
+
+
+@dataclass(frozen=True)
+class Adadelta(Optimizer):
+    """The Adadelta optimiser, as `torch.optim.Adadelta` defines it.
+
+    Args:
+        lr: The factor on each update.
+        rho: The decay of the running averages of the squared gradient and the squared update, in [0, 1).
+        eps: What is added to both averages, under their square roots.
+        weight_decay: The L2 penalty: this times each parameter is added to its gradient.
+
+    Example:
+        >>> tipe.Adadelta()
+        Adadelta(lr=1.0, rho=0.9, eps=1e-06, weight_decay=0.0)
+    """
+
+    lr: float = 1.0
+    rho: float = 0.9
+    eps: float = 1e-6
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        """Check that every setting is in its range."""
+        super().__post_init__()
+        check_float("rho", self.rho, 0, 1)
+        check_float("eps", self.eps, SMALLEST_EPS)
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """Return the names of the state arrays: the averages of the squared gradient and of the squared update."""
+        return ("second_moment", "squared_updates")
+
+    def record(self, tape: Tape, slots: list[np.ndarray], **common: object) -> None:
+        """Add the kernel call for one update to a tape, as `Optimizer.record` describes."""
+        squares, moves = slots
+        tape.call(
+            "Adadelta", squares=squares, moves=moves, rho=self.rho, epsilon=self.eps, decay=self.weight_decay, **common
         )

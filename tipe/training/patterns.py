@@ -30,7 +30,7 @@ def tensors_named(graph: Graph, pattern: str) -> set[str]:
     tensors_by_layer = {node.name: learned.intersection(node.inputs) for node in graph.nodes}
     tensors_by_name = {name: {name} for name in learned} | tensors_by_layer
     matching_names = [name for name in tensors_by_name if name_matches(name, pattern)]
-    if pattern == "backbone" and not matching_names:
+    if pattern == "backbone" and not matching_names and graph.outputs:  # several models have no one head
         head_layers = {node.name for node in head_of(graph)}
         matching_names = [name for name in tensors_by_layer if name not in head_layers]
 
@@ -39,7 +39,7 @@ def tensors_named(graph: Graph, pattern: str) -> set[str]:
         selected |= tensors_by_name[name]
     if selected:
         return selected
-    if pattern == "backbone":
+    if pattern == "backbone" and graph.outputs:
         raise ArgumentError("there is no backbone: the model's only weights are its head's")
     choices = ["backbone", *(name for name, tensors in tensors_by_layer.items() if tensors)]
     raise ArgumentError(f"there is no layer with weights named {pattern!r}; {suggest(pattern, choices)}")

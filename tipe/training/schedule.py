@@ -59,7 +59,7 @@ class Schedule:
             The number that the optimiser's learning rate is multiplied by for that update.
         """
         step = check_int("step", step, 0, 2**63)
-        steps = check_int("steps", steps, 1, 2**63)
+        steps = check_int("steps", steps, step + 1, 2**63)
         default_warmup = ONE_CYCLE_WARMUP if self.kind == "one-cycle" else 0
         warmup = default_warmup if self.warmup is None else self.warmup
         warmup_steps = int(warmup * steps)
@@ -78,3 +78,18 @@ class Schedule:
             milestones_passed = sum(step >= milestone * steps for milestone in self.milestones)
             return self.gamma**milestones_passed
         return (1 + math.cos(math.pi * decay_progress)) / 2  # "cosine" and "one-cycle"
+
+
+@dataclass(frozen=True)
+class OwnSchedule:
+    """A placeholder that a checkpoint holds for a user's schedule function, which must be given again to resume.
+
+    Attributes:
+        name: The function's name.
+    """
+
+    name: str
+
+    def __post_init__(self) -> None:
+        """Convert each field to its annotated type, or raise ArgumentError."""
+        conform(self)

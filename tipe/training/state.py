@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tipe.augment import Augment, OwnAugment
+from tipe.checkpoint import reporting_corruption
 from tipe.engine.machine import FLOAT32, PRECISIONS
 from tipe.errors import ArgumentError, check_choice, check_float, check_int, check_type
-from tipe.formats.checkpoint import reporting_corruption
-from tipe.nn.formula import Formula
-from tipe.ops.loss import LOSSES, Loss
+from tipe.nn.formula import Combined, Formula
+from tipe.ops.loss import LOSSES, Loss, ObjectiveMean
 from tipe.support.files import PathLike
 from tipe.support.records import LARGEST_INT, conform, conform_field
-from tipe.training.optimizers import SGD, Adam, AdamW, Optimizer
-from tipe.training.schedule import Schedule
+from tipe.training.optimizers import SGD, Adadelta, Adam, AdamW, Optimizer, RMSprop
+from tipe.training.schedule import OwnSchedule, Schedule
 
 History = list[dict[str, float]]
 LOST = "lost"  # in the place of the fingerprint of validation data that could not be rebuilt
@@ -24,7 +24,9 @@ LOSS_RISE = 1.2  # in an epoch's mean training loss, which dropout and augmentat
 
 def storable_classes() -> dict[str, type]:
     """Return the classes whose instances a checkpoint can hold, by name."""
-    classes = (Adam, AdamW, SGD, Formula, Schedule, Augment, OwnAugment, *LOSSES.values())
+    optimizers = (Adam, AdamW, SGD, RMSprop, Adadelta)
+    losses = (Formula, Combined, ObjectiveMean, *LOSSES.values())
+    classes = (*optimizers, *losses, Schedule, OwnSchedule, Augment, OwnAugment)
     return {cls.__name__: cls for cls in classes}
 
 
@@ -39,7 +41,7 @@ class Settings:
 
     optimizer: Optimizer
     loss: Loss
-    schedule: Schedule | None = None
+    schedule: Schedule | OwnSchedule | None = None
     augment: Augment | OwnAugment | None = None
     clip_norm: float | None = None
     frozen: tuple[str, ...] = ()
@@ -47,13 +49,16 @@ class Settings:
     rates: tuple[tuple[str, float], ...] = ()
     views: int | None = None
     precision: str = FLOAT32
+    accumulate: int = 1
+    ema: float | None = None
+    total_steps: int | None = None
 
     def __post_init__(self) -> None:
         """Check every setting's type and range, and that a checkpoint can hold it."""
-        for name in ("clip_norm", "frozen", "seed", "rates", "views", "precision"):
+        for name in ("clip_norm", "frozen", "seed", "rates", "views", "precision", "accumulate", "ema", "total_steps"):
             conform_field(self, name)
         check_type("optimizer", self.optimizer, Optimizer, "an optimiser, such as tipe.Adam()")
-        check_type("schedule", self.schedule, Schedule | None, "a tipe.Schedule")
+        check_type("schedule", self.schedule, Schedule | OwnSchedule | None, "a tipe.Schedule, or a function")
         check_type("augment", self.augment, Augment | OwnAugment | None, "a tipe.Augment")
         check_type("loss", self.loss, Loss, "a loss, such as tipe.CrossEntropy()")
         check_int("seed", self.seed, 0, LARGEST_INT)
@@ -62,28 +67,45 @@ class Settings:
             check_float("clip_norm", self.clip_norm, ends="()")
         if self.views is not None:
             check_int("views", self.views)
+        check_int("accumulate", self.accumulate)
+        if self.ema is not None:
+            check_float("ema", self.ema, 0, 1)
+        if self.total_steps is not None:
+            check_int("total_steps", self.total_steps, 1, LARGEST_INT)
         for _, factor in self.rates:
             check_float("a factor in rates", factor)
         for value in (self.optimizer, self.loss, self.schedule, self.augment):
             if value is not None and type(value) not in storable_classes().values():
                 raise ArgumentError(f"a checkpoint cannot hold a {type(value).__name__}; use one of tipe's own classes")
 
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The names of the state arrays, each with a value for every parameter: the optimiser's, and any others."""
+        accumulated = ("accumulated",) if self.accumulate > 1 else ()
+        average = () if self.ema is None else ("average",)
+        return (*self.optimizer.slots, *accumulated, *average)
+
     def to_json(self) -> dict[str, Any]:
         """Return the settings as a checkpoint holds them. An object becomes its fields and its class's name."""
-        return {
-            name: {"type": type(value).__name__, **vars(value)} if dataclasses.is_dataclass(value) else value
-            for name, value in vars(self).items()
-        }
+
+        def stored(value: Any) -> object:
+            if dataclasses.is_dataclass(value):
+                return {"type": type(value).__name__, **{name: stored(item) for name, item in vars(value).items()}}
+            return [stored(item) for item in value] if isinstance(value, tuple) else value
+
+        return {name: stored(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Settings":
         """Return the settings that `to_json` gave those fields for."""
 
-        def rebuilt(type: str, **attributes: object) -> object:
-            return storable_classes()[type](**attributes)
+        def rebuilt(value: Any) -> Any:
+            if isinstance(value, dict):
+                attributes = {name: rebuilt(item) for name, item in value.items() if name != "type"}
+                return storable_classes()[value["type"]](**attributes)
+            return [rebuilt(item) for item in value] if isinstance(value, list) else value
 
-        arguments = {name: rebuilt(**value) if isinstance(value, dict) else value for name, value in fields.items()}
-        return cls(**arguments)  # type: ignore[arg-type]
+        return cls(**{name: rebuilt(value) for name, value in fields.items()})
 
 
 class Standing(NamedTuple):
@@ -129,6 +151,9 @@ class Progress:
 
     Attributes:
         step: The number of updates made.
+        passes: The number of batches whose gradient has been computed. It seeds their random numbers.
+        accumulated_batches: How many batches' gradients are waiting for the next update.
+        accumulated_mass: Their number of samples, or those samples' total weight.
         epochs: The number of epochs to be made in all.
         batch_size: The number of samples in a batch.
         patience: The number of epochs without a better validation result that end the run.
@@ -136,7 +161,8 @@ class Progress:
         validation: The fingerprint of the validation data, or LOST.
         position: The number of samples done in the current epoch.
         loss_sum: The sum of those samples' losses.
-        hits: How many of them were right. None if the task has no accuracy.
+        sums: The sums of their other metrics, such as "accuracy", by name. None stands for NaN.
+        last_lr: The learning rate of the last of their batches.
         history: The metrics of each finished epoch. None stands for NaN.
         merits: The validation score, its standard error and the loss's standard error: before the first epoch, and
             after each. None for a run of format 1, which goes on choosing by accuracy and then by loss.
@@ -147,6 +173,9 @@ class Progress:
     """
 
     step: int = 0
+    passes: int = 0
+    accumulated_batches: int = 0
+    accumulated_mass: float = 0.0
     epochs: int = 0
     batch_size: int = 64
     patience: int | None = None
@@ -154,7 +183,8 @@ class Progress:
     validation: str | None = None
     position: int = 0
     loss_sum: float = 0.0
-    hits: float | None = 0.0
+    sums: dict[str, float | None] = field(default_factory=dict)
+    last_lr: float = 0.0
     history: tuple[dict[str, float | None], ...] = ()
     merits: tuple[tuple[float | None, float | None, float | None], ...] | None = ()
     keeps_start: bool = False
@@ -165,10 +195,12 @@ class Progress:
     def __post_init__(self) -> None:
         """Check the fields' types, and that they fit together, since they may come from a corrupt checkpoint."""
         conform(self)
-        for name, least in [("step", 0), ("epochs", 0), ("batch_size", 1), ("position", 0)]:
-            check_int(name, getattr(self, name), least, LARGEST_INT)
+        for name in ("step", "passes", "accumulated_batches", "epochs", "position"):
+            check_int(name, getattr(self, name), 0, LARGEST_INT)
+        check_int("batch_size", self.batch_size, 1, LARGEST_INT)
+        check_float("accumulated_mass", self.accumulated_mass)
         for row in self.history:
-            if not {"epoch", "loss", "accuracy", "lr"} <= row.keys():
+            if not {"epoch", "loss", "lr"} <= row.keys():
                 raise ArgumentError(f"an epoch's record is incomplete: {row!r:.80}")
         # `merits` has a validation score from before the first epoch, and one from after each.
         if self.merits and len(self.merits) != self.epoch + 1:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tipe import nn
 from tipe.errors import check_choice, check_float, check_int
 from tipe.model import Model
-from tipe.nn.symbol import Block
+from tipe.nn.layer import Block
 from tipe.zoo.hub import pretrained as pretrained
 
 Layers = list[Block]
@@ -39,6 +39,11 @@ def _halve(x: nn.Symbol) -> nn.Symbol:
 def _conv_bn(channels: int, kernel: int = 3, stride: int = 1, groups: int = 1) -> Layers:
     """Return a convolution that is padded by half its kernel and has no bias, followed by a BatchNorm."""
     return [nn.Conv2d(channels, kernel, stride, padding=kernel // 2, groups=groups, bias=False), nn.BatchNorm()]
+
+
+def _double_conv(channels: int) -> Layers:
+    """Return two 3x3 convolutions, each with a BatchNorm and a ReLU."""
+    return [_conv_bn(channels), nn.ReLU(), _conv_bn(channels), nn.ReLU()]
 
 
 def _is_small(x: nn.Symbol) -> bool:
@@ -101,8 +106,7 @@ def _vgg7(classes: int, dropout: float) -> Layers:
     """Return the layers of a small VGG: three pooled stages, each of two convolutions with BatchNorm."""
     stages: Layers = []
     for channels in (32, 64, 128):
-        convolution: Layers = [_conv_bn(channels), nn.ReLU()]
-        stages.append([convolution * 2, _halve])
+        stages.append([_double_conv(channels), _halve])
     return [stages, nn.Flatten(), _classifier(classes, dropout)]
 
 
@@ -110,8 +114,8 @@ def _vgg16(classes: int, dropout: float) -> Layers:
     """Return the layers of VGG-16, without BatchNorm."""
     stages: Layers = []
     for channels, repeats in [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]:
-        convolution = [nn.Conv2d(channels, 3, padding=1), nn.ReLU()]
-        stages.append([convolution * repeats, _halve])
+        convolutions: Layers = [[nn.Conv2d(channels, 3, padding=1), nn.ReLU()] for _ in range(repeats)]
+        stages.append([convolutions, _halve])
     return [stages, _imagenet_head(classes, dropout)]
 
 
@@ -141,8 +145,8 @@ def _alexnet(classes: int, dropout: float) -> Layers:
 
 def _imagenet_head(classes: int, dropout: float) -> Layers:
     """Return the end of AlexNet and VGG-16: two dense layers of 4096, each with dropout, and then the classifier."""
-    hidden = [nn.Dense(4096), nn.ReLU()]
-    return [nn.Flatten(), hidden, _dropout(dropout), hidden, _classifier(classes, dropout)]
+    hidden: Layers = [nn.Dense(4096), nn.ReLU(), _dropout(dropout), nn.Dense(4096), nn.ReLU()]
+    return [nn.Flatten(), hidden, _classifier(classes, dropout)]
 
 
 def _residual_block(channels: int, stride: int, name: str) -> nn.Layer:
@@ -195,15 +199,14 @@ def _mobilenet(classes: int, dropout: float) -> Layers:
 def _unet_levels(x: nn.Symbol, widths: Sequence[int]) -> nn.Symbol:
     """Apply one level of a U-Net, of `widths[0]` channels, and by recursion those below it. The size is kept."""
     channels = widths[0]
-    double_conv = nn.Sequential([_conv_bn(channels), nn.ReLU(), _conv_bn(channels), nn.ReLU()])
-    skip = double_conv(x)
+    skip = nn.Sequential(_double_conv(channels))(x)
     if len(widths) == 1:
         return skip
     below = _unet_levels(_halve(skip), widths[1:])
     upsampled = nn.ConvTranspose2d(channels, 2, stride=2, bias=False)(below)
     _, height, width = skip.shape
     upsampled = upsampled[:, :, :height, :width]  # an odd side comes back one pixel longer
-    return double_conv(nn.concat([skip, upsampled]))
+    return nn.Sequential(_double_conv(channels))(nn.concat([skip, upsampled]))
 
 
 def _unet(classes: int, dropout: float) -> Layers:

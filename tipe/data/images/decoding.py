@@ -7,6 +7,7 @@ An image is upright once that has been done.
 
 import contextlib
 import importlib.util
+import io
 import logging
 import os
 import re
@@ -93,12 +94,24 @@ class Page(str):
         return f"{self.path}[{self.number}]"
 
 
+class InMemory(str):
+    """An image file whose `content` is in memory. As a string it is the file's name, which may be empty."""
+
+    content: bytes
+
+    def __new__(cls, name: str, content: bytes) -> "InMemory":
+        """Return a string equal to the `name`, which also carries the file's bytes."""
+        file = super().__new__(cls, name)
+        file.content = content
+        return file
+
+
 def pages_of(file: str) -> list[str]:
     """Return a `Page` for each page of a multi-page TIFF file, or else just the file.
 
     Thumbnails, transparency masks and the smaller levels of a pyramid do not count as pages.
     """
-    if not file.lower().endswith((".tif", ".tiff")):
+    if isinstance(file, InMemory) or not file.lower().endswith((".tif", ".tiff")):
         return [file]
     import tifffile
 
@@ -119,7 +132,7 @@ def opened(file: str) -> Iterator[Opened]:
     """
     page_number = file.number if isinstance(file, Page) else 0
     # Pillow is given a stream: from a path, it memory-maps an uncompressed TIFF with its sides wrongly swapped.
-    with open(file, "rb") as stream:
+    with io.BytesIO(file.content) if isinstance(file, InMemory) else open(file, "rb") as stream:
         yield open_stream(stream, page_number)
 
 

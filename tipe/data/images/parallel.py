@@ -39,7 +39,7 @@ def in_parallel(
         try:
             return function(file)
         except DAMAGE as error:
-            return Failure(str(file), getattr(error, "strerror", None) or str(error).strip())
+            return Failure(str(file) or "the bytes", getattr(error, "strerror", None) or str(error).strip())
 
     def attempt_all(batch: Sequence[File]) -> list[Result | Failure]:
         """Return the results for one thread's batch of files."""

@@ -2,35 +2,39 @@
 
 import contextlib
 import functools
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from tipe.data.arrays import as_images
 from tipe.data.files import sheet
 from tipe.data.files.stored import read_file
 from tipe.data.images import preparing
-from tipe.data.images.decoding import DAMAGE, Page, pages_of
+from tipe.data.images.decoding import DAMAGE, InMemory, Page, pages_of
 from tipe.data.images.frames import frames_of, is_video_or_animation
 from tipe.data.images.parallel import Failure, failure_message, in_parallel
+from tipe.data.images.preparing import MODE_FOR_CHANNELS
 from tipe.data.options import ReadOptions
 from tipe.data.raw import nchw
 from tipe.data.sources.archives import is_archive, unpacked_folder
 from tipe.data.sources.listing import VIDEOS, images_under, is_image
-from tipe.errors import DataError, ShapeError
+from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.graph.preparation import TILE, Preparation
 from tipe.support.files import PathLike, as_path, reading
 from tipe.support.terminal import note
 
 IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|BM|....ftyp|II\*\0|MM\0\*", re.DOTALL)
 
-Item = str | Image.Image  # a path or a Pillow image
-OneOrManyItems = PathLike | Image.Image | Iterable[PathLike | Image.Image]
+Item = str | Image.Image  # a path, an image file that is `InMemory`, or a Pillow image
+Given = PathLike | Image.Image | bytes | BinaryIO | np.ndarray
+OneOrManyItems = Given | Iterable[Given]
 
 
 class Sample(NamedTuple):
@@ -66,7 +70,7 @@ class ListedItem(NamedTuple):
         if isinstance(self.item, Page):
             return self.item.path
         if isinstance(self.item, str):
-            return self.item
+            return str(self.item)
         return str(getattr(self.item, "filename", ""))
 
     def sample(self, index: int | None, image: np.ndarray) -> Sample:
@@ -79,9 +83,51 @@ class ListedItem(NamedTuple):
 
 
 def as_items(files: OneOrManyItems) -> list[Item]:
-    """Return a path, a Pillow image or several of those as a list, with each path as a string."""
-    several = files if isinstance(files, Iterable) and not isinstance(files, str) else [files]
-    return [file if isinstance(file, Image.Image) else str(as_path(file)) for file in several]
+    """Return what the user gave as a list of items: paths as strings, files in memory, and Pillow images."""
+    is_one = isinstance(files, str | bytes | bytearray | memoryview | np.ndarray) or hasattr(files, "read")
+    several = files if isinstance(files, Iterable) and not is_one else [files]
+    return [item for given in several for item in items_in(given)]
+
+
+def items_in(given: Any) -> list[Item]:
+    """Return the item for one thing that the user gave, or an item for each image in an array."""
+    if isinstance(given, Image.Image):
+        return [given]
+    if isinstance(given, np.ndarray):
+        return [as_8_bit_image(image) for image in chw_images(given)]
+    if isinstance(given, bytes | bytearray | memoryview):
+        return [InMemory("", bytes(given))]
+    if hasattr(given, "read"):
+        if isinstance(given, io.TextIOBase):
+            raise ArgumentError('an image file must be opened in binary mode, with "rb"')
+        name = getattr(given, "name", "")
+        return [InMemory(name if isinstance(name, str) else "", given.read())]
+    return [str(as_path(given))]
+
+
+def chw_images(array: np.ndarray) -> np.ndarray:
+    """Return an array of one image or a batch of them, with the channels first, last or absent, as NCHW."""
+    images = as_images(array)
+    if images.ndim == 3 and MODE_FOR_CHANNELS.keys().isdisjoint(images.shape[::2]):  # several grey images
+        images = images[:, None]
+    if not 2 <= images.ndim <= 4 or not images.size:
+        raise DataError(f"expected an image or a batch of images, found an array of shape {array.shape}")
+    images = nchw(images.reshape((1,) * (4 - images.ndim) + images.shape), "the array")
+    if images.shape[1] not in MODE_FOR_CHANNELS:
+        raise DataError(f"images have 1, 3 or 4 channels, first or last, but the array has the shape {array.shape}")
+    return images
+
+
+def as_8_bit_image(image: np.ndarray) -> Image.Image:
+    """Return a CHW image of bytes, or of floats from 0 to 1, as a Pillow image of 8 bits."""
+    if image.dtype == np.uint8:
+        return preparing.as_pil_image(image)
+    if not (image.min() >= 0 and image.max() <= 1):
+        raise DataError(
+            f"an image of floats must run from 0 to 1, not from {image.min():g} to {image.max():g}; "
+            "model.predict takes any values, as they are"
+        )
+    return preparing.as_pil_image((255 * image).round().astype(np.uint8))
 
 
 def read_images(preparation: Preparation, items: list[Item]) -> Iterator[np.ndarray | Failure]:
@@ -100,7 +146,8 @@ def samples(
     """Yield every image in `files`, prepared for a model. An unreadable image in a folder is left out with a note.
 
     Args:
-        files: Image files, folders, archives, videos, data files such as .npz, or Pillow images.
+        files: Image files, folders, archives, videos, data files such as .npz, Pillow images, the bytes of image
+            files, open ones, or arrays.
         get_preparation: Returns how to prepare an image. It is called only when needed, because it raises a ShapeError
             for a model that takes no images.
         fits: Returns whether the model accepts a batch as it is. The arrays in a data file are then left unchanged.
@@ -152,7 +199,7 @@ def list_items(files: OneOrManyItems) -> list[ListedItem]:
 
 def folder_and_contents(item: Item) -> tuple[Path | None, Sequence[Item]]:
     """Return a folder, or an archive's unpacked copy, with its images and videos; or else (None, [item])."""
-    if not isinstance(item, str):
+    if isinstance(item, Image.Image | InMemory):
         return None, [item]
     path = Path(item)
     if path.is_dir():
@@ -171,7 +218,7 @@ def folder_and_contents(item: Item) -> tuple[Path | None, Sequence[Item]]:
 
 def is_single_image(item: Item) -> bool:
     """Return whether an item is one still image, by its suffix or its first bytes, and not a video or a data file."""
-    if not isinstance(item, str):
+    if isinstance(item, Image.Image | InMemory):
         return True
     if is_video_or_animation(item):
         return False

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tipe.data.arrays import are_distributions
+from tipe.data.arrays import FEWEST_FLAT_PIXELS, are_distributions, is_byte_image
 from tipe.data.dataset import Dataset
 from tipe.data.labels.kinds import LABELS, labels_for
 from tipe.data.labels.values import RawLabels, are_whole, is_one_hot
@@ -16,6 +16,8 @@ from tipe.errors import DataError
 
 # These tasks read the same kinds of source, so only the labels can tell them apart.
 TOLD_BY_LABELS = ("classify", "multilabel", "regress")
+LOOKED_AT = 256  # labels, to tell whether they are images
+NOISE_MARGIN = 0.5  # by which a noisy image's values may pass 0 and 1
 FEW_VALUES = 20  # so few different whole numbers are classes, wherever they start
 # Words in the heading of a column that say what its whole numbers are.
 CLASS_WORDS = {"label", "class", "classid", "category", "id", "digit", "species", "type", "kind"}
@@ -93,10 +95,27 @@ def task_of_values(labels: np.ndarray) -> str:
     """Return the task that an array of numeric labels suggests by its shape, type and values."""
     if labels.ndim == 1:
         return "regress" if labels.dtype.kind == "f" else "classify"
+    shape = labels.shape[1:]
+    if are_images(labels, shape) or are_images(labels, (shape[-1], *shape[:-1])):  # the channels may be last
+        return "restore"
     rows = labels.reshape(len(labels), -1)
     if rows.shape[1] > 1 and are_distributions(rows).all():
         return "classify"
     return "multilabel" if ((rows == 0) | (rows == 1)).all() else "regress"
+
+
+def are_images(labels: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Return whether labels, each in that `shape`, are grey or colour images: bytes, or floats from about 0 to 1.
+
+    Labels of only 0 and 1 are masks.
+    """
+    has_image_shape = len(shape) == 3 and shape[0] in (1, 3, 4) and math.prod(shape[1:]) >= FEWEST_FLAT_PIXELS
+    if not has_image_shape or labels.dtype.kind != "f":
+        return has_image_shape and is_byte_image(labels)
+    sample = labels[:LOOKED_AT]
+    return bool(
+        sample.min() >= -NOISE_MARGIN and sample.max() <= 1 + NOISE_MARGIN and not np.isin(sample, (0, 1)).all()
+    )
 
 
 def task_of_labels(raw: RawLabels, options: ReadOptions) -> Guess:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tipe.data.arrays import class_numbers_of, dense_targets
+from tipe.data.arrays import as_floats, class_numbers_of, dense_targets
 from tipe.data.dataset import Dataset
 from tipe.data.labels.boxes import layouts as box_layouts
 from tipe.data.labels.boxes.dataset import as_boxed
@@ -13,10 +13,10 @@ from tipe.data.labels.masks import layouts as mask_layouts
 from tipe.data.labels.masks.dataset import as_masked
 from tipe.data.labels.values import Labelling, RawLabels, as_datasets, is_one_hot
 from tipe.data.options import CLASS, NUMBERS, TAGS, ReadOptions
-from tipe.data.raw import RawSplit
+from tipe.data.raw import RawSplit, checked_pixels, nchw, with_four_axes
 from tipe.data.sources.tree import Layout
 from tipe.errors import DataError, check_choice
-from tipe.support.text import counted, show_number
+from tipe.support.text import counted, show_number, show_shape
 
 
 class Labels:
@@ -125,6 +125,25 @@ class TagLabels(Labels):
         return [dense_targets(labels, len(classes)) if classes else labels for labels in splits], classes
 
 
+class ImageLabels(Labels):
+    """An image for each image, such as a clean or a larger version of it."""
+
+    cells = None
+    requirement = "arrays of images, with an image of their size or a multiple of it as each one's label"
+
+    def convert(self, raw: RawLabels, task: str) -> Labelling:
+        """Return each split's target images as NCHW floats from 0 to 1. They have no names."""
+        source = raw.first.source
+        if raw.arrays[0].ndim not in (3, 4):
+            raise DataError(f"to {task}, {source} needs {self.requirement}")
+        images = [with_four_axes(checked_pixels(labels, source), source) for labels in raw.arrays]
+        return [as_floats(nchw(array, source)) for array in images], None
+
+    def describe(self, splits: Sequence[Dataset]) -> str:
+        """Return the end of a data set's summary, which gives the target images' shape."""
+        return f"with target images of {show_shape(splits[0].labels.shape[1:])}"
+
+
 class MaskLabels(Labels):
     """A class for each pixel."""
 
@@ -224,6 +243,7 @@ LABELS: dict[str, Labels] = {
     "classify": ClassLabels(),
     "multilabel": TagLabels(),
     "regress": Labels(),
+    "restore": ImageLabels(),
     "segment": MaskLabels(),
     "detect": BoxLabels(),
 }

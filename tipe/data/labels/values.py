@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tipe.data.arrays import as_array, as_float32
+from tipe.data.arrays import as_array, as_float32, as_targets
 from tipe.data.dataset import Dataset, Origin
 from tipe.data.options import ReadOptions
 from tipe.data.raw import RawSplit, natural_sort_key, nfc_normalized
@@ -83,7 +83,9 @@ class RawLabels(NamedTuple):
         try:
             if first.classes is not None:  # the labels are class numbers, so look up their names
                 arrays = [np.array(first.classes)[labels] for labels in arrays]
-            targets = [as_float32(labels.astype(np.float64)) for labels in arrays]
+            targets = [
+                as_targets(labels if labels.dtype == np.uint8 else labels.astype(np.float64)) for labels in arrays
+            ]
         except ValueError as error:
             raise DataError(f"regression needs numbers, but {first.source} has names for labels ({error})") from None
         # A single target is named by its column's heading, `first.columns.target`, if the table lists image files. In a

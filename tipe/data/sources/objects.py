@@ -3,6 +3,7 @@
 The objects are recognised by their attributes, so neither pandas nor PyTorch is imported.
 """
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -20,6 +21,8 @@ from tipe.data.sources.finder import Finder
 from tipe.data.sources.listing import is_image
 from tipe.errors import ArgumentError, DataError
 from tipe.support.text import listed
+
+TRIED_ITEMS = 24  # which are read twice. A flip of half the images then goes unnoticed once in 16 million times
 
 
 class DataFrameLike(Protocol):
@@ -123,8 +126,22 @@ def is_indexed_dataset(source: object) -> TypeGuard[IndexedDataset]:
     return hasattr(source, "__len__") and hasattr(source, "__getitem__")
 
 
+def refuse_random_items(source: IndexedDataset) -> None:
+    """Raise a DataError if one of the first items of a PyTorch-style Dataset differs from one reading to the next."""
+    for index in itertools.islice(itertools.cycle(range(len(source))), TRIED_ITEMS):
+        first, second = (cast(tuple[object, object], source[index]) for _ in range(2))
+        if not all(np.array_equal(a, b) for a, b in zip(map(np.asarray, first), map(np.asarray, second), strict=True)):
+            raise DataError(
+                f"item {index} of the Dataset changes each time it is read, but loading reads it once, which would "
+                "freeze its random transforms. Give the Dataset straight to Trainer.fit, which reads it in each epoch; "
+                "or take those transforms out, and let tipe augment"
+            )
+
+
 def read_indexed_dataset(source: IndexedDataset, options: ReadOptions) -> RawSplit:
     """Return all the (image, label) items of a PyTorch-style Dataset as arrays. Each item is read once.
+
+    A Dataset with random transforms is refused, because that one reading would freeze them.
 
     PIL images are resized to `options.size` and converted to `options.depth` channels, which the user or the model asks
     for. Where those are None, the first image decides. The Dataset's attribute `classes`, if any, names the classes.
@@ -153,6 +170,7 @@ def read_indexed_dataset(source: IndexedDataset, options: ReadOptions) -> RawSpl
             image = preparing.read(preparation, image)
         images.append(np.asarray(image))
         labels.append(np.asarray(label))
+    refuse_random_items(source)
     class_names = getattr(source, "classes", None)
     classes = list(map(str, class_names)) if isinstance(class_names, list | tuple) else None
     split = stored_split("the data", images, labels, classes=classes)

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 from tipe.formats.onnx.export_boxes import boxes
 from tipe.formats.onnx.writer import Writer
 from tipe.graph import Shape
-from tipe.ops import Op, activation, linear, movement, normalization, pooling, resizing
+from tipe.ops import Op, activation, linear, movement, normalization, pooling, resizing, volumes
 from tipe.support.records import LARGEST_FLOAT
 
 BEFORE_FIRST_ELEMENT = -(2**62)  # the end of a backward Slice that includes element 0; -1 would mean the last
@@ -47,9 +47,24 @@ def binary(writer: Writer, op: Op, a: str, b: str) -> str:
     return writer.emit(op.kind, *writer.broadcast_operands(a, b))
 
 
-@exports("Dropout")
+@exports("Greater Equal")
+def comparison(writer: Writer, op: Op, a: str, b: str) -> str:
+    """Write a comparison, and a Cast of its truth values to 0 and 1."""
+    truth = writer.emit(op.kind, *writer.broadcast_operands(a, b))
+    return writer.emit("Cast", truth, to=helper.np_dtype_to_tensor_dtype(np.dtype(writer.dtype)))
+
+
+@exports("Keep")
+def keep(writer: Writer, op: Op, x: str, mask: str) -> str:
+    """Write a Where that gives 0 where the `mask` is 0, and otherwise `x`."""
+    x, mask = writer.broadcast_operands(x, mask)
+    zero = writer.scalar(0)
+    return writer.emit("Where", writer.emit("Equal", mask, zero), zero, x)
+
+
+@exports("Dropout Detach")
 def dropout(writer: Writer, op: Op, x: str) -> str:
-    """Write no node, and return the input's ONNX name: dropout does nothing in inference."""
+    """Write no node, and return the input's ONNX name, for an op that does nothing in inference."""
     return writer.activation(x)
 
 
@@ -96,9 +111,9 @@ def gelu(writer: Writer, op: activation.Gelu, x: str) -> str:
     return writer.emit("Mul", doubled, writer.scalar(0.5))
 
 
-@exports("Conv")
-def conv(writer: Writer, op: linear.Conv, x: str, *weights: str) -> str:
-    """Write a 2-D convolution, in float or quantised form. `weights` names its weight and any bias."""
+@exports("Conv ConvNd")
+def conv(writer: Writer, op: linear.Conv | volumes.ConvNd, x: str, *weights: str) -> str:
+    """Write a convolution, in float or quantised form. `weights` names its weight and any bias."""
     return writer.emit(
         "Conv",
         *writer.layer_inputs(x, *weights),
@@ -168,29 +183,29 @@ def dense(writer: Writer, op: Op, x: str, *weights: str) -> str:
     return writer.emit("Add", product, *bias) if bias else product
 
 
-@exports("MaxPool AveragePool")
-def pool(writer: Writer, op: pooling.Pooling, x: str) -> str:
+@exports("MaxPool AveragePool MaxPoolNd AveragePoolNd")
+def pool(writer: Writer, op: pooling.Pooling | volumes.PoolingNd, x: str) -> str:
     """Write a max or average pool, as ONNX's own operator where runtimes agree on it, and otherwise from simpler ones.
 
     Runtimes refuse a dilated pool, or disagree on its result. The same holds for ceil mode, in which the last window
     hangs over the edge, in three cases: the padding counts in an average; the window is larger than the padded input;
-    or the windows overhang along one axis but stop short of the edge along the other.
+    or the windows overhang along one axis but stop short of the edge along another.
     """
+    axes = len(op.kernel)
     shape = writer.shapes[x]
-    output_size = op.window.output(shape)
-    padded_size = op.window.padded(shape)
-    extents = [op.window.extent(axis) for axis in (0, 1)]  # the pixels that a window spans, with its dilation
+    padded_size = np.add(shape[-axes:], op.padding[:axes]) + op.padding[axes:]
+    extents = (np.array(op.kernel) - 1) * op.dilation + 1  # the pixels that a window spans, with its dilation
     # How far the last window reaches past the padded input. It is negative where the window stops short of the edge.
-    overhangs = [(output_size[axis] - 1) * op.stride[axis] + extents[axis] - padded_size[axis] for axis in (0, 1)]
-    ceil_mode = max(overhangs) > 0
+    overhangs = (np.array(op.shape(shape)[-axes:]) - 1) * op.stride + extents - padded_size
+    ceil_mode = overhangs.max() > 0
     counts_padding = getattr(op, "count_include_pad", False)
-    window_exceeds_input = any(extents[axis] > padded_size[axis] for axis in (0, 1))
-    is_disputed_ceil_mode = ceil_mode and (counts_padding or window_exceeds_input or min(overhangs) < 0)
-    if op.dilation != (1, 1) or is_disputed_ceil_mode:
+    is_disputed_ceil_mode = ceil_mode and (counts_padding or (extents > padded_size).any() or overhangs.min() < 0)
+    if max(op.dilation) > 1 or is_disputed_ceil_mode:
         return pool_from_simpler_ops(writer, op, x, overhangs)
-    average_attributes = {} if op.kind == "MaxPool" else {"count_include_pad": int(counts_padding)}
+    kind = op.kind.removesuffix("Nd")
+    average_attributes = {} if kind == "MaxPool" else {"count_include_pad": int(counts_padding)}
     return writer.emit(
-        op.kind,
+        kind,
         writer.activation(x),
         kernel_shape=op.kernel,
         strides=op.stride,
@@ -200,32 +215,37 @@ def pool(writer: Writer, op: pooling.Pooling, x: str) -> str:
     )
 
 
-def pool_from_simpler_ops(writer: Writer, op: pooling.Pooling, x: str, overhangs: list[int]) -> str:
+def pool_from_simpler_ops(
+    writer: Writer, op: pooling.Pooling | volumes.PoolingNd, x: str, overhangs: np.ndarray
+) -> str:
     """Write a pool without ONNX's ceil mode or its AveragePool, and return the name of its output.
 
     A max pool becomes a Pad with the lowest float, and then an unpadded MaxPool. An average pool becomes a depthwise
     convolution with ones, divided by the number of pixels that count in each window.
-    `overhangs` says how far the last windows reach past the padded input, down and across. That much is padded too.
+    `overhangs` says how far the last windows reach past the padded input along each axis. That much is padded too.
     """
-    top, left, bottom, right = op.padding
-    bottom += max(0, overhangs[0])
-    right += max(0, overhangs[1])
+    axes = len(op.kernel)
+    before = op.padding[:axes]
+    after = (op.padding[axes:] + overhangs.clip(0)).tolist()
     window = {"kernel_shape": op.kernel, "strides": op.stride, "dilations": op.dilation}
-    if op.kind == "MaxPool":
+    if op.kind.startswith("MaxPool"):
         x = writer.activation(x)
-        pads = writer.integers([0, 0, top, left, 0, 0, bottom, right])
+        pads = writer.integers([0, 0, *before, 0, 0, *after])
         padded = writer.emit("Pad", x, pads, writer.scalar(-LARGEST_FLOAT))
         return writer.emit("MaxPool", padded, **window)
-    shape = writer.shapes[x]
-    channels = shape[-3]
+    channels, *sizes = writer.shapes[x][-axes - 1 :]
     ones = writer.constant(np.ones((channels, 1, *op.kernel)))
-    sums = writer.emit("Conv", writer.activation(x), ones, **window, pads=[top, left, bottom, right], group=channels)
-    counts_padding = getattr(op, "count_include_pad", False)
-    # `reach` has a row for each window along an axis. Column 2 is how many of the window's positions along that axis
-    # count in the average, so a window's divisor is its row count times its column count.
-    row_counts = op.reach(shape, 0, counts_padding)[:, 2]
-    column_counts = op.reach(shape, 1, counts_padding)[:, 2]
-    return writer.emit("Div", sums, writer.constant(np.outer(row_counts, column_counts)))
+    sums = writer.emit("Conv", writer.activation(x), ones, **window, pads=[*before, *after], group=channels)
+    divisors = np.ones(())
+    for axis, size in enumerate(sizes):
+        padding = (before[axis], 0, op.padding[axes + axis], 0)
+        down = pooling.AveragePool(
+            (op.kernel[axis], 1), (op.stride[axis], 1), padding, (op.dilation[axis], 1), op.ceil_mode
+        )
+        # `reach` has a row for each window along an axis. Column 2 is how many of its positions count in the average.
+        counts = down.reach((1, size, 1), 0, getattr(op, "count_include_pad", False))[:, 2]
+        divisors = np.multiply.outer(divisors, counts)
+    return writer.emit("Div", sums, writer.constant(divisors))
 
 
 @exports("BatchNorm")
@@ -339,6 +359,12 @@ def upsample(writer: Writer, op: movement.Upsample, x: str) -> str:
         coordinate_transformation_mode="asymmetric",
         nearest_mode="floor",
     )
+
+
+@exports("DepthToSpace")
+def depth_to_space(writer: Writer, op: movement.DepthToSpace, x: str) -> str:
+    """Write a pixel shuffle as a DepthToSpace in the mode "CRD", which is PyTorch's order."""
+    return writer.emit("DepthToSpace", writer.activation(x), blocksize=op.factor, mode="CRD")
 
 
 @exports("Resize")

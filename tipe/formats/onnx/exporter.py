@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
-from tipe.errors import ArgumentError, check_int
+from tipe.errors import ArgumentError, FormatError, check_int
 from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
@@ -80,6 +80,12 @@ def write_layers(writer: Writer, is_fp16: bool) -> None:
     stay in float32, since such values may not fit in fp16.
     """
     graph = writer.graph
+    refused = [f"{node.op} (layer {node.name!r})" for node in graph.nodes if node.op not in EXPORTERS]
+    if refused:
+        raise FormatError(
+            f"an ONNX export cannot hold {', '.join(refused)}: its predictions may not be random, or depend on the "
+            "rest of the batch. Move that into the objective, or export the layers before it, with with_outputs"
+        )
     for name in graph.inputs:
         writer.onnx_names[name] = writer.emit("Cast", name, to=TensorProto.FLOAT16) if is_fp16 else name
     unit_scaling = rescaling_nodes(graph)

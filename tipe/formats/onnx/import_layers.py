@@ -6,7 +6,7 @@ A converter takes the node's inputs in order and its attributes by their ONNX na
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from tipe.ops.base import Pair, need
 from tipe.ops.linear import Conv, ConvTranspose, Dense, MatMul
 from tipe.ops.movement import Mean, Sum, Transpose
 from tipe.ops.pooling import AveragePool, MaxPool
+from tipe.ops.volumes import AveragePoolNd, ConvNd, MaxPoolNd
 from tipe.ops.window import same_padding
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -40,7 +41,7 @@ Padding = tuple[int, int, int, int]  # top, left, bottom, right
 
 
 class WindowAttributes(NamedTuple):
-    """The ONNX attributes of a 1-D or 2-D convolution or pool. An empty tuple stands for the default."""
+    """The ONNX attributes of a convolution or a pool. An empty tuple stands for the default."""
 
     kernel_shape: Shape
     strides: Shape
@@ -56,6 +57,42 @@ class Window2d(NamedTuple):
     stride: Pair
     padding: Padding
     dilation: Pair
+
+
+class ExplicitWindow(NamedTuple):
+    """A window with an entry for each of its axes, and with the padding before each axis and then that after each."""
+
+    kernel: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+
+def explicit(attributes: WindowAttributes, sizes: Shape) -> ExplicitWindow:
+    """Return a window with ONNX's defaults filled in, and any `auto_pad` worked out for an input of those `sizes`."""
+    axes = len(attributes.kernel_shape)
+    stride = attributes.strides or (1,) * axes
+    dilation = attributes.dilations or (1,) * axes
+    padding = attributes.pads or (0,) * 2 * axes
+    if attributes.auto_pad == "VALID":
+        padding = (0,) * 2 * axes
+    elif attributes.auto_pad != "NOTSET":
+        padding = same_padding(sizes, attributes.kernel_shape, stride, dilation)
+        if attributes.auto_pad == "SAME_LOWER":  # an odd pixel goes to the start
+            padding = padding[axes:] + padding[:axes]
+    return ExplicitWindow(attributes.kernel_shape, stride, padding, dilation)
+
+
+def takes_nd_op(translation: Translation, x: Computed, axes: int) -> bool:
+    """Return whether a window of so many axes becomes a 1-D or 3-D op, which takes one signal or volume a sample."""
+    return axes in (1, 3) and translation.rank(require_computed(x)) == axes + 2 and math.prod(x.shape[: -axes - 1]) == 1
+
+
+def add_nd_op(translation: Translation, x: Computed, op: Op, axes: int, weights: Sequence[str] = ()) -> Computed:
+    """Add a 1-D or 3-D convolution or pool. In an import without a batch axis, `x` has a first axis of size 1."""
+    leading = x.shape[: -axes - 1]
+    y = translation.add(op, translation.reshape(x, x.shape[-axes - 1 :]), *weights)
+    return translation.reshape(y, (*leading, *y.shape))
 
 
 def as_pair(sizes: Shape, fill: int = 1) -> Pair:
@@ -82,23 +119,17 @@ def add_windowed_op(
     """
     axis_count = len(attributes.kernel_shape)
     if axis_count not in (1, 2):
-        raise Unsupported(f"its window has {axis_count} axes; only 1 and 2 are supported")
+        raise Unsupported(
+            f"its window has {axis_count} axes, which only a Conv or a pool on a batch of volumes may have"
+        )
     rank = translation.rank(require_computed(x))
     need(rank == axis_count + 2, f"a window with {axis_count} axes does not fit its input")
-    kernel = as_pair(attributes.kernel_shape)
-    stride = as_pair(attributes.strides)
-    dilation = as_pair(attributes.dilations)
-    # ONNX lists the padding before each axis and then after each, so in 2-D it is top, left, bottom, right.
-    pads = attributes.pads or (0,) * 2 * axis_count
+    window = explicit(attributes, x.shape[-axis_count:])
+    kernel, stride, dilation = map(as_pair, (window.kernel, window.stride, window.dilation))
+    pads = window.padding
     if axis_count == 1:
         x = translation.reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
         pads = (0, pads[0], 0, pads[1])
-    if attributes.auto_pad == "VALID":
-        pads = (0, 0, 0, 0)
-    elif attributes.auto_pad != "NOTSET":
-        pads = same_padding(x.shape[-2:], kernel, stride, dilation)
-        if attributes.auto_pad == "SAME_LOWER":  # an odd pixel goes to the top or the left
-            pads = pads[2:] + pads[:2]
     y = translation.add(make_op(Window2d(kernel, stride, cast(Padding, pads), dilation)), x, *weights)
     if axis_count == 1:
         y = translation.reshape(y, (*y.shape[:-2], y.shape[-1]))
@@ -106,16 +137,17 @@ def add_windowed_op(
 
 
 def store_conv_weights(
-    translation: Translation, weight: Value, bias: Value | None, kernel_shape: Shape
+    translation: Translation, weight: Value, bias: Value | None, kernel_shape: Shape, as_2d: bool = True
 ) -> tuple[Shape, list[str]]:
     """Store a convolution's weight and any bias as parameters. Return its kernel size, and the stored tensors' names.
 
-    The weight of a 1-D convolution is stored with a height of 1. The attribute `kernel_shape`, unless it is empty,
-    must agree with the weight.
+    With `as_2d`, the weight of a 1-D convolution is stored with a height of 1. The attribute `kernel_shape`, unless it
+    is empty, must agree with the weight.
     """
     kernel = constant_array(weight, "its weight").shape[2:]
     need(kernel_shape in ((), kernel), f"kernel_shape is {kernel_shape}, but the weight's is {kernel}")
-    names = [translation.store(weight, "parameter", lambda array: array[:, :, None] if array.ndim == 3 else array)]
+    needs_height = as_2d and len(kernel) == 1
+    names = [translation.store(weight, "parameter", lambda array: array[:, :, None] if needs_height else array)]
     if bias is not None:
         names.append(translation.store(bias, "parameter"))
     return kernel, names
@@ -135,14 +167,19 @@ def conv(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Computed:
-    """Convert ONNX's Conv, in one or two dimensions. Its weight and bias must be constant, and become trainable."""
-    kernel, weights = store_conv_weights(translation, weight, bias, kernel_shape)
+    """Convert ONNX's Conv, in one to three dimensions. Its weight and bias must be constant, and become trainable."""
+    axes = constant_array(weight, "its weight").ndim - 2
+    is_nd = takes_nd_op(translation, x, axes)
+    kernel, weights = store_conv_weights(translation, weight, bias, kernel_shape, as_2d=not is_nd)
+    attributes = WindowAttributes(kernel, strides, dilations, pads, auto_pad)
+    if is_nd:
+        _, stride, padding, dilation = explicit(attributes, x.shape[-axes:])
+        return add_nd_op(translation, x, ConvNd(stride, padding, dilation, group), axes, weights)
 
     def make_op(window: Window2d) -> Op:
         """Return the convolution op for a window. It takes its kernel size from its weight."""
         return Conv(window.stride, window.padding, window.dilation, groups=group)
 
-    attributes = WindowAttributes(kernel, strides, dilations, pads, auto_pad)
     return add_windowed_op(translation, x, attributes, make_op, weights)
 
 
@@ -205,10 +242,19 @@ def pool(
     storage_order: int = 0,
     strides: Shape = (),
 ) -> Computed:
-    """Convert ONNX's MaxPool or AveragePool, in one or two dimensions.
+    """Convert ONNX's MaxPool or AveragePool, in one to three dimensions.
 
     `storage_order` is ignored. It concerns only MaxPool's indices, which are refused if anything reads them.
     """
+    attributes = WindowAttributes(kernel_shape, strides, dilations, pads, auto_pad)
+    axes = len(kernel_shape)
+    if takes_nd_op(translation, x, axes):
+        kernel, *settings = explicit(attributes, x.shape[-axes:])
+        arguments: list[Any] = [*settings, kernel, bool(ceil_mode)]
+        if translation.node.op == "MaxPool":
+            return add_nd_op(translation, x, MaxPoolNd(*arguments), axes)
+        arguments.append(bool(count_include_pad))
+        return add_nd_op(translation, x, AveragePoolNd(*arguments), axes)
 
     def make_op(window: Window2d) -> Op:
         """Return the max or average pooling op for a window, according to the node's operator."""
@@ -216,7 +262,7 @@ def pool(
             return MaxPool(*window, ceil_mode=bool(ceil_mode))
         return AveragePool(*window, ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad))
 
-    return add_windowed_op(translation, x, WindowAttributes(kernel_shape, strides, dilations, pads, auto_pad), make_op)
+    return add_windowed_op(translation, x, attributes, make_op)
 
 
 def spatial_axes(translation: Translation, x: Computed) -> list[int]:

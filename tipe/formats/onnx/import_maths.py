@@ -137,6 +137,40 @@ def binary(translation: Translation, a: Value, b: Value) -> Computed:
     return add_binary_op(translation, op, a, b, "parameter" if op == "PRelu" else None)
 
 
+@converts("Greater", "Less", "Equal", "GreaterOrEqual", "LessOrEqual")
+def comparison(translation: Translation, a: Value, b: Value) -> Computed:
+    """Convert a comparison. Its truth values are held as 0 and 1, with the mark of integers until a Cast."""
+    op = translation.node.op
+    if op.startswith("Less"):
+        a, b = b, a
+    result = add_binary_op(translation, "Equal" if op == "Equal" else "Greater", a, b, "constant")
+    if op.endswith("OrEqual"):
+        result = add_binary_op(translation, "Add", result, add_binary_op(translation, "Equal", a, b, "constant"))
+    return replace(result, is_integer=True)
+
+
+@converts("Where", takes_integers=True)
+def where(translation: Translation, condition: Value, a: Value, b: Value) -> Computed:
+    """Convert ONNX's Where, as the sum of `a` kept where the condition holds and `b` kept where it does not."""
+    if any(isinstance(x, Computed) and x.is_integer for x in (a, b)):
+        raise Unsupported("it chooses among integers")
+    opposite: Operand
+    if isinstance(condition, Computed):
+        opposite = add_binary_op(translation, "Equal", condition, 0, "constant")
+    else:
+        opposite = ~constant_array(condition)
+    return add_binary_op(
+        translation, "Add", kept(translation, a, condition), kept(translation, b, opposite), "constant"
+    )
+
+
+def kept(translation: Translation, x: Operand, mask: Operand) -> Operand:
+    """Return `x` where the `mask` is not 0, and 0 elsewhere: by a new layer, or at once if both are constants."""
+    if isinstance(x, Computed) or isinstance(mask, Computed):
+        return add_binary_op(translation, "Keep", x, mask, "constant")
+    return np.where(constant_array(mask), constant_array(x), 0)
+
+
 @converts("Sum", "Mean", "Max", "Min")
 def variadic(translation: Translation, *inputs: Value) -> Computed:
     """Convert ONNX's elementwise Sum, Mean, Max or Min of any number of inputs to a chain of binary ops.

@@ -300,7 +300,7 @@ class ImportAttempt:
         reasons = []
         for name, value in node.attributes.items():
             accepted_values = list(converter.accepted_values.get(name, [value]))
-            has_too_many_axes = name == "kernel_shape" and np.size(value) > 2
+            has_too_many_axes = name == "kernel_shape" and np.size(value) > 3
             if name not in supported_attributes or value not in accepted_values or has_too_many_axes:
                 reasons.append(f"{node.op}: the attribute {name}={value!r:.40}")
         return reasons
@@ -325,7 +325,7 @@ class ImportAttempt:
             inputs.pop()
         returned = converter.function(self.translation, *inputs, **node.attributes)
         outputs = returned if isinstance(returned, list) else [returned]
-        if has_integers and node.op not in ("Cast", "DequantizeLinear"):
+        if has_integers and node.op not in ("Cast", "DequantizeLinear", "Where"):  # whose integers are its condition
             return [dataclasses.replace(y, is_integer=True) if isinstance(y, Computed) else y for y in outputs]
         return outputs
 

@@ -164,7 +164,7 @@ class Translation:
             x.follows_parameters if isinstance(x, Computed) else self.builder.tensors[x].role == "parameter"
             for x in inputs
         )
-        awaits_bias = op.kind in ("Conv", "ConvTranspose", "Dense") and len(inputs) == 2
+        awaits_bias = op.kind in ("Conv", "ConvNd", "ConvTranspose", "Dense") and len(inputs) == 2
         return Computed(name, self.builder.shapes[name], follows_parameters, awaits_bias)
 
     def store(self, value: Operand, role: str, rearrange: Callable[[np.ndarray], np.ndarray] = np.asarray) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 from tipe import nn
 from tipe.graph import Shape
 from tipe.nn.backbones import BACKBONES, FROM_TENSORFLOW, FileNames, Layers
-from tipe.nn.symbol import Net, Symbol
+from tipe.nn.net import Net
+from tipe.nn.symbol import Symbol
 
 ARCHITECTURES = (*BACKBONES, *FROM_TENSORFLOW)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from tipe import nn
 from tipe.errors import CorruptError, FormatError, TipeError, UnsupportedError
-from tipe.formats.safetensors import CONFIG
+from tipe.formats.safetensors import CONFIG, state
 from tipe.formats.safetensors.architectures import TENSORFLOW_BATCH_NORM_EPS, layers_for, outline
 from tipe.formats.safetensors.config import TimmConfig, labels_in, parsed, preparation_in
 from tipe.graph import Graph, Shape
@@ -37,6 +37,9 @@ def read(path: PathLike) -> Graph:
     path = as_path(path)
     try:
         with named_errors("read", path), safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if state.GRAPH_KEY in metadata:
+                return state.read(path, metadata, file.get_tensor)
             all_keys = file.keys()
             # Drop the prefixes that DataParallel and torch.compile add, and BatchNorm's counters, which tipe lacks.
             keys = {WRAPPER_PREFIXES.sub("", key): key for key in all_keys if not key.endswith("num_batches_tracked")}
@@ -50,7 +53,7 @@ def read(path: PathLike) -> Graph:
                 import ml_dtypes  # noqa: F401  (it teaches NumPy that type)
 
             shapes = {name: tuple(tensor.get_shape()) for name, tensor in slices.items()}
-            config = config_for(path, file.metadata() or {})
+            config = config_for(path, metadata)
             # The file holds no graph, so one is built. `stored_names` maps its tensors' names to those in the file.
             graph, stored_names = blank_graph(path, config, shapes)
             for name, stored_name in stored_names.items():

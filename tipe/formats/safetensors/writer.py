@@ -13,7 +13,7 @@ from safetensors.numpy import save
 
 from tipe.errors import FormatError, ShapeError
 from tipe.formats.privacy import exported_card
-from tipe.formats.safetensors import CONFIG
+from tipe.formats.safetensors import CONFIG, state
 from tipe.formats.safetensors.architectures import ARCHITECTURES, Outline, layers_for, outline
 from tipe.formats.safetensors.config import RESIZE_BY_CROP_MODE, TimmConfig
 from tipe.graph import Graph, Node, Tensor
@@ -22,7 +22,6 @@ from tipe.graph.preparation import Preparation
 from tipe.model import Model
 from tipe.network.pooling import without_standards
 from tipe.support.files import PathLike, atomic_write
-from tipe.support.text import listed
 
 FINAL_ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")  # which timm's networks leave to their callers
 
@@ -48,20 +47,17 @@ class ArchitectureMatch(NamedTuple):
 def write(path: PathLike, model: Model) -> None:
     """Write a model's tensors under timm's names, with a timm config.json for it in the file's metadata.
 
-    Raises:
-        FormatError: The model is not one of the architectures that tipe and timm share.
+    A model that is none of the architectures which tipe and timm share is written under its own names instead.
     """
+    graph = model.network.graph
     # timm has no layer that standardises the features before the head, so any such step is folded into the head.
-    model = Model.of(without_standards(model.network.graph))
+    model = Model.of(without_standards(graph))
     # This says how an image becomes the input, and is None if the model takes no images.
     preparation = model.preparation
     match = match_architecture(model) if preparation and preparation.layout == "NCHW" else None
     if not match or not preparation:
-        raise FormatError(
-            f"cannot write {path}: timm has no name for this network. It must be one of {listed(ARCHITECTURES, 30)}, "
-            "with its BatchNorm layers, and a head on its last stage alone (`train --stages 1`); "
-            "other models move through ONNX"
-        )
+        state.write(path, graph)
+        return
     tensors = timm_tensors(model.network.graph, match)
     config = timm_config(model, preparation, match)
     with atomic_write(path) as file:

@@ -8,6 +8,9 @@
     }                                                                                     \
     break
 
+/* 1, or 0 for NaN. */
+INLINE vec is_number(vec x) { return if_above(x, splat(0), splat(1), if_above(splat(1), x, splat(1), splat(0))); }
+
 /* An item is `span` elements of a row of `length`. */
 KERNEL(arithmetic) {
     const int spans = blocks(l->length, l->span), x_step = l->x_step, other_step = l->other_step;
@@ -26,6 +29,9 @@ KERNEL(arithmetic) {
         case MAX: EACH_PAIR(if_above(b, a, b, a));
         case MIN: EACH_PAIR(if_above(a, b, b, a));
         case P_RELU: EACH_PAIR(if_above(a, splat(0), a, a * b));
+        case GREATER: EACH_PAIR(if_above(a, b, splat(1), splat(0)));
+        case EQUAL: EACH_PAIR(if_above(a, b, splat(0), if_above(b, a, splat(0), is_number(a) * is_number(b))));
+        case KEEP: EACH_PAIR(if_above(b, splat(0), a, if_above(splat(0), b, a, splat(0))));
         default:
             for (int i = 0; i < count; i++) {
                 const float power = powf(x[i * x_step], other[i * other_step]);

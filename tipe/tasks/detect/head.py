@@ -14,7 +14,8 @@ from tipe import nn
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Node, Shape, detection_maps, nodes_needed_for
 from tipe.network.pooling import stage_ends
-from tipe.nn.symbol import Net, Symbol
+from tipe.nn.net import Net
+from tipe.nn.symbol import Symbol
 from tipe.ops.boxes import Boxes
 
 STRIDE = 8  # input pixels for each cell of the head's maps

@@ -107,7 +107,7 @@ class DetectHead(DecoderHead):
             zoom = preparation.zoom if is_tiled else max(preparation.shape[1:]) / np.median(longer_sides)
             half_side = np.median(boxes[:, 2:4] - boxes[:, :2]) * zoom / 2
             graph.array(box_layer.inputs[2])[:] = np.log(half_side / graph.nodes[-1].attributes["stride"])
-            predictor.network.engine.note_update()  # tells the engine that the weights have changed
+            predictor.graph.note_update()
 
     def completed(self, feed: Feed) -> tuple[Graph, Loss]:
         """Return the graph to train in a new run, and its loss. `feed` holds the network and its training data.

@@ -5,8 +5,9 @@ import numpy as np
 from tipe.data.arrays import UNKNOWN
 from tipe.data.dataset import Dataset
 from tipe.errors import ArgumentError
+from tipe.nn.losses import MeanSquaredError
 from tipe.ops.activation import Sigmoid
-from tipe.ops.loss import Loss, MeanSquaredError
+from tipe.ops.loss import Loss
 from tipe.tasks.feed import Feed
 from tipe.tasks.head import ClassHead
 from tipe.tasks.objective import Objective

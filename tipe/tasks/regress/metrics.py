@@ -5,16 +5,14 @@ import math
 
 import numpy as np
 
-from tipe.evaluation import ALL_ROWS, Evaluation, RowSelection, TableRow, known_mean, show
-
-RELATIVE_LOSS_ERROR = 0.01  # the share of the loss that is taken as its standard error when epochs are compared
+from tipe.evaluation import ALL_ROWS, RELATIVE_LOSS_ERROR, Evaluation, RowSelection, TableRow, known_mean, show
 
 
 class RegressionEvaluation(Evaluation):
     """The evaluation of a regression.
 
-    `labels` and `predictions` are (samples, targets), and `classes` names the targets. `accuracy` and `confidence`
-    are NaN.
+    `labels` and `predictions` are (samples, targets), and `classes` names the targets, or is empty for a map.
+    `accuracy` and `confidence` are NaN.
     """
 
     main_metric = "mae"
@@ -31,7 +29,7 @@ class RegressionEvaluation(Evaluation):
     @property
     def mae(self) -> float:
         """Return the mean absolute error over all samples and targets."""
-        return self.score()
+        return float(np.abs(self._residuals).mean())
 
     @property
     def rmse(self) -> float:
@@ -47,7 +45,13 @@ class RegressionEvaluation(Evaluation):
 
     @property
     def r2(self) -> float:
-        """Return R², the share of a target's variance that the model explains, averaged over the targets that vary."""
+        """Return R², the share of a target's variance that the model explains, averaged over the targets that vary.
+
+        A map or a signal counts as one target, or else a corner that hardly ever changes would decide the result.
+        """
+        if len(self.classes) < self.labels.shape[1]:
+            variance = self.labels.var(axis=0, dtype=np.float64).mean()
+            return 1 - self.rmse**2 / variance if variance else math.nan
         return known_mean(self._r2_by_target)
 
     @property
@@ -57,7 +61,9 @@ class RegressionEvaluation(Evaluation):
 
     @property
     def per_class(self) -> list[TableRow]:
-        """Return a dict for each target, with its name, MAE, RMSE and R²."""
+        """Return a dict for each target, with its name, MAE, RMSE and R². A map or a signal has none."""
+        if len(self.classes) < self.labels.shape[1]:
+            return []
         mae = np.abs(self._residuals).mean(axis=0)
         rmse = np.sqrt(np.square(self._residuals).mean(axis=0))
         return self.rows_of("target", mae=mae, rmse=rmse, r2=self._r2_by_target)
@@ -83,6 +89,15 @@ class RegressionEvaluation(Evaluation):
         """Return all the row numbers by falling mean error, measured in each target's standard deviations."""
         scaled_errors = np.abs(self._residuals / safe_std(self.labels)).mean(axis=1)
         return np.argsort(-scaled_errors, kind="stable")
+
+    def mistake(self, row: int) -> TableRow:
+        """Return one sample's label and prediction, by target. Those of a map or a signal are their means."""
+        if len(self.classes) == self.labels.shape[1]:
+            return super().mistake(row)
+        return {
+            "label": {"mean": float(self.labels[row].mean())},
+            "prediction": {"mean": float(self.predictions[row].mean())},
+        }
 
     def merit(self, class_weights: np.ndarray | None) -> tuple[float, float]:
         """Return the negated loss, by which the best epoch is picked, and 1% of the loss as its standard error.

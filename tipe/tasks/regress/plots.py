@@ -31,7 +31,7 @@ def scatter(evaluation: Evaluation, path: PathLike | None = None) -> Figure:
     """
     if not isinstance(evaluation, RegressionEvaluation):
         raise ArgumentError(f"expected the evaluation of a regression, found {evaluation!r:.80}")
-    names = evaluation.classes[:MOST_PANELS]
+    names = evaluation.classes[:MOST_PANELS] or ("first element",)
     sample_step = ceil_div(len(evaluation.labels), MOST_POINTS)
     column_count = min(PANELS_PER_ROW, len(names))
     row_count = ceil_div(len(names), column_count)

@@ -1,8 +1,12 @@
 """What the output of a regression network means."""
 
+from typing import Any
+
 import numpy as np
 
+from tipe.data.arrays import FEWEST_FLAT_PIXELS
 from tipe.data.dataset import Dataset
+from tipe.evaluation import Evaluation
 from tipe.tasks.predictor import Predictor
 
 
@@ -13,6 +17,12 @@ class RegressionPredictor(Predictor):
     def names(self) -> tuple[str, ...]:
         """The name of each target, or else its number. A single target without a name is called "value"."""
         return ("value",) if self.size == 1 and not self.graph.classes else super().names
+
+    def evaluation(self, labels: np.ndarray, predictions: np.ndarray, **fields: Any) -> Evaluation:
+        """Return the evaluation of the `predictions`. Many values without names are judged as one map or signal."""
+        if self.size >= FEWEST_FLAT_PIXELS and not self.graph.classes:
+            fields["classes"] = ()
+        return super().evaluation(labels, predictions, **fields)
 
     def matched_labels(self, data: Dataset) -> np.ndarray:
         """Return the data's labels as regression targets, in the order of the network's `size` outputs.

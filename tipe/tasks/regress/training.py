@@ -6,10 +6,13 @@ import numpy as np
 
 from tipe.augment import Augment
 from tipe.graph import Graph
-from tipe.graph.ends import UNITS, rescaling_nodes
+from tipe.graph.ends import UNITS, producers_of, rescaling_nodes
 from tipe.network import editing
+from tipe.nn.losses import MeanSquaredError
+from tipe.ops import op_of
+from tipe.ops.activation import Activation
 from tipe.ops.arithmetic import Add, Mul
-from tipe.ops.loss import Loss, MeanSquaredError
+from tipe.ops.loss import Loss
 from tipe.tasks.choices import Choices
 from tipe.tasks.defaults import Defaults, Situation
 from tipe.tasks.feed import Feed, ImageFeed
@@ -28,9 +31,9 @@ class RegressionHead(Head):
         """Return the graph to train in a new run, ending in the targets' units, and the loss for it.
 
         Fixed layers multiply the output by the targets' standard deviation and add their mean, so that the head learns
-        numbers of about 1. They are not added if the network has them, or if it predicts well already and does not end
-        in a softmax or sigmoid (`ending.op`). A plain squared error is scaled by the same deviations, so that all
-        targets count alike.
+        numbers of about 1. They are not added if the network has them, if it predicts well already, or if it ends in an
+        activation, such as a sigmoid, by which its author chose the outputs' range. A plain squared error is scaled by
+        the same deviations, so that all targets count alike.
         """
         feed = feed.for_export()  # the same feed, typed as one that holds `labels`
         predictor = feed.predictor
@@ -41,9 +44,18 @@ class RegressionHead(Head):
         mean = columns.mean(axis=0, dtype=np.float64)
         deviation = safe_std(columns)
         loss = MeanSquaredError(tuple(deviation)) if feed.loss == MeanSquaredError() else feed.loss
-        if rescaling_nodes(predictor.graph) or (beats_the_mean(feed, mean) and not predictor.ending.op):
+        if rescaling_nodes(predictor.graph) or ends_in_activation(predictor) or beats_the_mean(feed, mean):
             return predictor.graph, loss
         return with_units(predictor, deviation, mean), loss
+
+
+def ends_in_activation(predictor: Predictor) -> bool:
+    """Return whether the last layer before a network's output, reshapes aside, is a softmax or an activation."""
+    producers = producers_of(predictor.graph)
+    node = producers.get(predictor.graph.outputs[0])
+    while node and node.op == "Reshape":
+        node = producers.get(node.inputs[0])
+    return bool(predictor.ending.op or (node and isinstance(op_of(node), Activation)))
 
 
 def beats_the_mean(feed: ImageFeed, mean: np.ndarray) -> bool:
@@ -58,7 +70,7 @@ def beats_the_mean(feed: ImageFeed, mean: np.ndarray) -> bool:
 
 
 def with_units(predictor: Predictor, scale: np.ndarray, offset: np.ndarray) -> Graph:
-    """Return the network's graph without any last activation, and with `output * scale + offset` in its place."""
+    """Return the network's graph with `output * scale + offset` as its last layers."""
     builder, output = editing.builder_at_logits(predictor.graph)
     # UNITS names the two constants, by which these layers are later recognised.
     for name, op, values in zip(UNITS, (Mul(), Add()), (scale, offset), strict=True):

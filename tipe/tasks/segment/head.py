@@ -7,7 +7,8 @@ from tipe.errors import ShapeError
 from tipe.graph import Graph, Node, Shape
 from tipe.graph.ends import ending_of
 from tipe.network.pooling import stage_ends
-from tipe.nn.symbol import Net, Symbol
+from tipe.nn.net import Net
+from tipe.nn.symbol import Symbol
 from tipe.ops import op_of, shapes_of
 from tipe.ops.linear import ConvTranspose
 from tipe.ops.resizing import Resize
@@ -125,5 +126,5 @@ def decoder_stage(features: Symbol, skip: Symbol, channels: int) -> Symbol:
     """Enlarge `features` to the size of the `skip` connection, join the two, and apply two 3x3 convolution blocks."""
     narrowed = nn.Conv2d(channels, 1, bias=False)(features)
     enlarged = nn.Resize(skip.shape[1:])(narrowed)
-    block = [nn.Conv2d(channels, 3, padding=1, bias=False), nn.BatchNorm(), nn.ReLU()]
-    return nn.Sequential(block * 2)(nn.concat([enlarged, skip]))  # each use of a layer gets weights of its own
+    blocks = [[nn.Conv2d(channels, 3, padding=1, bias=False), nn.BatchNorm(), nn.ReLU()] for _ in range(2)]
+    return nn.Sequential(blocks)(nn.concat([enlarged, skip]))

@@ -7,10 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tipe.data.arrays import as_array, as_float32
 from tipe.data.labels.masks.dataset import IGNORED
 from tipe.errors import DataError, ShapeError, check_float
 from tipe.graph import Shape
-from tipe.ops.loss import Loss, operands
+from tipe.nn.activations import LogSoftmax
+from tipe.nn.losses import CallableLoss, one_hot
+from tipe.nn.symbol import Symbol
+from tipe.ops.loss import operands
 from tipe.ops.tape import Tape, Value
 from tipe.support.chunks import ceil_div
 from tipe.support.records import conform
@@ -19,7 +23,7 @@ PIXELS_PER_RUN = 128  # a run is the consecutive pixels that one thread adds up
 
 
 @dataclass(frozen=True)
-class DiceCrossEntropy(Loss, flag="dice"):
+class DiceCrossEntropy(CallableLoss, flag="dice"):
     """A segmentation loss that adds a Dice term to the pixels' cross-entropy. For each image it is
 
         mean cross-entropy of the pixels + dice * (1 - mean Dice score of the classes)
@@ -87,7 +91,7 @@ class DiceCrossEntropy(Loss, flag="dice"):
         """
         mask_shape = self.target_shapes(shape)["target"]
         # The base class flattens each mask to a row, but returns a 1-D array if each label is one class number.
-        masks = super().checked(labels, mask_shape)
+        masks = super().checked(as_float32(as_array(labels, "labels")), mask_shape)  # so that bytes keep their values
         if masks.ndim == 1:
             raise ShapeError(f"expected a mask of {mask_shape} class numbers for each sample, found one number")
 
@@ -99,6 +103,18 @@ class DiceCrossEntropy(Loss, flag="dice"):
                 f"a mask holds {invalid.min():g}; expected numbers below {class_count}, or {IGNORED} to ignore"
             )
         return masks
+
+    def between(self, output: Symbol, target: Symbol) -> Symbol:
+        """Return each image's loss, from the symbols of its logits and of its mask."""
+        self.target_shapes(output.shape)  # which refuses an output of another shape
+        truth = one_hot(target, output.shape, IGNORED)
+        is_scored = truth.sum(1)
+        logs = LogSoftmax()(output)
+        cross_entropy = -(truth * logs).sum() / is_scored.sum().maximum(1)
+        probabilities = logs.exp() * is_scored
+        # With the ones, a class that is rightly absent scores 1.
+        scores = (2 * (truth * probabilities).sum((2, 3)) + 1) / ((truth + probabilities).sum((2, 3)) + 1)
+        return cross_entropy + self.dice * (1 - scores.mean())
 
     def record(self, tape: Tape, values: Mapping[str, Value], **common: Any) -> None:
         """Add the kernel calls to `tape` that compute each image's loss and the gradient of the logits.

@@ -39,4 +39,4 @@ def mask_records(predictor: Predictor, files: Any, options: PredictOptions) -> I
 
     # `samples` reads each image and prepares it. Its last argument lets the arrays in a data file pass unprepared, at
     # any size, if they have the model's channels.
-    return map(predict, samples(files, lambda: preparation, lambda images: images.shape[1] == preparation.channels))
+    return map(predict, samples(files, lambda: preparation, preparation.takes_as_it_is))

@@ -22,10 +22,9 @@ def upgrade_header(fields: dict[str, Any], version: int) -> None:
     `fields` is the header's JSON, and `version` is the format that the file was written in. Its "run" holds the state
     from which training resumes, or None. Fields that were added later get values that keep the old behaviour.
     """
-    graph = fields["graph"]
     run = fields["run"]
     if version < 2:
-        graph["task"] = graph["preparation"] = None
+        fields["graph"]["task"] = fields["graph"]["preparation"] = None
     if version < 2 and run:
         # `merits` has the validation scores by which the best epoch is chosen. None keeps format 1's rule: by accuracy,
         # and then by loss.
@@ -34,6 +33,9 @@ def upgrade_header(fields: dict[str, Any], version: int) -> None:
             # What augmentation brings in from outside the image was always black.
             run["settings"]["augment"]["fill"] = "zero"
     if version < 4 and run:
+        # Each batch made one update, and only the correct predictions were summed beside the loss.
+        run["progress"]["passes"] = run["progress"]["step"]
+        run["progress"]["sums"] = {"accuracy": run["progress"].pop("hits")}
         # Those releases split the data in another way, which resuming must allow for.
         run["progress"]["split_may_differ"] = True
         # Whether an epoch must beat the starting model to be the best. Older formats kept this under "findings".
