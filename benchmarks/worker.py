@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.examples import BATCH_SIZES, classifier_as_objective, example, example_batch, example_step
 from benchmarks.nets import NETS, batch_of, tipe_model, tipe_trainer
 
-Step = Callable[[Any, Any], Any]
-Preload = Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
+Step = Callable[..., Any]
+Preload = Callable[..., tuple[Any, ...]]
 
 
 def each(function: Callable[[np.ndarray], Any]) -> Preload:
@@ -60,8 +61,27 @@ def torch_step(net: str, framework: str) -> tuple[Step, Preload]:
     return step, preload
 
 
+def twin_step(name: str, framework: str) -> tuple[Step, Preload]:
+    import torch
+
+    from benchmarks.torch_examples import TWINS
+
+    torch.set_flush_denormal(True)
+    twin = TWINS[name]()
+    if framework == "torch.compile" and hasattr(twin, "loss"):
+        twin.loss = torch.compile(twin.loss)
+    elif framework == "torch.compile":
+        for model in twin.children():
+            model.compile()
+    return twin.step, each(torch.from_numpy)
+
+
 def prepare(framework: str, net: str) -> tuple[Step, Preload]:
     """The function to time, and what preloads a batch for it."""
+    if net in BATCH_SIZES:
+        return (example_step(example(net)), each(np.asarray)) if framework == "tipe" else twin_step(net, framework)
+    if framework == "tipe-objective":
+        return classifier_as_objective(net).step, each(np.asarray)
     if framework.startswith("torch"):
         return torch_step(net, framework)
     if framework == "tipe":
@@ -105,15 +125,16 @@ def main(framework: str, net: str) -> None:
 
     @functools.lru_cache(1)
     def batches_of(size: int) -> Iterator[tuple[Any, ...]]:
-        return itertools.cycle([preload(*batch_of(net, size, seed)) for seed in range(4)])
+        make_batch = example_batch if net in BATCH_SIZES else batch_of
+        return itertools.cycle([preload(*make_batch(net, size, seed)) for seed in range(4)])
 
     for seconds, size in map(str.split, sys.stdin):
         step(*next(batches := batches_of(int(size))))
         times, end = [], time.perf_counter() + float(seconds)
         while not times or time.perf_counter() < end:
-            images, labels = next(batches)
+            batch = next(batches)
             start = time.perf_counter()
-            step(images, labels)
+            step(*batch)
             times.append(time.perf_counter() - start)
         print(json.dumps({"times": times, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}), flush=True)
 
