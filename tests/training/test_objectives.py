@@ -241,3 +241,30 @@ def test_divergence_names_the_first_layer_and_changes_nothing():
     with pytest.raises(DivergedError, match=r"the gradient of 'gain\.weight'"):
         tipe.Trainer(root, loss=tipe.L1()).step(np.zeros((1, 2)), np.ones((1, 2)))
     assert weights_of(model) == weights_of(before)
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        lambda x, masks: tipe.CrossEntropy()(x, masks[:, None]),
+        lambda x, masks: tipe.CrossEntropy()(x[..., ::2, ::2], masks[:, ::2, ::2]),
+        lambda x, masks: tipe.CrossEntropy()(x[..., ::2, ::2], nn.MaxPool2d(2)(masks[:, None])),
+        lambda x, masks: tipe.CrossEntropy()(x[:, :2], (masks - 1).maximum(0)),
+        lambda x, masks: x * (masks[:, None] == np.arange(3).reshape(3, 1, 1)),
+        lambda x, masks: x * (masks != 2),
+    ],
+)
+def test_uint8_masks_keep_their_values_when_they_are_reshaped_or_compared(objective):
+    logits = RANDOM.normal(size=(4, 3, 8, 8))
+    masks = RANDOM.integers(3, size=(4, 8, 8))
+    assert tipe.grad(objective, logits, masks.astype(np.uint8))[0] == tipe.grad(objective, logits, masks)[0]
+
+
+def test_class_numbers_are_checked_in_a_column_of_the_labels():
+    def objective(x, labels):
+        return tipe.CrossEntropy()(x, labels[:, 1])
+
+    logits = np.zeros((2, 3))
+    assert tipe.grad(objective, logits, [[0.5, 2], [70, 0]])[0] == pytest.approx(np.log(3))
+    with pytest.raises(DataError, match="'labels' holds 3"):
+        tipe.grad(objective, logits, [[0, 2], [0, 3]])

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from tipe.data.arrays import as_batch, as_float32, is_byte_image
 from tipe.data.batches import Arrays
-from tipe.errors import ArgumentError, DataError, ShapeError
+from tipe.errors import ArgumentError, ShapeError
 from tipe.graph import Graph, Node
 from tipe.graph.storage import Place
 from tipe.nn.formula import name_of
 from tipe.nn.net import Net
 from tipe.nn.symbol import Symbol
+from tipe.training.labels import ClassNumbers, class_numbers_in, label_inputs
 
 ObjectiveFunction = Callable[..., Any]  # from a symbol for each array of a batch, to a symbol or a dict of them
 RESERVED_NAMES = ("epoch", "step", "lr")  # which a row of the history has already
@@ -91,42 +92,31 @@ class Trace:
         graph: It has an input for each array. Its first output is the loss, and the others are to be logged.
         logged: The names of those others.
         model_inputs: The inputs that go straight into a model.
-        class_numbers: For each input that holds class numbers: how many classes there are, and any number to ignore.
+        label_inputs: The inputs that hold labels, and so are never scaled.
+        class_numbers: The values of the inputs that a loss takes as class numbers.
     """
 
     graph: Graph
     logged: tuple[str, ...]
     model_inputs: frozenset[str]
-    class_numbers: Mapping[str, tuple[int, int | None]]
+    label_inputs: frozenset[str]
+    class_numbers: tuple[ClassNumbers, ...]
 
     def is_scaled(self, name: str, array: np.ndarray) -> bool:
         """Return whether the array for an input is uint8 images, which are divided by 255."""
-        if name in self.class_numbers or array.dtype != np.uint8:
+        if name in self.label_inputs or array.dtype != np.uint8:
             return False
         return (name in self.model_inputs and array.ndim > 1) or is_byte_image(array)
 
     def for_kernels(self, arrays: Arrays, share: slice = slice(None)) -> Arrays:
         """Check a batch's class numbers, and return a `share` of its samples as the arrays that the kernels read."""
+        inputs = dict(zip(self.graph.inputs, arrays, strict=True))
+        for numbers in self.class_numbers:
+            numbers.check(inputs[numbers.name])
         result = []
-        for name, array in zip(self.graph.inputs, arrays, strict=True):
-            if name in self.class_numbers:
-                check_class_numbers(name, array, *self.class_numbers[name])
+        for name, array in inputs.items():
             result.append(as_batch(array[share]) if self.is_scaled(name, array) else as_float32(array[share]))
         return result
-
-
-def check_class_numbers(name: str, array: np.ndarray, classes: int, ignored: int | None) -> None:
-    """Raise a DataError that names an input, unless each of its values is a class's number or is `ignored`."""
-    is_valid = (array >= 0) & (array < classes)
-    if array.dtype.kind == "f":
-        is_valid &= array == np.floor(array)
-    if ignored is not None:
-        is_valid |= array == ignored
-    if not is_valid.all():
-        raise DataError(
-            f"{name!r} holds {array[~is_valid][0]}, but with {classes} classes, labels are whole numbers from 0 to "
-            f"{classes - 1}. To leave some samples out, give them a valid label and multiply their loss by 0"
-        )
 
 
 def takes(objective: ObjectiveFunction, count: int) -> bool:
@@ -169,4 +159,7 @@ def trace(objective: ObjectiveFunction, arrays: Arrays, samples: int, learners: 
     for name in values:
         if not isinstance(name, str) or name in RESERVED_NAMES:
             raise ArgumentError(f"{title} cannot log a value under the name {name!r}")
-    return Trace(net.finish(outputs), tuple(values), frozenset(net.model_inputs), net.class_numbers)
+    graph = net.finish(outputs)
+    labels = label_inputs(graph, net.class_numbers, net.model_inputs)
+    checks = [class_numbers_in(graph, name, *limits) for name, limits in net.class_numbers.items()]
+    return Trace(graph, tuple(values), frozenset(net.model_inputs), labels, tuple(filter(None, checks)))
