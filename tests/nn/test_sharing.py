@@ -169,3 +169,12 @@ def test_pickle_copy_and_multiprocessing_go_through_the_tipe_format():
         assert twin.classes == model.classes and np.array_equal(twin.predict(images), model.predict(images))
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert np.array_equal(pool.apply(model.predict, (images,)), model.predict(images))
+
+
+@pytest.mark.parametrize("varying", [lambda x: x + nn.noise(x.shape), lambda x: x - x.mean(0)])
+def test_noise_and_batch_means_among_frozen_layers_are_not_cached(varying):
+    model = tipe.Model([nn.Dense(4), varying, nn.Dense(4), nn.Dense(2)], (3,))
+    data = (np.random.default_rng(0).normal(size=(32, 3)), np.arange(32) % 2)
+    trainer = tipe.Trainer(model, tipe.SGD(1e-12), freeze=["dense1", "dense2"])
+    first, second = trainer.fit(data, 2, 4, progress=False)
+    assert first["loss"] != pytest.approx(second["loss"], 1e-4)

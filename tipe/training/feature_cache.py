@@ -22,6 +22,7 @@ from tipe.graph import Graph, Shape, nodes_needed_for
 from tipe.graph.ends import LINEAR
 from tipe.network import Network
 from tipe.network.pooling import JOINED
+from tipe.ops import op_of
 from tipe.runtime.session import Reader
 from tipe.support.files import make_folder
 from tipe.support.native import Clock
@@ -55,9 +56,10 @@ def frontier(graph: Graph, live: Collection[str], outputs: Collection[str]) -> t
     changing = set(live)
     constant: dict[str, None] = {}  # an ordered set
     for node in nodes_needed_for(graph.nodes, outputs):
-        is_random = node.op == "Dropout" and node.attributes["rate"]
+        is_random = node.op == "Noise" or (node.op == "Dropout" and node.attributes["rate"])
+        varies = is_random or op_of(node).mixes_samples  # each epoch shuffles the samples into other batches
         # A name that starts with JOINED marks the layers that join a backbone's pooled features for its head.
-        if not changing.isdisjoint(node.inputs) or is_random or node.name.startswith(JOINED):
+        if not changing.isdisjoint(node.inputs) or varies or node.name.startswith(JOINED):
             # `graph.tensors` has the stored tensors, such as weights, which are not activations.
             constant |= {name: None for name in node.inputs if name not in changing and name not in graph.tensors}
             changing.update(node.outputs)
