@@ -178,3 +178,19 @@ def test_noise_and_batch_means_among_frozen_layers_are_not_cached(varying):
     trainer = tipe.Trainer(model, tipe.SGD(1e-12), freeze=["dense1", "dense2"])
     first, second = trainer.fit(data, 2, 4, progress=False)
     assert first["loss"] != pytest.approx(second["loss"], 1e-4)
+
+
+def test_rates_freeze_and_gradients_know_a_shared_weight_by_either_name():
+    encoder = tipe.Model([nn.Dense(2, bias=False)], (3,))
+    whole = tipe.Model([encoder, nn.Dense(1, bias=False)], (3,))
+    models = {"whole": whole, "encoder": encoder}
+    inputs = np.ones((4, 3))
+    frozen = tipe.Trainer(models, objective=lambda x: whole(x), freeze="encoder")
+    assert list(frozen.gradients(inputs)) == ["whole.dense1.weight"]
+
+    trainer = tipe.Trainer(models, tipe.SGD(1), objective=lambda x: whole(x) ** 2, rates={"encoder": 0.01})
+    gradients = trainer.gradients(inputs)
+    assert list(gradients) == ["whole.model1.dense1.weight", "whole.dense1.weight"]
+    expected = encoder.state_dict()["dense1.weight"] - 0.01 * gradients["whole.model1.dense1.weight"]
+    trainer.apply(gradients)
+    assert encoder.state_dict()["dense1.weight"] == pytest.approx(expected, 1e-5)

@@ -68,5 +68,6 @@ def learning_rate_factors(graph: Graph, rates: Mapping[str, float]) -> tuple[tup
     factors = {}
     for pattern, factor in rates.items():
         for name in tensors_named(graph, str(pattern)):
-            factors[name] = factor
-    return tuple((name, factors[name]) for name in graph.names("parameter") if name in factors)
+            factors[graph.places[name]] = factor  # by its place, since a tensor that models share has several names
+    places = {name: graph.places[name] for name in graph.names("parameter")}
+    return tuple((name, factors[place]) for name, place in places.items() if place in factors)

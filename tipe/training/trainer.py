@@ -328,10 +328,12 @@ class Trainer(Saved):
         self._drop_calibration()
 
     def _trainable_names(self) -> list[str]:
-        """Return the names of the parameters that are not frozen."""
-        return [
-            name for name in self.session.stepper.graph.names("parameter") if name not in self.session.settings.frozen
-        ]
+        """Return the names of the parameters that are not frozen. One that models share goes by its first name."""
+        stepper = self.session.stepper
+        names = stepper.graph.names("parameter")
+        if isinstance(self.session, ObjectiveSession):
+            return [name for name in names if name in stepper.tracked]
+        return [name for name in names if name not in self.session.settings.frozen]
 
     def _scheduled_rate(self) -> float:
         """Return the learning rate of the next update outside `fit`."""
