@@ -268,3 +268,10 @@ def test_class_numbers_are_checked_in_a_column_of_the_labels():
     assert tipe.grad(objective, logits, [[0.5, 2], [70, 0]])[0] == pytest.approx(np.log(3))
     with pytest.raises(DataError, match="'labels' holds 3"):
         tipe.grad(objective, logits, [[0, 2], [0, 3]])
+
+
+def test_the_labels_of_a_dataset_never_replace_a_default_argument():
+    weight = nn.parameter(1.0)
+    data = tipe.data.Dataset(np.ones((4, 1, 2, 2), np.float32), np.full(4, 3))
+    assert tipe.Trainer(weight, objective=lambda x, beta=0.5: weight * x * beta).evaluate(data).loss == 0.5
+    assert tipe.Trainer(weight, objective=lambda x, labels=None: weight * x * labels).evaluate(data).loss == 3

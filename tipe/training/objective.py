@@ -28,7 +28,7 @@ from tipe.training.profile import Profile
 from tipe.training.ranks import Ranks
 from tipe.training.state import Progress, Settings
 from tipe.training.stepper import Stepper, UserFunctions
-from tipe.training.tracing import ObjectiveFunction, Trace, takes, trace
+from tipe.training.tracing import ObjectiveFunction, Trace, takes_labels, trace
 
 MOST_TRACES = 32  # that are kept, for as many shapes of batch
 
@@ -168,7 +168,7 @@ class ObjectiveSession(BaseSession):
     def batches_of(self, data: object, what: str) -> Batches:
         """Return a user's data as batches. A `Dataset` gives its labels only to an objective that takes them."""
         batches = batches_of(data, unpack_arrays, what)
-        return DatasetBatches(data, with_labels=takes(self.objective, 2)) if isinstance(data, Dataset) else batches
+        return DatasetBatches(data, with_labels=takes_labels(self.objective)) if isinstance(data, Dataset) else batches
 
     def evaluate(self, data: Batches, batch_size: int) -> LossEvaluation:
         """Return the mean of the objective's values over some batches, with every model in inference mode."""

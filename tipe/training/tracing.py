@@ -128,6 +128,14 @@ def takes(objective: ObjectiveFunction, count: int) -> bool:
     return True
 
 
+def takes_labels(objective: ObjectiveFunction) -> bool:
+    """Return whether an objective has a second argument for labels, which a setting such as `beta=0.5` is not."""
+    if not takes(objective, 2):
+        return False
+    parameters = list(inspect.signature(objective).parameters.values())
+    return all(parameter.default is None or parameter.default is parameter.empty for parameter in parameters[1:2])
+
+
 def trace(objective: ObjectiveFunction, arrays: Arrays, samples: int, learners: Graph | None) -> Trace:
     """Call an objective on a symbol for each of a batch's arrays, and return its graph.
 
