@@ -275,3 +275,14 @@ def test_the_labels_of_a_dataset_never_replace_a_default_argument():
     data = tipe.data.Dataset(np.ones((4, 1, 2, 2), np.float32), np.full(4, 3))
     assert tipe.Trainer(weight, objective=lambda x, beta=0.5: weight * x * beta).evaluate(data).loss == 0.5
     assert tipe.Trainer(weight, objective=lambda x, labels=None: weight * x * labels).evaluate(data).loss == 3
+
+
+def test_the_value_of_a_parameter_can_be_assigned():
+    weight = nn.parameter(np.ones(3))
+    model = tipe.Model(lambda x: x * weight, (3,))
+    weight.value -= 3
+    assert model.predict(np.ones((1, 3))).tolist() == [[-2, -2, -2]]
+    weight.value = [1, 2, 3]
+    assert model.predict(np.ones((1, 3))).tolist() == [[1, 2, 3]]
+    with pytest.raises(ShapeError, match=r"\(3,\).*\(2,\)"):
+        weight.value = [1, 2]

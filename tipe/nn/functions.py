@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tipe.data.arrays import as_array, as_float32
-from tipe.errors import ArgumentError, check_choice, check_int, check_type
+from tipe.errors import ArgumentError, ShapeError, check_choice, check_int, check_type
 from tipe.graph import Graph, Shape, Tensor, check_shape
 from tipe.nn.net import CURRENT_NET, Net, current_net
 from tipe.nn.symbol import Operand, Symbol
@@ -32,6 +32,15 @@ class Parameter(Symbol):
     def value(self) -> np.ndarray:
         """The array, as a live view: training changes it, and so can you."""
         return self.graph.lend(self._name)
+
+    @value.setter
+    def value(self, value: ArrayLike) -> None:
+        """Copy in an array of the same shape."""
+        array = finite_array(value, "parameter's value")
+        if array.shape != self.shape:
+            raise ShapeError(f"{self._name!r} has the shape {self.shape}, but the new value has {array.shape}")
+        self.graph.array(self._name)[...] = array
+        self.graph.note_update()
 
     @property
     def net(self) -> Net:  # type: ignore[override]
