@@ -122,3 +122,27 @@ def test_the_random_transforms_of_a_dataset_are_never_frozen():
     assert model.classes == data.classes and model.evaluate(data).accuracy == 1
     with pytest.raises(DataError, match=r"random transforms.*Trainer\.fit"):
         tipe.data.load(data)
+
+
+def test_items_may_be_lists_and_a_list_may_hold_the_items():
+    images, labels = batch(small_cnn(), 6)
+
+    class Items:
+        def __len__(self):
+            return len(images)
+
+        def __getitem__(self, row):
+            return [images[row], int(labels[row])]
+
+    def trained(data):
+        model = small_cnn()
+        tipe.Trainer(model, loss=tipe.CrossEntropy()).fit(data, progress=False)
+        return weights_of(model)
+
+    assert trained(Items()) == trained(list(zip(images, labels, strict=True))) == trained((images, labels))
+    assert trained([(images, labels), (images[:0], labels[:0])]) == trained([(images, labels)])
+    with pytest.raises(DataError, match="only the epoch's number"):
+        trained(lambda epoch, size: [(images, labels)])
+    Items.__getitem__ = lambda self, row: {"image": images[row], "label": labels[row]}
+    with pytest.raises(DataError, match=r"a dict of \['image', 'label'\]"):
+        trained(Items())

@@ -163,11 +163,19 @@ class ItemBatches(IndexedBatches):
 
 def parts_of_item(item: Any) -> list[np.ndarray]:
     """Return one item of a PyTorch-style Dataset as a flat list of arrays. A Pillow image gets its channels first."""
-    if isinstance(item, tuple):
+    if isinstance(item, Mapping):
+        raise DataError(f"an item must be a tuple of arrays and numbers, but is a dict of {list(item)!r:.80}")
+    is_list_of_parts = isinstance(item, list) and any(map(is_array_or_image, item))
+    if isinstance(item, tuple) or is_list_of_parts:
         return [array for part in item for array in parts_of_item(part)]
     if hasattr(item, "getbands"):
         return [np.atleast_3d(np.asarray(item)).transpose(2, 0, 1)]
-    return [np.asarray(item)]
+    return [as_array([item], "parts of an item")[0, ...]]
+
+
+def is_array_or_image(value: object) -> bool:
+    """Return whether a value is a Pillow image, or an array or a tensor of more than a lone number."""
+    return bool(getattr(value, "ndim", 0)) or hasattr(value, "getbands")
 
 
 class StreamedBatches(Batches):
@@ -191,8 +199,15 @@ class StreamedBatches(Batches):
         """Return an iterator over the batches of the epoch of that number, counted from 0."""
         if isinstance(self.source, Iterable):
             return self._looked_at or iter(self.source)
-        parameters = inspect.signature(self.source).parameters.values()
-        takes_epoch = any(parameter.default is parameter.empty for parameter in parameters)
+        signature = inspect.signature(self.source)
+        takes_epoch = any(parameter.default is parameter.empty for parameter in signature.parameters.values())
+        if takes_epoch:
+            try:
+                signature.bind(number)
+            except TypeError:
+                raise DataError(
+                    f"{self.what} is a function of {signature}, but it can be given only the epoch's number"
+                ) from None
         batches = self.source(number + 1) if takes_epoch else self.source()
         if not isinstance(batches, Iterable) or isinstance(batches, tuple | np.ndarray):
             raise DataError(f"{self.what} is a function, which must yield batches, but it returned {batches!r:.80}")
@@ -205,7 +220,7 @@ class StreamedBatches(Batches):
             arrays = self.unpack(batch)
             start = done
             done += len(arrays[0])
-            if done > position:
+            if done > max(position, start):  # an empty batch is passed over too
                 yield NumberedBatch(index, np.arange(start, done), arrays)
         if not done:
             raise self._empty()
@@ -240,11 +255,22 @@ def is_list_of_batches(data: object) -> bool:
     return isinstance(data, list) and all(map(is_batch, data))
 
 
+def is_list_of_samples(data: object) -> bool:
+    """Return whether data is a list such as `[(image, 3), ...]`, whose lone numbers cannot be batches."""
+
+    def is_sample(item: object) -> bool:
+        return isinstance(item, tuple) and any(map(is_array_or_image, item)) and any(map(np.isscalar, item))
+
+    return isinstance(data, list) and bool(data) and all(map(is_sample, data))
+
+
 def batches_of(data: Any, unpack: Unpacker, what: str) -> Batches:
     """Return a user's data as a source of batches, or raise a DataError that calls it `what`."""
     batches: Batches
     if isinstance(data, Dataset):
         batches = DatasetBatches(data)
+    elif is_list_of_samples(data):
+        batches = ItemBatches(data, what)
     elif hasattr(data, "ndim") or (isinstance(data, tuple | list) and not is_list_of_batches(data)):
         batches = ArrayBatches(unpack(data))
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping):
