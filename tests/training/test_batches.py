@@ -146,3 +146,15 @@ def test_items_may_be_lists_and_a_list_may_hold_the_items():
     Items.__getitem__ = lambda self, row: {"image": images[row], "label": labels[row]}
     with pytest.raises(DataError, match=r"a dict of \['image', 'label'\]"):
         trained(Items())
+
+
+def test_tensors_that_require_gradients_or_are_bfloat16():
+    torch = pytest.importorskip("torch")
+    model = tipe.Model([nn.Dense(2, bias=False)], (3,))
+    for ones in (torch.ones(2, 3, requires_grad=True), torch.ones(2, 3, dtype=torch.bfloat16)):
+        model.load_state_dict({"dense1.weight": ones})
+        assert model.predict(ones).tolist() == [[3, 3], [3, 3]]
+        assert tipe.Trainer(model, loss=tipe.L1()).step(ones, ones[:, :2]) == 2
+        assert nn.parameter(ones).value.sum() == 6
+        with pytest.raises(DataError, match="cannot be made into an array"):
+            model.predict(list(ones))

@@ -14,10 +14,20 @@ FEWEST_FLAT_PIXELS = 64  # from this size on, a flat row may well be an image
 SUM_TOLERANCE = 1e-2  # within which probabilities must add up to 1
 
 
+def without_torch(values: Any) -> Any:
+    """Return a PyTorch tensor as NumPy takes it: detached, and not bfloat16. Other values stay as they are."""
+    if not hasattr(values, "requires_grad"):
+        return values
+    tensor = values.detach()
+    return tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
+
+
 def as_array(values: object, what: str) -> np.ndarray:
     """Return `values` as an array of numbers with at least one axis, or raise a DataError that calls them `what`."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(without_torch(values))
+    except (TypeError, RuntimeError) as error:  # as from a list of tensors that require gradients
+        raise DataError(f"the {what} cannot be made into an array: {error}") from None
     except ValueError as error:
         raise DataError(f"the {what} are not all the same shape: {error}") from None
     if array.dtype.kind not in "biuf" or not array.ndim:

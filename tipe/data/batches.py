@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tipe.data.arrays import as_array, names_in
+from tipe.data.arrays import as_array, names_in, without_torch
 from tipe.data.dataset import FINGERPRINT_BLOCK, Dataset
 from tipe.data.splitting import shuffled
 from tipe.errors import DataError
@@ -170,7 +170,7 @@ def parts_of_item(item: Any) -> list[np.ndarray]:
         return [array for part in item for array in parts_of_item(part)]
     if hasattr(item, "getbands"):
         return [np.atleast_3d(np.asarray(item)).transpose(2, 0, 1)]
-    return [as_array([item], "parts of an item")[0, ...]]
+    return [as_array([without_torch(item)], "parts of an item")[0, ...]]
 
 
 def is_array_or_image(value: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tipe.data.arrays import as_array, as_float32
+from tipe.data.arrays import as_array, as_float32, without_torch
 from tipe.errors import DataError, ShapeError
 from tipe.graph import Graph, Shape
 from tipe.support.text import listed
@@ -48,9 +48,7 @@ def load_state(graph: Graph, arrays: Mapping[str, object], strict: bool) -> None
         raise ShapeError(f"the names do not match the model's ({'; '.join(faults)}). A layer's name= sets its names")
     checked = {}
     for name in shapes.keys() & given.keys():
-        value = given[name]
-        # A PyTorch tensor that requires a gradient refuses to become an array until it is detached.
-        value = value.detach().numpy() if hasattr(value, "requires_grad") else value  # type: ignore[attr-defined]
+        value = without_torch(given[name])
         array = as_float32(as_array([value], f"values of {name!r}"))[0, ...]
         if array.shape not in (shapes[name], graph.tensors[name].shape):
             raise ShapeError(f"{name!r} has the shape {shapes[name]} in the model, but {array.shape} in the dict")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tipe.data.arrays import as_array, as_float32
+from tipe.data.arrays import as_array, as_float32, without_torch
 from tipe.errors import ArgumentError, ShapeError, check_choice, check_int, check_type
 from tipe.graph import Graph, Shape, Tensor, check_shape
 from tipe.nn.net import CURRENT_NET, Net, current_net
@@ -67,7 +67,7 @@ class Parameter(Symbol):
 
 def finite_array(value: ArrayLike, what: str) -> np.ndarray:
     """Return a number or an array as float32, or raise an error that calls it `what` unless all of it is finite."""
-    array = as_float32(as_array([value], what))[0, ...]
+    array = as_float32(as_array([without_torch(value)], what))[0, ...]
     check_shape(array.shape, f"the {what}")
     if not np.isfinite(array).all():
         raise ArgumentError(f"the {what} holds NaN or an infinity")
