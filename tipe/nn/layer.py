@@ -4,6 +4,7 @@ A *block* is anything that can be called on symbols: a layer, a model, a functio
 """
 
 import contextlib
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, dataclass_transform
@@ -117,6 +118,15 @@ def apply(block: Block, *inputs: Symbol) -> Any:
     if isinstance(block, type) or not callable(block):
         hint = f"; write {block.__name__}()" if isinstance(block, type) else ""
         raise ArgumentError(f"expected a layer, a function or a list of them, found {block!r:.80}{hint}")
+    if inspect.isfunction(block):
+        signature = inspect.signature(block, follow_wrapped=False)
+        try:
+            signature.bind(*inputs)
+        except TypeError:
+            raise ArgumentError(
+                f"the function {block.__name__}{signature} is given {len(inputs)} symbol(s); a model with several "
+                "inputs needs a list of shapes, with one for each"
+            ) from None
     return block(*inputs)
 
 

@@ -391,6 +391,7 @@ class Symbol:
     def __getitem__(self, key: Any) -> "Symbol":
         """Index each sample, as in `x[:, :8]`, `x[:, 0]`, `x[..., ::-1]` or `x[:, None]`. The batch stays whole."""
         indices = list(key) if isinstance(key, tuple) else [key]
+        indices = [int(index) if isinstance(index, np.integer) else index for index in indices]
         refusal = f"index a batch of {self.shape} with slices or numbers that keep the batch whole, as in x[:, :8]"
         if not all(index is None or index is ... or isinstance(index, slice | int) for index in indices):
             raise ShapeError(f"{refusal}; to choose by a condition, use nn.where")
