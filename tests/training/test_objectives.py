@@ -286,3 +286,16 @@ def test_the_value_of_a_parameter_can_be_assigned():
     assert model.predict(np.ones((1, 3))).tolist() == [[1, 2, 3]]
     with pytest.raises(ShapeError, match=r"\(3,\).*\(2,\)"):
         weight.value = [1, 2]
+
+
+def test_a_loss_never_takes_sliced_probabilities_for_logits():
+    logits = RANDOM.normal(0, 3, (5, 3, 4))
+    binary = tipe.BinaryCrossEntropy()
+    value, (slope,) = tipe.grad(lambda x: binary(nn.Sigmoid()(x).transpose(1, 2)[:, 0], 1), logits)
+    expected, (expected_slope,) = tipe.grad(lambda x: binary(x[:, :, 0], 1), logits)
+    assert value == pytest.approx(expected)
+    assert_close(slope, expected_slope, 1e-6)
+    with pytest.raises(ArgumentError, match="probabilities from the Sigmoid"):
+        tipe.grad(lambda x: binary(nn.Sigmoid()(x).mean(), 1), logits)
+    with pytest.raises(ArgumentError, match="probabilities from the Softmax"):
+        tipe.grad(lambda x: tipe.CrossEntropy()(nn.Softmax()(x)[:, :, 0], 1), logits)

@@ -4,7 +4,7 @@ Labels are what the user gives, such as class numbers. Targets are what a loss's
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from tipe.data.arrays import UNKNOWN, are_distributions, as_array, as_float32, class_numbers
 from tipe.errors import ArgumentError, DataError, ShapeError, check_choice, check_float, check_type
-from tipe.graph import Graph, Shape
+from tipe.graph import Graph, Node, Shape
 from tipe.graph.ends import ending_at
 from tipe.nn.activations import LogSoftmax
 from tipe.nn.functions import where
 from tipe.nn.net import Net
 from tipe.nn.symbol import Operand, Symbol
+from tipe.ops import op_of
 from tipe.ops.activation import Softplus
 from tipe.ops.loss import Loss, operands
 from tipe.ops.tape import Tape, Value
@@ -27,6 +28,7 @@ from tipe.support.records import conform
 SMALLEST_SCALE = 1e-30  # of an output in `MeanSquaredError`, which divides by it
 # Binary labels with no 0 among this many samples are taken to be coded as -1 and 1, and not to have unknown ones.
 FEWEST_SAMPLES_TO_EXPECT_A_ZERO = 8
+REARRANGING_OPS = ("Reshape", "Slice", "Transpose", "Detach")
 
 
 class CallableLoss(Loss):
@@ -53,7 +55,10 @@ class CallableLoss(Loss):
         check_type("output", output, Symbol, "a Symbol (a loss is called in an objective)")
         net = output.net
         ending = ending_at(output.name, net.nodes, net.shapes)
-        logits = with_shape(Symbol(net, ending.logits), output.shape) if ending.op in self.under else output
+        if ending.op in self.under:
+            logits = with_shape(Symbol(net, ending.logits), output.shape)
+        else:
+            logits = logits_of_rearranged(output, self.under)
         return with_shape(self.between(logits, output.operand(target, type(self).__name__)), (1,))
 
     def between(self, output: Symbol, target: Symbol) -> Symbol:
@@ -67,6 +72,34 @@ class CallableLoss(Loss):
         net = Net()
         output, target = (Symbol(net, net.input(name, shapes[name])) for name in ("output", "target"))
         return net.finish([self.between(output, target).name])
+
+
+def logits_of_rearranged(output: Symbol, activations: Collection[str]) -> Symbol:
+    """Return the logits of an output that is sliced or transposed from a sigmoid's. Any other is taken as logits.
+
+    `activations` are the ops that the loss applies itself, and so must not get the result of.
+
+    Raises:
+        ArgumentError: The output is probabilities whose logits are not at hand, such as a mean of a sigmoid's.
+    """
+    net = output.net
+    nodes_by_output = {node.outputs[0]: node for node in net.nodes}
+    path: list[Node] = []
+    source = nodes_by_output.get(output.name)
+    while source and source.op in (*REARRANGING_OPS, "Mean"):
+        path.append(source)
+        source = nodes_by_output.get(source.inputs[0])
+    if not source or source.op not in activations or source.op == "LogSoftmax":  # which does no harm a second time
+        return output
+    if source.op != "Sigmoid" or any(node.op == "Mean" for node in path):
+        raise ArgumentError(
+            f"the loss takes logits, but {output.name!r} holds probabilities from the {source.op} {source.name!r}. "
+            "Leave that layer out, or take its input with model.with_outputs"
+        )
+    logits = Symbol(net, source.inputs[0])
+    for node in reversed(path):
+        logits = logits.then(op_of(node), name=f"{node.name}.logits")
+    return logits
 
 
 def with_shape(x: Symbol, shape: Shape) -> Symbol:
