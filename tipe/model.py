@@ -94,6 +94,8 @@ class Model:
             if x.shape != wanted:
                 raise ShapeError(f"{self!r} takes samples of the shape {wanted}, but {x.name!r} has {x.shape}")
         net = inputs[0].net
+        called_graph = self._graph
+        net.freshness_checks.append(lambda: self._graph is called_graph)
         names = [inputs[0].operand(x, "a model").name for x in inputs]
         results = [Symbol(net, name) for name in net.add_graph(building.with_raw_outputs(graph), names, training)]
         return tuple(results) if len(results) > 1 else results[0]

@@ -19,7 +19,7 @@ from tests.helpers.c_programs import COMPILERS, call, library, outputs_of_c
 from tests.helpers.common import FAMILIES, assert_close, batch, by_engine, small_cnn
 from tests.helpers.onnx_models import REAL
 from tests.helpers.op_rig import Rig
-from tests.helpers.op_table import TABLE
+from tests.helpers.op_table import NOT_EXPORTED, TABLE
 from tipe import nn
 from tipe.nn.backbones import BACKBONES, Layers
 from tipe.support.system import IS_WINDOWS
@@ -39,7 +39,7 @@ def check(model, inputs, compiler):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("name", TABLE)
+@pytest.mark.parametrize("name", [name for name in TABLE if name not in NOT_EXPORTED])
 def test_each_op(name, compiler):
     drawn = []
 

@@ -30,6 +30,12 @@ WITH_TWINS = {
     "sum": (lambda x: x.sum((1, -1)), lambda x: x.sum((1, -1), keepdims=True)),
     "max": (lambda x: x.max((1, 3)), lambda x: x.max((1, 3), keepdims=True)),
     "min": (lambda x: x.min(), lambda x: x.min((1, 2, 3), keepdims=True)),
+    "a volume, enlarged": (lambda x: nn.Upsample(2)(x[:, None]), lambda x: np.kron(x[:, None], np.ones((2, 2, 2)))),
+    "a function of a parameter": (lambda x: x * nn.parameter(np.ones((4, 6))).exp(), lambda x: x * np.e),
+    "a constant condition": (
+        lambda x: nn.where(nn.constant(np.eye(4, 6)), x, -1),
+        lambda x: np.where(np.eye(4, 6), x, -1),
+    ),
     "detach": (lambda x: x.detach() + 1, lambda x: x + 1),
 }
 
@@ -72,6 +78,7 @@ def test_a_masked_loss_is_masked():
         (lambda x: x + x[:, :2], ShapeError, r"add1.*\(3, 4, 6\).*\(2, 4, 6\)"),
         (lambda x: x.sum((1, 1)), ShapeError, "distinct axes"),
         (lambda x: x.transpose(1, 0), ArgumentError, "nn.pairwise"),
+        (lambda x: x.view(-1), AttributeError, "use reshape"),
         (nn.PReLU(32), ArgumentError, "channels are inferred.*not 32"),
     ],
 )

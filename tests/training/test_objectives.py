@@ -222,11 +222,28 @@ def test_mistakes_in_an_objective_are_named():
         (model, lambda x, y: nn.Dense(1)(model(x)), ArgumentError, "new weight inside the objective"),
         (model, lambda x: model(x), ArgumentError, "there are 2"),
         (model, lambda x, y: {"error": model(x)}, ArgumentError, '"loss"'),
+        (model, lambda x, y: model(x).sum() + x.reshape(len(x), -1).sum(), ShapeError, "leave the batch size out"),
+        (model, lambda x, y: tipe.CrossEntropy()(model(x), 3), ArgumentError, "from 0 to 2, not 3"),
         (model, lambda x, y: 1.0, ArgumentError, "must return a Symbol"),
         (model, classifying(model), DataError, "'labels' holds 3"),
     ]:
         with pytest.raises(error, match=message):
             tipe.Trainer(models, objective=objective).step(x, y)
+
+
+def test_an_objective_sees_the_layers_that_another_trainer_adds():
+    model, offset, x = tipe.Model([nn.Dense(1)], (3,)), nn.parameter(0.0), RANDOM.normal(size=(64, 3))
+    trainer = tipe.Trainer(offset, tipe.SGD(0), objective=lambda x: model(x) + offset)
+    trainer.step(x)
+    tipe.Trainer(model).fit((x, 100 * x[:, :1] + 500), progress=False)
+    assert trainer.step(x) == pytest.approx(model.predict(x).mean(), 1e-5) == pytest.approx(500, abs=50)
+
+
+def test_a_callback_cannot_change_frozen_layers_whose_outputs_are_cached():
+    model = tipe.zoo.lenet5()
+    with pytest.raises(ArgumentError, match=r"the frozen 'conv1\.bias' has changed"):
+        trainer = tipe.Trainer(model, freeze="backbone")
+        trainer.fit(batch(model, 20), 2, on_step=lambda _: model.parameters()["conv1.bias"].fill(1), progress=False)
 
 
 def test_divergence_names_the_first_layer_and_changes_nothing():

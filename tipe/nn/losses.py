@@ -132,6 +132,9 @@ def one_hot(numbers: Symbol, shape: Shape, ignored: int | None = None) -> Symbol
             f"the target {numbers.name!r} has the shape {numbers.shape}, but an output of {shape} needs class numbers "
             f"of the shape {tuple(places)}"
         )
+    stored = numbers.net.arrays.get(numbers.name)
+    if stored is not None and not set(stored.ravel().tolist()) <= {*range(classes), ignored}:
+        raise ArgumentError(f"with {classes} classes, a label is a whole number from 0 to {classes - 1}, not {stored}")
     numbers.net.note_class_numbers(numbers.name, classes, ignored)
     return numbers.reshape(1, *places) == np.arange(classes).reshape(-1, *[1] * len(places))
 

@@ -52,6 +52,8 @@ class Net(Builder):
         image_size_was_read: Whether the user's code has read a symbol's height or width, and so may depend on it.
         first_graph: The graph of a model that is applied straight to the net's inputs, if there is one.
         used_graphs: The graphs of all the models that are used as blocks.
+        freshness_checks: For each of those, a function that says whether the model still has the same layers.
+        batch_size_was_read: Whether the user's code has asked for `len` of a symbol.
     """
 
     def __init__(self, seed: int = 0) -> None:
@@ -64,6 +66,8 @@ class Net(Builder):
         self.image_size_was_read = False
         self.first_graph: Graph | None = None
         self.used_graphs: list[Graph] = []
+        self.freshness_checks: list[Callable[[], bool]] = []
+        self.batch_size_was_read = False
         self._first_uses: dict[int, LayerUse] = {}  # by the layer object's id
         self._names_by_place: dict[Place, str] = {}
         self._titles: set[str] = set()

@@ -108,6 +108,7 @@ class Upsample(Layer):
     """A layer that enlarges images by a whole factor, like PyTorch's `Upsample(scale_factor=...)`.
 
     It takes (channels, height, width) to (channels, factor * height, factor * width). For other sizes, use `Resize`.
+    Signals and volumes are enlarged along each of their axes too, by one factor and in the mode "nearest".
 
     Args:
         factor: The integer to enlarge by: one number, or (vertical, horizontal).
@@ -127,6 +128,9 @@ class Upsample(Layer):
 
     def build(self, x: Symbol, name: str) -> Symbol:
         """Add a `Resize` to the enlarged size to the graph, and return its output."""
+        if len(x.shape) in (2, 4) and self.mode == "nearest":
+            factors = (1, *[check_int("factor", self.factor)] * (len(x.shape) - 1))
+            return x.then(movement.Upsample(factors), name=name)
         require_images(x, name)
         _, height, width = x.shape
         vertical_factor, horizontal_factor = check_pair("factor", self.factor)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,20 @@ from tipe.ops import Op, across_batch, activation, arithmetic, linear, movement,
 
 Operand: TypeAlias = "Symbol | ArrayLike"
 Axes: TypeAlias = int | Sequence[int] | None
+
+# What does the job of some of PyTorch's methods.
+INSTEAD_OF = {
+    "view": "reshape, without the batch",
+    "flatten": "reshape(-1)",
+    "permute": "transpose",
+    "unsqueeze": "x[:, None]",
+    "clamp": "maximum and minimum, or nn.Clip",
+    "pow": "**",
+    "size": "shape, which leaves the batch out",
+    "softmax": "nn.Softmax()(x)",
+    "sigmoid": "nn.Sigmoid()(x)",
+    "argmax": "x == x.max(axis), which is 1 at the largest",
+}
 
 
 class WatchedShape(tuple[int, ...]):
@@ -94,7 +108,14 @@ class Symbol:
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
         raise ArgumentError(f"{self!r} has no values for NumPy; use its own methods, or the functions of tipe.nn")
 
+    if not TYPE_CHECKING:  # which would then take any name for an attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = f"; use {INSTEAD_OF[name]}" if name in INSTEAD_OF else ""
+            raise AttributeError(f"a Symbol has no {name!r}{hint}")
+
     def __len__(self) -> int:
+        self.net.batch_size_was_read = True
         return self.net.batch_size("len() of a symbol")
 
     def __iter__(self) -> NoReturn:
@@ -308,6 +329,8 @@ class Symbol:
             A symbol of that shape.
         """
         sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        if self.net.batch_size_was_read and len(sizes) > 1 and sizes[0] == len(self):
+            raise ShapeError(f"reshape takes the shape of one sample, so leave the batch size out of {tuple(sizes)}")
         return self.then(reshape_op(self.shape, sizes), name=self._name_for(movement.Reshape))
 
     def transpose(self, *axes: int | Sequence[int]) -> "Symbol":

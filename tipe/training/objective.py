@@ -69,7 +69,7 @@ class ObjectiveStepper(Stepper):
     def compiled(self, arrays: Arrays, samples: int, training: bool) -> CompiledObjective:
         """Return the objective for so many `samples` shaped like those of the arrays, tracing it if need be."""
         key = (samples, training, *(array.shape[1:] for array in arrays))
-        if key not in self._compiled:
+        if key not in self._compiled or not self._compiled[key].trace.is_fresh:
             traced = trace(self.objective, arrays, samples, self.graph if training else None)
             loss, *logged = traced.graph.outputs
             live = frozenset(trained_by(traced.graph, [loss]) & self.tracked if training else ())

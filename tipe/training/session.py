@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tipe import checkpoint as checkpoints
 from tipe.augment import OwnAugment
@@ -26,7 +27,7 @@ from tipe.tasks.feed import Feed, ImageFeed
 from tipe.training import feature_cache
 from tipe.training.base_session import BaseSession, Execution
 from tipe.training.feature_cache import CachedFeed, FrozenLayers
-from tipe.training.loop import FitOptions, Validator, shared_evaluation
+from tipe.training.loop import Callback, FitOptions, Validator, shared_evaluation
 from tipe.training.schedule import OwnSchedule
 from tipe.training.state import LOST, Progress, Settings, read_run
 from tipe.training.stepper import UserFunctions
@@ -155,6 +156,8 @@ class TrainingSession(BaseSession):
             validator = functools.partial(shared_evaluation, validation_feed, self.ranks)
         elif isinstance(validation, Batches):
             validator = self._validator_of_batches(validation)
+        if feed.input_names and (options.on_step or options.on_epoch):
+            options = replace(options, on_epoch=guarding_frozen_weights(stepper, options.on_epoch))
         # On the cached outputs of frozen layers (`input_names` is set), an epoch takes far less time than a save.
         self.run_epochs(
             planned, FeedBatches(feed, self.ranks), validator, options, saves_each_epoch=not feed.input_names
@@ -181,6 +184,28 @@ class TrainingSession(BaseSession):
         if isinstance(validation_feed, ImageFeed):
             validation_feed = CachedFeed(validation_feed, names, frozen_layers)
         return feed, validation_feed
+
+
+def guarding_frozen_weights(stepper: SupervisedStepper, on_epoch: Callback | None) -> Callback:
+    """Return a callback that calls `on_epoch`, and then stops the run if a callback has changed a frozen weight."""
+
+    def checksums() -> dict[str, int]:
+        places = stepper.graph.places
+        return {name: zlib_ng.crc32(places[name].values.data) for name in places if name not in stepper.live}
+
+    at_the_start = checksums()
+
+    def guarded(row: dict[str, float]) -> None:
+        if on_epoch:
+            on_epoch(row)
+        changed = [name for name, checksum in checksums().items() if checksum != at_the_start[name]]
+        if changed:
+            raise ArgumentError(
+                f"the frozen {changed[0]!r} has changed, but `fit` ran the frozen layers only once, at its start. "
+                "Call `fit` anew after each change, or use `step`"
+            )
+
+    return guarded
 
 
 def prepare_network(

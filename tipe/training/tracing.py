@@ -94,6 +94,7 @@ class Trace:
         model_inputs: The inputs that go straight into a model.
         label_inputs: The inputs that hold labels, and so are never scaled.
         class_numbers: The values of the inputs that a loss takes as class numbers.
+        freshness_checks: A function for each model that was called, as `Net` describes.
     """
 
     graph: Graph
@@ -101,6 +102,12 @@ class Trace:
     model_inputs: frozenset[str]
     label_inputs: frozenset[str]
     class_numbers: tuple[ClassNumbers, ...]
+    freshness_checks: tuple[Callable[[], bool], ...]
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether each model still has the layers that were traced. Another trainer's `fit` may have added some."""
+        return all(check() for check in self.freshness_checks)
 
     def is_scaled(self, name: str, array: np.ndarray) -> bool:
         """Return whether the array for an input is uint8 images, which are divided by 255."""
@@ -170,4 +177,11 @@ def trace(objective: ObjectiveFunction, arrays: Arrays, samples: int, learners: 
     graph = net.finish(outputs)
     labels = label_inputs(graph, net.class_numbers, net.model_inputs)
     checks = [class_numbers_in(graph, name, *limits) for name, limits in net.class_numbers.items()]
-    return Trace(graph, tuple(values), frozenset(net.model_inputs), labels, tuple(filter(None, checks)))
+    return Trace(
+        graph,
+        tuple(values),
+        frozenset(net.model_inputs),
+        labels,
+        tuple(filter(None, checks)),
+        tuple(net.freshness_checks),
+    )

@@ -6,7 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -152,6 +152,9 @@ class Trainer(Saved):
             self.session = TrainingSession(cast(Model, model).network, settings, Progress(), execution, None, functions)
         else:
             self.session = ObjectiveSession(graph, objective, settings, execution, functions)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Trainer cannot be pickled or copied; use tipe.save and tipe.restore, or copy its model")
 
     @classmethod
     def resume(

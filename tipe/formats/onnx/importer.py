@@ -245,6 +245,9 @@ class ImportAttempt:
         has_unknown_input = any(x is UNKNOWN for x in inputs)
         has_computed_input = any(isinstance(x, Computed) for x in inputs)
         try:
+            if is_own_repetition(node, inputs):  # which is not folded, so that a parameter stays trainable
+                stored = cast(Constant, inputs[0])
+                return [self.translation.add(Reshape(stored.array.shape), self.translation.store(stored, "constant"))]
             # The converters of QuantizeLinear and DequantizeLinear evaluate constants themselves.
             if not has_unknown_input and not has_computed_input and node.op not in QUANTIZATION_OPS:
                 constants = cast(list[FoldedInput], inputs)
@@ -429,3 +432,13 @@ def failure_reason(error: Exception) -> str:
         return repr(error)
     _, _, after_prefix = str(error).partition("): ")
     return after_prefix or str(error)
+
+
+def is_own_repetition(node: Node, inputs: list[object]) -> bool:
+    """Return whether a node repeats a tensor for each sample, as tipe's exporter does. Only its tensors have a role."""
+    if node.op != "Expand" or len(inputs) != 2:
+        return False
+    tensor, shape = inputs
+    if not (isinstance(tensor, Constant) and tensor.role and isinstance(shape, BatchDependent)):
+        return False
+    return all(tuple(sizes[1:]) == tensor.array.shape for sizes in shape.arrays)
