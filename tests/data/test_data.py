@@ -195,8 +195,10 @@ def test_csv_in_colour_and_oblong(order, few):
     colour = np.concatenate([few[0], 255 - few[0], few[0] // 2], axis=1)[:, :, 4:24]
     for start in (1, 0):
         write_csv("set.csv", csv_rows(colour.transpose(order), few[1])[start:])
-        with pytest.warns(UserWarning, match="--layout"):
-            assert_holds(load("set.csv", image_size=(20, 28)).unsplit, colour, few[1])
+        with pytest.raises(DataError, match=r"--layout NCHW if .* --layout NHWC if"):
+            load("set.csv", image_size=(20, 28))
+        layout = "".join("NCHW"[axis] for axis in order)
+        assert_holds(load("set.csv", image_size=(20, 28), layout=layout).unsplit, colour, few[1])
     with pytest.raises(DataError, match="--image-size HxW"):
         load("set.csv")
     write_csv("set.csv", csv_rows(colour[:, :1], few[1]))

@@ -39,11 +39,11 @@ def test_every_kind_of_picture_gives_the_same_pixels():
         write_picture(f"set/{name}.class/{name}", pixels, **options)
     for litter in (".DS_Store", "__MACOSX/a/._x.png", ".ipynb_checkpoints/x.png", "clear.png.class/Thumbs.db"):
         put(f"set/{litter}", b"litter")
-    data = load("set", image_size=(32, 48)).unsplit
+    data = load("set", labels="folders", image_size=(32, 48)).unsplit
     assert (data.images.shape, len(data.classes)) == ((len(kinds), 3, 32, 48), len(kinds))
     for name, pixels in zip(data.classes, data.images, strict=True):
         assert np.abs(pixels.astype(int) - grey).mean() < 2, name
-    assert load("set").train.shape == (3, 64, 64)
+    assert load("set", labels="folders").train.shape == (3, 64, 64)
 
 
 def test_parts_share_their_classes():

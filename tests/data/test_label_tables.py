@@ -145,7 +145,7 @@ def test_the_target_is_chosen_only_where_there_is_little_doubt():
     with pytest.warns(UserWarning, match="taken from mass .* not from plant"):
         assert load("set").target == ("mass",)
     table("set/a.csv", "file,x,y,kind", lambda i: f"{i}.png,{i},{2 * i},{PETS[i]}")
-    with pytest.raises(DataError, match="--target: x, y, kind"):
+    with pytest.raises(DataError, match=r"--target x: .*\n +--target y: .*\n +--target kind: "):
         load("set")
     data = load("set", target=["Y", "x"])
     assert (data.task, data.classes, by_picture(data.unsplit)[3]) == ("regress", ("y", "x"), [6, 3])
@@ -166,18 +166,17 @@ def test_doubtful_tables_are_refused():
         load("set")
     for name in "ab":
         table(f"set/{name}.csv", "file,label", lambda i: f"images/{i}.png,{PETS[i]}")
-    with pytest.raises(DataError, match=r"several tables.*a.csv.*b.csv"):
+    with pytest.raises(DataError, match=r"several tables.*\n.*a.csv\n.*b.csv"):
         load("set")
     put("set/labels.xlsx", b"PK\3\4")
     with pytest.raises(DataError, match="not a workbook"):
         load("set/labels.xlsx")
 
 
-def test_folders_of_classes_come_before_a_table():
+def test_either_class_folders_or_their_table_can_be_named():
     write_folder("set", np.arange(12, dtype=np.uint8).reshape(12, 1, 1, 1), PETS)
     table("set/sizes.csv", "file,size", lambda i: f"{i}.png,{i}.5")
-    with pytest.warns(UserWarning, match="folders are taken as the classes.*sizes.csv"):
-        assert by_picture(load("set").unsplit) == PETS
+    assert by_picture(load("set", labels="folders").unsplit) == PETS
     assert load("set", target="size").task == load("set/sizes.csv").task == "regress"
 
 

@@ -47,10 +47,11 @@ def test_masks_beside_their_pictures():
 def test_class_folders_with_masks_serve_both_tasks():
     write_pairs("{kind}/{n}.jpg", "{kind}/{n}.png")
     check(load("set", task="segment"), "0 1 2")
-    with pytest.warns(UserWarning) as notes:
-        data = load("set")
+    with pytest.raises(DataError, match=r"several ways.*\n +--task segment .*\n +--labels folders "):
+        load("set")
+    with pytest.warns(UserWarning, match="6 masks among the images"):
+        data = load("set", labels="folders")
     assert data.classes == ("a", "b") and [Path(file).suffix for file in data.unsplit.files] == [".jpg"] * 6
-    assert any("--task segment" in str(note.message) for note in notes)
     Path("root").mkdir()
     Path("set").rename("root/pictures")
     write_csv("root/labels.csv", [("file", "label"), *((f"{n}.jpg", "xy"[n % 2]) for n in range(6))])
@@ -200,7 +201,7 @@ def test_conflicting_evidence_is_for_the_user_to_settle():
     write_set()
     for number in range(6):
         put(f"set/Annotations/{number}.xml", boxfiles.voc_text([[1, 2, 20, 30, 0]], (56, 40 + number)))
-    with pytest.raises(DataError, match=r"several ways.*--task segment.*--task detect|--task detect.*--task segment"):
+    with pytest.raises(DataError, match=r"several ways.*\n +--images images --labels masks .*\n +--task detect "):
         load("set")
     assert [load("set", task=task).task for task in ("segment", "detect")] == ["segment", "detect"]
 
@@ -266,7 +267,7 @@ def test_an_unclosed_quote_is_an_error_and_a_long_cell_is_none():
 
 
 def test_an_archive_is_known_by_its_first_bytes():
-    write_pairs("a/{n}.png", "b/{n}.png")
+    write_pairs("a/{n}.png", "b/x{n}.png")
     np.savez("set/z.npz", images=np.zeros((3, 8, 8)), labels=np.arange(3))
     with tarfile.open("set.tar", "w") as archive:
         archive.add("set")
@@ -275,7 +276,7 @@ def test_an_archive_is_known_by_its_first_bytes():
 
 def test_a_zip_with_the_names_that_windows_writes():
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        write_pairs("cafX/{n}.png", "tea/{n}.png")
+        write_pairs("cafX/{n}.png", "tea/x{n}.png")
         for file in Path("set").glob("*/*"):
             archive.write(file)
     put("set.zip", content.getvalue().replace(b"cafX", "café".encode("cp437")))
@@ -283,7 +284,7 @@ def test_a_zip_with_the_names_that_windows_writes():
 
 
 def test_the_draft_of_a_killed_unpacking_is_removed():
-    write_pairs("a/{n}.png", "b/{n}.png")
+    write_pairs("a/{n}.png", "b/x{n}.png")
     with tarfile.open("set.tar", "w") as archive:
         archive.add("set")
     kill = "import os, tipe; os.rename = os.replace = lambda *_: os._exit(9); tipe.data.load('set.tar')"
@@ -307,7 +308,7 @@ def test_any_name_for_pictures_goes_with_any_for_masks():
 def test_a_table_of_labels_comes_before_boxes_beside_it():
     boxfiles.voc("set", [boxfiles.scene(number) for number in range(6)], ["train"] * 6)
     write_csv("set/labels.csv", [["file", "label"], *([f"{n}.png", "ab"[n % 2]] for n in range(6))])
-    with pytest.warns(UserWarning, match="--task detect reads that"):
+    with pytest.warns(UserWarning, match="--task detect .* reads that"):
         assert load("set").classes == ("a", "b")
     assert load("set", task="detect").task == "detect"
 

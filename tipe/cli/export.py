@@ -23,7 +23,7 @@ EXAMPLES = """
   tipe export classic.bin model.tipe"""
 
 # The settings for reading --data that `tipe.export` takes.
-DATA_SETTINGS = {name: READ_SETTINGS[name] for name in ("image_size", "skip_unreadable")}
+DATA_SETTINGS = {name: READ_SETTINGS[name] for name in ("images", "labels", "image_size", "skip_unreadable")}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -230,7 +230,9 @@ def inspect_data(path: str, args: argparse.Namespace) -> None:
     """Load a data set with the settings in `args`, and describe it as text or as JSON."""
     if args.dot or args.ascii or args.check_ops:
         raise ArgumentError(f"{path} is a data set, so it has no graph")
-    data = tipe.data.load(path, **options.settings_in(args, READ_SETTINGS))
+    from tipe.data.loading import outline
+
+    data = outline(path, options.settings_in(args, READ_SETTINGS))
     if args.json:
         print(as_json(data_json(data)))
     else:

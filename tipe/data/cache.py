@@ -20,7 +20,7 @@ from tipe.data.images import decoding
 from tipe.support.cache import cache_folder
 from tipe.support.files import atomic_write, discard, named_errors
 
-REVISION = 6  # raise it whenever the same files would be decoded or laid out differently
+REVISION = 7  # raise it whenever the same files would be decoded or laid out differently
 ALIGNMENT = 64  # bytes. Each block starts at a multiple of it
 DAMAGE = (OSError, ValueError, EOFError)  # what reading a missing or damaged cache file raises
 

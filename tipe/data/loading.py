@@ -55,6 +55,16 @@ def load(source: Any, *, model: ModelLike | None = None, seed: int = 0, **settin
     return survey(source, options_for(model.expectations if model else None, options)).decoded()
 
 
+def outline(source: Any, settings: Mapping[str, Any]) -> Data:
+    """Return a source's splits with their labels and shape, for `tipe inspect`. The pixels may be blank."""
+    surveyed = survey(source, replace(ReadOptions.of(settings), needs_pixels=False))
+    if not surveyed.pending:
+        return surveyed.data
+    preparation = surveyed.pending.preparation
+    blank = np.broadcast_to(np.zeros((), preparation.dtype), (len(surveyed.pending.files), *preparation.shape))
+    return surveyed.with_images(blank, {str(file): row for row, file in enumerate(surveyed.pending.files)}, preparation)
+
+
 def prepare(model: ModelLike, files: Any, *, digit: bool | None = None) -> np.ndarray:
     """Read images as a model's training images were read.
 
@@ -104,7 +114,11 @@ class SurveyedData:
         from tipe.data.images.sets import decode_files
 
         preparation = preparation or self.pending.preparation
-        images, rows = decode_files(self.pending, preparation)
+        return self.with_images(*decode_files(self.pending, preparation), preparation)
+
+    def with_images(self, images: np.ndarray, rows: Mapping[str, int], preparation: Preparation) -> Data:
+        """Return the data with the `images` of its pending files, and only those that `rows` places."""
+        assert self.pending
         was_resized = self.pending.size != preparation.shape[1:]
 
         def with_pixels(split: Dataset) -> Dataset:
@@ -162,11 +176,14 @@ def survey(source: Any, options: ReadOptions) -> SurveyedData:
         # Near-duplicates are looked for in the images before any resizing. The zeros are dummy labels.
         originals = [Dataset(raw_splits[name].images, np.zeros(len(split))) for name, split in splits.items()]
 
+    if (options.images or options.labels) and not layout:
+        raise ArgumentError("--images and --labels name files inside a folder or an archive, which the data is not")
     if options.group and not any(split.origin.has_named_groups for split in splits.values()):
         raise ArgumentError("--group is `none`, or a column in a table of labels, which the data does not have")
     if options.ignore and not any(split.reading.ignore for split in splits.values()):
         raise ArgumentError("--ignore is a value in masks, but the data has none")
-    splits = grouped(splits, originals, options)
+    if options.needs_pixels or len(splits) == 1:  # the groups decide which images are held out of a single split
+        splits = grouped(splits, originals, options)
     # `trained_on` records the images that the model was trained on.
     data = with_test_split(splits, options.seed, options.model.trained_on if options.model else None)
     return SurveyedData(replace(data, layout=layout and layout.after_reading(splits.values()), root=root), pending)

@@ -1,5 +1,6 @@
 """How a source of data is to be read: the user's settings, and what a trained model adds to them."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
@@ -8,6 +9,7 @@ from tipe.errors import ShapeError, check_int, check_pair, check_type
 from tipe.graph.card import Columns, LabelReading
 from tipe.graph.preparation import LAYOUTS, RESIZES, TILE, Preparation
 from tipe.graph.trained_on import TrainedOn
+from tipe.support.files import as_path
 from tipe.support.settings import check_settings, given_settings, setting, setting_fields
 
 # What the cells of a table of labels may hold.
@@ -24,6 +26,13 @@ def column_names(name: str, value: object) -> tuple[str, ...]:
     return tuple(str(check_type(name, column, str | int, "the names of columns")) for column in names)
 
 
+def patterns(name: str, value: object) -> tuple[str, ...]:
+    """Return the `value` of the setting `name` as some paths or patterns. One may be given without a list."""
+    expected = "a folder, a file or a pattern, or a list of these"
+    values = check_type(name, [value] if isinstance(value, str | os.PathLike) else value, list | tuple, expected)
+    return tuple(str(as_path(pattern)) for pattern in values)
+
+
 def mask_value(name: str, value: object) -> str:
     """Return as text a mask's pixel value that the user gave for the setting `name`: a number, a colour or "none"."""
     return str(check_type(name, value, int | str, 'a value, "#ffffff" or "none"'))
@@ -36,6 +45,16 @@ class ReadSettings:
     task: str | None = setting(
         "what to predict: classify, multilabel, regress, segment or detect (default: as the labels suggest)",
         command_line={"metavar": "TASK"},
+    )
+    images: tuple[str, ...] | None = setting(
+        "the folders, files or patterns inside the data that are the images (default: as its layout says)",
+        convert=patterns,
+        command_line={"metavar": "NAME"},
+    )
+    labels: tuple[str, ...] | None = setting(
+        "likewise the masks, tables or annotations; `folders` takes the folders' names as the classes",
+        convert=patterns,
+        command_line={"metavar": "NAME"},
     )
     image_size: tuple[int, int] | None = setting(
         "resize the images (default: their own size if they share one up to 128, else 64); "
@@ -140,6 +159,7 @@ class ReadOptions(ReadSettings):
         cells: CLASS, TAGS or NUMBERS, if the task is known and takes its labels from a table.
         has_splits: Whether to look for a column that names each row's split.
         finds_groups: Whether to look for near-duplicates.
+        needs_pixels: False if the data is only to be described, which spares work on the images.
     """
 
     seed: int = 0
@@ -152,6 +172,7 @@ class ReadOptions(ReadSettings):
     cells: str | None = None
     has_splits: bool = True
     finds_groups: bool = True
+    needs_pixels: bool = True
 
     @classmethod
     def of(cls, settings: Mapping[str, object], seed: int = 0) -> "ReadOptions":
@@ -162,6 +183,11 @@ class ReadOptions(ReadSettings):
         """
         options = cls(**given_settings(settings, READ_SETTINGS), seed=check_int("seed", seed, 0, 2**63 - 1))
         return replace(options, group=None, finds_groups=False) if options.group == NO_GROUPS else options
+
+    @property
+    def is_for_trained_model(self) -> bool:
+        """Whether the data is for a model that tipe has trained, whose task says which labels are meant."""
+        return bool(self.model and self.model.trained_on is not None)
 
     @property
     def size(self) -> tuple[int, int] | None:

@@ -28,6 +28,7 @@ SPLIT_NAMES = {
     "testing": "test",
     "t10k": "test",
 }
+INVISIBLE = re.compile("[\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{WORD JOINER}]")
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,23 @@ class Listing(NamedTuple):
     groups: np.ndarray | None = None
     columns: Columns | None = None
 
+    def subset(self, rows: Sequence[int] | np.ndarray) -> "Listing":
+        """Return the listing with only those rows."""
+        return self._replace(
+            files=[self.files[row] for row in rows],
+            labels=None if self.labels is None else self.labels[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
 
 def nfc_normalized(name: str) -> str:
     """Return a name in Unicode's composed form (NFC), since macOS and Linux store accents differently."""
     return unicodedata.normalize("NFC", name)
+
+
+def clean_name(name: str) -> str:
+    """Return a class's name in Unicode NFC, with plain single spaces between its words and none around them."""
+    return " ".join(INVISIBLE.sub("", nfc_normalized(name)).split())
 
 
 def natural_sort_key(name: str) -> tuple[list[int | str], str]:

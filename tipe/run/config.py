@@ -8,12 +8,14 @@ import argparse
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tipe import zoo
 from tipe.augment import FILLS, Augment
 from tipe.data.options import ReadSettings
 from tipe.data.sources.finding import NAMES
+from tipe.data.sources.selection import names_from_root
 from tipe.engine.machine import FLOAT32, PRECISIONS
 from tipe.errors import ArgumentError, check_choice, check_float, check_int
 from tipe.nn.losses import CrossEntropy
@@ -271,6 +273,10 @@ def checked_settings(arguments: Mapping[str, object]) -> dict[str, Any]:
         # A built-in architecture's name, such as "resnet20", stays a name even if a file has it too.
         if SETTINGS[name].is_path and value not in zoo.NAMES and os.path.exists(os.path.expanduser(value)):
             checked[name] = os.path.abspath(os.path.expanduser(value))
+    for name in ("images", "labels"):  # which start inside the data
+        if name in checked and os.path.isdir(checked.get("data", "")):
+            names = (names_from_root(pattern, Path(checked["data"]), flag(name)) for pattern in checked[name])
+            checked[name] = tuple("/".join(path) or "." for path in names)
     return checked
 
 

@@ -91,6 +91,8 @@ def export(
     *,
     precision: str = "fp32",
     data: Any = None,
+    images: str | Sequence[str] | None = None,
+    labels: str | Sequence[str] | None = None,
     image_size: int | Sequence[int] | None = None,
     batch_size: int | None = None,
     external_data: bool = False,
@@ -104,6 +106,8 @@ def export(
         path: The file to write. Its suffix is .onnx, .c, .html, .mjs, .safetensors, .tipe or .bin.
         precision: "fp32", "fp16", "int8" or "uint8".
         data: Anything that `tipe.data.load` takes or gives. It calibrates int8, and the file is tried on it.
+        images: The folders, files or patterns inside `data` that are its images, as in `tipe.data.load`.
+        labels: Likewise, its labels.
         image_size: The size to bring stored arrays to; for a model that works in tiles, the size of a tile.
         batch_size: A fixed batch size for an ONNX file. By default it takes any.
         external_data: Whether an ONNX file's weights go into a second file.
@@ -118,7 +122,9 @@ def export(
         DataError: The export loses more than `max_drop` allows, and more than chance explains. Nothing is written, and
             any older file stays.
     """
-    options = ReadOptions.of({"image_size": image_size, "skip_unreadable": skip_unreadable})
+    options = ReadOptions.of(
+        {"images": images, "labels": labels, "image_size": image_size, "skip_unreadable": skip_unreadable}
+    )
     model = as_model(model)
     path = as_path(path)
     suffix = formats.checked_suffix(path, precision, batch_size, external_data)

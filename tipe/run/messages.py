@@ -183,6 +183,8 @@ def announce_training(setup: Setup, workspace: Workspace) -> None:
     graph = model.network.graph
     name = Path(recipe.model or recipe.pretrained or "model").name
     parameters = sum(graph.tensors[tensor].size for tensor in graph.names("parameter"))
+    if layout := setup.splits.data.layout:
+        workspace.say(f"The data is read as {layout.name}: {layout.evidence}.")
     workspace.say(
         f"The model {name} has {parameters:,} parameters, and takes {input_phrase(model, setup.splits.data)}."
     )

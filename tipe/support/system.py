@@ -4,6 +4,7 @@ A *cgroup* (control group) is how Linux limits the memory and processor time of 
 """
 
 import contextlib
+import errno
 import functools
 import io
 import os
@@ -194,6 +195,9 @@ def replace(draft: Path, target: Path) -> None:
     folder_descriptor = os.open(target.parent, os.O_RDONLY)
     try:
         os.fsync(folder_descriptor)  # the rename is on disk only once the folder is
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # with which a network share says that it cannot do that
+            raise
     finally:
         os.close(folder_descriptor)
 

@@ -4,9 +4,11 @@ import shutil
 import sys
 import sysconfig
 import threading
+import time
 import warnings
+from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar, cast
 
 from tipe.errors import ResultWarning
 from tipe.support import system
@@ -14,6 +16,10 @@ from tipe.support.text import printable
 
 if TYPE_CHECKING:
     from tqdm import tqdm
+
+LOG_SECONDS = 10  # between two lines of progress, where no bar can be drawn
+
+Item = TypeVar("Item")
 
 
 def unlock_bars() -> None:
@@ -81,6 +87,24 @@ def command(*words: object) -> str:
     else:
         arguments = [python, "-m", "tipe", *words]
     return printable(system.shell_line(arguments))
+
+
+def with_progress(items: Iterable[Item], title: str, total: int | None = None) -> Iterator[Item]:
+    """Yield some items, such as files, and show how many are done if that takes a while.
+
+    A terminal gets a bar, and a log gets a line every LOG_SECONDS. `total` is needed if the items have no length.
+    """
+    total = len(cast(Sized, items)) if total is None else total
+    if not total:
+        return
+    last_line = time.monotonic()
+    with bar(total, title, unit=" files", delay=0.5) as progress:
+        for done, item in enumerate(items, 1):
+            yield item
+            progress.update()
+            if progress.disable and time.monotonic() - last_line > LOG_SECONDS:
+                last_line = time.monotonic()
+                say(f"{title}: {done:,} of {total:,}")
 
 
 def bar(total: int | None, title: str, shown: bool = True, **options: Any) -> "tqdm[Any]":

@@ -52,7 +52,7 @@ def file_thumbnail(file: str) -> np.ndarray:
 
     page = PAGE_NAME.fullmatch(file)
     if page and not os.path.exists(file):
-        file = decoding.Page(page["path"], int(page["number"]))
+        file = decoding.pages_of(page["path"])[int(page["number"])]
     with decoding.opened(file) as opened:
         # Decode the image and turn it as EXIF says. For speed, a JPEG may be decoded as small as DRAFT_SIDE pixels, and
         # the image is then reduced to about DECODED_SIDE, a few times the thumbnail's side.

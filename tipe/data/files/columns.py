@@ -10,6 +10,7 @@ Terms:
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,16 +18,18 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe.data.arrays import UNKNOWN
-from tipe.data.files.sheet import Sheet, is_number, parse_number
+from tipe.data.files.sheet import ERROR_VALUES, Sheet, is_number, parse_number
 from tipe.data.options import CLASS, NUMBERS, TAGS, ReadOptions
-from tipe.data.raw import SPLIT_NAMES, natural_sort_key, nfc_normalized
+from tipe.data.raw import SPLIT_NAMES, clean_name, natural_sort_key, nfc_normalized
 from tipe.errors import DataError, suggest
 from tipe.graph.card import Columns
+from tipe.support.system import shell_line
 from tipe.support.terminal import note
 from tipe.support.text import listed
 
 LABEL_HEADINGS = ("label", "labels", "class", "classes", "classid", "target", "digit", "category", "tags")
 ROW_ID_HEADINGS = ("", "id", "imageid", "index", "unnamed: 0")
+SHAPE_HEADINGS = ("encodedpixels", "rle", "rlemask", "regionshapeattributes", "bbox", "boxes", "predictionstring")
 SPLIT_HEADINGS = ("split", "set", "subset", "usage", "partition", "phase")
 # The split that a cell stands for. The last two words are those of the FER data set.
 SPLIT_BY_WORD = SPLIT_NAMES | {"dev": "validation", "publictest": "validation", "privatetest": "test"}
@@ -42,6 +45,8 @@ TAG_SEPARATORS = re.compile("[;|,]")
 # Matches a number as a spreadsheet displays it: $5, 5 kg, 5%, or (5) for a negative amount.
 NUMBER_WITH_UNIT = re.compile(r"[-+(]?[$€£¥]\s?-?[\d.,]+\)?|[-+]?[\d.,]+\s?[^\d\s.,]{1,3}|\([\d.,]+\)")
 INTEGER = re.compile(r"\s*[+-]?\d{1,15}\s*")
+COLUMNS_IN_MESSAGE = 20
+VALUES_IN_MESSAGE = 3  # of each
 MIN_ROWS_PER_CLASS = 3  # a column of text with fewer rows for each distinct value is taken for identifiers
 
 
@@ -62,6 +67,47 @@ class TableLabels(NamedTuple):
 def normalised(text: str) -> str:
     """Return a heading or a cell in a form for comparing: Unicode NFC, stripped, and in lower case."""
     return nfc_normalized(text).strip().casefold()
+
+
+def bare_heading(text: str) -> str:
+    """Return a heading in lower case, with only its letters and digits."""
+    return re.sub(r"[\W_]", "", normalised(text))
+
+
+def has_words(cells: list[str]) -> bool:
+    """Return whether a column has a cell that is neither a number nor a missing one."""
+    return not all(is_number(cell) or normalised(cell) in MISSING_NUMBERS for cell in set(cells))
+
+
+def refuse_shapes(sheet: Sheet, has_repeats: bool) -> None:
+    """Raise a DataError if a table holds boxes or masks in a form that tipe does not read, and so no plain labels.
+
+    `has_repeats` says whether some image has several rows.
+    """
+    otherwise = "To train on another column, name it with --target"
+    for heading, cells in sheet.columns.items():
+        if bare_heading(heading) in SHAPE_HEADINGS and any(re.search(r"\d\D+\d+\D+\d|\d \d", cell) for cell in cells):
+            raise DataError(
+                f"the column {heading!r} of {sheet.path} holds boxes or masks, in a form that tipe does not read. "
+                "Export them as COCO JSON, as mask images, or with the columns filename, class, xmin, ymin, xmax, "
+                f"ymax. {otherwise}"
+            )
+    has_no_header = all(re.fullmatch(r"column \d+", heading) for heading in sheet.columns)
+    if has_no_header and has_repeats and sum(map(are_numbers, sheet.columns.values())) >= 4:
+        raise DataError(
+            f"{sheet.path} may hold boxes, but has no header. Add a first line that names its columns, with filename, "
+            f"class, and either xmin, ymin, xmax, ymax or left, top, width, height. {otherwise}"
+        )
+
+
+def with_examples(sheet: Sheet, headings: Sequence[str]) -> str:
+    """Return a line for each of some columns, with its heading and a few of its values."""
+    lines = []
+    for heading in headings[:COLUMNS_IN_MESSAGE]:
+        values = [f"{cell!r:.30}" for cell in dict.fromkeys(sheet.columns[heading]) if cell.strip()]
+        lines.append(f"  {shell_line(['--target', heading])}: {listed(values, VALUES_IN_MESSAGE)}")
+    rest = headings[COLUMNS_IN_MESSAGE:]
+    return "\n".join([*lines, f"  or {listed(rest)}"] if rest else lines)
 
 
 def requested_columns(headings: Sequence[str], options: ReadOptions, path: Path) -> Columns:
@@ -195,7 +241,8 @@ def guess_targets(sheet: Sheet, headings: list[str], options: ReadOptions) -> li
     targets = target_candidates(sheet, headings, needs_numbers=options.cells == NUMBERS)
     if not targets or (len(targets) > 1 and not are_flag_columns(sheet, targets)):
         raise DataError(
-            f"several columns of {sheet.path} may hold the labels; name yours with --target: {listed(headings)}"
+            f"several columns of {sheet.path} may hold the labels. Say which, or name several:\n"
+            f"{with_examples(sheet, headings)}"
         )
     others = listed([heading for heading in headings if heading not in targets])
     note(f"the labels are taken from {listed(targets)} in {sheet.path}, not from {others}; --target overrides that")
@@ -237,6 +284,14 @@ def read_labels(sheet: Sheet, targets: Sequence[str], cell_type: str | None, all
         allows_mixed: Whether numbers and words in one column are class names, as 1, 2 and 3a are. Otherwise a word
             among numbers is an error.
     """
+    # A spreadsheet's error, such as that of a failed look-up, leaves its row without a label.
+    has_failed = np.array([[cell.strip() in ERROR_VALUES for cell in sheet.columns[name]] for name in targets]).any(
+        axis=0
+    )
+    if has_failed.any():
+        cleared = {name: np.where(has_failed, "", np.array(sheet.columns[name], object)).tolist() for name in targets}
+        labels = read_labels(replace(sheet, columns=sheet.columns | cleared), targets, cell_type, allows_mixed)
+        return labels._replace(known=labels.known & ~has_failed)
     has_several = len(targets) > 1
     # Several columns are a yes-or-no flag for each class, unless the task or the cells show that they are numbers.
     if has_several and cell_type != NUMBERS and (cell_type or are_flag_columns(sheet, targets)):
@@ -250,8 +305,7 @@ def read_labels(sheet: Sheet, targets: Sequence[str], cell_type: str | None, all
     cells = sheet.columns[heading]
     if cell_type == TAGS:
         return flag_labels(sheet, targets, cell_type) if are_flags(cells) else tag_labels(cells)
-    has_words = not all(is_number(cell) or normalised(cell) in MISSING_NUMBERS for cell in set(cells))
-    if not are_numbers(cells) or (has_words and allows_mixed):
+    if not are_numbers(cells) or (has_words(cells) and allows_mixed):
         return class_labels(sheet, heading, cell_type)
     return number_labels(sheet, heading)
 
@@ -326,7 +380,7 @@ def tags_by_cell(cells: Sequence[str]) -> dict[str, list[str]]:
     tags = {}
     for cell in set(cells):
         pieces = separator.split(nfc_normalized(cell).strip().strip("[]"))
-        unquoted = [piece.strip().strip("'\"") for piece in pieces]
+        unquoted = [clean_name(piece).strip("'\"") for piece in pieces]
         tags[cell] = [tag for tag in unquoted if tag]
     return tags
 
@@ -355,10 +409,11 @@ def class_labels(sheet: Sheet, heading: str, cell_type: str | None) -> TableLabe
         refuse_likely_measurements(sheet, heading, distinct_cells)
     first_spellings: dict[str, str] = {}
     for cell in distinct_cells:
-        first = first_spellings.setdefault(nfc_normalized(cell).strip(), cell)
+        first = first_spellings.setdefault(clean_name(cell), cell)
         if nfc_normalized(first) != nfc_normalized(cell):
-            note(f"the labels {first!r} and {cell!r} differ only in the space around them, and are taken as one class")
-    values = np.array([cell.strip() for cell in cells])
+            note(f"the labels {first!r} and {cell!r} differ only in their spaces, and are taken as one class")
+    names = {cell: clean_name(cell) for cell in set(cells)}
+    values = np.array([names[cell] for cell in cells])
     return TableLabels(values, values != "")
 
 

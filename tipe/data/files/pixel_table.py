@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tipe.data.files import columns
+from tipe.data.files.columns import SHAPE_HEADINGS, bare_heading
 from tipe.data.files.idx import corrected_if_emnist
 from tipe.data.files.sheet import Row, Rows, Sheet, is_number, open_rows
 from tipe.data.options import CLASS, ReadOptions
@@ -22,7 +23,6 @@ from tipe.data.raw import RawSplit, natural_sort_key, stored_split
 from tipe.data.sources.listing import is_image
 from tipe.errors import DataError
 from tipe.graph.card import Columns
-from tipe.support.terminal import note
 
 # A "y" does not prove that its row is a header: it may be a label itself, in a data set of letters.
 LABEL_HEADINGS = (*columns.LABEL_HEADINGS, "y")
@@ -30,8 +30,8 @@ PACKED_HEADINGS = ("pixels", "image", "data")
 MIN_PIXELS = 16  # a table of labels seldom has so many numbered columns, or so many numbers in a cell
 PACKED_PIXELS = re.compile(rf"[\s\[]*([-+.\deE]+,?\s+){{{MIN_PIXELS - 1}}}[-+.,\deE\s]+\]?\s*")
 MAX_TITLE_CELLS = 3
+TOP_ROWS = 20  # among which are any titles, the header and the first image
 MAX_LIKELY_CLASS_NUMBER = 99
-SAMPLED_IMAGES = 100  # from which the order of the colour channels is guessed
 
 
 class ColumnRoles(NamedTuple):
@@ -51,8 +51,10 @@ class ColumnRoles(NamedTuple):
 def holds_pixels(path: Path) -> bool:
     """Return whether a table's rows hold the pixels of images, and not the names of image files."""
     with open_rows(path) as (rows, _):
-        first_rows = list(itertools.islice(itertools.dropwhile(is_title, rows), 2))
-    if not first_rows:
+        top_rows = list(itertools.islice(rows, TOP_ROWS))
+    first_rows = list(itertools.dropwhile(is_title, top_rows))[:2]
+    # Kaggle's masks are numbers in one cell too.
+    if not first_rows or any(bare_heading(cell[:40]) in SHAPE_HEADINGS for cell in top_rows[0][1][:TOP_ROWS]):
         return False
     _, cells = first_rows[-1]  # the first may be a header
     if packed_column(cells) is not None:
@@ -323,8 +325,8 @@ def parse_pixel(cell: str) -> float:
 def as_images(pixels: np.ndarray, options: ReadOptions, path: Path) -> np.ndarray:
     """Return flat rows of pixels as NCHW images.
 
-    A row may hold its colours plane by plane (NCHW) or pixel by pixel (NHWC). Unless `options.layout` says which, the
-    reading in which neighbouring pixels are more alike is taken. `path` is the table's file, for a note.
+    A row may hold its colours plane by plane (NCHW) or pixel by pixel (NHWC). `options.layout` must say which.
+    `path` is the table's file, for that error.
     """
     # `column_roles` has already checked that a shape fits, so the zeros are never used.
     channels, height, width = image_shape_for(pixels.shape[1], options) or (0, 0, 0)
@@ -332,16 +334,12 @@ def as_images(pixels: np.ndarray, options: ReadOptions, path: Path) -> np.ndarra
         "NCHW": pixels.reshape(-1, channels, height, width),
         "NHWC": pixels.reshape(-1, height, width, channels).transpose(0, 3, 1, 2),
     }
-    if options.layout or channels == 1:
-        return readings[options.layout or "NCHW"]
-    layout = min(readings, key=lambda name: total_variation(readings[name][:SAMPLED_IMAGES]))
-    note(f"the colours in {path} seem to be laid out as {layout}; --layout overrides that")
-    return readings[layout]
-
-
-def total_variation(images: np.ndarray) -> float:
-    """Return the sum of the absolute differences between vertical and horizontal neighbours in NCHW images."""
-    return sum(np.abs(np.diff(images.astype(np.float32), axis=axis)).sum() for axis in (2, 3))
+    if channels > 1 and not options.layout:
+        raise DataError(
+            f"{path} does not say how its colours are ordered. Give --layout NCHW if a row has all the reds first, or "
+            "--layout NHWC if it has red, green and blue for each pixel in turn"
+        )
+    return readings[options.layout or "NCHW"]
 
 
 def labelled_split(images: np.ndarray, sheet: Sheet, requested: Columns, options: ReadOptions) -> RawSplit:

@@ -11,19 +11,16 @@ import json
 import math
 import re
 import statistics
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from tipe.data.files.streams import open_decompressed
+from tipe.data.files.workbook import workbook_rows
 from tipe.errors import DataError
-from tipe.support.terminal import note
-from tipe.support.text import listed
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".jsonl", ".xlsx")
 DELIMITERS = "\t;|,"  # of two that fit equally well the first is taken, because commas may be decimal marks
@@ -41,6 +38,7 @@ NUMBER_PATTERNS = {
     for mark, other_mark in [(".", ","), (",", ".")]
 }
 
+ERROR_VALUES = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 MISSING_VALUE_TEXTS = ("None", "nan", "<NA>", "NaT")  # what `str` makes of missing values in Python, NumPy and pandas
 COLLECTION_TYPES = (list, tuple, set, frozenset, np.ndarray)  # a value of such a type is several labels
 # Matches a line that looks like a row of a table: it names an image file, or its first cell has a digit.
@@ -118,25 +116,6 @@ def json_rows(lines: Iterable[str], path: Path) -> list[ValueRow]:
     for line_number, entry in objects_by_line.items():
         rows.append((line_number, [entry.get(key) for key in keys]))
     return rows
-
-
-def workbook_rows(file: BinaryIO, path: Path) -> list[ValueRow]:
-    """Return the numbered rows of the first sheet in an .xlsx file that has any. A formula gives its saved result."""
-    import openpyxl
-
-    rows_by_title: dict[str, list[ValueRow]] = {}
-    try:
-        with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles
-            for worksheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                worksheet.reset_dimensions()  # some programs state them wrongly
-                rows = list(enumerate(worksheet.iter_rows(values_only=True), 1))
-                if rows:
-                    rows_by_title[worksheet.title] = rows
-    except Exception as error:  # the zip archive and its XML raise many types
-        raise DataError(f"{path} is not a workbook that can be read: {error}") from None
-    if len(rows_by_title) > 1:
-        note(f"{path} has the sheets {listed(list(rows_by_title))}, of which the first is read")
-    return next(iter(rows_by_title.values()), [])
 
 
 def as_text_rows(rows: Iterable[ValueRow]) -> Rows:

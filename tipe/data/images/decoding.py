@@ -6,9 +6,9 @@ An image is upright once that has been done.
 """
 
 import contextlib
+import functools
 import importlib.util
 import io
-import logging
 import os
 import re
 import struct
@@ -19,6 +19,8 @@ import numpy as np
 from PIL import Image, ImageFile, TiffImagePlugin
 from zlib_ng import zlib_ng
 
+from tipe.data.images import tiff
+from tipe.data.images.tiff import ORIENTATION_TAG, Plane, Planes
 from tipe.support.files import describe_failed_download
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "AVIF")
@@ -27,7 +29,6 @@ TIFF_SIGNATURE = re.compile(rb"II[*+]\0|MM\0[*+]")
 # What the libraries raise on a bad file.
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, Image.DecompressionBombError)
 
-ORIENTATION_TAG = 0x0112
 SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap rows with columns
 FLIPS_LEFT_RIGHT = (2, 3, 6, 7)  # the orientations that reverse the columns, after any such swap
 FLIPS_TOP_BOTTOM = (3, 4, 7, 8)  # the orientations that reverse the rows, after any such swap
@@ -72,22 +73,25 @@ class Header(NamedTuple):
     size: tuple[int, int]
     is_deep: bool
     orientation: int = 1  # from EXIF; 1 means that it is stored upright
+    has_fourth_band: bool = False
 
 
 Opened = Image.Image | DeepImage
 
 
 class Page(str):
-    """A path that stands for one page of a multi-page TIFF file. It opens as stack.tif, and prints as stack.tif[3]."""
+    """A path that stands for one image of a TIFF stack. It opens as stack.tif, and prints as stack.tif[3]."""
 
     path: str
     number: int
+    planes: Planes
 
-    def __new__(cls, path: str, number: int) -> "Page":
-        """Return a string equal to a TIFF file's `path`, which also carries a page `number`, counted from 0."""
+    def __new__(cls, path: str, number: int, planes: Planes) -> "Page":
+        """Return a string equal to a file's `path`, which also carries an image's `number` and `planes`."""
         page = super().__new__(cls, path)
         page.path = path
         page.number = number
+        page.planes = planes
         return page
 
     def __str__(self) -> str:
@@ -107,21 +111,21 @@ class InMemory(str):
 
 
 def pages_of(file: str) -> list[str]:
-    """Return a `Page` for each page of a multi-page TIFF file, or else just the file.
-
-    Thumbnails, transparency masks and the smaller levels of a pyramid do not count as pages.
-    """
+    """Return a `Page` for each image of a TIFF stack, or else just the file."""
     if isinstance(file, InMemory) or not file.lower().endswith((".tif", ".tiff")):
         return [file]
-    import tifffile
-
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-    with contextlib.suppress(Exception), tifffile.TiffFile(file) as tiff:  # a bad file is reported when it is read
-        pages = [page.aspage() for page in tiff.pages]
-        numbers = [number for number, page in enumerate(pages) if page.shape == pages[0].shape and not page.is_mask]
-        if len(numbers) > 1:
-            return [Page(file, number) for number in numbers]
+    with contextlib.suppress(*DAMAGE):  # a bad file is reported when it is read
+        status = os.stat(file)
+        return pages_in(file, status.st_ino, status.st_size, status.st_ctime_ns) or [file]
     return [file]
+
+
+@functools.lru_cache(maxsize=4)
+def pages_in(file: str, *version: int) -> list[str]:
+    """Return a TIFF stack's pages, or nothing for one image. They are kept for as long as the file's `version` is."""
+    with open(file, "rb") as stream:
+        images = tiff.images_in(stream)
+    return [Page(file, number, planes) for number, planes in enumerate(images)] if len(images) > 1 else []
 
 
 @contextlib.contextmanager
@@ -130,34 +134,40 @@ def opened(file: str) -> Iterator[Opened]:
 
     A bad file raises one of the exception types in `DAMAGE`.
     """
-    page_number = file.number if isinstance(file, Page) else 0
     # Pillow is given a stream: from a path, it memory-maps an uncompressed TIFF with its sides wrongly swapped.
     with io.BytesIO(file.content) if isinstance(file, InMemory) else open(file, "rb") as stream:
-        yield open_stream(stream, page_number)
+        yield open_stream(stream, file.planes if isinstance(file, Page) else None)
 
 
-def open_stream(stream: BinaryIO, page_number: int) -> Opened:
+def open_stream(stream: BinaryIO, planes: Planes | None) -> Opened:
     """Return a Pillow image that is not loaded yet; or the decoded pixels, if Pillow cannot read them correctly.
 
-    `stream` is an open image file, and `page_number` picks a page of a multi-page TIFF file, counting from 0.
+    `stream` is an open image file, and `planes` picks an image of a TIFF stack. By default, that is its first.
     """
     first_bytes = stream.read(64)
+    if TIFF_SIGNATURE.match(first_bytes):
+        return open_tiff(stream, planes or tiff.images_in(stream)[0])
     try:
         image = Image.open(stream, formats=formats_for(first_bytes))
     except Image.UnidentifiedImageError:
-        if TIFF_SIGNATURE.match(first_bytes):
-            return decode_unusual_tiff(stream, page_number)
         if not first_bytes:
             raise ValueError("it is empty") from None
         problem = describe_failed_download(first_bytes) or f"damaged, or in none of the formats {', '.join(FORMATS)}"
         raise ValueError(f"it is {problem}") from None
-    if page_number:
-        image.seek(page_number)
     if image.format == "PPM" and image.mode == "RGB" and ppm_white_level(image) > 255:
         return decode_deep_ppm(image, stream)
-    if pillow_misreads(image):
-        return decode_unusual_tiff(stream, page_number)
     return image
+
+
+def open_tiff(stream: BinaryIO, planes: Planes) -> Opened:
+    """Return one image of a TIFF file: from Pillow if it is a plain one, and otherwise from tifffile."""
+    if len(planes) == 1 and not planes[0].position:
+        with contextlib.suppress(SyntaxError, Image.UnidentifiedImageError):  # Pillow does not know this kind of pixel
+            image = Image.open(stream, formats=["TIFF"])
+            image.seek(planes[0].directory)
+            if not pillow_misreads(image):
+                return image
+    return decode_unusual_tiff(stream, planes)
 
 
 def ppm_white_level(image: ImageFile.ImageFile) -> int:
@@ -185,14 +195,15 @@ def decode_deep_ppm(image: ImageFile.ImageFile, stream: BinaryIO) -> DeepImage:
 def pillow_misreads(image: Image.Image) -> bool:
     """Return True for a TIFF file that Pillow opens but would decode wrongly.
 
-    Pillow swaps the bytes of compressed big-endian numbers, drops channels of a grey file that has three, and takes
+    Pillow swaps the bytes of compressed big-endian numbers, drops channels of a file that has many, and takes
     deep colours that are stored in separate planes for 8-bit ones.
     """
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         return False
     tags = image.tag_v2
     has_big_endian_numbers = tags.prefix == TiffImagePlugin.MM and image.mode in ("I", "F")
-    loses_channels = tags.get(TiffImagePlugin.SAMPLESPERPIXEL) == 3 and len(image.getbands()) < 3
+    samples = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+    loses_channels = (samples > 1 and len(image.getbands()) < min(samples, 3)) or samples > 4
     if has_big_endian_numbers or loses_channels:
         return True
     has_colour_planes = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == SEPARATE_PLANES and image.mode == "RGB"
@@ -217,53 +228,28 @@ def reads_heic() -> bool:
     return importlib.util.find_spec("pillow_heif") is not None
 
 
-class TiffPage(NamedTuple):
-    """A TIFF page's `values`, of shape (H, W, C), and the tags that say how to read them."""
-
-    values: np.ndarray
-    orientation: int | None
-    photometric: int
-
-
-def read_tiff(stream: BinaryIO, page_number: int) -> TiffPage:
-    """Decode one page of a TIFF file with tifffile, which keeps every bit."""
-    import tifffile
-
-    stream.seek(0)
-    try:
-        with tifffile.TiffFile(stream, name="the file") as tiff:
-            page = tiff.pages[page_number].aspage()
-            pixel_limit = 2 * (Image.MAX_IMAGE_PIXELS or np.inf)  # at which Pillow refuses a decompression bomb
-            if page.imagelength * page.imagewidth > pixel_limit:
-                raise ValueError(f"{page.imagewidth:,} by {page.imagelength:,} pixels are too many")
-            values = page.asarray()
-            orientation = page.tags.valueof(ORIENTATION_TAG)
-    except Exception as error:  # tifffile and its codecs raise many types
-        raise ValueError(f"it is a TIFF file that cannot be read: {error}") from None
-    # tifffile calls the axis of channels "S", for samples.
-    has_channels_first = page.axes.startswith("S")
-    if has_channels_first:
-        values = np.moveaxis(values, 0, -1)
-    return TiffPage(np.atleast_3d(values), orientation, page.photometric)
-
-
-def decode_unusual_tiff(stream: BinaryIO, page_number: int) -> Opened:
+def decode_unusual_tiff(stream: BinaryIO, planes: Planes) -> Opened:
     """Return the upright pixels of a TIFF page that Pillow cannot read, such as floats in colour or of 64 bits.
 
     Upright means turned as its orientation tag says. 8-bit pixels come as a Pillow image, and others as a `DeepImage`.
-    Pillow also fails on three 8-bit channels that the file tags as grey. They are returned as RGB.
+    Three channels are returned as RGB, whatever they measure, and two get an empty third.
     """
-    values, orientation, photometric = read_tiff(stream, page_number)
-    if values.shape[2:] == (3,) and values.dtype == np.uint8 and values.size:
-        return Image.fromarray(np.ascontiguousarray(turned(values, orientation)))
-    has_deep_numbers = values.dtype.kind in "iuf" and values.itemsize >= 2
-    if values.shape[2:] not in [(1,), (3,)] or not has_deep_numbers or not values.size:
+    values, orientation, photometric = tiff.read(stream, planes)
+    if values.shape[2:] == (2,):
+        values = np.pad(values, [(0, 0), (0, 0), (0, 1)])
+    is_8_bit = values.dtype == np.uint8
+    has_numbers = is_8_bit or (values.dtype.kind in "iuf" and values.itemsize >= 2)
+    if values.shape[2:] not in [(1,), (3,)] or not has_numbers or not values.size:
         raise ValueError(
-            f"it holds {values.dtype} of shape {values.shape}; an image of over 8 bits has 1 or 3 channels"
+            f"it holds {values.dtype} of shape {values.shape}, but an image file may have at most 3 channels; "
+            "save more as arrays, in .npz"
         )
     if photometric == WHITE_IS_ZERO:
         values = inverted(values)
-    return DeepImage(turned(values, orientation))
+    values = turned(values, orientation)
+    if is_8_bit:
+        return Image.fromarray(np.ascontiguousarray(values if values.shape[2] == 3 else values[..., 0]))
+    return DeepImage(values)
 
 
 def orientation_of(image: Image.Image) -> int | None:
@@ -331,23 +317,34 @@ def is_deep(image: Opened) -> bool:
     return bool(DEEP_MULTICHANNEL_MODE.fullmatch(stored_mode(image)))
 
 
-def upright(image: Opened, side: int | None = None) -> tuple[Opened, Box | None]:
+def has_fourth_band(image: Opened) -> bool:
+    """Return whether an image is a TIFF with a band beside red, green and blue, which is seldom opacity."""
+    return (
+        isinstance(image, TiffImagePlugin.TiffImageFile)
+        and image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL) == 4
+        and image.mode != "CMYK"
+    )
+
+
+def upright(image: Opened, side: int | None = None, keeps_fourth_band: bool = False) -> tuple[Opened, Box | None]:
     """Decode an opened image, and turn it as its EXIF orientation says.
 
     Args:
         image: An image from `opened`, or any other Pillow image.
         side: If given, a JPEG may be decoded at a reduced size, with no side under this many pixels.
+        keeps_fourth_band: Whether a TIFF's fourth band is kept, as its opacity. In aerial images, it is infrared.
 
     Returns:
         The pixels, as a `DeepImage` if they have over 8 bits, and a box, which is None except for a JPEG with a `side`.
         A reduced size is rounded up to whole pixels, so the box gives the exact (left, top, right, bottom) of the
         original image within the decoded one.
     """
+    drops_band = has_fourth_band(image) and not keeps_fourth_band
     if is_deep(image):
         deep = image if isinstance(image, DeepImage) else decode_deep(image)
         if deep.values.dtype.kind == "f" and not np.isfinite(deep.values).all():
             raise ValueError("some of its pixels are NaN or infinite")
-        return deep, None
+        return DeepImage(deep.values) if drops_band else deep, None
     assert isinstance(image, Image.Image)
     # `draft` asks for the reduced size, and returns the mode and the box; or None, if the image is no JPEG.
     draft = image.draft(None, (side, side)) if side else None
@@ -356,7 +353,7 @@ def upright(image: Opened, side: int | None = None) -> tuple[Opened, Box | None]
     box = turned_box(draft[1], image.size, orientation) if draft else None
     if orientation in TRANSPOSE_FOR_ORIENTATION:
         image = image.transpose(TRANSPOSE_FOR_ORIENTATION[orientation])
-    return image, box
+    return image.convert("RGB") if drops_band else image, box
 
 
 def load_with_transparency(image: Image.Image) -> None:
@@ -398,7 +395,7 @@ def decode_deep_channels(image: Image.Image) -> np.ndarray:
     """Return all 16 bits of a PNG or TIFF file with several channels, of which Pillow would keep only the high 8."""
     stream = cast(BinaryIO, cast(ImageFile.ImageFile, image).fp)
     if image.format == "TIFF":
-        page = read_tiff(stream, image.tell())
+        page = tiff.read(stream, (Plane(image.tell()),))
         # Pillow turns a TIFF file upright by itself, so callers expect that to have been done.
         return turned(page.values[..., : len(image.getbands())], page.orientation)
     import imagecodecs
@@ -432,7 +429,7 @@ def header_of(image: Opened) -> Header:
     if orientation not in TRANSPOSE_FOR_ORIENTATION:
         orientation = 1
     size = (image.width, image.height) if orientation in SIDEWAYS else (image.height, image.width)
-    return Header(is_grey, size, is_deep(image), orientation)
+    return Header(is_grey, size, is_deep(image), orientation, has_fourth_band(image))
 
 
 def has_grey_palette(image: Image.Image) -> bool:

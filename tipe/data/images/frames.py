@@ -1,7 +1,10 @@
 """Reads the frames of a video or of an animated image, one at a time."""
 
 from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
 
+import numpy as np
 from PIL import Image, ImageSequence
 
 from tipe.data.images import decoding
@@ -35,7 +38,7 @@ def animation_frames(file: str) -> Iterator[Image.Image]:
 
 
 def video_frames(file: str) -> Iterator[Image.Image]:
-    """Yield each frame of a video's first stream, rotated as the file says. This needs the optional package `av`."""
+    """Yield each frame of a video's first stream, as a player shows it. This needs the optional package `av`."""
     try:
         import av
     except ImportError:
@@ -47,6 +50,25 @@ def video_frames(file: str) -> Iterator[Image.Image]:
             if not video.streams.video:
                 raise ValueError("it has no video frames")
             for frame in video.decode(video=0):
-                yield frame.to_image().rotate(frame.rotation, expand=True)
+                yield as_shown(frame, video.streams.video[0].sample_aspect_ratio)
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or no video: {error.strerror}") from None
+
+
+def as_shown(frame: Any, pixel_aspect: Fraction | None) -> Image.Image:
+    """Return a video's frame with square pixels, and turned or mirrored as its display matrix says."""
+    image: Image.Image = frame.to_image()
+    if pixel_aspect and pixel_aspect != 1 and 1 / 4 <= pixel_aspect <= 4:
+        image = image.resize((max(1, round(image.width * pixel_aspect)), image.height), Image.Resampling.BICUBIC)
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return image
+    # A stored pixel at (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        image = image.transpose(Image.Transpose.TRANSPOSE)
+        a = c
+        d = b
+    if a < 0:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    return image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if d < 0 else image

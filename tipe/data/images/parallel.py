@@ -1,10 +1,11 @@
 """Reads many files on all the cores, and keeps those that fail from stopping the rest."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from tipe.data.images.decoding import DAMAGE
-from tipe.support.terminal import bar
+from tipe.support.terminal import with_progress
 from tipe.support.text import printable
 from tipe.support.threads import parallel_map
 
@@ -48,10 +49,8 @@ def in_parallel(
     batch_size = 1 if are_large else FILES_PER_BATCH
     max_batches_at_once = MAX_LARGE_FILES if are_large else None
     batches = (files[start : start + batch_size] for start in range(0, len(files), batch_size))
-    with bar(len(files), title, unit=" images", delay=0.5) as progress:
-        for results in parallel_map(attempt_all, batches, max_batches_at_once):
-            yield from results
-            progress.update(len(results))
+    results = itertools.chain.from_iterable(parallel_map(attempt_all, batches, max_batches_at_once))
+    return with_progress(results, title, len(files))
 
 
 def failure_message(failures: Sequence[Failure], count: int, outcome: str = "") -> str:

@@ -77,9 +77,9 @@ def decoded(preparation: Preparation, opened: Opened, may_draft: bool = True) ->
     With `may_draft`, a large JPEG is decoded at a reduced size, which is faster.
     """
     if preparation.resize == TILE:
-        image, _ = decoding.upright(opened)
+        image, _ = decoding.upright(opened, keeps_fourth_band=preparation.channels == 4)
         return prepared_at_full_size(preparation, image)
-    image, box = decoding.upright(opened, draft_side(preparation) if may_draft else None)
+    image, box = decoding.upright(opened, draft_side(preparation) if may_draft else None, preparation.channels == 4)
     return prepared(preparation, image, box)
 
 

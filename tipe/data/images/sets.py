@@ -34,6 +34,7 @@ class ImageSpec:
         channels: The number of channels, if that is fixed.
         finds_scale: Whether to measure the range of images with over 8 bits, if the preparation has none.
         skip_unreadable: Whether to go on without files that cannot be read.
+        needs_pixels: False if the images' headers are enough.
     """
 
     preparation: Preparation
@@ -41,14 +42,21 @@ class ImageSpec:
     channels: int | None
     finds_scale: bool
     skip_unreadable: bool
+    needs_pixels: bool = True
 
     @classmethod
-    def of(cls, options: ReadOptions) -> "ImageSpec":
-        """Return what the options fix about the images' pixels: the user's settings, or else the model's."""
+    def of(cls, options: ReadOptions, splits: Iterable[object] = ()) -> "ImageSpec":
+        """Return what the options fix about the images' pixels: the user's settings, or else the model's.
+
+        `splits` names each image's split. Data that is only described needs no pixels, unless they are to divide it.
+        """
         # A preparation says how images are resized. Its shape, (1, 1, 1), is a dummy until the files have been seen.
         # `depth` is the number of channels, and `finds_scale` asks to measure the range of images with over 8 bits.
         preparation = options.preparation_for(1, 1, 1)
-        return cls(preparation, options.size, options.depth, options.finds_scale, bool(options.skip_unreadable))
+        needs_pixels = options.needs_pixels or len(set(splits)) < 2
+        return cls(
+            preparation, options.size, options.depth, options.finds_scale, bool(options.skip_unreadable), needs_pixels
+        )
 
 
 class Measurement(NamedTuple):
@@ -84,6 +92,8 @@ class SetFormat:
         for measurement in measurements:
             headers.add(measurement.header)
             extremes += measurement.extremes
+        if any(header.has_fourth_band for header in headers):
+            note("the TIFF files have a fourth band, which is left out; to use all four, save them as .npz")
         scale = scale_for(min(extremes), max(extremes)) if extremes else None
         has_floats = any(isinstance(value, float) for value in extremes)
         # FULL_SCALES[-1] is 65535, the white of 16 bits. An image `is_deep` if it has over 8 bits.

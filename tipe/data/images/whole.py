@@ -59,6 +59,8 @@ def decode_whole(
     # Decoding with TILE does not resize. `spec` is part of the cache's key, so the settings that do not matter here
     # get fixed values, and runs with different input sizes share one entry.
     spec = replace(spec, preparation=replace(spec.preparation, resize=TILE, crop=1, digit=False), size=(1, 1))
+    if not spec.needs_pixels:
+        return blank_images(files, spec, least_zoom)
     entry = cached(
         root,
         files,
@@ -71,6 +73,41 @@ def decode_whole(
     return facts.preparation, [next(images) if is_read else None for is_read in readable_after(facts.skipped, files)]
 
 
+def measurements_of(files: list[str]) -> list[Measurement | Failure]:
+    """Return each image file's header and, if it has over 8 bits, its range; or else why it cannot be read."""
+
+    def measure_file(file: str) -> Measurement:
+        with decoding.opened(file) as image:
+            return measure(image)
+
+    return list(in_parallel(measure_file, files, "measuring"))
+
+
+def stored_preparation(preparation: Preparation, size: tuple[int, int], least_zoom: float) -> Preparation:
+    """Return how an image of that height and width is decoded, which is shrunk if it is large."""
+    height, width = size
+    zoom = max(least_zoom, KEPT_SIDE / max(height, width))
+    if zoom >= 1:
+        return preparation
+    return replace(preparation, resize="stretch", height=math.ceil(zoom * height), width=math.ceil(zoom * width))
+
+
+def blank_images(files: list[str], spec: ImageSpec, least_zoom: float) -> tuple[Preparation, list[WholeImage | None]]:
+    """Return what `decode_whole` does, from the files' headers alone. The pixels are zeros, and take no memory."""
+    results = measurements_of(files)
+    skipped = [(row, result.reason) for row, result in enumerate(results) if isinstance(result, Failure)]
+    refuse_skipped(skipped, files, spec.skip_unreadable)
+    readable_after(skipped, files)
+    preparation = SetFormat.of(result for result in results if not isinstance(result, Failure)).preparation(spec)
+
+    def blank(size: tuple[int, int]) -> WholeImage:
+        stored = stored_preparation(preparation, size, least_zoom)
+        shape = (preparation.channels, *size) if stored is preparation else stored.shape
+        return WholeImage(np.broadcast_to(np.zeros((), preparation.dtype), shape), (size[1], size[0]), 0)
+
+    return preparation, [None if isinstance(result, Failure) else blank(result.header.size) for result in results]
+
+
 def write_images(files: list[str], spec: ImageSpec, least_zoom: float, append: Append) -> WholeFacts:
     """Pass the pixels of each readable file to `append`, and return what else was learned of the files.
 
@@ -78,22 +115,13 @@ def write_images(files: list[str], spec: ImageSpec, least_zoom: float, append: A
     override. The second decodes each image, and shrinks a large one to a longer side of KEPT_SIDE, or to `least_zoom`
     times its size if that is larger.
     """
-
-    def measure_file(file: str) -> Measurement:
-        with decoding.opened(file) as image:
-            return measure(image)
-
-    measured = [result for result in in_parallel(measure_file, files, "measuring") if not isinstance(result, Failure)]
+    measured = [result for result in measurements_of(files) if not isinstance(result, Failure)]
     preparation = SetFormat.of(measured).preparation(spec)
 
     def read(file: str) -> WholeImage:
         with decoding.opened(file) as image:
             height, width = decoding.header_of(image).size
-            zoom = max(least_zoom, KEPT_SIDE / max(height, width))
-            shrunk = replace(
-                preparation, resize="stretch", height=math.ceil(zoom * height), width=math.ceil(zoom * width)
-            )
-            pixels = preparing.decoded(shrunk if zoom < 1 else preparation, image)
+            pixels = preparing.decoded(stored_preparation(preparation, (height, width), least_zoom), image)
             return WholeImage(pixels, (width, height), decoding.checksum_of(image, file))
 
     facts = WholeFacts(preparation, [], [], [])

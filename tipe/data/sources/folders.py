@@ -1,36 +1,117 @@
 """Lists images that are labelled by their folders: root/<class>/..., or root/<split>/<class>/..."""
 
+import os
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tipe.data.raw import Listing, natural_sort_key, nfc_normalized, split_named
-from tipe.data.sources.listing import entries, images_under, is_image, sub_folders
+from tipe.data.sources.folder_names import LABEL_ROLE, role_of
+from tipe.data.sources.listing import entries, sub_folders
+from tipe.data.sources.pairing import common_start
+from tipe.data.sources.tree import Tree, note_left_out
 from tipe.errors import DataError
 from tipe.support.terminal import note
+from tipe.support.text import listed
 
 
-def listings(root: Path) -> dict[str, Listing]:
-    """Return each split's image files and class numbers, by the split's name, for a folder of class folders.
+@dataclass(frozen=True)
+class ClassFolders:
+    """A tree's images, by the folders that they lie in.
 
-    The classes are those of the train split, if it has any. A split without class folders has None as its labels.
+    Attributes:
+        tree: All the files.
+        top: The folder that holds the classes' or the splits' folders.
+        split_folders: The folder that holds each split's class folders, by the split's name.
+        images: The images of each class, in each split.
+        masks: The files among the classes' folders that are the images' masks, and so no images themselves.
     """
-    images_by_split = {name: images_by_class(folder) for name, folder in split_folders(root).items()}
-    if not any(images_by_split.values()):
-        raise DataError(
-            f"{root} holds no data set: expected a sub-folder of images for each class, images and a CSV file "
-            "of their labels, or IDX, CSV or CIFAR-10 files"
-        )
-    classes = sorted(images_by_split.get("train") or set().union(*images_by_split.values()), key=natural_sort_key)
-    splits = {}
-    for name, class_images in images_by_split.items():
-        if unknown := sorted(class_images.keys() - classes):
-            raise DataError(f"the {name} split of {root} has classes that the train split lacks: {unknown!r:.300}")
-        files = [file for class_name in classes for file in class_images.get(class_name, [])]
-        class_sizes = [len(class_images.get(class_name, [])) for class_name in classes]
-        labels = np.repeat(np.arange(len(classes)), class_sizes) if class_images else None
-        splits[name] = Listing(f"the {name} split of {root}", files, labels, classes)
-    return splits
+
+    tree: Tree
+    top: Path
+    split_folders: dict[str, Path]
+    images: dict[str, dict[str, list[str]]]
+    masks: list[str]
+
+    @classmethod
+    def of(cls, tree: Tree) -> "ClassFolders":
+        """Return a tree's class folders. If the user named the images, they start at the folder of all those."""
+        return tree.once(find_class_folders)
+
+    @property
+    def class_of(self) -> dict[str, str]:
+        """Each image's class."""
+        return {file: name for split in self.images.values() for name, files in split.items() for file in files}
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes in any split."""
+        return sorted({name for split in self.images.values() for name in split}, key=natural_sort_key)
+
+    def listings(self) -> dict[str, Listing]:
+        """Return each split's image files and class numbers. A split without class folders has None as its labels."""
+        self._note_what_is_left_out()
+        classes = sorted(self.images.get("train") or self.classes, key=natural_sort_key)
+        splits = {}
+        for name, class_images in self.images.items():
+            if unknown := sorted(class_images.keys() - classes):
+                raise self._unknown_classes_error(name, unknown, classes)
+            files = [file for class_name in classes for file in class_images.get(class_name, [])]
+            class_sizes = [len(class_images.get(class_name, [])) for class_name in classes]
+            labels = np.repeat(np.arange(len(classes)), class_sizes) if class_images else None
+            splits[name] = Listing(f"the {name} split of {self.top}", files, labels, classes)
+        return splits
+
+    def _unknown_classes_error(self, split: str, unknown: list[str], classes: list[str]) -> DataError:
+        """Return the error for a split with some `unknown` classes, which are not among the training `classes`."""
+        message = f"the {split} split of {self.top} has classes that the train split lacks: {listed(unknown)}"
+        if len(classes) == 1:  # as in a set for finding anomalies
+            folder = self.split_folders[split]
+            message += f". tipe needs examples of each class to train on; --data {folder} splits those that are there"
+        return DataError(message)
+
+    def _note_what_is_left_out(self) -> None:
+        """Name the folders that are no class and no split, and the files that are in no class or are no images."""
+        if not self.tree.is_chosen:
+            for child in sub_folders(self.top) if self.split_folders != {"train": self.top} else ():
+                if not any(folder.is_relative_to(child) for folder in self.split_folders.values()):
+                    note(f"{child} is left out, beside the folders for {' and '.join(self.split_folders)}")
+            for split, folder in self.split_folders.items():
+                for child in sub_folders(folder):
+                    if nfc_normalized(child.name) not in self.images[split]:
+                        note(f"{child} holds no images, so it is not a class")
+            class_folders = set(map(os.path.dirname, self.class_of))
+            others = [file for file in self.tree.others if os.path.dirname(file) in class_folders]
+            note_left_out("file", "not named like images", others)
+        note_left_out("mask", "among the images", self.masks)
+        with_classes = {folder for split, folder in self.split_folders.items() if self.images[split]}
+        loose = [file for file in self.tree.files if Path(os.path.dirname(file)) in with_classes]
+        note_left_out("image", "in no class's folder", loose)
+
+
+def find_class_folders(tree: Tree) -> ClassFolders:
+    """Sort a tree's images by split and class."""
+    from tipe.data.labels.masks.beside import masks_beside  # Pillow takes time to import
+
+    top_steps = common_start(set(map(tree.steps, tree.files))) if len(tree.files) < len(tree.all_images) else ()
+    top = tree.root.joinpath(*top_steps)
+    folder_by_split = split_folders(top)
+    images: dict[str, dict[str, list[str]]] = {}
+    masks = set(tree.once(masks_beside).values())
+    for split, folder in folder_by_split.items():
+        start = folder.relative_to(tree.root).parts
+        images[split] = defaultdict(list)
+        for file in tree.files:
+            steps = tree.steps(file)
+            if len(steps) <= len(start) or steps[: len(start)] != start:
+                continue
+            if any(LABEL_ROLE.fullmatch(role_of(name)) for name in steps[len(start) + 1 :]):
+                masks.add(file)
+            if file not in masks:
+                images[split][nfc_normalized(steps[len(start)])].append(file)
+    return ClassFolders(tree, top, folder_by_split, images, sorted(masks))
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -39,17 +120,13 @@ def split_folders(root: Path) -> dict[str, Path]:
     If `root` has no folders for splits, it is itself the train split. Of two folders for one split, the one with the
     shorter name is taken.
     """
-    children = sub_folders(root)
     folder_by_split = {}
-    for child in sorted(children, key=lambda folder: -len(folder.name)):  # the shortest name comes last, and wins
+    for child in sorted(sub_folders(root), key=lambda folder: -len(folder.name)):  # the shortest comes last, and wins
         if split := split_named(child.name):
             folder_by_split[split] = child
     # A folder without sub-folders is no split: a class may well be called "train".
     if not any(entries(folder).folders for folder in folder_by_split.values()):
         return {"train": root}
-    for child in children:
-        if child not in folder_by_split.values():
-            note(f"{child} is left out, beside the folders for {' and '.join(folder_by_split)}")
     return {split: inside_namesake(folder) for split, folder in sorted(folder_by_split.items())}
 
 
@@ -58,18 +135,3 @@ def inside_namesake(folder: Path) -> Path:
     namesake = folder / folder.name
     children, file_names = entries(folder)
     return namesake if children == [namesake] and not file_names else folder
-
-
-def images_by_class(folder: Path) -> dict[str, list[str]]:
-    """Return the image files under each sub-folder, by its name. Notes name empty sub-folders and loose images."""
-    images: dict[str, list[str]] = {}
-    for child in sub_folders(folder):
-        if files := images_under(child):
-            images.setdefault(nfc_normalized(child.name), []).extend(files)
-        else:
-            note(f"{child} holds no images, so it is not a class")
-    if images:
-        loose_count = sum(map(is_image, entries(folder).file_names))
-        if loose_count:
-            note(f"{loose_count:,} images in {folder} are in no class's folder, so they are left out")
-    return images

@@ -5,179 +5,224 @@ Each recogniser takes the `Tree` of a folder's files, and returns a `LayoutMatch
 
 import os
 import re
+import statistics
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tipe.data.files import pixel_table
+from tipe.data.files.columns import find_split_column, normalised
+from tipe.data.files.sheet import Sheet, as_cell
 from tipe.data.files.stored import read_file
 from tipe.data.options import ReadOptions
-from tipe.data.raw import SPLIT_NAMES, Listing, split_named
+from tipe.data.raw import Listing, split_named
 from tipe.data.sources import folders, tables
 from tipe.data.sources.contents import Arrays, ImageListings
-from tipe.data.sources.listing import entries, has_images, sub_folders
-from tipe.data.sources.tree import IMAGE_FOLDER, MASK_FOLDER, LayoutMatch, Tree, note_left_out
+from tipe.data.sources.folder_names import is_role_name, role_of, split_in
+from tipe.data.sources.pairing import paired
+from tipe.data.sources.selection import option_for
+from tipe.data.sources.split_lists import list_files, splits_for
+from tipe.data.sources.tree import LayoutMatch, Tree
 from tipe.errors import DataError
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
 
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".jsonl", ".xlsx")
-TABLE_LAYOUT_NAME = "a table of labels"
+TABLE_OF_LABELS = "a table of labels"
+CLASS_FOLDERS = "class folders"
+LABEL_SUFFIXES = (".txt", ".json", ".xml", ".csv", ".npy", ".npz", ".mat", ".pts", ".geojson", ".roi", ".zip", ".yaml")
 # Beside a table, a folder whose name contains one of these is not taken for a class.
 GENERIC_FOLDER = re.compile(r"image|img|picture|photo|jpe?g|png|data|file|mask|annot|label|^runs$", re.IGNORECASE)
-# Words that may stand beside a split's name in the name of its folder, as in train_set.
-FILLER_WORDS = ("set", "data", "dataset", "split", "files", "masks", "labels")
+FILLER_ROLES = ("", "set", "data", "dataset", "split", "files")  # as in train_set
+FEWEST_CLASSES_TO_DOUBT = 4  # that have one image each
 
 
-def class_folders(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
+def class_folders(tree: Tree, options: ReadOptions, has_rivals: bool = False) -> LayoutMatch | None:
     """Return the match for a folder that has a sub-folder of images for each class, or None if it has not.
 
-    Unless the user gave a task, there is no match if two of the sub-folders, or the only one, have names such as
-    images, masks or train2017. `tree` lists the folder's files. A match says which of them the layout uses, and has a
-    function that reads them.
+    Unless the user said so, there is no match if two of the sub-folders, or the only one, have names such as images,
+    masks or train2017. Nor is there if the folder `has_rivals`, other layouts that fit, and the classes are unlikely.
     """
-    class_names = set()
-    for split_folder in folders.split_folders(tree.root).values():
-        class_names |= {folder.name for folder in sub_folders(split_folder) if has_images(folder)}
-    if not class_names:
+    if tree.chosen_labels:
         return None
-    structural_count = sum(map(is_structural_name, class_names))
-    if structural_count >= min(2, len(class_names)) and not options.task:
+    found = folders.ClassFolders.of(tree)
+    is_wanted = bool(options.task or tree.chosen_labels is not None)
+    structural_count = sum(map(is_structural_name, found.classes))
+    if not found.classes or (structural_count >= min(2, len(found.classes)) and not is_wanted):
+        return None
+    if has_rivals and not options.is_for_trained_model and doubt_of_sizes(found):
         return None
 
     def read() -> ImageListings:
-        """Return the files and labels of each split, without any masks among the images."""
-        listings = folders.listings(tree.root)
-        return ImageListings(tree.root, {name: without_masks(listing, tree) for name, listing in listings.items()})
+        """Return the files and labels of each split."""
+        if not (is_wanted or options.is_for_trained_model):
+            refuse_unlikely_classes(found, tree, options)
+        listings = found.listings()
+        return ImageListings(tree.root, divided_by_lists(listings, tree))
 
-    # `tree.steps` gives the names of the folders that a file lies in, so these are the images under a class's folder.
-    # The match's task is None, since class folders fit several tasks.
-    used = [file for file in tree.files if class_names.intersection(tree.steps(file))]
-    return LayoutMatch("class folders", f"{counted(len(class_names), 'folder')} of images", None, used, read)
+    evidence = f"{counted(len(found.classes), 'folder')} of images"
+    used = [*found.class_of, *list_files(tree).values()]
+    return LayoutMatch(CLASS_FOLDERS, evidence, None, used, read, "--labels folders", len(found.class_of))
 
 
 def is_structural_name(folder_name: str) -> bool:
-    """Return whether a folder's name says only what its files are for, and so names no class.
-
-    That is true of images, masks, train2017 and test_images, but not of bullet_train.
-    """
-    name = folder_name.lower()
-    if IMAGE_FOLDER.fullmatch(name) or MASK_FOLDER.fullmatch(name):
+    """Return whether a folder's name says only what its files are for, as train2017 does and bullet_train does not."""
+    if is_role_name(folder_name) or folder_name.lower().startswith("segmentation"):
         return True
-    words = re.findall("[a-z]+", name)
-    other_words = [word for word in words if word not in SPLIT_NAMES]
-    names_a_split = len(other_words) < len(words)
-    return names_a_split and all(word in FILLER_WORDS or IMAGE_FOLDER.fullmatch(word) for word in other_words)
+    return bool(split_in(folder_name) and role_of(folder_name) in FILLER_ROLES)
 
 
-def without_masks(listing: Listing, tree: Tree) -> Listing:
-    """Return a split's listing without the masks that lie beside their images, and print a note if there are any.
-
-    A listing is a split's image files and their labels. A mask such as 7_mask.png beside 7.png would otherwise be taken
-    for another image of its class. `tree` lists all the files of the data set.
-    """
-    from tipe.data.labels.masks.beside import masks_beside  # Pillow takes time to import
-
-    masks = set(tree.once(masks_beside).values())  # `once` caches the search, which gives each image's mask
-    rows = [row for row, file in enumerate(listing.files) if file not in masks]
-    if len(rows) == len(listing.files):
-        return listing
-    note_left_out("mask", "beside their images", [file for file in listing.files if file in masks])
-    assert listing.labels is not None  # only a split without files has no labels
-    return listing._replace(files=[listing.files[row] for row in rows], labels=listing.labels[rows])
+def doubt_of_sizes(found: folders.ClassFolders) -> str | None:
+    """Return a phrase if class folders would give one class, or one for each image."""
+    sizes = Counter(found.class_of.values())
+    if len(sizes) == 1:
+        return f"its folders would give only the class {found.classes[0]!r}"
+    if len(sizes) >= FEWEST_CLASSES_TO_DOUBT and statistics.median(sizes.values()) == 1:
+        return f"its folders would give {len(sizes):,} classes for {sizes.total():,} images"
+    return None
 
 
-def label_tables(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
+def refuse_unlikely_classes(found: folders.ClassFolders, tree: Tree, options: ReadOptions) -> None:
+    """Raise a DataError if class folders would leave label files unused, or give one class, or one for each image."""
+    images = list(found.class_of)
+    label_files = tree.label_files(*LABEL_SUFFIXES)
+    partners: dict[str, list[str]] = paired(tree, images, label_files) if 2 * len(label_files) > len(images) else {}
+    problem = None if options.model and len(found.classes) == 1 else doubt_of_sizes(found)  # a model may be tested so
+    if 2 * len(partners) > len(images):
+        example = next(iter(partners.values()))[0]
+        problem = f"{len(partners):,} of its images have a label file, such as {example}, in no format that tipe reads"
+    if not problem:
+        return
+    raise DataError(
+        f"{tree.root} is not read as class folders, since {problem}. It has {tree.description()}. "
+        "Name the images and their labels with --images and --labels; or, if the folders are the classes, give "
+        "--labels folders"
+    )
+
+
+def divided_by_lists(listings: dict[str, Listing], tree: Tree) -> dict[str, Listing]:
+    """Return a set that has no splits yet in those of its lists, such as train.txt, if it has any."""
+    if list(listings) != ["train"] or not list_files(tree):
+        return listings
+    splits = np.array(splits_for(tree, listings["train"].files), object)
+    return {name: listings["train"].subset(np.flatnonzero(splits == name)) for name in sorted(set(splits) - {None})}
+
+
+def label_tables(tree: Tree, options: ReadOptions, taken: Collection[str] = ()) -> LayoutMatch | None:
     """Return the match for a folder whose tables name its images, or None if it has no such tables.
 
-    Class folders take precedence over tables, unless the user or the model asks for a column: `options.target` and
-    `options.group` are the user's, and `options.remembered` those that the model was trained with. `tree` lists the
-    folder's files. A match says which of them the layout uses, and has a function that reads them.
+    Files that are `taken` by another layout are no candidates.
 
     Raises:
         DataError: If several tables name the images but are not one for each split, or if tables are the only
             possible labels and none names the images.
     """
-    folder = tree.root
-    paths = candidate_tables(tree)
+    paths = [path for path in candidate_tables(tree) if path not in taken and not pixel_table.holds_pixels(Path(path))]
     if not paths or not tree.files:
         return None
-    if has_class_folders(folder) and not (options.target or options.group or options.remembered):
-        note(f"the folders are taken as the classes; to take the labels from {paths[0]}, give that as the data")
-        return None
-
-    usable = []
-    for path in paths:
-        if pixel_table.holds_pixels(path):
-            continue
-        if table := tables.read(path, tree):
-            usable.append(table)
+    usable = {path: table for path in paths if (table := tables.read(Path(path), tree))}
     if not usable:
-        if not has_class_folders(folder) and not all(map(pixel_table.holds_pixels, paths)):
-            raise DataError(f"no column of {paths[0]} names the images in {folder}, such as {tree.files[:1]}")
+        if tree.chosen_labels or not has_class_folders(tree):
+            raise DataError(f"no column of {paths[0]} names the images in {tree.root}, such as {tree.files[:1]}")
         return None
 
     # A table's `split` is the one that it is named for. Beside a train.csv, tables that name no split are ignored.
-    if any(table.split == "train" for table in usable):
-        usable = [table for table in usable if table.split]
-    splits = {table.split for table in usable if table.split}
-    if len(usable) > 1 and len(splits) < len(usable):
-        choices = ", ".join(str(table.sheet.path) for table in usable)
-        raise DataError(f"{folder} holds several tables that name its images; give one of them: {choices}")
-    return match_for_tables(usable, tree, options)
+    if not tree.chosen_labels and any(table.split == "train" for table in usable.values()):
+        usable = {path: table for path, table in usable.items() if table.split}
+    splits = {table.split for table in usable.values() if table.split}
+    if not tree.chosen_labels and len(usable) > 1 and len(splits) < len(usable):
+        choices = "\n".join(f"  {option_for('--labels', tree, [path])}" for path in usable)
+        raise DataError(f"{tree.root} holds several tables that name its images. Say which:\n{choices}")
+    return match_for_tables(list(usable.values()), list(usable), tree, options)
 
 
-def label_tables_if_valid(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
-    """Return what `label_tables` does, but None where it would raise a DataError.
-
-    `label_tables` recognises a folder whose labels are in tables, such as CSV files, that name its images. This version
-    is for a folder that also has boxes or masks, where a table may be only notes and must not stop the reading.
-    """
-    try:
-        return label_tables(tree, options)
-    except DataError:
+def tagged_images(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
+    """Return the match for an annotation tool's export that gives classes to whole images and marks no object."""
+    if not tree.others:
         return None
+    from tipe.data.files import annotations  # Pillow takes time to import
+
+    for export in tree.once(annotations.exports_in):
+        if any(item.tags for item in export.items) and (options.cells or not export.marks):
+            items = annotations.placed(export, tree, "")
+            cells = {"label": [as_cell(item.tags if len(item.tags) > 1 else "".join(item.tags)) for item in items]}
+            cells["split"] = [str(item.part) for item in items]
+            sheet = Sheet(Path(export.files[0]), ",", [item.source for item in items], cells)
+            table = tables.Table(sheet, [os.path.abspath(str(item.image_file)) for item in items], None)
+            return match_for_tables([table], export.files, tree, options)
+    return None
 
 
-def candidate_tables(tree: Tree) -> list[Path]:
-    """Return the tables in a folder and one level below it, without Kaggle's sample submissions and Excel's locks."""
-    # `tree.steps` lists the sub-folders that a file lies in. Excel's lock files start with "~$".
-    paths = [Path(file) for file in tree.label_files(*TABLE_SUFFIXES) if len(tree.steps(file)) < 2]
-    return [path for path in paths if "submission" not in path.name.lower() and not path.name.startswith("~$")]
+def candidate_tables(tree: Tree) -> list[str]:
+    """Return the tables that the user named; or else those in the folder and one level below it.
 
-
-def match_for_tables(chosen_tables: list[tables.Table], tree: Tree, options: ReadOptions) -> LayoutMatch:
-    """Return the match that takes the labels of a folder's images from those tables.
-
-    The match holds the layout's name, the evidence for it, its task (None, since a table fits several), the files that
-    it uses, and a function that reads them. `tree` lists the folder's files, and `options` are the user's settings.
+    Kaggle's sample submissions and Excel's locks are none.
     """
+    if tree.chosen_labels:
+        return tree.label_files(*TABLE_SUFFIXES) or [
+            file for file in tree.label_files(".txt") if len(tree.chosen_labels) <= 3
+        ]
+    files = [file for file in tree.label_files(*TABLE_SUFFIXES) if len(tree.steps(file)) < 2]
+    return [file for file in files if not re.search(r"submission|^~\$", os.path.basename(file).lower())]
+
+
+def match_for_tables(chosen: list[tables.Table], files: list[str], tree: Tree, options: ReadOptions) -> LayoutMatch:
+    """Return the match that takes the labels of a folder's images from some tables, which were read from `files`."""
 
     def read() -> ImageListings:
         """Return the files and labels of each split."""
-        return ImageListings(tree.root, tables.listings(chosen_tables, tree, options))
+        return ImageListings(tree.root, divided_by_lists(tables.listings(chosen, tree, options), tree))
 
-    # These must equal the strings in `tree`, which come from os.path.join and so keep a "./" that a Path drops.
-    paths = [os.path.join(table.sheet.path.parent, table.sheet.path.name) for table in chosen_tables]
-    return LayoutMatch(TABLE_LAYOUT_NAME, listed(paths), None, paths, read)
+    count = sum(len(set(table.image_names)) for table in chosen)
+    evidence = listed([tree.relative(file) for file in files])
+    option = option_for("--labels", tree, files)
+    return LayoutMatch(TABLE_OF_LABELS, evidence, None, files, read, option, count, has_manifest=True)
 
 
-def has_class_folders(folder: Path) -> bool:
-    """Return whether a folder, or its train split's, has two or more folders of images that are named like classes."""
-    children = entries(folder).folders
-    train_folders = [child for child in children if split_named(child.name) == "train" and entries(child).folders]
-    if train_folders:
-        children = entries(train_folders[0]).folders
-    # Names such as images, data or train say nothing of a class.
-    candidates = [child for child in children if not GENERIC_FOLDER.search(child.name) and not split_named(child.name)]
-    return sum(map(has_images, candidates)) > 1
+def has_class_folders(tree: Tree) -> bool:
+    """Return whether there are two or more folders of images that are named like classes."""
+    names = folders.ClassFolders.of(tree).classes
+    return sum(not GENERIC_FOLDER.search(name) and not split_named(name) for name in names) > 1
+
+
+def table_or_folders(table: LayoutMatch, tree: Tree, options: ReadOptions) -> list[LayoutMatch]:
+    """Return the readings of a folder that has a table of labels, and perhaps class folders too.
+
+    The folders are read if the table is about few of the images, or only repeats their folders' names. If a column was
+    asked for, the table is read. Otherwise both are returned.
+    """
+    by_folders = class_folders(tree, options)
+    asks_for_column = options.target or options.group or options.remembered
+    if asks_for_column or not by_folders or not has_class_folders(tree):
+        return [table]
+    if 2 * table.image_count < by_folders.image_count or all(repeats_folders(file, tree) for file in table.used):
+        note(f"the folders are taken as the classes; {table.option} takes the labels from that table")
+        return [by_folders]
+    return [table, by_folders]
+
+
+def repeats_folders(file: str, tree: Tree) -> bool:
+    """Return whether a table has a column with the name of each image's class folder, and none that states splits."""
+    table = tables.read(Path(file), tree) if file.lower().endswith(TABLE_SUFFIXES) else None
+    if not table or find_split_column(table.sheet, ())[0]:
+        return False
+    class_of = folders.ClassFolders.of(tree).class_of
+    found = (tree.find(name, table.sheet.path, table.split) for name in table.image_names)
+    names = [{normalised(class_of.get(image, "")) for image in images} for images in found]
+    return any(
+        all(not its_names or normalised(cell) in its_names for cell, its_names in zip(cells, names, strict=True))
+        for cells in table.sheet.columns.values()
+    )
 
 
 def pixel_files(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
     """Return the match for a folder whose tables or .npz files hold the pixels themselves, or None.
 
     It must have a single such file, or files that are named for splits, as train.csv and test.csv are. It must have no
-    images in sub-folders. `tree.files` lists the folder's images, and `tree.steps` gives the sub-folders that a file
-    lies in. A match says which files the layout uses, and has a function that reads them.
+    images in sub-folders.
     """
     files = [file for file in tree.label_files(*TABLE_SUFFIXES, ".npz") if not tree.steps(file)]
     if not files or any(map(tree.steps, tree.files)):
@@ -204,4 +249,8 @@ def pixel_files(tree: Tree, options: ReadOptions) -> LayoutMatch | None:
         return Arrays(splits)
 
     used = files if len(files) == 1 else list(file_by_split.values())
-    return LayoutMatch("files of pixels", listed(used), None, used, read) if used else None
+    return (
+        LayoutMatch("files of pixels", listed([tree.relative(file) for file in used]), None, used, read)
+        if used
+        else None
+    )

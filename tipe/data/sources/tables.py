@@ -12,11 +12,13 @@ import numpy as np
 
 from tipe.data.files import columns
 from tipe.data.files.sheet import Rows, Sheet, is_number, open_rows, predictions_error
+from tipe.data.files.workbook import MOST_CELLS, MOST_COLUMNS
 from tipe.data.options import CLASS, TAGS, ReadOptions
-from tipe.data.raw import Listing, nfc_normalized, split_named
+from tipe.data.raw import Listing, nfc_normalized
 from tipe.data.sources.finder import Finder
+from tipe.data.sources.folder_names import split_in
 from tipe.data.sources.listing import is_image
-from tipe.errors import DataError
+from tipe.errors import DataError, LimitError
 from tipe.graph.card import Columns
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
@@ -42,19 +44,20 @@ class Table:
     split: str | None
 
 
-def read(path: Path, finder: Finder) -> Table | None:
+def read(path: Path, finder: Finder, file_column: int | None = None) -> Table | None:
     """Return the table in a file, or None if none of its columns names images that `finder` knows.
 
     `finder` is an index of the data set's image files. The result holds the column of file names apart from the other
-    columns, with the split that the table's file or folder is named for.
+    columns, with the split that the table's file or folder is named for. `file_column` is its index, if that is known.
     """
     with open_rows(path) as (rows, delimiter):
-        lines, all_columns = as_columns(rows)
-    file_column = find_file_column(all_columns, path.parent, finder)
+        lines, all_columns = as_columns(rows, path)
+    if file_column is None or not any(finder.find(cell, path) for cell in all_columns[file_column]):
+        file_column = find_file_column(all_columns, path, finder)
     if file_column is None:
         return None
 
-    header_row = find_header_row(all_columns, file_column, path.parent, finder)
+    header_row = find_header_row(all_columns, file_column, path, finder)
     if header_row is None:
         first_row = 0
         headings = [f"column {index + 1}" for index in range(len(all_columns))]
@@ -82,17 +85,17 @@ def read(path: Path, finder: Finder) -> Table | None:
     if headings[:2] == ["file", "index"] and has_blank_index:
         raise predictions_error(path)
 
-    split = split_named(path.name)
-    if not split and path.parent != finder.root:
-        split = split_named(path.parent.name)
+    split = split_in(path.name) or finder.split_of(os.fspath(path))
     return Table(sheet, body[file_column], split)
 
 
-def as_columns(rows: Rows) -> tuple[list[int], list[list[str]]]:
+def as_columns(rows: Rows, path: Path) -> tuple[list[int], list[list[str]]]:
     """Return each row's line number, and the cells column by column. Short rows are padded with blanks."""
     lines: list[int] = []
     all_columns: list[list[str]] = []
     for line, cells in rows:
+        if max(len(cells), len(all_columns)) * (len(lines) + 1) > MOST_CELLS or len(cells) > MOST_COLUMNS:
+            raise LimitError(f"{path}, line {line}: the limit is {MOST_COLUMNS:,} columns, and {MOST_CELLS:,} cells")
         while len(all_columns) < len(cells):
             all_columns.append([""] * len(lines))
         lines.append(line)
@@ -102,17 +105,16 @@ def as_columns(rows: Rows) -> tuple[list[int], list[list[str]]]:
     return lines, all_columns
 
 
-def find_file_column(all_columns: list[list[str]], table_folder: Path, finder: Finder) -> int | None:
+def find_file_column(all_columns: list[list[str]], table: Path, finder: Finder) -> int | None:
     """Return the index of the column that names the most images, or None if no column names any.
 
-    `finder` looks names up among the data set's images. `table_folder`, which holds the table, is where relative paths
-    start.
+    `finder` looks names up among the data set's images. Relative paths start beside the file of the `table`.
     """
-    scores = [file_column_score(cells, table_folder, finder) for cells in all_columns]
+    scores = [file_column_score(cells, table, finder) for cells in all_columns]
     return scores.index(max(scores)) if any(scores) else None
 
 
-def file_column_score(cells: list[str], table_folder: Path, finder: Finder) -> float:
+def file_column_score(cells: list[str], table: Path, finder: Finder) -> float:
     """Return a heuristic score for a column being that of the file names: how many of its sampled cells name an image.
 
     Bare numbers match names such as 7.jpg by chance. So if all the matches are numbers, the score is 0 unless there are
@@ -120,10 +122,10 @@ def file_column_score(cells: list[str], table_folder: Path, finder: Finder) -> f
     heading that suggests row numbers.
 
     `cells` is the whole column, with any heading first. `finder` looks names up among the data set's images, and
-    `table_folder` is the folder that holds the table.
+    `table` is the table's file.
     """
     stride = 1 + len(cells) // SAMPLED_ROWS
-    matches = [cell for cell in set(cells[::stride]) if finder.find(cell, table_folder)]
+    matches = [cell for cell in set(cells[::stride]) if finder.find(cell, table)]
     if not all(map(is_number, matches)):
         return len(matches)
     possible_matches = min(len(cells) // stride, len(finder.files))
@@ -133,7 +135,7 @@ def file_column_score(cells: list[str], table_folder: Path, finder: Finder) -> f
     return weight * len(matches)
 
 
-def find_header_row(all_columns: list[list[str]], file_column: int, table_folder: Path, finder: Finder) -> int | None:
+def find_header_row(all_columns: list[list[str]], file_column: int, table: Path, finder: Finder) -> int | None:
     """Return the index of the row that holds the headings, or None if the table has no header.
 
     Above the first row that names an image may lie titles, the header, and rows whose images are missing. The header is
@@ -143,11 +145,11 @@ def find_header_row(all_columns: list[list[str]], file_column: int, table_folder
     Args:
         all_columns: The table's cells, column by column.
         file_column: The index of the column of file names.
-        table_folder: The folder that holds the table.
+        table: The table's file.
         finder: An index of the data set's images, in which names are looked up.
     """
     names = all_columns[file_column]
-    first_image_row = next(row for row, name in enumerate(names) if finder.find(name, table_folder))
+    first_image_row = next(row for row, name in enumerate(names) if finder.find(name, table))
     candidates = []
     for row in range(first_image_row):
         filled_count = sum(bool(column[row].strip()) for column in all_columns)
@@ -200,6 +202,8 @@ def listings(tables: Sequence[Table], finder: Finder, options: ReadOptions) -> d
     sheet = table.sheet.subset(rows)
     paths = [str(files[row]) for row in rows]
     free_headings = [heading for heading in sheet.columns if heading not in (requested.group, split_heading)]
+    if not requested.target:
+        columns.refuse_shapes(sheet, has_repeats=len(set(paths)) < len(paths))
     target = requested.target or tuple(columns.guess_targets(sheet, free_headings, options))
     if not target:
         raise DataError(f"{sheet.path} names images, but has no column of labels")
@@ -219,18 +223,25 @@ def listings(tables: Sequence[Table], finder: Finder, options: ReadOptions) -> d
         row_splits = [split or "train" for split in table_splits]
     kept_splits = np.array(row_splits)[rows[kept]]
     split_names = sorted(set(kept_splits.tolist()))
+    train_values = labels.values[kept[kept_splits == "train"]]
     splits = {}
     for name in split_names:
         is_in_split = kept_splits == name
+        values = labels.values[kept[is_in_split]]
         splits[name] = Listing(
             source=f"the {name} split of {sheet.path}" if len(split_names) > 1 else str(sheet.path),
             files=[paths[row] for row in kept[is_in_split]],
-            labels=labels.values[kept[is_in_split]],
+            labels=None if name != "train" and is_withheld(values, train_values) else values,
             classes=labels.names,
             groups=None if groups is None else groups[is_in_split],
             columns=Columns(target, requested.group),
         )
     return splits
+
+
+def is_withheld(labels: np.ndarray, train_labels: np.ndarray) -> bool:
+    """Return whether a split's labels are all -1 while no training label is, as a public test set's often are."""
+    return labels.dtype.kind == "i" and bool((labels == -1).all()) and not (train_labels == -1).any()
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
@@ -261,10 +272,9 @@ def find_images(tables: Sequence[Table], row_splits: Sequence[str | None], finde
     """
     files: list[str | None] = []
     for table in tables:
-        table_folder = table.sheet.path.parent
         for row, name in enumerate(table.image_names):
             split = row_splits[len(files)]  # `len(files)` is the row's index among those of all the tables
-            matches = finder.find(name, table_folder, split) if name.strip() else []
+            matches = finder.find(name, table.sheet.path, split) if name.strip() else []
             if len(matches) > 1:
                 problem = f"{name!r:.80} may be {matches[0]} or {matches[1]}"
                 raise table.sheet.error(row, f"{problem}; give its folder and suffix")
@@ -328,7 +338,7 @@ def labelled_rows(sheet: Sheet, paths: list[str], labels: columns.TableLabels, m
 def splits_by_folder(files: list[str | None], finder: Finder) -> list[str | None] | None:
     """Return the split that each image's folders are named for, with "" for a missing image.
 
-    Return None unless every image lies in such a folder, and one of those is for the train split.
+    An image in no such folder is for training. Return None if no image is in a folder for any other split.
     """
-    splits = [finder.split_of(file) if file else "" for file in files]
-    return splits if "train" in splits and None not in splits else None
+    splits: list[str | None] = [finder.split_of(file) or "train" if file else "" for file in files]
+    return splits if "train" in splits and set(splits) - {"train", ""} else None

@@ -1,16 +1,22 @@
 """Reads boxes and outlines as annotation tools export them, with a module for each format.
 
-Each of `voc`, `coco`, `labelme`, `yolo` and `box_table` takes the files of a folder. It returns their `Annotations`,
-or None if none of the files is in its format.
+Each of the `READERS` takes the files of a folder. It returns their `Annotations`, or None if none of the files is in
+its format.
 """
+
+from collections.abc import Callable
 
 from tipe.data.files.annotations.box_tables import box_table
 from tipe.data.files.annotations.coco_json import coco
 from tipe.data.files.annotations.common import CORNERS, Annotated, Annotations, Mark
+from tipe.data.files.annotations.cvat_xml import cvat
+from tipe.data.files.annotations.label_studio import label_studio
 from tipe.data.files.annotations.labelme_json import labelme
 from tipe.data.files.annotations.placing import DRAWN, doubt_of_turns, is_stored, placed
+from tipe.data.files.annotations.small_formats import create_ml, hugging_face
 from tipe.data.files.annotations.voc_xml import voc
 from tipe.data.files.annotations.yolo_text import yolo
+from tipe.data.sources.tree import Tree
 
 __all__ = [
     "CORNERS",
@@ -18,12 +24,25 @@ __all__ = [
     "Annotated",
     "Annotations",
     "Mark",
-    "box_table",
-    "coco",
     "doubt_of_turns",
+    "exports_in",
     "is_stored",
-    "labelme",
     "placed",
-    "voc",
-    "yolo",
 ]
+
+READERS: tuple[Callable[[Tree], Annotations | None], ...] = (
+    coco,
+    voc,
+    yolo,
+    labelme,
+    cvat,
+    label_studio,
+    create_ml,
+    hugging_face,
+    box_table,
+)
+
+
+def exports_in(tree: Tree) -> list[Annotations]:
+    """Return the annotations that a folder holds in each format."""
+    return [export for reader in READERS if (export := reader(tree))]

@@ -1,20 +1,33 @@
 """Reads boxes from CSV, TSV and .xlsx tables that have a row for each box.
 
-A row without coordinates stands for an image without objects. Headings are compared in lower case, and with only their
-letters and digits.
+The table is read as one of labels is, and then its columns are told by their headings. A row without coordinates stands
+for an image without objects.
 """
 
 import contextlib
-import re
+from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-from tipe.data.files import sheet
-from tipe.data.files.annotations.common import CORNERS, Annotated, Annotations, Mark, class_name, finite_floats, parsing
-from tipe.data.files.columns import SPLIT_BY_WORD, normalised
-from tipe.data.sources.tree import Tree, split_in
+import numpy as np
+
+from tipe.data.files import columns, sheet
+from tipe.data.files.annotations.common import (
+    CORNERS,
+    LARGEST_COORDINATE,
+    Annotated,
+    Annotations,
+    Mark,
+    parsing,
+    stated_size,
+)
+from tipe.data.files.columns import MISSING_NUMBERS, bare_heading, normalised
+from tipe.data.files.sheet import Sheet
+from tipe.data.raw import clean_name
+from tipe.data.sources import tables
+from tipe.data.sources.tree import Tree
 from tipe.errors import DataError
+from tipe.support.text import listed
 
 # The usual headings for a box's left, top, width and height.
 CORNER_AND_SIZE_HEADINGS = [
@@ -29,28 +42,10 @@ CORNER_AND_SIZE_HEADINGS = [
 BOX_HEADINGS = CORNERS + CORNER_AND_SIZE_HEADINGS
 IMAGE_SIZE_HEADINGS = [("imagewidth", "imageheight"), ("width", "height")]
 FILE_HEADINGS = ("filename", "file", "image", "imagename", "imageid", "imagepath", "filepath", "path")
-CLASS_HEADINGS = ("class", "label", "classname", "labelname", "category", "name")
+CLASS_HEADINGS = ("class", "label", "classname", "labelname", "category", "name", "classid", "labels", "classes")
 PREDICTION_HEADINGS = ["file", "index", "label", "score"]  # how the header that `tipe predict --csv` writes starts
 HEADER_SEARCH_ROWS = 20  # titles may come before the header
-MAX_RELATIVE_COORDINATE = 1.01  # if none is larger, the coordinates are fractions of the image's sides
-
-
-class BoxColumns(NamedTuple):
-    """The headings of a table of boxes.
-
-    Attributes:
-        headings: All of them, in order.
-        file: The column of image names.
-        box: The four columns of coordinates.
-        label: The column of class names, if there is one.
-        image_size: The columns of the image's width and height. Empty if there are none.
-    """
-
-    headings: list[str]
-    file: str
-    box: tuple[str, ...]
-    label: str | None
-    image_size: tuple[str, ...]
+LARGEST_FRACTION = 1.01  # if no coordinate is larger, they are fractions of the image's sides
 
 
 def box_table(tree: Tree) -> Annotations | None:
@@ -58,102 +53,104 @@ def box_table(tree: Tree) -> Annotations | None:
     items = []
     files = []
     for file in tree.label_files(".csv", ".tsv", ".xlsx"):
-        if file_items := read_table(file, tree):
-            items += file_items
+        headings = [] if Path(file).name.startswith("~$") else headings_of_boxes(file)  # the first is Excel's lock
+        if headings:
+            items += items_in(file, headings, tree)
             files.append(file)
     if not items:
         return None
-    # If no coordinate is much above 1, they are fractions of the image's sides, and not pixels.
-    is_relative = all(max(mark.box) <= MAX_RELATIVE_COORDINATE for item in items for mark in item.marks)
-    return Annotations("a table of boxes", items, files, is_relative=is_relative)
+    is_relative = all(max(mark.box) <= LARGEST_FRACTION for item in items for mark in item.marks)
+    return Annotations("a table of boxes", items, files, is_relative=is_relative, manifests=tuple(files))
 
 
-def read_table(file: str, tree: Tree) -> list[Annotated]:
-    """Return the annotations of each image that a table names, or an empty list if it is not a table of boxes.
-
-    The table has a row for each box. A row without coordinates stands for an image without objects. `tree` lists the
-    files of the data set's folder, among which the images are looked up.
-    """
-    item_by_name: dict[str, Annotated] = {}
-    with contextlib.ExitStack() as stack:
-        try:
-            rows, delimiter = stack.enter_context(sheet.open_rows(Path(file)))
-            columns = find_header(rows)
-        except DataError:  # the reader of tables of labels reports what is wrong with the file
-            return []
-        if columns is None:
-            return []
-        if columns.headings[:4] == PREDICTION_HEADINGS:  # `tipe predict --csv` wrote it, so it is no ground truth
-            raise sheet.predictions_error(file)
-        for line, cells in rows:
-            row = dict.fromkeys(columns.headings, "")  # for the cells that a short row lacks
-            row.update(zip(columns.headings, map(str.strip, cells), strict=False))
-            with parsing(f"{file}, line {line},", "as a box"):
-                name = row[columns.file]
-                if name not in item_by_name:
-                    split = split_of_row(row) or split_in(Path(file).stem)
-                    size = numbers_in_row(row, columns.image_size, delimiter)
-                    image = tree.image_for(file, name or "?")  # an empty name would look for the table's name
-                    item_by_name[name] = Annotated(f"{name} in {file}", image, [], size, split)
-                if mark := mark_in_row(row, columns, delimiter):
-                    item_by_name[name].marks.append(mark)
-    return list(item_by_name.values())
+def first_among(choices: Sequence[tuple[str, ...]], headings: Collection[str]) -> tuple[str, ...]:
+    """Return the first of the `choices` all of whose names are among the `headings`, or an empty tuple."""
+    return next((names for names in choices if set(names) <= set(headings)), ())
 
 
-def find_header(rows: sheet.Rows) -> BoxColumns | None:
-    """Consume rows up to the first that has a box's four headings, and return its columns.
-
-    Return None if no row near the top has them, or if that row has no heading for the image's name.
-    """
-    for _, cells in islice(rows, HEADER_SEARCH_ROWS):
-        headings = [re.sub(r"[\W_]", "", normalised(cell)) for cell in cells]
-        box = next((names for names in BOX_HEADINGS if set(names) <= set(headings)), None)
-        if box is None:
-            continue
-        other_headings = set(headings) - set(box)
-        image_size = next((names for names in IMAGE_SIZE_HEADINGS if set(names) <= other_headings), ())
-        file = next((name for name in FILE_HEADINGS if name in headings), None)
-        label = next((name for name in CLASS_HEADINGS if name in headings), None)
-        return BoxColumns(headings, file, box, label, image_size) if file else None
-    return None
+def headings_of_boxes(file: str) -> list[str]:
+    """Return the bare headings of a table that has a box's four near its top, and otherwise an empty list."""
+    # The reader of tables of labels reports what is wrong with any other file.
+    with contextlib.suppress(DataError), sheet.open_rows(Path(file)) as (rows, _):
+        for _, cells in islice(rows, HEADER_SEARCH_ROWS):
+            headings = list(map(bare_heading, cells))
+            if first_among(BOX_HEADINGS, headings):
+                return headings
+    return []
 
 
-def split_of_row(row: dict[str, str]) -> str | None:
-    """Return the split that a row names in its column "split", or else in its column "set"; or None.
+def items_in(file: str, headings: list[str], tree: Tree) -> list[Annotated]:
+    """Return the annotations of each image that a table with those bare `headings` names."""
+    if headings[:4] == PREDICTION_HEADINGS:
+        raise sheet.predictions_error(file)
+    file_column = next((headings.index(name) for name in FILE_HEADINGS if name in headings), None)
+    table = tables.read(Path(file), tree, file_column)
+    if not table:
+        raise DataError(
+            f"{file} has boxes, but no column of it names the images in {tree.root}, such as {tree.files[:1]}"
+        )
+    split_heading, row_splits = columns.find_split_column(table.sheet, ())
+    images = tables.find_images([table], row_splits or [table.split] * len(table.image_names), tree)
+    rows = np.flatnonzero([image is not None for image in images])
+    columns.check_splits(table.sheet, split_heading, row_splits, rows)
 
-    A word that names no split is a ValueError under "split", but gives None under "set".
-    """
-    if not row.get("split"):
-        return SPLIT_BY_WORD.get(normalised(row.get("set", "")))
-    split = SPLIT_BY_WORD.get(normalised(row["split"]))
-    if split is None:
-        raise ValueError(f"its split is {row['split']!r}, and not train, val or test")
-    return split
+    by_bare_heading = {bare_heading(heading): heading for heading in table.sheet.columns}
+    box_names = first_among(BOX_HEADINGS, by_bare_heading)
+    if not box_names:
+        raise DataError(f"{file} has the headings of a box, but not in the row above its images")
+    size_names = first_among(IMAGE_SIZE_HEADINGS, by_bare_heading.keys() - box_names)
+    other_headings = [by_bare_heading[name] for name in by_bare_heading if name not in (*box_names, *size_names)]
+    part = table.sheet.subset(rows)
+    boxes = numbers_under(part, [by_bare_heading[name] for name in box_names])
+    sizes = np.nan_to_num(numbers_under(part, [by_bare_heading[name] for name in size_names]))
+    if box_names in CORNER_AND_SIZE_HEADINGS:
+        boxes[:, 2:] += boxes[:, :2]
+    classes = classes_in(part, [heading for heading in other_headings if heading != split_heading])
+
+    missing = dict.fromkeys(name for name, image in zip(table.image_names, images, strict=True) if not image)
+    items = [Annotated(f"{name.strip() or '(no name)'} in {file}", None, []) for name in missing]
+    item_by_image: dict[str | None, Annotated] = {}
+    for index, row in enumerate(rows):
+        split = row_splits[row] if row_splits else table.split
+        if images[row] not in item_by_image:
+            with parsing(f"{file}, line {part.lines[index]},", "as a box"):
+                size = stated_size(*sizes[index].tolist()) if size_names else None
+            item_by_image[images[row]] = Annotated(f"{table.image_names[row]} in {file}", images[row], [], size, split)
+        item = item_by_image[images[row]]
+        if item.part != split:
+            raise part.error(index, f"{images[row]} is for {split} here, but for {item.part} on an earlier line")
+        if not np.isnan(boxes[index, 0]):
+            if not classes[index] or classes[index] in sheet.ERROR_VALUES:
+                raise part.error(index, "the box has no class")
+            mark = Mark(classes[index], tuple(boxes[index].tolist()))
+            item.marks.append(mark)
+    # A repeated row counts once, as in a table of labels.
+    return [*items, *(item._replace(marks=list(dict.fromkeys(item.marks))) for item in item_by_image.values())]
 
 
-def mark_in_row(row: dict[str, str], columns: BoxColumns, delimiter: str) -> Mark | None:
-    """Return the object in a row, or None if its coordinates are blank. Without a column of classes it is "object".
-
-    `row` holds the cells by heading. `columns` says which headings hold the box and the class. The table's `delimiter`
-    decides whether a comma may be a decimal mark. The result's box is (left, top, right, bottom).
-    """
-    box = numbers_in_row(row, columns.box, delimiter)
-    if not box:
-        return None
-    if columns.box in CORNER_AND_SIZE_HEADINGS:
-        left, top, width, height = box
-        box = (left, top, left + width, top + height)
-    return Mark(class_name(row[columns.label]) if columns.label else "object", box)
+def numbers_under(table: Sheet, headings: list[str]) -> np.ndarray:
+    """Return those columns as rows of numbers. A row must have all of them, or none, and is then NaN."""
+    values = np.array([table.numbers(heading) for heading in headings]).T.reshape(len(table.lines), len(headings))
+    is_valid = np.abs(values) <= LARGEST_COORDINATE
+    for row, column in np.argwhere(~is_valid).tolist():
+        cell = table.columns[headings[column]][row]
+        if is_valid[row].any() or normalised(cell) not in MISSING_NUMBERS or cell.strip() in sheet.ERROR_VALUES:
+            raise table.error(
+                row, f"{headings[column]} is {cell!r:.40}, not a number of at most {LARGEST_COORDINATE:,}"
+            )
+    return values
 
 
-def numbers_in_row(row: dict[str, str], headings: tuple[str, ...], delimiter: str) -> tuple[float, ...]:
-    """Return a row's numbers under those headings, or an empty tuple if all those cells are blank.
-
-    A comma in them is a decimal mark, unless commas are the table's delimiter.
-    """
-    cells = [row[heading] for heading in headings]
-    if not any(cells):
-        return ()
-    has_decimal_comma = delimiter != "," and any("," in cell for cell in cells)
-    decimal_mark = "," if has_decimal_comma else "."
-    return finite_floats(sheet.parse_number(cell, decimal_mark) for cell in cells)
+def classes_in(table: Sheet, headings: list[str]) -> list[str]:
+    """Return each row's class, from the one of those columns that is named for it. Without any, it is "object"."""
+    by_bare_heading = {bare_heading(heading): heading for heading in headings}
+    heading = next((by_bare_heading[name] for name in CLASS_HEADINGS if name in by_bare_heading), None)
+    if heading:
+        return list(map(clean_name, table.columns[heading]))
+    with_words = [heading for heading in headings if columns.has_words(table.columns[heading])]
+    if with_words:
+        raise DataError(
+            f"{table.path} has no column `class`. Give that heading to the column of classes, or add one; "
+            f"the classes may be in {listed(with_words)}"
+        )
+    return ["object"] * len(table.lines)

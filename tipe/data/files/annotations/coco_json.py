@@ -1,88 +1,167 @@
 """Reads boxes and outlines in COCO's format: one JSON file for many images, often one for each split."""
 
-import json
 import os
 from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from tipe.data.files.annotations import shapes
 from tipe.data.files.annotations.common import (
     Annotated,
     Annotations,
-    JsonObject,
+    Coordinate,
+    Count,
+    Length,
     Mark,
-    bounding_box,
+    at,
+    checked,
     class_name,
     file_contains,
-    finite_floats,
+    json_in,
     parsing,
+    stated_size,
 )
 from tipe.data.labels.boxes.dataset import COUNTS, CROWD
-from tipe.data.sources.tree import Tree, split_in, text_of
+from tipe.data.sources.folder_names import split_in
+from tipe.data.sources.tree import Tree
 
-OTHER_TASK_PREFIXES = ("person_keypoints", "captions")  # of the files that COCO ships beside those of its objects
+OTHER_TASK_PREFIXES = ("person_keypoints", "captions", "stuff")  # of the files that COCO ships beside its instances
+
+Identifier = int | str  # 7 and "7" are the same
+
+
+class CocoImage(msgspec.Struct):
+    """An entry of "images"."""
+
+    id: Identifier
+    file_name: str
+    width: Length | None = None
+    height: Length | None = None
+
+
+class CocoCategory(msgspec.Struct):
+    """An entry of "categories"."""
+
+    id: Identifier
+    name: str | int
+
+
+class CocoRunLengths(msgspec.Struct):
+    """A "segmentation" that is a mask."""
+
+    counts: tuple[Count, ...] | str
+
+
+class CocoObject(msgspec.Struct):
+    """An entry of "annotations". VIA writes its one polygon without a list around it, and CVAT adds `attributes`."""
+
+    image_id: Identifier
+    category_id: Identifier
+    bbox: tuple[Coordinate, ...] | None = None
+    segmentation: list[tuple[Coordinate, ...] | Coordinate] | CocoRunLengths | None = None
+    iscrowd: bool | int | None = None
+    attributes: Any = None
+
+
+class CocoFile(msgspec.Struct):
+    """A whole file. One without "annotations" lists unlabelled images."""
+
+    images: list[CocoImage]
+    categories: list[CocoCategory]
+    annotations: list[CocoObject] | None = None
 
 
 def coco(tree: Tree) -> Annotations | None:
     """Return the annotations in a folder's COCO files, or None if it has no such files.
 
-    `tree` lists the folder's files, and finds the image that a label file names. A file's name, such as
-    instances_train2017.json, gives the split of its images. A mark is one annotated object in an image.
+    A file's name, such as instances_train2017.json, gives the split of its images.
     """
+    files = [file for file in tree.label_files(".json") if file_contains(file, '"images"', '"categories"')]
+    files = [file for file in files if not file_contains(file, '"segments_info"')]  # as panoptic files have
+    files = [file for file in files if not os.path.basename(file).startswith(OTHER_TASK_PREFIXES)] or files
     items = []
-    files = []
+    read_files = []
     declared_classes: list[str] = []
-    for file in tree.label_files(".json"):
-        if not file_contains(file, '"images"', '"categories"'):
-            continue
-        if os.path.basename(file).startswith(OTHER_TASK_PREFIXES):  # COCO's key points and captions
-            continue
+    for file in files:
         with parsing(file, "COCO JSON"):
-            content = json.loads(text_of(file))
-            class_by_id = {entry["id"]: class_name(entry["name"]) for entry in content["categories"]}
-            marks = marks_by_image_id(content, class_by_id)
-            if "annotations" not in content:  # a list of unlabelled images
-                continue
-            split = split_in(Path(file).stem)
-            for entry in content["images"]:
-                size = (float(entry["width"]), float(entry["height"])) if entry.get("width") else None
-                image = tree.image_for(file, entry["file_name"])
-                items.append(Annotated(f"{entry['file_name']} in {file}", image, marks[entry["id"]], size, split))
-        files.append(file)
-        declared_classes.extend(class_by_id.values())
+            content: CocoFile = checked(json_in(file), CocoFile)
+            if content.annotations is not None:
+                class_by_id = classes_by_id(content.categories)
+                items += items_in(content, class_by_id, file, tree)
+                declared_classes += class_by_id.values()
+                read_files.append(file)
     if not items:
         return None
     # Categories without objects are dropped, because Roboflow adds one that stands for the whole data set.
     used_classes = {mark.name for item in items for mark in item.marks}
     classes = tuple(name for name in dict.fromkeys(declared_classes) if name in used_classes)
-    return Annotations("COCO", items, files, classes)
+    return Annotations("COCO", items, read_files, classes, manifests=tuple(read_files))
 
 
-def marks_by_image_id(content: JsonObject, class_by_id: dict[int | str, str]) -> dict[int | str, list[Mark]]:
-    """Return the annotated objects (marks) of each image in a parsed COCO file, by the image's id.
-
-    `class_by_id` has the class name for each of the file's category ids.
-    """
-    marks: dict[int | str, list[Mark]] = {image["id"]: [] for image in content["images"]}
-    if len(marks) < len(content["images"]):
-        raise ValueError("two images have the same id")
-    for entry in content.get("annotations", ()):
-        marks[entry["image_id"]].append(parse_annotation(entry, class_by_id[entry["category_id"]]))
-    return marks
+def classes_by_id(categories: list[CocoCategory]) -> dict[str, str]:
+    """Return each category's name by its id, as text."""
+    names: dict[str, str] = {}
+    for number, category in enumerate(categories):
+        with at(f"categories[{number}]"):
+            name = class_name(category.name)
+            if names.setdefault(str(category.id), name) != name:
+                raise ValueError(f"the id {category.id!r:.40} is that of an earlier category too")
+    return names
 
 
-def parse_annotation(entry: JsonObject, name: str) -> Mark:
-    """Return one of COCO's "annotations" as an object of the class `name`. Without a "bbox", its polygons give one.
+def items_in(content: CocoFile, class_by_id: dict[str, str], file: str, tree: Tree) -> list[Annotated]:
+    """Return the annotations of each image in one file."""
+    split = split_in(Path(file).stem)
+    image_files = tree.images_for(file, [image.file_name for image in content.images])
+    item_by_id = {}
+    for number, (image, image_file) in enumerate(zip(content.images, image_files, strict=True)):
+        with at(f"images[{number}]"):
+            if str(image.id) in item_by_id:
+                raise ValueError(f"the id {image.id!r:.40} is that of an earlier image too")
+            size = stated_size(image.width, image.height)
+            item_by_id[str(image.id)] = Annotated(f"{image.file_name} in {file}", image_file, [], size, split)
+    for number, entry in enumerate(content.annotations or ()):
+        with at(f"annotations[{number}]"):
+            if str(entry.image_id) not in item_by_id:
+                raise ValueError(f"the image_id {entry.image_id!r:.40} is that of no image")
+            if str(entry.category_id) not in class_by_id:
+                raise ValueError(f"the category_id {entry.category_id!r:.40} is that of no category")
+            item_by_id[str(entry.image_id)].marks.append(mark_of(entry, class_by_id[str(entry.category_id)]))
+    return list(item_by_id.values())
 
-    The result's box is (left, top, right, bottom). Its outline is a list of polygons, COCO's run-length encoding of a
-    mask, or None. It is a CROWD if it has COCO's flag "iscrowd", and else COUNTS, which stands for an ordinary object.
-    """
-    outline = entry.get("segmentation") or None
-    if isinstance(outline, list):
-        outline = [finite_floats(polygon) for polygon in outline]
-    if entry.get("bbox"):
-        left, top, width, height = finite_floats(entry["bbox"])
-        box: tuple[float, ...] = (left, top, left + width, top + height)
-    else:
-        # Each polygon is a flat tuple of x, y, x, y, ..., so the sum joins them end to end.
-        all_points = sum(outline or [], ())
-        box = bounding_box(all_points)
-    return Mark(name, box, CROWD if entry.get("iscrowd") else COUNTS, outline)
+
+def mark_of(entry: CocoObject, name: str) -> Mark:
+    """Return one of COCO's "annotations" as an object of the class `name`. Without a "bbox", its polygons give one."""
+    kind = CROWD if entry.iscrowd else COUNTS
+    outline = outline_of(entry)
+    if not entry.bbox:
+        if not isinstance(outline, list):
+            raise ValueError("there is neither a bbox nor a polygon")
+        return Mark.of_polygons(name, outline, is_region=False)._replace(kind=kind)
+    if len(entry.bbox) != 4:
+        raise ValueError(f"the bbox has {len(entry.bbox)} numbers, and not left, top, width and height")
+    left, top, width, height = entry.bbox
+    box = (left, top, left + width, top + height)
+    rotation: float = (
+        checked(entry.attributes.get("rotation", 0), Coordinate) if isinstance(entry.attributes, dict) else 0
+    )
+    if rotation and not outline:
+        corners = shapes.rotated(shapes.rectangle(box), rotation, shapes.centre_of(box))
+        return Mark.of_polygons(name, [corners], is_region=False)._replace(kind=kind)
+    return Mark(name, box, kind, outline)
+
+
+def outline_of(entry: CocoObject) -> shapes.Outline | None:
+    """Return an object's "segmentation" as polygons or run lengths, or None if it is empty."""
+    segmentation = entry.segmentation
+    if isinstance(segmentation, CocoRunLengths):
+        return shapes.RunLengths(segmentation.counts)
+    numbers = tuple(part for part in segmentation or () if isinstance(part, float))
+    polygons = [part for part in segmentation or () if isinstance(part, tuple) and part]
+    if numbers and polygons:
+        raise ValueError("the segmentation has both numbers and lists")
+    polygons = [numbers] if numbers else polygons
+    if any(len(polygon) % 2 for polygon in polygons):
+        raise ValueError("a polygon has an odd count of numbers")
+    return polygons or None

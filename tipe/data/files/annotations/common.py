@@ -1,21 +1,38 @@
-"""The types that every reader of annotations returns, and the helpers that the readers share."""
+"""The types that every reader of annotations returns, and the helpers that the readers share.
+
+A reader checks what it has parsed against a typed schema, with `checked`. It raises a ValueError for anything else that
+is wrong, to which `at` adds the place and `parsing` the file.
+"""
 
 import contextlib
-import math
+import json
+import typing
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from xml.etree import ElementTree
 
+import msgspec
+
+from tipe.data.files.annotations.shapes import Outline, Polygon, bounding_box
 from tipe.data.labels.boxes.dataset import COUNTS
-from tipe.data.raw import natural_sort_key, nfc_normalized
-from tipe.errors import DataError
+from tipe.data.raw import clean_name, natural_sort_key
+from tipe.data.sources.tree import Tree, text_of
+from tipe.errors import DataError, LimitError
 from tipe.support.files import reading
+from tipe.support.text import counted, listed
 
 # The usual names for a box's left, top, right and bottom. The first four are Pascal VOC's.
 CORNERS = [("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom")]
+LARGEST_COORDINATE = 10_000_000
+MOST_PIXELS = 178_956_970  # in an image, as Pillow has it
+IGNORED_CLASS = "__ignore__"  # labelme's name for what is to be neither trained on nor scored
 
-JsonObject = dict[str, Any]
-Polygon = tuple[float, ...]  # x, y, x, y, ...
+Coordinate = typing.Annotated[float, msgspec.Meta(ge=-LARGEST_COORDINATE, le=LARGEST_COORDINATE)]
+Length = typing.Annotated[float, msgspec.Meta(ge=0, le=LARGEST_COORDINATE)]
+Count = typing.Annotated[int, msgspec.Meta(ge=0, le=MOST_PIXELS)]
+Box = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
+Point = tuple[Coordinate, Coordinate]
+Schema = TypeVar("Schema")
 
 
 class Mark(NamedTuple):
@@ -25,13 +42,23 @@ class Mark(NamedTuple):
         name: The name of its class.
         box: Its left, top, right and bottom.
         kind: COUNTS for an ordinary object, DIFFICULT for Pascal VOC's flag of that name, or CROWD for COCO's.
-        outline: Its polygons, or COCO's run-length encoding of its mask. None if it has only a box.
+        outline: Its polygons or its pixels. None if it has only a box.
+        is_region: Whether it was drawn as a region, in a tool that could as well have drawn a box.
+        group: What it shares with the other pieces of one object, if it has any.
     """
 
     name: str
     box: tuple[float, ...]
     kind: int = COUNTS
-    outline: list[Polygon] | JsonObject | None = None
+    outline: Outline | None = None
+    is_region: bool = False
+    group: object = None
+
+    @classmethod
+    def of_polygons(cls, name: str, polygons: list[Polygon], is_region: bool = True) -> "Mark":
+        """Return the object that some polygons outline."""
+        points = tuple(value for polygon in polygons for value in polygon)
+        return cls(name, bounding_box(points), outline=polygons, is_region=is_region)
 
 
 class Annotated(NamedTuple):
@@ -40,10 +67,11 @@ class Annotated(NamedTuple):
     Attributes:
         source: Where they were read from, for messages.
         image_file: The path of the image file, or None if it is missing.
-        marks: The objects in the image.
+        marks: The objects in the image. In a mask, a later one covers an earlier one.
         size: The image's width and height, if the annotations state them.
         part: The name of the image's split, if that is known.
         is_predicted: Whether `tipe predict` wrote the annotations, and nobody has corrected them.
+        tags: The classes that are given to the whole image.
     """
 
     source: str
@@ -52,6 +80,7 @@ class Annotated(NamedTuple):
     size: tuple[float, ...] | None = None
     part: str | None = None
     is_predicted: bool = False
+    tags: tuple[str, ...] = ()
 
 
 class Annotations(NamedTuple):
@@ -63,6 +92,9 @@ class Annotations(NamedTuple):
         files: The files that they were read from.
         classes: The names of the classes in the export's order. Empty if it has no order.
         is_relative: Whether coordinates are fractions of the image's width and height, and not pixels.
+        manifests: Those of the files that say which images belong to the set.
+        is_stacked: Whether the order of an image's objects says which is in front. Otherwise the smaller one is.
+        notes: What to tell the user, if the folder is read this way.
     """
 
     format: str
@@ -70,6 +102,9 @@ class Annotations(NamedTuple):
     files: list[str]
     classes: tuple[str, ...] = ()
     is_relative: bool = False
+    manifests: tuple[str, ...] = ()
+    is_stacked: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def marks(self) -> list[Mark]:
@@ -78,16 +113,26 @@ class Annotations(NamedTuple):
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        """Return the names of the classes in the export's order, or sorted if it has none.
+        """Return the names of the classes in the export's order, and then any others in their natural order."""
+        marked = sorted({mark.name for mark in self.marks}, key=natural_sort_key)
+        return tuple(name for name in dict.fromkeys([*self.classes, *marked]) if name != IGNORED_CLASS)
 
-        The export is the set of files that an annotation tool wrote. Only some formats list their classes.
-        """
-        return self.classes or tuple(sorted({mark.name for mark in self.marks}, key=natural_sort_key))
+    @property
+    def images(self) -> set[str]:
+        """Return the images that have annotations."""
+        return {item.image_file for item in self.items if item.image_file}
+
+    def where(self, tree: Tree) -> str:
+        """Return a phrase for the files, such as "120 files, by data.yaml" or "train.json, val.json"."""
+        manifests = listed([tree.relative(file) for file in self.manifests], 3)
+        if len(self.manifests) == len(self.files):
+            return manifests
+        return counted(len(self.files), "file") + (f", by {manifests}" if manifests else "")
 
     @property
     def used(self) -> list[str]:
         """Return the paths of the annotation files, and of the images that they describe."""
-        return [*self.files, *(item.image_file for item in self.items if item.image_file)]
+        return [*self.files, *self.images]
 
 
 @contextlib.contextmanager
@@ -95,33 +140,73 @@ def parsing(source: str, format_name: str) -> Iterator[None]:
     """Turn the errors that malformed content causes in the block into a DataError that names the file and format."""
     try:
         yield
-    except DataError:
+    except RecursionError:
+        raise LimitError(f"{source} is nested too deeply to be {format_name}") from None
+    except (DataError, LimitError):
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, ElementTree.ParseError, RecursionError) as error:
-        raise DataError(f"{source} is not valid {format_name}: {type(error).__name__}: {error!s:.200}") from None
+    except (ValueError, msgspec.MsgspecError, ElementTree.ParseError) as error:
+        raise DataError(f"{source} is not valid {format_name}: {error!s:.300}") from None
 
 
-def finite_floats(values: Iterable[Any]) -> tuple[float, ...]:
-    """Return values from a parsed file as floats. Raise a ValueError or TypeError if one is not a finite number."""
-    numbers = tuple(map(float, values))
-    if not all(map(math.isfinite, numbers)):
-        raise ValueError("a coordinate is missing, or is no finite number")
-    return numbers
+@contextlib.contextmanager
+def at(place: str) -> Iterator[None]:
+    """Add a `place` in a file, such as "line 3", to the message of a ValueError in the block."""
+    try:
+        yield
+    except (DataError, LimitError):
+        raise
+    except (ValueError, msgspec.MsgspecError) as error:
+        raise ValueError(f"in {place}, {error}") from None
 
 
-def class_name(value: object) -> str:
-    """Return a value from a parsed file as a class name, stripped and in Unicode NFC. A blank one is a ValueError."""
-    name = "" if value is None else nfc_normalized(str(value)).strip()
+def checked(content: object, schema: type[Schema] | Any) -> Schema:
+    """Return parsed content as the type `schema`, or raise an error with its place. A number may be written as text."""
+    return msgspec.convert(content, schema, strict=False)
+
+
+def json_in(file: str) -> Any:
+    """Return the parsed content of a JSON file."""
+    return json.loads(text_of(file))
+
+
+def xml_in(file: str) -> ElementTree.Element:
+    """Return the root of an XML file."""
+    with reading(file) as stream:
+        try:
+            return ElementTree.parse(stream).getroot()
+        except LookupError as error:  # its declaration names an unknown encoding
+            raise ValueError(str(error)) from None
+
+
+def coordinates(texts: Iterable[str | None]) -> tuple[float, ...]:
+    """Return some texts as numbers, or raise a ValueError that quotes the first which is no coordinate."""
+    numbers = []
+    for text in texts:
+        try:
+            numbers.append(float(text or ""))
+        except ValueError:
+            raise ValueError(f"{text!r:.40} is not a number" if text else "a coordinate is missing") from None
+        if not abs(numbers[-1]) <= LARGEST_COORDINATE:
+            raise ValueError(f"{text!r:.40} is not a number of at most {LARGEST_COORDINATE:,}")
+    return tuple(numbers)
+
+
+def stated_size(width: float | None, height: float | None) -> tuple[float, float] | None:
+    """Return the width and height that a label file states, or None if one is missing or 0, as some tools write it."""
+    if not width or not height:
+        return None
+    if min(width, height) < 1 or width * height > MOST_PIXELS:
+        raise ValueError(f"it states {width:,g} by {height:,g} pixels, but an image has from 1 to {MOST_PIXELS:,}")
+    return width, height
+
+
+def class_name(value: str | int | None) -> str:
+    """Return a value from a parsed file as a class name. A blank one is a ValueError."""
+    name = "" if value is None else clean_name(str(value))
     if not name:
         raise ValueError("an object has no class")
+    name.encode()  # which refuses half of a surrogate pair, as JSON can hold one
     return name
-
-
-def bounding_box(points: Polygon) -> tuple[float, ...]:
-    """Return the left, top, right and bottom of points that are given as x, y, x, y, ..."""
-    xs = points[::2]
-    ys = points[1::2]
-    return min(xs), min(ys), max(xs), max(ys)
 
 
 def file_contains(file: str, *words: str) -> bool:

@@ -1,65 +1,105 @@
-"""Reads rectangles, polygons and circles in labelme's format: a JSON file for each image."""
+"""Reads labelme's format: a JSON file of shapes for each image."""
 
-import json
+import io
 import math
 
+import msgspec
+import numpy as np
+from PIL import Image
+
+from tipe.data.files.annotations import shapes
 from tipe.data.files.annotations.common import (
     Annotated,
     Annotations,
-    JsonObject,
+    Length,
     Mark,
-    Polygon,
-    bounding_box,
+    Point,
+    at,
+    checked,
     class_name,
     file_contains,
-    finite_floats,
+    json_in,
     parsing,
+    stated_size,
 )
-from tipe.data.sources.tree import Tree, text_of
+from tipe.data.images.decoding import DAMAGE
+from tipe.data.sources.tree import Tree
+from tipe.support.terminal import with_progress
 
-CIRCLE_VERTICES = 64  # of the polygon that stands for a circle
+POINT_RADIUS = 5  # pixels, as labelme draws a point into a mask
+FEWEST_POINTS = {"polygon": 1, "rectangle": 2, "circle": 2, "line": 2, "linestrip": 2, "point": 1, "mask": 2}
+
+
+class LabelmeShape(msgspec.Struct):
+    """An entry of "shapes". A painted one has a PNG file as its `mask`, whose top left corner is its first point."""
+
+    label: str | int
+    points: list[Point]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    mask: bytes | None = None
+
+
+class LabelmeFile(msgspec.Struct, rename="camel"):
+    """A whole file. Its `flags` say which classes the whole image has."""
+
+    shapes: list[LabelmeShape]
+    image_path: str
+    image_width: Length | None = None
+    image_height: Length | None = None
+    flags: dict[str, bool] | None = None
 
 
 def labelme(tree: Tree) -> Annotations | None:
-    """Return the annotations in a folder's labelme files, or None if it has no such files.
-
-    `tree` lists the folder's files. Each labelme file describes one image, and each of its marks is one object.
-    """
+    """Return the annotations in a folder's labelme files, or None if it has no such files."""
     items = []
-    for file in tree.label_files(".json"):
+    for file in with_progress(tree.label_files(".json"), "reading labels"):
         if not file_contains(file, '"shapes"', '"imagePath"'):
             continue
         with parsing(file, "labelme JSON"):
-            content = json.loads(text_of(file))
-            marks = [parse_shape(shape) for shape in content["shapes"]]
-            size = (float(content["imageWidth"]), float(content["imageHeight"])) if content.get("imageWidth") else None
-            # For a.json, look first for an image such as a.jpg, and only then for the one that "imagePath" names.
-            image = tree.image_for(file) or tree.image_for(file, content["imagePath"])
-            items.append(Annotated(file, image, marks, size))
-    return Annotations("labelme", items, [item.source for item in items]) if items else None
+            content: LabelmeFile = checked(json_in(file), LabelmeFile)
+            marks = []
+            for number, shape in enumerate(content.shapes):
+                with at(f"shapes[{number}]"):
+                    marks.append(mark_of(shape)._replace(group=shape.group_id))
+            size = stated_size(content.image_width, content.image_height)
+            tags = tuple(class_name(name) for name, is_set in (content.flags or {}).items() if is_set)
+        # For a.json, look first for an image such as a.jpg, and only then for the one that "imagePath" names.
+        image = tree.image_for(file) or tree.image_for(file, content.image_path)
+        items.append(Annotated(file, image, marks, size, tags=tags))
+    return Annotations("labelme", items, [item.source for item in items], is_stacked=True) if items else None
 
 
-def parse_shape(shape: JsonObject) -> Mark:
-    """Return one of labelme's "shapes" as a Mark: an annotated object's class name, bounding box and outline.
+def mark_of(shape: LabelmeShape) -> Mark:
+    """Return one of labelme's "shapes" as an object."""
+    name = class_name(shape.label)
+    shape_type = shape.shape_type or "polygon"
+    if shape_type not in FEWEST_POINTS:
+        raise ValueError(f"the shape_type is {shape_type!r:.40}, and not one of {', '.join(FEWEST_POINTS)}")
+    if len(shape.points) < FEWEST_POINTS[shape_type]:
+        raise ValueError(f"a {shape_type} has only {len(shape.points)} point(s)")
+    points = tuple(coordinate for point in shape.points for coordinate in point)
+    x, y = shape.points[0]
+    match shape_type:
+        case "rectangle":  # its corners come in the order in which they were drawn
+            return Mark(name, shapes.bounding_box(points))
+        case "circle":  # its centre, and a point on its rim
+            radius = math.dist(shape.points[0], shape.points[1])
+            return Mark.of_polygons(name, [shapes.ellipse(x, y, radius, radius)])
+        case "point":
+            return Mark.of_polygons(name, [shapes.ellipse(x, y, POINT_RADIUS, POINT_RADIUS)])
+        case "line" | "linestrip":
+            return Mark.of_polygons(name, shapes.thick_line(points))
+        case "mask":
+            patch = shapes.Patch.of(painted(shape.mask or b""), int(x), int(y))
+            return Mark(name, patch.box(), outline=patch, is_region=True)
+    return Mark.of_polygons(name, [points])
 
-    The outline is a list of one polygon, as x, y, x, y, ..., or None for a rectangle.
-    """
-    shape_type = shape.get("shape_type") or "polygon"
-    points = finite_floats(coordinate for point in shape["points"] for coordinate in point)
-    if shape_type == "circle":  # its centre, and a point on its rim
-        points = circle_polygon(points[:2], math.dist(points[:2], points[2:]))
-    elif shape_type not in ("polygon", "rectangle"):
-        raise ValueError(f"it has a shape of the type {shape_type}; tipe reads rectangles, polygons and circles")
-    outline = None if shape_type == "rectangle" else [points]
-    # A rectangle needs `bounding_box` too, because its corners come in the order in which they were drawn.
-    return Mark(class_name(shape["label"]), bounding_box(points), outline=outline)
 
-
-def circle_polygon(centre: tuple[float, ...], radius: float) -> Polygon:
-    """Return a regular polygon that approximates a circle, as x, y, x, y, ..."""
-    x, y = centre
-    points = []
-    for vertex in range(CIRCLE_VERTICES):
-        angle = 2 * math.pi * vertex / CIRCLE_VERTICES
-        points += [x + radius * math.cos(angle), y + radius * math.sin(angle)]
-    return tuple(points)
+def painted(png: bytes) -> np.ndarray:
+    """Return whether each pixel of a shape's PNG file is painted."""
+    try:
+        with Image.open(io.BytesIO(png), formats=["PNG"]) as image:
+            return np.atleast_3d(np.asarray(image)).max(axis=2) > 0
+    except DAMAGE:
+        raise ValueError("the mask is not a PNG file that can be read") from None

@@ -5,23 +5,27 @@ Annotation tools differ in which of the two their coordinates refer to.
 """
 
 import os
+from collections import defaultdict
 
 from tipe.data.files.annotations.common import Annotated, Annotations
 from tipe.data.images.decoding import SIDEWAYS, Header
 from tipe.data.labels.values import warn_of_spellings
 from tipe.data.raw import natural_sort_key
+from tipe.data.sources.split_lists import resolved, splits_for
 from tipe.data.sources.tree import Tree, note_left_out
 from tipe.errors import DataError
-from tipe.support.text import counted
+from tipe.support.terminal import note
+from tipe.support.text import counted, listed
 
 DRAWN = "_boxes.jpg"  # how the name of an image ends that `tipe predict` has drawn boxes on
+WITHOUT_LABELS = "without labels (an empty label file would make it background)"
 
 
 def placed(annotations: Annotations, tree: Tree, list_folder: str) -> list[Annotated]:
     """Return the annotations of each image that exists, sorted by path, and each with its split in `part`.
 
-    The splits are those that the annotations state, if they have a train split. Otherwise they come from lists such as
-    ImageSets/<list_folder>/train.txt, or from the images' folders. A note names whatever is left out.
+    The splits are those that the annotations state. Otherwise they come from lists such as train.txt, or from the
+    images' folders. A note names whatever is left out.
 
     Args:
         annotations: What was read from the label files. Its `items` are those of one image each.
@@ -29,6 +33,8 @@ def placed(annotations: Annotations, tree: Tree, list_folder: str) -> list[Annot
         list_folder: The folder of Pascal VOC's ImageSets that has this task's lists, in lower case.
     """
     refuse_empty_exports(annotations, tree)
+    for text in annotations.notes:
+        note(text)
     warn_of_spellings(annotations.class_names)  # of class names that may be two spellings of one
     note_left_out("label", "without an image", [item.source for item in annotations.items if not item.image_file])
     item_by_image = items_by_image(annotations.items)
@@ -45,14 +51,29 @@ def placed(annotations: Annotations, tree: Tree, list_folder: str) -> list[Annot
         for file in tree.files
         if file not in item_by_image and os.path.dirname(file) in folders and not file.endswith(DRAWN)
     ]
-    note_left_out("image", "without labels (an empty label file would make it background)", unlabelled)
+    why = f"not in {listed(annotations.manifests, 2)}" if annotations.manifests else WITHOUT_LABELS
+    note_left_out("image", why, unlabelled)
 
     images = sorted(item_by_image, key=natural_sort_key)
-    items = [item_by_image[image] for image in images]
-    if any(item.part == "train" for item in items):
-        return [item._replace(part=item.part or "train") for item in items]
-    splits = tree.splits_for(images, list_folder)
-    return [item._replace(part=split) for item, split in zip(items, splits, strict=True) if split]
+    splits = splits_of(images, annotations, tree, list_folder)
+    return [item_by_image[image]._replace(part=splits[image]) for image in images if splits[image]]
+
+
+def splits_of(images: list[str], annotations: Annotations, tree: Tree, list_folder: str) -> dict[str, str | None]:
+    """Return each annotated image's split, or None if it is to be left out. The arguments are those of `placed`."""
+    images_by_split = defaultdict(list)
+    for item in annotations.items:
+        if item.image_file and item.part:
+            images_by_split[item.part].append(item.image_file)
+    stated = resolved(images_by_split)
+    others = [image for image in images if image not in stated]
+    if "train" not in images_by_split or tree.is_chosen:
+        return stated | dict(zip(others, splits_for(tree, others, list_folder), strict=True))
+    unplaced = [image for image in others if not tree.split_of(image)]
+    note_left_out(
+        "image", "labelled for none of train, val and test (name the files with --labels to use all)", unplaced
+    )
+    return stated | {image: tree.split_of(image) for image in others}
 
 
 def refuse_empty_exports(annotations: Annotations, tree: Tree) -> None:
@@ -69,13 +90,15 @@ def refuse_empty_exports(annotations: Annotations, tree: Tree) -> None:
 def items_by_image(items: list[Annotated]) -> dict[str, Annotated]:
     """Return annotations by the path of their image. If an image is annotated twice, the objects must be the same."""
     item_by_image: dict[str, Annotated] = {}
-    # Items that state a split come first, because a file for all the images may lie beside the file of each split.
-    for item in sorted(items, key=lambda item: item.part is None):
+    for item in items:
         if not item.image_file:
             continue
         first = item_by_image.setdefault(item.image_file, item)
-        if first.marks != item.marks:
-            raise DataError(f"{first.source} and {item.source} say different things of {item.image_file}")
+        if (first.marks, first.tags) != (item.marks, item.tags):
+            raise DataError(
+                f"{first.source} and {item.source} say different things of {item.image_file}; "
+                "name the right files with --labels"
+            )
     return item_by_image
 
 

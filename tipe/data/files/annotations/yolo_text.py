@@ -1,69 +1,72 @@
 """Reads boxes and polygons in YOLO's format: a text file for each image, with a line for each object.
 
-Coordinates are fractions of the image's width and height. A data.yaml file may name the classes and split folders.
+Coordinates are fractions of the image's width and height. A data.yaml is followed as Ultralytics follows it.
 """
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from tipe.data.files.annotations.common import (
-    Annotated,
-    Annotations,
-    Mark,
-    bounding_box,
-    class_name,
-    finite_floats,
-    parsing,
-)
-from tipe.data.files.columns import SPLIT_BY_WORD
+import numpy as np
+
+from tipe.data.files.annotations.common import Annotated, Annotations, Mark, at, class_name, coordinates, parsing
+from tipe.data.files.annotations.yolo_manifest import YAML_SUFFIXES, YoloManifest, find_manifest
 from tipe.data.sources.tree import Tree, text_of
 from tipe.errors import DataError
 from tipe.support.files import reading
+from tipe.support.terminal import with_progress
+from tipe.support.text import counted, listed
 
-YAML_SUFFIXES = (".yaml", ".yml")
 CLASS_LIST_NAMES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")  # files with a class on each line
 BOX_LINE = re.compile(rb"\W*\d+(\.0*)?([ \t]+[-+.\deE]+){4}")  # a class number, and four more numbers
-MAX_RELATIVE_COORDINATE = 2  # anything larger is in pixels
+LARGEST_FRACTION = 1.5  # of an image's side. Anything larger is in pixels
 
-
-class YoloConfig(NamedTuple):
-    """What the files beside YOLO's labels say about the data set.
-
-    Attributes:
-        classes: The name of each class number. Empty if no file names them.
-        split_by_folder: The split that a folder is for, by the last two names in its path, such as "images/val".
-        files: The files that said so.
-    """
-
-    classes: dict[int, str]
-    split_by_folder: dict[str, str]
-    files: list[str]
+Rows = dict[int, tuple[float, ...]]  # the numbers in a label file, by line
 
 
 def yolo(tree: Tree) -> Annotations | None:
-    """Return the annotations in a folder's YOLO files, or None if no image has a .txt file that starts with a box.
+    """Return the annotations in a folder's YOLO files, or None if no image has a .txt file that starts with a box."""
+    is_by_yaml = bool(tree.chosen_labels and tree.label_files(*YAML_SUFFIXES) and not tree.label_files(".txt"))
+    texts = [file for file in tree.others if file.lower().endswith(".txt")] if is_by_yaml else tree.label_files(".txt")
+    labels_by_image: dict[str, list[str]] = {}
+    for file in texts:
+        if image := tree.image_for(file):
+            labels_by_image.setdefault(image, []).append(file)
+    if not any(starts_with_a_box(file) for files in labels_by_image.values() for file in files):
+        return None
 
-    `tree` lists the folder's files: `others` are those that are not images, and `only` is the label file that the user
-    named, if any. For YOLO, that can only be the data.yaml file.
-    """
-    if tree.only and tree.only.suffix.lower() not in YAML_SUFFIXES:
-        return None
-    files = [file for file in tree.others if file.lower().endswith(".txt") and tree.image_for(file)]
-    if not any(map(starts_with_a_box, files)):
-        return None
-    config = find_config(tree)
-    items = []
-    for file in files:
-        with parsing(file, "YOLO text"):
-            lines = [line for line in text_of(file).splitlines() if line.strip()]
-            marks = [parse_line(finite_floats(line.split()), config.classes) for line in lines]
-        image = str(tree.image_for(file))
-        # The image's folders below the root, as in "/images/val/". The slashes let only whole names match.
-        image_folder = "/".join(["", *tree.steps(image), ""])
-        split = next((split for folder, split in config.split_by_folder.items() if f"/{folder}/" in image_folder), None)
-        items.append(Annotated(file, image, marks, part=split))
-    classes = tuple(dict.fromkeys(config.classes.values()))
-    return Annotations("YOLO", items, [*files, *config.files], classes, is_relative=True)
+    manifest = find_manifest(tree)
+    split_by_image = manifest.split_by_image if manifest else {}
+    # The user's own choice of images or label files may go beyond the manifest's.
+    is_whole_set = bool(split_by_image) and (is_by_yaml or not tree.is_chosen)
+    pairs = [
+        (image, file)
+        for image, files in labels_by_image.items()
+        for file in (nearest_labels(image, files, tree) if is_whole_set else files)
+        if image in split_by_image or not is_whole_set
+    ]
+    rows_by_file = {file: rows_in(file) for _, file in with_progress(pairs, "reading labels")}
+    all_rows = [row for rows in rows_by_file.values() for row in rows.values()]
+    has_keypoints = bool(manifest and manifest.has_keypoints) or are_poses(all_rows)
+    names = ClassNames(tree, manifest)
+    items = [
+        Annotated(
+            file,
+            image,
+            marks_in(file, rows_by_file[file], names.of(file), has_keypoints),
+            part=split_by_image.get(image),
+        )
+        for image, file in pairs
+    ]
+
+    notes = ["the labels have keypoints, of which only the boxes are read"] if has_keypoints else []
+    files = [*rows_by_file, *names.files]
+    if manifest:
+        notes += manifest.notes
+        files += [manifest.file, *manifest.lists]
+    if manifest and is_whole_set:
+        items += backgrounds(manifest, items, notes)
+    manifests = (manifest.file,) if manifest and is_whole_set else ()
+    return Annotations("YOLO", items, files, names.all, is_relative=True, manifests=manifests, notes=tuple(notes))
 
 
 def starts_with_a_box(file: str) -> bool:
@@ -73,64 +76,132 @@ def starts_with_a_box(file: str) -> bool:
     return bool(BOX_LINE.match(start))
 
 
-def find_config(tree: Tree) -> YoloConfig:
-    """Return the classes and splits in a folder's YAML file, or else the classes in a list such as classes.txt."""
-    if tree.only:  # the user named this file
-        yaml_file: str | None = str(tree.only)
-    else:
-        yaml_file = tree.named("data.yaml", "data.yml") or next(iter(tree.label_files(*YAML_SUFFIXES)), None)
-    config = read_data_yaml(yaml_file) if yaml_file else YoloConfig({}, {}, [])
-    if config.classes:
-        return config
-    class_list = tree.named(*CLASS_LIST_NAMES)
-    if not class_list:
-        return config
-    names = map(class_name, text_of(class_list).strip().splitlines())
-    return YoloConfig(dict(enumerate(names)), config.split_by_folder, [*config.files, class_list])
+def nearest_labels(image: str, files: list[str], tree: Tree) -> list[str]:
+    """Return the label file that lies where Ultralytics looks for it, or else all the `files` of the image's name."""
+    folder = "labels".join("/".join(["", *tree.steps(image), ""]).rsplit("images", 1))
+    return [file for file in files if "/".join(["", *tree.steps(file), ""]) == folder] or files
 
 
-def read_data_yaml(file: str) -> YoloConfig:
-    """Return the classes and splits in a data.yaml file. A YAML file without the key "names" gives an empty config."""
-    import yaml
+def backgrounds(manifest: YoloManifest, items: list[Annotated], notes: list[str]) -> list[Annotated]:
+    """Return an item without objects for each of a manifest's images that has no label file, and add to the `notes`.
 
-    try:
-        content = yaml.load(text_of(file), yaml.BaseLoader)  # other loaders would make False of a class called `no`
-    except yaml.YAMLError as error:
-        raise DataError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(content, dict) or "names" not in content:
-        return YoloConfig({}, {}, [])
-    with parsing(file, "data.yaml"):
-        names = content["names"] if isinstance(content["names"], dict) else dict(enumerate(content["names"]))
-        if "kpt_shape" in content:
-            raise ValueError("it has key points, which tipe does not read")
-        split_by_folder = {}  # by the last two names in a folder's path, such as "images/val"
-        split_keys = [key for key in content if key in SPLIT_BY_WORD]
-        for key in sorted(split_keys, key=lambda key: key == "train"):  # train comes last, and wins a shared folder
-            paths = [content[key]] if isinstance(content[key], str) else content[key]
-            for path in paths:
-                folder_names = re.findall(r"[^/\\]*[^/\\.]", path)  # without "." and ".."
-                if folder_names:
-                    split_by_folder["/".join(folder_names[-2:])] = SPLIT_BY_WORD[key]
-        classes = {int(number): class_name(name) for number, name in names.items()}
-    return YoloConfig(classes, split_by_folder, [file])
-
-
-def parse_line(values: tuple[float, ...], classes: dict[int, str]) -> Mark:
-    """Return the object that the numbers on one line of a YOLO file describe.
-
-    The first is the class number. The rest are a box's centre x, centre y, width and height, perhaps with a score, or
-    else the x and y of each of a polygon's three or more points. Without `classes`, the class is named by its number.
+    A split without any label file is unlabelled, and is left out.
     """
-    is_box = len(values) in (5, 6)
-    is_polygon = len(values) > 6 and len(values) % 2 == 1
-    if not (is_box or is_polygon) or not values[0].is_integer() or (classes and values[0] not in classes):
-        raise ValueError(f"{values!r:.80} is not one of the {len(classes) or ''} classes with a box or a polygon")
-    class_number = int(values[0])
-    coordinates = values[1:]
-    if max(coordinates) > MAX_RELATIVE_COORDINATE:
-        raise ValueError(f"{values!r:.80} is in pixels, and not in fractions of the image's sides")
-    name = classes.get(class_number, str(class_number))
-    if is_polygon:
-        return Mark(name, bounding_box(coordinates), outline=[coordinates])
-    x, y, width, height = coordinates[:4]
+    if not items:
+        raise DataError(f"none of the images that {manifest.file} names has a label file")
+    labelled = {item.image_file for item in items}
+    labelled_splits = {item.part for item in items}
+    for split in sorted(set(manifest.split_by_image.values()) - labelled_splits):
+        notes.append(f"the {split} split of {manifest.file} has no labels, so it is left out")
+    splits = manifest.split_by_image
+    images = [image for image in splits if image not in labelled and splits[image] in labelled_splits]
+    if images:
+        notes.append(f"{counted(len(images), 'image')} without a label file, taken as background: {listed(images, 5)}")
+    return [Annotated(image, image, [], part=splits[image]) for image in images]
+
+
+class ClassNames:
+    """Finds the class names for a label file: those in the manifest, or else those in the nearest classes.txt."""
+
+    def __init__(self, tree: Tree, manifest: YoloManifest | None) -> None:
+        self.tree = tree
+        self._stated = manifest.classes if manifest else {}
+        self._lists = {tree.steps(file): file for file in reversed(tree.named(*CLASS_LIST_NAMES))}
+        self._names_by_list: dict[str, dict[int, str]] = {}
+
+    @property
+    def files(self) -> list[str]:
+        """The lists that have been read."""
+        return list(self._names_by_list)
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        """Every name so far, in order."""
+        return tuple(name for names in [self._stated, *self._names_by_list.values()] for name in names.values())
+
+    def of(self, label_file: str) -> dict[int, str]:
+        """Return the name of each class number. A list that is in no folder above the file counts if all agree."""
+        if self._stated or not self._lists:
+            return self._stated
+        steps = self.tree.steps(label_file)
+        above = [steps[:depth] for depth in range(len(steps), -1, -1) if steps[:depth] in self._lists]
+        first, *others = [self._lists[above[0]]] if above else self._lists.values()
+        for other in others:
+            if self._read(other) != self._read(first):
+                raise DataError(
+                    f"{first} and {other} name the classes differently; put the right one beside {label_file}"
+                )
+        return self._read(first)
+
+    def _read(self, file: str) -> dict[int, str]:
+        """Return the names in a list, by their line's number from 0."""
+        if file not in self._names_by_list:
+            names = {}
+            with parsing(file, "as a list of classes"):
+                for number, line in enumerate(text_of(file).strip().splitlines()):
+                    with at(f"line {number + 1}"):
+                        names[number] = class_name(line)
+            self._names_by_list[file] = names
+        return self._names_by_list[file]
+
+
+def rows_in(file: str) -> Rows:
+    """Return the numbers on each line of a label file. A repeated line counts once, as in Ultralytics."""
+    line_by_row: dict[tuple[float, ...], int] = {}
+    with parsing(file, "YOLO text"):
+        for number, line in enumerate(text_of(file).splitlines(), 1):
+            with at(f"line {number}"):
+                line_by_row.setdefault(coordinates(line.split()), number)
+    return {number: row for row, number in line_by_row.items() if row}
+
+
+def are_poses(rows: Iterable[tuple[float, ...]]) -> bool:
+    """Return whether all the rows are a box and as many keypoints, and so no polygons.
+
+    Each keypoint must then have a third number that is 0, 1 or 2; or else lie in its box, or at (0, 0) if it is hidden.
+    """
+    rows = list(rows)
+    if len(set(map(len, rows))) != 1 or len(rows[0]) < 7:
+        return False
+    table = np.array(rows)
+    extra = table[:, 5:]
+    if extra.shape[1] % 3 == 0 and np.isin(extra[:, 2::3], (0, 1, 2)).all():
+        return True
+    if extra.shape[1] % 2 or len(np.unique(table, axis=0)) < 10:  # so few polygons may lie like that by chance
+        return False
+    points = extra.reshape(len(table), -1, 2)
+    is_in_box = np.abs(points - table[:, None, 1:3]) <= table[:, None, 3:5] / 2 + 0.01
+    return bool((is_in_box | (points == 0)).all())
+
+
+def marks_in(file: str, rows: Rows, classes: dict[int, str], has_keypoints: bool) -> list[Mark]:
+    """Return the objects in a label file."""
+    marks = []
+    with parsing(file, "YOLO text"):
+        for number, row in rows.items():
+            with at(f"line {number}"):
+                marks.append(mark_of(row[:5] if has_keypoints else row, classes))
+    return marks
+
+
+def mark_of(row: tuple[float, ...], classes: dict[int, str]) -> Mark:
+    """Return the object that the numbers on one line describe.
+
+    The first is the class number. The rest are a box's centre and size, perhaps with a score or a track's number, or
+    else the x and y of each of a polygon's points. Without `classes`, the class is named by its number.
+    """
+    is_box = len(row) in (5, 6)
+    if not is_box and (len(row) < 7 or len(row) % 2 == 0):
+        raise ValueError(f"there are {len(row)} numbers, and not a class with a box or a polygon")
+    if not row[0].is_integer() or row[0] < 0 or (classes and row[0] not in classes):
+        raise ValueError(
+            f"{row[0]:g} is not the number of {f'one of the {len(classes)} classes' if classes else 'a class'}"
+        )
+    values = row[1:5] if is_box else row[1:]
+    if max(values) > LARGEST_FRACTION:
+        raise ValueError(f"{max(values):g} is in pixels, and not a fraction of the image's side")
+    name = classes.get(int(row[0]), str(int(row[0])))
+    if not is_box:
+        return Mark.of_polygons(name, [values], is_region=False)
+    x, y, width, height = values
     return Mark(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))

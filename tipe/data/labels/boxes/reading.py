@@ -12,7 +12,9 @@ import numpy as np
 
 from tipe.data.dataset import Origin
 from tipe.data.files import annotations
-from tipe.data.files.annotations import Annotated, Annotations
+from tipe.data.files.annotations import Annotated, Annotations, Mark
+from tipe.data.files.annotations.common import IGNORED_CLASS
+from tipe.data.files.annotations.shapes import bounding_box
 from tipe.data.images import decoding
 from tipe.data.images.parallel import Failure
 from tipe.data.images.sets import ImageSpec
@@ -69,7 +71,7 @@ def from_annotations(export: Annotations, tree: Tree, options: ReadOptions) -> d
     # Each item gets its split in `part`. Pascal VOC lists the splits for detection in ImageSets/Main.
     items = annotations.placed(export, tree, "main")
     classes = export.class_names
-    spec = ImageSpec.of(options)
+    spec = ImageSpec.of(options, [item.part for item in items])
     files = [str(item.image_file) for item in items]
 
     class_numbers = {name: number for number, name in enumerate(classes)}
@@ -80,6 +82,8 @@ def from_annotations(export: Annotations, tree: Tree, options: ReadOptions) -> d
             boxes.append(np.zeros((0, BOX_COLUMNS)))
         else:
             boxes.append(upright_boxes(item, header, class_numbers, export.is_relative, options, problems))
+        if len(decoding.pages_of(str(item.image_file))) > 1:
+            problems.add(item, "in a TIFF stack, of which only the first is read")
     problems.report()
 
     preparation, images = decode_whole(tree.root, files, spec, least_zoom(boxes, options))
@@ -145,7 +149,7 @@ def upright_boxes(
         options: Its `orientation` may say whether the annotations are for the stored or the upright image.
         problems: Collects what was wrong with the boxes.
     """
-    rows = [[*mark.box, class_numbers[mark.name], mark.kind] for mark in item.marks]
+    rows = [[*mark.box, class_numbers[mark.name], mark.kind] for mark in whole_objects(item.marks)]
     boxes = np.array(rows, float).reshape(-1, BOX_COLUMNS)
     # This is None if nothing says which way up the image was labelled. It is then taken to have been upright.
     is_on_stored_pixels = annotations.is_stored(item.size, header, options.orientation)
@@ -166,6 +170,18 @@ def upright_boxes(
     if is_empty.any():
         problems.add(item, "with a box that is empty or outside the image, which is left out")
     return boxes[~is_empty]
+
+
+def whole_objects(marks: list[Mark]) -> list[Mark]:
+    """Return the objects to detect, where the pieces of one group and class have one box around them all."""
+    pieces: dict[object, list[Mark]] = defaultdict(list)
+    for number, mark in enumerate(marks):
+        if mark.name != IGNORED_CLASS:
+            pieces[number if mark.group is None else (mark.name, mark.group)].append(mark)
+    return [
+        first._replace(box=bounding_box(sum((other.box for other in others), first.box))) if others else first
+        for first, *others in pieces.values()
+    ]
 
 
 def scaled_to_image(corners: np.ndarray, size: tuple[int, int], item: Annotated, problems: BoxProblems) -> np.ndarray:

@@ -10,13 +10,17 @@ from PIL import Image
 from tipe.data.images import decoding
 from tipe.data.raw import nfc_normalized
 from tipe.data.sources.listing import JPEGS
+from tipe.data.sources.pairing import Partners
 from tipe.data.sources.tree import Tree
 
 # Words at the start or the end of a file's name that say which of a pair it is.
-MASK_WORD = re.compile(r"^(masks?|labels?|seg|gt)[-_ .]|[-_ .](masks?|labels?|seg|segmentation|gt|anno|annotation)$")
-IMAGE_WORD = re.compile(r"^(images?|img)[-_ .]|[-_ .](images?|img|sat)$")
+MASK_WORD = re.compile(
+    r"^(masks?|labels?|seg|gt)([-_ .]|$)|[-_ .](masks?|labels?|seg|segmentation|gt|anno|annotation)$"
+)
+IMAGE_WORD = re.compile(r"^(images?|img)([-_ .]|$)|[-_ .](images?|img|sat)$")
 MAX_FILES_CHECKED = 8  # that are looked at to confirm that the supposed masks are masks
 FLAT_SHARE = 0.8  # of a mask's pixels, at least, equal their neighbours
+DRAFT_SIDE = 256  # pixels, to which a JPEG file may be reduced for that
 
 
 def masks_beside(tree: Tree) -> dict[str, str]:
@@ -45,6 +49,12 @@ def masks_beside(tree: Tree) -> dict[str, str]:
     return mask_of if are_masks and 2 * len(mask_of) >= len(files_by_name) else {}
 
 
+def look_like_masks(partners: Partners) -> bool:
+    """Return whether a few of some images' partners have flat areas, as masks do, while the images have none."""
+    images = list(partners)[:: 1 + len(partners) // MAX_FILES_CHECKED]
+    return all(has_flat_areas(partners[image][0]) for image in images) and not any(map(has_flat_areas, images))
+
+
 def has_mask_word(file: str) -> bool:
     """Return whether a file's name starts or ends with a word such as "mask" or "gt"."""
     stem = os.path.splitext(os.path.basename(file).lower())[0]
@@ -64,6 +74,7 @@ def has_flat_areas(file: str) -> bool:
     """
     try:
         with decoding.opened(file) as image:
+            image, _ = decoding.upright(image, DRAFT_SIDE)
             pixels = np.asarray(image) if isinstance(image, Image.Image) else image.values
     except decoding.DAMAGE:
         return True

@@ -14,8 +14,8 @@ from PIL import Image
 
 from tipe.data.images import decoding
 from tipe.data.images.decoding import DeepImage
+from tipe.data.labels.masks.class_names import COLOUR, Names
 from tipe.data.labels.masks.dataset import IGNORED
-from tipe.data.labels.masks.pairs import COLOUR, Names
 from tipe.data.options import ReadOptions
 from tipe.errors import DataError
 from tipe.support.memory import bands
@@ -66,7 +66,9 @@ class Mask:
         band = self.pixels[rows]
         if by_colour and self.colours is not None:
             return self.colours[band]
-        return band.astype(np.int64) if band.ndim == 2 else colour_codes(band)
+        if band.ndim == 3:
+            return colour_codes(band)
+        return band if band.dtype.kind in "iu" else band.astype(np.int64)
 
     def colour_of(self, code: int) -> int:
         """Return the code of the colour that a palette index shows. Without a palette, that is the code itself.
@@ -114,7 +116,7 @@ def read(file: str) -> Mask:
         file_format = getattr(opened, "format", None)
         was_turned = decoding.header_of(opened).orientation != 1
         is_lossy = file_format in ("JPEG", "MPO", "AVIF", "HEIF") or (file_format == "WEBP" and is_lossy_webp(file))
-        image, _ = decoding.upright(opened)
+        image, _ = decoding.upright(opened, keeps_fourth_band=True)
         if isinstance(image, DeepImage):
             mask = of_deep_image(image)
         elif image.mode == "P":
@@ -178,29 +180,25 @@ def as_grey_or_rgb(image: Image.Image) -> Image.Image:
     return alpha if has_transparent_pixels else on_black
 
 
-def merge_class_masks(files: tuple[str | None, ...]) -> Mask:
-    """Return one mask of class numbers from a black-and-white file, or None, for each class from 1 on.
-
-    Where they overlap, the later class wins.
-
-    The result `is_exact`, which means that its values need no guessing: they are class numbers.
-    """
-    layers = {number: read(file) for number, file in enumerate(files, 1) if file}
-    first = next(iter(layers.values()))
-    result = np.zeros(first.pixels.shape[:2], np.uint8)
-    for number, layer in layers.items():
+def merge_class_masks(files: tuple[str, ...], class_numbers: tuple[int, ...]) -> Mask:
+    """Return one mask of class numbers from some black-and-white files, each of one class. A later file is in front."""
+    merged = None
+    for file, number in zip(files, class_numbers, strict=True):
+        layer = read(file)
         levels = np.atleast_3d(layer.pixels).max(axis=2)
-        if levels.shape != result.shape:
-            raise ValueError(f"{files[number - 1]} is of another size")
+        merged = merged or Mask(np.zeros(levels.shape, np.uint8), is_exact=True, was_turned=layer.was_turned)
+        if levels.shape != merged.pixels.shape:
+            raise ValueError(f"{file} is of another size")
         threshold = 127 if levels.max() > 127 or layer.is_lossy else 0  # a file may mark its class with 255 or with 1
-        result[levels > threshold] = number
-    return Mask(result, is_exact=True, was_turned=first.was_turned)
+        merged.pixels[levels > threshold] = number
+    assert merged
+    return merged
 
 
 def runs(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the value and length of each run of equal values in a flat array. A mask has few, which saves work."""
-    starts = np.flatnonzero(np.diff(codes, prepend=codes[:1] + 1))
-    return codes[starts], np.diff(starts, append=len(codes))
+    starts = np.flatnonzero(np.append(len(codes) > 0, codes[1:] != codes[:-1]))
+    return codes[starts].astype(np.int64), np.diff(starts, append=len(codes))
 
 
 def count_codes(codes: np.ndarray) -> Counter[int]:
@@ -213,6 +211,8 @@ def count_codes(codes: np.ndarray) -> Counter[int]:
 
 def is_interior(pixels: np.ndarray, tolerance: int) -> np.ndarray:
     """Return whether each pixel is within `tolerance` of those below it and to its right, in shape (H - 1, W - 1)."""
+    if not tolerance:  # the pixels are then codes
+        return (pixels[:-1, :-1] == pixels[1:, :-1]) & (pixels[:-1, :-1] == pixels[:-1, 1:])
     levels = np.atleast_3d(pixels).astype(np.int32)
     step_down = np.abs(levels[:-1, :-1] - levels[1:, :-1])
     step_right = np.abs(levels[:-1, :-1] - levels[:-1, 1:])
@@ -259,7 +259,7 @@ class Survey:
         is_lossy: Whether any mask has lossy compression.
         mixes_1_and_255: Whether any one mask has both of those values.
         is_exact: Whether the values are known to be class numbers.
-        object_counts: For each mask, its number of objects if it could be an instance mask, and otherwise None.
+        object_counts: Each mask's number of objects, up to the first that cannot be an instance mask, which has None.
     """
 
     pixel_counts: Counter[tuple[int, int]] = field(default_factory=Counter)
@@ -282,13 +282,14 @@ class Survey:
             for code, count in count_codes(codes).items():
                 self.pixel_counts[code, mask.colour_of(code)] += count
                 codes_in_mask.add(code)
-            interior_codes = codes[:-1, :-1][is_interior(mask.pixels[rows], tolerance)]
+            interior_codes = codes[:-1, :-1][is_interior(mask.pixels[rows] if tolerance else codes, tolerance)]
             for code, count in count_codes(interior_codes).items():
                 self.interior_counts[code, mask.colour_of(code)] += count
         self.is_lossy |= mask.is_lossy
         # If no mask has both, 1 and 255 may be two tools' values for the same class.
         self.mixes_1_and_255 |= codes_in_mask >= {1, 255}
-        self.object_counts.append(object_count(mask, codes_in_mask))
+        if not mask.is_exact and None not in self.object_counts[-1:]:  # one mask of another kind settles it
+            self.object_counts.append(object_count(mask, codes_in_mask))
         self.is_exact = mask.is_exact  # whether the values are known to be class numbers
 
     @property
@@ -377,11 +378,12 @@ def legend_for(survey: Survey, options: ReadOptions, source: object, names: Name
         names: The value of each class by its name, if the annotation tool exported such a list.
     """
     codes = np.array(sorted(survey.totals(survey.pixel_counts)))
-    seems_to_number_objects = not options.mask_values and not names and survey.has_instance_masks
+    seems_to_number_objects = not (options.mask_values or names or survey.is_exact) and survey.has_instance_masks
     # tipe drew or merged these masks itself, so their values are class numbers already.
     if survey.is_exact:
-        classes = [name_of(code) for code in codes]
-        legend = Legend(classes, codes, np.arange(len(codes), dtype=np.uint8), by_colour=False, notes=[])
+        classes = [name_of(code) for code in codes if code != IGNORED]
+        numbers = np.where(codes == IGNORED, IGNORED, np.arange(len(codes))).astype(np.uint8)
+        legend = Legend(classes, codes, numbers, by_colour=False, notes=[])
     elif options.mask_values == "objects" or seems_to_number_objects:
         notes = []
         if seems_to_number_objects:

@@ -1,93 +1,96 @@
-"""Draws masks from the outlines in annotations: polygons, or COCO's run-length encoding (RLE)."""
+"""Draws masks from the outlines in annotations. Polygons and run lengths get the pixels that pycocotools gives them."""
 
+import re
+import warnings
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from pycocotools import mask as coco
 
-from tipe.data.files.annotations import Annotated
+from tipe.data.files.annotations import Annotated, Annotations, Mark
+from tipe.data.files.annotations.common import IGNORED_CLASS
+from tipe.data.files.annotations.shapes import Patch, Polygon, RunLengths, rectangle
+from tipe.data.labels.masks.dataset import IGNORED
 
-MAX_COORDINATE = 2**20  # to which a polygon's corners are clipped
+PACKED_RUN_LENGTHS = re.compile("(?:[P-o]{0,6}+[0-O])++")  # each number is up to seven characters
+LONGEST_OUTLINE = 10_000_000  # pixels, of one object. pycocotools takes up to 100 bytes for each
 
-# COCO's compressed RLE writes a number as characters of six bits each, the lowest digit first.
-FIRST_CHARACTER = ord("0")
-DIGIT_BITS = 5
-DIGIT_MASK = 0b011111
-SIGN_BIT = 0b010000  # in a number's last character
-CONTINUES_BIT = 0b100000
+Encoded = dict[str, Any]  # pycocotools' compressed run lengths
 
 
-def draw_mask(item: Annotated, class_numbers: dict[str, int], size: tuple[int, int], is_relative: bool) -> np.ndarray:
+def draw_mask(item: Annotated, export: Annotations, class_numbers: dict[str, int], size: tuple[int, int]) -> np.ndarray:
     """Return a uint8 mask of class numbers, drawn from one image's annotations.
 
-    A later object covers an earlier one. An object without an outline fills its box.
+    An object without an outline fills its box.
 
     Args:
         item: The image's annotations.
+        export: All the annotations, which say what the coordinates mean and which object is in front.
         class_numbers: The number of each class, by its name. Any other class is drawn as 0, the background.
         size: The mask's width and height.
-        is_relative: Whether coordinates are in fractions of the image's sides, and not in pixels.
     """
-    mask = Image.new("L", size)
-    scale = size if is_relative else (1, 1)
-    for mark in item.marks:
-        class_number = class_numbers.get(mark.name, 0)
-        # An outline is COCO's run-length encoding, in a dict, or else a list of polygons.
-        if isinstance(mark.outline, dict):
-            mask.paste(class_number, mask=Image.fromarray(from_run_lengths(mark.outline, size)))
-            continue
-        left, top, right, bottom = mark.box
-        polygons = mark.outline or [(left, top, right, top, right, bottom, left, bottom)]
-        for polygon in polygons:
-            fill_polygon(mask, np.reshape(polygon, (-1, 2)) * scale, class_number)
-    return np.asarray(mask)
+    mask = np.zeros(size[::-1], np.uint8)
+    marks = item.marks if export.is_stacked else sorted(item.marks, key=box_area, reverse=True)
+    for mark in marks:
+        left, top, is_inside = pixels_of(mark, size, export.is_relative)
+        is_inside = is_inside[max(0, -top) :, max(0, -left) :]
+        window = mask[max(0, top) :, max(0, left) :][: is_inside.shape[0], : is_inside.shape[1]]
+        class_number = IGNORED if mark.name == IGNORED_CLASS else class_numbers.get(mark.name, 0)
+        window[is_inside[: window.shape[0], : window.shape[1]]] = class_number
+    return mask
 
 
-def fill_polygon(mask: Image.Image, corners: np.ndarray, class_number: int) -> None:
-    """Fill a polygon in the mask, given its corners as rows of x and y. One with under three corners draws nothing."""
-    # Pillow fills every pixel that an edge touches, so each corner is moved half a pixel inwards.
-    inwards = np.sign(corners.mean(axis=0) - corners)
-    corners = np.floor(corners + 0.5 * inwards).clip(-1, MAX_COORDINATE)
-    if len(corners) > 2:
-        ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), class_number)
+def pixels_of(mark: Mark, size: tuple[int, int], is_relative: bool) -> tuple[int, int, np.ndarray]:
+    """Return the left and top of a rectangle around an object, and whether each of its pixels belongs to the object."""
+    if isinstance(mark.outline, Patch):
+        return mark.outline.left, mark.outline.top, mark.outline.pixels()
+    if isinstance(mark.outline, RunLengths):
+        return 0, 0, from_run_lengths(mark.outline, size)
+    return from_polygons(mark.outline or [rectangle(mark.box)], size, is_relative)
 
 
-def from_run_lengths(outline: dict[str, Any], size: tuple[int, int]) -> np.ndarray:
-    """Return a boolean (H, W) mask from a COCO RLE object, for an image whose `size` is (W, H).
+def box_area(mark: Mark) -> float:
+    """Return the area of an object's box."""
+    left, top, right, bottom = mark.box
+    return abs((right - left) * (bottom - top))
 
-    Its "counts" are the lengths of runs outside and inside the object in turn, going down each column.
+
+def decoded(encoded: Encoded) -> np.ndarray:
+    """Return compressed run lengths as a uint8 mask."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of its own use of NumPy
+        return coco.decode(encoded)
+
+
+def from_polygons(polygons: list[Polygon], size: tuple[int, int], is_relative: bool) -> tuple[int, int, np.ndarray]:
+    """Return the left and top of the box around some polygons, and whether each pixel of that box is inside them."""
+    width, height = size
+    corners = [np.reshape(polygon, (-1, 2)) * (size if is_relative else 1) for polygon in polygons if len(polygon) > 4]
+    if sum(np.abs(points - np.roll(points, 1, axis=0)).sum() for points in corners) > LONGEST_OUTLINE:
+        raise ValueError(f"an outline is over {LONGEST_OUTLINE:,} pixels long")
+    if not corners:
+        return 0, 0, np.zeros((0, 0), bool)
+    encoded = coco.merge(coco.frPyObjects([points.ravel().tolist() for points in corners], height, width))
+    left, top, box_width, box_height = coco.toBbox(encoded).astype(int)
+    return left, top, decoded(encoded)[top : top + box_height, left : left + box_width] > 0
+
+
+def from_run_lengths(outline: RunLengths, size: tuple[int, int]) -> np.ndarray:
+    """Return whether each pixel of an image of that width and height is inside a mask.
+
+    pycocotools trusts its input, so the lengths are checked around it.
     """
     width, height = size
-    lengths = outline["counts"]
-    if isinstance(lengths, str):
-        lengths = decompress_run_lengths(lengths)
-    if sum(lengths) != width * height or min(lengths) < 0:
-        raise ValueError(f"its run lengths are not those of {width}x{height} pixels")
-    run_is_inside = np.arange(len(lengths)) % 2 == 1
-    columns = run_is_inside.repeat(lengths).reshape(width, height)
-    return np.ascontiguousarray(columns.T)
-
-
-def decompress_run_lengths(text: str) -> list[int]:
-    """Return the run lengths in a string of COCO's compressed RLE.
-
-    Each character holds five bits of a signed number, and a sixth that says whether more follow. From the fourth run
-    on, the number is the difference from the run two before.
-    """
-    lengths: list[int] = []
-    number = 0
-    shift = 0
-    for character in text:
-        bits = ord(character) - FIRST_CHARACTER
-        number |= (bits & DIGIT_MASK) << shift
-        shift += DIGIT_BITS
-        if bits & CONTINUES_BIT:
-            continue
-        if bits & SIGN_BIT:
-            number -= 1 << shift
-        if len(lengths) > 2:
-            number += lengths[-2]
-        lengths.append(number)
-        number = 0
-        shift = 0
-    return lengths
+    wrong_size = ValueError(f"its run lengths are not those of {width}x{height} pixels")
+    if not isinstance(outline.counts, str):
+        if sum(outline.counts) != width * height:
+            raise wrong_size
+        return decoded(coco.frPyObjects({"counts": list(outline.counts), "size": [height, width]}, height, width)) > 0
+    if not PACKED_RUN_LENGTHS.fullmatch(outline.counts):
+        raise ValueError("its run lengths are not in COCO's compressed form")
+    try:
+        pixels = decoded({"counts": outline.counts, "size": [height, width]})
+    except ValueError:  # they are too long
+        raise wrong_size from None
+    if coco.encode(pixels)["counts"] != outline.counts.encode():  # they are too short
+        raise wrong_size
+    return pixels > 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from tipe.data.files.predicted import is_prediction
 from tipe.data.images import decoding
 from tipe.data.images.parallel import Failure, in_parallel
 from tipe.data.images.sets import ImageSpec, readable_after, refuse_skipped, stack_keys
-from tipe.data.images.whole import WholeImage, decode_whole
+from tipe.data.images.whole import LARGE_IMAGE, WholeImage, decode_whole
 from tipe.data.labels.masks import legend as masks
 from tipe.data.labels.masks.dataset import MaskedImage, MaskedImages
 from tipe.data.labels.masks.outlines import draw_mask
@@ -52,10 +53,12 @@ def from_files(listing: Pairs, options: ReadOptions) -> dict[str, MaskedImages]:
     the pages of one file share a group, so that they stay in one split. A pair's `part` names its split.
     """
     listing = listing._replace(pairs=[page for pair in listing.pairs for page in pages_of(pair)])
-    classes, mask_arrays = decode_masks(listing, options)
     image_files = [pair.image_file for pair in listing.pairs]
+    spec = ImageSpec.of(options, [pair.part for pair in listing.pairs])
     # A `least_zoom` of 1 forbids shrinking large images. `preparation` records how they were decoded.
-    preparation, images = decode_whole(listing.root, image_files, ImageSpec.of(options), least_zoom=1)
+    preparation, images = decode_whole(listing.root, image_files, spec, least_zoom=1)
+    are_large = any(math.prod(image.size) > LARGE_IMAGE for image in images if image)
+    classes, mask_arrays = decode_masks(listing, options, are_large)
     decoded = [
         DecodedPair(pair, image, mask)
         for pair, image, mask in zip(listing.pairs, images, mask_arrays, strict=True)
@@ -78,7 +81,7 @@ def from_files(listing: Pairs, options: ReadOptions) -> dict[str, MaskedImages]:
             hashes=np.array([one.image.hash for one in members], np.uint32),
             groups=stack_keys(files) if has_stacks else None,
             # Masks that `tipe predict` wrote and nobody corrected are kept out of held-out splits.
-            is_predicted=np.array([any(map(is_prediction, filter(None, one.pair.masks))) for one in members]),
+            is_predicted=np.array([any(map(is_prediction, one.pair.masks)) for one in members]),
         )
         items = [MaskedImage(one.image.pixels, one.mask) for one in members]
         splits[name] = MaskedImages.of(items, classes, files, origin)
@@ -99,11 +102,11 @@ def check_same_size(decoded: DecodedPair) -> None:
 def pages_of(pair: Pair) -> list[Pair]:
     """Return a pair for each page of a TIFF stack and of its masks' stacks, or else the pair itself.
 
-    A pair is an image file with its mask file, or with a file or None for each class. A stack is a multi-page file. A
+    A pair is an image file with its mask file, or with several. A stack is a multi-page file. A
     pair whose mask is to be drawn from `outlines` is never divided.
     """
     image_pages = decoding.pages_of(pair.image_file)
-    mask_pages = [decoding.pages_of(file) if file else [None] * len(image_pages) for file in pair.masks]
+    mask_pages = [decoding.pages_of(file) for file in pair.masks]
     for file, pages in zip(pair.masks, mask_pages, strict=True):
         if len(pages) != len(image_pages):
             has = counted(len(image_pages), "page")
@@ -119,19 +122,26 @@ def mask_file(pair: Pair) -> str:
 
     That is its first mask file. A mask that is drawn from polygons has none, and `outlines[0]` holds its annotations.
     """
-    return str(next(filter(None, pair.masks), None) or pair.outlines[0].source)
+    return str(pair.masks[0] if pair.masks else pair.outlines[0].source)
 
 
-def decode_masks(listing: Pairs, options: ReadOptions) -> tuple[list[str], list[np.ndarray | None]]:
+def decode_masks(listing: Pairs, options: ReadOptions, are_large: bool) -> tuple[list[str], list[np.ndarray | None]]:
     """Return the classes, and each pair's mask of class numbers, or None if it was skipped.
 
     A pair is an image file with its mask. The result is cached, with the notes for the user, which are shown each time.
     """
     # The cache entry depends on these files and on the `request`. The images are among them, since their EXIF data may
     # turn the masks. `sources` are the other files that were read, such as annotations or a list of classes.
-    files = [file for pair in listing.pairs for file in (pair.image_file, *pair.masks) if file] + listing.sources
-    request = ("masks", options.ignore, options.orientation, options.mask_values, bool(options.skip_unreadable))
-    entry = cached(listing.root, files, request, functools.partial(write_masks, listing, options), MaskFacts)
+    files = [file for pair in listing.pairs for file in (pair.image_file, *pair.masks)] + listing.sources
+    request = (
+        "masks",
+        options.ignore,
+        options.orientation,
+        options.mask_values,
+        bool(options.skip_unreadable),
+        listing.names,
+    )
+    entry = cached(listing.root, files, request, functools.partial(write_masks, listing, options, are_large), MaskFacts)
     for text in entry.facts.notes:
         note(text)
     arrays = iter(entry.arrays)
@@ -139,7 +149,7 @@ def decode_masks(listing: Pairs, options: ReadOptions) -> tuple[list[str], list[
     return entry.facts.classes, [next(arrays) if is_read else None for is_read in is_readable]
 
 
-def write_masks(listing: Pairs, options: ReadOptions, append: Append) -> MaskFacts:
+def write_masks(listing: Pairs, options: ReadOptions, are_large: bool, append: Append) -> MaskFacts:
     """Convert each readable mask to class numbers, and pass it to `append`, which writes it to the cache.
 
     The files are read twice: first to survey their pixel values, from which a legend maps values to classes. The result
@@ -150,7 +160,7 @@ def write_masks(listing: Pairs, options: ReadOptions, append: Append) -> MaskFac
     readable = []
     skipped = []
     doubtful_images = []
-    for row, result in enumerate(in_parallel(read_mask, listing.pairs, "reading masks", are_large=True)):
+    for row, result in enumerate(in_parallel(read_mask, listing.pairs, "reading masks", are_large)):
         if isinstance(result, Failure):
             skipped.append((row, result.reason))
             continue
@@ -162,9 +172,12 @@ def write_masks(listing: Pairs, options: ReadOptions, append: Append) -> MaskFac
     refuse_skipped(skipped, [mask_file(pair) for pair in listing.pairs], bool(options.skip_unreadable))
 
     legend = masks.legend_for(survey, options, listing.root, listing.names)
-    for pair in readable:
-        mask, _ = read_mask(pair)
-        append(legend.applied(mask))
+    for numbers in in_parallel(
+        lambda pair: legend.applied(read_mask(pair)[0]), readable, "converting masks", are_large
+    ):
+        if isinstance(numbers, Failure):
+            raise DataError(f"a mask in {listing.root} changed while it was read: {numbers.reason}")
+        append(numbers)
     return MaskFacts(list(legend.classes), [*legend.notes, *doubt_of_turns(doubtful_images, "masks")], skipped)
 
 
@@ -172,24 +185,28 @@ def upright_mask(listing: Pairs, orientation: str | None, pair: Pair) -> tuple[m
     """Return a pair's mask as it lies on the upright image, and whether it is in doubt that it was turned rightly.
 
     Upright means turned as the image's EXIF orientation says. `orientation` is the user's setting of whether the masks
-    were made on the "upright" or the "stored" pixels. The mask is drawn from the pair's outlines, or merged from a file
-    for each class if the `listing` is layered, or read from one file.
+    were made on the "upright" or the "stored" pixels. The mask is drawn from the pair's outlines, or merged from its
+    layers, or read from one file.
     """
     # This stand-in turns nothing. It is used if the image cannot be read, which is reported when images are decoded.
     header = decoding.Header(is_grey=False, size=(1, 1), is_deep=False)
     with contextlib.suppress(*decoding.DAMAGE), decoding.opened(pair.image_file) as image:
         header = decoding.header_of(image)
     if pair.outlines:
-        item, is_relative = pair.outlines  # the annotations, and whether their coordinates are fractions of the sides
-        # The mask is drawn at the (width, height) that they state, or else at the image's. `header.size` is the upright
-        # (height, width), which is the stored (width, height) if EXIF turns the image sideways.
+        item, export = pair.outlines
+        # The mask is drawn at the (width, height) that the labels state, or else at the image's. `header.size` is the
+        # upright (height, width), which is the stored (width, height) if EXIF turns the image sideways.
         is_sideways = is_stored(item.size, header, orientation) and header.orientation in decoding.SIDEWAYS
         width, height = item.size or (header.size if is_sideways else header.size[::-1])
-        mask = masks.Mask(draw_mask(item, listing.names, (int(width), int(height)), is_relative), is_exact=True)
-    elif listing.is_layered:
-        mask = masks.merge_class_masks(pair.masks)
+        if sorted([width, height]) != sorted(header.size):
+            raise ValueError(
+                f"it states {width:g}x{height:g} pixels, but its image has {header.size[1]}x{header.size[0]}"
+            )
+        mask = masks.Mask(draw_mask(item, export, listing.names, (int(width), int(height))), is_exact=True)
+    elif pair.layers:
+        mask = masks.merge_class_masks(pair.masks, pair.layers)
     else:
-        mask = masks.read(pair.masks[0] or "")
+        mask = masks.read(pair.masks[0])
     height, width = mask.pixels.shape[:2]
     # `is_stored` says whether the mask was made on the stored pixels. It gives None if neither the sizes nor the user
     # decide, and the mask is then left as it is.

@@ -1,0 +1,298 @@
+"""A manifest is the authority; without one, a reading accounts for the files or stops; and the user can always say."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tipe
+from tests.helpers.boxfiles import voc_text
+from tests.helpers.labelfiles import (
+    BOX,
+    BOX_LINE,
+    coco_content,
+    files_by_split,
+    first_boxes,
+    first_counts,
+    images,
+    mask,
+    numbered,
+    sizes,
+    text,
+    yolo,
+)
+from tipe.data import load
+from tipe.errors import ArgumentError, DataError
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def test_a_folder_that_the_yaml_leaves_out_is_not_read():
+    train, val, _ = (yolo(f"images/{split}/{{}}.png") for split in ("train", "val", "test"))
+    text("data.yaml", "path: /home/somebody/nuts\ntrain: Images/Train\nval: images/val\ntest:\nnames:\n  0: nut\n")
+    assert files_by_split(load("set")) == files_by_split(load("set/data.yaml")) == {"train": train, "test": val}
+
+
+def test_a_folders_name_never_overrides_the_yaml():
+    train, val = yolo("test/images/{}.png"), yolo("train/images/{}.png", 3)
+    text("data.yaml", "train: ../test/images\nval: [../train/images]\ntest: ../gone/images\nnc: 1\nnames: ['no']\n")
+    with pytest.warns(UserWarning, match="test: ../gone/images`, but there are no such images"):
+        data = load("set")
+    assert files_by_split(data) == {"train": train, "test": val} and data.classes == ("no",)
+
+
+def test_lists_that_the_yaml_names_and_an_image_in_both_is_held_out():
+    names = yolo("images/{}.png", 8)
+    text("first.txt", "".join(f"./{name}\n" for name in names[:6]))
+    text("second.txt", "".join(f"./{name}\n" for name in names[5:]))
+    text("data.yaml", "train: first.txt\nval: second.txt\nnames: [nut]\n")
+    assert files_by_split(load("set")) == {"train": names[:5], "test": names[5:]}
+    text("data.yaml", "train: first.txt\nval: first.txt\nnames: [nut]\n")
+    assert files_by_split(load("set")) == {"all": names[:6]}
+
+
+def test_the_yaml_that_describes_the_set_is_found_and_two_are_a_choice():
+    first, second = yolo("images/site1/{}.png"), yolo("images/site2/{}.png")
+    text("args.yaml", "epochs: 3\n")
+    text("nuts.yaml", "train: images/site1\nval: images/site2\nnames: [nut]\n")
+    assert files_by_split(data := load("set")) == {"train": first, "test": second} and data.classes == ("nut",)
+    text("other.yaml", "train: images/site2\nval: images/site1\nnames: [nut]\n")
+    with pytest.raises(DataError, match=r"--labels nuts\.yaml\n +--labels other\.yaml"):
+        load("set")
+    assert files_by_split(load("set", labels="other.yaml"))["train"] == second
+
+
+def test_an_image_without_a_label_file_is_background_only_by_the_yaml():
+    yolo("images/{}.png")
+    numbered("images/empty{}.png", 3)
+    assert sizes(load("set")) == {"all": 6}
+    numbered("unlabelled/{}.png")
+    text("data.yaml", "train: images\ntest: unlabelled\nnames: [nut]\n")
+    assert sizes(data := load("set")) == {"all": 9} and data.counts["all"] == [6]
+
+
+def test_the_nearest_list_of_classes_names_a_labels_numbers():
+    for day, names in [("day1", "nut\nbolt\n"), ("day2", "bolt\nnut\n")]:
+        yolo(f"{day}/{{}}.png")
+        text(f"{day}/classes.txt", names)
+    data = load("set").unsplit
+    found = {
+        (Path(file).parent.name, data.classes[int(rows[0, 4])])
+        for file, rows in zip(data.files, data.labels, strict=True)
+    }
+    assert found == {("day1", "nut"), ("day2", "bolt")}
+
+
+@pytest.mark.parametrize("folder", ["obj", "obj_train_data"])
+def test_darknets_folder_is_no_class(folder):
+    names = yolo(f"{folder}/{{}}.jpg")
+    text("obj.names", "nut\n")
+    text("train.txt", "".join(f"data/{name}\n" for name in names[:4]))
+    text("valid.txt", "".join(f"data/{name}\n" for name in names[4:]))
+    assert files_by_split(data := load("set")) == {"train": names[:4], "test": names[4:]}
+    assert first_boxes(data) == [["nut", *BOX]]
+
+
+def test_cocos_files_for_other_splits_and_tasks():
+    for name in ("train2014", "minival2014", "extra"):
+        numbered(f"images/{name}-{{}}.png")
+        text(f"annotations/instances_{name}.json", coco_content([f"{name}-{number}.png" for number in range(6)]))
+    text("annotations/panoptic_train2014.json", coco_content(["train2014-0.png"], {"segments_info": []}))
+    with pytest.warns(UserWarning, match="6 images labelled for none of train, val and test"):
+        found = files_by_split(load("set"))
+    assert [{file[7:12] for file in files} for files in found.values()] == [{"train"}, {"miniv"}]
+    assert sizes(load("set", labels="instances_*")) == {"train": 12, "test": 6}
+
+
+def test_cocos_file_name_is_an_exact_path():
+    names = [f"clip{clip}/{frame}.png" for clip in range(3) for frame in range(2)]
+    images(*(f"images/{name}" for name in names))
+    content = coco_content([*names[:-1], "clip9/1.png"])
+    for number, entry in enumerate(content["annotations"]):
+        entry["bbox"] = [number, 0, 9, 9]
+    text("annotations/instances.json", content)
+    data = load("set").unsplit
+    assert {
+        Path(file).relative_to("set/images").as_posix(): rows[0, 0]
+        for file, rows in zip(data.files, data.labels, strict=True)
+    } == dict(zip(names, range(5), strict=False))
+
+
+def test_cvats_lists_of_splits():
+    for split, count in [("Train", 6), ("Validation", 3)]:
+        stems = [Path(name).stem for name in numbered(f"JPEGImages/{split[0]}{{}}.jpg", count)]
+        text(f"ImageSets/Main/{split}.txt", "\n".join(stems))
+        for stem in stems:
+            text(f"Annotations/{stem}.xml", voc_text([[*BOX, 0]], (64, 64)).decode())
+    assert sizes(load("set")) == {"train": 6, "test": 3}
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_lists_of_splits_hold_for_classes_too(has_table):
+    names = numbered("cat/{}.png") + numbered("dog/{}.png")
+    text("train.txt", "".join(f"{name[:-4]} 0\n" for name in names if name[4] > "1"))
+    text("test.txt", "".join(f"{name[:-4]} 0\n" for name in names if name[4] < "2"))
+    if has_table:
+        text("ages.csv", "file,age\n" + "".join(f"{name},{number}.5\n" for number, name in enumerate(names)))
+    found = files_by_split(load("set", target="age" if has_table else None))
+    assert found["test"] == ["cat/0.png", "cat/1.png", "dog/0.png", "dog/1.png"] and len(found["train"]) == 8
+
+
+def test_roboflows_table_names_the_masks_values():
+    for split in ("train", "valid"):
+        for name in numbered(f"{split}/{{}}.jpg"):
+            mask(name.replace(".jpg", "_mask.png"), BOX, value=2)
+        text(f"{split}/_classes.csv", "Pixel Value, Class\n0, background\n1, disc\n2, square\n")
+    assert first_counts(load("set")) == {"background": 3840, "square": 256}
+
+
+@pytest.mark.parametrize("labels", [{"vein": 2}, {"vessel": [1, 2], "vein": 2}])
+def test_nnunets_cases_and_regions(labels):
+    for name in numbered("imagesTr/case_{:04}_0000.png"):
+        mask(name.replace("imagesTr", "labelsTr").replace("_0000.png", ".png"), BOX, value=2)
+    text("dataset.json", {"labels": {"background": 0} | labels, "regions_class_order": [1, 2]})
+    assert sizes(data := load("set")) == {"all": 6} and first_counts(data)["vein"] == 256
+    numbered("imagesTr/case_{:04}_0001.png")
+    with pytest.raises(DataError, match="further channel"):
+        load("set")
+
+
+def write_drive():
+    for split, numbers in [("test", range(1, 4)), ("training", range(21, 27))]:
+        for number in numbers:
+            images(f"{split}/images/{number:02}_{split}.tif")
+            mask(f"{split}/mask/{number:02}_{split}_mask.gif", (2, 2, 62, 62))
+            mask(f"{split}/1st_manual/{number:02}_manual1.gif", (0, 0, number, 10))
+
+
+def options_in(error):
+    return [shlex.split(line) for line in re.findall(r"^  (--.*?)  ", error, re.MULTILINE)]
+
+
+def test_two_folders_that_could_be_the_labels_are_a_choice_and_each_option_reads_its_own(cli):
+    write_drive()
+    options = options_in(cli("inspect", "set", status=1).err)
+    found = [json.loads(cli("inspect", "set", *option, "--json").out)["counts"]["test"][1] for option in options]
+    assert [option[-1] for option in options] == ["1st_manual", "mask"] and found == [60, 3 * 3600]
+
+
+def test_train_says_what_it_reads_and_keeps_the_choice_without_the_users_folders(cli):
+    write_drive()
+    options = ["--data", "set", "--labels", Path("set/*/1st_manual").absolute()]
+    printed = cli("train", *options, "--epochs", 1, "--image-size", 32, "--out", "run").err
+    assert "The data is read as masks: 9 pairs, such as test/images/01_test.tif with test/1st_manual/" in printed
+    assert json.loads(Path("run/results.json").read_text())["settings"]["labels"]["value"] == ["*/1st_manual"]
+    cli("train", "--out", "run", "--resume", "--epochs", 2)
+    cli("eval", "run/best.tipe", *options)
+    cli("export", "run/best.tipe", "model.onnx", *options)
+
+
+def test_a_folder_for_each_image_with_a_mask_for_each_object():
+    for name in numbered("{0}abc/images/{0}abc.png"):
+        mask(f"{name[:4]}/masks/first{name[0]}.png", BOX)
+        mask(f"{name[:4]}/masks/second{name[0]}.png", (0, 0, 4, 4))
+    assert sizes(data := load("set")) == {"all": 6} and first_counts(data) == {"background": 3824, "object": 272}
+
+
+@pytest.mark.parametrize("folder", ["{}annot", "{}_labels", "masks/{}"])
+def test_masks_beside_each_split(folder):
+    for split, count in [("train", 6), ("val", 2), ("test", 3)]:
+        for name in numbered(f"{split}/{{}}.png", count):
+            mask(f"{folder.format(split)}/{Path(name).name}", (0, 0, count, 1))
+    data = load("set")
+    assert sizes(data) == {"train": 6, "validation": 2, "test": 3} and data.counts["test"][1] == 9
+
+
+def test_folders_that_only_look_like_images_and_masks_are_asked_about(cli):
+    for name in numbered("raw/{}.png"):
+        mask(name.replace("raw", "drawn"), BOX)
+    options = options_in(cli("inspect", "set", status=1).err)
+    assert [json.loads(cli("inspect", "set", *option, "--json").out)["task"] for option in options] == [
+        "segment",
+        "classify",
+    ]
+
+
+def test_classes_may_be_called_mask_and_no_mask():
+    numbered("mask/{}.png")
+    numbered("no_mask/{}.png")
+    assert load("set").classes == ("mask", "no_mask")
+
+
+def test_folders_are_no_classes_if_they_leave_label_files_unused_or_give_unlikely_classes():
+    numbered("a/a/{}_test.jpg")
+    with pytest.raises(DataError, match=r"only the class 'a'|holds no data set"):
+        load("set")
+    numbered("b/b/{}_test.jpg")
+    for group, number in np.ndindex(2, 6):
+        text(f"{'ab'[group]}/notes/{number}.txt", "10 20 30 40 1\n")
+    with pytest.raises(DataError, match=r"12 of its images have a label file, such as .*0\.txt.*--labels folders"):
+        load("set")
+    assert load("set", labels="folders").classes == ("a", "b")
+    numbered("singles/{}/only.png")
+    with pytest.raises(DataError, match="6 classes for 6 images"):
+        load("set/singles")
+
+
+def test_a_table_beside_class_folders_is_a_choice_unless_it_repeats_them():
+    names = numbered("cat/{}.png") + numbered("dog/{}.png")
+    text("notes.csv", "file,animal\n" + "".join(f"{name},{name[:3]}\n" for name in names))
+    assert load("set").classes == ("cat", "dog")
+    text("notes.csv", "file,age\n" + "".join(f"{name},{['young', 'old'][name[4] > '2']}\n" for name in names))
+    with pytest.raises(DataError, match=r"--labels notes\.csv .*\n +--labels folders "):
+        load("set")
+    assert load("set", labels="notes.csv").classes == ("old", "young")
+
+
+def test_two_exports_are_a_choice_unless_they_have_the_same_objects(cli):
+    names = yolo("images/{}.png")
+    text("coco.json", coco_content(names))
+    assert load("set").counts["all"] == [6]
+    text("coco.json", coco_content(names, {"bbox": [0, 0, 9, 9]}, {"bbox": [9, 9, 9, 9]}))
+    options = options_in(cli("inspect", "set", status=1).err)
+    assert [json.loads(cli("inspect", "set", *option, "--json").out)["counts"]["all"] for option in options] == [
+        [12],
+        [6],
+    ]
+
+
+def test_the_user_names_folders_files_and_patterns():
+    for name in numbered("city/frame{}_left.png"):
+        mask(name.replace("left", "fine_ids"), BOX)
+        mask(name.replace("left", "fine_colour"), (0, 0, 9, 9))
+    assert first_counts(load("set", images="*_left.png", labels="city/*_ids.png"))["255"] == 256
+    for kind in ("cat", "dog", "junk"):
+        numbered(f"sorted/{kind}/{{}}.png")
+    assert load("set", images=["sorted/cat", "set/sorted/dog"]).classes == ("cat", "dog")
+    yolo("boxed/{}.png")
+    text("better/0.txt", BOX_LINE * 2 + "0 0.1 0.1 0.1 0.1")
+    assert load("set", images="boxed", labels="boxed").counts["all"] == [6]
+    assert load("set", images="boxed", labels=["better", "boxed/[1-5].txt"]).counts["all"] == [7]
+    with pytest.raises(DataError, match=r"--labels 'masks' selects nothing in set, which has .*city"):
+        load("set", labels="masks")
+    with pytest.raises(ArgumentError, match="is outside"):
+        load("set/sorted", images="../city")
+    with pytest.raises(ArgumentError, match="inside a folder"):
+        tipe.data.load((np.zeros((9, 8, 8)), np.arange(9) % 2), images="a")
+
+
+def test_a_set_whose_faults_are_all_in_its_test_split_says_what_would_work():
+    for folder in ("train/good", "test/good", "test/spot"):
+        numbered(f"{folder}/{{}}.png")
+    for number in range(6):
+        mask(f"ground_truth/spot/{number}_mask.png", BOX)
+    with pytest.raises(DataError, match="--images spot --labels ground_truth"):
+        load("set")
+    with pytest.raises(DataError, match=r"examples of each class.*--data set.test "):
+        load("set", labels="folders")
+    assert load("set/test").classes == ("good", "spot")
+
+
+def test_scans_are_refused_with_what_would_work():
+    text("sick/1.dcm", "DICM")
+    text("well/1.dcm", "DICM")
+    with pytest.raises(DataError, match=r"1\.dcm; convert them to PNG or TIFF"):
+        load("set")
