@@ -286,8 +286,8 @@ cdef enum:
 cdef class LaneProduct(Kernel):
     """c[m] = a[m] @ b[m] where all three are activations, so each lane has matrices of its own.
 
-    `a` and `b` come with (start of each matrix, row stride, column stride). An item is some columns of one matrix. Those
-    of `b` are copied into a panel first, since its own strides are often powers of two, which thrash the caches.
+    `a` and `b` come with (start of each matrix, row stride, column stride). An item is some columns of one matrix.
+    Those of `b` are first copied into a panel, since its strides are often powers of two, which thrash the caches.
     """
 
     cdef const vec* a
