@@ -296,3 +296,19 @@ def test_scans_are_refused_with_what_would_work():
     text("well/1.dcm", "DICM")
     with pytest.raises(DataError, match=r"1\.dcm; convert them to PNG or TIFF"):
         load("set")
+
+
+@pytest.mark.parametrize(("train", "test"), [("trainval", "test"), ("TrainDataset", "TestDataset"), ("train", "test1")])
+def test_other_spellings_of_a_split(train, test):
+    for name in ("ant", "bee"):
+        numbered(f"{train}/{name}/{{}}.png")
+        numbered(f"{test}/{name}/{{}}.png", 2)
+    assert sizes(load("set")) == {"train": 12, "test": 4}
+
+
+def test_folders_named_for_their_role_and_format():
+    for area in ("Rural", "Urban"):
+        for name in numbered(f"{area}/images_png/{{}}.png"):
+            mask(name.replace("images", "masks"), BOX)
+    with pytest.raises(DataError, match="--images images_png --labels masks_png"):
+        load("set")

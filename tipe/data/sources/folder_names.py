@@ -8,8 +8,8 @@ import re
 
 from tipe.data.raw import SPLIT_NAMES, split_named
 
-IMAGE_ROLE = re.compile("images?|imgs?|pictures?|photos?|jpegimages")
-LABEL_ROLE = re.compile("masks?|labels?|annot(ations?)?|anns?|gt|ground_?truth|segmentationclass(png)?")
+IMAGE_ROLE = re.compile("(?:images?|imgs?)(?:_png|_jpg)?|pictures?|photos?|jpegimages")
+LABEL_ROLE = re.compile("masks?(?:_png)?|labels?|annot(ations?)?|anns?|gt|ground_?truth|segmentationclass(png)?")
 ANY_SPLIT = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
 
 
@@ -17,10 +17,13 @@ ANY_SPLIT = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
 def spelled_out(name: str) -> str:
     """Return a name in lower case, with any split as a word of its own.
 
-    That covers COCO's train2017 and minival, CamVid's trainannot, and nnU-Net's imagesTr and imagesTs.
+    That covers COCO's train2017 and minival, CamVid's trainannot, nnU-Net's imagesTr and imagesTs, and names such as
+    trainval, test1, testA and TestDataset.
     """
-    name = re.sub(rf"(?<![a-z])(?:mini)?({ANY_SPLIT})(\d{{4}}(?!\d))?(?![a-z])", r"\1", name.lower())
-    name = re.sub(rf"^({ANY_SPLIT})(?=({IMAGE_ROLE.pattern}|{LABEL_ROLE.pattern})$)", r"\1_", name)
+    name = re.sub(r"(?<![a-z])train[-_]?val(?![a-z])", "train", name.lower())
+    name = re.sub(rf"^({ANY_SPLIT})(\d\d?|[ab]|set|data|dataset)(?=$|\.)", r"\1", name)
+    name = re.sub(rf"(?<![a-z])(?:mini)?({ANY_SPLIT})(\d{{4}}(?!\d))?(?![a-z])", r"\1", name)
+    name = re.sub(rf"^({ANY_SPLIT})(?=({IMAGE_ROLE.pattern}|{LABEL_ROLE.pattern})($|\.))", r"\1_", name)
     if match := re.fullmatch("(images|labels)(tr|ts)", name):
         return f"{match[1]}_{'train' if match[2] == 'tr' else 'test'}"
     return name

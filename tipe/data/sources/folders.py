@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tipe.data.raw import Listing, natural_sort_key, nfc_normalized, split_named
-from tipe.data.sources.folder_names import LABEL_ROLE, role_of
+from tipe.data.raw import Listing, natural_sort_key, nfc_normalized
+from tipe.data.sources.folder_names import LABEL_ROLE, role_of, split_in
 from tipe.data.sources.listing import entries, sub_folders
 from tipe.data.sources.pairing import common_start
 from tipe.data.sources.tree import Tree, note_left_out
@@ -122,7 +122,7 @@ def split_folders(root: Path) -> dict[str, Path]:
     """
     folder_by_split = {}
     for child in sorted(sub_folders(root), key=lambda folder: -len(folder.name)):  # the shortest comes last, and wins
-        if split := split_named(child.name):
+        if split := split_in(child.name):
             folder_by_split[split] = child
     # A folder without sub-folders is no split: a class may well be called "train".
     if not any(entries(folder).folders for folder in folder_by_split.values()):
