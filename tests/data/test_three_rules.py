@@ -312,3 +312,39 @@ def test_folders_named_for_their_role_and_format():
             mask(name.replace("images", "masks"), BOX)
     with pytest.raises(DataError, match="--images images_png --labels masks_png"):
         load("set")
+
+
+def test_classes_that_are_all_divided_alike_are_in_doubt_and_keep_their_splits():
+    for name in ("ant", "bee"):
+        numbered(f"{name}/train/{{}}.png")
+        numbered(f"{name}/test/{{}}.png", 2)
+    with pytest.raises(DataError, match="divided into the same folders.*--labels folders"):
+        load("set")
+    assert sizes(load("set", labels="folders")) == {"train": 12, "test": 4}
+
+
+@pytest.mark.parametrize("options", [{"labels": "folders"}, {"images": "images"}])
+def test_class_folders_in_a_folder_of_images(options):
+    names = [name.removeprefix("images/") for name in numbered("images/ant/{}.png") + numbered("images/bee/{}.png")]
+    text("meta/train.txt", "\n".join(names[1:-1]))
+    text("meta/test.txt", f"{names[0]}\n{names[-1]}")
+    with pytest.raises(DataError, match="give --labels folders"):
+        load("set")
+    data = load("set", **options)
+    assert data.classes == ("ant", "bee") and sizes(data) == {"train": 10, "test": 2}
+
+
+def test_several_folders_of_masks_are_not_taken_for_classes():
+    for name in numbered("image_2/{}.png"):
+        for folder in ("instance", "semantic", "semantic_rgb"):
+            mask(name.replace("image_2", folder), BOX)
+    with pytest.raises(DataError, match="--images image_2 --labels semantic "):
+        load("set")
+
+
+def test_a_further_mask_and_an_unlabelled_test_folder_are_in_no_class():
+    for name in numbered("train/ant/{}.png") + numbered("train/bee/{}.png"):
+        mask(name.replace(".png", "_mask.png"), BOX)
+    mask("train/ant/0_mask_1.png", BOX)
+    numbered("test/images/{}.png", 2)
+    assert sizes(load("set", labels="folders")) == {"all": 12}

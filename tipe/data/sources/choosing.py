@@ -57,6 +57,9 @@ def rivals_among(matches: list[LayoutMatch], options: ReadOptions) -> list[Layou
         matches = [match for match in matches if match.task and match.is_certain]
     most_images = max(match.image_count for match in matches)
     rivals = [match for match in matches if match.has_manifest or match.image_count >= RIVAL_SHARE * most_images]
+    # Class folders count each folder of masks as images, so their number is no reason to pass such a folder over.
+    if [match.name for match in rivals] == [CLASS_FOLDERS]:
+        rivals += [match for match in matches if not match.is_certain]
     # An annotation tool's files name the classes themselves, and class folders would leave all of them unused.
     if any(match.object_count for match in rivals):
         return [match for match in rivals if match.task and match.is_certain]

@@ -1,6 +1,7 @@
 """Lists images that are labelled by their folders: root/<class>/..., or root/<split>/<class>/..."""
 
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from tipe.data.raw import Listing, natural_sort_key, nfc_normalized
-from tipe.data.sources.folder_names import LABEL_ROLE, role_of, split_in
+from tipe.data.sources.folder_names import IMAGE_ROLE, LABEL_ROLE, role_of, split_in
 from tipe.data.sources.listing import entries, sub_folders
 from tipe.data.sources.pairing import common_start
 from tipe.data.sources.tree import Tree, note_left_out
 from tipe.errors import DataError
 from tipe.support.terminal import note
 from tipe.support.text import listed
+
+MASK_NUMBER = re.compile(r"(?<=mask)_\d+(?=\.\w+$)")  # of a further mask, such as 7_mask_1.png
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,24 @@ class ClassFolders:
     def classes(self) -> list[str]:
         """The names of the classes in any split."""
         return sorted({name for split in self.images.values() for name in split}, key=natural_sort_key)
+
+    def inner_folders(self, file: str) -> tuple[str, ...]:
+        """Return the names of the folders between an image's class folder and the image."""
+        steps = self.tree.steps(file)
+        starts = [folder.relative_to(self.tree.root).parts for folder in self.split_folders.values()]
+        depth = next(len(start) for start in starts if steps[: len(start)] == start)
+        return steps[depth + 1 :]
+
+    def shared_inner_folders(self) -> list[str]:
+        """Return the folders that every class is divided into, which could as well be the classes, or nothing."""
+        names_by_class = defaultdict(set)
+        class_of = self.class_of
+        for file in {os.path.dirname(file): file for file in class_of}.values():  # one from each folder
+            names_by_class[class_of[file]].update(self.inner_folders(file)[:1])
+        if len(names_by_class) < 2:
+            return []
+        shared = set.intersection(*names_by_class.values())
+        return sorted(shared, key=natural_sort_key) if len(shared) > 1 else []
 
     def listings(self) -> dict[str, Listing]:
         """Return each split's image files and class numbers. A split without class folders has None as its labels."""
@@ -95,11 +116,14 @@ def find_class_folders(tree: Tree) -> ClassFolders:
     """Sort a tree's images by split and class."""
     from tipe.data.labels.masks.beside import masks_beside  # Pillow takes time to import
 
-    top_steps = common_start(set(map(tree.steps, tree.files))) if len(tree.files) < len(tree.all_images) else ()
+    image_folders = set(map(tree.steps, tree.files))
+    starts_lower = len(tree.files) < len(tree.all_images) or (tree.is_chosen and len(image_folders) > 1)
+    top_steps = common_start(image_folders) if starts_lower else ()
     top = tree.root.joinpath(*top_steps)
     folder_by_split = split_folders(top)
     images: dict[str, dict[str, list[str]]] = {}
     masks = set(tree.once(masks_beside).values())
+    masks.update([file for file in tree.files if MASK_NUMBER.sub("", file) in masks])
     for split, folder in folder_by_split.items():
         start = folder.relative_to(tree.root).parts
         images[split] = defaultdict(list)
@@ -111,6 +135,8 @@ def find_class_folders(tree: Tree) -> ClassFolders:
                 masks.add(file)
             if file not in masks:
                 images[split][nfc_normalized(steps[len(start)])].append(file)
+        if split != "train" and len(images[split]) == 1 and IMAGE_ROLE.fullmatch(min(images[split]).lower()):
+            images[split] = {}  # test/images holds unlabelled images, and is no class
     return ClassFolders(tree, top, folder_by_split, images, sorted(masks))
 
 

@@ -60,7 +60,7 @@ def class_folders(tree: Tree, options: ReadOptions, has_rivals: bool = False) ->
         """Return the files and labels of each split."""
         if not (is_wanted or options.is_for_trained_model):
             refuse_unlikely_classes(found, tree, options)
-        listings = found.listings()
+        listings = divided_inside_classes(found)
         return ImageListings(tree.root, divided_by_lists(listings, tree))
 
     evidence = f"{counted(len(found.classes), 'folder')} of images"
@@ -86,11 +86,16 @@ def doubt_of_sizes(found: folders.ClassFolders) -> str | None:
 
 
 def refuse_unlikely_classes(found: folders.ClassFolders, tree: Tree, options: ReadOptions) -> None:
-    """Raise a DataError if class folders would leave label files unused, or give one class, or one for each image."""
+    """Raise a DataError if class folders would leave label files unused, or if the classes are in doubt.
+
+    They are if there is one, or one for each image, or if the folders inside them could as well be the classes.
+    """
     images = list(found.class_of)
     label_files = tree.label_files(*LABEL_SUFFIXES)
     partners: dict[str, list[str]] = paired(tree, images, label_files) if 2 * len(label_files) > len(images) else {}
     problem = None if options.model and len(found.classes) == 1 else doubt_of_sizes(found)  # a model may be tested so
+    if shared := found.shared_inner_folders():
+        problem = f"each of {listed(found.classes)} is divided into the same folders ({listed(shared)})"
     if 2 * len(partners) > len(images):
         example = next(iter(partners.values()))[0]
         problem = f"{len(partners):,} of its images have a label file, such as {example}, in no format that tipe reads"
@@ -101,6 +106,22 @@ def refuse_unlikely_classes(found: folders.ClassFolders, tree: Tree, options: Re
         "Name the images and their labels with --images and --labels; or, if the folders are the classes, give "
         "--labels folders"
     )
+
+
+def divided_inside_classes(found: folders.ClassFolders) -> dict[str, Listing]:
+    """Return the listings of class folders, in the splits of folders such as cat/train and cat/test if it has those."""
+    listings = found.listings()
+    if list(listings) != ["train"]:
+        return listings
+    whole = listings["train"]
+    split_by_folder = {}
+    for folder, file in {os.path.dirname(file): file for file in whole.files}.items():
+        names = [name for name in found.inner_folders(file) if role_of(name) in FILLER_ROLES]
+        split_by_folder[folder] = next(filter(None, map(split_in, names)), "train")
+    splits = np.array([split_by_folder[os.path.dirname(file)] for file in whole.files], object)
+    if len(set(splits)) < 2:
+        return listings
+    return {name: whole.subset(np.flatnonzero(splits == name)) for name in sorted(set(splits))}
 
 
 def divided_by_lists(listings: dict[str, Listing], tree: Tree) -> dict[str, Listing]:

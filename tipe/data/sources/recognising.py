@@ -168,6 +168,9 @@ def no_layout_error(tree: Tree, options: ReadOptions) -> DataError:
         return DataError(
             f"{tree.chosen_labels[0]} is in no format of labels that tipe reads, or names none of the images. {has}"
         )
+    top_folders = {tree.steps(file)[:1] for file in tree.files}
+    if len(top_folders) == 1 and len({tree.steps(file)[:2] for file in tree.files}) > 1:
+        has += f". If the folders in {''.join(*top_folders)} are the classes, give --labels folders"
     return DataError(
         f"{tree.root} holds no data set: expected a sub-folder of images for each class; images with a table of "
         f"labels, with boxes or with masks; or IDX, CSV or CIFAR-10 files. {has}. "
