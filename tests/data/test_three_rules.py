@@ -348,3 +348,41 @@ def test_a_further_mask_and_an_unlabelled_test_folder_are_in_no_class():
     mask("train/ant/0_mask_1.png", BOX)
     numbered("test/images/{}.png", 2)
     assert sizes(load("set", labels="folders")) == {"all": 12}
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("train_val_list.txt", "test_list.txt"), ("TrainImages.txt", "TestImages.txt"), ("train.csv", "test.csv")],
+)
+def test_lists_and_tables_beside_class_folders_give_the_splits(train, test):
+    names = numbered("ant/{}.png") + numbered("bee/{}.png")
+    for file, listed in ((train, names[1:-1]), (test, [names[0], names[-1]])):
+        rows = ["file,label", *(f"{name},{name[:3]}" for name in listed)] if file.endswith("csv") else listed
+        text(file, "\n".join(rows))
+    assert files_by_split(load("set")) == {"train": names[1:-1], "test": [names[0], names[-1]]}
+
+
+def test_each_of_several_sets_has_its_own_lists():
+    for year in ("2007", "2012"):
+        for name in yolo(f"VOC{year}/images/{year}_{{}}.png", 3):
+            split = "val" if name.endswith("2.png") else "train"
+            lines = f"{year}_2" if split == "val" else f"{year}_0\n{year}_1"
+            text(f"VOC{year}/ImageSets/Main/{split}.txt", lines)
+    assert sizes(load("set")) == {"train": 4, "test": 2}
+
+
+def test_splits_that_are_not_followed_get_a_note():
+    numbered("ant/{}.png")
+    numbered("bee/{}.png")
+    text("train_test_split.txt", "1 0\n2 1\n")
+    with pytest.warns(UserWarning, match="train_test_split.txt suggests that the set has splits"):
+        load("set")
+
+
+def test_a_table_of_the_test_images_alone_is_not_trained_on():
+    for folder, table in (("Training/Images/0", "Training/Images/0/GT.csv"), ("Test/Images", "GT-test.csv")):
+        rows = [f"{Path(name).name},{'ab'[row % 2]}" for row, name in enumerate(numbered(f"{folder}/{{}}.png"))]
+        text(table, "\n".join(["file,label", *rows]))
+    with pytest.raises(DataError, match="labels only held-out images"):
+        load("set")
+    assert sizes(load("set", labels="*.csv")) == {"train": 6, "test": 6}

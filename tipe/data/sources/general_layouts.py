@@ -27,6 +27,7 @@ from tipe.data.sources.selection import option_for
 from tipe.data.sources.split_lists import list_files, splits_for
 from tipe.data.sources.tree import LayoutMatch, Tree
 from tipe.errors import DataError
+from tipe.support.system import shell_line
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
 
@@ -64,7 +65,7 @@ def class_folders(tree: Tree, options: ReadOptions, has_rivals: bool = False) ->
         return ImageListings(tree.root, divided_by_lists(listings, tree))
 
     evidence = f"{counted(len(found.classes), 'folder')} of images"
-    used = [*found.class_of, *list_files(tree).values()]
+    used = [*found.class_of, *list_files(tree)]
     return LayoutMatch(CLASS_FOLDERS, evidence, None, used, read, "--labels folders", len(found.class_of))
 
 
@@ -157,6 +158,14 @@ def label_tables(tree: Tree, options: ReadOptions, taken: Collection[str] = ()) 
     if not tree.chosen_labels and len(usable) > 1 and len(splits) < len(usable):
         choices = "\n".join(f"  {option_for('--labels', tree, [path])}" for path in usable)
         raise DataError(f"{tree.root} holds several tables that name its images. Say which:\n{choices}")
+    has_training_images = any(tree.split_of(file) == "train" for file in tree.files)
+    is_held_out = all(table.split in ("validation", "test") for table in usable.values())
+    if is_held_out and has_training_images and not (tree.is_chosen or options.model or has_class_folders(tree)):
+        every_table = shell_line(["--labels", f"*{os.path.splitext(min(usable))[1]}"])
+        raise DataError(
+            f"{min(usable)} labels only held-out images, and not those for training. Name the tables of both, as "
+            f"{every_table} does; or split these alone, with {option_for('--labels', tree, list(usable))}"
+        )
     return match_for_tables(list(usable.values()), list(usable), tree, options)
 
 
@@ -219,7 +228,11 @@ def table_or_folders(table: LayoutMatch, tree: Tree, options: ReadOptions) -> li
     asks_for_column = options.target or options.group or options.remembered
     if asks_for_column or not by_folders or not has_class_folders(tree):
         return [table]
-    if 2 * table.image_count < by_folders.image_count or all(repeats_folders(file, tree) for file in table.used):
+    is_small = 2 * table.image_count < by_folders.image_count
+    if is_small or all(repeats_folders(file, tree) for file in table.used):
+        table_splits = {split_in(os.path.basename(file)) for file in table.used} - {None}
+        if len(table_splits) > 1 and len(folders.ClassFolders.of(tree).split_folders) == 1:
+            return [table]  # only the tables say which images are held out
         note(f"the folders are taken as the classes; {table.option} takes the labels from that table")
         return [by_folders]
     return [table, by_folders]

@@ -6,6 +6,7 @@ table, gives labels that may be classes, tags or numbers. Each that fits gives a
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,14 +20,16 @@ from tipe.data.sources.choosing import choose
 from tipe.data.sources.contents import Arrays, Contents, ImageListings
 from tipe.data.sources.general_layouts import TABLE_SUFFIXES
 from tipe.data.sources.listing import entries, has_images, is_image
-from tipe.data.sources.split_lists import SPLIT_BY_LIST_NAME
+from tipe.data.sources.split_lists import split_of_list
 from tipe.data.sources.tree import LayoutMatch, Tree
 from tipe.data.splits import RecognisedLayout
 from tipe.errors import DataError
+from tipe.support.terminal import note
 
 ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml")  # of the annotation files that a user may give as the data
 # Folders for label files, which lie beside the folder of the images.
 LABEL_FOLDER_NAMES = ("labels", "annotations", "meta", "metadata", "csv", "splits")
+HELD_OUT_NAME = re.compile(r"(?<![a-z])(test(ing|[ab])?|val(id|idation)?)(?![a-z])", re.IGNORECASE)
 SCAN_SUFFIXES = (".dcm", ".dicom", ".nii", ".nii.gz", ".nrrd", ".mha", ".czi", ".nd2", ".lif")
 
 
@@ -68,7 +71,7 @@ def read_tree(tree: Tree, options: ReadOptions) -> tuple[Contents, RecognisedLay
         matches += general_matches(tree, options, matches)
     if not matches:
         raise no_layout_error(tree, options)
-    return read_match(choose(matches, tree, options), tree)
+    return read_match(choose(matches, tree, options), tree, options)
 
 
 def read_idx_or_cifar(folder: Path) -> Arrays | None:
@@ -98,8 +101,10 @@ def wrapped_folder(folder: Path) -> Path | None:
     if inner.name.lower() in SPLIT_NAMES or any(map(is_image, entries(inner).file_names)):
         return None  # it is the folder of one split, or of one class
     # Labels or images beside the sub-folder are part of a data set of image files, so `folder` is then no wrapper.
-    label_suffixes = (*TABLE_SUFFIXES, *ANNOTATION_SUFFIXES, *SPLIT_BY_LIST_NAME, "classes.txt", ".names")
-    has_data_files = any(name.lower().endswith(label_suffixes) or is_image(name) for name in file_names)
+    label_suffixes = (*TABLE_SUFFIXES, *ANNOTATION_SUFFIXES, "classes.txt", ".names")
+    has_data_files = any(
+        name.lower().endswith(label_suffixes) or is_image(name) or split_of_list(name) for name in file_names
+    )
     return None if has_data_files and has_images(folder) else inner
 
 
@@ -133,7 +138,7 @@ def general_matches(tree: Tree, options: ReadOptions, rivals: list[LayoutMatch])
     return [match] if match else []
 
 
-def read_match(match: LayoutMatch, tree: Tree) -> tuple[Contents, RecognisedLayout]:
+def read_match(match: LayoutMatch, tree: Tree, options: ReadOptions) -> tuple[Contents, RecognisedLayout]:
     """Read a folder by a match, and return its contents with a description of the layout and the unused files.
 
     A match is one way to read the folder that `tree` lists, such as by class folders or as a COCO export.
@@ -149,7 +154,22 @@ def read_match(match: LayoutMatch, tree: Tree) -> tuple[Contents, RecognisedLayo
     if isinstance(contents, ImageListings):
         used.difference_update(tree.files)
     unused = [file for file in [*tree.all_images, *tree.others] if file not in used]
+    splits = contents.listings if isinstance(contents, ImageListings) else contents
+    if not isinstance(splits, Arrays) and len(splits) == 1 and not options.is_for_trained_model:
+        note_unfollowed_splits([*tree.files, *(file for file in tree.others if file not in used)], tree)
     return contents, RecognisedLayout(match.name, match.evidence, unused, tree.root)
+
+
+def note_unfollowed_splits(files: list[str], tree: Tree) -> None:
+    """Print a note if a set that was read without splits has `files` whose names suggest that it has some."""
+    files = [file for file in files if not tree.split_of(file)]
+    for_training = any("train" in os.path.basename(file).lower() for file in files)
+    held_out = [file for file in files if HELD_OUT_NAME.search(os.path.basename(file))]
+    if for_training and held_out:
+        note(
+            f"{held_out[0]} suggests that the set has splits of its own, in a form that tipe does not follow, so its "
+            "test images may be trained on. To keep them, list the images in train.txt and test.txt"
+        )
 
 
 def no_layout_error(tree: Tree, options: ReadOptions) -> DataError:

@@ -1,25 +1,41 @@
 """Reads the text files, such as train.txt, in which a set lists the images of each split."""
 
+import itertools
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tipe.data.raw import SPLIT_NAMES
 from tipe.data.sources.finder import Finder
+from tipe.data.sources.folder_names import role_of, split_in
 from tipe.data.sources.tree import Tree, note_left_out, text_of
 
-SPLIT_BY_LIST_NAME = {f"{name}.txt": split for name, split in (SPLIT_NAMES | {"trainval": "train"}).items()}
+LIST_ROLES = ("", "list", "images", "files", "ids", "set", "split")  # the rest of a list's name, as in test_list.txt
 LIST_FOLDERS = ("imagesets", "meta", "splits", "lists", "annotations")  # besides the root
 
 
+def split_of_list(file: str) -> str | None:
+    """Return the split whose images a file lists by its name, as train.txt, test_list.txt and TestImages.txt do."""
+    stem, suffix = os.path.splitext(os.path.basename(file).lower())
+    is_fold = any(map(str.isdigit, stem)) and stem not in SPLIT_NAMES  # train1.txt is one of several
+    return split_in(stem) if suffix == ".txt" and not is_fold and role_of(stem) in LIST_ROLES else None
+
+
 def list_files(tree: Tree, task_folder: str = "") -> dict[str, str]:
-    """Return the file that lists each split's images. `task_folder` is the task's folder in VOC's ImageSets."""
+    """Return the split of each file that lists one's images. `task_folder` is the task's folder in VOC's ImageSets.
+
+    A folder may hold several sets, such as VOC2007 and VOC2012, each with its own lists.
+    """
+    list_folders = (task_folder, *LIST_FOLDERS)
     files = {}
     for file in sorted(tree.others, key=len, reverse=True):  # the shortest path comes last, and wins
-        split = SPLIT_BY_LIST_NAME.get(os.path.basename(file).lower())
-        folders = tree.steps(file)
-        if split and (not folders or folders[-1].lower() in (task_folder, *LIST_FOLDERS)):
-            files[split] = file
-    return files
+        folders = [name.lower() for name in tree.steps(file)]
+        if folders and folders[-1] not in list_folders:
+            continue
+        if split := split_of_list(file):
+            owner = tuple(itertools.takewhile(lambda name: name not in list_folders, folders))
+            files[owner, split] = file
+    return {file: split for (_, split), file in files.items()}
 
 
 def splits_for(tree: Tree, images: Sequence[str], task_folder: str = "") -> list[str | None]:
@@ -29,11 +45,15 @@ def splits_for(tree: Tree, images: Sequence[str], task_folder: str = "") -> list
     """
     files = list_files(tree, task_folder)
     finder = Finder(tree.root, list(images))
-    split_by_image = resolved({split: images_listed_in(file, finder) for split, file in files.items()})
+    images_by_split = defaultdict(list)
+    for file, split in files.items():
+        images_by_split[split] += images_listed_in(file, finder)
+    split_by_image = resolved(images_by_split)
     if "train" not in split_by_image.values():
         return [split_by_image.get(image) or tree.split_of(image) or "train" for image in images]
     unlisted = [image for image in images if image not in split_by_image]
-    note_left_out("image", f"in none of the lists beside {files['train']}", unlisted)
+    train_list = next(file for file, split in files.items() if split == "train")
+    note_left_out("image", f"in none of the lists beside {train_list}", unlisted)
     return [split_by_image.get(image) for image in images]
 
 

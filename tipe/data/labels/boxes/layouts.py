@@ -49,7 +49,7 @@ def match_for(export: "Annotations", tree: Tree, options: ReadOptions) -> Layout
         name=export.format,
         evidence=f"{len(marks):,} boxes in {export.where(tree)}",
         task="detect",
-        used=[*export.used, *list_files(tree, "main").values()],
+        used=[*export.used, *list_files(tree, "main")],
         read=read,
         option=f"--task detect {option_for('--labels', tree, export.manifests or export.files)}",
         image_count=len(export.images),

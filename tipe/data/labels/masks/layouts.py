@@ -49,7 +49,7 @@ def match_of_files(
     if partners:
         image = next(iter(partners))
         evidence += f", such as {tree.relative(image)} with {tree.relative(partners[image][0])}"
-    used = [*images, *masks, *name_files(tree), *list_files(tree, "segmentation").values()]
+    used = [*images, *masks, *name_files(tree), *list_files(tree, "segmentation")]
     match = segmentation_match(name, evidence, used, partial(pairs_of_files, tree, images, masks, partners), options)
     return match._replace(image_count=len(partners), option="--task segment")
 
