@@ -386,3 +386,24 @@ def test_a_table_of_the_test_images_alone_is_not_trained_on():
     with pytest.raises(DataError, match="labels only held-out images"):
         load("set")
     assert sizes(load("set", labels="*.csv")) == {"train": 6, "test": 6}
+
+
+def test_the_option_for_masks_works_where_their_folder_also_has_boxes():
+    names = numbered("images/{}.png")
+    for name in names:
+        mask(name.replace("images", "annotations/trimaps"), BOX)
+    text("annotations/coco.json", coco_content(names))
+    with pytest.raises(DataError, match="--task segment --images images --labels annotations"):
+        load("set")
+    assert load("set", task="segment", images="images", labels="annotations").task == "segment"
+
+
+def test_masks_beside_the_training_images_alone_with_a_table_that_lists_them():
+    rows = ["image,mask"]
+    for name in numbered("train/{}_sat.png"):
+        mask(name.replace("sat", "mask"), BOX)
+        rows.append(f"{name},{name.replace('sat', 'mask')}")
+    numbered("test/t{}_sat.png", 8)
+    text("metadata.csv", "\n".join(rows))
+    data = load("set")
+    assert data.task == "segment" and sizes(data) == {"all": 6}

@@ -24,6 +24,8 @@ def choose(matches: list[LayoutMatch], tree: Tree, options: ReadOptions) -> Layo
         DataError: If only the user can choose, or if the one match would leave most of the images unused.
     """
     matches = [match for match in matches if not any(is_piece_of(match, other) for other in matches)]
+    if len({match.task for match in matches} - {None}) > 1:  # one folder may then hold the labels of both tasks
+        matches = list(map(with_task_option, matches))
     rivals = rivals_among(matches, options)
     best = rivals[0]
     # Several exports of the same labels are no choice.
@@ -41,6 +43,13 @@ def choose(matches: list[LayoutMatch], tree: Tree, options: ReadOptions) -> Layo
     if not (best.has_manifest or tree.is_chosen or options.task):
         refuse_many_strays(best, tree)
     return best
+
+
+def with_task_option(match: LayoutMatch) -> LayoutMatch:
+    """Return a match whose option names its task, if it has one."""
+    if not match.task or match.option.startswith("--task"):
+        return match
+    return match._replace(option=f"--task {match.task} {match.option}")
 
 
 def is_piece_of(match: LayoutMatch, other: LayoutMatch) -> bool:

@@ -22,6 +22,7 @@ from tipe.data.raw import Listing, split_named
 from tipe.data.sources import folders, tables
 from tipe.data.sources.contents import Arrays, ImageListings
 from tipe.data.sources.folder_names import is_role_name, role_of, split_in
+from tipe.data.sources.listing import is_image
 from tipe.data.sources.pairing import paired
 from tipe.data.sources.selection import option_for
 from tipe.data.sources.split_lists import list_files, splits_for
@@ -146,6 +147,8 @@ def label_tables(tree: Tree, options: ReadOptions, taken: Collection[str] = ()) 
     if not paths or not tree.files:
         return None
     usable = {path: table for path in paths if (table := tables.read(Path(path), tree))}
+    if taken:
+        usable = {path: table for path, table in usable.items() if not names_masks(table, tree, taken)}
     if not usable:
         if tree.chosen_labels or not has_class_folders(tree):
             raise DataError(f"no column of {paths[0]} names the images in {tree.root}, such as {tree.files[:1]}")
@@ -167,6 +170,15 @@ def label_tables(tree: Tree, options: ReadOptions, taken: Collection[str] = ()) 
             f"{every_table} does; or split these alone, with {option_for('--labels', tree, list(usable))}"
         )
     return match_for_tables(list(usable.values()), list(usable), tree, options)
+
+
+def names_masks(table: tables.Table, tree: Tree, taken: Collection[str]) -> bool:
+    """Return whether a table has a second column of image files that another layout has `taken`, as an index has."""
+    for cells in table.sheet.columns.values():
+        name = next(filter(is_image, cells), None)
+        if name and name not in table.image_names and any(file in taken for file in tree.find(name, table.sheet.path)):
+            return True
+    return False
 
 
 def tagged_images(tree: Tree, options: ReadOptions) -> LayoutMatch | None:

@@ -46,7 +46,10 @@ def masks_beside(tree: Tree) -> dict[str, str]:
     step = 1 + len(mask_of) // MAX_FILES_CHECKED
     checked_masks = list(mask_of.values())[::step]
     are_masks = all(map(has_mask_word, checked_masks)) or all(map(has_flat_areas, checked_masks))
-    return mask_of if are_masks and 2 * len(mask_of) >= len(files_by_name) else {}
+    # A split without any masks, such as a competition's test images, does not count against them.
+    splits_with_masks = {None, "train", *map(tree.split_of, mask_of)}
+    image_count = sum(tree.split_of(files[0]) in splits_with_masks for files in files_by_name.values())
+    return mask_of if are_masks and 2 * len(mask_of) >= image_count else {}
 
 
 def look_like_masks(partners: Partners) -> bool:
