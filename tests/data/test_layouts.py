@@ -201,7 +201,9 @@ def test_conflicting_evidence_is_for_the_user_to_settle():
     write_set()
     for number in range(6):
         put(f"set/Annotations/{number}.xml", boxfiles.voc_text([[1, 2, 20, 30, 0]], (56, 40 + number)))
-    with pytest.raises(DataError, match=r"several ways.*\n +--images images --labels masks .*\n +--task detect "):
+    with pytest.raises(
+        DataError, match=r"ways.*\n +--task segment --images images --labels masks .*\n +--task detect "
+    ):
         load("set")
     assert [load("set", task=task).task for task in ("segment", "detect")] == ["segment", "detect"]
 

@@ -10,6 +10,7 @@ import pytest
 
 import tipe
 from tests.helpers.boxfiles import voc_text
+from tests.helpers.datafiles import write_picture
 from tests.helpers.labelfiles import (
     BOX,
     BOX_LINE,
@@ -318,7 +319,7 @@ def test_classes_that_are_all_divided_alike_are_in_doubt_and_keep_their_splits()
     for name in ("ant", "bee"):
         numbered(f"{name}/train/{{}}.png")
         numbered(f"{name}/test/{{}}.png", 2)
-    with pytest.raises(DataError, match="divided into the same folders.*--labels folders"):
+    with pytest.raises(DataError, match=r"divided into the same folders.*--labels folders"):
         load("set")
     assert sizes(load("set", labels="folders")) == {"train": 12, "test": 4}
 
@@ -407,3 +408,16 @@ def test_masks_beside_the_training_images_alone_with_a_table_that_lists_them():
     text("metadata.csv", "\n".join(rows))
     data = load("set")
     assert data.task == "segment" and sizes(data) == {"all": 6}
+
+
+def test_masks_with_several_classes_are_not_merged_into_their_folders_name():
+    pixels = np.repeat(np.arange(4, dtype=np.uint8) % 3, 16 * 64).reshape(64, 64)
+    names = numbered("images/{}.png")
+    for name in names:
+        write_picture(f"set/{name.replace('images', 'annotations/trimaps')}", pixels)
+    assert load("set").classes == ("0", "1", "2")
+    for name in names:
+        mask(name.replace("images", "annotations/instances"), BOX)
+    with pytest.raises(DataError, match="choose with --labels"):
+        load("set")
+    assert load("set", labels="trimaps").classes == ("0", "1", "2")

@@ -20,6 +20,7 @@ MASK_WORD = re.compile(
 IMAGE_WORD = re.compile(r"^(images?|img)([-_ .]|$)|[-_ .](images?|img|sat)$")
 MAX_FILES_CHECKED = 8  # that are looked at to confirm that the supposed masks are masks
 FLAT_SHARE = 0.8  # of a mask's pixels, at least, equal their neighbours
+CLASS_SHARE = 0.01  # of a mask's pixels, at least, make a value a class, and not a soft edge or noise
 DRAFT_SIDE = 256  # pixels, to which a JPEG file may be reduced for that
 
 
@@ -58,6 +59,22 @@ def look_like_masks(partners: Partners) -> bool:
     return all(has_flat_areas(partners[image][0]) for image in images) and not any(map(has_flat_areas, images))
 
 
+def have_several_classes(files: list[str]) -> bool:
+    """Return whether any of a few mask files has areas of three or more values, and so is not black and white."""
+    for file in files[:: 1 + len(files) // MAX_FILES_CHECKED]:
+        pixels = None if file.lower().endswith(JPEGS) else draft_pixels(file)  # JPEG's noise adds values
+        if pixels is None:
+            continue
+        pixels = pixels.reshape(*pixels.shape[:2], -1)
+        is_flat = (pixels[1:, 1:] == pixels[1:, :-1]) & (pixels[1:, 1:] == pixels[:-1, 1:])
+        flat_pixels = pixels[1:, 1:][is_flat.all(axis=2)]
+        stride = 1 + len(flat_pixels) // DRAFT_SIDE**2
+        _, counts = np.unique(flat_pixels[::stride], axis=0, return_counts=True)
+        if np.sum(counts >= CLASS_SHARE * counts.sum()) > 2:
+            return True
+    return False
+
+
 def has_mask_word(file: str) -> bool:
     """Return whether a file's name starts or ends with a word such as "mask" or "gt"."""
     stem = os.path.splitext(os.path.basename(file).lower())[0]
@@ -75,10 +92,17 @@ def has_flat_areas(file: str) -> bool:
 
     This tells a mask from a copy of the image in another format. An unreadable file passes, and is reported later.
     """
+    pixels = draft_pixels(file)
+    if pixels is None:
+        return True
+    return pixels.shape[1] > 1 and bool(np.mean(pixels[:, 1:] == pixels[:, :-1]) > FLAT_SHARE)
+
+
+def draft_pixels(file: str) -> np.ndarray | None:
+    """Return an image file's pixels, perhaps at a reduced size, or None if it cannot be read."""
     try:
         with decoding.opened(file) as image:
             image, _ = decoding.upright(image, DRAFT_SIDE)
-            pixels = np.asarray(image) if isinstance(image, Image.Image) else image.values
+            return np.asarray(image) if isinstance(image, Image.Image) else image.values
     except decoding.DAMAGE:
-        return True
-    return pixels.shape[1] > 1 and bool(np.mean(pixels[:, 1:] == pixels[:, :-1]) > FLAT_SHARE)
+        return None

@@ -1,12 +1,13 @@
 """Lists image files with their masks, before any of them is read."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tipe.data.labels.masks.class_names import Names, name_files, numbered_after_background, read_class_names
 from tipe.data.raw import natural_sort_key, nfc_normalized
-from tipe.data.sources.folder_names import is_role_name, split_in
+from tipe.data.sources.folder_names import LABEL_ROLE, is_role_name, role_of, split_in
 from tipe.data.sources.pairing import Partners
 from tipe.data.sources.split_lists import splits_for
 from tipe.data.sources.tree import Tree, note_left_out
@@ -98,8 +99,10 @@ def classes_of_layers(tree: Tree, partners: Partners) -> dict[str, str]:
     """Return the class that each mask file marks, or nothing if each file has all of its image's classes.
 
     Masks in a folder of their image's name are one object each. A folder that the images do not have is a class, if it
-    is inside a folder such as masks/, or if there are several.
+    is inside a folder such as masks/, or if there are several; but not if its masks have several classes themselves.
     """
+    from tipe.data.labels.masks.beside import have_several_classes  # Pillow takes time to import
+
     masks = [mask for files in partners.values() for mask in files]
     if partners.by_folder and len(masks) > len(partners):
         return dict.fromkeys(masks, "object")
@@ -112,5 +115,10 @@ def classes_of_layers(tree: Tree, partners: Partners) -> dict[str, str]:
         if not own or partners.by_folder:
             return {}
         class_of[mask] = nfc_normalized(own[-1])
-        is_inside_masks |= any(map(is_role_name, steps[: steps.index(own[-1])]))
-    return class_of if is_inside_masks or len(masks) > len(partners) else {}
+        is_inside_masks |= any(LABEL_ROLE.fullmatch(role_of(name)) for name in steps[: steps.index(own[-1])])
+    if not is_inside_masks and len(masks) == len(partners):
+        return {}
+    masks_by_class = defaultdict(list)
+    for mask, name in class_of.items():
+        masks_by_class[name].append(mask)
+    return {} if any(map(have_several_classes, masks_by_class.values())) else class_of
