@@ -421,3 +421,19 @@ def test_masks_with_several_classes_are_not_merged_into_their_folders_name():
     with pytest.raises(DataError, match="choose with --labels"):
         load("set")
     assert load("set", labels="trimaps").classes == ("0", "1", "2")
+
+
+def test_labels_in_the_lists_are_not_overridden_by_folders():
+    names = numbered("site1/{}.png") + numbered("site2/{}.png")
+    lines = [f"{name} {'ab'[number % 2]}" for number, name in enumerate(names)]
+    text("train.txt", "\n".join(lines[:9]))
+    text("test.txt", "\n".join(lines[9:]))
+    with pytest.raises(DataError, match="other labels than the folders"):
+        load("set")
+    assert load("set", labels=["train.txt", "test.txt"]).classes == ("a", "b")
+
+
+def test_numbered_tests_may_be_classes():
+    for name in ("control", "test1", "test2"):
+        numbered(f"{name}/{{}}.png")
+    assert load("set").classes == ("control", "test1", "test2")

@@ -68,7 +68,8 @@ def rivals_among(matches: list[LayoutMatch], options: ReadOptions) -> list[Layou
     rivals = [match for match in matches if match.has_manifest or match.image_count >= RIVAL_SHARE * most_images]
     # Class folders count each folder of masks as images, so their number is no reason to pass such a folder over.
     if [match.name for match in rivals] == [CLASS_FOLDERS]:
-        rivals += [match for match in matches if not match.is_certain]
+        class_images = set(rivals[0].used)
+        rivals += [match for match in matches if not match.is_certain and class_images.issuperset(match.used)]
     # An annotation tool's files name the classes themselves, and class folders would leave all of them unused.
     if any(match.object_count for match in rivals):
         return [match for match in rivals if match.task and match.is_certain]

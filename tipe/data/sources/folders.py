@@ -100,7 +100,7 @@ class ClassFolders:
                 if not any(folder.is_relative_to(child) for folder in self.split_folders.values()):
                     note(f"{child} is left out, beside the folders for {' and '.join(self.split_folders)}")
             for split, folder in self.split_folders.items():
-                for child in sub_folders(folder):
+                for child in sub_folders(folder) if self.images[split] else ():
                     if nfc_normalized(child.name) not in self.images[split]:
                         note(f"{child} holds no images, so it is not a class")
             class_folders = set(map(os.path.dirname, self.class_of))

@@ -26,7 +26,7 @@ from tipe.data.sources.listing import is_image
 from tipe.data.sources.pairing import paired
 from tipe.data.sources.selection import option_for
 from tipe.data.sources.split_lists import list_files, splits_for
-from tipe.data.sources.tree import LayoutMatch, Tree
+from tipe.data.sources.tree import LayoutMatch, Tree, text_of
 from tipe.errors import DataError
 from tipe.support.system import shell_line
 from tipe.support.terminal import note
@@ -52,7 +52,8 @@ def class_folders(tree: Tree, options: ReadOptions, has_rivals: bool = False) ->
         return None
     found = folders.ClassFolders.of(tree)
     is_wanted = bool(options.task or tree.chosen_labels is not None)
-    structural_count = sum(map(is_structural_name, found.classes))
+    # Classes such as test1 and test2 would be one split, so they count once.
+    structural_count = len({(split_in(name), role_of(name)) for name in found.classes if is_structural_name(name)})
     if not found.classes or (structural_count >= min(2, len(found.classes)) and not is_wanted):
         return None
     if has_rivals and not options.is_for_trained_model and doubt_of_sizes(found):
@@ -93,6 +94,7 @@ def refuse_unlikely_classes(found: folders.ClassFolders, tree: Tree, options: Re
     They are if there is one, or one for each image, or if the folders inside them could as well be the classes.
     """
     images = list(found.class_of)
+    refuse_other_labels_in_lists(found, tree)
     label_files = tree.label_files(*LABEL_SUFFIXES)
     partners: dict[str, list[str]] = paired(tree, images, label_files) if 2 * len(label_files) > len(images) else {}
     problem = None if options.model and len(found.classes) == 1 else doubt_of_sizes(found)  # a model may be tested so
@@ -108,6 +110,21 @@ def refuse_unlikely_classes(found: folders.ClassFolders, tree: Tree, options: Re
         "Name the images and their labels with --images and --labels; or, if the folders are the classes, give "
         "--labels folders"
     )
+
+
+def refuse_other_labels_in_lists(found: folders.ClassFolders, tree: Tree) -> None:
+    """Raise a DataError if lists have lines such as "site1/7.jpg 3", whose labels vary within a class folder."""
+    class_of = found.class_of
+    for file in list_files(tree):
+        rows = [line.split() for line in text_of(file).splitlines()]
+        rows = [row for row in rows if len(row) == 2 and is_image(row[0])]
+        label_by_class: dict[str, str] = {}
+        for image, (_, label) in zip(tree.images_for(file, [row[0] for row in rows]), rows, strict=True):
+            if image in class_of and label_by_class.setdefault(class_of[image], label) != label:
+                raise DataError(
+                    f"{file} gives other labels than the folders do. Say which:\n"
+                    f"  {option_for('--labels', tree, list(list_files(tree)))}\n  --labels folders"
+                )
 
 
 def divided_inside_classes(found: folders.ClassFolders) -> dict[str, Listing]:
