@@ -437,3 +437,14 @@ def test_numbered_tests_may_be_classes():
     for name in ("control", "test1", "test2"):
         numbered(f"{name}/{{}}.png")
     assert load("set").classes == ("control", "test1", "test2")
+
+
+def test_the_subsets_of_a_cvat_project_may_repeat_names():
+    box = '<box label="nut" xtl="24" ytl="24" xbr="40" ybr="40"/>'
+    entries = [
+        f'<image name="{Path(name).name}" subset="{subset}">{box}</image>'
+        for subset, count in (("Train", 6), ("Test", 2))
+        for name in numbered(f"images/{subset}/{{}}.png", count)
+    ]
+    text("annotations.xml", f"<annotations><version>1.1</version>{''.join(entries)}</annotations>")
+    assert sizes(load("set")) == {"train": 6, "test": 2}

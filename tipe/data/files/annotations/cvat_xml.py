@@ -69,7 +69,7 @@ def cvat(tree: Tree) -> Annotations | None:
 def items_in(root: ElementTree.Element, file: str, tree: Tree) -> list[Annotated]:
     """Return the annotations of each <image> in one file."""
     elements = root.findall("image")
-    image_files = tree.images_for(file, [element.get("name", "") for element in elements])
+    image_files = tree.images_for(file, [path_of(element, file, tree) for element in elements])
     items = []
     for number, (element, image_file) in enumerate(zip(elements, image_files, strict=True), 1):
         with at(f"<image> number {number}"):
@@ -82,6 +82,13 @@ def items_in(root: ElementTree.Element, file: str, tree: Tree) -> list[Annotated
             marks = [mark_of(child, shape)._replace(group=shape.group_id or None) for shape, child in children]
         items.append(Annotated(f"{image.name} in {file}", image_file, marks, size, split_in(image.subset), tags=tags))
     return items
+
+
+def path_of(element: ElementTree.Element, file: str, tree: Tree) -> str:
+    """Return the path of an <image>. A project's export has a folder for each subset, which the name leaves out."""
+    name = element.get("name", "")
+    in_subset = f"images/{element.get('subset', '')}/{name}"
+    return in_subset if tree.image_at(in_subset, tree.steps(file)) else name
 
 
 def mark_of(element: ElementTree.Element, shape: CvatShape) -> Mark:
