@@ -62,7 +62,7 @@ class ClassFolders:
 
     def shared_inner_folders(self) -> list[str]:
         """Return the folders that every class is divided into, which could as well be the classes, or nothing."""
-        names_by_class = defaultdict(set)
+        names_by_class: dict[str, set[str]] = defaultdict(set)
         class_of = self.class_of
         for file in {os.path.dirname(file): file for file in class_of}.values():  # one from each folder
             names_by_class[class_of[file]].update(self.inner_folders(file)[:1])

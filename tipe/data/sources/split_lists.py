@@ -45,7 +45,7 @@ def splits_for(tree: Tree, images: Sequence[str], task_folder: str = "") -> list
     """
     files = list_files(tree, task_folder)
     finder = Finder(tree.root, list(images))
-    images_by_split = defaultdict(list)
+    images_by_split: dict[str, list[str]] = defaultdict(list)
     for file, split in files.items():
         images_by_split[split] += images_listed_in(file, finder)
     split_by_image = resolved(images_by_split)
