@@ -1,8 +1,7 @@
-"""The default detector on sets of boxes, as whole processes with no data cache; and a count in a very large picture."""
+"""Trains a detector on a very large picture, and counts the objects in another."""
 
 import argparse
 import json
-import statistics
 import tempfile
 from pathlib import Path
 
@@ -32,18 +31,7 @@ def count_in_a_large_picture(work: str, word: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, help="without any, the large picture is counted")
     parser.add_argument("--pretrained", default="fast")
-    parser.add_argument("--seeds", nargs="+", default=[0, 1, 2])
-    parser.add_argument("--keep", help="a folder for the last run")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        if not args.folders:
-            raise SystemExit(count_in_a_large_picture(work, args.pretrained))
-        heading(["set", "mAP50 of each seed", "mAP50", "mAP50-95", "count error", "s", "MB"])
-        for folder in args.folders:
-            runs = [
-                trained(folder, args.keep or work, "--pretrained", args.pretrained, "--seed", s) for s in args.seeds
-            ]
-            means = list(map(statistics.mean, zip(*runs, strict=True)))
-            row(folder.name, ", ".join(f"{run[0]:.3f}" for run in runs), *(f"{x:.3f}" for x in means[:2]), *means[2:])
+        count_in_a_large_picture(work, args.pretrained)

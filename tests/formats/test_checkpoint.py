@@ -71,7 +71,7 @@ def test_format_1_opens_whole():
     run["settings"]["augment"]["fill"], run["settings"]["loss"]["weigh"] = "zero", "classes"
     run["settings"]["augment"]["crop"], run["settings"]["rates"], run["settings"]["views"] = 1, [], None
     run["settings"] |= {"precision": "fp32", "accumulate": 1, "ema": None, "total_steps": None}
-    run["progress"] |= {"passes": 4, "accumulated_batches": 0, "accumulated_mass": 0, "last_lr": 0}
+    run["progress"] |= {"passes": 4, "accumulated_batches": 0, "accumulated_mass": 0, "last_lr": 0, "fall": None}
     run["progress"]["sums"] = {"accuracy": run["progress"].pop("hits")}
     assert parse(again)[0]["run"] == run
     assert {name for name in known if ":" in name} == tensors_in(again).keys() >= {"second_moment:conv1.weight"}

@@ -63,6 +63,17 @@ def test_the_middle_is_cut_out_where_the_sides_only_distract():
     assert run.evaluation.accuracy == 1 and run.model.preparation.resize == "crop"
 
 
+def test_the_input_grows_where_the_usual_size_loses_what_matters(words):
+    def draw(random, label):
+        stripes = np.indices((64, 64))[label] % 2  # which halving turns into the same grey for both classes
+        stripes = np.pad(stripes[8:-8, 8:-8] - 0.5, 8) * np.outer(np.hanning(64), np.hanning(64))
+        return random.normal(128, 8, (64, 64, 3)) + 160 * stripes[..., None]
+
+    with pytest.warns(match="a larger input shows what matters"):
+        run = tipe.train(write_set(draw, each=150), pretrained="fast", group="none", folds=0, **QUIET)
+    assert run.model.input_shape == (3, 64, 64) and run.evaluation.accuracy > 0.95
+
+
 def test_flips_are_left_out_where_a_mirror_image_has_the_other_label(cli):
     def draw(random, is_left):
         pixels = random.normal(0, 10, (32, 32, 3)) + np.arange(32)[:, None] % 8 * 30

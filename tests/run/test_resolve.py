@@ -12,6 +12,7 @@ from tipe.data.labels.boxes.dataset import BoxedImage, BoxedImages
 from tipe.errors import ArgumentError
 from tipe.run.config import FIELDS, GROUPS
 from tipe.run.facts import DataSummary, Evidence, HeadForm, ProbeResult, StartSummary
+from tipe.run.framing import shaped_size
 from tipe.run.resolve import check_suits_task, resolve
 from tipe.support.settings import flag
 from tipe.tasks import TASKS
@@ -66,7 +67,7 @@ def test_a_head_that_does_well_enough_is_trained_alone_and_cross_validated():
 
 def test_the_labels_and_the_probe_can_each_change_a_default():
     assert fine_tuned({"pretrained": "best"}, labels=ClassifyDefaults((9,) * 6)).recipe.freeze is True
-    assert fine_tuned({"pretrained": "best"}, labels=ClassifyDefaults((440, 40))).recipe.class_weights == "balanced"
+    assert fine_tuned({"pretrained": "best"}, labels=ClassifyDefaults((440, 40))).recipe.class_weights == "corrected"
     harmed = fine_tuned({"pretrained": "best"}, flips_harm=True, crops_harm=True)
     assert values(harmed, "flip", "crop") == (False, 1.0) and len(harmed.cautions) == 2
     assert fine_tuned({"pretrained": "best", "flip": True}, flips_harm=True).recipe.flip
@@ -76,8 +77,29 @@ def test_the_labels_and_the_probe_can_each_change_a_default():
 
 def test_a_framing_that_a_sample_chose_replaces_the_stretch():
     assert fine_tuned({"pretrained": "fast"}).recipe.resize == "stretch"
-    cropped = fine_tuned({"pretrained": "fast"}, dataclasses.replace(PHOTOS, framing=Choice("crop", "why", True)))
+    cropped = fine_tuned(
+        {"pretrained": "fast"}, dataclasses.replace(PHOTOS, framing={"resize": Choice("crop", "why", True)})
+    )
     assert cropped.recipe.resize == "crop" and cropped.cautions == ("why",)
+
+
+def test_fine_tuning_goes_on_while_it_improves_unless_its_length_is_given():
+    assert values(fine_tuned({"pretrained": "best"}), "schedule", "validation") == ("adaptive", 0.15)
+    assert values(fine_tuned({"pretrained": "best", "epochs": 3}), "schedule", "epochs") == ("linear", 3)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([(640, 254)] * 4, (576, 224)),
+        ([(100, 4000)] * 4, (224, 672)),
+        ([(100, 300)] * 4, (224, 288)),
+        ([(240, 320)] * 4, (224, 224)),
+        ([(640, 254), (254, 640)] * 2, (224, 224)),
+    ],
+)
+def test_long_images_get_a_long_input(sizes, expected):
+    assert shaped_size(np.array(sizes), (224, 224)) == expected
 
 
 def test_a_fifth_with_too_few_groups_gives_way_to_folds():
@@ -132,6 +154,8 @@ def test_a_setting_without_effect_is_refused(given, complaint):
 def test_a_setting_for_another_task_is_refused():
     with pytest.raises(ArgumentError, match="--class-weights is not for the task segment"):
         check_suits_task({"class_weights": "balanced"}, TASKS["segment"], is_probed=False)
+    with pytest.raises(ArgumentError, match="--stride is not for the task classify"):
+        check_suits_task({"stride": 4}, TASKS["classify"], is_probed=False)
 
 
 def test_one_declaration_gives_the_option_the_argument_and_its_help(cli):

@@ -112,14 +112,18 @@ def test_average_precision_is_that_of_pycocotools(seed):
     assert_close(found.average_precision, judge.eval["precision"][..., 0, -1].mean(axis=1).T, 1e-6)
 
 
-def test_an_object_counts_once_and_in_one_class():
-    model = tipe.Model(lambda x: Symbol(x.net, x.net.add(Boxes(), x[:, :2].name, x[:, 2:].name, name="b")), (6, 8, 8))
+@pytest.mark.parametrize("within_class", [False, True])
+def test_an_object_counts_once_and_in_each_class_only_if_asked(within_class):
+    op = Boxes(within_class=within_class)
+    model = tipe.Model(lambda x: Symbol(x.net, x.net.add(op, x[:, :2].name, x[:, 2:].name, name="b")), (6, 8, 8))
     maps = np.full((1, 6, 8, 8), -9, np.float32)
     maps[0, 2:], maps[0, :2, 2, 2], maps[0, 1, 2, 3], maps[0, 0, 6, 5] = 0, (1, 2), 1.5, 0
-    expected = [[12, 12, 28, 28, 1 / (1 + np.exp(-2)), 1], [36, 44, 52, 60, 0.5, 0], [0] * 6]
+    maps[0, 0, 4, 5], maps[0, 2:, 4, 5] = -1, np.log([1, 1e-3, 1, 3])  # which overlaps the last by 2 / 3
+    same_box = [[12, 12, 28, 28, 1 / (1 + np.exp(-1)), 0]] * within_class
+    expected = [[12, 12, 28, 28, 1 / (1 + np.exp(-2)), 1], *same_box, [36, 44, 52, 60, 0.5, 0], [0] * 6]
     tipe.save(model, "m.onnx")
-    for found in (model.predict(maps), run_onnx("m.onnx", maps)):
-        np.testing.assert_allclose(found[0, :3], expected, 1e-6)
+    for found in (model.predict(maps), run_onnx("m.onnx", maps), tipe.load("m.onnx").predict(maps)):
+        np.testing.assert_allclose(found[0, : len(expected)], expected, 1e-6)
 
 
 def test_augmentation_moves_boxes_with_their_picture():
@@ -167,7 +171,9 @@ def test_the_whole_job(trained, cli):
     again = tipe.evaluate(model, "drawn")
     assert again.map50 == 1 and again.objects.sum() == 4
     picture.resize((960, 640)).save("large.png")
-    assert "960 pixels a side" in cli("predict", model, "large.png").err
+    done = cli("predict", model, "large.png", "a.png", "large.png")
+    assert "960 pixels a side" in done.err
+    assert ["(unusual size)" in line for line in done.out.splitlines()[1:]] == [True, False, True]
 
 
 def test_onnxruntime_and_c_give_the_same_boxes(trained):
@@ -224,11 +230,22 @@ def test_a_set_of_small_things_is_learned_in_tiles():
     assert run.model.preparation.resize == "tile" and run.evaluation.objects.sum() == 9
 
 
-def test_reaching_the_limit_gets_a_note(trained):
+@pytest.mark.filterwarnings("ignore:.*pixels a side")
+def test_more_objects_than_the_model_has_rows_for_are_counted(trained):
     model = trained.model.with_image_size(704)
-    with pytest.warns(UserWarning) as notes:
-        model.predict_files([scene(2, (704, 704), count=400)[0]])
-    assert any("limit of 300 boxes" in str(note.message) for note in notes)
+    picture, _ = scene(2, (704, 704), count=400)
+    (record,) = model.predict_files([picture])
+    assert model.output_shape == (300, 6) and abs(len(record["boxes"]) - 400) <= 8 and "many" not in record["doubt"]
+    if shutil.which("node") and not needs_wasm.args[0]:
+        tipe.save(model, "m.mjs")
+        pixels = {"width": 704, "height": 704, "data": list(picture.convert("RGBA").tobytes())}
+        assert in_node("return (await model.predictImage(given)).doubt;", pixels) == "too many objects, unusual size"
+
+
+def test_neighbours_that_lie_close_together_get_a_finer_stride_and_are_told_apart():
+    boxfiles.voc("set", [scene(number, (64, 64), 40, (6, 7), 8) for number in range(20)], ["train"] * 16 + ["val"] * 4)
+    run = tipe.train("set", epochs=60, validation=0, **QUIET)
+    assert run.model.network.graph.nodes[-1].attributes["stride"] == 4 and run.evaluation.map50 > 0.8
 
 
 @pytest.mark.parametrize("freeze", [None, True])

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image, ImageFilter
 
 import tipe
-from tests.helpers.common import assert_close, weights_of
+from tests.helpers.common import assert_close, needs_wasm, weights_of
 from tests.helpers.datafiles import put, write_picture
 from tests.helpers.maskfiles import COLOURS, shapes, with_palette, write_set
+from tests.helpers.node import in_node, needs_node
 from tipe import nn
 from tipe.augment import Warp
 from tipe.data import load
@@ -21,6 +22,7 @@ from tipe.support.native import Clock
 from tipe.tasks.segment import head
 from tipe.tasks.segment.feed import move_masks
 from tipe.tasks.segment.patches import Patches
+from tipe.tasks.segment.zooming import thicknesses_of, zoom_for
 
 THREE, TWO = [0, 1, 2], [0, 1, 0]
 
@@ -179,6 +181,41 @@ def test_the_whole_job(cli):
     assert done.after["miou"] > done.before["miou"] - 0.05 > 0.85
     with pytest.raises(ArgumentError, match="not for the task segment"):
         tipe.train("set", class_weights="balanced")
+
+
+def write_large_shapes(count):
+    """Discs and squares of one grey, which a patch at full resolution could not tell apart."""
+    for number in range(count):
+        random, (y, x) = np.random.default_rng(number), np.mgrid[:301, :403]
+        mask = np.uint8(np.hypot(y - random.integers(60, 240), x - random.integers(60, 140)) < 55)
+        mask[np.maximum(abs(y - random.integers(60, 240)), abs(x - random.integers(260, 340))) < 50] = 2
+        write_picture(f"set/images/{number}.png", np.uint8(100 * (mask > 0) + random.integers(0, 90, mask.shape)))
+        write_picture(f"set/masks/{number}.png", mask)
+    return mask
+
+
+def test_the_scale_follows_from_how_thick_the_regions_are():
+    write_large_shapes(3)
+    assert thicknesses_of(load("set").train)[1:] == pytest.approx((55 * np.pi / 4, 50), rel=0.03)
+    assert zoom_for((900, 130, 40), 2000, 128) == 0.25
+    assert zoom_for((900, 130, 6), 2000, 128) == zoom_for((20, 9), 2000, 128) == zoom_for((900, 130), 200, 128) == 1
+
+
+@needs_wasm
+@needs_node
+@pytest.mark.filterwarnings("ignore:the regions are too large")
+def test_large_objects_are_segmented_at_a_smaller_scale_and_their_masks_keep_their_size():
+    mask = write_large_shapes(15)
+    run = tipe.train("set", image_size=32, epochs=30, group="none", progress=False)
+    model = tipe.load(run.folder / "model.onnx")
+    assert model.preparation.zoom == 0.125 and run.evaluation.miou > 0.85
+    picture = Image.open("set/images/14.png")
+    found = model.segment(np.asarray(picture)[None])
+    assert np.mean(found == mask) > 0.97
+    tipe.save(model, "m.mjs")
+    pixels = {"width": 403, "height": 301, "data": list(picture.convert("RGBA").tobytes())}
+    assert np.mean(in_node("return (await model.predictImage(given)).mask.data;", pixels) == found.ravel()) > 0.999
+    assert tipe.train("set", model=model, epochs=1, plots=False, progress=False).model.preparation.zoom == 0.125
 
 
 def test_resuming_is_exact():

@@ -54,6 +54,7 @@ def test_the_angle_of_a_turned_digit(cli, digits):
     write_picture("one.png", images[0])
     (record,) = json.loads(cli("predict", "angle.onnx", "one.png", "--json").out)
     angle = run_onnx("angle.onnx", images[:1, None] / np.float32(255)).item()
+    assert 0 < record.pop("unfamiliarity") < 1
     assert record == {"file": "one.png", "values": {"value": pytest.approx(angle, abs=1e-3)}}
     assert cli("predict", "angle.onnx", "one.png").out.split() == ["file", "value", "one.png", f"{angle:.4g}"]
 

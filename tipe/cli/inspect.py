@@ -183,7 +183,8 @@ def metadata_rows(inspection: tipe.Inspection) -> list[Row]:
 
 def training_rows(state: dict[str, Any]) -> list[Row]:
     """Return the table rows for a checkpoint's progress, settings and latest metrics. `state` is `Inspection.run`."""
-    progress = f"step {state['step']:,}, {state['epoch']} of {state['epochs']} epochs finished"
+    _, last_epoch = state["fall"] or (0, state["epochs"])  # an adaptive schedule may have ended the run sooner
+    progress = f"step {state['step']:,}, {state['epoch']} of {last_epoch} epochs finished"
     if state["position"]:  # the images done so far in an unfinished epoch
         progress += f", {state['position']:,} images into the next"
     # "data" is the training data's fingerprint.

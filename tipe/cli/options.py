@@ -36,8 +36,8 @@ def image_size(text: str) -> list[int]:
 
 
 def weights(text: str) -> str | list[float]:
-    """Parse class weights: numbers such as 1,2.5, one for each class, or the word "balanced" or "none"."""
-    return text if text in ("balanced", "none") else numbers(text)
+    """Parse class weights: numbers such as 1,2.5, one for each class, or "balanced", "corrected" or "none"."""
+    return text if text in ("balanced", "corrected", "none") else numbers(text)
 
 
 # How a setting is parsed, by its type. The parser leaves it at None, so that a run can tell which were given.

@@ -120,13 +120,14 @@ def csv_rows(record: Record, presenter: Presenter, marks_unfamiliar: bool) -> li
     """Return one image's prediction as CSV rows, of which a task may have several, such as one for each box.
 
     Each row has the image's file, its index within that file, and then the columns from the task's `presenter`. With
-    `marks_unfamiliar`, a last column is "true" for an image that is unlike the training images.
+    `marks_unfamiliar`, two last columns say whether the image is unlike the training images, and how much.
     """
     rows = []
     for prediction_cells in presenter.csv_rows(record):
         row: Cells = [("file", record["file"]), ("index", record.get("index")), *prediction_cells]
         if marks_unfamiliar:
             row.append(("unfamiliar", "true" if record.get("unfamiliar") else "false"))
+            row.append(("unfamiliarity", round(record["unfamiliarity"], 3) if "unfamiliarity" in record else None))
         rows.append(row)
     return rows
 

@@ -128,6 +128,17 @@ class SurveyedData:
 
         return self.data.map(with_pixels)
 
+    def sizes(self, count: int) -> np.ndarray:
+        """Return the height and width of about `count` evenly spaced training images, from their files' headers."""
+        from tipe.data.images.parallel import Failure
+        from tipe.data.images.whole import measurements_of
+
+        assert self.pending
+        training_files = set(self.data.train.files or ())
+        files = [file for file in self.pending.files if str(file) in training_files]
+        results = measurements_of(files[:: 1 + len(files) // count])
+        return np.array([result.header.size for result in results if not isinstance(result, Failure)])
+
     def sample(self, rows: np.ndarray, preparation: Preparation) -> Dataset:
         """Return those rows of the training split, decoded by `preparation`, without any that cannot be.
 

@@ -43,16 +43,37 @@ class LabelReading:
 
 
 @dataclass(frozen=True)
+class OperatingPoint:
+    """What the threshold of a classifier of two classes was chosen for.
+
+    Attributes:
+        positive: The number of the class to catch.
+        recall: The share of it that is to be caught.
+        false_alarms: The share of the other class's held-out images that the threshold took for it.
+        count: The number of held-out images of the class to catch, which the threshold was chosen on.
+    """
+
+    positive: int
+    recall: float
+    false_alarms: float
+    count: int
+
+
+@dataclass(frozen=True)
 class Calibration:
     """What turns a model's outputs into honest probabilities and decisions.
 
     Attributes:
         temperature: The number that the logits are divided by.
         thresholds: The probability above which each label applies; for a detector, one for all scores.
+        offsets: What is added to each class's logit, before the temperature divides it.
+        operating_point: What a classifier's thresholds were chosen for.
     """
 
     temperature: float | None = None
     thresholds: tuple[float, ...] | None = None
+    offsets: tuple[float, ...] | None = None
+    operating_point: OperatingPoint | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +105,7 @@ class ModelCard:
         masks_had_unlabelled: Whether 255 marked unlabelled pixels in its training masks.
         image_sides: The shortest and the longest of a detector's training images, by their longer sides.
         depends_on_size: Whether its code computed something from the images' height or width, as it was built.
-        calibration: What was fitted to its outputs. The temperature is already part of the weights.
+        calibration: What was fitted to its outputs. The temperature and the offsets are already part of the weights.
         familiarity: What was fitted to its features.
         classic: The fields of the classic file that it came from.
         other: Any other metadata, such as another program's.
@@ -135,6 +156,8 @@ class ModelCard:
             "picture_sides": self.image_sides,
             "temperature": self.calibration.temperature,
             "thresholds": self.calibration.thresholds,
+            "offsets": self.calibration.offsets,
+            "operating_point": self.calibration.operating_point,
             "familiar": self.familiarity,  # the detector of out-of-distribution images
             # Fields of the classic 1013 model format, which tipe does not use and keeps only to write them back.
             "classic.initialisation": self.classic and self.classic.initialisation,
@@ -193,7 +216,12 @@ class ModelCard:
             masks_had_unlabelled=bool(take_word("masks_unlabelled", "255")),
             image_sides=take("picture_sides", tuple[int, int]),
             depends_on_size=bool(take_word("image_size", "fixed")),
-            calibration=Calibration(take("temperature", float), take("thresholds", tuple[float, ...])),
+            calibration=Calibration(
+                take("temperature", float),
+                take("thresholds", tuple[float, ...]),
+                take("offsets", tuple[float, ...]),
+                take("operating_point", OperatingPoint),
+            ),
             familiarity=take("familiar", StoredFamiliarity),
             classic=None if initialisation is None else ClassicFields(initialisation, dropout or 0),
             other=other,

@@ -14,7 +14,7 @@ import numpy as np
 
 from tipe.data.arrays import as_images
 from tipe.data.dataset import Dataset, Rows
-from tipe.engine import Engine, machine
+from tipe.engine import Engine, PlanCache, machine
 from tipe.engine.plan import Job
 from tipe.errors import ShapeError
 from tipe.graph import Graph, Shape, detection_maps
@@ -49,11 +49,16 @@ class Network:
         output_size: The number of elements in `output_shape`.
     """
 
-    def __init__(self, graph: Graph, seed: int = 0, blueprint: Blueprint | None = None) -> None:
-        """Set up the executors for `graph`. `seed` records which seed its initial weights were drawn from."""
+    def __init__(
+        self, graph: Graph, seed: int = 0, blueprint: Blueprint | None = None, cache: PlanCache | None = None
+    ) -> None:
+        """Set up the executors for `graph`. `seed` records which seed its initial weights were drawn from.
+
+        `cache` is that of a network with the same weights, whose memory and gradients this one is to use.
+        """
         self.seed = seed
         self.blueprint = blueprint
-        self._set_engine(Engine(graph))
+        self._set_engine(Engine(graph, cache))
 
     def _set_engine(self, engine: Engine) -> None:
         """Adopt an engine, the executor that trains, and set every attribute that follows from its graph.

@@ -24,9 +24,9 @@ class Boxes(Op):
     Attributes:
         stride: The side of a cell, in pixels of the image.
         count: How many of the highest peaks are taken.
-        overlap: A box is dropped if a better one overlaps it by more than this. The better one may be of any class, so
-            that no object counts in two classes.
+        overlap: A box is dropped if a better one overlaps it by more than this.
         floor: Only peaks that score above this are taken.
+        within_class: Whether only a better box of its own class can drop a box.
     """
 
     arity: ClassVar = range(2, 3)
@@ -35,6 +35,7 @@ class Boxes(Op):
     count: int = 300
     overlap: float = 0.6
     floor: float = 0.01
+    within_class: bool = False
 
     def shape(self, heat: Shape, distances: Shape) -> Shape:
         """Check the shapes of the two maps and the settings, and return the output's shape, (count, 6).

@@ -29,6 +29,7 @@ from tipe.run.workspace import Workspace
 from tipe.support.terminal import note
 from tipe.support.text import listed
 from tipe.tasks import TASKS, Task, task_of
+from tipe.tasks.defaults import ADAPTIVE
 from tipe.training.base_session import Execution
 from tipe.training.feature_cache import FrozenLayers
 from tipe.training.loop import FitOptions
@@ -39,6 +40,7 @@ from tipe.training.state import Progress, Settings
 from tipe.zoo.hub import PRESETS
 
 USUAL_WEIGHT = 0.25  # the root mean square of a filter that gets the whole gentle learning rate
+AVERAGE_DECAY = 0.95  # of the weights' moving average
 HEAD_SLOWING = 8  # of the head's learning rate, once the rest is trained too
 
 
@@ -68,7 +70,7 @@ def build_model(
     task = TASKS[splits.data.task]
     train = splits.samples
     # None, unless the task cuts or resizes the images itself, as segmentation and detection do.
-    preparation = evidence.task_defaults.preparation(recipe.resize, recipe.image_size)
+    preparation = evidence.task_defaults.preparation(recipe.resize, recipe.image_size, recipe.zoom)
     inputs = task.head.sample_inputs(train, preparation)
     if start.model:
         head = models.plan_head(start, task, train, recipe.new_head)
@@ -119,7 +121,7 @@ def with_head(model: Model, plan: HeadPlan, task: Task, train: Dataset, recipe: 
         note(f"the model's head of {old_count:,} outputs is replaced by a new one of {count:,}{kept}")
     # Given names and not a count, the new head keeps the weights of the classes that the old one knew.
     classes = train.classes if plan.known_classes and train.classes else count
-    return Model.of(task.head.replaced(model.network, classes, recipe.seed))
+    return Model.of(task.head.with_stride(recipe.stride).replaced(model.network, classes, recipe.seed))
 
 
 def with_probed_head(
@@ -192,6 +194,8 @@ def build_setup(
         rates=learning_rate_factors(network.graph, rates if resolution.has_layer_rates else {}),
         views=recipe.views,
         precision=recipe.precision,
+        # At a high rate, the weights' own validation results are too noisy to tell whether the run is improving.
+        ema=AVERAGE_DECAY if recipe.schedule == ADAPTIVE and splits.data.validation else None,
     )
 
     # Fine-tuning trains a pretrained backbone too, and not only its head (`head_alone`).

@@ -27,6 +27,7 @@ from tipe.training.schedule import KINDS, Schedule
 from tipe.zoo.hub import DEFAULT_PRESET
 
 MOST_FOLDS = 100
+STRIDES = (4, 8, 16)
 DATA_HELP = (
     "a folder of images, with any labels, boxes or masks; a table of labels; IDX, CSV, .npz or CIFAR-10 files; "
     f"a zip or tar archive; or one of {', '.join(NAMES)}"
@@ -38,7 +39,7 @@ WITH_CROSS_ENTROPY = ("loss", ("cross-entropy",))
 NEGATABLE = {"action": argparse.BooleanOptionalAction}  # as --flip is by --no-flip
 
 
-def positive(name: str, value: object) -> int:
+def whole_number(name: str, value: object) -> int:
     """Return the value of the setting `name`, or raise ArgumentError unless it is a whole number from 1 up."""
     return check_int(flag(name), value)
 
@@ -46,6 +47,11 @@ def positive(name: str, value: object) -> int:
 def fraction(name: str, value: object) -> float:
     """Return the value of the setting `name`, or raise ArgumentError unless it is at least 0 and less than 1."""
     return check_float(flag(name), value, 0, 1)
+
+
+def share(name: str, value: object) -> float:
+    """Return the value of the setting `name`, or raise ArgumentError unless it lies between 0 and 1."""
+    return check_float(flag(name), value, 0, 1, "()")
 
 
 def fold_count(name: str, value: object) -> int:
@@ -57,6 +63,19 @@ def fold_count(name: str, value: object) -> int:
     if count == 1:
         raise ArgumentError("--folds must be at least 2, or 0 to test on a split that is held out")
     return count
+
+
+def zoom_factor(name: str, value: object) -> float:
+    """Return the value of the setting `name`, or raise ArgumentError unless it is from 0.01 to 1."""
+    return check_float(flag(name), value, 0.01, 1, "[]")
+
+
+def cell_side(name: str, value: object) -> int:
+    """Return the value of the setting `name`, or raise ArgumentError unless a backbone has a stage of that stride."""
+    stride = check_int(flag(name), value)
+    if stride not in STRIDES:
+        raise ArgumentError(f"{flag(name)} must be 4, 8 or 16, not {stride}")
+    return stride
 
 
 def pretrained_source(name: str, value: object) -> object:
@@ -138,10 +157,18 @@ class ModelSettings:
     new_head: bool | None = setting("give a model file a new last layer even if it has as many classes as the data")
     stages: int | None = setting(
         "how many of the backbone's last stages a new head sees (default: chosen for a preset, else 1)",
-        convert=positive,
+        convert=whole_number,
     )
     peaks: bool | None = setting(
         "whether the head sees the earlier stages through max pooling, beside average pooling", command_line=NEGATABLE
+    )
+    zoom: float | None = setting(
+        "what images are scaled by before they are cut into tiles, to segment or detect (default: by the labels)",
+        convert=zoom_factor,
+    )
+    stride: int | None = setting(
+        "the pixels for each cell of a new detector's maps (default: 8, or 4 if objects lie close together)",
+        convert=cell_side,
     )
     freeze: tuple[str, ...] | bool | None = setting(
         "keep these layers fixed: names, prefixes or globs; alone or True, all but the head",
@@ -155,9 +182,11 @@ class TrainingSettings:
     """How long to train, and what to minimise."""
 
     epochs: int | None = setting(
-        "in total (default: 8, or up to 30 for a small set)", convert=positive, may_change=True
+        "in total (default: 8, or up to 30 for a small set)", convert=whole_number, may_change=True
     )
-    batch_size: int | None = setting("images in a step (default: 64, or 16 for under 1000 images)", convert=positive)
+    batch_size: int | None = setting(
+        "images in a step (default: 64, or 16 for under 1000 images)", convert=whole_number
+    )
     seed: int = setting("of the first weights, shuffling, dropout and augmentation", 0)
     precision: str = setting(
         "bf16 trains large networks faster, on a processor with AVX-512's bfloat16", FLOAT32, choices=PRECISIONS
@@ -169,9 +198,16 @@ class TrainingSettings:
     )
     label_smoothing: float = setting("for cross-entropy", 0.1, needs=WITH_CROSS_ENTROPY)
     class_weights: tuple[float, ...] | str | None = setting(
-        "for cross-entropy: how much each class's images count, `balanced` or `none`",
+        "for cross-entropy: how much each class's images count; `balanced`; `none`; or `corrected`, which shifts the "
+        "logits after training (default: that, for uneven classes on a pretrained network)",
         needs=WITH_CROSS_ENTROPY,
         command_line={"metavar": "W,W,..."},
+    )
+    recall: float | None = setting(
+        "for two classes: choose the threshold that catches this share of one, such as 0.99", convert=share
+    )
+    positive: str | None = setting(
+        "the class that --recall is to catch (default: the rare one)", command_line={"metavar": "CLASS"}
     )
 
 
@@ -194,7 +230,12 @@ class OptimizerSettings:
     clip_norm: float | None = setting(
         "the greatest length of the gradient (default: 1 for a new model with balanced class weights)"
     )
-    schedule: str = setting("how the learning rate falls after the warm-up", "linear", choices=KINDS)
+    schedule: str = setting(
+        "how the learning rate falls after the warm-up. Fine-tuning and detection take `adaptive` unless --epochs is "
+        "given: it holds the rate while the run improves",
+        "linear",
+        choices=KINDS,
+    )
     warmup: float = setting("the share of the steps over which the learning rate rises", 0.2)
     milestones: tuple[float, ...] = setting(
         "for the step schedule: where the learning rate drops, as shares of the run",
@@ -341,7 +382,7 @@ def loss_of(recipe: Recipe) -> Loss:
     loss_class = LOSSES[str(recipe.loss)]
     if loss_class is not CrossEntropy:
         return loss_class()
-    class_weights = None if recipe.class_weights == "none" else recipe.class_weights
+    class_weights = None if recipe.class_weights in ("none", "corrected") else recipe.class_weights
     # With "samples", a sample's whole loss is multiplied by its class's weight. PyTorch instead weights each class's
     # term within the loss, which differs if labels are smoothed.
     return CrossEntropy(recipe.label_smoothing, class_weights, weigh="samples")

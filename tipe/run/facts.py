@@ -40,7 +40,7 @@ class DataSummary:
         has_validation: Whether the source has a validation split of its own.
         test_group_count: The number of groups in the fifth that is held out, if those are groups of many images.
         unlabelled_count: The number of further images for a teacher to label.
-        framing: How the images were made to fit, if that was chosen on a sample of them.
+        framing: The settings for how the images were made to fit, if they were chosen on a sample of them.
     """
 
     task: str
@@ -50,7 +50,7 @@ class DataSummary:
     has_validation: bool = False
     test_group_count: int | None = None
     unlabelled_count: int = 0
-    framing: Choice | None = None
+    framing: Mapping[str, Choice] = field(default_factory=dict)
 
 
 class HeadForm(NamedTuple):

@@ -3,13 +3,15 @@
 docs/pretrained.md has the measurements behind these numbers.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from tipe.run.config import Recipe
 from tipe.run.facts import ProbeResult
 from tipe.support.chunks import ceil_div
 from tipe.tasks.choices import Choices
-from tipe.tasks.defaults import Defaults
+from tipe.tasks.defaults import Defaults, choose_adaptive_length
 from tipe.zoo.hub import PRESETS
 
 # Above this correlation of the probe, only the head is trained. Photos give 0.8, and fine-tuning gained nothing on
@@ -28,9 +30,9 @@ LEAST_ASKED_VIEWS = 4  # of each image, if the user asks for any augmentation
 MOST_VIEWS = 8
 
 # The whole network, once the head is trained.
-STEPS = 200
+MOST_STEPS = 900
 LEAST_EPOCHS = 4
-MOST_EPOCHS = 10
+MOST_EPOCHS = 30
 BATCH = 16
 GENTLE_LEARNING_RATE = 0.001  # for trained filters of the usual size
 CROP = 0.5
@@ -61,6 +63,13 @@ def choose_frozen_layers(choices: Choices, task_defaults: Defaults, probe: Probe
         choices.default("freeze", True, reason, is_risky=True)
 
 
+def trains_only_a_head(given: Mapping[str, Any]) -> bool:
+    """Return whether the user's settings alone, before any probe, mean that the whole backbone is frozen."""
+    preset = PRESETS.get(given.get("pretrained", ""))
+    never_tunes = preset is not None and not preset.may_tune and not given.keys() & {"epochs", "lr", "freeze"}
+    return never_tunes or given.get("freeze") is True
+
+
 def choose_training(choices: Choices, probe: ProbeResult, sample_count: int, has_classes: bool) -> None:
     """Decide the head's form, the optimiser's settings and the augmentation, for so many training samples.
 
@@ -77,8 +86,8 @@ def choose_training(choices: Choices, probe: ProbeResult, sample_count: int, has
         choose_for_head_only(choices, probe, sample_count, has_classes)
     else:
         choices.default("batch_size", BATCH)
-        epochs = min(max(round(STEPS * choices["batch_size"] / sample_count), LEAST_EPOCHS), MOST_EPOCHS)
-        choices.default("epochs", epochs, f"fine-tuning takes about {STEPS} steps")
+        steps_an_epoch = ceil_div(sample_count, choices["batch_size"])
+        choose_adaptive_length(choices, steps_an_epoch, min(MOST_STEPS, MOST_EPOCHS * steps_an_epoch), LEAST_EPOCHS)
         if has_layer_rates(choices):
             choices.default("lr", GENTLE_LEARNING_RATE, "each layer gets a share of it, by the size of its weights")
     choose_augmentation(choices, probe)

@@ -16,9 +16,10 @@ from tipe.graph.preparation import SMALLEST_PHOTO_SIDE
 from tipe.model import Model
 from tipe.network import familiarity
 from tipe.ops.loss import LOSSES
-from tipe.run import audit, report
+from tipe.run import audit, messages, report
 from tipe.run import folder as run_folder
 from tipe.run.findings import Findings
+from tipe.run.goal import goal_of
 from tipe.run.result import Run
 from tipe.run.setup import Setup
 from tipe.run.workspace import Workspace
@@ -89,6 +90,8 @@ def finish(setup: Setup, seconds: float, draws_plots: bool, workspace: Workspace
     )
     if workspace.is_writer:
         run = replace(run, files=write_files(setup, run, tested, draws_plots, workspace))
+    if sentence := messages.explain_threshold(model):
+        workspace.say(sentence)
     for text in tested.notes:
         note(text, ResultWarning)
     return run
@@ -149,11 +152,12 @@ def complete_best(setup: Setup, best: Model, folds: Tested | None, workspace: Wo
     # Only a model that was trained with the task's default loss is calibrated.
     if setup.recipe.loss == task.objective.losses[0]:
         calibration = setup.findings.calibration
+        goal = goal_of(setup.recipe, best, setup.splits.data.train)
         if validation and task.calibrator:
-            calibration = task.calibrator.fit(shared_evaluation(setup.feed(best, validation), workspace.ranks))
+            calibration = task.calibrator.fit(shared_evaluation(setup.feed(best, validation), workspace.ranks), goal)
         elif folds and folds.evaluation and task.calibrator and calibration == Calibration():
             # A checkpoint of file format 3 has no calibration in its findings, so fit one to the folds' predictions.
-            calibration = task.calibrator.fit(folds.evaluation)
+            calibration = task.calibrator.fit(folds.evaluation, goal)
         calibrate(best.network, calibration)
     learn_familiarity(setup, best)
     if folds and folds.evaluation and not setup.splits.has_test_split:

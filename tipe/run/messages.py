@@ -1,6 +1,5 @@
 """What a run tells its user before it trains: what it made of the data, what it chose, and what it is about to do."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,10 +22,9 @@ from tipe.run.workspace import Workspace
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed, show_shape
 from tipe.support.threads import get_num_threads
+from tipe.training.length import ended_too_soon
 
 FEW_PHOTOS = 5000
-STEP_COST = 2.4  # of training on an image, in forward passes
-FINISHING_SECONDS = 5  # for the report and the exports
 
 
 def explain_data(given: Mapping[str, Any], start: Start, source: LoadedData, workspace: Workspace) -> None:
@@ -86,7 +84,7 @@ def explain_groups(data: Data, group_column: str | None, workspace: Workspace) -
 def explain_choices(
     given: Mapping[str, Any], resolution: Resolution, evidence: Evidence, splits: RunSplits, workspace: Workspace
 ) -> None:
-    """Note the choices that could spoil the result. After a probe, say what it chose and how long the run will take.
+    """Note the choices that could spoil the result. After a probe, say what it chose.
 
     A probe is a ridge regression on a frozen pretrained backbone's features, by which some settings were chosen.
     `given` has the settings that the user gave, and `resolution` all the settings as decided.
@@ -119,10 +117,6 @@ def explain_choices(
     phrases = [phrase for name, phrase in chosen.items() if name not in fixed]
     if phrases:
         workspace.say(f"Cross-validation on the training split chose: {'; '.join(phrases)}.")
-    # The backbone's measured time for one image. It is 0 if all the features were stored already.
-    if workspace.store.seconds_an_image:
-        seconds = remaining_passes(resolution, splits) * workspace.store.seconds_an_image + FINISHING_SECONDS
-        workspace.say(f"This will take about {duration(seconds)} more.")
 
 
 def probed_choices(resolution: Resolution, evidence: Evidence) -> dict[str, str]:
@@ -148,34 +142,6 @@ def probed_choices(resolution: Resolution, evidence: Evidence) -> dict[str, str]
     return phrases
 
 
-def remaining_passes(resolution: Resolution, splits: RunSplits) -> float:
-    """Estimate the work left in a run on a pretrained backbone, in forward passes of one image.
-
-    `resolution.recipe` has the run's settings, in which `freeze is True` means that only the head is trained.
-    """
-    recipe = resolution.recipe
-    trained = len(splits.samples)
-    validated = len(splits.data.validation or ())
-    tested = len(splits.data.test) if splits.has_test_split else 0
-    # The frozen backbone runs once for each view (fixed augmented version) of an image. The first view was run when the
-    # settings were chosen, and training the head costs next to nothing.
-    if recipe.freeze is True:
-        return ((recipe.views or 1) - 1) * trained + validated + tested
-    # K folds train on as many images as K - 1 whole runs do, and the final model is one run more.
-    runs = recipe.folds or 1
-    # STEP_COST is the cost of training on one image, in forward passes.
-    return runs * (recipe.epochs or 1) * (STEP_COST * trained + validated) + tested
-
-
-def duration(seconds: float) -> str:
-    """Return a rough length of time in words."""
-    if seconds < 90:
-        return f"{10 * math.ceil(seconds / 10)} seconds"
-    if seconds < 90 * 60:
-        return f"{seconds / 60:.0f} minutes"
-    return f"{seconds / 3600:.1f} hours"
-
-
 def announce_training(setup: Setup, workspace: Workspace) -> None:
     """Say which model is trained on what, and where."""
     recipe = setup.recipe
@@ -199,6 +165,36 @@ def announce_training(setup: Setup, workspace: Workspace) -> None:
         workspace.say(f"{processor}; resuming {workspace.final_folder} at step {progress.step:,}")
     else:
         workspace.say(f"{processor}; writing to {workspace.folder}")
+
+
+def explain_ending(setup: Setup, workspace: Workspace) -> None:
+    """Say whether the run was still improving when its training ended."""
+    progress = setup.session.progress
+    if progress.out_of_patience():
+        workspace.say(f"Stopped early: there was no better epoch in the last {progress.patience}.")
+    elif setup.store:
+        workspace.say("The head had learned what the frozen backbone's features allow.")
+    elif ended_too_soon(progress):
+        workspace.say(f"The run was still improving when it ended; --resume --epochs {2 * progress.epoch} trains on.")
+    else:
+        workspace.say(f"The run had stopped improving, after {counted(progress.epoch, 'epoch')}.")
+
+
+def explain_threshold(model: Model) -> str | None:
+    """Return a sentence on the threshold that a classifier was given for a recall, if it has one."""
+    calibration = model.network.graph.card.calibration
+    point = calibration.operating_point
+    if not (point and calibration.thresholds):
+        return None
+    name = model.classes[point.positive] if model.classes else point.positive
+    sentence = (
+        f'To catch {100 * point.recall:g}% of "{name}", it wins from a probability of '
+        f"{calibration.thresholds[point.positive]:.3g}. That gave false alarms on {point.false_alarms:.1%} of the "
+        "other held-out images."
+    )
+    if point.count + 1 < round(1 / (1 - point.recall), 6):
+        sentence += f" So high a recall is extrapolated, as there were only {point.count:,} to catch."
+    return sentence
 
 
 def input_phrase(model: Model, data: Data) -> str:

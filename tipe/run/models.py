@@ -80,7 +80,7 @@ def new_model(recipe: Recipe, task: Task, input_shape: tuple[int, ...], output_c
     if task.head.default_backbone:
         layers = zoo.layers(recipe.model) if recipe.model else list(task.head.default_backbone)
         backbone = Model(layers, input_shape, seed=recipe.seed)
-        return Model.of(task.head.replaced(backbone.network, output_count, recipe.seed))
+        return Model.of(task.head.with_stride(recipe.stride).replaced(backbone.network, output_count, recipe.seed))
     # The zoo has the built-in architectures. A task without any of its own takes the general ones.
     made_for_task = [name for name in zoo.NAMES if zoo.TASK_BY_ARCHITECTURE.get(name) == task.name]
     suitable = made_for_task or [name for name in zoo.NAMES if name not in zoo.TASK_BY_ARCHITECTURE]

@@ -12,17 +12,14 @@ import numpy as np
 
 from tipe.augment import Augment
 from tipe.data import Dataset
-from tipe.data.loading import SurveyedData
 from tipe.data.splitting import scrambled
 from tipe.errors import ArgumentError
-from tipe.graph.preparation import Preparation
 from tipe.network import Network, pooling
 from tipe.network.ridge import MOST_ROWS, Ridge
 from tipe.run import models
 from tipe.run.facts import HeadForm
 from tipe.run.start import Start
-from tipe.run.workspace import Workspace
-from tipe.tasks import TASKS, Task
+from tipe.tasks import Task
 from tipe.training.feature_cache import FeatureStore
 from tipe.zoo.hub import PRESETS
 
@@ -30,7 +27,6 @@ STAGES = (3, 1, 4)  # that the head of a preset may see, the usual number first
 PENALTIES = (1.0, 0.3, 3.0)  # the usual one first
 MARGIN = 0.005  # of correlation, by which another choice must beat the usual one
 TRIED_IMAGES = 48  # that an augmentation is tried on
-MOST_FRAMED_IMAGES = 200  # a framing is tried on an eighth of the set: at least TRIED_IMAGES, and at most so many
 HARMFUL_LOSS = (
     0.25  # the share of the probe's agreement with the labels, from which an augmentation that loses it harms
 )
@@ -201,36 +197,6 @@ def is_harmful(
     before = ridge.agreement(ridge.predictions)[rows_in_ridge]
     lost = before - ridge.agreement(ridge.predict(features, rows_in_ridge), rows_in_ridge)
     return is_clearly_positive(before) and is_clearly_positive(lost) and lost.sum() > HARMFUL_LOSS * before.sum()
-
-
-def prefers(
-    other: Preparation, surveyed: SurveyedData, given: Mapping[str, Any], start: Start, workspace: Workspace
-) -> bool:
-    """Return whether a linear probe does clearly better if the images are resized the `other` way than the planned one.
-
-    Both ways are tried on a sample of `surveyed`, whose files are not yet decoded. The probe is a cross-validated ridge
-    regression on the features of the pretrained model in `start`. `given` has the user's settings.
-    """
-    assert surveyed.pending
-    task = TASKS[surveyed.data.task]
-    train = ProbeData(task, surveyed.data.train)
-    # The sample is a random eighth of the images, within fixed bounds. `pending.preparation` is the planned way.
-    rows = train.order[: min(max(TRIED_IMAGES, len(train.data) // 8), MOST_FRAMED_IMAGES)]
-    usual_sample = surveyed.sample(rows, surveyed.pending.preparation)
-    other_sample = surveyed.sample(rows, other)
-    if len(usual_sample) < len(rows) or len(other_sample) < len(rows):
-        return False  # some files are unreadable, which is reported later, when the whole set is decoded
-    backbone = Backbone.of(given, start, task, usual_sample, workspace.store)
-    form = backbone.forms[0]  # the usual choice of the backbone's stages that a head sees
-
-    def agreement_on(sample: Dataset) -> np.ndarray:
-        ridge = train.ridge(rows, backbone.features(sample, backbone.forms)[form])
-        # How well each prediction matches its label, scaled so that merely larger predictions gain nothing.
-        return ridge.agreement(ridge.predictions) / (ridge.predictions.std() + 1e-30)
-
-    usual = agreement_on(usual_sample)
-    with_other = agreement_on(other_sample)
-    return is_clearly_positive(with_other) and is_clearly_positive(with_other - usual)
 
 
 def is_clearly_positive(values: np.ndarray) -> bool:

@@ -1,7 +1,7 @@
 """The second stage of a run: read its data. The framing is chosen on a sample, before all the images are decoded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from tipe.data.options import READ_SETTINGS, ReadOptions
 from tipe.errors import DataError
 from tipe.model import Model
 from tipe.ops.loss import LOSSES
-from tipe.run import audit, probe, teaching
+from tipe.run import audit, teaching
 from tipe.run.facts import DataSummary
-from tipe.run.fine_tuning import BY_PROBE
+from tipe.run.framing import choose_framing
 from tipe.run.request import Request
 from tipe.run.resolve import check_suits_task
 from tipe.run.start import Start
@@ -36,12 +36,12 @@ class LoadedData:
     Attributes:
         data: The source's splits, each of which states the task.
         unlabelled: Further images for a teacher to label.
-        framing: The value of `resize`, if a sample showed that the model's own crop does better than a stretch.
+        framing: The values of `resize` or `image_size`, if they were chosen on a sample.
     """
 
     data: Data
     unlabelled: Dataset | None = None
-    framing: Choice | None = None
+    framing: Mapping[str, Choice] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -172,21 +172,10 @@ def read_options(settings: Mapping[str, Any], loss_task: Task | None, model: Mod
 def decode_data(surveyed: SurveyedData, request: Request, start: Start, workspace: Workspace) -> LoadedData:
     """Choose how a new run's images are framed, and then decode them, once.
 
-    Framing is how an image is fitted to the model's input. For a pretrained model it is a stretch, unless a linear
-    probe on a sample does clearly better with the resizing that the model was trained with, usually a centre crop.
-    `surveyed` has the labels and splits, and its `pending` has the files that are still to be decoded. `start.assumed`
-    has the defaults that a pretrained model implies. Any unlabelled images for a teacher model are read too.
+    Framing is how an image is fitted to the model's input. `surveyed` has the labels and splits, and its `pending` has
+    the files that are still to be decoded. Any unlabelled images for a teacher model are read too.
     """
-    framing = None
-    preparation = None
-    task = TASKS[surveyed.data.task]
-    may_choose = "resize" in start.assumed and "resize" not in request.settings and not start.teacher
-    if start.model and surveyed.pending and may_choose and start.is_probed_for(task):
-        trained_with = start.model.expectations.image_preparation()
-        cropped = replace(surveyed.pending.preparation, resize=trained_with.resize, crop=trained_with.crop)
-        if trained_with.resize != "stretch" and probe.prefers(cropped, surveyed, request.settings, start, workspace):
-            framing = Choice(cropped.resize, f"{BY_PROBE}; --resize stretch shows the whole image", is_risky=True)
-            preparation = cropped
+    preparation, framing = choose_framing(surveyed, request, start, workspace)
     with workspace.writer_first():  # under MPI, the first rank fills the cache that the others then read
         data = surveyed.decoded(preparation)
         unlabelled = teaching.read_unlabelled(request.settings, data)

@@ -21,6 +21,8 @@ LEAST_STEPS = 600  # that a schedule needs to settle
 SMALL_SET = 1000  # images, under which smaller batches give it those steps
 FROZEN_VIEWS = 4
 FOLDS = 5
+SMALL_SET_VALIDATION = 0.15
+TINY_SET = 200  # images, under which fine-tuning holds none out
 FEWEST_TEST_GROUPS = 5  # under which a test metric is mostly luck
 LARGE_MODEL = 10**6  # parameters, from which the usual learning rate wrecks a network that has no BatchNorm
 LARGE_ZOO_MODELS = ("alexnet", "vgg16")
@@ -69,7 +71,13 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
 
     image_count = training_image_count(choices, data)
     # `growth` scales counts that were measured on the training split to the images that the run will train on.
-    situation = Situation(start.has_model, is_pretrained=probe is not None, growth=image_count / data.train_count)
+    has_head_folds = probe and probe.form and choices["freeze"] is True and not choices["teacher"]
+    situation = Situation(
+        start.has_model,
+        is_pretrained=probe is not None,
+        growth=image_count / data.train_count,
+        holds_out=bool(data.has_validation or choices["validation"] or choices["folds"] or has_head_folds),
+    )
     evidence.task_defaults.choose(choices, situation)
     # With a teacher, each view (fixed augmented version) of an image is a sample of its own.
     sample_count = image_count
@@ -99,7 +107,8 @@ def check_suits_task(given: Mapping[str, Any], task: Task, is_probed: bool) -> N
     `is_probed` is True if the run has a pretrained backbone whose head a linear probe can stand in for. Only then can
     `stages` and `peaks` (max pooling) choose the features that the head sees.
     """
-    for name in sorted(given.keys() & task.defaults.unused):
+    of_other_tasks = {name for other in TASKS.values() for name in other.defaults.own} - set(task.defaults.own)
+    for name in sorted(given.keys() & {*task.defaults.unused, *of_other_tasks}):
         raise ArgumentError(f"{flag(name)} is not for the task {task.name}")
     if ("stages" in given or "peaks" in given) and not is_probed:
         raise ArgumentError("--stages and --peaks are for a head on a pretrained network")
@@ -134,7 +143,11 @@ def choose_splits(choices: Choices, data: DataSummary, evidence: Evidence) -> No
     if choices["folds"]:
         choices.default("validation", 0.0, "after its folds, the model is trained on everything")
     if evidence.probe and data.train_count < SMALL_SET and not choices.any_given("patience"):
-        choices.default("validation", 0.0, "so few images would choose an epoch by chance")
+        if choices["freeze"] is True:
+            choices.default("validation", 0.0, "a head is calibrated in folds, which hold nothing back from it")
+        if data.train_count < TINY_SET and not choices["recall"]:
+            choices.default("validation", 0.0, "so few images would choose an epoch by chance")
+        choices.default("validation", SMALL_SET_VALIDATION, "it decides the run's length and its calibration")
 
 
 def training_image_count(choices: Choices, data: DataSummary) -> int:
@@ -154,13 +167,9 @@ def choose_input(choices: Choices, task: Task, start: StartSummary, data: DataSu
     """Record the input settings that a pretrained model implies, such as its image size, with their reasons.
 
     `start.assumed` holds those settings, and the data has been read with them already. `data.framing` replaces
-    `resize`, if a linear probe on some of the images did better with the model's own crop than with a stretch.
-    Settings that mean nothing for the task are skipped.
+    those that were chosen on some of the images. Settings that mean nothing for the task are skipped.
     """
-    assumed = dict(start.assumed)
-    if data.framing:
-        assumed["resize"] = data.framing
-    for name, choice in assumed.items():
+    for name, choice in {**start.assumed, **data.framing}.items():
         if name not in task.defaults.unused:
             choices.default(name, choice.value, choice.reason, is_risky=choice.is_risky)
 

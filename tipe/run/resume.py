@@ -60,7 +60,7 @@ def resumed(request: Request, workspace: Workspace) -> Setup:
     epochs_begun = progress.epoch + bool(progress.position)
     if (recipe.epochs or 0) < epochs_begun:
         raise ArgumentError(f"--epochs counts all of a run's epochs, and this run is already past {recipe.epochs}")
-    if recipe.epochs == progress.epoch:
+    if progress.epoch == (progress.last_epoch if recipe.epochs == progress.epochs else recipe.epochs):
         note(f"the run has finished its {counted(progress.epoch, 'epoch')}; a higher --epochs adds more")
     if recipe.folds and recipe.epochs != progress.epochs:
         note(f"the folds are not trained again, so their metric stays that of {counted(progress.epochs, 'epoch')}")

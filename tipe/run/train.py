@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from tipe.data.sources.finding import SAMPLE_NAME
-from tipe.run import messages, stored_split
+from tipe.run import messages, stored_split, timing
 from tipe.run.build import build_model, build_setup
 from tipe.run.config import FIELDS
 from tipe.run.evidence import gather_evidence
@@ -47,6 +47,8 @@ def run_stages(request: Request, workspace: Workspace) -> Run:
         resolution = resolve(given, start.summary, source.summary, evidence)
         splits = make_splits(resolution.recipe, source, start.teacher, workspace)
         messages.explain_choices(given, resolution, evidence, splits, workspace)
+        if evidence.probe and resolution.recipe.freeze is True:
+            timing.announce_frozen_time(resolution.recipe, splits, workspace)
 
         # Build the model, cross-validate if needed, and save which images are in which split.
         built = build_model(resolution.recipe, start, splits, evidence, workspace)
@@ -143,12 +145,12 @@ def fit(setup: Setup, request: Request, workspace: Workspace) -> float:
         on_step=request.on_step,
         on_epoch=after_epoch,
         verbose=workspace.verbose,
+        on_pace=None if setup.store else timing.time_announcer(setup, 1, workspace),
     )
     messages.announce_training(setup, workspace)
     started_at = time.perf_counter()
     setup.fit(options)
-    if session.progress.out_of_patience():
-        workspace.say(f"Stopped early: there was no better epoch in the last {session.progress.patience}.")
+    messages.explain_ending(setup, workspace)
     if session.profile and workspace.is_writer:
         say(f"\n{session.profile}")
     return time.perf_counter() - started_at

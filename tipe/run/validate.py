@@ -15,15 +15,16 @@ import numpy as np
 from tipe import nn
 from tipe.data import Data, Dataset
 from tipe.data.dataset import Origin
-from tipe.errors import DataError
+from tipe.errors import ArgumentError, DataError
 from tipe.graph.card import Calibration
 from tipe.model import Model
-from tipe.run import audit, models
+from tipe.run import audit, models, timing
 from tipe.run import folder as run_folder
 from tipe.run.build import BuiltModel, build_model, build_setup, fit_head
 from tipe.run.config import Recipe
 from tipe.run.evidence import gather_evidence
 from tipe.run.findings import Findings
+from tipe.run.goal import goal_of
 from tipe.run.reading import LoadedData
 from tipe.run.report import suspect_rows
 from tipe.run.request import Request
@@ -34,6 +35,7 @@ from tipe.run.start import Start
 from tipe.run.workspace import Workspace
 from tipe.support.run_files import OUT_OF_FOLD, SUSPECTS, WORK
 from tipe.tasks import TASKS, Task
+from tipe.tasks.calibration import Goal
 from tipe.tasks.feed import Measures
 from tipe.training.base_session import Execution
 from tipe.training.loop import FitOptions, shared_measures
@@ -97,6 +99,9 @@ def validate(
     elif is_calibrated(task, recipe) and not splits.data.validation:
         calibration = validate_heads(resolution, built, task, splits.data.train)
 
+    if recipe.recall and not (splits.data.validation or calibration.thresholds):
+        raise ArgumentError("--recall needs held-out images to choose its threshold on; give --validation 0.2")
+
     suspects = []
     if built.features and task.head.probe and not start.teacher:  # a teacher's predictions are nobody's labels
         suspects = task.head.probe.suspects(splits.data.train, built.features)
@@ -142,12 +147,13 @@ def validate_whole_runs(
     calibration = Calibration()
     if task.calibrator and is_calibrated(task, recipe) and is_typical.any():
         feed = task.feed(model.network, train)
-        calibration = task.calibrator.fit(audit.evaluation_on(is_typical, feed, result.measures))
+        goal = goal_of(recipe, model, train)
+        calibration = task.calibrator.fit(audit.evaluation_on(is_typical, feed, result.measures), goal)
         for number in np.unique(result.folds):
             is_in_fold = result.folds == number
             others = ~is_in_fold & is_typical
             if others.any():
-                by_others = task.calibrator.fit(audit.evaluation_on(others, feed, result.measures))
+                by_others = task.calibrator.fit(audit.evaluation_on(others, feed, result.measures), goal)
                 fold = audit.evaluation_on(is_in_fold, feed, result.measures)
                 for name, array in task.calibrator.remeasured(fold, by_others).items():
                     stored[name][is_in_fold] = array
@@ -187,6 +193,10 @@ class WholeRunFolds:
             setup = self.resumed(checkpoint, splits) if checkpoint.exists() else self.new_setup(splits)
             is_brief = setup.store is not None  # only a head is trained, on cached features: too quick to checkpoint
             options = FitOptions(checkpoint=checkpoint, save_every=self.request.save_every, verbose=workspace.verbose)
+            if number == 1:
+                folds = self.recipe.folds or 0
+                runs = folds + folds / (folds - 1)  # the last run is on all the images
+                options = replace(options, on_pace=timing.time_announcer(setup, runs, workspace))
             setup.fit(FitOptions() if is_brief else options)
             trained = setup.as_deployed(Model.of(setup.session.network))  # with any averaging over mirror images
             # Each MPI rank measures its share of the fold, and all of them get the whole result.
@@ -217,7 +227,14 @@ class WholeRunFolds:
         no say. It freezes what the whole run freezes, and has no folds or validation split of its own.
         """
         source = LoadedData(splits.data)
-        fixed = {"folds": 0, "validation": 0.0, "freeze": self.recipe.freeze or False, "views": self.recipe.views}
+        fixed: dict[str, object] = {
+            "folds": 0,
+            "validation": 0.0,
+            "freeze": self.recipe.freeze or False,
+            "views": self.recipe.views,
+        }
+        if self.recipe.class_weights == "corrected":
+            fixed["class_weights"] = "none"  # the correction is fitted afterwards, on all the folds
         given = {**self.request.settings, **{name: value for name, value in fixed.items() if value is not None}}
         silent = replace(self.workspace, verbose=False)
         evidence = gather_evidence(given, self.start, source, silent)
@@ -252,8 +269,10 @@ def validate_heads(resolution: Resolution, built: BuiltModel, task: Task, train:
 
     measures = cross_validate(rows, FOLDS, run_fold).measures
     # Any one head will do: the evaluation is made from the measures of all the folds.
-    calibration = task.calibrator.fit(task.feed(heads[0], rows).evaluation(measures))
+    held_out = task.feed(heads[0], rows).evaluation(measures)
+    if resolution.recipe.freeze is True:
+        return task.calibrator.fit(held_out, goal_of(resolution.recipe, built.model, train))
     # A heuristic for a run that goes on to fine-tune the backbone: a temperature above 1 lowers the confidence of a
     # frozen head that is often wrong. Fine-tuning gains most there, so it would make the final model underconfident.
-    would_be_underconfident = resolution.recipe.freeze is not True and (calibration.temperature or 1) > 1
-    return Calibration() if would_be_underconfident else calibration
+    calibration = task.calibrator.fit(held_out, Goal())
+    return Calibration() if (calibration.temperature or 1) > 1 else calibration

@@ -565,6 +565,7 @@ class Lowering(CallBuilder):
             "low": math.log(op.floor / (1 - op.floor)),  # the lowest score that is kept, as a logit
             "high": FARTHEST,  # the limit on the logarithm of a distance
             "p": op.overlap,  # non-maximum suppression drops a box that overlaps a better one by more than this
+            "by_channel": int(op.within_class),
         }
         y = self.new_tensor(self.shapes[step.output])
         return self.call("boxes", y, heatmap, distances, items=self.images, work=64, **fields)

@@ -10,6 +10,9 @@ from tipe.tasks.choices import Choices
 
 USUAL_LEARNING_RATE = 0.004
 USUAL_SGD_LEARNING_RATE = 0.05
+ADAPTIVE = "adaptive"  # the schedule
+WARMUP_STEPS = 40
+LONGEST_WARMUP = 0.2  # as a share of the run
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,13 @@ class Situation:
         is_pretrained: Whether that is a large pretrained network.
         growth: How many times as many images the run trains on as were measured. A validation split makes it less
             than 1, and folds or unlabelled images more.
+        holds_out: Whether the run will have predictions on held-out images, to be calibrated on.
     """
 
     has_start: bool = False
     is_pretrained: bool = False
     growth: float = 1.0
+    holds_out: bool = True
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,14 @@ class Defaults:
 
     Attributes:
         unused: The settings that have no meaning for the task, which a run refuses.
+        own: The settings that have a meaning only for the tasks that name them here.
         gains_from_pretraining: Whether a run on few photos should advise `--pretrained`.
         folds_replace_few_groups: Whether to cross-validate if a held-out fifth would have only a few groups. Each
             group has one label, so such a metric is mostly luck. That is not so where an image has many labels.
     """
 
     unused: ClassVar[tuple[str, ...]] = ()
+    own: ClassVar[tuple[str, ...]] = ()
     gains_from_pretraining: ClassVar[bool] = True
     folds_replace_few_groups: ClassVar[bool] = True
 
@@ -64,12 +71,29 @@ class Defaults:
         A subclass records them in `choices`. `situation` tells what the run starts from. This class decides none.
         """
 
-    def preparation(self, resize: str | None, image_size: tuple[int, int] | None) -> Preparation | None:
+    def preparation(
+        self, resize: str | None, image_size: tuple[int, int] | None, zoom: float | None
+    ) -> Preparation | None:
         """Return how an image is to become the network's input, or None to keep the way that the data was read.
 
-        `resize` and `image_size` are the run's settings: a method such as "pad", and the input's height and width.
+        The arguments are the run's settings: a method such as "pad", the input's height and width, and the scale of
+        an image that is cut into tiles.
         """
         return None
+
+
+def choose_adaptive_length(choices: Choices, steps_an_epoch: int, most_steps: int, least_epochs: int) -> None:
+    """Let a run go on while it improves, for up to about `most_steps`, unless the user has said how it is to go.
+
+    It may always take `least_epochs`, however long those are.
+    """
+    epochs = max(round(most_steps / steps_an_epoch), least_epochs)
+    if not choices.any_given("epochs", "schedule"):
+        choices.default("schedule", ADAPTIVE, "the run goes on while it improves")
+    if choices["schedule"] == ADAPTIVE:
+        warmup = WARMUP_STEPS / (choices["epochs"] or epochs) / steps_an_epoch
+        choices.default("warmup", float(f"{min(warmup, LONGEST_WARMUP):.2g}"), f"it takes about {WARMUP_STEPS} steps")
+    choices.default("epochs", epochs, f"it takes up to about {epochs * steps_an_epoch:,} steps")
 
 
 def choose_usual_learning_rate(choices: Choices) -> None:

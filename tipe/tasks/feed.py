@@ -1,14 +1,16 @@
 """`Feed`: a data set in the form that one network takes, to train on or to be measured on."""
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tipe.augment import Augment
 from tipe.data.dataset import Dataset, Rows
 from tipe.engine.plan import Job
 from tipe.evaluation import Evaluation
-from tipe.network import Images
+from tipe.network import Images, Network
 from tipe.ops.loss import Loss, Targets
 from tipe.tasks.predictor import Predictor
 
@@ -23,12 +25,16 @@ class Batch(NamedTuple):
         targets: The arrays that the loss takes.
         mass: What the summed loss of the whole batch is divided by: its size, or the sum of its class weights.
         input_names: The tensors that `inputs` are, if they are cached activations and not images.
+        network: The network to run, if it is one of another input size on the same weights.
+        is_augmented: Whether the feed has augmented the batch already.
     """
 
     inputs: list[np.ndarray]
     targets: Targets
     mass: float
     input_names: tuple[str, ...] | None = None
+    network: Network | None = None
+    is_augmented: bool = False
 
     @classmethod
     def of(cls, inputs: list[np.ndarray], labels: np.ndarray, share: slice, loss: Loss, output_size: int) -> "Batch":
@@ -41,15 +47,31 @@ class Batch(NamedTuple):
         return cls(inputs, loss.targets(labels[share], output_size), loss.mass(labels))
 
 
+class Frozen(NamedTuple):
+    """The frozen start of a network, which need not be run again in each epoch.
+
+    Attributes:
+        names: The activations that it gives.
+        views: The number of fixed versions of each image that it is to be run on.
+        shown: Passes a range of images through, and shows the progress.
+    """
+
+    names: tuple[str, ...]
+    views: int
+    shown: Callable[[range], Iterable[int]]
+
+
 class Feed:
     """Gives batches to train on, and measures a network on a data set. Its length is the number of samples.
 
     Attributes:
         batch_size: The default for training.
         input_names: The tensors that a batch's inputs are, if they are cached activations and not images.
+        network: The network that its batches run through, if that is one of another input size on the same weights.
     """
 
     batch_size = 64
+    network: Network | None = None
     input_names: tuple[str, ...] | None = None
 
     def __init__(self, predictor: Predictor, data: Dataset, loss: Loss) -> None:
@@ -93,11 +115,16 @@ class Feed:
         """Return the evaluation from the per-sample arrays that `measure` gave for all the samples."""
         raise NotImplementedError
 
-    def for_training(self, seed: int) -> "Feed":
+    def for_training(self, seed: int, augment: Augment | None) -> "Feed":
         """Return the feed whose samples an epoch is made of, such as patches of the images.
 
-        By default it is this feed. `seed` is for a feed that draws its samples at random.
+        By default it is this feed. `seed` is for a feed that draws its samples at random, and `augment` for one that
+        augments them as it cuts them.
         """
+        return self
+
+    def with_stored_features(self, frozen: Frozen) -> "Feed":
+        """Return a feed that has run the `frozen` layers once and keeps their outputs, or this one if it cannot."""
         return self
 
     def for_validation(self) -> "Feed":
@@ -136,7 +163,8 @@ class ImageFeed(Feed):
     def batch(self, rows: np.ndarray, share: slice, epoch: int) -> Batch:
         """Return the inputs and targets to train on, for this MPI rank's `share` of the samples at `rows`."""
         batch = Batch.of(self.inputs(rows[share], epoch), self.labels[rows], share, self.loss, self.predictor.size)
-        return batch._replace(input_names=self.input_names)  # None, unless the inputs are cached activations
+        # `input_names` is None, unless the inputs are cached activations, which are those of augmented views.
+        return batch._replace(input_names=self.input_names, is_augmented=bool(self.input_names))
 
     def measure(self, rows: range) -> Measures:
         """Run the network on the samples at `rows`, and return their predictions, confidences and losses.

@@ -80,6 +80,10 @@ class Head:
         are_other_classes = classes and known and match_classes(classes, known) is None
         return network.output_size == count and not are_other_classes
 
+    def with_stride(self, stride: int | None) -> "Head":
+        """Return the head whose new layers give an output for every `stride` pixels. Only a head of maps has any."""
+        return self
+
     def sample_inputs(self, train: Dataset, preparation: Preparation | None) -> Dataset:
         """Return training images of the shape that the network is to take, to set its input size and normalisation.
 

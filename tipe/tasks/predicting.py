@@ -22,6 +22,7 @@ from tipe.tasks.predictor import Predictor
 from tipe.tasks.records import PredictOptions, Record
 
 CHUNK = 256  # images that are read before they are run
+SMALLEST_LIMIT = 1e-30  # of unfamiliarity, which is 0 if the training images' features are all alike
 HUE_STEP = 0.618  # of a turn, from one class's hue to the next. The golden ratio keeps any number of them apart
 HEAT_MAP_SIDE = 224  # pixels that a small image is enlarged to
 
@@ -68,8 +69,8 @@ def chunk_records(
 ) -> Iterator[Record]:
     """Yield the records of samples of one shape, and write any images of them that the options ask for.
 
-    A record is a dict with a sample's file and prediction. It is marked "unfamiliar" if the image is unlike the
-    training images.
+    A record is a dict with a sample's file and prediction. Its "unfamiliarity" is how unlike the training images it
+    is, and above 1 it is marked "unfamiliar".
 
     Args:
         predictor: The network, with the meaning of its output.
@@ -79,12 +80,14 @@ def chunk_records(
         file_numbers: A counter that all the chunks share, which keeps the names of written files apart.
     """
     images = Images.of(predictor.network, np.stack([sample.image for sample in chunk]))
-    outputs, is_unfamiliar = outputs_and_unfamiliarity(predictor, images)
+    outputs, scores = outputs_and_unfamiliarity(predictor, images)
     records = make_records(predictor, outputs, options)
     if options.explain:
         heats = grad_cam(predictor.network.engine, predictor.outputs_to_explain(outputs), images)
     for row, (sample, record) in enumerate(zip(chunk, records, strict=True)):
-        if is_unfamiliar[row]:
+        if scores:
+            record["unfamiliarity"] = scores[row]
+        if scores and scores[row] > 1:
             record["unfamiliar"] = True
         if options.save_inputs or options.explain:
             name = f"{next(file_numbers)}-{Path(sample.file or 'picture').stem[:50]}.png"
@@ -96,21 +99,21 @@ def chunk_records(
         yield sample.source | record  # `source` is a dict that says where the image came from
 
 
-def outputs_and_unfamiliarity(predictor: Predictor, images: Images) -> tuple[np.ndarray, list[bool]]:
-    """Return a flat row of outputs for each image, and whether it is unlike all those that the model was trained on.
+def outputs_and_unfamiliarity(predictor: Predictor, images: Images) -> tuple[np.ndarray, list[float] | None]:
+    """Return a flat row of outputs for each image, and how unlike it is to those that the model was trained on.
 
     Training may store an outlier detector in the model, which gives each embedding a distance from the training images'
-    embeddings, and a limit for it. Without one, no image is unfamiliar.
+    embeddings, and a limit for it. The score is the one over the other. Without a detector there is none.
     """
     network = predictor.network
     count = len(images)
     known = familiarity_of(network)
     if not known:
-        return network.first_output(count, images.read), [False] * count
+        return network.first_output(count, images.read), None
     features_name, familiarity = known
     outputs, features = network.outputs((network.graph.outputs[0], features_name), count, images.read)
     distances = familiarity.distances(features.reshape(count, -1))
-    return outputs.reshape(count, -1), (distances > familiarity.limit).tolist()
+    return outputs.reshape(count, -1), (distances / max(familiarity.limit, SMALLEST_LIMIT)).tolist()
 
 
 def write_image(image: np.ndarray, path: Path) -> None:

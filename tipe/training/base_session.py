@@ -109,6 +109,8 @@ class BaseSession:
         }
         self.ranks.agree(plan)  # checks that all MPI processes have the same plan
         planned = replace(progress, **plan)
+        if progress.fall and planned.epochs != progress.epochs:  # an adaptive run is now to take just so many
+            planned.fall = (progress.fall[0], planned.epochs)
         if planned.patience and not validation:
             raise ArgumentError("patience needs validation data to judge the epochs by")
         if progress.data is not None:

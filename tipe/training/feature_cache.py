@@ -94,6 +94,13 @@ class FrozenLayers:
             self.ranks.sum(array)
         return arrays
 
+    def shown(self, rows: range) -> Iterator[int]:
+        """Yield the `rows` of images that a feed runs the frozen layers on by itself, and show its progress."""
+        with contextlib.closing(ImageProgress(len(rows), "the frozen layers", self.verbose)) as progress:
+            for done, row in enumerate(rows, 1):
+                yield row
+                progress.advance(done)
+
     def chunks(self, network: Network, names: tuple[str, ...], rows: range, read: Reader) -> Chunks:
         """Run the network on the samples at `rows`, and yield each batch's rows with its values of the named tensors.
 

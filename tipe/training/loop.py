@@ -16,8 +16,10 @@ from tipe.support.files import PathLike, as_path
 from tipe.support.run_files import MODEL_SUFFIXES
 from tipe.support.terminal import note
 from tipe.tasks.feed import Feed, Measures
-from tipe.training.progress import EpochReport
+from tipe.training.length import fall_of
+from tipe.training.progress import EpochReport, Pace
 from tipe.training.ranks import Ranks
+from tipe.training.schedule import Schedule
 from tipe.training.signals import HeldSignals, exit_for_signal
 from tipe.training.state import Progress, finite_or_none
 from tipe.training.stepper import Stepper
@@ -28,7 +30,10 @@ Validator = Callable[[], Evaluation]  # measures the model as it now is on the v
 
 @dataclass(frozen=True)
 class FitOptions:
-    """How long to train, and what to save and report. `Trainer.fit` describes them; `verbose` is its `progress`."""
+    """How long to train, and what to save and report. `Trainer.fit` describes them; `verbose` is its `progress`.
+
+    `on_pace` is called once, soon after the start, with the seconds that an epoch is likely to take, and its steps.
+    """
 
     epochs: int | None = None
     batch_size: int | None = None
@@ -39,6 +44,7 @@ class FitOptions:
     on_step: Callback | None = None
     on_epoch: Callback | None = None
     verbose: bool = False
+    on_pace: Callable[[float, int], None] | None = None
 
     def __post_init__(self) -> None:
         """Check every option's type and range, and that no file name has another model format's suffix."""
@@ -93,6 +99,7 @@ class Loop:
         self.saved_step: int | None = None
         self.saved_passes: int | None = None
         self.unwritten_best: dict[str, np.ndarray] | None = None  # the best epoch's trained tensors, until a save
+        self.pace = Pace(options.on_pace, self.batch_count)
         is_shown = options.verbose and self.ranks.rank == 0
         self.report = EpochReport(progress.epochs, data.size, progress.epoch, progress.position) if is_shown else None
 
@@ -127,7 +134,7 @@ class Loop:
         # When fine-tuning, the starting model counts as epoch 0, and is the best until an epoch does as well.
         start_is_best = progress.step == 0 and progress.best_epoch() == 0
         self.save(is_best=start_is_best and self.ranks.rank == 0)
-        while progress.epoch < progress.epochs and not (progress.out_of_patience() or self.is_stopping()):
+        while progress.epoch < progress.last_epoch and not (progress.out_of_patience() or self.is_stopping()):
             self.run_epoch()
         if (self.saved_step, self.saved_passes) != (progress.step, progress.passes):
             self.save()
@@ -149,6 +156,9 @@ class Loop:
         if settings.total_steps:
             return self.stepper.learning_rate(progress.step, settings.total_steps)
         assert self.batch_count
+        if progress.fall:
+            first, last = progress.fall
+            return settings.optimizer.lr * (last - progress.epoch - batch_number / self.batch_count) / (last - first)
         return self.stepper.learning_rate(
             progress.epoch * self.batch_count + batch_number, progress.epochs * self.batch_count
         )
@@ -162,13 +172,17 @@ class Loop:
     def run_epoch(self) -> None:
         """Run the rest of the current epoch, unless the run is stopped in the middle of it."""
         progress = self.progress
+        schedule = self.stepper.settings.schedule
+        if isinstance(schedule, Schedule) and self.stepper.settings.is_adaptive and not progress.fall:
+            progress.fall = fall_of(progress, schedule.warmup or 0)
         if self.report:
-            self.report.begin(progress.epoch + 1, progress.position)
+            self.report.begin(progress.epoch + 1, progress.last_epoch, progress.position)
         # `position` counts the samples that are done in this epoch, and `step` advances it.
         for batch in self.data.epoch(
             progress.epoch, progress.position, progress.batch_size, self.stepper.settings.seed
         ):
             self.step(batch)
+            self.pace.note_step()
             if self.report:
                 self.report.step(progress.position, self.running_means())
             # After the last batch, `close_epoch` does the saving.
@@ -241,8 +255,10 @@ class Loop:
         Any class weights of the training loss apply to that score, and not to the validation loss. If an average of the
         weights is kept, it is that which is evaluated.
         """
+        started_at = time.perf_counter()
         with self.stepper.updater.averaged_weights(self.progress.step):
             result = validation()
+        self.pace.validation_seconds = time.perf_counter() - started_at
         # `merits` has (score, its standard error, the loss's standard error) for each validation. It is None in a run
         # from the oldest checkpoint format, which compares epochs by the history alone.
         if self.progress.merits is not None:

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tipe.evaluation import show_metrics
 from tipe.support.terminal import bar, in_notebook, say
 
 SECONDS_BETWEEN_LOG_LINES = 15
 SECONDS_BETWEEN_REDRAWS = 0.1
+SECONDS_FOR_PACE = 1  # of steps, from which the length of an epoch is estimated
 SECONDS_BEFORE_BAR = 0.2  # so that short work shows no bar at all
 BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
 COUNT_FORMAT = "{desc} {n:,} images{postfix}"  # where the total is unknown
@@ -18,6 +19,27 @@ def show_training_metrics(means: Mapping[str, float]) -> str:
     """Return text such as "loss 0.1234, accuracy 96.50%". A metric that is NaN is left out."""
     others = {name: value for name, value in means.items() if name != "loss" and not math.isnan(value)}
     return ", ".join([f"loss {means['loss']:.4f}", *([show_metrics(others)] if others else [])])
+
+
+class Pace:
+    """Times a run's first steps, and then tells a function once the likely seconds of an epoch, and its steps."""
+
+    def __init__(self, tell: Callable[[float, int], None] | None, steps_an_epoch: int | None) -> None:
+        self.tell = tell
+        self.steps_an_epoch = steps_an_epoch
+        self.validation_seconds = 0.0
+        self.step_ends: list[float] = []
+
+    def note_step(self) -> None:
+        """Count a step that has just ended. The first is not timed, since it compiles the pass."""
+        if not (self.tell and self.steps_an_epoch):
+            return
+        self.step_ends.append(time.perf_counter())
+        timed_steps = len(self.step_ends) - 1
+        seconds = self.step_ends[-1] - self.step_ends[0]
+        if seconds >= SECONDS_FOR_PACE or timed_steps >= max(1, self.steps_an_epoch - 1):
+            self.tell(seconds / timed_steps * self.steps_an_epoch + self.validation_seconds, self.steps_an_epoch)
+            self.tell = None
 
 
 class ImageProgress:
@@ -105,13 +127,13 @@ class EpochReport(ImageProgress):
             epochs * (size or 0), "training", shown=self._has_one_bar, done=epochs_done * (size or 0) + position
         )
 
-    def begin(self, epoch: int, done: int) -> None:
-        """Start showing epoch number `epoch`, counted from 1, of which `done` images are already finished."""
+    def begin(self, epoch: int, last_epoch: int, done: int) -> None:
+        """Start showing epoch number `epoch`, from 1 to `last_epoch`, of which `done` images are already finished."""
         if self._has_one_bar:
             self._done_before_epoch = (epoch - 1) * (self._epoch_size or 0)
         else:
             digits = len(str(self._epochs))
-            super().__init__(self._epoch_size, f"epoch {epoch:>{digits}}/{self._epochs}", done=done)  # a new bar
+            super().__init__(self._epoch_size, f"epoch {epoch:>{digits}}/{last_epoch}", done=done)  # a new bar
 
     def step(self, position: int, means: Mapping[str, float]) -> None:
         """Show that `position` images of the current epoch are finished, with the `means` of their metrics."""

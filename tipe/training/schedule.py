@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tipe.errors import check_choice, check_float, check_int
 from tipe.support.records import conform
 
-KINDS = ("constant", "linear", "cosine", "one-cycle", "step")
+KINDS = ("constant", "linear", "cosine", "one-cycle", "step", "adaptive")
 ONE_CYCLE_WARMUP = 0.3  # the default fraction of the run
 ONE_CYCLE_AMPLITUDE = 0.48  # (1 - 1/25) / 2, for a half cosine that rises from 1/25 to 1
 
@@ -20,6 +20,8 @@ class Schedule:
     Args:
         kind: What the factor does after the warm-up. "constant" stays at 1. "linear" and "cosine" fall from 1 to zero.
             "one-cycle" falls as "cosine" does. "step" is multiplied by `gamma` at each of the `milestones`.
+            "adaptive" stays at 1 while the run improves, and then falls to zero over half as many epochs again, which
+            ends the run. `epochs` is then the most that it may take.
         warmup: The fraction of the run, in [0, 1), over which the factor rises to 1. It rises in a line from zero, or
             for "one-cycle" along a cosine from 1/25. The default is 0.3 for "one-cycle", and 0 for the others.
         milestones: For "step", the fractions of the run at which the factor changes.
@@ -70,7 +72,7 @@ class Schedule:
             return warmup_progress
 
         decay_progress = (step - warmup_steps) / (steps - warmup_steps)
-        if self.kind == "constant":
+        if self.kind in ("constant", "adaptive"):  # the latter's fall depends on the run, so `fit` works it out
             return 1.0
         if self.kind == "linear":
             return 1 - decay_progress

@@ -12,7 +12,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tipe import checkpoint as checkpoints
-from tipe.augment import OwnAugment
+from tipe.augment import Augment, OwnAugment
 from tipe.data.batches import Batches
 from tipe.data.dataset import Dataset
 from tipe.errors import ArgumentError, CorruptError, FormatError
@@ -23,7 +23,7 @@ from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike
 from tipe.support.terminal import note
 from tipe.tasks import Task, outputs
-from tipe.tasks.feed import Feed, ImageFeed
+from tipe.tasks.feed import Feed, Frozen, ImageFeed
 from tipe.training import feature_cache
 from tipe.training.base_session import BaseSession, Execution
 from tipe.training.feature_cache import CachedFeed, FrozenLayers
@@ -135,7 +135,8 @@ class TrainingSession(BaseSession):
         # and applies the updates, is made anew for that loss.
         feed = prepare_network(task, self.network, data, loss, is_new, may_add_layers)
         self.renew_stepper(replace(self.settings, loss=feed.loss))
-        feed = feed.for_training(self.settings.seed)
+        augment = self.settings.augment
+        feed = feed.for_training(self.settings.seed, augment if isinstance(augment, Augment) else None)
         if is_new and options.batch_size is None:
             planned = replace(planned, batch_size=feed.batch_size)
         # In validation, class weights count in the score and not in the loss.
@@ -148,8 +149,9 @@ class TrainingSession(BaseSession):
         samples_of_this_rank = ceil_div(min(planned.batch_size, len(feed)), self.ranks.size)
         frozen_layers = frozen_layers or FrozenLayers(self.ranks, options.verbose and self.ranks.rank == 0)
         feed, validation_feed = self._with_cached_activations(feed, validation_feed, frozen_layers)
-        with stepper.engine.lock:  # so that a batch too large for the memory is refused before anything is written
-            stepper.engine.plan(replace(stepper.job, inputs=feed.input_names), samples_of_this_rank)
+        engine = (feed.network or self.network).engine
+        with engine.lock:  # so that a batch too large for the memory is refused before anything is written
+            engine.plan(replace(stepper.job, inputs=feed.input_names), samples_of_this_rank)
 
         validator: Validator | None = None
         if validation_feed:
@@ -175,7 +177,13 @@ class TrainingSession(BaseSession):
         # The last activations that do not depend on any trained (`live`) tensor. None if caching would save nothing.
         names = feature_cache.frontier(stepper.graph, stepper.live, stepper.loss_inputs)
         views = self.settings.views if self.settings.augment else 1
-        if not (names and views and isinstance(feed, ImageFeed)) or self.functions.augment:
+        if not (names and views) or self.functions.augment:
+            return feed, validation_feed
+        if not isinstance(feed, ImageFeed):  # it cuts its samples from whole images, so it must cut their features
+            frozen = Frozen(names, views, frozen_layers.shown)
+            feed = feed.with_stored_features(frozen)
+            if feed.input_names and validation_feed:
+                validation_feed = validation_feed.with_stored_features(frozen)
             return feed, validation_feed
         if feature_cache.cache_bytes(feed, names, views) > feature_cache.MOST_BYTES:
             return feed, validation_feed

@@ -72,6 +72,8 @@ class Settings:
             check_float("ema", self.ema, 0, 1)
         if self.total_steps is not None:
             check_int("total_steps", self.total_steps, 1, LARGEST_INT)
+        if self.total_steps and self.is_adaptive:
+            raise ArgumentError("an adaptive schedule decides the length of a `fit`, so it takes no total_steps")
         for _, factor in self.rates:
             check_float("a factor in rates", factor)
         for value in (self.optimizer, self.loss, self.schedule, self.augment):
@@ -84,6 +86,11 @@ class Settings:
         accumulated = ("accumulated",) if self.accumulate > 1 else ()
         average = () if self.ema is None else ("average",)
         return (*self.optimizer.slots, *accumulated, *average)
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether the schedule holds the learning rate for as long as the run improves."""
+        return isinstance(self.schedule, Schedule) and self.schedule.kind == "adaptive"
 
     def to_json(self) -> dict[str, Any]:
         """Return the settings as a checkpoint holds them. An object becomes its fields and its class's name."""
@@ -154,7 +161,8 @@ class Progress:
         passes: The number of batches whose gradient has been computed. It seeds their random numbers.
         accumulated_batches: How many batches' gradients are waiting for the next update.
         accumulated_mass: Their number of samples, or those samples' total weight.
-        epochs: The number of epochs to be made in all.
+        epochs: The number of epochs to be made in all, or under an adaptive schedule the most.
+        fall: The epochs after which such a schedule starts to fall and ends the run, once that is decided.
         batch_size: The number of samples in a batch.
         patience: The number of epochs without a better validation result that end the run.
         data: The fingerprint of the training data. None until `fit` is first called.
@@ -177,6 +185,7 @@ class Progress:
     accumulated_batches: int = 0
     accumulated_mass: float = 0.0
     epochs: int = 0
+    fall: tuple[int, int] | None = None
     batch_size: int = 64
     patience: int | None = None
     data: str | None = None
@@ -198,6 +207,8 @@ class Progress:
         for name in ("step", "passes", "accumulated_batches", "epochs", "position"):
             check_int(name, getattr(self, name), 0, LARGEST_INT)
         check_int("batch_size", self.batch_size, 1, LARGEST_INT)
+        if self.fall and not 0 <= self.fall[0] <= self.epoch <= self.fall[1]:
+            raise ArgumentError(f"the learning rate cannot be falling over {self.fall} after {self.epoch} epochs")
         check_float("accumulated_mass", self.accumulated_mass)
         for row in self.history:
             if not {"epoch", "loss", "lr"} <= row.keys():
@@ -210,6 +221,11 @@ class Progress:
     def epoch(self) -> int:
         """The number of epochs that are finished."""
         return len(self.history)
+
+    @property
+    def last_epoch(self) -> int:
+        """The number of the epoch that ends the run, as far as is known."""
+        return self.fall[1] if self.fall else self.epochs
 
     def rows(self) -> History:
         """Return a dict of metrics for each epoch, numbered from 1. A value that is stored as None becomes NaN."""

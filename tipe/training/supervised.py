@@ -112,13 +112,14 @@ class SupervisedStepper(Stepper):
             batch = self.batch_of(batch)
         inputs = batch.inputs
         targets = batch.targets
-        # A batch with `input_names` holds cached activations, so the pass starts at those. They are augmented already.
+        # A batch with `input_names` holds cached activations, so the pass starts at those.
         job = replace(self.job, inputs=batch.input_names) if batch.input_names else self.job
-        if self.augment and not batch.input_names and len(inputs[0]):
+        if self.augment and not batch.is_augmented and len(inputs[0]):
             check_images(inputs[0], rows[self.ranks.part(len(rows))])
             images, targets = self.augment(inputs[0], targets, clock)
             inputs = [images, *inputs[1:]]
-        return Pass(self.engine, job, [*inputs, *targets.values()], batch.mass, clock)
+        engine = batch.network.engine if batch.network else self.engine
+        return Pass(engine, job, [*inputs, *targets.values()], batch.mass, clock)
 
     def sums_of(self, work: Pass, plan: Plan) -> dict[str, float]:
         """Return the number of correct predictions as "accuracy". It is NaN if the task has none."""

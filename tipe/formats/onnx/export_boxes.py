@@ -60,7 +60,7 @@ def boxes(writer: Writer, op: Boxes, heat: str, distances: str) -> str:
     corners = writer.emit("Mul", peak_corners, floats(writer, op.stride))
     lowest_logit = math.log(op.floor / (1 - op.floor))
     is_above_floor = is_greater(writer, peaks.logits, floats(writer, lowest_logit))
-    is_kept = writer.emit("Mul", is_unsuppressed(writer, corners, count, op.overlap), is_above_floor)
+    is_kept = writer.emit("Mul", is_unsuppressed(writer, op, corners, peaks.classes, count), is_above_floor)
 
     table = writer.emit("Concat", corners, writer.emit("Sigmoid", peaks.logits), peaks.classes, axis=1)
     # Sorting by falling priorities, which are 0 for dropped boxes, moves the kept ones to the front in their order.
@@ -115,10 +115,10 @@ def corners_of_cells(writer: Writer, log_distances: str, height: int, width: int
     return writer.emit("Min", writer.emit("Relu", corners), floats(writer, [[[width], [height], [width], [height]]]))
 
 
-def is_unsuppressed(writer: Writer, corners: str, count: int, most_overlap: float) -> str:
-    """Write non-maximum suppression: 1 for a box that no better one overlaps by an IoU above `most_overlap`, else 0.
+def is_unsuppressed(writer: Writer, op: Boxes, corners: str, classes: str, count: int) -> str:
+    """Write non-maximum suppression: 1 for a box that no better one overlaps by an IoU above `op.overlap`, else 0.
 
-    `corners` has the shape (batch, 4, count), with the best box first. The result has the shape (batch, 1, count).
+    `corners` has the shape (batch, 4, count), with the best box first. `classes` and the result are (batch, 1, count).
     All pairs are compared at once, so a box that is itself suppressed can still suppress another.
     """
     left, top, right, bottom = (
@@ -130,7 +130,11 @@ def is_unsuppressed(writer: Writer, corners: str, count: int, most_overlap: floa
     intersection = writer.emit("Mul", shared_width, shared_height)
     area = writer.emit("Mul", writer.emit("Sub", right, left), writer.emit("Sub", bottom, top))
     union = writer.emit("Sub", writer.emit("Add", area, transposed(writer, area)), intersection)
-    overlaps = is_greater(writer, intersection, writer.emit("Mul", union, floats(writer, most_overlap)))
+    overlaps = is_greater(writer, intersection, writer.emit("Mul", union, floats(writer, op.overlap)))
+    if op.within_class:
+        class_gaps = writer.emit("Sub", classes, transposed(writer, classes))
+        is_same_class = is_greater(writer, floats(writer, 0.5), writer.emit("Mul", class_gaps, class_gaps))
+        overlaps = writer.emit("Mul", overlaps, is_same_class)
     # The ranks are made to depend on `left`, so that no runtime folds them into a constant of count x count.
     zeros = writer.emit("Sub", left, left)
     ranks = writer.emit("Add", zeros, floats(writer, np.arange(count).reshape(1, 1, -1)))

@@ -13,6 +13,7 @@ from tipe.data.splitting import members_of
 from tipe.evaluation import Evaluation
 from tipe.run.config import SETTINGS, Recipe
 from tipe.run.findings import Findings
+from tipe.run.messages import explain_threshold
 from tipe.run.result import Run
 from tipe.tasks.probe import Suspect
 
@@ -91,7 +92,7 @@ def facts_of(run: Run, recipe: Recipe, data: Data, findings: Findings, twins: np
         "best_epoch": run.best_epoch,
         "test": evaluation_facts(result),
         "cross_validation": evaluation_facts(run.cross_validation) if run.cross_validation else None,
-        "notes": [*notes, *findings.cautions],
+        "notes": [*notes, *findings.cautions, *filter(None, [explain_threshold(run.model)])],
         "classes": result.per_class,
         "mistake_count": len(result.wrong_rows()),
         "mistakes": mistakes,

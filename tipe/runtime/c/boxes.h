@@ -57,6 +57,7 @@ KERNEL(boxes) {
         }
         for (int i = count - 1; i > 0; i--) {
             for (int j = 0; j < i; j++) {
+                if (l->by_channel && y[i * BOX_SIZE + BOX_CLASS] != y[j * BOX_SIZE + BOX_CLASS]) continue;
                 if (overlaps(y + i * BOX_SIZE, y + j * BOX_SIZE, l->p)) y[i * BOX_SIZE + BOX_SCORE] = 0;
             }
         }

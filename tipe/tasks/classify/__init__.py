@@ -1,7 +1,7 @@
 """The task `classify`: one class for each image."""
 
 from tipe.data.labels.kinds import ClassLabels
-from tipe.tasks.classify.calibration import TemperatureCalibrator
+from tipe.tasks.classify.calibration import ClassCalibrator
 from tipe.tasks.classify.defaults import ClassifyDefaults
 from tipe.tasks.classify.metrics import ClassifyEvaluation
 from tipe.tasks.classify.predictor import ClassifyPredictor
@@ -20,6 +20,6 @@ CLASSIFY = register(
         presenter=ClassifyPresenter(),
         defaults=ClassifyDefaults,
         teaching=SharpenedLabels(),
-        calibrator=TemperatureCalibrator(),
+        calibrator=ClassCalibrator(),
     )
 )

@@ -11,6 +11,9 @@ export function answer(facts, planes, predict, top) {
   return wholeAnswer(facts, planes, predict, (output) => {
     const chances = ["Softmax", "Sigmoid"].includes(facts.ending) ? output : softmax(output);
     const best = likeliest(chances, facts.classes, top);
-    return { ...best[0], top: best, unfamiliar: false };
+    const reached = facts.thresholds?.findIndex((least, i) => chances[i] >= least) ?? -1;
+    const label = facts.classes?.[reached] ?? String(reached);
+    const winner = reached < 0 ? best[0] : { label, probability: chances[reached] };
+    return { ...winner, top: best, unfamiliar: false };
   });
 }

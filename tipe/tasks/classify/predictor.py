@@ -13,13 +13,29 @@ MEANINGS = {"Softmax": "a probability", "LogSoftmax": "a log-probability", "Sigm
 
 
 class ClassifyPredictor(Predictor):
-    """A network with a score for each class, of which the largest wins."""
+    """A network with a score for each class, of which the largest wins, unless it has a threshold for a recall."""
+
+    @property
+    def thresholds(self) -> tuple[float, ...] | None:
+        """The probability from which each of two classes wins, if they were chosen for a recall."""
+        calibration = self.graph.card.calibration
+        point = calibration.operating_point
+        is_valid = point and point.positive in (0, 1) and self.size == len(calibration.thresholds or ()) == 2
+        return calibration.thresholds if is_valid else None
 
     @property
     def convention(self) -> str:
         """A phrase on what the output holds, which exports carry. It depends on any last softmax or sigmoid."""
         meaning = MEANINGS[self.ending.op] if self.ending.op else "a logit"
-        return f"{meaning} for each class; the largest wins"
+        point = self.graph.card.calibration.operating_point
+        if not (self.thresholds and point):
+            return f"{meaning} for each class; the largest wins"
+        softmax = "" if self.ending.op == "Softmax" else ", after a softmax,"
+        return (
+            f"{meaning} for each class. Class {point.positive} wins if its probability{softmax} is "
+            f"{self.thresholds[point.positive]:.6g} or more, which is to catch {100 * point.recall:g}% of it, with "
+            f"false alarms on {point.false_alarms:.1%} of the other"
+        )
 
     def count_correct(self, outputs: np.ndarray, targets: Targets) -> float:
         """Return how many samples of a training batch have their largest output where their one-hot target peaks."""
@@ -27,7 +43,9 @@ class ClassifyPredictor(Predictor):
 
     def decode(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each sample's class number, and its probabilities of all the classes."""
-        return outputs.argmax(axis=1), class_probabilities(self, outputs).astype(np.float32)
+        probabilities = class_probabilities(self, outputs)
+        classes = decided_classes(probabilities, self.thresholds) if self.thresholds else outputs.argmax(axis=1)
+        return classes, probabilities.astype(np.float32)
 
     def evaluation(self, labels: np.ndarray, predictions: np.ndarray, **fields: Any) -> Evaluation:
         """Return a classifier's evaluation, from the true `labels` and the predicted class numbers.
@@ -43,9 +61,14 @@ class ClassifyPredictor(Predictor):
             labels=labels,
             predictions=predictions,
             probabilities=probabilities,
-            confidence=probabilities.max(axis=1),
+            confidence=probabilities[np.arange(len(predictions)), predictions],
             **fields,
         )
+
+
+def decided_classes(probabilities: np.ndarray, thresholds: tuple[float, ...] | None) -> np.ndarray:
+    """Return each row's class: the one that is furthest above its threshold, or without any the likeliest."""
+    return (probabilities - (thresholds or 0)).argmax(axis=1)
 
 
 def class_probabilities(predictor: Predictor, outputs: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Shows a classifier's data and predictions."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from tipe.data.dataset import Dataset
 from tipe.errors import ShapeError
 from tipe.evaluation import Evaluation
 from tipe.support.text import percent
-from tipe.tasks.classify.predictor import class_probabilities
+from tipe.tasks.classify.predictor import ClassifyPredictor, class_probabilities
 from tipe.tasks.predictor import Predictor
 from tipe.tasks.presenter import Presenter
 from tipe.tasks.records import Cells, PredictOptions, Record, top_labels
@@ -21,7 +22,7 @@ class ClassifyPresenter(Presenter):
     web_script = Path(__file__).with_name("answer.js")
 
     def records(self, predictor: Predictor, outputs: np.ndarray, options: PredictOptions) -> list[Record]:
-        """Return a dict for each row of outputs, with the likeliest "label", its "probability", and the "top" few.
+        """Return a dict for each row of outputs, with the winning "label", its "probability", and the "top" few.
 
         Below `options.threshold`, the label becomes "unsure". "unfamiliar" starts as False, and the caller sets it for
         an image that is unlike the training images.
@@ -29,8 +30,11 @@ class ClassifyPresenter(Presenter):
         if predictor.size not in predictor.shape or predictor.size < 2:  # all the scores must lie along one axis
             raise ShapeError(f"the model is not a classifier: it gives {predictor.shape}, not a score for each class")
         records = []
-        for top in top_labels(predictor.names, class_probabilities(predictor, outputs), options.top):
-            record = {**top[0], "top": top, "unfamiliar": False}
+        probabilities = class_probabilities(predictor, outputs)
+        winners, _ = predictor.decode(outputs)
+        for row, top in enumerate(top_labels(predictor.names, probabilities, options.top)):
+            winner = {"label": predictor.names[winners[row]], "probability": float(probabilities[row, winners[row]])}
+            record = {**winner, "top": top, "unfamiliar": False}
             if options.threshold is not None:
                 record["unsure"] = record["probability"] < options.threshold
             if record.get("unsure"):
@@ -41,7 +45,7 @@ class ClassifyPresenter(Presenter):
     def csv_rows(self, record: Record) -> list[Cells]:
         """Return one image's prediction as a row of (heading, value) cells: the label, and then the runners-up."""
         cells: Cells = [("label", record["label"]), ("probability", record["probability"])]
-        for rank, runner_up in enumerate(record["top"][1:], 2):  # the first of "top" is the winner
+        for rank, runner_up in enumerate(runners_up(record), 2):
             cells += [(f"label{rank}", runner_up["label"]), (f"probability{rank}", runner_up["probability"])]
         return [cells]
 
@@ -50,10 +54,16 @@ class ClassifyPresenter(Presenter):
 
         The last cell lists the runners-up. If the label is "unsure", it lists the likeliest class too.
         """
-        others = record["top"] if record.get("unsure") else record["top"][1:]
-        runners_up = ", ".join(f"{other['label']} {percent(other['probability'])}" for other in others)
+        others = record["top"] if record.get("unsure") else runners_up(record)
+        listed = ", ".join(f"{other['label']} {percent(other['probability'])}" for other in others)
         probability = percent(record["probability"]).rjust(len("probability"))
-        return [("label", record["label"]), ("probability", probability), ("then" if others else "", runners_up)]
+        return [("label", record["label"]), ("probability", probability), ("then" if others else "", listed)]
+
+    def web_export(self, predictor: Predictor) -> tuple[Path, dict[str, Any]]:
+        """Return the script that decodes outputs in a browser, and the names and any thresholds that it needs."""
+        assert isinstance(predictor, ClassifyPredictor)
+        script, facts = super().web_export(predictor)
+        return script, facts | {"thresholds": predictor.thresholds}
 
     def caption(self, label: np.ndarray, data: Dataset) -> str:
         """Return the name of a sample's class, from a `label` that is a class number or a row of probabilities."""
@@ -66,3 +76,9 @@ class ClassifyPresenter(Presenter):
 
         confusion(evaluation, folder / "confusion.png")
         return ["confusion.png"]
+
+
+def runners_up(record: Record) -> list[Record]:
+    """Return a record's "top" labels without the winner. That is the likeliest, unless a threshold made another win."""
+    winner = {"label": record["label"], "probability": record["probability"]}
+    return [other for other in record["top"] if other != winner] if winner in record["top"] else record["top"][1:]

@@ -2,7 +2,7 @@
 import { asInput } from "./pictures.js";
 import { placed, resized, round, tileStarts } from "./planes.js";
 
-const [SEAM, DOUBLE, GREY] = [8, 0.4, 128];
+const [SEAM, DOUBLE, GREY, UNUSUAL_SCALE, LEAST_SERIOUS] = [8, 0.4, 128, 2, 0.1];
 
 function overlap(a, b) {
   const area = (box) => (box[2] - box[0]) * (box[3] - box[1]);
@@ -25,12 +25,15 @@ async function boxesIn({ preparation, threshold, outputSizes }, planes, predict,
   const [lefts, tops] = [width, height].map(corners);
   const scaled = planes.map((one) => (resize === "tile" && zoom !== 1 ? resized(one, ...size, interpolation) : one));
   const found = [];
+  const limit = outputSizes[0] / 6;
+  let isFull = false;
   for (const [row, top] of tops.entries()) {
     for (const [column, left] of lefts.entries()) {
       const tile = row * lefts.length + column;
       await beforeTile(tile / (tops.length * lefts.length));
       const cut = (colour) => (resize === "tile" ? placed(colour, width, height, -left, -top, GREY) : colour);
       const output = predict(asInput(scaled.map(cut), "NCHW"));
+      isFull ||= output[6 * (limit - 1 - Math.floor(limit / 10)) + 4] >= Math.max(threshold, LEAST_SERIOUS);
       for (let i = 0; i < outputSizes[0] && output[i + 4] >= threshold; i += 6) {
         const edges = [left, top, left, top].map((start, side) => start + output[i + side]);
         const [x, y] = [0, 1].map((axis) => (edges[axis] + edges[axis + 2]) / 2);
@@ -44,10 +47,17 @@ async function boxesIn({ preparation, threshold, outputSizes }, planes, predict,
   }
   const kept = [];
   for (const one of found.sort((a, b) => b.score - a.score)) {
-    const isSame = ({ isNear, tile, box }) => isNear && tile !== one.tile && overlap(box, one.box) > DOUBLE;
+    const isSame = ({ isNear, tile, kind, box }) =>
+      isNear && tile !== one.tile && kind === one.kind && overlap(box, one.box) > DOUBLE;
     if (!(one.isNear && kept.some(isSame))) kept.push(one);
   }
-  return kept;
+  return [kept, isFull];
+}
+
+function doubtOf({ imageSides }, side, isFull) {
+  const isUnusual = imageSides && (side < imageSides[0] / UNUSUAL_SCALE || side > imageSides[1] * UNUSUAL_SCALE);
+  const doubt = [isFull && "too many objects", isUnusual && "unusual size"].filter(Boolean).join(", ");
+  return doubt ? { doubt } : {};
 }
 
 function outline({ width, height, data }, box, colour) {
@@ -64,12 +74,13 @@ function outline({ width, height, data }, box, colour) {
 
 export async function answer(facts, planes, predict, top, pixels, beforeTile) {
   const [{ classes, colours }, { width, height }] = [facts, pixels];
-  const found = await boxesIn(facts, planes, predict, [width, height], beforeTile);
+  const [found, isFull] = await boxesIn(facts, planes, predict, [width, height], beforeTile);
   const overlay = { width, height, data: new Uint8ClampedArray(pixels.data) };
   for (const { box, kind } of found) outline(overlay, box, colours[kind]);
   return {
     boxes: found.map(({ kind, score, box }) => ({ label: classes[kind], score, box })),
     counts: Object.fromEntries(classes.map((name, kind) => [name, found.filter((one) => one.kind === kind).length])),
+    ...doubtOf(facts, Math.max(width, height), isFull),
     legend: Object.fromEntries(classes.map((name, kind) => [name, colours[kind]])),
     overlay,
   };

@@ -13,29 +13,29 @@ from tipe.graph.preparation import TILE, Preparation
 from tipe.network import Network
 from tipe.support.chunks import ceil_div
 from tipe.tasks.choices import Choices
-from tipe.tasks.defaults import Defaults, Situation, choose_usual_learning_rate
+from tipe.tasks.defaults import Defaults, Situation, choose_adaptive_length, choose_usual_learning_rate
+from tipe.tasks.detect.crops import BATCH, SIDE_UNIT, Crops
+from tipe.tasks.detect.head import STRIDE
+from tipe.tasks.detect.loss import TARGET_CLASS, TARGET_COLUMNS
 from tipe.tasks.detect.predictor import class_map_of
-from tipe.tasks.detect.windows import training_views
+from tipe.tasks.detect.windows import Windows, training_views
 from tipe.tasks.mirroring import LabelledObject, choose_flip, sided_class_among
 
 SMALL_BOX = 22  # pixels that the boxes of the smallest class are to have in the network's input
 LEAST_SIDE = 256  # of the input, unless the images are smaller
 MOST_SIDE = 640
 LEAST_TILE_SIDE = 256
-SIDE_UNIT = 32  # a backbone halves the sides five times, so they are multiples of this
-BATCH = 16  # which fills the widest vector
-TRAINED_PIXELS = 3.1e8  # that a run goes through, within the next two bounds
-LEAST_STEPS = 160
-MOST_STEPS = 400
-STEPS_FACTOR_FROM_SCRATCH = 4
+LEAST_ZOOM = 0.01
+MOST_STEPS = 1800
 LEAST_EPOCHS = 4
-MOST_EPOCHS = 60
-FROZEN_VIEWS = 6
+FINE_STRIDE = 4
+CLOSE_CELLS = 1.5  # two objects of a class whose centres lie within so many cells make one peak
+MOST_CLOSE_SHARE = 0.1  # of the objects, which may have so close a neighbour before the stride is made finer
 
 
 @dataclass(frozen=True)
 class DetectDefaults(Defaults):
-    """An input in which the small objects are still large enough, or else tiles; and a fixed budget of steps.
+    """An input in which the small objects are still large enough, or else tiles; and many steps on crops.
 
     Attributes:
         geometry: The sizes and the boxes of the training images, without their pixels.
@@ -44,6 +44,7 @@ class DetectDefaults(Defaults):
     """
 
     unused = ("class_weights", "label_smoothing", "average_flips", "dropout", "stages", "peaks")
+    own = ("stride", "zoom")
     folds_replace_few_groups = False
 
     geometry: BoxedImages
@@ -74,36 +75,32 @@ class DetectDefaults(Defaults):
         )
 
     def choose(self, choices: Choices, situation: Situation) -> None:
-        """Set the input, the length of training, the optimiser and the augmentation, unless they are decided already.
-
-        The values are heuristics. The number of steps is what it takes to see TRAINED_PIXELS, within limits, and is
-        higher from random weights. `situation.growth` is the number of images that the run trains on, divided by the
-        number in `self.geometry`; a validation split, for example, puts it below 1.
-        """
+        """Decide the input, the length of training, the optimiser and the augmentation, where they are still open."""
         choices.default("model", None)  # no architecture from the zoo: detection builds its own backbone
         self.choose_input(choices)
 
         choices.default("batch_size", BATCH, "an image has many cells to train on")
-        steps = int(np.clip(TRAINED_PIXELS / BATCH / math.prod(choices["image_size"]), LEAST_STEPS, MOST_STEPS))
-        if not situation.has_start:
-            steps *= STEPS_FACTOR_FROM_SCRATCH
-        # An epoch's samples: whole images, or their tiles.
-        views = training_views(self.geometry, self.preparation(choices["resize"], choices["image_size"]))
-        steps_an_epoch = ceil_div(max(1, round(len(views) * situation.growth)), choices["batch_size"])
-        epochs = min(max(round(steps / steps_an_epoch), LEAST_EPOCHS), MOST_EPOCHS)
-        choices.default("epochs", epochs, f"it takes about {steps} steps")
+        preparation = self.preparation(choices["resize"], choices["image_size"], choices["zoom"])
+        classes = np.arange(len(self.geometry.classes or ()))
+        windows = Windows(training_views(self.geometry, preparation), preparation, max(2, self.geometry.most), classes)
+        if not self.trained_preparation:
+            if close_share(windows, CLOSE_CELLS * STRIDE) > MOST_CLOSE_SHARE:
+                choices.default("stride", FINE_STRIDE, "many objects lie too close together for larger cells")
+            choices.default("stride", STRIDE)
+        steps_an_epoch = ceil_div(Crops(windows, 0).count, choices["batch_size"])
+        choose_adaptive_length(choices, steps_an_epoch, MOST_STEPS, LEAST_EPOCHS)
         if situation.has_start:  # pretrained layers get a lower rate of their own, so the usual rate is safe
             choose_usual_learning_rate(choices)
         choices.default("warmup", 0.1)
         choices.default("clip_norm", 10.0)
+        if choices["optimizer"] == "adamw" and choices["freeze"] is True:
+            choices.default("weight_decay", 0.1, "a neck could learn a frozen backbone's features by heart")
 
         choose_flip(choices, self.sided_class)  # no flips if a mirror would change that class
-        choices.default("shift", min(choices["image_size"]) // 8)
+        choices.default("shift", 0, "crops are cut at random places already")
         choices.default("scale", 0.3)
         choices.default("fill", "zero", "a repeated border would smear the objects on it")
-        # `views` is the number of fixed augmented versions of each image for which a frozen backbone's output is
-        # stored.
-        choices.default("views", FROZEN_VIEWS if choices["freeze"] is True else None)
+        choices.default("views", 1 if choices["freeze"] is True else None)
 
     def choose_input(self, choices: Choices) -> None:
         """Decide `resize` and `image_size`: how an image is fitted to the input, and the input's height and width.
@@ -112,35 +109,36 @@ class DetectDefaults(Defaults):
         their small objects would take too large an input. `choices.default` changes no setting that the user gave, or
         that an earlier call has set.
         """
-        if self.trained_preparation:
-            choices.default("resize", self.trained_preparation.resize, "the model was trained so")
-            choices.default("image_size", self.trained_preparation.shape[1:], "the model was trained so")
-            return
+        trained = self.trained_preparation
+        if trained:
+            choices.default("resize", trained.resize, "the model was trained so")
+            choices.default("image_size", trained.shape[1:], "the model was trained so")
+            if trained.resize == choices["resize"] == TILE:
+                choices.default("zoom", trained.zoom, "the model was trained so")
         if self.needed_side() > max(MOST_SIDE, *choices["image_size"] or [0]):
             reason = "the objects are too small for the images to be shrunk, so those are cut into tiles; see --resize"
             choices.default("resize", TILE, reason, is_risky=True)
         choices.default("resize", "pad", "the whole image fits, in its own shape")
         if choices["resize"] == TILE:
-            choices.default("image_size", self.tile_size(), "the overlap of two tiles holds a large object")
+            choices.default("zoom", self.tile_zoom(), f"small boxes get about {SMALL_BOX} pixels, or more")
+            tile_size = self.tile_size(choices["zoom"])
+            choices.default("image_size", tile_size, "the overlap of two tiles holds a large object")
         else:
             choices.default("image_size", self.whole_size(), f"small boxes get about {SMALL_BOX} pixels, or more")
 
-    def preparation(self, resize: str | None, image_size: tuple[int, int] | None) -> Preparation:
+    def preparation(self, resize: str | None, image_size: tuple[int, int] | None, zoom: float | None) -> Preparation:
         """Return how images become the input, given the `resize` method and the input's height and width.
 
-        Images that are tiled are first scaled by `zoom`. If the run starts from a detector that was trained on tiles,
-        that detector's zoom is kept.
+        Images that are tiled are first scaled by `zoom`.
         """
         assert resize and image_size
         if resize == "crop":
             raise ArgumentError("a crop would cut objects off; to detect, --resize is pad, stretch or tile")
-        trained = self.trained_preparation
-        zoom: float = 1
-        if resize == TILE:
-            zoom = trained.zoom if trained and trained.resize == TILE else self.tile_zoom()
+        if zoom and resize != TILE:
+            raise ArgumentError("--zoom needs --resize tile; --image-size sets the scale of a whole image")
         # `geometry` describes the training images: `shape[0]` is their number of channels, and `scale` is their range
         # of values if they have over 8 bits.
-        return Preparation(self.geometry.shape[0], *image_size, resize, scale=self.geometry.scale, zoom=zoom)
+        return Preparation(self.geometry.shape[0], *image_size, resize, scale=self.geometry.scale, zoom=zoom or 1)
 
     def longer_sides(self) -> np.ndarray:
         """Return the longer side of each image, in pixels."""
@@ -184,17 +182,30 @@ class DetectDefaults(Defaults):
         It makes the median box of the class with the smallest boxes about SMALL_BOX pixels across, and has two
         significant digits.
         """
-        return float(f"{min(1, SMALL_BOX / self.small_box_side(is_relative=False)):.2g}")
+        return float(f"{min(1, max(LEAST_ZOOM, SMALL_BOX / self.small_box_side(is_relative=False))):.2g}")
 
-    def tile_size(self) -> tuple[int, int]:
+    def tile_size(self, zoom: float) -> tuple[int, int]:
         """Return the height and width of a tile, a quarter of whose side holds all but the largest 5% of boxes.
 
         Neighbouring tiles overlap by a quarter, so such a box lies whole in one of them.
         """
         boxes = self.geometry.counted_boxes  # rows that start with left, top, right and bottom
-        large_box = np.quantile((boxes[:, 2:4] - boxes[:, :2]).max(axis=1), 0.95) * self.tile_zoom()
+        large_box = np.quantile((boxes[:, 2:4] - boxes[:, :2]).max(axis=1), 0.95) * zoom
         side = rounded_side(min(max(LEAST_TILE_SIDE, 4 * large_box), MOST_SIDE))
         return side, side
+
+
+def close_share(windows: Windows, distance: float) -> float:
+    """Return the share of all the objects whose centre lies within `distance` pixels of another of its class."""
+    is_close = []
+    for label in windows.labels:
+        targets = label.reshape(-1, TARGET_COLUMNS)
+        boxes = targets[targets[:, TARGET_CLASS] >= 0]
+        centres = (boxes[:, :2] + boxes[:, 2:4]) / 2
+        are_near = np.abs(centres[:, None] - centres).max(axis=2) < distance
+        are_alike = boxes[:, None, TARGET_CLASS] == boxes[:, TARGET_CLASS]
+        is_close.extend((are_near & are_alike).sum(axis=1) > 1)  # each is near itself
+    return float(np.mean(is_close)) if is_close else 0.0
 
 
 def rounded_side(side: float) -> int:

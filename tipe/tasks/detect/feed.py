@@ -3,26 +3,30 @@
 A window is what the network sees at once: a whole image that is resized, or one tile of it.
 """
 
+import copy
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tipe.augment import Augment
 from tipe.data.arrays import match_classes
 from tipe.data.dataset import Dataset
 from tipe.data.labels.boxes.dataset import BoxedImage, BoxedImages, View, as_boxed, views_of
 from tipe.engine.plan import Job
 from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.evaluation import Evaluation
+from tipe.network import Network, sharing
 from tipe.ops.loss import Loss
 from tipe.support.chunks import ceil_div
 from tipe.tasks.detect import finding
-from tipe.tasks.detect.defaults import BATCH
+from tipe.tasks.detect.crop_feed import CropFeed, as_stored
 from tipe.tasks.detect.loss import BoxLoss
 from tipe.tasks.detect.metrics import NO_CLASS, DetectEvaluation, threshold_of
 from tipe.tasks.detect.windows import Windows, training_views
-from tipe.tasks.feed import Feed, ImageFeed, Measures
+from tipe.tasks.feed import Feed, Frozen, ImageFeed, Measures
 from tipe.tasks.predictor import Predictor
 
 MOST_TARGETS = 1024  # in a window
@@ -40,6 +44,9 @@ class BoxFeed(Feed):
 
     data: BoxedImages
     loss: BoxLoss
+    # If the frozen layers have been run already: the rest of the network, and its inputs as [image][batch of tiles].
+    trained_part: Network | None = None
+    stored: list[list[tuple[list[View], list[np.ndarray]]]]
 
     def __init__(self, predictor: Predictor, data: Dataset, loss: Loss) -> None:
         """Check the data and the loss against a detector, and match the boxes' classes with its own.
@@ -85,12 +92,12 @@ class BoxFeed(Feed):
         losses = np.zeros(len(self), np.float32)
         thresholds = np.zeros(len(self))
         for row in rows:
-            boxes, losses[row] = self.measure_image(self.data.items[row])
+            boxes, losses[row] = self.measure_image(row)
             predictions[row, : len(boxes)] = boxes[:kept]
             thresholds[row] = threshold_of(self.predictor.graph)
         return {"predictions": predictions, "losses": losses, "confidence": thresholds}
 
-    def measure_image(self, item: BoxedImage) -> tuple[np.ndarray, float]:
+    def measure_image(self, row: int) -> tuple[np.ndarray, float]:
         """Return one image's predicted boxes, best first, and its loss divided by the number of objects.
 
         The network is run once on each tile, for both its boxes and the raw maps that they are decoded from. The loss
@@ -98,6 +105,7 @@ class BoxFeed(Feed):
         """
         network = self.predictor.network
         graph = network.graph
+        item = self.data.items[row]
         # This job for the engine starts from the raw maps, and computes the loss but no outputs.
         loss_job = Job((), self.loss, inputs=graph.raw_outputs)
         names = (graph.outputs[0], *graph.raw_outputs)
@@ -105,7 +113,7 @@ class BoxFeed(Feed):
         boxes_by_view = []
         total_loss = 0.0
         object_count = 0
-        for batch, (boxes, *maps) in finding.tile_outputs(network, names, item.pixels, views, self.preparation):
+        for batch, (boxes, *maps) in self.tile_outputs(row, names):
             targets = self.windows([(item, view) for view in batch]).labels
             # `sweep` runs the job in batches, and reads their rows through the function. A plan holds the results.
             for _, plan in network.engine.sweep(loss_job, range(len(batch)), partial(rows_of, [*maps, targets])):
@@ -115,6 +123,27 @@ class BoxFeed(Feed):
             object_count += int(np.count_nonzero(targets[:, 4::5] >= 0))
         joined = finding.merge_tiles(np.concatenate(boxes_by_view), views, self.preparation, item.size)
         return joined, total_loss / max(1, object_count)
+
+    def tile_outputs(self, row: int, names: tuple[str, ...]) -> Iterator[tuple[list[View], list[np.ndarray]]]:
+        """Yield the views of one image's tiles, a batch at a time, with the network's tensors of those `names`."""
+        if self.trained_part:
+            for views, maps in self.stored[row]:
+                inputs = [one.astype(np.float32) for one in maps]
+                yield views, self.trained_part.outputs(names, len(views), partial(rows_of, inputs))
+        else:
+            item = self.data.items[row]
+            views = views_of(self.preparation, item.size)
+            yield from finding.tile_outputs(self.predictor.network, names, item.pixels, views, self.preparation)
+
+    def with_stored_features(self, frozen: Frozen) -> Feed:
+        """Return a copy that keeps each image's outputs of the `frozen` layers, and runs only the rest again."""
+        feed = copy.copy(self)
+        feed.trained_part = sharing.from_activations(self.predictor.network, frozen.names)
+        feed.stored = [
+            [(views, list(map(as_stored, maps))) for views, maps in self.tile_outputs(row, frozen.names)]
+            for row in frozen.shown(range(len(self)))
+        ]
+        return feed
 
     def evaluation(self, measures: Measures) -> Evaluation:
         """Return the evaluation from the boxes, losses and thresholds that `measure` gave for all the images.
@@ -130,9 +159,13 @@ class BoxFeed(Feed):
         fields: dict[str, Any] = self.evaluation_fields | measures
         return DetectEvaluation(accuracy=np.nan, loss=float(measures["losses"].mean()), labels=labels, **fields)
 
-    def for_training(self, seed: int) -> Feed:
-        """Return a feed of the inputs to train on: whole images or tiles. They are fixed, so `seed` is unused."""
-        return WindowFeed(self.predictor, self.windows(training_views(self.data, self.preparation)), self.loss)
+    def training_windows(self) -> Windows:
+        """Return the inputs of the finished network that there is something to learn from: whole images, or tiles."""
+        return self.windows(training_views(self.data, self.preparation))
+
+    def for_training(self, seed: int, augment: Augment | None) -> Feed:
+        """Return a feed of random crops of these images, at places that `seed` decides, which applies the `augment`."""
+        return CropFeed(self.predictor, self.training_windows(), self.loss, seed, augment)
 
     def for_validation(self) -> Feed:
         """Return a feed that is quick to measure every epoch: the first images, with about VALIDATED_TILES tiles."""
@@ -143,13 +176,7 @@ class BoxFeed(Feed):
     def for_export(self) -> ImageFeed:
         """Return a feed of evenly spaced training inputs, whole images or tiles, to calibrate and test an export on."""
         views = training_views(self.data, self.preparation)
-        return WindowFeed(self.predictor, self.windows(views[:: ceil_div(len(views), EXPORTED_WINDOWS)]), self.loss)
-
-
-class WindowFeed(ImageFeed):
-    """A feed whose samples are windows."""
-
-    batch_size = BATCH
+        return ImageFeed(self.predictor, self.windows(views[:: ceil_div(len(views), EXPORTED_WINDOWS)]), self.loss)
 
 
 def rows_of(arrays: list[np.ndarray], rows: slice) -> list[np.ndarray]:

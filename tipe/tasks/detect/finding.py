@@ -17,6 +17,7 @@ from tipe.graph.preparation import Preparation
 from tipe.network import Network
 from tipe.tasks.detect.metrics import SCORE, pairwise_iou
 
+CLASS = 5  # the column of a box's class
 TILES_PER_BATCH = 8
 SEAM_MARGIN = 8  # pixels on each side of a seam, in which both tiles may report an object
 DUPLICATE_IOU = 0.4  # two tiles' boxes near a seam that overlap by more than this are one object
@@ -88,7 +89,8 @@ def merge_tiles(
 def without_duplicates(boxes: np.ndarray, tile_numbers: np.ndarray, is_near_seam: np.ndarray) -> np.ndarray:
     """Return the `boxes`, which come best first, after non-maximum suppression across the seams.
 
-    A box near a seam is dropped if a better one there, from another tile, overlaps it by more than DUPLICATE_IOU.
+    A box near a seam is dropped if a better one of its class there, from another tile, overlaps it by more than
+    DUPLICATE_IOU.
 
     A seam is the line midway through the overlap of two tiles. `tile_numbers` has the tile that found each box.
     """
@@ -98,7 +100,8 @@ def without_duplicates(boxes: np.ndarray, tile_numbers: np.ndarray, is_near_seam
         if not is_kept[row]:
             continue
         worse_rows = seam_rows[position + 1 :]
-        rival_rows = worse_rows[tile_numbers[worse_rows] != tile_numbers[row]]
+        is_rival = (tile_numbers[worse_rows] != tile_numbers[row]) & (boxes[worse_rows, CLASS] == boxes[row, CLASS])
+        rival_rows = worse_rows[is_rival]
         ious = pairwise_iou(boxes[[row]], boxes[rival_rows])[0]
         is_kept[rival_rows[ious > DUPLICATE_IOU]] = False
     return boxes[is_kept]

@@ -1,7 +1,7 @@
 """Builds a detector from any classifier, by adding a light feature pyramid and a head to its last stages.
 
 Terms:
-    neck: The feature pyramid, which merges up to three stages of the backbone into one feature map.
+    neck: The feature pyramid, which merges the later stages of the backbone into one feature map.
     heat map: The head's logit, for each class and cell of that map, that an object's centre lies in the cell.
     sides: The head's logarithms of the distances, in cells, from each cell to its box's four sides.
     tower: The convolution block between the neck and one of those two outputs.
@@ -18,10 +18,10 @@ from tipe.nn.net import Net
 from tipe.nn.symbol import Symbol
 from tipe.ops.boxes import Boxes
 
-STRIDE = 8  # input pixels for each cell of the head's maps
+STRIDE = 8  # input pixels for each cell of the head's maps, unless objects lie too close together for that
 NECK_CHANNELS = 64
 NECK_PREFIX = "neck."  # in front of the names of the pyramid's layers
-MOST_LEVELS = 3  # of the pyramid
+COARSEST_STRIDE = 32  # of the pyramid's levels
 INITIAL_PROBABILITY = 0.02  # of an object in each cell, for a new head
 INITIAL_WEIGHT_SCALE = 0.1  # of a new head's last convolutions, so that their outputs start near their biases
 
@@ -47,12 +47,13 @@ def input_height(graph: Graph) -> int:
     return height
 
 
-def pyramid_levels(graph: Graph, shapes: dict[str, Shape]) -> list[str]:
+def pyramid_levels(graph: Graph, shapes: dict[str, Shape], stride: int) -> list[str]:
     """Return the names of the backbone's feature maps that feed the feature pyramid, the largest first.
 
-    A stage is a run of layers whose feature maps have one size. One map is taken from each of the first three stages
-    whose stride is about STRIDE or more, or else from the last stage. It is the stage's last map, unless the stage has
-    residual sums: then it is the last sum, or the ReLU on it, which has fewer channels than the maps after it.
+    A stage is a run of layers whose feature maps have one size. One map is taken from each stage
+    from about that `stride` to COARSEST_STRIDE, or else from the last stage. It is the stage's last map, unless the
+    stage has residual sums: then it is the last sum, or the ReLU on it, which has fewer channels than the maps after
+    it.
 
     Raises:
         ShapeError: The model has no convolutions.
@@ -74,9 +75,9 @@ def pyramid_levels(graph: Graph, shapes: dict[str, Shape]) -> list[str]:
     for stage in stages:
         level = last_sum_of_size.get(shapes[stage][1:], stage)
         levels.append(relu_after.get(level, level))
-    # The ratio is a level's stride, which rounding of the sides can put a little under STRIDE.
-    coarse_levels = [level for level in levels if input_height(graph) / shapes[level][1] > 0.75 * STRIDE]
-    return coarse_levels[:MOST_LEVELS] or levels[-1:]
+    # The ratio is a level's stride, which rounding of the sides can put a little under `stride`.
+    coarse_levels = [level for level in levels if input_height(graph) / shapes[level][1] > 0.75 * stride]
+    return coarse_levels[: (COARSEST_STRIDE // stride).bit_length()] or levels[-1:]
 
 
 def is_residual_sum(node: Node, graph: Graph, shapes: dict[str, Shape]) -> bool:
@@ -84,7 +85,7 @@ def is_residual_sum(node: Node, graph: Graph, shapes: dict[str, Shape]) -> bool:
     return node.op == "Add" and graph.tensors.keys().isdisjoint(node.inputs) and len(shapes[node.outputs[0]]) == 3
 
 
-def detector_over(graph: Graph, class_count: int, seed: int) -> Graph:
+def detector_over(graph: Graph, class_count: int, seed: int, stride: int = STRIDE) -> Graph:
     """Return a detector for `class_count` classes that is built on `graph`, with new weights drawn from `seed`.
 
     A classifier loses its head, and gets a pyramid and a detection head. A graph that is already a detector only gets
@@ -101,14 +102,14 @@ def detector_over(graph: Graph, class_count: int, seed: int) -> Graph:
         old_heat, sides = old_maps
         old_convolution = next(node for node in graph.nodes if node.outputs == (old_heat,))
         heat_tower = Symbol(net, old_convolution.inputs[0])
-        decoder = Boxes(**graph.nodes[-1].attributes)
+        decoder = replace(Boxes(**graph.nodes[-1].attributes), within_class=True)
     else:
         net.prefix = NECK_PREFIX  # starts the new layers' names; the neck is what lies between backbone and head
-        features = feature_pyramid([Symbol(net, name) for name in pyramid_levels(graph, net.shapes)])
+        features = feature_pyramid([Symbol(net, name) for name in pyramid_levels(graph, net.shapes, stride)])
         heat_tower = conv_block(NECK_CHANNELS)(features)
         sides_tower = conv_block(NECK_CHANNELS)(features)
         sides = add_output_convolution(sides_tower, 4, "sides", bias=0)
-        decoder = Boxes(stride=round(input_height(graph) / features.shape[1]))
+        decoder = Boxes(stride=round(input_height(graph) / features.shape[1]), within_class=True)
 
     initial_logit = math.log(INITIAL_PROBABILITY / (1 - INITIAL_PROBABILITY))
     heat = add_output_convolution(heat_tower, class_count, "head", bias=initial_logit)
@@ -120,11 +121,18 @@ def detector_over(graph: Graph, class_count: int, seed: int) -> Graph:
 def feature_pyramid(levels: list[Symbol]) -> Symbol:
     """Merge feature maps, given largest first, into one of the largest size, top-down as an FPN does."""
     *finer_levels, coarsest = levels
-    merged = conv_block(NECK_CHANNELS)(conv_block(NECK_CHANNELS, kernel=1)(coarsest))
+    merged = conv_block(NECK_CHANNELS)(lateral(coarsest))
     for level in reversed(finer_levels):
-        lateral = conv_block(NECK_CHANNELS, kernel=1)(level)
-        merged = conv_block(NECK_CHANNELS)(lateral + upsampled(merged, lateral.shape[1:]))
+        merged = conv_block(NECK_CHANNELS)(lateral(level) + upsampled(merged, level.shape[1:]))
     return merged
+
+
+def lateral(level: Symbol) -> Symbol:
+    """Return one of the backbone's feature maps with the neck's number of channels.
+
+    It is normalised first, since a few of a backbone's channels can be a hundred times as large as the rest.
+    """
+    return nn.Sequential(nn.BatchNorm(), conv_block(NECK_CHANNELS, kernel=1))(level)
 
 
 def upsampled(features: Symbol, size: Shape) -> Symbol:

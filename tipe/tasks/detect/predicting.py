@@ -1,5 +1,6 @@
 """Predicts boxes for files: as records, and with --out as drawings and as labels in Pascal VOC's XML."""
 
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,17 +15,22 @@ from tipe.data.files.predicted import mark_of_boxes, refuse_if_corrected
 from tipe.data.images.samples import Sample, samples
 from tipe.errors import ArgumentError
 from tipe.graph.preparation import TILE
+from tipe.network import Network
+from tipe.ops.boxes import MOST_BOXES
 from tipe.support.files import atomic_write, make_folder
 from tipe.support.terminal import note
 from tipe.support.text import CONTROLS, printable
 from tipe.tasks.detect import drawing, finding
+from tipe.tasks.detect.head import with_box_limit
 from tipe.tasks.detect.metrics import threshold_of
 from tipe.tasks.predicting import unique_stem
 from tipe.tasks.predictor import Predictor
 from tipe.tasks.records import PredictOptions, Record
 
-UNUSUAL_SCALE = 2  # times larger or smaller than any training image, from which an image gets a note
+UNUSUAL_SCALE = 2  # times larger or smaller than any training image, from which an image's counts are in doubt
 LEAST_SERIOUS_SCORE = 0.1  # a box under it is no loss, whatever the threshold
+TOO_MANY = "too many objects"
+OTHER_SCALE = "unusual size"
 
 
 def record_of(rows: np.ndarray, names: tuple[str, ...], threshold: float) -> Record:
@@ -43,8 +49,8 @@ def record_of(rows: np.ndarray, names: tuple[str, ...], threshold: float) -> Rec
 def box_records(predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
     """Return an iterator over a dict for each image in the `files`, with its boxes and their counts by class.
 
-    With `options.out`, the boxes are also written there. The user is told once if an image has more objects than the
-    network can report, and once if an image's size is far from those of the training images.
+    With `options.out`, the boxes are also written there. A record has a "doubt" if its image has more objects than
+    can be reported, or if its size is far from those of the training images. The first of each kind gets a note too.
     """
     if options.save_inputs or options.explain or options.digit:
         raise ArgumentError("a detector draws its boxes with --out, and has no other image to show")
@@ -54,25 +60,29 @@ def box_records(predictor: Predictor, files: Any, options: PredictOptions) -> It
     shortest, longest = predictor.graph.card.image_sides or (0, np.inf)
     taken_names: set[str] = set()
     noted_doubts: set[str] = set()
-
-    def note_once(doubt: str, sample: Sample, text: str) -> None:
-        if doubt not in noted_doubts:
-            noted_doubts.add(doubt)
-            note(f"{sample.file or 'an image'} {text}")
+    roomy_network = functools.cache(lambda: Network(with_box_limit(predictor.graph, MOST_BOXES)))
+    least_lost_score = max(threshold, LEAST_SERIOUS_SCORE)
 
     def predict(sample: Sample) -> Record:
         _, height, width = sample.image.shape
         # The network reports only so many boxes. The second result estimates the best score lost to that limit.
         rows, best_dropped_score = finding.boxes_in(predictor.network, sample.image, preparation, (width, height))
-        if best_dropped_score >= max(threshold, LEAST_SERIOUS_SCORE):
-            limit = predictor.shape[0]  # the output has a row for each box
-            note_once("limit", sample, f"reaches the limit of {limit:,} boxes at a time, so its counts may be low")
+        if best_dropped_score >= least_lost_score and predictor.shape[0] < MOST_BOXES:
+            rows, best_dropped_score = finding.boxes_in(roomy_network(), sample.image, preparation, (width, height))
+        doubts = {}
+        if best_dropped_score >= least_lost_score:
+            doubts[TOO_MANY] = f"reaches the limit of {MOST_BOXES:,} boxes at a time, so its counts may be low"
         side = max(width, height)
         if not shortest / UNUSUAL_SCALE <= side <= longest * UNUSUAL_SCALE:
             sides = f"{side:,} pixels a side, and the training images {shortest:,} to {longest:,}"
             condition = "have as many pixels as theirs" if preparation.resize == TILE else "fill as much of it"
-            note_once("scale", sample, f"has {sides}: it works only if its objects {condition}")
+            doubts[OTHER_SCALE] = f"has {sides}: it works only if its objects {condition}"
+        for doubt in sorted(doubts.keys() - noted_doubts):
+            noted_doubts.add(doubt)
+            note(f"{sample.file or 'an image'} {doubts[doubt]}")
         record = sample.source | record_of(rows, predictor.names, threshold)
+        if doubts:
+            record["doubt"] = ", ".join(doubts)
         if options.out:
             record |= write_boxes(sample, record, predictor.names, options.out, unique_stem(sample, taken_names))
         return record

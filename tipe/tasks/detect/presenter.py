@@ -58,12 +58,14 @@ class DetectPresenter(OverlayPresenter):
         for box in record["boxes"]:
             values = [box["label"], round(box["score"], 4), *(round(edge, 2) for edge in box["box"])]
             rows.append(list(zip(CSV_HEADINGS, values, strict=True)))
-        return rows or [[(heading, None) for heading in CSV_HEADINGS]]
+        rows = rows or [[(heading, None) for heading in CSV_HEADINGS]]
+        return [[*row, ("doubt", record.get("doubt"))] for row in rows]
 
     def table_row(self, record: Record) -> Cells:
         """Return one (heading, text) cell with an image's objects by class, for `tipe predict` to print."""
         objects = ", ".join(f"{count:,} {name}" for name, count in record["counts"].items() if count)
-        return [("objects", objects or "none")]
+        doubt = f" ({record['doubt']})" if "doubt" in record else ""
+        return [("objects", (objects or "none") + doubt)]
 
     def web_export(self, predictor: Predictor) -> tuple[Path, dict[str, Any]]:
         """Return the script that decodes outputs in a browser, and the names, colours and threshold that it needs."""
@@ -71,7 +73,8 @@ class DetectPresenter(OverlayPresenter):
 
         script, _ = super().web_export(predictor)
         threshold = threshold_of(predictor.graph)
-        return script, {"classes": predictor.names, "colours": colours(predictor.count), "threshold": threshold}
+        facts = {"classes": predictor.names, "colours": colours(predictor.count), "threshold": threshold}
+        return script, facts | {"imageSides": predictor.graph.card.image_sides}
 
     def preview(self, data: Dataset, augment: Augmentation | None) -> Preview:
         """Return some windows with their boxes, as a run with the default input would train on them.
@@ -83,9 +86,9 @@ class DetectPresenter(OverlayPresenter):
 
         data = as_boxed(data)
         defaults = DetectDefaults(data)
-        choices = Choices({}, {"image_size": None})  # as if the user had given no settings
+        choices = Choices({}, {"image_size": None, "zoom": None})  # as if the user had given no settings
         defaults.choose_input(choices)
-        preparation = defaults.preparation(choices["resize"], choices["image_size"])
+        preparation = defaults.preparation(choices["resize"], choices["image_size"], choices["zoom"])
         palette = colours(len(data.classes or ()))
         views = windows.training_views(data, preparation)  # each window's image, and its place in that image
         views = views[:: ceil_div(len(views), PREVIEWED_WINDOWS)]

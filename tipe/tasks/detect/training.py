@@ -19,7 +19,7 @@ from tipe.network import Network
 from tipe.network.pooling import early_tensors
 from tipe.ops.boxes import MOST_BOXES
 from tipe.ops.loss import Loss
-from tipe.tasks.calibration import Calibrator
+from tipe.tasks.calibration import Calibrator, Goal
 from tipe.tasks.decoder_head import DecoderHead
 from tipe.tasks.detect import finding, head, windows
 from tipe.tasks.detect.feed import MOST_TARGETS, BoxFeed
@@ -38,9 +38,17 @@ class DetectHead(DecoderHead):
 
     default_backbone = head.BACKBONE
 
+    def __init__(self, stride: int = head.STRIDE) -> None:
+        """Set the side of a new head's cells, in pixels of the input."""
+        self.stride = stride
+
+    def with_stride(self, stride: int | None) -> "DetectHead":
+        """Return the head whose new layers give a cell for every `stride` pixels."""
+        return DetectHead(stride or head.STRIDE)
+
     def new_head(self, graph: Graph, count: int, seed: int) -> Graph:
         """Return a copy of a classifier or a detector that detects `count` classes, with new weights from `seed`."""
-        graph = head.detector_over(graph, count, seed)
+        graph = head.detector_over(graph, count, seed, self.stride)
         graph.task = "detect"
         return graph
 
@@ -115,8 +123,8 @@ class DetectHead(DecoderHead):
         A detector outputs a fixed number of boxes. As a heuristic, that is raised to twice the most objects in any one
         training input (an image or a tile), up to MOST_BOXES.
         """
-        # A flat row of boxes for each training input. The seed, 0, is unused, and `for_export` keeps all the inputs.
-        labels = feed.for_training(0).for_export().labels
+        assert isinstance(feed, BoxFeed)
+        labels = feed.training_windows().labels  # a flat row of boxes for each
         # Every fifth value is a box's class, which is negative for padding and ignored boxes.
         most_objects = int(np.count_nonzero(labels[:, 4::5] >= 0, axis=1).max())
         if most_objects >= MOST_TARGETS:
@@ -179,7 +187,7 @@ class PredictedBoxes(PseudoLabels):
 class ScoreCalibrator(Calibrator):
     """Fits the one score from which a box counts, by F1."""
 
-    def fit(self, held_out: Evaluation) -> Calibration:
+    def fit(self, held_out: Evaluation, goal: Goal) -> Calibration:
         """Return a calibration with one threshold for all box scores, which gives the best F1 on held-out images."""
         assert isinstance(held_out, DetectEvaluation)
         return Calibration(thresholds=(held_out.best_threshold(),))

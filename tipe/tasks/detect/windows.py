@@ -58,7 +58,11 @@ def window_targets(image: BoxedImage, view: View, preparation: Preparation, row_
     """
     corners = view.placed(image.boxes[:, :4], image.size)
     classes = np.where(image.boxes[:, KIND] == COUNTS, image.boxes[:, TARGET_CLASS], IGNORED)
-    targets = clipped_targets(np.column_stack([corners, classes]), preparation.shape)
+    return compacted(clipped_targets(np.column_stack([corners, classes]), preparation.shape), row_count)
+
+
+def compacted(targets: np.ndarray, row_count: int) -> np.ndarray:
+    """Return the targets with any padding moved to the end, and cut off or padded to `row_count` rows."""
     targets = targets[targets[:, TARGET_CLASS] != PADDING][:row_count]
     padding = np.tile([0, 0, 0, 0, PADDING], (row_count - len(targets), 1))
     return np.concatenate([targets, padding]).astype(np.float32)
@@ -133,12 +137,22 @@ class Windows(Dataset):
             row_count: The number of boxes in each label, including padding.
             class_numbers: The network's number for each of the data's classes.
         """
-        self._window_preparation = preparation
-        targets = np.array([window_targets(image, view, preparation, row_count) for image, view in views])
-        is_object = targets[..., TARGET_CLASS] >= 0  # padding and ignored boxes have negative classes
-        data_classes = targets[is_object, TARGET_CLASS].astype(int)
-        targets[is_object, TARGET_CLASS] = class_numbers[data_classes]
-        super().__init__(views, targets.reshape(len(views), -1))
+        self.window_preparation = preparation
+        self.row_count = row_count
+        self.class_numbers = class_numbers
+        super().__init__(views, np.array([self._targets(image, view, preparation) for image, view in views]))
+
+    def _targets(self, image: BoxedImage, view: View, preparation: Preparation) -> np.ndarray:
+        """Return the flat targets that a `view` of an image shows, in the network's class numbers."""
+        targets = window_targets(image, view, preparation, self.row_count)
+        is_object = targets[:, TARGET_CLASS] >= 0  # padding and ignored boxes have negative classes
+        targets[is_object, TARGET_CLASS] = self.class_numbers[targets[is_object, TARGET_CLASS].astype(int)]
+        return targets.ravel()
+
+    def targets_in(self, row: int, view: View, preparation: Preparation) -> np.ndarray:
+        """Return the flat targets in another `view`, of the size of `preparation`, of one window's image."""
+        image, _ = self.views[row]
+        return self._targets(image, view, preparation)
 
     def _hold(self, images: Iterable[tuple[BoxedImage, View]], labels: np.ndarray) -> None:
         """Store the samples, when `Dataset.__init__` calls this hook.
@@ -157,13 +171,13 @@ class Windows(Dataset):
     @property
     def shape(self) -> tuple[int, ...]:
         """Return the CHW shape of one window."""
-        return self._window_preparation.shape
+        return self.window_preparation.shape
 
     def read(self, rows: Rows) -> np.ndarray:
         """Return one CHW window for a row number, or an NCHW batch, cut in parallel, for a slice or a list of rows."""
         row_numbers = pick(np.arange(len(self)), rows)
         if row_numbers.ndim == 0:
             image, view = self.views[row_numbers]
-            return window(image.pixels, view, self._window_preparation)
+            return window(image.pixels, view, self.window_preparation)
         windows = list(parallel_map(self.read, row_numbers))
         return np.array(windows).reshape(-1, *self.shape)

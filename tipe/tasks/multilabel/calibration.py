@@ -4,7 +4,7 @@ import numpy as np
 
 from tipe.evaluation import Evaluation
 from tipe.graph.card import Calibration
-from tipe.tasks.calibration import Calibrator, best_temperature, logs_of
+from tipe.tasks.calibration import Calibrator, Goal, best_temperature, logs_of
 from tipe.tasks.feed import Measures
 from tipe.tasks.multilabel.metrics import THRESHOLD
 from tipe.tasks.multilabel.predictor import sigmoid
@@ -14,7 +14,7 @@ from tipe.tasks.multilabel.thresholds import best_threshold
 class ThresholdCalibrator(Calibrator):
     """Fits the temperature by likelihood, and then each label's threshold by its F1."""
 
-    def fit(self, held_out: Evaluation) -> Calibration:
+    def fit(self, held_out: Evaluation, goal: Goal) -> Calibration:
         """Return one temperature for all the logits, and then each label's threshold for the best F1.
 
         `held_out` evaluates images that the model was not trained on. Its `confidence` holds probabilities and its

@@ -1,6 +1,6 @@
 // Segments a picture of any size, a tile at a time. It follows tiling.py and overlays.py.
 import { asInput, asPixels } from "./pictures.js";
-import { plane, tileStarts } from "./planes.js";
+import { plane, resized, round, tileStarts } from "./planes.js";
 
 const OPACITY = 0.4;
 
@@ -31,9 +31,10 @@ function logitsOf(output, pixels, ending) {
   return ending === "Softmax" || ending === "Sigmoid" ? both.map((x) => Math.log(Math.max(x, 1e-30))) : both;
 }
 
-async function maskOf({ preparation, ending, colours, outputSizes }, planes, predict, beforeTile) {
+/** Gives `take` each finished band: every class's logits, the place of its first pixel, and its number of pixels. */
+async function blend({ preparation, ending, colours, outputSizes }, planes, predict, beforeTile, take) {
   const [{ width, height }, { width: across, height: down }] = [preparation, planes[0]];
-  const [rows, columns, mask] = [fades(down, height), fades(across, width), plane(across, down, Uint8Array)];
+  const [rows, columns] = [fades(down, height), fades(across, width)];
   const sums = colours.map(() => new Float32Array(height * across));
   for (const [row, [top, rowWeights]] of rows.entries()) {
     for (const [column, [left, weights]] of columns.entries()) {
@@ -49,11 +50,28 @@ async function maskOf({ preparation, ending, colours, outputSizes }, planes, pre
       });
     }
     const done = ((rows[row + 1]?.[0] ?? down) - top) * across; // no later tile reaches these pixels
-    for (let i = 0; i < done; i++) {
-      mask.data[top * across + i] = sums.reduce((best, sum, c) => (sum[i] > sums[best][i] ? c : best), 0);
-    }
+    take(sums, top * across, done);
     for (const sum of sums) sum.copyWithin(0, done).fill(0, sum.length - done);
   }
+}
+
+async function maskOf(facts, planes, predict, beforeTile) {
+  const [{ width, height }] = planes;
+  const mask = plane(width, height, Uint8Array);
+  const decide = (logits, start, count) => {
+    for (let i = 0; i < count; i++) {
+      mask.data[start + i] = logits.reduce((best, one, c) => (one[i] > logits[best][i] ? c : best), 0);
+    }
+  };
+  const size = [width, height].map((side) => Math.max(1, round(side * facts.preparation.zoom)));
+  if (size[0] === width && size[1] === height) {
+    await blend(facts, planes, predict, beforeTile, decide);
+    return mask;
+  }
+  const small = facts.colours.map(() => plane(...size, Float32Array));
+  const keep = (logits, start, count) => logits.forEach((one, c) => small[c].data.set(one.subarray(0, count), start));
+  await blend(facts, planes.map((one) => resized(one, ...size, "bilinear")), predict, beforeTile, keep);
+  decide(small.map((one) => resized(one, width, height, "bilinear").data), 0, width * height);
   return mask;
 }
 

@@ -14,7 +14,8 @@ from tipe.tasks.segment.feed import MaskFeed, move_masks
 from tipe.tasks.segment.loss import DiceCrossEntropy
 from tipe.tasks.segment.overlays import colours, tinted
 from tipe.tasks.segment.patches import Patches
-from tipe.tasks.segment.tiling import mask_of
+from tipe.tasks.segment.tiling import mask_of, zoom_of
+from tipe.tasks.segment.zooming import resized, resized_mask, thicknesses_of, zoom_for, zoomed_size
 
 PREVIEWED_PATCHES = 16
 PREVIEWED_SIDE = 128
@@ -30,12 +31,14 @@ class Comparison(NamedTuple):
 
     @classmethod
     def of(cls, predictor: Predictor, data: Dataset, row: int, side: int) -> "Comparison":
-        """Run the network on the middle `side` x `side` pixels of one of the data's images."""
+        """Run the network on the middle `side` x `side` pixels, as it sees them, of one of the data's images."""
         feed = MaskFeed(predictor, data, DiceCrossEntropy())  # only to read the masks; the loss is not used
-        middle = feed.data.items[row].middle(side)
+        middle = feed.data.items[row].middle(round(side / zoom_of(predictor.network)))
         image = copy_and_release(middle.pixels)
+        size = zoomed_size(middle.mask.shape, zoom_of(predictor.network))
         # `network_classes` turns the data's class numbers into the network's.
-        return cls(image, feed.network_classes[middle.mask], mask_of(predictor.network, image))
+        masks = (feed.network_classes[middle.mask], mask_of(predictor.network, image))
+        return cls(resized(image, size), *(resized_mask(mask, size) for mask in masks))
 
     def differences(self) -> np.ndarray:
         """Return the image as HWC bytes, tinted red where the prediction is wrong."""
@@ -49,8 +52,9 @@ def previewed_patches(data: MaskedImages, augment: object) -> list[np.ndarray]:
     "Under its mask" means tinted with its classes' colours. The patches are augmented only if `augment` is an
     `Augment`, since any other function could not move the masks too.
     """
-    size = tuple(min(PREVIEWED_SIDE, side) for side in data.shape[1:])
-    images, masks = Patches(data, size).batch(0, range(PREVIEWED_PATCHES))
+    zoom = zoom_for(thicknesses_of(data), min(data.shape[1:]), PREVIEWED_SIDE)  # as in a run without options
+    size = tuple(min(PREVIEWED_SIDE, side) for side in zoomed_size(data.shape[1:], zoom))
+    images, masks = Patches(data, size, zoom=zoom).batch(0, range(PREVIEWED_PATCHES))
     if isinstance(augment, Augment):
         warp = Warp(augment, Clock())  # one set of random moves, for the images and the masks alike
         images = warp.images(images)

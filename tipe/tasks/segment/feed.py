@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tipe.augment import Warp
+from tipe.augment import Augment, Warp
 from tipe.data.arrays import match_classes
 from tipe.data.dataset import Dataset
 from tipe.data.labels.masks.dataset import IGNORED, MaskedImage, MaskedImages, as_masked
@@ -16,7 +16,7 @@ from tipe.tasks.predictor import Predictor
 from tipe.tasks.segment.loss import DiceCrossEntropy
 from tipe.tasks.segment.metrics import confusion_of, evaluation_of
 from tipe.tasks.segment.patches import BATCH, Patches
-from tipe.tasks.segment.tiling import logit_bands
+from tipe.tasks.segment.tiling import logit_bands, zoom_of
 
 # The validation after each epoch takes the middle of each image, until it has so many pixels in all.
 VALIDATED_SIDE = 1024
@@ -100,7 +100,7 @@ class MaskFeed(Feed):
         fields = self.evaluation_fields | {"loss": float(losses.mean()), "losses": losses, "confidence": confidence}
         return evaluation_of(measures["confusions"], **fields)
 
-    def for_training(self, seed: int) -> Feed:
+    def for_training(self, seed: int, augment: Augment | None) -> Feed:
         """Return a feed of random patches of these images, at places that `seed` decides."""
         return PatchFeed(self.predictor, self.data, self.loss, seed)
 
@@ -109,13 +109,14 @@ class MaskFeed(Feed):
 
         It ends with the image that brings the total to VALIDATED_PIXELS.
         """
-        middles = [item.middle(VALIDATED_SIDE) for item in self.data.items]
-        count = 1 + np.searchsorted(np.cumsum([item.mask.size for item in middles]), VALIDATED_PIXELS)
+        zoom = zoom_of(self.predictor.network)
+        middles = [item.middle(round(VALIDATED_SIDE / zoom)) for item in self.data.items]
+        count = 1 + np.searchsorted(np.cumsum([item.mask.size for item in middles]), VALIDATED_PIXELS / zoom)
         return MaskFeed(self.predictor, MaskedImages.of(middles[:count], self.data.classes), self.loss)
 
     def for_export(self) -> ImageFeed:
         """Return a feed of fixed patches of the network's input size, to calibrate and test an export on."""
-        patches = Patches(self.data, self.predictor.shape[1:], 0, self.network_classes)  # the seed is always 0
+        patches = Patches(self.data, self.predictor.shape[1:], 0, self.network_classes, zoom_of(self.predictor.network))
         return ImageFeed(self.predictor, patches.sample(EXPORTED_PATCHES), self.loss)
 
 
@@ -127,7 +128,7 @@ class PatchFeed(MaskFeed):
     def __init__(self, predictor: Predictor, data: Dataset, loss: Loss, seed: int) -> None:
         """Set up a sampler of patches of the height and width of the network's output, at places drawn from `seed`."""
         super().__init__(predictor, data, loss)
-        self.patches = Patches(self.data, predictor.shape[1:], seed, self.network_classes)
+        self.patches = Patches(self.data, predictor.shape[1:], seed, self.network_classes, zoom_of(predictor.network))
 
     def __len__(self) -> int:
         return self.patches.count

@@ -3,6 +3,7 @@
 A pixel index numbers the pixels of the whole data set: row by row within an image, and one image after another.
 """
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -12,6 +13,8 @@ from tipe.data.arrays import as_batch
 from tipe.data.dataset import Dataset
 from tipe.data.labels.masks.dataset import MaskedImages
 from tipe.data.splitting import scrambled
+from tipe.support.threads import parallel_map
+from tipe.tasks.segment.zooming import resized, resized_mask, zoomed_size
 
 # An epoch has as many patches as would cover the images once, within these bounds and in whole batches.
 FEWEST_PATCHES = 64
@@ -39,13 +42,19 @@ class Patches:
         size: A patch's height and width.
         seed: The seed of the patches' positions.
         class_numbers: The number to give each of a mask's 256 possible values. By default, they are unchanged.
+        zoom: What the images are scaled by.
 
     Attributes:
         count: The number of patches in an epoch.
     """
 
     def __init__(
-        self, data: MaskedImages, size: tuple[int, ...], seed: int = 0, class_numbers: np.ndarray | None = None
+        self,
+        data: MaskedImages,
+        size: tuple[int, ...],
+        seed: int = 0,
+        class_numbers: np.ndarray | None = None,
+        zoom: float = 1,
     ) -> None:
         """Index the pixels of all the images, and collect some pixels of each rare class to put patches on.
 
@@ -53,7 +62,8 @@ class Patches:
         `class_numbers` maps each of a mask's 256 values to the number that patches give it; by default, to itself.
         """
         self.data = data
-        self.size = np.array(size)
+        self.size = size
+        self.extent = np.array(zoomed_size(size, 1 / zoom))  # the height and width that a patch covers in its image
         self.seed = seed
         self.class_numbers = np.arange(256, dtype=np.uint8) if class_numbers is None else class_numbers
 
@@ -62,7 +72,7 @@ class Patches:
         self.image_starts = self.image_ends - pixel_counts
         self.pixel_count = self.image_ends[-1]
 
-        self.count = patches_in_an_epoch(self.pixel_count, size)
+        self.count = patches_in_an_epoch(self.pixel_count, tuple(self.extent))
 
         self.rare_class_pixels = []  # an array of pixel indices for each rare class
         for class_number, class_pixel_count in enumerate(data.counts):  # the number of pixels of each class
@@ -102,15 +112,18 @@ class Patches:
         image_number = int(np.searchsorted(self.image_ends, pixel_index, "right"))
         image = self.data.items[image_number]
         row_and_column = divmod(pixel_index - self.image_starts[image_number], image.mask.shape[1])
-        corner = row_and_column - (offset_draws * self.size).astype(int)
-        last_corner = (image.mask.shape - self.size).clip(0)
+        corner = row_and_column - (offset_draws * self.extent).astype(int)
+        last_corner = (image.mask.shape - self.extent).clip(0)
         top, left = corner.clip(0, last_corner)
-        pixels, mask = image.window(top, left, *self.size)
+        pixels, mask = image.window(top, left, *self.extent)
+        if mask.shape != self.size:
+            pixels = resized(pixels, self.size)
+            mask = resized_mask(mask, self.size)
         return pixels, self.class_numbers[mask]  # in the network's class numbers
 
     def batch(self, epoch: int, numbers: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
         """Return the NCHW images and the NHW masks of the patches with those `numbers` in an epoch."""
-        patches = [self.patch(epoch, number) for number in numbers]
+        patches = list(parallel_map(functools.partial(self.patch, epoch), numbers))
         images = np.stack([pixels for pixels, _ in patches])
         masks = np.stack([mask for _, mask in patches])
         return as_batch(images), masks

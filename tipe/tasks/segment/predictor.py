@@ -34,7 +34,7 @@ class SegmentPredictor(Predictor):
 
     @staticmethod
     def preparation_of(network: Network) -> Preparation | None:
-        """Return how an image becomes the network's input, if it takes images: always in tiles, and never resized."""
+        """Return how an image becomes the network's input, if it takes images: always in tiles."""
         preparation = network.preparation
         return preparation and replace(preparation, resize=TILE)
 

@@ -1,11 +1,14 @@
 """Runs a segmentation model on an image of any size, by blending the logits of overlapping tiles."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from tipe.network import Network
+from tipe.support import memory
+from tipe.tasks.segment.zooming import resized, resized_rows, zoomed_size
 from tipe.tasks.tiling import blended_bands
 
 
@@ -24,6 +27,11 @@ def logits_of(network: Network, outputs: np.ndarray) -> np.ndarray:
     return outputs
 
 
+def zoom_of(network: Network) -> float:
+    """Return what an image is scaled by before the network is run on its tiles."""
+    return network.graph.preparation.zoom if network.graph.preparation else 1
+
+
 def logit_bands(network: Network, image: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """Segment a CHW image from the top down, yielding each band of rows as soon as no later tile overlaps it.
 
@@ -34,7 +42,17 @@ def logit_bands(network: Network, image: np.ndarray) -> Iterator[tuple[slice, np
         ShapeError: The image has another number of channels than the model takes.
     """
     class_count = max(2, network.output_shape[0])  # a single channel stands for two classes
-    return blended_bands(network, image, functools.partial(logits_of, network), class_count)
+    as_logits = functools.partial(logits_of, network)
+    plane = image.shape[1:]
+    size = zoomed_size(plane, zoom_of(network))
+    if size == plane:
+        return blended_bands(network, image, as_logits, class_count)
+    # The logits are enlarged, and not the mask, so that its outlines are smooth.
+    memory.require(memory.FLOAT_BYTES * class_count * math.prod(size), "so large an image")
+    logits = np.empty((class_count, *size), np.float32)
+    for rows, band in blended_bands(network, resized(image, size), as_logits, class_count):
+        logits[:, rows] = band
+    return ((rows, resized_rows(logits, plane, rows)) for rows in memory.bands((class_count, *plane)))
 
 
 def mask_of(network: Network, image: np.ndarray) -> np.ndarray:

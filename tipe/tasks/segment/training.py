@@ -62,12 +62,14 @@ class SegmentHead(DecoderHead):
         `preparation` describes the model's input, and gives the patches' height and width.
         """
         assert preparation
-        return Patches(as_masked(train), preparation.shape[1:]).sample(SAMPLE_PATCHES)
+        return Patches(as_masked(train), preparation.shape[1:], zoom=preparation.zoom).sample(SAMPLE_PATCHES)
 
     def preparation_after(self, predictor: Predictor, data: Dataset) -> Preparation:
-        """Return how images are to become the network's input once it is trained on the data: in unscaled tiles."""
+        """Return how images are to become the network's input once it is trained on the data: in tiles, at its zoom."""
         scale = data.preparation.scale if data.preparation else None  # the pixel values that become 0 and 1
-        return Preparation.of(predictor.network.input_shape, resize=TILE, scale=scale)
+        return Preparation.of(
+            predictor.network.input_shape, resize=TILE, scale=scale, zoom=tiling.zoom_of(predictor.network)
+        )
 
     def adopt(self, predictor: Predictor, data: Dataset) -> None:
         """Store in a network the image preprocessing and the class names of the data that it is about to be trained on.

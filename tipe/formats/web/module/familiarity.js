@@ -1,4 +1,4 @@
-// Whether a picture is like nothing in training. It follows tipe/network/familiarity.py.
+// How unlike the training pictures one is; above 1, it is unfamiliar. It follows tipe/network/familiarity.py.
 import { bytesOf } from "./weights.js";
 
 /** A function of the head's features. */
@@ -11,6 +11,6 @@ export function judgeOf({ floats, directions, limit, size }) {
       const along = scale * scale * x.reduce((sum, value, i) => sum + value * signed[k * size + i], 0);
       for (let i = 0; i < size; i++) rest[i] -= along * signed[k * size + i];
     });
-    return rest.reduce((sum, value) => sum + value * value, 0) > limit;
+    return rest.reduce((sum, value) => sum + value * value, 0) / Math.max(limit, 1e-30);
   };
 }

@@ -25,7 +25,7 @@ export interface Preparation {
 
 /** The record that `tipe predict --json` prints, and what lies behind it. */
 export interface Prediction {
-  /** classify: the likeliest class, and its probability. */
+  /** classify: the winning class, and its probability. */
   label?: string;
   probability?: number;
   /** multilabel: the labels that apply. */
@@ -34,6 +34,8 @@ export interface Prediction {
   top?: { label: string; probability: number }[];
   /** True if the picture is like nothing in training. Only classify has it when false. */
   unfamiliar?: boolean;
+  /** How unlike the training pictures it is. Above 1, it is unfamiliar. */
+  unfamiliarity?: number;
   /** regress: each target's value. */
   values?: Record<string, number>;
   /** segment: each pixel's class number, the picture tinted by them, and each class's share of the pixels. */
@@ -45,6 +47,8 @@ export interface Prediction {
   /** detect: the boxes as [left, top, right, bottom] in the picture's pixels, best first; `overlay` has them drawn. */
   boxes?: { label: string; score: number; box: [number, number, number, number] }[];
   counts?: Record<string, number>;
+  /** detect: why the counts may be wrong, if there is a reason. */
+  doubt?: string;
   /** segment and detect: each class's colour in the overlay, or null if it has none. */
   legend?: Record<string, [number, number, number] | null>;
   /** What `predict` gives; not for segment and detect, which may run many tiles. */

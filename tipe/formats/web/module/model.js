@@ -15,7 +15,7 @@ export async function load() {
   const input = new Float32Array(wasm.memory.buffer, wasm.input(), inputSize);
   const output = new Float32Array(wasm.memory.buffer, wasm.output(), outputSizes.reduce((a, b) => a + b));
   const features = new Float32Array(wasm.memory.buffer, wasm.output() + output.byteLength, FACTS.familiar?.size ?? 0);
-  const isUnfamiliar = FACTS.familiar && judgeOf(FACTS.familiar);
+  const unfamiliarityOf = FACTS.familiar && judgeOf(FACTS.familiar);
 
   function predict(floats) {
     if (floats?.length !== inputSize) {
@@ -45,7 +45,8 @@ export async function load() {
       rested = performance.now();
     }
     const pending = answer(FACTS, planes, predict, top, pixels, beforeTile);
-    const flag = isUnfamiliar?.(features) ? { unfamiliar: true } : {}; // before another picture can take their place
+    const unfamiliarity = unfamiliarityOf?.(features); // before another picture can take their place
+    const flag = { ...(unfamiliarityOf && { unfamiliarity }), ...(unfamiliarity > 1 && { unfamiliar: true }) };
     const record = { ...(await pending), ...flag };
     return { ...record, milliseconds: performance.now() - start, seen: asPixels(planes) };
   }

@@ -59,9 +59,11 @@ export function wordsOf({ label, labels, top, values, shares, counts }) {
 }
 
 export function showAnswer(answer, name) {
-  const { overlay, mask, legend, palette, unfamiliar, seen, milliseconds } = answer;
+  const { overlay, mask, legend, palette, unfamiliar, doubt, seen, milliseconds } = answer;
   const [[headline, rows], stem] = [wordsOf(answer), name.replace(/\.\w+$/, "")];
   $("unfamiliar").hidden = !unfamiliar;
+  $("doubt").hidden = !doubt;
+  $("doubt").textContent = doubt ? `The counts may be wrong: ${doubt}.` : "";
   $("overlay").hidden = $("saving").hidden = !overlay;
   $("save-mask").hidden = !mask;
   if (overlay) paint($("overlay"), overlay);
@@ -82,7 +84,7 @@ export function showMessage(text, isError = false) {
   $("answer").textContent = isError ? "" : text;
   $("error").textContent = isError ? text : "";
   $("rows").replaceChildren();
-  $("overlay").hidden = $("unfamiliar").hidden = $("working").hidden = true;
+  $("overlay").hidden = $("unfamiliar").hidden = $("doubt").hidden = $("working").hidden = true;
   document.body.classList.remove("answered");
 }
 

@@ -23,7 +23,7 @@ export function clearList() {
 /** `outcome` is an answer or an error. Pressing the file's name calls `show`. */
 export function addToList(file, outcome, total, show) {
   const [line, parts] = outcome.error ? ["", []] : wordsOf(outcome);
-  const remark = outcome.error ?? (outcome.unfamiliar ? "unfamiliar" : "");
+  const remark = outcome.error ?? outcome.doubt ?? (outcome.unfamiliar ? "unfamiliar" : "");
   const said = outcome.shares ? parts.map(([name, , text]) => `${name} ${text}`).join(", ") : line;
   records.push({ words: [file, said, remark], numbers: new Map(parts) });
   const item = $("entry").content.cloneNode(true);
