@@ -24,6 +24,8 @@ from tipe.tasks.mirroring import LabelledObject, choose_flip, sided_class_among
 SMALL_BOX = 22  # pixels that the boxes of the smallest class are to have in the network's input
 LEAST_SIDE = 256  # of the input, unless the images are smaller
 MOST_SIDE = 640
+AMPLE_BOX = 30  # pixels that they get, as far as the input stays within AMPLE_SIDE
+AMPLE_SIDE = 480
 LEAST_TILE_SIDE = 256
 LEAST_ZOOM = 0.01
 MOST_STEPS = 1800
@@ -170,7 +172,8 @@ class DetectDefaults(Defaults):
         A side that shows small boxes large enough is kept within limits, and is then scaled to the images' proportions.
         As a heuristic, the height and the width each suffice for 80% of the images.
         """
-        least_side = min(LEAST_SIDE, float(np.median(self.longer_sides())))
+        ample_side = min(AMPLE_BOX / self.small_box_side(is_relative=True), AMPLE_SIDE)
+        least_side = min(max(LEAST_SIDE, ample_side), float(np.median(self.longer_sides())))
         side = min(max(self.needed_side(), least_side), MOST_SIDE)
         # Each image's height and width as shares of its longer side. `size` is the width and the height.
         shapes = [np.divide(item.size[::-1], max(item.size)) for item in self.geometry.items]
