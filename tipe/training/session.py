@@ -281,14 +281,17 @@ def take_over_split(progress: Progress, network: Network, data: Dataset, validat
     if not are_same_files or has_new_classes:
         return  # `check_same_data` refuses the data, unless it is the very same
     progress.split_may_differ = False
+    if not data.is_uniform:  # an epoch of crops or patches has other samples than it had, so it starts again
+        progress.position = 0
+        progress.loss_sum = 0.0
+        progress.sums = {}
     if data.fingerprint() != progress.data:
         note(
             "this run was started by an earlier release, whose split of the data cannot be rebuilt. It goes on from "
             "its weights and its step, and reports no metric on images that it may have been trained on"
         )
         progress.data = data.fingerprint()
-        # The position within the epoch is kept only if the images are all of one size (uniform).
-        progress.position = min(progress.position, len(data) - 1) if data.is_uniform else 0
+        progress.position = min(progress.position, len(data) - 1)
         network.note_training_data(data)
     if (validation.fingerprint() if validation else None) != progress.validation:
         if progress.validation:

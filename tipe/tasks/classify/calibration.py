@@ -22,9 +22,9 @@ from tipe.tasks.calibration import (
 from tipe.tasks.classify.predictor import decided_classes
 from tipe.tasks.feed import Measures
 
-# Of the logarithms of the classes' sizes. 1 is right for a model whose probabilities are right; one that is held back
-# by weight decay leans on the sizes more, and one that knows its images by heart less.
-STRENGTHS = np.linspace(0, 2, 21)
+# Of the logarithms of the classes' sizes. 1 is right for a model whose probabilities are right. A head whose bias has
+# had no time to move favours the small classes already, and needs less than 0.
+STRENGTHS = np.linspace(-2, 2, 41)
 SMALLEST_THRESHOLD = 1e-6  # which float32 probabilities still resolve, from either end
 
 
