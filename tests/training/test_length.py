@@ -22,18 +22,18 @@ def progress_of(scores, losses=None, epochs=30):
 
 
 def test_a_run_improves_while_its_score_or_its_loss_does():
-    assert is_improving(progress_of([0.1, 0.3, 0.5, 0.6, 0.4, 0.7]))
+    assert is_improving(progress_of([0.1, 0.3, 0.5, 0.5, 0.4, 0.5]))
     assert is_improving(progress_of([0.0] * 6, [6, 5, 4, 3, 2, 1]))
-    assert not is_improving(progress_of([0.1, 0.5, 0.9, 0.9, 0.8, 0.903]))
-    assert is_improving(progress_of([-9, -5, -4, -3]))  # an error, negated
-    assert not is_improving(progress_of([-9, -3, -4, -3]))
+    assert not is_improving(progress_of([0.5, 0.9, 0.9, 0.9, 0.8, 0.903]))
+    assert is_improving(progress_of([-9, -5, -4, -4, -4, -3]))  # an error, negated
+    assert not is_improving(progress_of([-9, -3, -4, -4, -4, -3]))
 
 
 def test_the_rate_falls_once_the_run_stalls_or_its_most_is_near():
     flat = [0.9] * 8
     assert fall_of(progress_of(flat), warmup=0.1) == (8, 12)
-    assert fall_of(progress_of(flat[:4]), warmup=0.2) is None
-    assert fall_of(progress_of(flat[:3]), warmup=0.1)[1] == fewest_epochs(30, steps_an_epoch=50)
+    assert fall_of(progress_of(flat[:5]), warmup=0.2) is None
+    assert fall_of(progress_of(flat[:5]), warmup=0.1)[1] == fewest_epochs(30, steps_an_epoch=50)
     rising = np.linspace(0.1, 0.9, 20).tolist()
     assert fall_of(progress_of(rising[:19]), warmup=0.1) is None
     assert fall_of(progress_of(rising), warmup=0.1) == (20, 30)

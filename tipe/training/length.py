@@ -6,7 +6,7 @@ from tipe.training.state import Progress
 
 # The recent epochs are compared with those before them. They are a share of all, but never so few that luck decides.
 RECENT_SHARE = 1 / 3
-FEWEST_RECENT_EPOCHS = 2
+FEWEST_RECENT_EPOCHS = 4
 FEWEST_RECENT_STEPS = 100
 LEAST_SCORE_GAIN = 0.01  # as a share of the validation score
 LEAST_LOSS_DROP = 0.2  # as a share of the loss, which goes on falling after that has ceased to matter
