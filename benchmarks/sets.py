@@ -7,8 +7,10 @@ Each run is a whole process, without a cache of decoded data. docs/performance.m
 import argparse
 import csv
 import json
+import shutil
 import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,12 +23,16 @@ FOLDS = ("--folds", "5")
 
 
 class RealSet(NamedTuple):
-    """A set's `path` under the folder, its `metric`, how to `validate` on its training split, and other `options`."""
+    """A set's `path` under the folder, its `metric`, how to `validate` on its training split, and other `options`.
+
+    For a DeepLabCut project, `is_tested` says by its number whether a frame is held out, as published trials have it.
+    """
 
     path: str
     metric: str
     validate: tuple[str, ...]
     options: tuple[str, ...] = ()
+    is_tested: Callable[[int], bool] | None = None
 
 
 SETS = {
@@ -40,6 +46,8 @@ SETS = {
     "raccoons": RealSet("boxes/raccoons", "map50", HELD_OUT),
     "cells": RealSet("boxes/cells", "map50", HELD_OUT),
     "aquarium": RealSet("sets/aquarium", "map50", HELD_OUT),
+    "open-field": RealSet("sets/open-field", "error", HELD_OUT, is_tested=lambda frame: frame >= 93),
+    "mirror-mouse": RealSet("sets/mirror-mouse", "median_error", HELD_OUT, is_tested=lambda frame: frame % 4 == 3),
 }
 
 
@@ -52,11 +60,24 @@ class Result(NamedTuple):
     megabytes: float
 
 
+def with_test_frames(project: Path, is_tested: Callable[[int], bool], copy: Path) -> Path:
+    """Copy a DeepLabCut project, with its labels divided into train.csv and test.csv. Return the copy."""
+    shutil.copytree(project, copy, ignore=shutil.ignore_patterns("*.csv"))
+    lines = next(project.rglob("*.csv")).read_text().splitlines(keepends=True)
+    for name, is_test in [("train.csv", False), ("test.csv", True)]:
+        rows = [line for frame, line in enumerate(lines[3:]) if is_tested(frame) == is_test]
+        (copy / name).write_text("".join(lines[:3] + rows))
+    return copy
+
+
 def trained(folder: Path, real_set: RealSet, options: list[str], validates: bool) -> Result:
     """Run `tipe train` on a set. If it `validates`, the result is from the training split alone."""
     with tempfile.TemporaryDirectory() as work:
         run = Path(work, "run")
-        words = ["--data", folder / real_set.path, "--out", run, "--json", *real_set.options, *options]
+        data = folder / real_set.path
+        if real_set.is_tested:
+            data = with_test_frames(data, real_set.is_tested, Path(work, "project"))
+        words = ["--data", data, "--out", run, "--json", *real_set.options, *options]
         words += real_set.validate if validates else ()
         _, seconds, megabytes = fresh("-m", "tipe", "train", *words, env=environment("tipe", TIPE_CACHE=work))
         facts = json.loads((run / "results.json").read_text())

@@ -109,7 +109,7 @@ def test_no_general_module_names_a_task():
     names = "|".join(TASKS)
     for path, tree in SOURCES.items():
         module = module_of(path)
-        if re.match(rf"tipe\.(tasks\.({names}|guess)|data\.labels\.(boxes|masks|kinds|guess))\b", module):
+        if re.match(rf"tipe\.(tasks\.({names}|guess)|data\.labels\.(boxes|masks|points|kinds|guess))\b", module):
             continue
         lines = path.read_text("utf-8").splitlines()
         for node in ast.walk(tree):

@@ -121,6 +121,15 @@ class Warp:
     clock: Clock
     layout: str = "NCHW"
 
+    @classmethod
+    def at(cls, augment: Augment, seed: int, step: int, first_sample: int = 0) -> "Warp":
+        """Return the changes to the NCHW batch of one `step`, or to its part from `first_sample` on."""
+        clock = Clock()
+        clock.seed = seed
+        clock.step = step
+        clock.first_sample = first_sample
+        return cls(augment, clock)
+
     def images(self, images: np.ndarray, nearest: bool = False) -> np.ndarray:
         """Return the augmented batch, as float32. `images` must be contiguous, and float32 or uint8.
 

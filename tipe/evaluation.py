@@ -44,6 +44,9 @@ TITLES = {
     "ap": "AP50-95",
     "count_mae": "count error",
     "psnr": "PSNR",
+    "error": "mean error",
+    "median_error": "median error",
+    "pck": "PCK",
 }
 # The metrics that run from 0 to 1, where higher is better. They are shown as percentages.
 PERCENT_METRICS = (
@@ -60,6 +63,8 @@ PERCENT_METRICS = (
     "map",
     "ap50",
     "ap",
+    "pck",
+    "visibility",
 )
 HIGHER_IS_BETTER = (*PERCENT_METRICS, "psnr")  # any other main metric is an error
 RELATIVE_LOSS_ERROR = 0.01  # the share of a loss that is taken as its standard error when epochs are compared
@@ -403,8 +408,8 @@ class Evaluation:
 
         Returns:
             A dict for each sample, with its "index" in the data, its "file" if it has one, and what went wrong.
-            That is its "label" and "prediction" in most tasks, its "miou" in segmentation, and the numbers of
-            "missed" objects and "false alarms" in detection.
+            That is its "label" and "prediction" in most tasks, its "miou" in segmentation, the numbers of
+            "missed" objects and "false alarms" in detection, and the worst "point" with its "distance" for keypoints.
 
         Raises:
             ArgumentError: `most` is not a whole number of 0 or more.

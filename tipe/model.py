@@ -17,7 +17,7 @@ from tipe.errors import ArgumentError, ShapeError, check_choice, check_float, ch
 from tipe.evaluation import Evaluation
 from tipe.graph import Graph, class_counts
 from tipe.graph.preparation import Preparation
-from tipe.network import Images, Network, building, editing, insight, resizing, state_dict
+from tipe.network import Images, Network, building, editing, insight, state_dict
 from tipe.network.summary import summarize
 from tipe.nn.formula import as_loss
 from tipe.nn.layer import Block
@@ -310,7 +310,7 @@ class Model:
         height, width = check_pair("size", size)
         old = self.expectations.image_preparation()  # how an image becomes the input, including its size
         new = dataclasses.replace(old, height=height, width=width)
-        graph = resizing.resized(self._graph, self.network.shapes, old, new, self.network.blueprint)
+        graph = task_of(self.network).head.resized(self.network, old, new)
         # Drop the detector of unfamiliar images: it was fitted to embeddings that change with the size.
         graph.card = dataclasses.replace(graph.card, familiarity=None)
         return self._with_graph(graph)

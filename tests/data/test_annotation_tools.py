@@ -63,7 +63,7 @@ def test_polygons_get_the_pixels_of_pycocotools():
 )
 def test_yolos_rows_that_are_one_box(lines):
     yolo("images/{}.png", lines=lines)
-    assert first_boxes(load("set")) == [["0", *BOX]]
+    assert first_boxes(load("set", task="detect")) == [["0", *BOX]]
 
 
 def test_yolos_small_polygon_lies_on_the_large_one():

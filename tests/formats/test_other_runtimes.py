@@ -60,6 +60,13 @@ def test_each_task_on_each_preset(task, preset):
     assert_same_everywhere(model_for(task, preset), 1e-4)
 
 
+@pytest.mark.parametrize("preset", PRESETS)
+def test_keypoints_on_each_preset(preset):
+    model = tipe.Model.of(TASKS["keypoints"].head.replaced(backbone_of(preset).network, 3, 0))
+    model.parameters()["neck.head.weight"][...] *= 100  # so that the heat maps have clear peaks
+    assert_same_everywhere(model, 1e-3)
+
+
 @pytest.mark.parametrize("name", ["lenet5", "resnet20", "unet"])
 def test_the_default_models_from_scratch(name):
     assert_same_everywhere(tipe.zoo.build(name, (1, 32, 32)), 1e-4)

@@ -18,6 +18,8 @@ from tests.helpers.datafiles import write_picture
 from tests.helpers.detectors import two_maps
 from tests.helpers.image_models import model_for, scene
 from tipe import nn
+from tipe.tasks import TASKS
+from tipe.tasks.drawing import colours
 
 pytestmark = [
     needs_wasm,
@@ -94,6 +96,10 @@ def pages(tmp_path_factory):
         [nn.Normalize(0.5, 0.2), nn.Conv2d(32, 5, padding=2), nn.Conv2d(3, 5, padding=2)], (3, 32, 32)
     )
     models["detect"] = tipe.Model([nn.Normalize(0.5, 0.2), nn.AvgPool2d(4), two_maps], (3, 32, 32))
+    backbone = tipe.Model([nn.Conv2d(8, 3, 2, 1), nn.Conv2d(8, 3, 2, 1)], (3, 32, 32))
+    models["keypoints"] = tipe.Model.of(TASKS["keypoints"].head.replaced(backbone.network, ("nose", "<b>tail"), 0))
+    models["keypoints"].parameters()["neck.head.weight"][0] *= 1000
+    models["keypoints"].parameters()["neck.head.bias"][0] = 100
     models["digits"], folder = tipe.zoo.lenet5(), tmp_path_factory.mktemp("pages")
     for name, model in models.items():
         model.task = "classify" if name == "digits" else name
@@ -110,6 +116,16 @@ def test_each_task_answers_as_predict_does(task, driver, pages):
     expected = [100 * one["probability"] for one in record.get("top", ())]
     assert values == pytest.approx(expected or list(record.get("values", record.get("counts")).values()), abs=0.06)
     assert any(values) and record.get("label", "") in line
+
+
+def test_keypoints_are_listed_and_drawn(driver, pages):
+    write_picture("a.png", scene(64, 48))
+    (record,), page = pages["keypoints"][0].predict_files("a.png"), Page(driver, pages["keypoints"][1])
+    nose = record["points"]["nose"]
+    assert page.answer("a.png") == "1 of 2 points visible" and page.run("return texts('.name')") == ["nose", "<b>tail"]
+    assert page.run("return texts('.value')") == [f"{nose['x']:.0f} across, {nose['y']:.0f} down", "not visible"]
+    read_pixel = f"return [...$('overlay').getContext('2d').getImageData({nose['x']}, {nose['y']}, 1, 1).data]"
+    assert tuple(page.run(read_pixel)[:3]) == colours(1)[0]
 
 
 def test_a_segmenter_has_a_legend_and_saves_its_mask_and_overlay(driver, pages):
@@ -175,9 +191,10 @@ def test_several_files_give_a_list_and_a_table(driver, pages):
         assert float(row[row["answer"]]) == pytest.approx(record["probability"], abs=1e-3)
 
 
-def test_the_camera_fails_starts_and_stops(driver, pages):
+@pytest.mark.parametrize("task", ["detect", "keypoints"])
+def test_the_camera_fails_starts_and_stops(task, driver, pages):
     Path("camera.html").write_text(
-        pages["detect"][1].read_text("utf-8").replace("<body>", "<body><script>navigator.mediaDevices ??= {}</script>"),
+        pages[task][1].read_text("utf-8").replace("<body>", "<body><script>navigator.mediaDevices ??= {}</script>"),
         "utf-8",
     )
     found = Page(driver, "camera.html").run(

@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         type=float,
         metavar="X",
-        help="the lowest probability at which a label or a box is predicted, or a class is not `unsure`",
+        help="the lowest probability at which a label, a box or a keypoint is predicted, or a class is not `unsure`",
     )
     parser.add_argument("--save-inputs", metavar="DIR", help="save the model's inputs there, as PNG files")
     parser.add_argument(
@@ -50,7 +50,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="save each image there with its Grad-CAM map, which shows the regions that support the prediction",
     )
     parser.add_argument(
-        "--out", metavar="DIR", help="where to write masks (default: predicted), or boxes as labels; and their overlays"
+        "--out",
+        metavar="DIR",
+        help="where to write masks (default: predicted), boxes as labels, or keypoints as tables; and their overlays",
     )
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print one JSON list")

@@ -43,7 +43,7 @@ class ReadSettings:
     """The settings that say how to read data. `tipe.data.load`, `train`, `evaluate` and the commands share them."""
 
     task: str | None = setting(
-        "what to predict: classify, multilabel, regress, segment or detect (default: as the labels suggest)",
+        "what to predict: classify, multilabel, regress, segment, detect or keypoints (default: as the labels suggest)",
         command_line={"metavar": "TASK"},
     )
     images: tuple[str, ...] | None = setting(

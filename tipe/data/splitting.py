@@ -27,6 +27,12 @@ def scrambled(numbers: np.ndarray, seed: int, stream: int) -> np.ndarray:
     return splitmix64(offset + numbers.astype(np.uint64))
 
 
+def uniform_draws(number: int, count: int, seed: int, stream: int) -> np.ndarray:
+    """Return up to 8 pseudo-random floats from 0 to 1, which belong to the sample with that `number` alone."""
+    bits = scrambled(8 * number + np.arange(count), seed, stream)
+    return (bits >> np.uint64(11)) / 2.0**53  # the 53 bits that a float holds
+
+
 def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     """Return the numbers from 0 to `count` - 1 in a random order, which depends only on the seed and the epoch."""
     return np.argsort(scrambled(np.arange(count), seed, epoch + 1))  # + 1, as splitting passes the epoch -1

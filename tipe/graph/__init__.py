@@ -300,7 +300,8 @@ def class_counts(nodes: Iterable[Node], shapes: Mapping[str, Shape], output: str
     """Return the numbers of classes that an output could stand for, to check a list of class names against.
 
     A detector has a class for each channel of its class map. Any other output may have one for each element. An
-    output of (channels, height, width) may instead have one for each channel, as in segmentation.
+    output of (channels, height, width) may instead have one for each channel, as in segmentation; and a table one
+    for each row, as of keypoints.
     """
     maps = detection_maps(nodes, output)
     if maps:
@@ -308,7 +309,7 @@ def class_counts(nodes: Iterable[Node], shapes: Mapping[str, Shape], output: str
         return [shapes[class_map][0]]
     shape = shapes[output]
     counts = [math.prod(shape)]
-    if len(shape) == 3:
+    if len(shape) in (2, 3):
         counts.append(shape[0])
     return counts
 

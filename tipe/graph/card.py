@@ -76,6 +76,9 @@ class Calibration:
     operating_point: OperatingPoint | None = None
 
 
+UNCALIBRATED = Calibration()
+
+
 @dataclass(frozen=True)
 class StoredFamiliarity:
     """The arrays by which a model tells an unfamiliar image, in base64. `tipe.network.familiarity` reads them."""
@@ -118,7 +121,7 @@ class ModelCard:
     masks_had_unlabelled: bool = False
     image_sides: tuple[int, int] | None = None
     depends_on_size: bool = False
-    calibration: Calibration = Calibration()
+    calibration: Calibration = UNCALIBRATED
     familiarity: StoredFamiliarity | None = None
     classic: ClassicFields | None = None
     other: Mapping[str, str] = field(default_factory=dict)
@@ -129,7 +132,9 @@ class ModelCard:
         That is the temperature and the thresholds (`calibration`), and the detector of out-of-distribution images
         (`familiarity`).
         """
-        return replace(self, calibration=Calibration(), familiarity=None)
+        if self.familiarity is None and self.calibration == UNCALIBRATED:  # as before nearly every training step
+            return self
+        return replace(self, calibration=UNCALIBRATED, familiarity=None)
 
     def to_metadata(self) -> dict[str, str]:
         """Return the card as a model file's metadata: strings by name, without the fields that are not set.

@@ -4,6 +4,7 @@ The *head* is the last dense layer or convolution. The *ending* is a last softma
 Arguments called `shapes` hold the shape of every tensor in the graph, by name and without the batch.
 """
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from tipe.graph.preparation import looks_channels_last
 LINEAR = ("Dense", "Conv")  # the ops that a head can be, and that can be quantised
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")  # the ops that slide a window over an NCHW image
 UNITS = ("units.scale", "units.offset")  # the constants that rescale a regression's outputs to the user's units
+READING = "read_points"  # begins the names of the last layers, if they turn heat maps into coordinates
 
 
 class Ending(NamedTuple):
@@ -155,6 +157,11 @@ def rescaling_nodes(graph: Graph) -> list[str]:
     """Return the names of the nodes that rescale a regression's outputs to the user's units.
 
     They are known by the constants that they read, which UNITS names.
-    They stay in float32 at any precision, because values such as prices do not fit in less.
     """
     return [node.name for node in graph.nodes if any(name in UNITS for name in node.inputs)]
+
+
+def float32_nodes(graph: Graph) -> list[str]:
+    """Return the names of the last nodes that stay in float32 at any precision, as prices and coordinates need."""
+    reading = itertools.takewhile(lambda node: node.name.startswith(f"{READING}."), reversed(graph.nodes))
+    return rescaling_nodes(graph) + [node.name for node in reading][::-1]

@@ -179,7 +179,8 @@ def learn_familiarity(setup: Setup, model: Model) -> None:
     features_name = familiarity.features_name(model.network)
     # Near-duplicates share a group key, so they count once. `for_export` gives images of the network's input size.
     if features_name and len(np.unique(sample.group_keys)) >= familiarity.FEWEST:
-        features = setup.feed(model, sample).for_export().activations(features_name).astype(np.float64)
+        feed = setup.feed(model, sample, setup.recipe.precision).for_export()
+        features = feed.activations(features_name).astype(np.float64)
         fitted = familiarity.Familiarity.fitted(features, sample.group_keys)
         model.network.graph.card = replace(model.network.graph.card, familiarity=fitted.stored())
 

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from tipe.errors import ResultWarning
 from tipe.support import system
@@ -89,22 +89,22 @@ def command(*words: object) -> str:
     return printable(system.shell_line(arguments))
 
 
-def with_progress(items: Iterable[Item], title: str, total: int | None = None) -> Iterator[Item]:
+def with_progress(items: Iterable[Item], title: str, total: int | None = None, unit: str = "files") -> Iterator[Item]:
     """Yield some items, such as files, and show how many are done if that takes a while.
 
-    A terminal gets a bar, and a log gets a line every LOG_SECONDS. `total` is needed if the items have no length.
+    A terminal gets a bar, and a log gets a line every LOG_SECONDS. `total` is for items that have no length.
     """
-    total = len(cast(Sized, items)) if total is None else total
-    if not total:
+    total = len(items) if total is None and isinstance(items, Sized) else total
+    if total == 0:
         return
     last_line = time.monotonic()
-    with bar(total, title, unit=" files", delay=0.5) as progress:
+    with bar(total, title, unit=f" {unit}", delay=0.5) as progress:
         for done, item in enumerate(items, 1):
             yield item
             progress.update()
             if progress.disable and time.monotonic() - last_line > LOG_SECONDS:
                 last_line = time.monotonic()
-                say(f"{title}: {done:,} of {total:,}")
+                say(f"{title}: {done:,} of {total:,}" if total else f"{title}: {done:,} {unit}")
 
 
 def bar(total: int | None, title: str, shown: bool = True, **options: Any) -> "tqdm[Any]":

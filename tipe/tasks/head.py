@@ -9,7 +9,7 @@ from tipe.errors import ShapeError
 from tipe.graph import Graph, Node
 from tipe.graph.ends import head_of
 from tipe.graph.preparation import Preparation
-from tipe.network import Network, editing, layout
+from tipe.network import Network, editing, layout, resizing
 from tipe.nn.layer import Block
 from tipe.ops import Op
 from tipe.ops.loss import Loss
@@ -83,6 +83,10 @@ class Head:
     def with_stride(self, stride: int | None) -> "Head":
         """Return the head whose new layers give an output for every `stride` pixels. Only a head of maps has any."""
         return self
+
+    def resized(self, network: Network, old: Preparation, new: Preparation) -> Graph:
+        """Return a copy of a network's graph that takes images by a `new` preparation, of another size."""
+        return resizing.resized(network.graph, network.shapes, old, new, network.blueprint)
 
     def sample_inputs(self, train: Dataset, preparation: Preparation | None) -> Dataset:
         """Return training images of the shape that the network is to take, to set its input size and normalisation.

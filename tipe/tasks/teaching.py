@@ -292,7 +292,7 @@ class PseudoLabels(Teaching):
         unlabelled = lesson.unlabelled
         if not (unlabelled and unlabelled.files and lesson.unlabelled_root):
             raise ArgumentError(
-                f"to {lesson.teacher.task}, a teacher labels more images: give them as --unlabelled DIR"
+                f"for --task {lesson.teacher.task}, a teacher labels more images: give them as --unlabelled DIR"
             )
         # `digit=False` turns off inverting and centring an image like an MNIST digit.
         preparation = lesson.teacher.image_preparation(digit=False)

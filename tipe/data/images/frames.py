@@ -1,8 +1,9 @@
 """Reads the frames of a video or of an animated image, one at a time."""
 
+import contextlib
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageSequence
@@ -10,6 +11,7 @@ from PIL import Image, ImageSequence
 from tipe.data.images import decoding
 from tipe.data.sources.listing import VIDEOS
 
+USUAL_RATE = Fraction(25)  # frames a second, for a video that states none
 ANIMATION_SUFFIXES = (".gif", ".webp", ".png", ".avif")  # of the image formats that may be animated
 
 
@@ -37,8 +39,16 @@ def animation_frames(file: str) -> Iterator[Image.Image]:
             yield frame.copy()
 
 
-def video_frames(file: str) -> Iterator[Image.Image]:
-    """Yield each frame of a video's first stream, as a player shows it. This needs the optional package `av`."""
+class Timing(NamedTuple):
+    """A video's `rate` in frames a second, and its `frame_count` if it states one."""
+
+    rate: Fraction
+    frame_count: int | None
+
+
+@contextlib.contextmanager
+def opened_video(file: str) -> Iterator[Any]:
+    """Open a video, and yield its first stream. This needs the optional package `av`."""
     try:
         import av
     except ImportError:
@@ -49,10 +59,22 @@ def video_frames(file: str) -> Iterator[Image.Image]:
         with open(file, "rb") as stream, av.open(stream, "r", options=options) as video:
             if not video.streams.video:
                 raise ValueError("it has no video frames")
-            for frame in video.decode(video=0):
-                yield as_shown(frame, video.streams.video[0].sample_aspect_ratio)
+            yield video.streams.video[0]
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or no video: {error.strerror}") from None
+
+
+def timing_of(file: str) -> Timing:
+    """Return the frame rate and the length of a video."""
+    with opened_video(file) as stream:
+        return Timing(stream.average_rate or USUAL_RATE, stream.frames or None)
+
+
+def video_frames(file: str) -> Iterator[Image.Image]:
+    """Yield each frame of a video's first stream, as a player shows it."""
+    with opened_video(file) as stream:
+        for frame in stream.container.decode(stream):
+            yield as_shown(frame, stream.sample_aspect_ratio)
 
 
 def as_shown(frame: Any, pixel_aspect: Fraction | None) -> Image.Image:

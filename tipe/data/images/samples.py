@@ -18,7 +18,7 @@ from tipe.data.files import sheet
 from tipe.data.files.stored import read_file
 from tipe.data.images import preparing
 from tipe.data.images.decoding import DAMAGE, InMemory, Page, pages_of
-from tipe.data.images.frames import frames_of, is_video_or_animation
+from tipe.data.images.frames import frames_of, is_video_or_animation, timing_of
 from tipe.data.images.parallel import Failure, failure_message, in_parallel
 from tipe.data.images.preparing import MODE_FOR_CHANNELS
 from tipe.data.options import ReadOptions
@@ -28,7 +28,8 @@ from tipe.data.sources.listing import VIDEOS, images_under, is_image
 from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.graph.preparation import TILE, Preparation
 from tipe.support.files import PathLike, as_path, reading
-from tipe.support.terminal import note
+from tipe.support.terminal import note, with_progress
+from tipe.support.text import printable
 
 IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|BM|....ftyp|II\*\0|MM\0\*", re.DOTALL)
 
@@ -232,7 +233,8 @@ def is_single_image(item: Item) -> bool:
 def prepared_frames(file: str, preparation: Preparation) -> Iterator[np.ndarray | Failure]:
     """Yield each frame of a video or an animation as a prepared CHW image. If the file is bad, end with a `Failure`."""
     try:
-        for frame in frames_of(file):
+        frame_count = timing_of(file).frame_count if file.lower().endswith(VIDEOS) else None
+        for frame in with_progress(frames_of(file), printable(os.path.basename(file)), frame_count, "frames"):
             yield preparing.decoded(preparing.check(preparation), frame)
     except DAMAGE as error:
         yield Failure(file, getattr(error, "strerror", None) or str(error))

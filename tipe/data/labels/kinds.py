@@ -11,6 +11,8 @@ from tipe.data.labels.boxes import layouts as box_layouts
 from tipe.data.labels.boxes.dataset import as_boxed
 from tipe.data.labels.masks import layouts as mask_layouts
 from tipe.data.labels.masks.dataset import as_masked
+from tipe.data.labels.points import layouts as point_layouts
+from tipe.data.labels.points.dataset import as_posed, subject_sides
 from tipe.data.labels.values import Labelling, RawLabels, as_datasets, is_one_hot
 from tipe.data.options import CLASS, NUMBERS, TAGS, ReadOptions
 from tipe.data.raw import RawSplit, checked_pixels, nchw, with_four_axes
@@ -135,7 +137,7 @@ class ImageLabels(Labels):
         """Return each split's target images as NCHW floats from 0 to 1. They have no names."""
         source = raw.first.source
         if raw.arrays[0].ndim not in (3, 4):
-            raise DataError(f"to {task}, {source} needs {self.requirement}")
+            raise DataError(f"for --task {task}, {source} needs {self.requirement}")
         images = [with_four_axes(checked_pixels(labels, source), source) for labels in raw.arrays]
         return [as_floats(nchw(array, source)) for array in images], None
 
@@ -164,7 +166,7 @@ class MaskLabels(Labels):
         from tipe.data.labels.masks.reading import from_arrays  # Pillow takes time to import
 
         if raw.first.files:
-            raise DataError(f"to {task}, {raw.first.source} needs {self.requirement}")
+            raise DataError(f"for --task {task}, {raw.first.source} needs {self.requirement}")
         return dict(from_arrays(splits, options))
 
     def counts(self, data: Dataset) -> list[int]:
@@ -187,24 +189,25 @@ class MaskLabels(Labels):
         return len(classes)
 
 
-class BoxLabels(Labels):
-    """A box and a class for each object in an image."""
+class AnnotationLabels(Labels):
+    """Labels that come only from the files of an annotation tool."""
 
     cells = None
-    requirement = "boxes as Pascal VOC, COCO, YOLO or labelme write them, or in a table with a row for each"
-    layouts = box_layouts.LAYOUTS
     has_classes = True
     counts_images = False
 
     def read(
         self, splits: Mapping[str, RawSplit], raw: RawLabels, options: ReadOptions, task: str
     ) -> dict[str, Dataset]:
-        """Raise a DataError that says what detection needs.
+        """Raise a DataError that says what the task needs, which no arrays, class folders or table of labels hold."""
+        raise DataError(f"for --task {task}, {raw.first.source} needs {self.requirement}")
 
-        This is called for labels from arrays, class folders or a plain table, none of which hold boxes. A folder with
-        boxes goes to the reader of its format, such as COCO, instead. `raw.first.source` names the training split.
-        """
-        raise DataError(f"to {task}, {raw.first.source} needs {self.requirement}")
+
+class BoxLabels(AnnotationLabels):
+    """A box and a class for each object in an image."""
+
+    requirement = "boxes as Pascal VOC, COCO, YOLO or labelme write them, or in a table with a row for each"
+    layouts = box_layouts.LAYOUTS
 
     def counts(self, data: Dataset) -> list[int]:
         """Return the number of boxes of each class, without those that are marked as difficult or as crowds."""
@@ -238,6 +241,31 @@ class BoxLabels(Labels):
         return len(train.classes or ())
 
 
+class PointLabels(AnnotationLabels):
+    """The places of some named points, on one subject in each image."""
+
+    requirement = (
+        "keypoints as DeepLabCut, COCO, YOLO or labelme write them, or a table with the columns NAME_x and NAME_y"
+    )
+    layouts = point_layouts.LAYOUTS
+
+    def counts(self, data: Dataset) -> list[int]:
+        """Return the number of images in which each point is visible."""
+        return as_posed(data).is_visible.sum(axis=0).tolist()
+
+    def describe(self, splits: Sequence[Dataset]) -> str:
+        """Return the end of a data set's summary, which follows the largest image's size."""
+        side = np.median(subject_sides(np.concatenate([split.labels for split in splits])))
+        spread = f" that span about {side:,.0f} pixels" if side else ""
+        return f"at the largest, with {counted(len(splits[0].classes or ()), 'keypoint')}{spread}"
+
+    def output_count(self, train: Dataset) -> int:
+        """Return the number of points, or raise DataError if none is ever visible."""
+        if not as_posed(train).is_visible.any():
+            raise DataError("the training images have no visible keypoints")
+        return len(train.classes or ())
+
+
 # By the name of their task. `tipe.tasks.register` adds those of a user's own task.
 LABELS: dict[str, Labels] = {
     "classify": ClassLabels(),
@@ -246,6 +274,7 @@ LABELS: dict[str, Labels] = {
     "restore": ImageLabels(),
     "segment": MaskLabels(),
     "detect": BoxLabels(),
+    "keypoints": PointLabels(),
 }
 
 

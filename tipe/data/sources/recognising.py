@@ -183,7 +183,7 @@ def no_layout_error(tree: Tree, options: ReadOptions) -> DataError:
     if workbooks := tree.label_files(*UNSUPPORTED_WORKBOOK_SUFFIXES):
         return DataError(f"if {workbooks[0]} holds the labels, save it as .xlsx, or its sheet as CSV UTF-8")
     if options.task and not options.cells:  # a task whose labels do not fit in a table, such as detection
-        return DataError(f"to {options.task}, {tree.root} needs {LABELS[options.task].requirement}. {has}")
+        return DataError(f"for --task {options.task}, {tree.root} needs {LABELS[options.task].requirement}. {has}")
     if tree.chosen_labels:
         return DataError(
             f"{tree.chosen_labels[0]} is in no format of labels that tipe reads, or names none of the images. {has}"

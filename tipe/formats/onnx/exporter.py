@@ -13,7 +13,7 @@ from tipe.formats.onnx.document import byte_size
 from tipe.formats.onnx.export_ops import EXPORTERS
 from tipe.formats.onnx.writer import Writer
 from tipe.formats.privacy import exported_card
-from tipe.graph.ends import rescaling_nodes
+from tipe.graph.ends import float32_nodes
 from tipe.model import Model
 from tipe.ops import op_of
 from tipe.support.files import PathLike, as_path, atomic_write
@@ -76,8 +76,8 @@ def convert(model: Model, batch_size: int | None = None, precision: str = "fp32"
 def write_layers(writer: Writer, is_fp16: bool) -> None:
     """Write the ONNX nodes for every layer of the writer's graph.
 
-    In fp16, the inputs are first cast from float32. The layers that scale a regression's outputs to the user's units
-    stay in float32, since such values may not fit in fp16.
+    In fp16, the inputs are first cast from float32. The last layers stay in float32 if they give the user's units or
+    coordinates, which may not fit in fp16.
     """
     graph = writer.graph
     refused = [f"{node.op} (layer {node.name!r})" for node in graph.nodes if node.op not in EXPORTERS]
@@ -88,15 +88,15 @@ def write_layers(writer: Writer, is_fp16: bool) -> None:
         )
     for name in graph.inputs:
         writer.onnx_names[name] = writer.emit("Cast", name, to=TensorProto.FLOAT16) if is_fp16 else name
-    unit_scaling = rescaling_nodes(graph)
+    in_float32 = float32_nodes(graph)
     for node in graph.nodes:
         # The writer names the ONNX nodes after this layer, and stores their constants in `writer.dtype`.
         writer.node = node
-        # The first of the scaling layers casts its input back to float32.
-        if is_fp16 and node.name in unit_scaling[:1]:
+        # The first of those last layers casts its input back to float32.
+        if is_fp16 and node.name in in_float32[:1]:
             x = node.inputs[0]
             writer.onnx_names[x] = writer.emit("Cast", writer.onnx_names[x], to=TensorProto.FLOAT)
-        writer.dtype = np.float16 if is_fp16 and node.name not in unit_scaling else np.float32
+        writer.dtype = np.float16 if is_fp16 and node.name not in in_float32 else np.float32
         # The op's exporter writes the ONNX nodes, and returns the name by which later layers read the result.
         writer.onnx_names[node.outputs[0]] = EXPORTERS[node.op](writer, op_of(node), *node.inputs)
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from tipe.augment import Augment, Warp
 from tipe.data.arrays import as_batch
-from tipe.data.labels.boxes.dataset import View, window
+from tipe.data.labels.views import View, window
 from tipe.data.splitting import scrambled
 from tipe.errors import ShapeError
 from tipe.network import Network, sharing
-from tipe.support.native import Clock
 from tipe.support.threads import parallel_map
 from tipe.tasks.detect.crops import BATCH, SIDE_UNIT, Crop, Crops
 from tipe.tasks.detect.loss import TARGET_COLUMNS, BoxLoss
@@ -75,17 +74,9 @@ class CropFeed(Feed):
             return batch
         # The zoom is part of the cut, where it neither blurs the image nor leaves a border.
         step = epoch * len(self) + int(rows[0])
-        warp = Warp(replace(self.augment, scale=0), self.clock(step, share.start))
+        warp = Warp.at(replace(self.augment, scale=0), self.seed, step, share.start)
         boxes = warp_targets(batch.targets["boxes"], warp, self.shape)
         return batch._replace(inputs=[warp.images(images)], targets={"boxes": boxes}, is_augmented=True)
-
-    def clock(self, step: int, first_sample: int) -> Clock:
-        """Return what an augmentation draws its random numbers from."""
-        clock = Clock()
-        clock.seed = self.seed
-        clock.step = step
-        clock.first_sample = first_sample
-        return clock
 
     def view_of(self, crop: Crop) -> View:
         """Return where a crop lies in its image, and the size that the image is scaled to for it."""
@@ -146,7 +137,7 @@ class FeatureCropFeed(Feed):
         image = as_batch(windows.read([row]))
         boxes = windows.labels[[row]]
         if view and self.images.augment:
-            warp = Warp(self.images.augment, self.images.clock(view, row))
+            warp = Warp.at(self.images.augment, self.images.seed, view, row)
             image = warp.images(image)
             boxes = warp_targets(boxes, warp, windows.shape)
         assert self.input_names

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tipe.data.labels.boxes.dataset import View
-from tipe.data.splitting import scrambled
+from tipe.data.labels.views import View
+from tipe.data.splitting import uniform_draws
 from tipe.tasks.detect.loss import TARGET_CLASS, TARGET_COLUMNS
 from tipe.tasks.detect.windows import Windows
 
@@ -86,9 +86,7 @@ class Crops:
 
     def crop(self, epoch: int, number: int) -> Crop:
         """Return the crop with that `number` in an epoch."""
-        # Each crop has 8 inputs of the hash to itself, and 2**32 sets the epochs' streams apart from the seed's others.
-        bits = scrambled(8 * number + np.arange(7), self.seed, 2**32 + epoch)
-        draws = (bits >> np.uint64(11)) / 2.0**53  # uniform in [0, 1), from the 53 bits that a float holds
+        draws = uniform_draws(number, 7, self.seed, 2**32 + epoch)  # 2**32 sets these apart from the seed's others
         kind, choice, variant = draws[:3]
         if kind >= BACKGROUND_SHARE and len(self.boxes):
             row = np.searchsorted(self.cumulative_weights, choice * self.cumulative_weights[-1])

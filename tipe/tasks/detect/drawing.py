@@ -5,20 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tipe.data.arrays import visible_bytes
-from tipe.data.images.preparing import as_pil_image
 from tipe.support.text import printable
-from tipe.tasks.predicting import class_colour
+from tipe.tasks.drawing import Colour, canvas_of
 
-Colour = tuple[int, ...]  # red, green and blue, from 0 to 255
-
-SATURATION = 0.65
 NARROWEST_CAPTIONED_BOX = 12  # line widths
-
-
-def colours(count: int) -> list[Colour]:
-    """Return a distinct colour for each of `count` classes."""
-    return [class_colour(number, SATURATION) for number in range(count)]
 
 
 def draw_boxes(
@@ -36,8 +26,7 @@ def draw_boxes(
             is left off a narrow box.
         side: The length in pixels of the result's longer side. By default, the array's size is kept.
     """
-    pixels = image if image.dtype == np.uint8 else visible_bytes(image)
-    canvas = as_pil_image(pixels).convert("RGB")
+    canvas = canvas_of(image)
     if side:
         fitted_size = [max(1, round(side * length / max(size))) for length in size]
         canvas = canvas.resize(fitted_size, Image.Resampling.BILINEAR)
@@ -56,8 +45,3 @@ def draw_boxes(
             pen.rectangle((left, top, text_right + line_width, text_bottom + 1), fill=colour)
             pen.text(text_origin, text, "black", font)
     return canvas
-
-
-def as_planes(image: Image.Image) -> np.ndarray:
-    """Return an RGB PIL image as a CHW array of bytes."""
-    return np.asarray(image).transpose(2, 0, 1)

@@ -14,7 +14,8 @@ import numpy as np
 from tipe.augment import Augment
 from tipe.data.arrays import match_classes
 from tipe.data.dataset import Dataset
-from tipe.data.labels.boxes.dataset import BoxedImage, BoxedImages, View, as_boxed, views_of
+from tipe.data.labels.boxes.dataset import BoxedImage, BoxedImages, as_boxed
+from tipe.data.labels.views import View, views_of
 from tipe.engine.plan import Job
 from tipe.errors import ArgumentError, DataError, ShapeError
 from tipe.evaluation import Evaluation

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tipe.data.labels.boxes.dataset import View, views_of, window
+from tipe.data.labels.views import View, views_of, window
 from tipe.graph.preparation import Preparation
 from tipe.network import Network
 from tipe.tasks.detect.metrics import SCORE, pairwise_iou

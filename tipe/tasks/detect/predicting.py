@@ -23,6 +23,7 @@ from tipe.support.text import CONTROLS, printable
 from tipe.tasks.detect import drawing, finding
 from tipe.tasks.detect.head import with_box_limit
 from tipe.tasks.detect.metrics import threshold_of
+from tipe.tasks.drawing import colours
 from tipe.tasks.predicting import unique_stem
 from tipe.tasks.predictor import Predictor
 from tipe.tasks.records import PredictOptions, Record
@@ -103,8 +104,8 @@ def write_boxes(sample: Sample, record: Record, names: tuple[str, ...], folder: 
     overlay_path = folder / f"{stem}{DRAWN}"
     refuse_if_corrected(labels_path)
     make_folder(folder)
-    colours = dict(zip(names, drawing.colours(len(names)), strict=True))
-    marks = [(box["box"], colours[box["label"]], f"{box['label']} {box['score']:.0%}") for box in record["boxes"]]
+    palette = dict(zip(names, colours(len(names)), strict=True))
+    marks = [(box["box"], palette[box["label"]], f"{box['label']} {box['score']:.0%}") for box in record["boxes"]]
     _, height, width = sample.image.shape
     with atomic_write(overlay_path) as file:
         drawing.draw_boxes(sample.image, (width, height), marks).save(file, "JPEG", quality=90)

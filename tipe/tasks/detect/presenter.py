@@ -11,7 +11,6 @@ from tipe.data.dataset import Dataset
 from tipe.data.labels.boxes.dataset import as_boxed
 from tipe.support.chunks import ceil_div
 from tipe.support.files import PathLike
-from tipe.support.native import Clock
 from tipe.tasks.choices import Choices
 from tipe.tasks.detect import windows
 from tipe.tasks.detect.defaults import DetectDefaults
@@ -69,7 +68,7 @@ class DetectPresenter(OverlayPresenter):
 
     def web_export(self, predictor: Predictor) -> tuple[Path, dict[str, Any]]:
         """Return the script that decodes outputs in a browser, and the names, colours and threshold that it needs."""
-        from tipe.tasks.detect.drawing import colours
+        from tipe.tasks.drawing import colours
 
         script, _ = super().web_export(predictor)
         threshold = threshold_of(predictor.graph)
@@ -82,7 +81,8 @@ class DetectPresenter(OverlayPresenter):
         A window is one input of the network: a whole image, or a tile. They are augmented only if `augment` is an
         `Augment`, since any other function could not move the boxes too.
         """
-        from tipe.tasks.detect.drawing import as_planes, colours, draw_boxes
+        from tipe.tasks.detect.drawing import draw_boxes
+        from tipe.tasks.drawing import as_planes, colours
 
         data = as_boxed(data)
         defaults = DetectDefaults(data)
@@ -97,9 +97,9 @@ class DetectPresenter(OverlayPresenter):
         images = shown.read(slice(None))
         targets = shown.labels
         if isinstance(augment, Augment):
-            # Both warps start from a new clock, so they make the same random moves.
-            images = Warp(augment, Clock()).images(images)
-            targets = windows.warp_targets(targets, Warp(augment, Clock()), preparation.shape)
+            warp = Warp.at(augment, seed=0, step=0)
+            images = warp.images(images)
+            targets = windows.warp_targets(targets, warp, preparation.shape)
         panels = []
         for image, boxes in zip(images, targets, strict=True):
             # A target is four corners and a class, which is negative for padding and ignored boxes.
@@ -114,7 +114,8 @@ class DetectPresenter(OverlayPresenter):
 
         Correct boxes are green, false alarms yellow, and missed objects red.
         """
-        from tipe.tasks.detect.drawing import as_planes, draw_boxes
+        from tipe.tasks.detect.drawing import draw_boxes
+        from tipe.tasks.drawing import as_planes
 
         item = as_boxed(data).items[row]
         predicted = evaluation.predictions[row]

@@ -28,6 +28,7 @@ from tipe.tasks.detect.predictor import class_map_of
 from tipe.tasks.feed import Feed, Measures
 from tipe.tasks.objective import Objective, TargetMover
 from tipe.tasks.predictor import Predictor
+from tipe.tasks.pyramid import BACKBONE
 from tipe.tasks.teaching import Lesson, PseudoLabels
 
 DOUBTFUL_SCORE = 0.7  # of a teacher's threshold. A box between the two is neither an object nor background
@@ -36,7 +37,7 @@ DOUBTFUL_SCORE = 0.7  # of a teacher's threshold. A box between the two is neith
 class DetectHead(DecoderHead):
     """Layers that give each cell of a grid a score for each class and a box, and then pick the best boxes."""
 
-    default_backbone = head.BACKBONE
+    default_backbone = BACKBONE
 
     def __init__(self, stride: int = head.STRIDE) -> None:
         """Set the side of a new head's cells, in pixels of the input."""

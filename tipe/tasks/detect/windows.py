@@ -12,7 +12,8 @@ import numpy as np
 
 from tipe.augment import Warp
 from tipe.data.dataset import Dataset, Rows, pick
-from tipe.data.labels.boxes.dataset import COUNTS, KIND, BoxedImage, BoxedImages, View, views_of, window
+from tipe.data.labels.boxes.dataset import COUNTS, KIND, BoxedImage, BoxedImages
+from tipe.data.labels.views import View, views_of, window
 from tipe.data.splitting import scrambled
 from tipe.graph import Shape
 from tipe.graph.preparation import Preparation

@@ -8,7 +8,6 @@ from tipe.augment import Augment, Warp
 from tipe.data.dataset import Dataset
 from tipe.data.labels.masks.dataset import IGNORED, MaskedImages
 from tipe.support.memory import copy_and_release
-from tipe.support.native import Clock
 from tipe.tasks.predictor import Predictor
 from tipe.tasks.segment.feed import MaskFeed, move_masks
 from tipe.tasks.segment.loss import DiceCrossEntropy
@@ -56,7 +55,7 @@ def previewed_patches(data: MaskedImages, augment: object) -> list[np.ndarray]:
     size = tuple(min(PREVIEWED_SIDE, side) for side in zoomed_size(data.shape[1:], zoom))
     images, masks = Patches(data, size, zoom=zoom).batch(0, range(PREVIEWED_PATCHES))
     if isinstance(augment, Augment):
-        warp = Warp(augment, Clock())  # one set of random moves, for the images and the masks alike
+        warp = Warp.at(augment, seed=0, step=0)  # one set of random moves, for the images and the masks alike
         images = warp.images(images)
         masks = move_masks(masks.astype(np.float32), masks.shape[1:], warp).astype(np.uint8)
     palette = colours(data.classes or ())

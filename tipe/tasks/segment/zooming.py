@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from tipe.data.labels.boxes.dataset import View, window
 from tipe.data.labels.masks.dataset import IGNORED, MaskedImages
+from tipe.data.labels.views import View, window
 from tipe.graph.preparation import Preparation
 from tipe.support.memory import bands
 

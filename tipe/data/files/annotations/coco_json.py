@@ -1,4 +1,4 @@
-"""Reads boxes and outlines in COCO's format: one JSON file for many images, often one for each split."""
+"""Reads boxes, outlines and keypoints in COCO's format: one JSON file for many images, often one for each split."""
 
 import os
 from pathlib import Path
@@ -12,11 +12,13 @@ from tipe.data.files.annotations.common import (
     Annotations,
     Coordinate,
     Count,
+    Keypoint,
     Length,
     Mark,
     at,
     checked,
     class_name,
+    distinct_names,
     file_contains,
     json_in,
     parsing,
@@ -45,6 +47,7 @@ class CocoCategory(msgspec.Struct):
 
     id: Identifier
     name: str | int
+    keypoints: list[str | int] | None = None
 
 
 class CocoRunLengths(msgspec.Struct):
@@ -62,6 +65,7 @@ class CocoObject(msgspec.Struct):
     segmentation: list[tuple[Coordinate, ...] | Coordinate] | CocoRunLengths | None = None
     iscrowd: bool | int | None = None
     attributes: Any = None
+    keypoints: tuple[Coordinate, ...] | None = None
 
 
 class CocoFile(msgspec.Struct):
@@ -73,13 +77,26 @@ class CocoFile(msgspec.Struct):
 
 
 def coco(tree: Tree) -> Annotations | None:
-    """Return the annotations in a folder's COCO files, or None if it has no such files.
+    """Return the annotations in a folder's COCO files, or None if it has no such files."""
+    files = coco_files(tree)
+    instances = [file for file in files if not os.path.basename(file).startswith(OTHER_TASK_PREFIXES)]
+    return annotations_in(instances or files, tree)
 
-    A file's name, such as instances_train2017.json, gives the split of its images.
-    """
+
+def coco_keypoints(tree: Tree) -> Annotations | None:
+    """Return the annotations in only those COCO files that have keypoints, which may lie beside others."""
+    return annotations_in([file for file in coco_files(tree) if file_contains(file, '"keypoints"')], tree)
+
+
+def coco_files(tree: Tree) -> list[str]:
+    """Return the JSON files that look like COCO's, but for its panoptic ones."""
     files = [file for file in tree.label_files(".json") if file_contains(file, '"images"', '"categories"')]
-    files = [file for file in files if not file_contains(file, '"segments_info"')]  # as panoptic files have
-    files = [file for file in files if not os.path.basename(file).startswith(OTHER_TASK_PREFIXES)] or files
+    return [file for file in files if not file_contains(file, '"segments_info"')]
+
+
+def annotations_in(files: list[str], tree: Tree) -> Annotations | None:
+    """Return the annotations in some files. A name such as instances_train2017.json gives the split of its images."""
+    declared_points: list[str] = []
     items = []
     read_files = []
     declared_classes: list[str] = []
@@ -90,13 +107,16 @@ def coco(tree: Tree) -> Annotations | None:
                 class_by_id = classes_by_id(content.categories)
                 items += items_in(content, class_by_id, file, tree)
                 declared_classes += class_by_id.values()
+                declared_points += [name for category in content.categories for name in point_names(category)]
                 read_files.append(file)
     if not items:
         return None
     # Categories without objects are dropped, because Roboflow adds one that stands for the whole data set.
     used_classes = {mark.name for item in items for mark in item.marks}
     classes = tuple(name for name in dict.fromkeys(declared_classes) if name in used_classes)
-    return Annotations("COCO", items, read_files, classes, manifests=tuple(read_files))
+    return Annotations(
+        "COCO", items, read_files, classes, manifests=tuple(read_files), declared_points=tuple(declared_points)
+    )
 
 
 def classes_by_id(categories: list[CocoCategory]) -> dict[str, str]:
@@ -114,6 +134,7 @@ def items_in(content: CocoFile, class_by_id: dict[str, str], file: str, tree: Tr
     """Return the annotations of each image in one file."""
     split = split_in(Path(file).stem)
     image_files = tree.images_for(file, [image.file_name for image in content.images])
+    points_by_id = {str(category.id): point_names(category) for category in content.categories}
     item_by_id = {}
     for number, (image, image_file) in enumerate(zip(content.images, image_files, strict=True)):
         with at(f"images[{number}]"):
@@ -127,8 +148,28 @@ def items_in(content: CocoFile, class_by_id: dict[str, str], file: str, tree: Tr
                 raise ValueError(f"the image_id {entry.image_id!r:.40} is that of no image")
             if str(entry.category_id) not in class_by_id:
                 raise ValueError(f"the category_id {entry.category_id!r:.40} is that of no category")
-            item_by_id[str(entry.image_id)].marks.append(mark_of(entry, class_by_id[str(entry.category_id)]))
+            name = class_by_id[str(entry.category_id)]
+            points = keypoints_of(entry.keypoints or (), points_by_id[str(entry.category_id)])
+            marks = item_by_id[str(entry.image_id)].marks
+            if entry.bbox or entry.segmentation or not entry.keypoints:
+                marks.append(mark_of(entry, name)._replace(points=tuple(points)))
+            elif points:
+                marks.append(Mark.of_subject(points, name))
     return list(item_by_id.values())
+
+
+def point_names(category: CocoCategory) -> list[str]:
+    """Return the names of a category's keypoints, if it has any."""
+    return distinct_names(category.keypoints or ())
+
+
+def keypoints_of(values: tuple[float, ...], names: list[str]) -> list[Keypoint]:
+    """Return the labelled points among "keypoints", which has each one's x, y and visibility. Unlabelled is 0."""
+    names = names or [str(number) for number in range(len(values) // 3)]
+    if values and len(values) != 3 * len(names):
+        raise ValueError(f"the keypoints have {len(values)} numbers, and not three for each of {len(names)} points")
+    triples = zip(names, values[::3], values[1::3], values[2::3], strict=False)
+    return [Keypoint(name, x, y) for name, x, y, visibility in triples if visibility > 0]
 
 
 def mark_of(entry: CocoObject, name: str) -> Mark:

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from tipe.data.files.annotations.shapes import Outline, Polygon, bounding_box
+from tipe.data.files.annotations.shapes import Outline, Polygon, bounding_box, ellipse
 from tipe.data.labels.boxes.dataset import COUNTS
 from tipe.data.raw import clean_name, natural_sort_key
 from tipe.data.sources.tree import Tree, text_of
@@ -25,6 +25,8 @@ from tipe.support.text import counted, listed
 CORNERS = [("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom")]
 LARGEST_COORDINATE = 10_000_000
 MOST_PIXELS = 178_956_970  # in an image, as Pillow has it
+MOST_POINTS = 1000  # different keypoints in a set, each of which gets a heat map
+POINT_RADIUS = 5  # pixels, as labelme draws a point into a mask
 IGNORED_CLASS = "__ignore__"  # labelme's name for what is to be neither trained on nor scored
 
 Coordinate = typing.Annotated[float, msgspec.Meta(ge=-LARGEST_COORDINATE, le=LARGEST_COORDINATE)]
@@ -33,6 +35,14 @@ Count = typing.Annotated[int, msgspec.Meta(ge=0, le=MOST_PIXELS)]
 Box = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 Point = tuple[Coordinate, Coordinate]
 Schema = TypeVar("Schema")
+
+
+class Keypoint(NamedTuple):
+    """A named point that is visible in an image."""
+
+    name: str
+    x: float
+    y: float
 
 
 class Mark(NamedTuple):
@@ -45,6 +55,7 @@ class Mark(NamedTuple):
         outline: Its polygons or its pixels. None if it has only a box.
         is_region: Whether it was drawn as a region, in a tool that could as well have drawn a box.
         group: What it shares with the other pieces of one object, if it has any.
+        points: Its visible keypoints. A point that was placed alone is a small region with that one keypoint.
     """
 
     name: str
@@ -53,12 +64,25 @@ class Mark(NamedTuple):
     outline: Outline | None = None
     is_region: bool = False
     group: object = None
+    points: tuple[Keypoint, ...] = ()
 
     @classmethod
     def of_polygons(cls, name: str, polygons: list[Polygon], is_region: bool = True) -> "Mark":
         """Return the object that some polygons outline."""
         points = tuple(value for polygon in polygons for value in polygon)
         return cls(name, bounding_box(points), outline=polygons, is_region=is_region)
+
+    @classmethod
+    def of_point(cls, name: str, x: float, y: float) -> "Mark":
+        """Return a point that was placed alone."""
+        dot = ellipse(x, y, POINT_RADIUS, POINT_RADIUS)
+        return cls.of_polygons(name, [dot])._replace(points=(Keypoint(name, x, y),))
+
+    @classmethod
+    def of_subject(cls, points: list[Keypoint], name: str = "subject") -> "Mark":
+        """Return an object that is marked by nothing but its keypoints, of which there is at least one."""
+        box = bounding_box(tuple(value for point in points for value in (point.x, point.y)))
+        return cls(name, box, points=tuple(points))
 
 
 class Annotated(NamedTuple):
@@ -95,6 +119,7 @@ class Annotations(NamedTuple):
         manifests: Those of the files that say which images belong to the set.
         is_stacked: Whether the order of an image's objects says which is in front. Otherwise the smaller one is.
         notes: What to tell the user, if the folder is read this way.
+        declared_points: The names of the keypoints in the export's order. Empty if it has no order.
     """
 
     format: str
@@ -105,6 +130,7 @@ class Annotations(NamedTuple):
     manifests: tuple[str, ...] = ()
     is_stacked: bool = False
     notes: tuple[str, ...] = ()
+    declared_points: tuple[str, ...] = ()
 
     @property
     def marks(self) -> list[Mark]:
@@ -116,6 +142,18 @@ class Annotations(NamedTuple):
         """Return the names of the classes in the export's order, and then any others in their natural order."""
         marked = sorted({mark.name for mark in self.marks}, key=natural_sort_key)
         return tuple(name for name in dict.fromkeys([*self.classes, *marked]) if name != IGNORED_CLASS)
+
+    @property
+    def point_names(self) -> tuple[str, ...]:
+        """Return the names of the keypoints in the export's order, and then any others as they occur."""
+        return tuple(dict.fromkeys([*self.declared_points, *(p.name for mark in self.marks for p in mark.points)]))
+
+    @property
+    def is_about_points(self) -> bool:
+        """Return whether most of the marked images have keypoints, and none has a drawn region, which makes a mask."""
+        have_points = [any(mark.points for mark in item.marks) for item in self.items if item.marks]
+        has_regions = any(mark.is_region and not mark.points for mark in self.marks)
+        return 2 * sum(have_points) > len(have_points) and not has_regions
 
     @property
     def images(self) -> set[str]:
@@ -207,6 +245,14 @@ def class_name(value: str | int | None) -> str:
         raise ValueError("an object has no class")
     name.encode()  # which refuses half of a surrogate pair, as JSON can hold one
     return name
+
+
+def distinct_names(values: Iterable[str | int]) -> list[str]:
+    """Return the names of some keypoints. A blank or a repeated one is a ValueError."""
+    names = [class_name(value) if str(value).strip() else "" for value in values]
+    if "" in names or len(set(names)) < len(names):
+        raise ValueError(f"each keypoint needs a name of its own, but they are {names!r:.200}")
+    return names
 
 
 def file_contains(file: str, *words: str) -> bool:

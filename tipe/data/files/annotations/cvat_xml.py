@@ -11,6 +11,7 @@ from tipe.data.files.annotations.common import (
     Annotations,
     Coordinate,
     Count,
+    Keypoint,
     Length,
     Mark,
     at,
@@ -79,7 +80,11 @@ def items_in(root: ElementTree.Element, file: str, tree: Tree) -> list[Annotated
             children: list[tuple[CvatShape, ElementTree.Element]]
             children = [(checked(child.attrib, CvatShape), child) for child in element if child.tag != "tag"]
             children.sort(key=lambda pair: pair[0].z_order)
-            marks = [mark_of(child, shape)._replace(group=shape.group_id or None) for shape, child in children]
+            marks = [
+                mark._replace(group=shape.group_id or None)
+                for shape, child in children
+                for mark in marks_of(child, shape)
+            ]
         items.append(Annotated(f"{image.name} in {file}", image_file, marks, size, split_in(image.subset), tags=tags))
     return items
 
@@ -89,6 +94,26 @@ def path_of(element: ElementTree.Element, file: str, tree: Tree) -> str:
     name = element.get("name", "")
     in_subset = f"images/{element.get('subset', '')}/{name}"
     return in_subset if tree.image_at(in_subset, tree.steps(file)) else name
+
+
+def marks_of(element: ElementTree.Element, shape: CvatShape) -> list[Mark]:
+    """Return the objects that a shape's element marks. Only <points> can mark several."""
+    if element.tag == "points":
+        return [Mark.of_point(*point) for point in points_of(element)]
+    if element.tag == "skeleton":
+        points = [point for part in element.findall("points") for point in points_of(part)]
+        return [Mark.of_subject(points, class_name(shape.label))] if points else []
+    return [mark_of(element, shape)]
+
+
+def points_of(element: ElementTree.Element) -> list[Keypoint]:
+    """Return the keypoints in a <points>, unless it is marked as outside the image."""
+    if element.get("outside") == "1":
+        return []
+    values = coordinates(re.split("[,;]", element.get("points", "")))
+    shapes.bounding_box(values)  # which refuses an odd count
+    name = class_name(element.get("label"))
+    return [Keypoint(name, x, y) for x, y in zip(values[::2], values[1::2], strict=True)]
 
 
 def mark_of(element: ElementTree.Element, shape: CvatShape) -> Mark:
@@ -111,7 +136,10 @@ def mark_of(element: ElementTree.Element, shape: CvatShape) -> Mark:
         case "mask":
             patch = patch_of(element)
             return Mark(name, patch.box(), outline=patch, is_region=True)
-    raise ValueError(f"there is a <{element.tag}>, but tipe reads boxes, ellipses, polygons, polylines, masks and tags")
+    raise ValueError(
+        f"there is a <{element.tag}>, but tipe reads boxes, ellipses, polygons, polylines, masks, points, skeletons "
+        "and tags"
+    )
 
 
 def patch_of(element: ElementTree.Element) -> shapes.Patch:

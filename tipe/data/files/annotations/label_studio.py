@@ -212,8 +212,12 @@ def mark_of(region: StudioRegion, name: str, size: tuple[float, float]) -> Mark:
     if region.x_radius is not None and region.y_radius is not None:
         ellipse = shapes.ellipse(x, y, region.x_radius * across, region.y_radius * down)
         return Mark.of_polygons(name, [shapes.rotated(ellipse, region.rotation, (x, y))])
+    if region.width is not None and region.height is None:  # a keypoint's width is that of its dot on the screen
+        return Mark.of_point(name, x, y)
     if region.width is None or region.height is None:
-        raise ValueError("a region has no width and height; tipe reads rectangles, ellipses, polygons and brushes")
+        raise ValueError(
+            "a region has no width and height; tipe reads rectangles, ellipses, polygons, brushes and keypoints"
+        )
     box = (x, y, x + region.width * across, y + region.height * down)
     if not region.rotation:
         return Mark(name, box)

@@ -26,7 +26,6 @@ from tipe.data.images.decoding import DAMAGE
 from tipe.data.sources.tree import Tree
 from tipe.support.terminal import with_progress
 
-POINT_RADIUS = 5  # pixels, as labelme draws a point into a mask
 FEWEST_POINTS = {"polygon": 1, "rectangle": 2, "circle": 2, "line": 2, "linestrip": 2, "point": 1, "mask": 2}
 
 
@@ -87,7 +86,7 @@ def mark_of(shape: LabelmeShape) -> Mark:
             radius = math.dist(shape.points[0], shape.points[1])
             return Mark.of_polygons(name, [shapes.ellipse(x, y, radius, radius)])
         case "point":
-            return Mark.of_polygons(name, [shapes.ellipse(x, y, POINT_RADIUS, POINT_RADIUS)])
+            return Mark.of_point(name, x, y)
         case "line" | "linestrip":
             return Mark.of_polygons(name, shapes.thick_line(points))
         case "mask":

@@ -17,7 +17,9 @@ from tipe.errors import DataError
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed
 
-DRAWN = "_boxes.jpg"  # how the name of an image ends that `tipe predict` has drawn boxes on
+# How the name of an image ends that `tipe predict` has drawn on.
+DRAWN = "_boxes.jpg"
+DRAWN_POINTS = "_points.jpg"
 WITHOUT_LABELS = "without labels (an empty label file would make it background)"
 
 
@@ -44,12 +46,12 @@ def placed(annotations: Annotations, tree: Tree, list_folder: str) -> list[Annot
             "Give a folder that holds both the labels and their images"
         )
 
-    # The images that `tipe predict` has drawn boxes on, whose names end in DRAWN, are not worth a note.
+    # The images that `tipe predict` has drawn on are not worth a note.
     folders = set(map(os.path.dirname, item_by_image))
     unlabelled = [
         file
         for file in tree.files
-        if file not in item_by_image and os.path.dirname(file) in folders and not file.endswith(DRAWN)
+        if file not in item_by_image and os.path.dirname(file) in folders and not file.endswith((DRAWN, DRAWN_POINTS))
     ]
     why = f"not in {listed(annotations.manifests, 2)}" if annotations.manifests else WITHOUT_LABELS
     note_left_out("image", why, unlabelled)
@@ -130,7 +132,7 @@ def doubt_of_turns(files: list[str], what: str) -> list[str]:
 
     Args:
         files: The images with an EXIF orientation for which nothing said which way up the labels are.
-        what: What the labels are: "boxes" or "masks".
+        what: What the labels are: "boxes", "masks" or "points".
     """
     if not files:
         return []

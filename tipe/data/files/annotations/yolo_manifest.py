@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tipe.data.files.annotations.common import Count, at, checked, class_name, parsing
+from tipe.data.files.annotations.common import MOST_POINTS, Count, at, checked, class_name, distinct_names, parsing
 from tipe.data.raw import SPLIT_NAMES, nfc_normalized
 from tipe.data.sources.selection import option_for
 from tipe.data.sources.split_lists import images_listed_in, resolved
@@ -28,7 +28,20 @@ class DataYaml(msgspec.Struct):
     names: list[str] | dict[Count, str] | None = None
     nc: Count | None = None
     path: str = ""
-    kpt_shape: list[Count] | None = None
+    kpt_shape: tuple[Count, Count] | None = None
+    kpt_names: list[str] | dict[str, list[str]] | None = None
+
+
+class Pose(NamedTuple):
+    """The `names` of the keypoints that follow each box, and the `width` of each: x, y, and perhaps a visibility."""
+
+    names: list[str]
+    width: int
+
+    @classmethod
+    def numbered(cls, count: int, width: int) -> "Pose":
+        """Return the pose of keypoints that have no names."""
+        return cls([str(number) for number in range(count)], width)
 
 
 class YoloManifest(NamedTuple):
@@ -39,7 +52,7 @@ class YoloManifest(NamedTuple):
         classes: The name of each class number. Empty if it has none.
         split_by_image: The images that it names, each with its split. Empty if it names no folder or list.
         lists: The text files through which it names them.
-        has_keypoints: Whether each box is followed by keypoints.
+        pose: The keypoints that follow each box, if any do.
         notes: What to tell the user.
     """
 
@@ -47,7 +60,7 @@ class YoloManifest(NamedTuple):
     classes: dict[int, str]
     split_by_image: dict[str, str]
     lists: list[str]
-    has_keypoints: bool
+    pose: Pose | None
     notes: list[str]
 
 
@@ -103,6 +116,7 @@ def read_manifest(file: str, tree: Tree) -> YoloManifest:
         for number in sorted(names):
             with at(f"names[{number}]"):
                 classes[number] = class_name(names[number])
+        pose = pose_of(fields)
         entries: dict[str, str | list[str]] = {}
         for key in content.keys() & SPLIT_NAMES.keys():
             entries |= checked({key: content[key]}, dict[str, str | list[str]])
@@ -118,7 +132,22 @@ def read_manifest(file: str, tree: Tree) -> YoloManifest:
             if not images:
                 notes.append(f"{file} has `{key}: {path:.200}`, but there are no such images")
             images_by_split.setdefault(SPLIT_NAMES[key], []).extend(images)
-    return YoloManifest(file, classes, resolved(images_by_split), places.lists, bool(fields.kpt_shape), notes)
+    return YoloManifest(file, classes, resolved(images_by_split), places.lists, pose, notes)
+
+
+def pose_of(fields: DataYaml) -> Pose | None:
+    """Return the keypoints that a file declares. They are named only if every class has the same names."""
+    if not fields.kpt_shape:
+        return None
+    count, width = fields.kpt_shape
+    if width not in (2, 3) or not 0 < count <= MOST_POINTS:
+        raise ValueError(f"kpt_shape is [{count}, {width}], and not up to {MOST_POINTS:,} points of 2 or 3 numbers")
+    lists = list(fields.kpt_names.values()) if isinstance(fields.kpt_names, dict) else [fields.kpt_names or []]
+    if not lists or not lists[0] or any(names != lists[0] for names in lists):
+        return Pose.numbered(count, width)
+    if len(lists[0]) != count:
+        raise ValueError(f"kpt_shape has {count} points, but kpt_names has {len(lists[0])}")
+    return Pose(distinct_names(lists[0]), width)
 
 
 class Places:

@@ -1,4 +1,4 @@
-"""Reads boxes and polygons in YOLO's format: a text file for each image, with a line for each object.
+"""Reads boxes, polygons and poses in YOLO's format: a text file for each image, with a line for each object.
 
 Coordinates are fractions of the image's width and height. A data.yaml is followed as Ultralytics follows it.
 """
@@ -8,8 +8,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tipe.data.files.annotations.common import Annotated, Annotations, Mark, at, class_name, coordinates, parsing
-from tipe.data.files.annotations.yolo_manifest import YAML_SUFFIXES, YoloManifest, find_manifest
+from tipe.data.files.annotations.common import (
+    Annotated,
+    Annotations,
+    Keypoint,
+    Mark,
+    at,
+    class_name,
+    coordinates,
+    parsing,
+)
+from tipe.data.files.annotations.yolo_manifest import YAML_SUFFIXES, Pose, YoloManifest, find_manifest
 from tipe.data.sources.tree import Tree, text_of
 from tipe.errors import DataError
 from tipe.support.files import reading
@@ -46,19 +55,19 @@ def yolo(tree: Tree) -> Annotations | None:
     ]
     rows_by_file = {file: rows_in(file) for _, file in with_progress(pairs, "reading labels")}
     all_rows = [row for rows in rows_by_file.values() for row in rows.values()]
-    has_keypoints = bool(manifest and manifest.has_keypoints) or are_poses(all_rows)
+    pose = manifest.pose if manifest and manifest.pose else pose_in(all_rows)
     names = ClassNames(tree, manifest)
     items = [
         Annotated(
             file,
             image,
-            marks_in(file, rows_by_file[file], names.of(file), has_keypoints),
+            marks_in(file, rows_by_file[file], names.of(file), pose),
             part=split_by_image.get(image),
         )
         for image, file in pairs
     ]
 
-    notes = ["the labels have keypoints, of which only the boxes are read"] if has_keypoints else []
+    notes = []
     files = [*rows_by_file, *names.files]
     if manifest:
         notes += manifest.notes
@@ -66,7 +75,16 @@ def yolo(tree: Tree) -> Annotations | None:
     if manifest and is_whole_set:
         items += backgrounds(manifest, items, notes)
     manifests = (manifest.file,) if manifest and is_whole_set else ()
-    return Annotations("YOLO", items, files, names.all, is_relative=True, manifests=manifests, notes=tuple(notes))
+    return Annotations(
+        "YOLO",
+        items,
+        files,
+        names.all,
+        is_relative=True,
+        manifests=manifests,
+        notes=tuple(notes),
+        declared_points=tuple(pose.names) if pose else (),
+    )
 
 
 def starts_with_a_box(file: str) -> bool:
@@ -155,33 +173,45 @@ def rows_in(file: str) -> Rows:
     return {number: row for row, number in line_by_row.items() if row}
 
 
-def are_poses(rows: Iterable[tuple[float, ...]]) -> bool:
-    """Return whether all the rows are a box and as many keypoints, and so no polygons.
+def pose_in(rows: Iterable[tuple[float, ...]]) -> Pose | None:
+    """Return the form of the keypoints if all the rows are a box and as many of those, and so no polygons.
 
     Each keypoint must then have a third number that is 0, 1 or 2; or else lie in its box, or at (0, 0) if it is hidden.
     """
     rows = list(rows)
     if len(set(map(len, rows))) != 1 or len(rows[0]) < 7:
-        return False
+        return None
     table = np.array(rows)
     extra = table[:, 5:]
     if extra.shape[1] % 3 == 0 and np.isin(extra[:, 2::3], (0, 1, 2)).all():
-        return True
+        return Pose.numbered(extra.shape[1] // 3, 3)
     if extra.shape[1] % 2 or len(np.unique(table, axis=0)) < 10:  # so few polygons may lie like that by chance
-        return False
+        return None
     points = extra.reshape(len(table), -1, 2)
     is_in_box = np.abs(points - table[:, None, 1:3]) <= table[:, None, 3:5] / 2 + 0.01
-    return bool((is_in_box | (points == 0)).all())
+    return Pose.numbered(extra.shape[1] // 2, 2) if (is_in_box | (points == 0)).all() else None
 
 
-def marks_in(file: str, rows: Rows, classes: dict[int, str], has_keypoints: bool) -> list[Mark]:
+def marks_in(file: str, rows: Rows, classes: dict[int, str], pose: Pose | None) -> list[Mark]:
     """Return the objects in a label file."""
     marks = []
     with parsing(file, "YOLO text"):
         for number, row in rows.items():
             with at(f"line {number}"):
-                marks.append(mark_of(row[:5] if has_keypoints else row, classes))
+                if pose:
+                    marks.append(mark_of(row[:5], classes)._replace(points=keypoints_of(row[5:], pose)))
+                else:
+                    marks.append(mark_of(row, classes))
     return marks
+
+
+def keypoints_of(values: tuple[float, ...], pose: Pose) -> tuple[Keypoint, ...]:
+    """Return the visible points among the numbers after a box. A hidden one has a visibility of 0, or is at (0, 0)."""
+    if len(values) != len(pose.names) * pose.width:
+        raise ValueError(f"{len(values)} numbers follow the box, but kpt_shape is [{len(pose.names)}, {pose.width}]")
+    rows = np.reshape(values, (-1, pose.width))
+    is_visible = rows[:, 2] > 0 if pose.width == 3 else rows.any(axis=1)
+    return tuple(Keypoint(pose.names[index], *rows[index, :2].tolist()) for index in np.flatnonzero(is_visible))
 
 
 def mark_of(row: tuple[float, ...], classes: dict[int, str]) -> Mark:

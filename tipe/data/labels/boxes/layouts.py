@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def match_boxes(tree: Tree, options: ReadOptions) -> list[LayoutMatch]:
     """Return a match for each format in which a folder has boxes.
 
-    Unless the user gave the task, annotations do not match if they have no object, or only regions, which make masks.
+    Unless the user gave the task, annotations do not match if they have no object, only regions, or keypoints.
     """
     if not tree.others:
         return []
@@ -28,7 +28,7 @@ def match_boxes(tree: Tree, options: ReadOptions) -> list[LayoutMatch]:
     return [
         match_for(export, tree, options)
         for export in exports
-        if options.task or not all(mark.is_region for mark in export.marks)
+        if options.task or not (export.is_about_points or all(mark.is_region for mark in export.marks))
     ]
 
 

@@ -169,7 +169,8 @@ def match_outlines(tree: Tree, options: ReadOptions) -> list[LayoutMatch]:
     return [
         match_of_outlines(export, tree, options)
         for export in tree.once(annotations.exports_in)
-        if any(mark.outline for mark in export.marks) and (options.task or all(mark.is_region for mark in export.marks))
+        if any(mark.outline for mark in export.marks)
+        and (options.task or (all(mark.is_region for mark in export.marks) and not export.is_about_points))
     ]
 
 

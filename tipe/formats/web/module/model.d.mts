@@ -49,7 +49,9 @@ export interface Prediction {
   counts?: Record<string, number>;
   /** detect: why the counts may be wrong, if there is a reason. */
   doubt?: string;
-  /** segment and detect: each class's colour in the overlay, or null if it has none. */
+  /** keypoints: each point in the picture's pixels, or null if it is not visible; `overlay` has them drawn. */
+  points?: Record<string, { x: number; y: number; score: number } | null>;
+  /** segment, detect and keypoints: each class's colour in the overlay, or null if it has none. */
   legend?: Record<string, [number, number, number] | null>;
   /** What `predict` gives; not for segment and detect, which may run many tiles. */
   output?: Float32Array;
@@ -68,7 +70,7 @@ export interface Options {
 }
 
 export interface Model {
-  readonly task: "classify" | "multilabel" | "regress" | "segment" | "detect";
+  readonly task: "classify" | "multilabel" | "regress" | "segment" | "detect" | "keypoints";
   /** The name of each output, if the model has names. */
   readonly classes: string[] | null;
   /** One sample's shape, or a list of shapes if there are several inputs. */

@@ -43,7 +43,7 @@ function inColours({ width, height, data }, colours) {
 }
 
 /** A line that says the answer, and its parts: each a name, a number, that as text, and any share for a bar. */
-export function wordsOf({ label, labels, top, values, shares, counts }) {
+export function wordsOf({ label, labels, top, values, shares, counts, points }) {
   const parts = (numbers, say) => Object.entries(numbers).map(([name, x]) => [name, x, say(x)]);
   if (values) {
     const rows = parts(values, (x) => (Math.abs(x) < 1000 ? amount(x) : whole(x)));
@@ -52,6 +52,11 @@ export function wordsOf({ label, labels, top, values, shares, counts }) {
   if (counts) {
     const found = parts(counts, whole).filter(([, count]) => count);
     return [found.map(([name, , text]) => `${text} ${name}`).join(", ") || "Nothing found", parts(counts, whole)];
+  }
+  if (points) {
+    const say = (point) => (point ? `${whole(point.x)} across, ${whole(point.y)} down` : "not visible");
+    const rows = parts(points, say).map((part) => [...part, part[1]?.score ?? 0]);
+    return [`${Object.values(points).filter(Boolean).length} of ${rows.length} points visible`, rows];
   }
   if (shares) return ["Shares of the picture", parts(shares, percent).map((part) => [...part, part[1]])];
   const rows = top.map(({ label, probability }) => [label, probability, percent(probability), probability]);

@@ -25,7 +25,8 @@ export function addToList(file, outcome, total, show) {
   const [line, parts] = outcome.error ? ["", []] : wordsOf(outcome);
   const remark = outcome.error ?? outcome.doubt ?? (outcome.unfamiliar ? "unfamiliar" : "");
   const said = outcome.shares ? parts.map(([name, , text]) => `${name} ${text}`).join(", ") : line;
-  records.push({ words: [file, said, remark], numbers: new Map(parts) });
+  const columnsOf = ([name, point]) => ["x", "y", "score"].map((key) => [`${name}_${key}`, point?.[key]]);
+  records.push({ words: [file, said, remark], numbers: new Map(outcome.points ? parts.flatMap(columnsOf) : parts) });
   const item = $("entry").content.cloneNode(true);
   Object.assign(item.querySelector("button"), { textContent: file, onclick: show });
   item.querySelector(".said").textContent = [said, remark].filter(Boolean).join(": ");
