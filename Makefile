@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/* tipe/runtime/c/*)
 SANITIZE := -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 
-.PHONY: build train test lint benchmark sanitize exports cortex-m test-browsers test-windows test-arm test-timm families photos clean
+.PHONY: build train test lint benchmark sanitize exports cortex-m test-browsers test-windows test-arm test-timm families photos laptop clean
 
 build: .venv/built
 
@@ -66,6 +66,9 @@ families: build $(TIMM_PYTHON)
 
 photos: build $(TIMM_PYTHON)
 	$(BIN)/python -m benchmarks.photos --peer $(TIMM_PYTHON) $(ARGS)
+
+laptop: build $(TIMM_PYTHON)
+	$(BIN)/python -m benchmarks.laptop --peer $(TIMM_PYTHON) $(ARGS)
 
 # The kernel tests, or those in TESTS, on a copy of the package built with AddressSanitizer and UBSan. Needs gcc.
 TESTS ?= tests/ops/test_ops.py tests/engine/test_kernels.py tests/engine/test_random_graphs.py tests/runtime/test_runtime.py tests/engine/test_planning.py \

@@ -1,4 +1,4 @@
-"""The time of `predict` and of the exported C file, beside onnxruntime's with all its optimisations."""
+"""The time of `predict` and of the exported C file, beside the faster of onnxruntime and OpenVINO."""
 
 import argparse
 
@@ -6,6 +6,8 @@ from benchmarks.race import Runner, race
 from benchmarks.report import heading, row
 
 NETS = ["lenet5", "mnist_cnn", "vgg7", "resnet20", "resnet18@224", "mobilenetv3_small_100", "mobilenetv3_large_100"]
+NETS += ["efficientnet_b0", "convnext_tiny"]
+PEERS = ("onnxruntime", "openvino")
 BATCHES = [2, 3, 5, 8, 11, 12, 16, 17, 24, 33, 64, 256]
 ONE_THREAD = {"TIPE_NUM_THREADS": "1"}
 
@@ -15,13 +17,20 @@ def gain(ours: Runner, theirs: Runner) -> str:
 
 
 def single(nets: list[str]) -> None:
-    columns = ["onnxruntime, 1 thread, ms", "predict", "C file", "onnxruntime, all threads, ms", "predict"]
-    heading(["net", *columns], "onnxruntime")
+    peers = [f"{name}, ms" for name in PEERS]
+    heading(["net, on 1 thread", *peers, "predict", "C file", "on all threads:", *peers, "predict"], *PEERS)
     for net in nets:
-        runners = [Runner(name, net, 1, ONE_THREAD) for name in ("onnxruntime", "tipe-predict", "tipe-c")]
-        runners += [Runner(name, net, 1) for name in ("onnxruntime", "tipe-predict")]
-        theirs, ours, compiled, theirs_all, ours_all = race(runners, rounds=8, seconds=0.1)
-        row(net, theirs.ms, gain(ours, theirs), gain(compiled, theirs), theirs_all.ms, gain(ours_all, theirs_all))
+        alone = [Runner(name, net, 1, ONE_THREAD) for name in (*PEERS, "tipe-predict", "tipe-c")]
+        together = [Runner(name, net, 1) for name in (*PEERS, "tipe-predict")]
+        race(alone + together, rounds=8, seconds=0.1)
+        row(net, *cells_of(alone), "", *cells_of(together))
+
+
+def cells_of(runners: list[Runner]) -> list[object]:
+    """The times of the peers, which come first, and then each other runner's gain over the faster of them."""
+    peers = runners[: len(PEERS)]
+    fastest = min(peers, key=lambda runner: runner.ms)
+    return [*(runner.ms for runner in peers), *(gain(ours, fastest) for ours in runners[len(PEERS) :])]
 
 
 def batched(nets: list[str], batches: list[int]) -> None:

@@ -15,6 +15,7 @@ from tipe.support.canvas import drawing
 PEERS = ("torch", "torch.compile", "jax")
 AVX2 = {
     "TIPE_ISA": "avx2",
+    "TIPE_FORMATS": "int16",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -52,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nets", nargs="*", default=[*NETS, *LARGE], help=", ".join([*NETS, *LARGE]))
     parser.add_argument(
-        "--peers", nargs="+", default=PEERS, choices=[*PEERS, "tipe-bf16", "torch-bf16"], help="bfloat16 is only shown"
+        "--peers", nargs="+", default=PEERS, choices=[*PEERS, "tipe-mixed", "torch-bf16"], help="16 bits are only shown"
     )
     parser.add_argument("--avx2", action="store_true", help="race tuned torch alone, with both held to AVX2")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")

@@ -86,8 +86,8 @@ def prepare(framework: str, net: str) -> tuple[Step, Preload]:
         return torch_step(net, framework)
     if framework == "tipe":
         return tipe_trainer(net).step, each(np.asarray)
-    if framework == "tipe-bf16":
-        return tipe_trainer(net, "bf16").step, each(np.asarray)
+    if framework == "tipe-mixed":
+        return tipe_trainer(net, "mixed").step, each(np.asarray)
     import tipe
 
     model = tipe_model(net)
@@ -106,6 +106,14 @@ def prepare(framework: str, net: str) -> tuple[Step, Preload]:
             tipe.save(model, f"{folder}/model.onnx")
             session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
         return lambda images, _: session.run(None, {"input": images}), each(np.asarray)
+    if framework == "openvino":
+        import openvino
+
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": tipe.get_num_threads()}
+        with tempfile.TemporaryDirectory() as folder:
+            tipe.save(model, f"{folder}/model.onnx", batch_size=1)
+            request = openvino.Core().compile_model(f"{folder}/model.onnx", "CPU", settings).create_infer_request()
+        return lambda images, _: request.infer(images, share_inputs=True, share_outputs=True), each(np.asarray)
     if framework == "tipe-c":
         with tempfile.TemporaryDirectory() as folder:
             tipe.save(model, f"{folder}/model.c")

@@ -17,8 +17,6 @@ cdef extern from "cpu.h" nogil:
         FLUSH_DENORMALS
     bint has_avx2()
     bint has_avx512()
-    bint has_avx512_bf16()
-    bint is_made_by_amd()
     void spin_hint()
     uint64_t float_mode()
     void set_float_mode(uint64_t mode)
@@ -285,13 +283,3 @@ def instruction_sets():
     """The builds that this processor can run, fastest first."""
     runs = {"avx512": has_avx512(), "avx2": has_avx2(), "baseline": True}
     return [name for name in runs if runs[name]]
-
-
-def has_bfloat16():
-    """Whether the avx512 build can multiply pairs of bfloat16 numbers here."""
-    return has_avx512_bf16()
-
-
-def is_amd():
-    """Whether AMD made this processor."""
-    return is_made_by_amd()

@@ -9,8 +9,8 @@ cdef extern from "amx.h" nogil:
     bint amx_is_granted()
     void amx_begin()
     void amx_end()
-    void amx_clear()
-    void amx_add_product(const vec* a, const vec* left, const vec* right)
+    void amx_clear(vec[AMX_ROWS][2] sums)
+    void amx_add_product(vec[AMX_ROWS][2] sums, const vec* a, const vec* left, const vec* right)
     void amx_store(vec[AMX_ROWS][2] sums)
 
 
@@ -25,10 +25,10 @@ cdef inline void amx_tile(const vec* a, Matrix b, Matrix c, index rows, index le
     cdef vec* row
     cdef vec total
     cdef index i, j, k, columns = min(left, 2)
-    amx_clear()
+    amx_clear(sums)
     for k in range(blocks(depth, AMX_DEPTH)):
         row = at(b.data, b.rows[stretch_start(k, depth)])
-        amx_add_product(a + k * AMX_ROWS, at(row, b.columns[0]), at(row, b.columns[columns - 1]))
+        amx_add_product(sums, a + k * AMX_ROWS, at(row, b.columns[0]), at(row, b.columns[columns - 1]))
     for i in range(rows):
         for j in range(2, min(left, 4)):
             prefetch(at(c.data, c.rows[i] + c.columns[j]))
@@ -63,8 +63,3 @@ cdef void amx_strips(Scalars a, Matrix b, Matrix c, index rows, index columns, i
         if ending.bias:
             ending.bias += height
     amx_end()
-
-
-def has_amx():
-    """Whether this build, processor and operating system together can use the matrix unit."""
-    return amx_is_granted()

@@ -1,4 +1,5 @@
 /* What tipe needs from the processor: its features, a spin hint, denormal control. */
+#pragma once
 #include <stdint.h>
 
 #if defined(__x86_64__)
@@ -10,11 +11,6 @@ static inline int cpu_has(unsigned leaf, unsigned part, int place, unsigned bits
     unsigned r[4] = {0}, saved = 0, high;
     if (__get_cpuid(1, r, r + 1, r + 2, r + 3) && r[2] & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
     return (saved & state) == state && __get_cpuid_count(leaf, part, r, r + 1, r + 2, r + 3) && (r[place] & bits) == bits;
-}
-
-static inline int is_made_by_amd(void) {
-    unsigned r[4] = {0};
-    return __get_cpuid(0, r, r + 1, r + 2, r + 3) && r[1] == signature_AMD_ebx;
 }
 
 #define has_avx2() (cpu_has(1, 0, 2, bit_FMA, 0x6) && cpu_has(7, 0, 1, bit_AVX2, 0x6))
@@ -31,8 +27,6 @@ static inline int is_made_by_amd(void) {
 #elif defined(__aarch64__)
 #define has_avx2() 0
 #define has_avx512() 0
-#define has_avx512_bf16() 0
-#define is_made_by_amd() 0
 #define spin_hint() __asm__ volatile("yield")
 #define FLUSH_DENORMALS (1 << 24)
 static inline uint64_t float_mode(void) { uint64_t m; __asm__ volatile("mrs %0, fpcr" : "=r"(m)); return m; }

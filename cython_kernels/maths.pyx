@@ -31,8 +31,15 @@ cdef inline vec expm1(vec x) noexcept nogil:
     return choose(greater(splat(0.34), magnitude(x)), expm1_near_zero(x), exp(x) - splat(1))
 
 
+cdef inline vec power_of_two(vec x) noexcept nogil:
+    """For x from -127, which gives 0, to 128, which gives infinity. It takes half the steps of `exp`."""
+    cdef vec shifted = x + splat(12582912 + 127), r = x - (shifted - splat(12582912 + 127))
+    cdef vec tail = splat(0.055507133) + r * (splat(0.0096755493) + r * splat(0.0013276495))
+    return (splat(1) + r * (splat(0.69314697) + r * (splat(0.2402212) + r * tail))) * as_vec(as_bits(shifted) << 23)
+
+
 cdef inline vec sigmoid(vec x) noexcept nogil:
-    return splat(1) / (splat(1) + exp(-x))
+    return splat(1) / (splat(1) + power_of_two(at_most(at_least(x * splat(-math.M_LOG2E), splat(-127)), splat(128))))
 
 
 cdef inline vec tanh(vec x) noexcept nogil:
@@ -49,14 +56,6 @@ cdef inline vec erf(vec x) noexcept nogil:
     cdef vec near = splat(0.1) + s * (splat(-1.0 / 42) + s * (splat(1.0 / 216) + s * splat(-1.0 / 1320)))
     near = x * splat(math.M_2_SQRTPI) * (splat(1) + s * (splat(-1.0 / 3) + s * near))
     return choose(greater(splat(0.25), s), near, with_sign(far, x))
-
-
-cdef inline vec power_of_two(vec x) noexcept nogil:
-    """For x from -126 to 127."""
-    cdef vec shifted = x + splat(12582912), r = x - (shifted - splat(12582912))
-    cdef vec tail = splat(0.055507133) + r * (splat(0.0096755493) + r * splat(0.0013276495))
-    tail = splat(1) + r * (splat(0.69314697) + r * (splat(0.2402212) + r * tail))
-    return as_vec(as_bits(tail) + (as_bits(shifted) << 23))
 
 
 cdef inline vec normal_tail(vec x) noexcept nogil:

@@ -8,10 +8,15 @@ cdef enum:
     WIDEST = 256  # columns of `b` in use at a time, at most
     PAGE = 4096   # bytes
 
+cdef enum Format:  # of the operands. In all but the first, an element of `a` and a lane of `b` hold two steps
+    FLOAT32, BFLOAT16, INT16, INT16_VNNI
+
+FORMATS = {"float32": FLOAT32, "bfloat16": BFLOAT16, "int16": INT16, "int16-vnni": INT16_VNNI}
+
 cdef struct Scalars:  # element (i, k) is data[i * row + k * step]
     const float* data
     index row, step
-    bint in_pairs  # whether each element, and each lane of `b`, is two steps of the sum in bfloat16
+    Format format
 
 cdef struct Matrix:  # element (i, j) is at(data, rows[i] + columns[j])
     vec* data
@@ -25,7 +30,17 @@ cdef struct Finish:  # what becomes of a sum: c = max((c if add else 0) + bias +
 
 cdef Finish SET = Finish(NULL, False, -math.INFINITY)
 cdef Finish ADD = Finish(NULL, True, -math.INFINITY)
-cdef index[DEPTH] PANEL_ROWS = [k * TILE_COLUMNS * sizeof(vec) for k in range(DEPTH)]
+cdef index[DEPTH + 1] PANEL_ROWS = [k * TILE_COLUMNS * sizeof(vec) for k in range(DEPTH + 1)]
+
+
+def narrow_formats():
+    """The formats of 16 bits that this build multiplies faster than float32 on this processor, fastest first."""
+    usable = {"bfloat16": amx_is_granted(), "int16-vnni": VNNI, "int16": MULTIPLIES_PAIRS}
+    return [name for name in usable if usable[name]]
+
+
+cdef inline bint is_integer(Format format) noexcept nogil:
+    return format == INT16 or format == INT16_VNNI
 
 
 cdef Matrix matrix(Kernel owner, data, layout, index channel_groups) except *:
@@ -57,47 +72,70 @@ cdef inline index take(index left, index most) noexcept nogil:
     return left if left <= most else most if left >= 2 * most else (left + 1) // 2
 
 
-cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish ending,
-                      const int rows, const int columns, const bint in_pairs) noexcept nogil:
-    """A block of `c` small enough to be summed in registers."""
-    cdef vec[TILE_ROWS][TILE_COLUMNS] sums
+cdef inline void add_step(vec[TILE_ROWS][TILE_COLUMNS] sums, Scalars a, vec** source, index offset, index k,
+                          const int rows, const int columns, const Format format) noexcept nogil:
+    """Add step `k` to a tile's sums. Each column's vector of `b` is at that `offset` from its `source`."""
     cdef vec[TILE_COLUMNS] x
+    cdef vec w
+    cdef index i, j
+    for j in range(columns):
+        x[j] = at(source[j], offset)[0]
+    for i in range(rows):
+        if format == FLOAT32:
+            w = splat(a.data[i * a.row + k * a.step])
+            for j in range(columns):
+                sums[i][j] += w * x[j]
+        else:
+            w = splat_pair(a.data + i * a.row + k)
+            for j in range(columns):
+                sums[i][j] = add_pair_products(sums[i][j], w, x[j], format == INT16_VNNI)
+
+
+cdef inline void tile(Scalars a, Matrix b, Matrix c, index depth, Finish ending,
+                      const int rows, const int columns, const Format format) noexcept nogil:
+    """A block of `c` small enough to be summed in registers. Integer operands have their units as one more step."""
+    cdef vec[TILE_ROWS][TILE_COLUMNS] sums
     cdef vec* source[TILE_COLUMNS]
     cdef index[TILE_COLUMNS] target
     cdef vec* row
-    cdef vec w
     cdef index i, j, k
     for j in range(columns):
         source[j] = at(b.data, b.columns[j])
     for i in range(rows):
         for j in range(columns):
-            sums[i][j] = splat(ending.bias[i] if ending.bias else 0)
+            sums[i][j] = splat(ending.bias[i] if ending.bias and format == FLOAT32 else 0)
     if depth >= 16:  # long enough for `c` to get on its way from memory
         for i in range(rows):
             for j in range(columns):
                 prefetch(at(c.data, c.rows[i] + c.columns[j]))
     k = 0
-    unroll()
-    while k < depth:
-        for j in range(columns):
-            x[j] = at(source[j], b.rows[k])[0]
-        for i in range(rows):
-            w = splat(a.data[i * a.row + k * a.step])
-            for j in range(columns):
-                sums[i][j] = add_pairs_product(sums[i][j], w, x[j]) if in_pairs else sums[i][j] + w * x[j]
-        k += 1
+    if format == FLOAT32:
+        unroll()
+        while k < depth:
+            add_step(sums, a, source, b.rows[k], k, rows, columns, format)
+            k += 1
+    else:  # unrolled by hand, since gcc's own way spills these sums
+        while k + 1 < depth:
+            add_step(sums, a, source, b.rows[k], k, rows, columns, format)
+            add_step(sums, a, source, b.rows[k + 1], k + 1, rows, columns, format)
+            k += 2
+        if k < depth:
+            add_step(sums, a, source, b.rows[k], k, rows, columns, format)
     for j in range(columns):
         target[j] = c.columns[j]
     for i in range(rows):
         row = at(c.data, c.rows[i])
         for j in range(columns):
+            if format != FLOAT32:
+                sums[i][j] = sum_as_floats(sums[i][j]) * at(source[j], b.rows[depth])[0]
+                sums[i][j] = sums[i][j] * splat(a.data[i * a.row + depth]) + splat(ending.bias[i] if ending.bias else 0)
             if ending.add:
                 sums[i][j] += at(row, target[j])[0]
             at(row, target[j])[0] = at_least(sums[i][j], splat(ending.floor))
 
 
 cdef inline void strip_of(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish ending,
-                          const int rows, const bint in_pairs) noexcept nogil:
+                          const int rows, const Format format) noexcept nogil:
     cdef index i, k, j = 0, sent = 0
     while j + TILE_COLUMNS <= columns:
         if sent < depth:  # before each of the first tiles, send for a part of the next strip of `a`
@@ -105,21 +143,23 @@ cdef inline void strip_of(Scalars a, Matrix b, Matrix c, index columns, index de
                 for k in range(LANES // 4):
                     prefetch(a.data + i * a.row + (sent + 16 * k) * a.step)
             sent += 4 * LANES
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, TILE_COLUMNS, in_pairs)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, TILE_COLUMNS, format)
         j += TILE_COLUMNS
     if TILE_COLUMNS > 2 and j + 2 <= columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 2, in_pairs)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 2, format)
         j += 2
     if j < columns:
-        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 1, in_pairs)
+        tile(a, corner(b, 0, j), corner(c, 0, j), depth, ending, rows, 1, format)
 
 
 cdef inline void strip(Scalars a, Matrix b, Matrix c, index columns, index depth, Finish ending,
                        const int rows) noexcept nogil:
-    if a.in_pairs:
-        strip_of(a, b, c, columns, depth, ending, rows, True)
+    if a.format == FLOAT32:
+        strip_of(a, b, c, columns, depth, ending, rows, FLOAT32)
+    elif a.format == INT16_VNNI and LANES > 4:
+        strip_of(a, b, c, columns, depth, ending, rows, INT16_VNNI)
     else:
-        strip_of(a, b, c, columns, depth, ending, rows, False)
+        strip_of(a, b, c, columns, depth, ending, rows, INT16)
 
 
 cdef void strips(Scalars a, Matrix b, Matrix c, index rows, index columns, index depth,
@@ -183,7 +223,7 @@ cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, ind
                    index room=WIDEST * DEPTH, vec* copy=NULL) noexcept nogil:
     """The product at any size, with `room` vectors of `b` in use at a time. They may be put in a `copy` first.
 
-    The `depth` is that of `a`. If that is in pairs, so must `b` be, or else the copy makes it so.
+    The `depth` is that of `a`. If that is in pairs, `b` must have the same format, or else the copy gives it that.
     """
     cdef index[WIDEST] copy_columns
     cdef index j, steps, width, count, done = 0
@@ -195,16 +235,18 @@ cdef void multiply(Scalars a, Matrix b, Matrix c, index rows, index columns, ind
         stage.floor = ending.floor if done + steps == depth else -math.INFINITY
         j = 0
         while j < columns:
-            part, count = corner(b, 2 * done if copy and a.in_pairs else done, j), min(width, columns - j)
-            if copy:
-                part = gathered(part, steps, count, copy, copy_columns, a.in_pairs)
-            if a.in_pairs and steps >= AMX_DEPTH and amx_is_granted():
+            part, count = corner(b, 2 * done if copy and a.format != FLOAT32 else done, j), min(width, columns - j)
+            if copy and is_integer(a.format):
+                part = rounded_columns(part, steps, count, copy, copy_columns)
+            elif copy:
+                part = gathered(part, steps, count, copy, copy_columns, a.format == BFLOAT16)
+            if a.format == BFLOAT16:
                 amx_strips(a, part, corner(c, 0, j), rows, count, steps, stage)
             else:
                 strips(a, part, corner(c, 0, j), rows, count, steps, stage)
             j += count
         stage.bias, stage.add = NULL, True
-        a.data += steps * a.step
+        a.data += steps * a.step + is_integer(a.format)
         done += steps
 
 
@@ -219,23 +261,23 @@ cdef class Product(Kernel):
     """c = a @ b + bias for each channel group, with `a` as [channel group][row][depth].
 
     An item is a `block` of rows by columns. With `add`, blocks must not share elements of `c`.
-    `room` is the bytes of `b` that can stay in the cache. `in_pairs`, `a` is bfloat16.
+    `room` is the bytes of `b` that can stay in the cache. `a` is in the `format` already, and `b` in float32.
     """
 
     cdef const float* a
     cdef Matrix b, c
     cdef Finish ending
     cdef Epilogue last
-    cdef bint in_pairs
-    cdef index rows, columns, depth, b_group, c_group, block_rows, block_columns, channel_groups, room
+    cdef Format format
+    cdef index rows, columns, depth, pitch, b_group, c_group, block_rows, block_columns, channel_groups, room
 
     def __init__(self, a, b, b_layout, c, c_layout, index channel_groups, block, index room, bias=None,
-                 bint add=False, residual=None, function=None, bint in_pairs=False):
-        if in_pairs and len(b_layout[0]) % 2:
-            raise ValueError("a product in pairs needs an even depth")
+                 bint add=False, residual=None, function=None, str format="float32"):
+        self.format = FORMATS[format]
         self.rows, self.columns = len(c_layout[0]), len(c_layout[1])
-        self.depth, self.in_pairs = len(b_layout[0]) // (1 + in_pairs), in_pairs
-        self.a = floats(a, channel_groups * self.rows * self.depth)
+        self.depth = len(b_layout[0]) if self.format == FLOAT32 else pairs_in(len(b_layout[0]))
+        self.pitch = row_floats(format, len(b_layout[0]))
+        self.a = floats(a, channel_groups * self.rows * self.pitch)
         self.b, self.c = matrix(self, b, b_layout, channel_groups), matrix(self, c, c_layout, channel_groups)
         self.last = epilogue(residual, function, channel_groups * self.rows * self.columns)
         self.ending = Finish(floats(bias, channel_groups * self.rows, True), add, self.last.floor)
@@ -243,8 +285,8 @@ cdef class Product(Kernel):
         self.block_rows, self.block_columns = block
         self.items = channel_groups * blocks(self.rows, self.block_rows) * blocks(self.columns, self.block_columns)
         self.room = max(room // <index>sizeof(vec), <index>(DEPTH * TILE_COLUMNS))
-        if in_pairs or copying_pays(self.b, self.block_rows, self.depth):
-            self.scratch = self.room * sizeof(vec)
+        if self.format != FLOAT32 or copying_pays(self.b, self.block_rows, self.depth):
+            self.scratch = (self.room + WIDEST) * sizeof(vec)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
         cdef index item, group, row, rows, column, down = blocks(self.rows, self.block_rows)
@@ -260,7 +302,7 @@ cdef class Product(Kernel):
             if self.ending.bias:
                 ending.bias = self.ending.bias + group * self.rows + row
             multiply(
-                Scalars(self.a + (group * self.rows + row) * self.depth, self.depth, 1, self.in_pairs), b, c,
+                Scalars(self.a + (group * self.rows + row) * self.pitch, self.pitch, 1, self.format), b, c,
                 rows, min(self.block_columns, self.columns - column), self.depth, ending,
                 self.room, <vec*>scratch if self.scratch else NULL,
             )

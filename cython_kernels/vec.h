@@ -75,9 +75,51 @@ INLINE vec at_most(vec x, vec high) { return choose(greater(x, high), high, x); 
 INLINE vec root(vec x) { return (vec){EACH_LANE(ROOT)}; }
 #endif
 
-/* A lane can hold a pair of bfloat16 numbers: neighbours among the lanes of two vectors, or one from each vector.
- * The instructions are spelled out so that the rest of the build does not need them, and only a processor that
- * `has_avx512_bf16` gets here. The portable code rounds and adds as they do, so that any machine can run the tests. */
+/* A lane can hold a pair of 16-bit integers, or their 32-bit sum, which only these functions may compute with.
+ * Instructions beyond the build's own are spelled out, and only a processor that has them gets there. */
+#if defined(X86) && LANES > 4 && (__GNUC__ >= 11 || __clang_major__ >= 12) /* whose assemblers know both forms */
+#include "cpu.h"
+#define VNNI (LANES == 16 ? has_avx512_vnni() : has_avx_vnni())
+#endif
+
+INLINE vec splat_pair(const float *p) { uint32_t pair; memcpy(&pair, p, sizeof pair); return (vec)(pair + (bits){0}); }
+INLINE vec sum_as_floats(vec sum) { return __builtin_convertvector((ints)sum, vec); }
+
+/* Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the low bits. */
+INLINE vec rounded_pair(vec low, vec high, vec scale) {
+    return (vec)(((bits)(low * scale + 12582912.f) & 0xffff) | (bits)(high * scale + 12582912.f) << 16);
+}
+
+INLINE vec add_pair_products(vec sum, vec a, vec b, const int vnni) {
+#if defined(VNNI) && LANES == 16
+    if (vnni) { __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); return sum; }
+#elif defined(VNNI)
+    if (vnni) { __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b)); return sum; }
+#endif
+#if defined(X86) && LANES > 4
+    vec products; /* in one statement, since a compiler would regroup integer sums until they spill */
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+    return sum;
+#elif defined(X86)
+    __asm__ volatile("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(sum), "+&x"(b) : "x"(a));
+    return sum;
+#else
+    const bits low = (bits)(((ints)((bits)a << 16) >> 16) * ((ints)((bits)b << 16) >> 16));
+    return (vec)((bits)sum + low + (bits)(((ints)a >> 16) * ((ints)b >> 16)));
+#endif
+}
+
+#ifndef VNNI
+#define VNNI 0
+#endif
+#ifdef X86
+enum { MULTIPLIES_PAIRS = 1 };
+#else
+enum { MULTIPLIES_PAIRS = 0 }; /* so that integers are no faster than floats */
+#endif
+
+/* A lane can also hold a pair of bfloat16 numbers, for amx.h: neighbours among the lanes of two vectors, or one from
+ * each vector. The portable code rounds as the instructions do, so that any machine can run the tests. */
 #if defined(X86) && LANES == 16
 #define IN_TURN(i) (i) + (((i) + LANES) << 16)
 INLINE vec neighbours_paired(vec first, vec next) {
@@ -89,20 +131,12 @@ INLINE vec paired(vec a, vec b) {
     __asm__("vpermw %0, %1, %0" : "+v"(both) : "v"((bits){EACH_LANE(IN_TURN)}));
     return both;
 }
-INLINE vec add_pairs_product(vec sum, vec a, vec b) {
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-}
 #else
 INLINE bits rounded_half(vec x) { return ((bits)x + 0x7fff + ((bits)x >> 16 & 1)) >> 16; }
 INLINE vec paired(vec a, vec b) { return (vec)(rounded_half(a) | rounded_half(b) << 16); }
 #define EVEN(i) ((i) < LANES / 2 ? first : next)[2 * (i) % LANES]
 #define ODD(i) ((i) < LANES / 2 ? first : next)[2 * (i) % LANES + 1]
 INLINE vec neighbours_paired(vec first, vec next) { return paired((vec){EACH_LANE(EVEN)}, (vec){EACH_LANE(ODD)}); }
-INLINE vec add_pairs_product(vec sum, vec a, vec b) {
-    sum += (vec)((bits)a & 0xffff0000) * (vec)((bits)b & 0xffff0000);
-    return sum + (vec)((bits)a << 16) * (vec)((bits)b << 16);
-}
 #endif
 
 /* Lane i of the result is lane order[i] of x; only the low bits of an order count. */

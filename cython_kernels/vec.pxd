@@ -15,6 +15,8 @@ cdef extern from "vec.h" nogil:
         DOT_ROWS
         DOT_COLUMNS
         DEPTH
+        MULTIPLIES_PAIRS
+    bint VNNI
 
     vec splat(float x)
     vec lane_numbers()
@@ -36,7 +38,10 @@ cdef extern from "vec.h" nogil:
     float lane_sum(vec x)
     vec neighbours_paired(vec first, vec next)
     vec paired(vec a, vec b)
-    vec add_pairs_product(vec sum, vec a, vec b)
+    vec splat_pair(const float* p)
+    vec sum_as_floats(vec sum)
+    vec rounded_pair(vec low, vec high, vec scale)
+    vec add_pair_products(vec sum, vec a, vec b, bint vnni)
     vec reordered(vec x, bits order)
     void transpose(vec* v)
     void prefetch "__builtin_prefetch"(const void* p)

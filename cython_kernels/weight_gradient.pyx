@@ -24,7 +24,7 @@ cdef Scalars lined_up(Matrix dy, index rows, index count, vec* data, bint in_pai
         later = dy.rows[min(i + 8, rows - 1)] - dy.rows[i]
         for j in range(terms):
             data[i * terms + j] = term(at(dy.data, dy.rows[i]), dy.columns, j, count, later, in_pairs)
-    return Scalars(<float*>data, terms * LANES, 1, in_pairs)
+    return Scalars(<float*>data, terms * LANES, 1, BFLOAT16 if in_pairs else FLOAT32)
 
 
 cdef Matrix turn(Matrix x, index rows, index count, vec* data, index* data_columns, bint in_pairs) noexcept nogil:
@@ -96,16 +96,16 @@ cdef class WideWeightGradient(WeightGradient):
     cdef Matrix sums  # a layout in scratch memory
     cdef index width, span
     cdef index pitch  # floats between the rows of `dy`, if it can be read in place
-    cdef bint in_pairs
+    cdef Format format
 
-    def __init__(self, bint in_pairs=False, **arguments):
+    def __init__(self, str format="float32", **arguments):
         super().__init__(**arguments)
         self.width = blocks(self.block_depth, LANES * TILE_COLUMNS) * TILE_COLUMNS
         self.sums = row_major(self, self.block_rows, self.width)
-        self.span, self.in_pairs = min(<index>SPAN, self.columns), in_pairs
+        self.span, self.format = min(<index>SPAN, self.columns) + 1, FORMATS[format]
         gaps = np.unique(np.diff(arguments["dy_layout"][0]))
-        self.pitch = gaps[0] * LANES if len(gaps) == 1 and not in_pairs else 0
-        self.scratch = (self.block_rows * (self.width + self.span) + self.width * (DEPTH + 1)) * sizeof(vec)
+        self.pitch = gaps[0] * LANES if len(gaps) == 1 and self.format == FLOAT32 else 0
+        self.scratch = (self.block_rows * (self.width + self.span) + self.width * (DEPTH + 2)) * sizeof(vec)
 
     cdef void block(self, Matrix dy, Matrix x, float* dw, index rows, index depth, index columns,
                     vec* scratch) noexcept nogil:
@@ -114,16 +114,23 @@ cdef class WideWeightGradient(WeightGradient):
         cdef vec* x_copy = dy_copy + self.block_rows * self.span
         cdef Scalars slopes
         cdef index i, count, done = 0
-        cdef bint in_pairs = self.in_pairs
+        cdef index* x_columns = <index*>(x_copy + self.width * (DEPTH + 1))
+        cdef bint in_pairs = self.format != FLOAT32
         while done < columns:
             count = side_by_side(dy, done, min(columns - done, <index>(2 * SPAN)))
             if self.pitch and 2 * count >= SPAN:
                 count = take(count, SPAN)
-                slopes = Scalars(<float*>at(dy.data, dy.rows[0] + dy.columns[done]), self.pitch, 1, False)
+                slopes = Scalars(<float*>at(dy.data, dy.rows[0] + dy.columns[done]), self.pitch, 1, FLOAT32)
+            elif is_integer(self.format):
+                count = take(columns - done, 2 * SPAN)
+                slopes = rounded_rows(corner(dy, 0, done), rows, count, dy_copy, self.format)
             else:
                 count = take(columns - done, SPAN * (1 + in_pairs))
                 slopes = lined_up(corner(dy, 0, done), rows, count, dy_copy, in_pairs)
-            turned = turn(corner(x, 0, done), depth, count, x_copy, <index*>(x_copy + self.width * DEPTH), in_pairs)
+            if is_integer(self.format):
+                turned = rounded_and_turned(corner(x, 0, done), depth, count, x_copy, x_columns)
+            else:
+                turned = turn(corner(x, 0, done), depth, count, x_copy, x_columns, in_pairs)
             multiply(
                 slopes, turned, sums,
                 rows, blocks(depth, LANES), blocks(count, 1 + in_pairs) * LANES, ADD if done else SET,

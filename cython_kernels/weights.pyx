@@ -79,7 +79,7 @@ cdef class FoldBatchNorm(Kernel):
 
 
 cdef class PairUp(Kernel):
-    """Weights as bfloat16, for a product that is `in_pairs`."""
+    """Weights as bfloat16, for a product in that format."""
 
     cdef const float* w
     cdef vec* y

@@ -370,7 +370,7 @@ cdef class WinogradForward(Winograd):
             self.transform_inputs(self.x, self.t.inputs, inputs, count, v, self.apart)
             for p in range(36):
                 multiply(
-                    Scalars(self.weights(p, output, 0), self.u_row * LANES, 1, False),
+                    Scalars(self.weights(p, output, 0), self.u_row * LANES, 1, FLOAT32),
                     self.position(v + p * self.apart), self.position(m + p * self.apart),
                     rows, count, self.t.inputs, SET,
                 )
@@ -485,14 +485,14 @@ cdef class WinogradBackward(WinogradBands):
             for p in range(36):
                 if self.dw:
                     multiply(
-                        Scalars(<float*>(m + p * self.m_apart), self.span * LANES, 1, False),
+                        Scalars(<float*>(m + p * self.m_apart), self.span * LANES, 1, FLOAT32),
                         turn(self.position(v + p * self.v_apart), channels, count, turned, turned_columns, False),
                         Matrix(du + p * self.du_apart, self.du_layout.rows, self.du_layout.columns),
                         self.t.outputs, blocks(channels, LANES), count * LANES, ADD if start > first else SET,
                     )
                 if self.dx:  # v has served, and now takes its own gradient
                     multiply(
-                        Scalars(self.weights(p, 0, channel), 1, self.u_row * LANES, False),
+                        Scalars(self.weights(p, 0, channel), 1, self.u_row * LANES, FLOAT32),
                         self.position(m + p * self.m_apart), self.position(v + p * self.v_apart),
                         channels, count, self.t.outputs, SET,
                     )

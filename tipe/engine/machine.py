@@ -11,11 +11,11 @@ import numpy as np
 from tipe.errors import ArgumentError
 from tipe.ops.tape import USUAL_CACHE
 from tipe.support import memory, system
-from tipe.support.native import Program, ThreadPool, has_bfloat16, instruction_sets, is_amd
+from tipe.support.native import Program, ThreadPool, instruction_sets
 
 FLOAT32 = "fp32"
-BFLOAT16 = "bf16"
-PRECISIONS = (FLOAT32, BFLOAT16)
+MIXED = "mixed"
+PRECISIONS = (FLOAT32, MIXED, "bf16")  # the last is another name for MIXED
 AVAILABLE = instruction_sets()  # the fastest first; asked once, because a virtual machine takes long to answer
 _local = threading.local()  # each Python thread has a pool and scratch memory of its own
 
@@ -41,15 +41,17 @@ def instruction_set() -> str:
     return chosen
 
 
-def usable(precision: str) -> str:
-    """Return the precision, "fp32" or "bf16", that matrix products use here when `precision` is asked for.
+def narrow_formats(precision: str) -> tuple[str, ...]:
+    """Return the 16-bit formats that matrix products may use here under a `precision`, fastest first.
 
-    bfloat16 needs AVX-512 with its bfloat16 instructions. An Intel processor also needs its matrix unit (AMX), without
-    which it multiplies bfloat16 more slowly than float32. AMD's need none. Otherwise float32 is used.
+    They are "bfloat16" on Intel's matrix unit (AMX), and "int16-vnni" or "int16" on any x86 processor. The last two
+    give the same bits. The environment variable `TIPE_FORMATS` may list the only ones to use, to imitate a lesser
+    processor.
     """
-    if precision != BFLOAT16 or instruction_set() != "avx512" or not has_bfloat16():
-        return FLOAT32
-    return BFLOAT16 if is_amd() or kernels().has_amx() else FLOAT32
+    if precision == FLOAT32:
+        return ()
+    allowed = os.environ.get("TIPE_FORMATS")
+    return tuple(name for name in kernels().narrow_formats() if allowed is None or name in allowed.split(","))
 
 
 def kernels() -> ModuleType:

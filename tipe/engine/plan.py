@@ -31,7 +31,7 @@ class Job:
         inputs: The names of the activations that the caller supplies, if those are not the graph's inputs.
         watched: If True, the loss's gradient with respect to the last of `outputs` is returned as one more output.
         gradients_of: The inputs for which the loss's gradient is returned, as more outputs.
-        precision: The precision that is asked for in matrix products: "fp32" or "bf16".
+        precision: The precision that is asked for in matrix products: "fp32" or "mixed".
     """
 
     outputs: tuple[str, ...]
@@ -86,7 +86,7 @@ class Plan:
         is_training = job.live is not None
         # The tape collects the kernel calls, to run later.
         self.tape = Tape(machine.kernels(), samples, threads, is_training, machine.cache_bytes())
-        self.tape.may_pair = machine.usable(job.precision) == machine.BFLOAT16  # may products use bfloat16?
+        self.tape.narrow_formats = machine.narrow_formats(job.precision)
         self.scale = np.ones(1, np.float32)  # the trainer sets this factor of the loss's gradient for each batch
         self._pack_calls: list[Call] = []  # they copy each batch's arrays in
         self._losses = self.tape.buffer(1)  # one for each sample

@@ -174,7 +174,7 @@ class Tape:
         self.threads = threads
         self.cache = cache  # the bytes of one core's L2 cache
         self.training = training
-        self.may_pair = False  # whether matrix products may round their operands to bfloat16, packed in pairs
+        self.narrow_formats: tuple[str, ...] = ()  # that products may round their operands to, fastest first
         self.clock = Clock()  # the seed and the step, from which kernels derive random numbers
         self.stream = 0  # the number of the node being recorded, which gives it random numbers of its own
         self.label = ("", "")  # the layer and the pass being recorded

@@ -189,7 +189,10 @@ class TrainingSettings:
     )
     seed: int = setting("of the first weights, shuffling, dropout and augmentation", 0)
     precision: str = setting(
-        "bf16 trains large networks faster, on a processor with AVX-512's bfloat16", FLOAT32, choices=PRECISIONS
+        "mixed, or bf16, rounds the operands of large products to 16 bits, which is faster; tests and exports stay in "
+        "float32 (default: mixed for a large pretrained network, alexnet and vgg16; else fp32)",
+        FLOAT32,
+        choices=PRECISIONS,
     )
     patience: int | None = setting("stop after this many epochs without a better validation result", may_change=True)
     loss: str | None = setting(

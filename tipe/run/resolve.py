@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tipe.engine.machine import FLOAT32, MIXED
 from tipe.errors import ArgumentError
 from tipe.run import fine_tuning
 from tipe.run.config import FIELDS, Recipe, augment_of, check_combination
@@ -62,6 +63,7 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
     choices = Choices(given, {name: field.default for name, field in FIELDS.items()})
     # `default` decides a setting only if it is still open, and records the reason for the report.
     choices.default("loss", task.objective.losses[0], "it is the task's own")
+    choices.default("precision", precision_for(given, start), "16-bit products pay in a large network")
     if choices["teacher"]:
         choices.default("folds", 0, "the teacher may know the images of every fold")
         task.teaching.choose(choices, data.shape)
@@ -99,6 +101,16 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
         has_layer_rates=fine_tuning.has_layer_rates(choices),
         head_recipe=head_recipe,
     )
+
+
+def is_large(given: Mapping[str, Any], start: StartSummary) -> bool:
+    """Return whether the run's network has over about a million parameters."""
+    return start.parameter_count > LARGE_MODEL or given.get("model") in LARGE_ZOO_MODELS
+
+
+def precision_for(given: Mapping[str, Any], start: StartSummary) -> str:
+    """Return the run's precision, which its frozen layers need before any other setting is decided."""
+    return given.get("precision") or (MIXED if is_large(given, start) else FLOAT32)
 
 
 def check_suits_task(given: Mapping[str, Any], task: Task, is_probed: bool) -> None:
@@ -195,8 +207,7 @@ def choose_general(choices: Choices, start: StartSummary, data: DataSummary, sam
         choices.default("epochs", min(needed_epochs, MOST_EPOCHS), reason)
     choices.default("epochs", EPOCHS)
 
-    is_large = start.parameter_count > LARGE_MODEL or choices["model"] in LARGE_ZOO_MODELS
-    if is_large and not choices["freeze"]:
+    if is_large(choices.given, start) and not choices["freeze"]:
         learning_rate = 0.005 if choices["optimizer"] == "sgd" else 0.0003
         choices.default("lr", learning_rate, "the usual learning rate can wreck so large a network")
     choose_usual_learning_rate(choices)

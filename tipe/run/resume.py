@@ -65,6 +65,7 @@ def resumed(request: Request, workspace: Workspace) -> Setup:
     if recipe.folds and recipe.epochs != progress.epochs:
         note(f"the folds are not trained again, so their metric stays that of {counted(progress.epochs, 'epoch')}")
     progress.notes = vars(recipe)
+    workspace = workspace.in_precision(recipe.precision)
 
     surveyed = survey_with(vars(recipe), request, model, workspace)
     with workspace.writer_first():

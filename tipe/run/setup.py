@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tipe.data import Dataset
+from tipe.engine.machine import FLOAT32
 from tipe.model import Model
 from tipe.ops.loss import LOSSES
 from tipe.run.config import Recipe
@@ -46,10 +47,11 @@ class Setup:
         validation = self.splits.data.validation
         session.fit(self.task, session.settings.loss, self.splits.samples, validation, options, self.store)
 
-    def feed(self, model: Model, data: Dataset) -> Feed:
+    def feed(self, model: Model, data: Dataset, precision: str = FLOAT32) -> Feed:
         """Return a feed: the object that runs a model of this run on some data, and measures its loss and predictions.
 
-        If only the head is trained, `store` caches the backbone's features, and the feed takes them from there.
+        If only the head is trained, `store` caches the backbone's features, and the feed takes them from there. Those
+        of the training split are there already, in the run's `precision`.
         """
         feed = self.task.feed(model.network, data, LOSSES[str(self.recipe.loss)]())
         # A model that averages over flips needs the images themselves, to mirror them.
@@ -58,7 +60,7 @@ class Setup:
         graph = model.network.graph
         # The last activations that do not depend on any trained (`live`) tensor.
         names = frontier(graph, self.session.stepper.live, graph.outputs[:1])
-        return CachedFeed(feed, names, self.store) if names else feed
+        return CachedFeed(feed, names, self.store.in_precision(precision)) if names else feed
 
     def as_deployed(self, model: Model) -> Model:
         """Return the model as it is tested and exported: averaged over flips, if the recipe says so."""

@@ -11,7 +11,7 @@ from tipe.run.evidence import gather_evidence
 from tipe.run.finish import finish
 from tipe.run.reading import decode_data, survey_data
 from tipe.run.request import Request
-from tipe.run.resolve import resolve
+from tipe.run.resolve import precision_for, resolve
 from tipe.run.result import Run
 from tipe.run.resume import as_it_began, resumed
 from tipe.run.setup import Setup
@@ -37,6 +37,7 @@ def run_stages(request: Request, workspace: Workspace) -> Run:
 
         # Read any model and teacher to start from, and then the data.
         start = load_start(request)
+        workspace = workspace.in_precision(precision_for(given, start.summary))
         surveyed = survey_data(request, start, workspace)
         workspace.begin(request)
         source = decode_data(surveyed, request, start, workspace)

@@ -200,7 +200,7 @@ class WholeRunFolds:
             setup.fit(FitOptions() if is_brief else options)
             trained = setup.as_deployed(Model.of(setup.session.network))  # with any averaging over mirror images
             # Each MPI rank measures its share of the fold, and all of them get the whole result.
-            measures = shared_measures(setup.feed(trained, fold), workspace.ranks)
+            measures = shared_measures(setup.feed(trained, fold, setup.recipe.precision), workspace.ranks)
         workspace.write_arrays(f"{stem}.npz", measures)
         if workspace.is_writer:
             checkpoint.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ import json
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +43,10 @@ class Workspace:
     def is_writer(self) -> bool:
         """Whether this is the process that writes the run's files."""
         return self.ranks.rank == 0
+
+    def in_precision(self, precision: str) -> "Workspace":
+        """Return the workspace whose frozen layers compute in the run's precision."""
+        return replace(self, store=self.store.in_precision(precision))
 
     def say(self, text: str) -> None:
         """Print a line of progress, if this process reports any."""

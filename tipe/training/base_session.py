@@ -46,8 +46,6 @@ class BaseSession:
         functions: UserFunctions | None = None,
     ) -> None:
         """Set up training from where `progress` stands, and check that all MPI ranks start from the same state."""
-        if machine.usable(settings.precision) != settings.precision:
-            note("bf16 is faster only on AMD's Zen 4 or later, and on Xeons with AMX, so the run is in float32")
         self.progress = progress
         self.ranks = ranks_for(execution.distributed)
         self.profile = Profile() if execution.profile else None

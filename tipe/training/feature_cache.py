@@ -1,6 +1,7 @@
 """Runs the frozen start of a network once for each image, and not once an epoch."""
 
 import contextlib
+import copy
 import hashlib
 import math
 import sqlite3
@@ -8,7 +9,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -70,10 +71,17 @@ def frontier(graph: Graph, live: Collection[str], outputs: Collection[str]) -> t
 class FrozenLayers:
     """Runs frozen layers on many images, which the MPI ranks share. It shows its progress if it is `verbose`."""
 
-    def __init__(self, ranks: Ranks, verbose: bool) -> None:
-        """Set the MPI processes that share the images, and whether to show a progress bar."""
+    def __init__(self, ranks: Ranks, verbose: bool, precision: str = machine.FLOAT32) -> None:
+        """Set the MPI processes that share the images, whether to show a progress bar, and the products' precision."""
         self.ranks = ranks
         self.verbose = verbose
+        self.precision = precision
+
+    def in_precision(self, precision: str) -> Self:
+        """Return a copy that computes in that precision."""
+        layers = copy.copy(self)
+        layers.precision = precision
+        return layers
 
     def outputs(self, network: Network, names: tuple[str, ...], count: int, read: Reader) -> list[np.ndarray]:
         """Return the tensors of those `names` for `count` samples, whose inputs `read` gives.
@@ -106,7 +114,7 @@ class FrozenLayers:
 
         `read` gives the inputs for a slice. The next batch overwrites the yielded arrays.
         """
-        for chunk, plan in network.engine.sweep(Job(names), rows, read):
+        for chunk, plan in network.engine.sweep(Job(names, precision=self.precision), rows, read):
             yield list(range(chunk.start, chunk.stop)), plan.outputs
 
 
@@ -134,7 +142,7 @@ class FeatureStore(FrozenLayers):
         seconds, so that a kill loses little. In a single process, a signal such as Ctrl-C waits for a commit.
         """
         make_folder(self.path.parent)
-        tensor_keys = [tensor_key(network.graph, name) for name in names]
+        tensor_keys = [tensor_key(network.graph, name, self.precision) for name in names]
         shapes = [network.shapes[name] for name in names]
         try:
             with contextlib.closing(sqlite3.connect(self.path)) as store, HeldSignals(self.ranks.size == 1) as signals:
@@ -189,7 +197,7 @@ class FeatureStore(FrozenLayers):
             started_at = time.perf_counter()  # `sweep` compiles the pass before it reads, and that must not count
             return [full_batch]
 
-        for _, plan in network.engine.sweep(Job(names), range(WIDEST_BUNDLE), read):
+        for _, plan in network.engine.sweep(Job(names, precision=self.precision), range(WIDEST_BUNDLE), read):
             outputs = [output[: len(images)].copy() for output in plan.outputs]
         # A run estimates its remaining time from this.
         self.seconds_an_image = (time.perf_counter() - started_at) / WIDEST_BUNDLE
@@ -207,17 +215,18 @@ def stored_tensors(store: sqlite3.Connection, keys: list[str], shapes: list[Shap
     return tensors
 
 
-def tensor_key(graph: Graph, name: str) -> str:
+def tensor_key(graph: Graph, name: str, precision: str) -> str:
     """Return a text that stands for all that an activation depends on, apart from the image.
 
     It is the activation's key in the cache of features. It has a checksum of the weights that lead to the activation,
-    and the processor's instruction set, on which the last bits of the result depend.
+    and the processor's instruction set and number format, on which the last bits of the result depend.
     """
     inputs = {tensor for node in nodes_needed_for(graph.nodes, [name]) for tensor in node.inputs}
     checksum = 0
     for tensor in sorted(inputs & graph.tensors.keys()):
         checksum = zlib_ng.crc32(graph.padded(tensor).data, zlib_ng.crc32(tensor.encode(), checksum))
-    return f"{machine.instruction_set()} {checksum:08x} {name!a}"
+    arithmetic = " ".join([machine.instruction_set(), *machine.narrow_formats(precision)[:1]])
+    return f"{arithmetic} {checksum:08x} {name!a}"
 
 
 def cache_bytes(feed: Feed, names: Collection[str], views: int) -> int:

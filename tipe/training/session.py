@@ -15,6 +15,7 @@ from tipe import checkpoint as checkpoints
 from tipe.augment import Augment, OwnAugment
 from tipe.data.batches import Batches
 from tipe.data.dataset import Dataset
+from tipe.engine.machine import FLOAT32
 from tipe.errors import ArgumentError, CorruptError, FormatError
 from tipe.graph.joined import JoinedGraph
 from tipe.network import Network
@@ -147,7 +148,8 @@ class TrainingSession(BaseSession):
 
         stepper = self.stepper
         samples_of_this_rank = ceil_div(min(planned.batch_size, len(feed)), self.ranks.size)
-        frozen_layers = frozen_layers or FrozenLayers(self.ranks, options.verbose and self.ranks.rank == 0)
+        is_verbose = options.verbose and self.ranks.rank == 0
+        frozen_layers = frozen_layers or FrozenLayers(self.ranks, is_verbose, self.settings.precision)
         feed, validation_feed = self._with_cached_activations(feed, validation_feed, frozen_layers)
         engine = (feed.network or self.network).engine
         with engine.lock:  # so that a batch too large for the memory is refused before anything is written
@@ -190,7 +192,7 @@ class TrainingSession(BaseSession):
         augmented = feature_cache.FixedViews(views, stepper.augment, self.settings.seed, stepper.moves_targets)
         feed = CachedFeed(feed, names, frozen_layers, augmented)
         if isinstance(validation_feed, ImageFeed):
-            validation_feed = CachedFeed(validation_feed, names, frozen_layers)
+            validation_feed = CachedFeed(validation_feed, names, frozen_layers.in_precision(FLOAT32))
         return feed, validation_feed
 
 

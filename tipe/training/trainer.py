@@ -74,7 +74,7 @@ class Trainer(Saved):
         rates: A factor on the learning rate for layers, which are named as in `freeze`: `{"backbone": 0.1}`.
         views: How many fixed augmented versions there are of each image. `fit` then runs a frozen start of the network
             once for each, and not once an epoch. Without an `augment` it does so anyway.
-        precision: "fp32"; or "bf16", with which large products round their operands, where the processor gains by it.
+        precision: "fp32"; or "mixed", with which large products round their operands to 16 bits, where that is faster.
 
     Attributes:
         model: What it was given to train.

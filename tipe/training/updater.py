@@ -97,23 +97,30 @@ class Updater:
 
     def usual_stages(self) -> tuple[Stage, Stage]:
         """Return the two stages that every update runs: the sum of the squared gradients, and the optimiser."""
-        optimizer = self.settings.optimizer
+        return self._norm_stage(), self._optimizer_stage()
+
+    def _norm_stage(self) -> Stage:
+        """Return the stage that sums the squared gradients."""
 
         def measure(tape: Tape, number: int, stretch: Stretch) -> None:
             tape.call("SumSquares", g=self.cache.gradients[stretch.span], sums=self._squared_gradients[number])
+
+        return self._stage("gradient norm", self._stretches, measure)
+
+    def _optimizer_stage(self) -> Stage:
+        """Return the stage that updates the weights."""
+        optimizer = self.settings.optimizer
 
         def descend(tape: Tape, number: int, stretch: Stretch) -> None:
             slots = [self.slots[slot][stretch.span] for slot in optimizer.slots]
             gradients = self.cache.gradients[stretch.span]
             optimizer.record(tape, slots, w=stretch.place.values, g=gradients, pace=self._pace, factor=stretch.factor)
 
-        return self._stage("gradient norm", self._stretches, measure), self._stage(
-            "optimiser", self._stretches, descend
-        )
+        return self._stage("optimiser", self._stretches, descend)
 
     def gradient_norm(self) -> float:
         """Return the length of the whole gradient, which is not finite if any of its values is not."""
-        self.usual_stages()[0].run()
+        self._norm_stage().run()
         return math.sqrt(np.add.reduce(self._squared_gradients, None, np.float64))
 
     def _move(self, label: str, target: np.ndarray, source: np.ndarray | None, share: float) -> None:
@@ -141,7 +148,7 @@ class Updater:
         self._pace.gradient_scale = min(1, clip_norm / (norm + 1e-6)) if clip_norm else 1
         self._pace.step = step + 1
         self.cache.layout.note_update()  # so that caches of the old weights are rebuilt
-        self.usual_stages()[1].run()
+        self._optimizer_stage().run()
         if self.settings.ema is not None:  # as in PyTorch, the average starts from the weights after the first update
             self._move("average", self.slots["average"], None, 1 - self.settings.ema if step else 1)
 

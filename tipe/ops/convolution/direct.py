@@ -14,6 +14,7 @@ import math
 import numpy as np
 
 from tipe.ops.base import Backward, Pair
+from tipe.ops.convolution.formats import format_for, prepared_weights, weight_gradient_format
 from tipe.ops.convolution.geometry import Geometry, strided_offsets
 from tipe.ops.tape import PIECES, USUAL_CACHE, Buffer, Tape, Value, Weight, WorkAxis, best_block
 from tipe.support.chunks import ceil_div
@@ -36,8 +37,6 @@ GATHER_COST_IN_ROWS = 10  # fetching its activations costs a block as much as th
 WEIGHT_COST_IN_COLUMNS = 1  # fetching its weights costs a block as much as this many more columns
 # In multiplications of vectors. This takes some microseconds, and less is not worth another thread.
 LEAST_WORK_PER_THREAD = 2**14
-# The fewest rows, and the least depth. A thinner product waits for memory, so bfloat16 would round it for no gain.
-SMALLEST_BFLOAT16_SIDE = 16
 # The activations in use at one time take up L2's size divided by this. From 2 to 8, the speed is the same.
 OPERAND_CACHE_DIVISOR = 8
 
@@ -62,27 +61,13 @@ class DirectConvolution:
         self.rows = geometry.out_channels // geometry.groups
         self.depth = geometry.in_channels // geometry.groups * geometry.taps
         self.columns = geometry.images * geometry.out_pixels
+        self.weight_shape = (geometry.groups, self.rows, self.depth)
         self.x_layout = input_layout(geometry)
         self.y_layout = output_layout(geometry)
         self.tile = (tape.kernels.tile_rows, tape.kernels.tile_columns)  # the sums that a kernel keeps in registers
         self.operand_cache_bytes = tape.cache // OPERAND_CACHE_DIVISOR  # the part of L2 for the activations in use
         self.useful_threads = ceil_div(geometry.out_channels * self.depth * self.columns, LEAST_WORK_PER_THREAD)
         self.threads = min(tape.threads, self.useful_threads)
-        # `may_pair` says that the run allows bfloat16. Its values are packed in pairs, so `rows` and `depth` must be
-        # even. If either is small, memory limits the speed, and bfloat16 would gain nothing.
-        suits_bfloat16 = all(side >= SMALLEST_BFLOAT16_SIDE and side % 2 == 0 for side in (self.rows, self.depth))
-        self.uses_bfloat16 = tape.may_pair and suits_bfloat16
-
-    def _in_product_precision(self, weights: Buffer | np.ndarray) -> Buffer | np.ndarray:
-        """Return `weights` unchanged or, if the matrix product uses bfloat16, record their conversion to that."""
-        if not self.uses_bfloat16:
-            return weights
-        tape = self.tape
-        vectors = ceil_div(self.weight.size, 2 * tape.lanes)  # a SIMD vector's `lanes` floats hold two bfloat16s each
-        pairs = Buffer(vectors * tape.lanes)
-        # Training changes the weights, so it converts them for every batch. Otherwise once is enough.
-        tape.call_on_weights("PairUp", every_batch=tape.training, w=weights, y=pairs, size=self.weight.size)
-        return pairs
 
     def _product_block(self, rows: int, units: Pair, threads: int) -> Pair:
         """Return the height and width of the blocks to cut a product of that many `rows` into, for the `threads`.
@@ -140,7 +125,8 @@ class DirectConvolution:
         padded_x = self._buffer_with_padding(x)
         self._copy_padded(x, padded_x, crop=False)
         if y:
-            weights = self._in_product_precision(self.weight.data)
+            number_format = format_for(self.tape, self.rows, self.depth, self.columns)
+            weights = prepared_weights(self.tape, self.weight, self.weight_shape, number_format, is_transposed=False)
             # The kernel computes c = a @ b + bias. A layout holds the offsets by which it sees a tensor as a matrix,
             # which for x is the im2col matrix.
             self.tape.call(
@@ -153,7 +139,7 @@ class DirectConvolution:
                 channel_groups=self.geometry.groups,
                 block=self._product_block(self.rows, self.tile, self.threads),  # the part of c that a thread takes
                 room=self.operand_cache_bytes,  # the bytes of b that can stay in the cache
-                in_pairs=self.uses_bfloat16,  # whether to multiply in bfloat16, whose values are packed in pairs
+                format=number_format,
                 bias=bias.data if bias else None,
                 **epilogue,
             )
@@ -177,7 +163,7 @@ class DirectConvolution:
         has_many_weights = self.rows >= WIDE_FROM_ROWS and self.depth >= wide_tile_depth
         if has_few_pixels or has_many_weights:
             kernel = "WideWeightGradient"
-            precision = {"in_pairs": self.uses_bfloat16}  # bfloat16 values are packed in pairs
+            precision = {"format": weight_gradient_format(self.tape, self.rows, self.depth, self.columns)}
             # A WorkAxis takes the result's size, the number that a block's side is a multiple of, its longest side, and
             # the cost of preparing a block's operands, counted as so many extra steps along the axis.
             down = WorkAxis(self.rows, tile_rows, LARGEST_WIDE_BLOCK[0], TRANSPOSE_COST_IN_ROWS)
@@ -229,16 +215,8 @@ class DirectConvolution:
         assert dx
         tape = self.tape
         geometry = self.geometry
-        transposed_weight = Buffer(self.weight.size)
-        tape.call_on_weights(
-            "Transpose",
-            every_batch=tape.training,  # outside training the weights are fixed, so once is enough
-            x=self.weight.data,
-            y=transposed_weight,
-            matrices=geometry.groups,
-            rows=self.rows,
-            columns=self.depth,
-        )
+        number_format = format_for(tape, self.depth, self.rows, self.columns)
+        weights = prepared_weights(tape, self.weight, self.weight_shape, number_format, is_transposed=True)
 
         windows_overlap = any(geometry.window.extent(axis) > geometry.window.stride[axis] for axis in (0, 1))
         if windows_overlap:
@@ -265,7 +243,6 @@ class DirectConvolution:
                 size=self.padded_pixels,
                 bias=bias.data if bias else None,
             )
-        weights = self._in_product_precision(transposed_weight)
         tape.call(
             "Product",
             a=weights,
@@ -277,7 +254,7 @@ class DirectConvolution:
             block=block,
             room=operand_cache_bytes,  # the bytes of b that can stay in the cache
             add=accumulates,
-            in_pairs=self.uses_bfloat16,
+            format=number_format,
         )
         self._copy_padded(dx, padded_dx, crop=True)  # drops the padding, from padded_dx into dx
 

@@ -29,15 +29,32 @@ INLINE vec exponential(vec x) {
     return 2 * r * half_power;
 }
 
-INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(-x)); }
+/* For x from -127, which gives 0, to 128, which gives infinity. It is good to 2e-7, in fewer steps. */
+INLINE vec power_of_two(vec x) {
+    vec shifted = x + 12582912.0f, r, power;
+    ints bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    bits -= 0x4b400000;
+#if LANES > 1
+    r = x - __builtin_convertvector(bits, vec);
+#else
+    r = x - (float)bits;
+#endif
+    bits = ((bits + 127) & 255) << 23;
+    memcpy(&power, &bits, sizeof bits);
+    r = 1 + r * (0.69314697f + r * (0.2402212f + r * (0.055507133f + r * (0.0096755493f + r * 0.0013276495f))));
+    return r * power;
+}
+
+INLINE vec sigmoid(vec x) { return 1 / (1 + power_of_two(clamp(x * -1.44269504f, -127.0f, 128.0f))); }
 
 INLINE vec hard_swish(vec x) { return x * clamp(x * (1.0f / 6) + 0.5f, 0, 1); }
 
 /* The logarithm of the normal distribution's tail is a polynomial, fitted to within 1e-7 from 0 to 6. */
 INLINE vec gelu(vec x) {
-    const vec s = least(splat(6), most(x, -x)), high = -3.4288852e-4f + s * (-2.2516632e-5f + s * 4.2419286e-6f);
-    const vec low = -0.31823796f + s * (-0.036587519f + s * (5.2043071e-3f + s * high));
-    return most(splat(0), x) - s * exponential(-0.69314718f + s * (-0.79789212f + s * low));
+    const vec s = least(splat(6), most(x, -x)), high = -4.9468357e-4f + s * (-3.2484633e-5f + s * 6.1198094e-6f);
+    const vec low = -0.45912032f + s * (-0.052784632f + s * (7.508228e-3f + s * high));
+    return most(splat(0), x) - s * power_of_two(-1 + s * (-1.151115f + s * low));
 }
 
 /* Abramowitz and Stegun's 7.1.26, and the Taylor series where that would cancel. */
