@@ -51,7 +51,7 @@ cdef inline vec evaluate(Function f, vec x, vec p, vec q) noexcept nogil:
     elif f == SIGMOID:
         return sigmoid(x)
     elif f == SILU:
-        return x * sigmoid(x)
+        return gated(x, x)
     elif f == GELU:
         return gelu(x)
     elif f == GELU_TANH:

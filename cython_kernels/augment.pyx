@@ -1,6 +1,6 @@
 # Augmentation works on the caller's layout, before packing, since every sample moves its own way.
 
-cdef struct Picture:
+cdef struct Image:
     index channels, height, width
     index channel_step, row_step, column_step
 
@@ -24,7 +24,7 @@ cdef struct Crop:  # the part of an image that is kept: its sides as shares of t
     float height, width, down, right
 
 
-cdef Crop random_crop(Picture p, float least, uint64_t key) noexcept nogil:
+cdef Crop random_crop(Image p, float least, uint64_t key) noexcept nogil:
     """From `least` to all of the area, stretched by up to 4:3 either way, and inside the image."""
     cdef float area = uniform(&key, least, 1), stretch = math.expf(uniform(&key, -1, 1) * math.logf(4.0 / 3))
     cdef float height = min(<float>1, math.sqrtf(area / stretch)), width = min(<float>1, math.sqrtf(area * stretch))
@@ -37,7 +37,7 @@ cdef struct Motion:
     float down, right, mirror, cosine, sine, middle_row, middle_column
 
 
-cdef Motion random_motion(Picture p, Distortion most, uint64_t* key) noexcept nogil:
+cdef Motion random_motion(Image p, Distortion most, uint64_t* key) noexcept nogil:
     cdef Crop crop = random_crop(p, most.crop, ~key[0]) if most.crop < 1 else Crop(1, 1, 0, 0)
     cdef float down = math.floorf(uniform(key, -most.shift, most.shift + 1))
     cdef float right = math.floorf(uniform(key, -most.shift, most.shift + 1))
@@ -56,7 +56,7 @@ cdef inline (vec, vec) source_of(Motion m, vec row, vec column) noexcept nogil:
     return m.cosine * v + m.sine * u + m.middle_row + one, m.cosine * u - m.sine * v + m.middle_column + one
 
 
-def corner_sources(index count, Clock clock not None, Picture p, Distortion most):
+def corner_sources(index count, Clock clock not None, Image p, Distortion most):
     """For each sample, `source_of` the pixels (0, 0), (height, 0) and (0, width)."""
     cdef vec row = keep(equal(lane_numbers(), splat(1)), splat(p.height)), top
     cdef vec column = keep(equal(lane_numbers(), splat(2)), splat(p.width)), left
@@ -90,18 +90,18 @@ cdef class Augment(Kernel):
     cdef Outside fill
     cdef float* y
     cdef Clock clock
-    cdef Picture picture
+    cdef Image image
     cdef Distortion most
 
-    def __init__(self, batch, y, Clock clock not None, Picture picture, Distortion most, str fill, bint nearest):
-        cdef index count = len(batch) * picture.channels * picture.height * picture.width
+    def __init__(self, batch, y, Clock clock not None, Image image, Distortion most, str fill, bint nearest):
+        cdef index count = len(batch) * image.channels * image.height * image.width
         self.source, self.is_bytes, self.y = batch_address(batch, count), batch.itemsize == 1, floats(y, count)
-        self.clock, self.picture, self.most, self.fill, self.nearest = clock, picture, most, FILLS[fill], nearest
+        self.clock, self.image, self.most, self.fill, self.nearest = clock, image, most, FILLS[fill], nearest
         self.items = len(batch)
-        self.scratch = picture.channels * (picture.height + 2) * (picture.width + 2) * sizeof(float)
+        self.scratch = image.channels * (image.height + 2) * (image.width + 2) * sizeof(float)
 
     cdef void run(self, index first, index last, void* scratch) noexcept nogil:
-        cdef index sample, size = self.picture.channels * self.picture.height * self.picture.width
+        cdef index sample, size = self.image.channels * self.image.height * self.image.width
         cdef uint64_t key
         memset(scratch, 0, self.scratch)
         for sample in range(first, last):
@@ -113,7 +113,7 @@ cdef class Augment(Kernel):
 
     cdef void frame(self, index start, float* framed) noexcept nogil:
         """Copy an image into a border of zeros, so that interpolation needs no cases."""
-        cdef Picture p = self.picture
+        cdef Image p = self.image
         cdef index c, row, column, source
         cdef float* line
         for c in range(p.channels):
@@ -129,7 +129,7 @@ cdef class Augment(Kernel):
 
     cdef bint lies_on_black(self, const float* framed) noexcept nogil:
         """Whether a quarter of the image's border is zero. Even a garment on black leaves that much."""
-        cdef Picture p = self.picture
+        cdef Image p = self.image
         cdef index c, i, zeros = 0, pitch = p.width + 2
         cdef const float* corner
         cdef bint black
@@ -146,7 +146,7 @@ cdef class Augment(Kernel):
         return zeros >= max(p.height, p.width)
 
     cdef void warp(self, const float* framed, float* y, uint64_t* key) noexcept nogil:
-        cdef Picture p = self.picture
+        cdef Image p = self.image
         cdef Motion motion = random_motion(p, self.most, key)
         cdef index c, row, group, start, i, pitch = p.width + 2
         cdef float[LANES] tops, lefts, downs, rights
@@ -171,7 +171,7 @@ cdef class Augment(Kernel):
 
     cdef void erase(self, float* y, uint64_t* key) noexcept nogil:
         """Zero a rectangle whose sides are 15% to 50% of the image's."""
-        cdef Picture p = self.picture
+        cdef Image p = self.image
         cdef index height = <index>(p.height * uniform(key, 0.15, 0.5) + 0.5)
         cdef index width = <index>(p.width * uniform(key, 0.15, 0.5) + 0.5)
         cdef index top = <index>(uniform(key, 0, p.height - height) + 0.5)

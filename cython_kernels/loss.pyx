@@ -58,10 +58,10 @@ cdef class CrossEntropy(Loss):
 
 
 cdef class MaskPass(Loss):
-    """The mean cross-entropy of a picture's pixels, and `dice` times one minus the mean of its classes' Dice scores.
+    """The mean cross-entropy of an image's pixels, and `dice` times one minus the mean of its classes' Dice scores.
 
     `x` is [class][pixel], and a target is a pixel's class number. A pixel with any other number is left out.
-    An item is one of the `runs` that a bundle's pixels are cut into. A picture's sums are each class's overlap with
+    An item is one of the `runs` that a bundle's pixels are cut into. An image's sums are each class's overlap with
     the truth, each class's total, the entropy, and the count of pixels.
     """
 

@@ -32,14 +32,22 @@ cdef inline vec expm1(vec x) noexcept nogil:
 
 
 cdef inline vec power_of_two(vec x) noexcept nogil:
-    """For x from -127, which gives 0, to 128, which gives infinity. It takes half the steps of `exp`."""
-    cdef vec shifted = x + splat(12582912 + 127), r = x - (shifted - splat(12582912 + 127))
-    cdef vec tail = splat(0.055507133) + r * (splat(0.0096755493) + r * splat(0.0013276495))
-    return (splat(1) + r * (splat(0.69314697) + r * (splat(0.2402212) + r * tail))) * as_vec(as_bits(shifted) << 23)
+    """For x from -127, which gives 0, to 128, which gives infinity.
+
+    Its time is that of its longest chain of steps, so the polynomial is summed in pairs of terms (Estrin's scheme).
+    """
+    cdef vec shifted = x + splat(12582912 + 127), r = x - (shifted - splat(12582912 + 127)), square = r * r
+    cdef vec tail = splat(0.2402212) + r * splat(0.055507133) + square * (splat(0.0096755493) + r * splat(0.0013276495))
+    return (splat(1) + r * splat(0.69314697) + square * tail) * as_vec(as_bits(shifted) << 23)
+
+
+cdef inline vec gated(vec value, vec x) noexcept nogil:
+    """value * sigmoid(x)"""
+    return value / (splat(1) + power_of_two(at_most(at_least(x * splat(-math.M_LOG2E), splat(-127)), splat(128))))
 
 
 cdef inline vec sigmoid(vec x) noexcept nogil:
-    return splat(1) / (splat(1) + power_of_two(at_most(at_least(x * splat(-math.M_LOG2E), splat(-127)), splat(128))))
+    return gated(splat(1), x)
 
 
 cdef inline vec tanh(vec x) noexcept nogil:

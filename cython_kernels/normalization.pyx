@@ -34,7 +34,7 @@ cdef class AlongAxis(Kernel):
         pass
 
     cdef vec dot(self, const vec* a, const vec* b) noexcept nogil:
-        """The sum of a, times b if given. A line may be a whole picture."""
+        """The sum of a, times b if given. A line may be a whole image."""
         cdef vec part = splat(0)
         cdef Total total = nothing()
         cdef index run, i

@@ -402,7 +402,7 @@ cdef class WinogradForward(Winograd):
 cdef class WinogradBands(Winograd):
     """The backward pass goes in `shares`, each a band of whole rows of patches.
 
-    A band that starts within a picture overlaps the one above in dx. It puts those rows in its part of `seams`.
+    A band that starts within an image overlaps the one above in dx. It puts those rows in its part of `seams`.
     """
 
     cdef const vec* x

@@ -1,5 +1,5 @@
 #pragma once
-/* The inference runtime. A picture is stored as [row][column][channel], with its channels in the lanes of a vector.
+/* The inference runtime. An image is stored as [row][column][channel], with its channels in the lanes of a vector.
  * Define TIPE_SCALAR to do without vectors. */
 #include <math.h>
 #include <stddef.h>

@@ -1,7 +1,7 @@
 #include "functions.h"
 #include "product.h"
 
-/* A convolution of pictures that are padded already, or a dense layer on one pixel; `other_` is added, if given. */
+/* A convolution of images that are padded already, or a dense layer on one pixel; `other_` is added, if given. */
 KERNEL(conv) {
     const int inputs = l->channels / l->groups, padded = blocks(l->outputs / l->groups, BLOCK) * BLOCK;
     const float *x[MOST_SPAN];

@@ -29,24 +29,26 @@ INLINE vec exponential(vec x) {
     return 2 * r * half_power;
 }
 
-/* For x from -127, which gives 0, to 128, which gives infinity. It is good to 2e-7, in fewer steps. */
+/* For x from -127, which gives 0, to 128, which gives infinity. It is good to 2e-7. Its time is that of its longest
+ * chain of steps, so the polynomial is summed in pairs of terms (Estrin's scheme). */
 INLINE vec power_of_two(vec x) {
-    vec shifted = x + 12582912.0f, r, power;
+    vec shifted = x + (12582912.0f + 127), r, square, tail, power;
     ints bits;
     memcpy(&bits, &shifted, sizeof bits);
-    bits -= 0x4b400000;
 #if LANES > 1
-    r = x - __builtin_convertvector(bits, vec);
+    r = x - __builtin_convertvector(bits - (0x4b400000 + 127), vec);
 #else
-    r = x - (float)bits;
+    r = x - (float)(bits - (0x4b400000 + 127));
 #endif
-    bits = ((bits + 127) & 255) << 23;
+    bits = (bits & 255) << 23;
     memcpy(&power, &bits, sizeof bits);
-    r = 1 + r * (0.69314697f + r * (0.2402212f + r * (0.055507133f + r * (0.0096755493f + r * 0.0013276495f))));
-    return r * power;
+    square = r * r;
+    tail = (0.2402212f + r * 0.055507133f) + square * (0.0096755493f + r * 0.0013276495f);
+    return ((1 + r * 0.69314697f) + square * tail) * power;
 }
 
-INLINE vec sigmoid(vec x) { return 1 / (1 + power_of_two(clamp(x * -1.44269504f, -127.0f, 128.0f))); }
+/* value * sigmoid(x) */
+INLINE vec gated(vec value, vec x) { return value / (1 + power_of_two(clamp(x * -1.44269504f, -127.0f, 128.0f))); }
 
 INLINE vec hard_swish(vec x) { return x * clamp(x * (1.0f / 6) + 0.5f, 0, 1); }
 
@@ -108,9 +110,9 @@ static void apply(const layer *l, const float *source, float *target, int runs, 
     case LEAKY_RELU: EACH_VECTOR(if_above(x, splat(0), x, p * x));
     case HARD_SIGMOID: EACH_VECTOR(clamp(p * x + q, 0, 1));
     case HARD_SWISH: EACH_VECTOR(hard_swish(x));
-    case SIGMOID: EACH_VECTOR(sigmoid(x));
-    case SILU: EACH_VECTOR(x * sigmoid(x));
-    case GELU_TANH: EACH_VECTOR(x * sigmoid(x * (1.5957691216f + 0.0713548163f * x * x)));
+    case SIGMOID: EACH_VECTOR(gated(splat(1), x));
+    case SILU: EACH_VECTOR(gated(x, x));
+    case GELU_TANH: EACH_VECTOR(gated(x, x * (1.5957691216f + 0.0713548163f * x * x)));
     case GELU: EACH_VECTOR(gelu(x));
     case ERF: EACH_VECTOR(error_function(x));
     case EXP: EACH_VECTOR(exponential(x));

@@ -5,7 +5,7 @@ enum { SOFTMAX, LOG_SOFTMAX, L2_NORMALIZE, STANDARDIZE, LOCAL_RESPONSE_NORM };
 
 /* The sum of a line's differences from `mean`, or of their squares. */
 INLINE double moment(const float *x, int length, ptrdiff_t step, float mean, const int is_squared) {
-    double sum = 0; /* a line may be a whole picture */
+    double sum = 0; /* a line may be a whole image */
     int i = 0;
     while (step == 1 && i + LANES <= length) {
         vec part = splat(0);

@@ -1,6 +1,6 @@
 #include "base.h"
 
-/* Puts pictures inside larger ones, at `top` and `left`, among bytes of `x_zero`. A pixel has `inner` bytes.
+/* Puts images inside larger ones, at `top` and `left`, among bytes of `x_zero`. A pixel has `inner` bytes.
  * An item is a row of the result. */
 KERNEL(pad) {
     const size_t pixel = l->inner, before = l->left * pixel, inner = l->width * pixel;

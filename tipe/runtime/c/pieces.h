@@ -23,7 +23,7 @@ INLINE piece piece_of(const layer *l, int item) {
     return p;
 }
 
-/* Where the next pixel's window starts, in pictures that are padded already. */
+/* Where the next pixel's window starts, in images that are padded already. */
 INLINE ptrdiff_t next_window(const layer *l, piece *p) {
     const ptrdiff_t pixel = (ptrdiff_t)(p->image * l->height + p->down * l->stride_y) * l->width + p->across * l->stride_x;
     if (++p->across == l->out_width) p->across = 0, p->down++;

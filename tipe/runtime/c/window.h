@@ -1,7 +1,7 @@
 #pragma once
 #include "base.h"
 
-/* Along one axis: the taps of a window from `first` up to `last` lie in the picture; tap 0 would be at `start`. */
+/* Along one axis: the taps of a window from `first` up to `last` lie in the image; tap 0 would be at `start`. */
 typedef struct { int start, first, last; } reach;
 
 INLINE int taps_before(int edge, int start, int taps, int dilation) {
