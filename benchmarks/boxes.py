@@ -1,4 +1,4 @@
-"""Trains a detector on a very large picture, and counts the objects in another."""
+"""Trains a detector on a very large image, and counts the objects in another."""
 
 import argparse
 import json
@@ -19,13 +19,13 @@ def trained(data: Path, work: str, *options: object) -> tuple[float, ...]:
     return *(json.loads(printed)[f"test_{name}"] for name in ("map50", "map", "count_mae")), seconds, size
 
 
-def count_in_a_large_picture(work: str, word: str) -> None:
+def count_in_a_large_image(work: str, word: str) -> None:
     scenes = [boxfiles.scene(number, LARGE, OBJECTS, SIDES) for number in range(3)]
     boxfiles.voc(f"{work}/set", scenes[:2], ["train", "val"])
-    scenes[2][0].save(picture := f"{work}/large.png", compress_level=1)
+    scenes[2][0].save(image := f"{work}/large.png", compress_level=1)
     *_, seconds, size = trained(Path(work, "set"), work, "--pretrained", word)
-    printed, *cost = fresh("-m", "tipe", "predict", f"{work}/run/best.tipe", picture, "--json")
-    heading(["objects", "counted", "s to predict", "MB", "s to train on one such picture", "MB"])
+    printed, *cost = fresh("-m", "tipe", "predict", f"{work}/run/best.tipe", image, "--json")
+    heading(["objects", "counted", "s to predict", "MB", "s to train on one such image", "MB"])
     row(str(OBJECTS), str(len(json.loads(printed)[0]["boxes"])), *cost, seconds, size)
 
 
@@ -34,4 +34,4 @@ if __name__ == "__main__":
     parser.add_argument("--pretrained", default="fast")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        count_in_a_large_picture(work, args.pretrained)
+        count_in_a_large_image(work, args.pretrained)

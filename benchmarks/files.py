@@ -1,4 +1,4 @@
-"""Saving and loading a 200 MB model beside PyTorch, and reading large sets of picture files."""
+"""Saving and loading a 200 MB model beside PyTorch, and reading large sets of image files."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""int8 on a folder of photos, beside floats and onnxruntime's own int8: accuracy, size, and one picture's time."""
+"""int8 on a folder of photos, beside floats and onnxruntime's own int8: accuracy, size, and one image's time."""
 
 import argparse
 import ctypes
@@ -57,7 +57,7 @@ def in_c(model: tipe.Model, work: Path) -> Predictor:
 
 
 def race(predictors: dict[str, Predictor], images: np.ndarray, labels: np.ndarray) -> dict[str, tuple[float, float]]:
-    """Each one's accuracy and median milliseconds. They take turns, at sixteen pictures each."""
+    """Each one's accuracy and median milliseconds. They take turns, at sixteen images each."""
     times, answers = ({name: [] for name in predictors} for _ in range(2))
     for start in range(0, len(images), 16):
         for name, predict in predictors.items():

@@ -1,6 +1,6 @@
-"""From pictures and masks to a tested U-Net, in tipe and in PyTorch; and the memory for one huge picture.
+"""From images and masks to a tested U-Net, in tipe and in PyTorch; and the memory for one huge image.
 
-The folder has train/ and test/, each with images/ and masks/: square grey pictures, and masks of 0 and 255.
+The folder has train/ and test/, each with images/ and masks/: square grey images, and masks of 0 and 255.
 """
 
 import argparse
@@ -38,4 +38,4 @@ if __name__ == "__main__":
             row(seed, f"{facts['test_miou']:.4f}", *ours, f"{float(answer):.4f}", *theirs)
         fresh("-c", TILED.format(HUGE), min((args.folder / "test/images").iterdir()), huge := Path(work, "huge.tif"))
         _, seconds, peak = fresh("-m", "tipe", "predict", run / "best.tipe", huge, "--out", work)
-        print(f"\na picture of {HUGE:,} by {HUGE:,} pixels: {seconds:.0f} s, {peak:.0f} MB")
+        print(f"\na image of {HUGE:,} by {HUGE:,} pixels: {seconds:.0f} s, {peak:.0f} MB")

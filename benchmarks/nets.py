@@ -20,7 +20,7 @@ PHOTO = (3, 224, 224)
 # These are named as NET@SIDE, and then perhaps xBATCH.
 LARGE = ["resnet18@224x32", "resnet50@224x16", "mobilenetv3_large_100@224x32", "efficientnet_b0@224x32"]
 LARGE += ["convnext_tiny@160x16", "regnety_400mf@160x24", "resnet18@224x4", "unet@256x2", "detector@256x16"]
-BOXES, KINDS = 16, 3  # in a detector's picture
+BOXES, KINDS = 16, 3  # in a detector's image
 
 
 def sizes_of(net: str) -> tuple[tuple[int, ...], int]:

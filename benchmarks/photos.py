@@ -19,7 +19,7 @@ RUNS = {"best --freeze": 1, "best": 1, "fast": 3, "small": 3}  # and their seeds
 
 
 def thinned(root: Path, folder: Path, each: int | None) -> Path:
-    """Links to so many training pictures of each class, evenly spread, and to all the test pictures."""
+    """Links to so many training images of each class, evenly spread, and to all the test images."""
     for source in sorted((root / "train").iterdir()):
         (target := folder / "train" / source.name).mkdir(parents=True)
         files = sorted(source.iterdir())
@@ -42,11 +42,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peer", required=True, help="a Python that has timm and torchvision")
-    parser.add_argument("--each", nargs="+", type=int, default=[0, 10], help="pictures of a class; 0 is all")
+    parser.add_argument("--each", nargs="+", type=int, default=[0, 10], help="images of a class; 0 is all")
     args = parser.parse_args()
     for preset in PRESETS:
         tipe.zoo.pretrained(preset)  # so that nothing is timed while it downloads
-    heading(["pictures a class", "run", "accuracy", "calibration error", "s", "MB", "of the probe's time"])
+    heading(["images a class", "run", "accuracy", "calibration error", "s", "MB", "of the probe's time"])
     for each in args.each:
         with tempfile.TemporaryDirectory() as work:
             photos = thinned(args.folder.resolve(), Path(work), each)

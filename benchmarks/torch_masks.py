@@ -1,4 +1,4 @@
-"""tipe's default U-Net and recipe in tuned PyTorch, on grey pictures with masks of 0 and 255. Prints the mean IoU."""
+"""tipe's default U-Net and recipe in tuned PyTorch, on grey images with masks of 0 and 255. Prints the mean IoU."""
 
 import math
 import sys
@@ -14,25 +14,25 @@ PATCH, BATCH, RATE, WARMUP = 128, 16, 0.004, 0.2
 
 
 def part(folder: Path) -> tuple[torch.Tensor, torch.Tensor]:
-    pictures, masks = (
+    images, masks = (
         np.stack([Image.open(f) for f in sorted((folder / kind).iterdir())]) for kind in ("images", "masks")
     )
-    return torch.from_numpy(pictures)[:, None] / 255, torch.from_numpy(masks > 127).long()
+    return torch.from_numpy(images)[:, None] / 255, torch.from_numpy(masks > 127).long()
 
 
 @torch.no_grad()
-def miou(model: torch.nn.Module, pictures: torch.Tensor, masks: torch.Tensor) -> float:
-    """On whole pictures, which is faster than on tiles."""
-    found = torch.cat([model.eval()(picture[None]).argmax(1) for picture in pictures])
+def miou(model: torch.nn.Module, images: torch.Tensor, masks: torch.Tensor) -> float:
+    """On whole images, which is faster than on tiles."""
+    found = torch.cat([model.eval()(image[None]).argmax(1) for image in images])
     return float(np.mean([((found == c) & (masks == c)).sum() / ((found == c) | (masks == c)).sum() for c in (0, 1)]))
 
 
 def main(root: Path, epochs: int, seed: int, held_out: list[str]) -> float:
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
-    (pictures, masks), random = part(root / "train"), np.random.default_rng(seed)
+    (images, masks), random = part(root / "train"), np.random.default_rng(seed)
     is_held = torch.tensor([file.name in held_out for file in sorted((root / "train/images").iterdir())])
-    checked, pictures, masks = (pictures[is_held], masks[is_held]), pictures[~is_held], masks[~is_held]
+    checked, images, masks = (images[is_held], masks[is_held]), images[~is_held], masks[~is_held]
     count, side = masks.shape[:2]
     model = unet(1, 2).to(memory_format=torch.channels_last)
     for layer in list(model.modules())[:-1]:  # as tipe starts them, by He's rule
@@ -50,9 +50,7 @@ def main(root: Path, epochs: int, seed: int, held_out: list[str]) -> float:
             for i, row in enumerate(random.integers(count, size=BATCH)):
                 top, left = (random.integers(side, size=2) - random.integers(PATCH, size=2)).clip(0, side - PATCH)
                 flips = [-1] if random.random() < 0.5 else []
-                x[i], y[i] = (
-                    a[row, ..., top : top + PATCH, left : left + PATCH].flip(flips) for a in (pictures, masks)
-                )
+                x[i], y[i] = (a[row, ..., top : top + PATCH, left : left + PATCH].flip(flips) for a in (images, masks))
             optimizer.zero_grad()
             dice_cross_entropy(model(x.contiguous(memory_format=torch.channels_last)), y).backward()
             optimizer.step()

@@ -1,6 +1,6 @@
 """PyTorch's linear probe on a folder of photos, over a repository of timm's. Prints the accuracy.
 
-It is tuned: channels last, fused AdamW, denormals flushed, and each picture decoded once, on all the cores.
+It is tuned: channels last, fused AdamW, denormals flushed, and each image decoded once, on all the cores.
 """
 
 import sys
@@ -18,18 +18,18 @@ BATCH = 32
 
 def decoded(folder: Path, classes: list[str]) -> tuple[list[Image.Image], torch.Tensor]:
     files = [(file, label) for label, name in enumerate(classes) for file in sorted((folder / name).iterdir())]
-    pictures = POOL.map(lambda item: Image.open(item[0]).convert("RGB"), files)
-    return list(pictures), torch.tensor([label for _, label in files])
+    images = POOL.map(lambda item: Image.open(item[0]).convert("RGB"), files)
+    return list(images), torch.tensor([label for _, label in files])
 
 
-def batch(pictures: list[Image.Image], transform: v2.Transform) -> torch.Tensor:
-    return torch.stack(list(POOL.map(transform, pictures))).contiguous(memory_format=torch.channels_last)
+def batch(images: list[Image.Image], transform: v2.Transform) -> torch.Tensor:
+    return torch.stack(list(POOL.map(transform, images))).contiguous(memory_format=torch.channels_last)
 
 
 @torch.no_grad()
-def features(pictures: list[Image.Image]) -> torch.Tensor:
+def features(images: list[Image.Image]) -> torch.Tensor:
     model.eval()
-    chunks = (batch(pictures[start : start + BATCH], plain) for start in range(0, len(pictures), BATCH))
+    chunks = (batch(images[start : start + BATCH], plain) for start in range(0, len(images), BATCH))
     return torch.cat([model.forward_head(model.forward_features(x), pre_logits=True) for x in chunks])
 
 
@@ -54,7 +54,7 @@ if __name__ == "__main__":
     model.to(memory_format=torch.channels_last)
     config = timm.data.resolve_data_config({}, model=model)
     plain = timm.data.create_transform(**config)
-    pictures, labels = decoded(root / "train", classes)
-    descend(model.get_classifier(), 1e-2, 300, [(features(pictures), labels)] * 300)
-    pictures, labels = decoded(root / "test", classes)
-    print((model.get_classifier()(features(pictures)).argmax(1) == labels).float().mean().item())
+    images, labels = decoded(root / "train", classes)
+    descend(model.get_classifier(), 1e-2, 300, [(features(images), labels)] * 300)
+    images, labels = decoded(root / "test", classes)
+    print((model.get_classifier()(features(images)).argmax(1) == labels).float().mean().item())

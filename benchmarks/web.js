@@ -1,4 +1,4 @@
-// Times an export and onnxruntime-web on one picture, turn about, in milliseconds.
+// Times an export and onnxruntime-web on one image, turn about, in milliseconds.
 import * as ort from "./node_modules/onnxruntime-web/dist/ort.wasm.min.mjs";
 
 const [TURNS, TURN_MS] = [15, 100];

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import re
 import shutil
 import time
 from pathlib import Path
@@ -18,6 +19,7 @@ from tests.helpers.datafiles import write_picture
 from tests.helpers.detectors import two_maps
 from tests.helpers.image_models import model_for, scene
 from tipe import nn
+from tipe.data.files.predicted import is_prediction
 from tipe.tasks import TASKS
 from tipe.tasks.drawing import colours
 
@@ -27,6 +29,7 @@ pytestmark = [
 ]
 pytest.importorskip("selenium")
 
+TASK_NAMES = ["classify", "multilabel", "regress", "segment", "detect", "keypoints"]
 HELPERS = """
 const $ = (id) => document.getElementById(id), given = arguments[0];
 const until = async (test) => { while (!test()) await new Promise((go) => setTimeout(go, 5)); };
@@ -136,7 +139,10 @@ def test_a_segmenter_has_a_legend_and_saves_its_mask_and_overlay(driver, pages):
     assert (
         np.mean(np.abs(page.picture("saved('save-overlay')") - np.asarray(Image.open(record["overlay"]))) > 1) < 0.002
     )
-    assert np.mean(page.picture("saved('save-mask')") != np.asarray(mask.convert("RGB"))) < 0.002
+    Path("saved.png").write_bytes(base64.b64decode(page.run("return saved('save-mask')")))
+    saved = Image.open("saved.png")
+    assert saved.mode == mask.mode and saved.getpalette()[:9] == mask.getpalette()[:9] and is_prediction("saved.png")
+    assert np.mean(np.asarray(saved) != np.asarray(mask)) < 0.002
     colours = page.run("return [...document.querySelectorAll('.swatch')].map((one) => one.style.backgroundColor)")
     assert colours[1:] == [f"rgb{tuple(mask.getpalette()[3 * c : 3 * c + 3])}" for c in (1, 2)]
 
@@ -171,24 +177,102 @@ def test_a_second_picture_takes_over_and_a_long_job_can_be_stopped(driver, pages
         "large.jpg",
         "small.png",
     )
-    assert 0 < found[0] < 1 and found[1:] == [["Stopped. Give it another picture.", False], [33]]
+    assert 0 < found[0] < 1 and found[1:] == [["Stopped. Give it another image.", False], [33]]
 
 
-def test_several_files_give_a_list_and_a_table(driver, pages):
-    names, (model, path) = ["=1+1.png", "猫,a.png", "bad.png"], pages["classify"]
+ALL_DONE = "await until(() => $('stop-list').hidden && $('continue-list').hidden);"
+
+
+def cells_of(table):
+    """The page has no folder of masks."""
+    rows = csv.reader(table.replace("predicted/=", "'=").replace("predicted/", "").splitlines())
+    return [[float(cell) if re.fullmatch(r"-?[\d.]+(e-\d+)?", cell) else cell for cell in row] for row in rows]
+
+
+@pytest.mark.parametrize("task", TASK_NAMES)
+def test_the_saved_table_is_that_of_predict(task, driver, pages, cli):
+    names, (model, path) = ["=1+1.png", '猫,"a.png', "bad.png"], pages[task]
     for name, side in zip(names, (30, 50), strict=False):
         write_picture(name, scene(side, 40).rotate(side))
     Path("bad.png").write_text("words")
-    listed, table = Page(driver, path).run(
-        "drop(...Object.keys(given).sort()); await until(() => texts('#files li').length === 3);"
-        "return [texts('#files button'), await saved('save-list')]",
+    listed, remarks, table = Page(driver, path).run(
+        f"drop(...Object.keys(given).sort()); {ALL_DONE}"
+        "return [texts('#files button'), texts('.said'), await saved('save-list')]",
         *names,
     )
-    rows = list(csv.DictReader(base64.b64decode(table).decode("utf-8-sig").splitlines()))
-    assert listed == sorted(names) and [row["file"] for row in rows] == ["'=1+1.png", "bad.png", "猫,a.png"]
-    assert "not a picture" in rows[1]["remark"]
-    for row, record in zip(rows[::2], model.predict_files(names[:2]), strict=True):
-        assert float(row[row["answer"]]) == pytest.approx(record["probability"], abs=1e-3)
+    assert listed == sorted(names) and "not an image" in remarks[1]
+    tipe.save(model, "model.tipe")
+    expected = cells_of(cli("predict", "model.tipe", *names[:2], "--csv").out)
+    found = cells_of(base64.b64decode(table).decode())
+    assert len(found) >= 3 and found == [pytest.approx(row, abs=0.1) for row in expected]
+
+
+def test_files_join_a_batch_and_nothing_but_stop_ends_it(driver, pages):
+    names = [f"{number}.png" for number in range(8)]
+    for number, name in enumerate(names):
+        write_picture(name, scene(200 + number, 150))
+    found = Page(driver, pages["segment"][1]).run(
+        """const waiting = () => texts(".said").filter((text) => text === "Waiting…").length, counts = [];
+        drop("0.png", "1.png", "2.png", "3.png", "4.png", "5.png");
+        await until(() => waiting() < 5);
+        drop("6.png", "7.png");
+        counts.push(waiting());
+        document.querySelectorAll("#files button")[4].click();
+        counts.push(waiting());
+        document.dispatchEvent(Object.assign(new Event("paste"), { clipboardData: { files: [] } }));
+        const message = $("error").textContent;
+        $("stop-list").click();
+        await settled();
+        counts.push(texts(".said").filter((text) => text === "Stopped").length);
+        $("continue-list").click();"""
+        f"{ALL_DONE} return [counts, message, texts('#files button'), texts('.said'), $('overlay').width]",
+        *names,
+    )
+    counts, message, listed, answers, shown_width = found
+    assert min(counts) > 0 and "not an image" in message and listed == names
+    assert all("%" in answer for answer in answers) and shown_width == 204
+
+
+@pytest.mark.parametrize("size", [(360, 640), (1100, 700)])
+@pytest.mark.parametrize("task", TASK_NAMES)
+def test_a_pressed_row_brings_its_image_and_overlay_into_view(task, size, driver, pages):
+    names = [f"{number}.png" for number in range(12)]
+    for name in names:
+        write_picture(name, scene(40, 60))
+    shown = "overlay" if task in ("segment", "detect", "keypoints") else "preview"
+    before, after, is_covered, width = Page(driver, pages[task][1], size).run(
+        f"""drop(...Object.keys(given)); {ALL_DONE}
+        const edges = () => ["answer", "{shown}"].flatMap((id) => {{
+          const {{ top, bottom }} = $(id).getBoundingClientRect();
+          return [top, bottom];
+        }});
+        const before = edges(), row = document.querySelectorAll("#files button")[1];
+        row.scrollIntoView();
+        const {{ x, y }} = row.getBoundingClientRect(), isCovered = document.elementFromPoint(x + 20, y + 20) !== row;
+        row.click(); await settled();
+        return [before, edges(), isCovered, document.documentElement.scrollWidth];""",
+        *names,
+    )
+    for edges in (before, after):
+        assert edges == sorted(edges) and edges[0] >= -1 and edges[3] <= size[1] and edges[3] - edges[2] > 200
+    assert not is_covered and width <= size[0]
+
+
+def test_a_detectors_saved_image_has_its_labels(driver, pages):
+    write_picture("a.png", scene(96, 96))
+    page = Page(driver, pages["detect"][1])
+    written = page.run(
+        """const written = [], fillText = CanvasRenderingContext2D.prototype.fillText;
+        CanvasRenderingContext2D.prototype.fillText = function (...given) {
+          written.push(given[0].trim());
+          fillText.apply(this, given);
+        };
+        drop("a.png"); await settled(); return written;""",
+        "a.png",
+    )
+    (record,) = pages["detect"][0].predict_files("a.png")
+    assert sorted(text.split()[0] for text in written) == sorted(box["label"] for box in record["boxes"]) != []
+    assert (page.picture("saved('save-overlay')") == page.picture("$('overlay').toDataURL().split(',')[1]")).all()
 
 
 @pytest.mark.parametrize("task", ["detect", "keypoints"])

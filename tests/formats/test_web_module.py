@@ -81,7 +81,7 @@ def test_a_model_of_two_vectors_and_wrong_input():
             await why(() => model.predictImage({}))];""")
     assert found[0] == [[3], [1]] and found[1] == found[2]
     assert_close(found[1], model.predict([[0.0, 1, 0]], [[1.0]])[0], 1e-6)
-    assert "4 numbers" in found[3] and "input 1" in found[4] and "no pictures" in found[5]
+    assert "4 numbers" in found[3] and "input 1" in found[4] and "no images" in found[5]
 
 
 @needs_node

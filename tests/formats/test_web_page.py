@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +126,28 @@ def test_a_finger_draws_on_a_phone(browser, reader):
         assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
+@pytest.mark.parametrize("size", [(360, 640), (1100, 700)])
+def test_nothing_moves_under_the_pen(size, visit):
+    run = tipe.train("mnist-sample", epochs=1, plots=False, progress=False)
+    graph = run.model.network.graph
+    graph.card = replace(
+        graph.card, familiarity=replace(graph.card.familiarity, limit=1e-9)
+    )  # so that all is unfamiliar
+    tipe.save(run.model, "digits.html")
+    page = visit("digits.html")
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    box = page.locator("#canvas").bounding_box()
+    for stroke in (corners(7), corners(1)):
+        for step, (x, y) in enumerate(stroke):
+            page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"], steps=3)
+            page.mouse.down() if not step else None
+            page.wait_for_selector("#unfamiliar", state="hidden")
+            assert page.locator("#canvas").bounding_box() == box
+        page.mouse.up()
+        page.wait_for_selector("#unfamiliar")
+        assert page.locator("#canvas").bounding_box() == box
+
+
 def drawing(number):
     """In pens of several widths, on white, dark, uneven and transparent paper."""
     random = np.random.default_rng(number)
@@ -191,14 +214,14 @@ def test_a_broken_file_gets_a_message_and_names_stay_text(visit, sorter):
     assert page.title() == page.inner_text("h1") == sorter[1].stem
     write_picture("good.jpg", scene(400, 300))
     for name, content, why in [
-        ("<b>notes.png", b"words", "it is not a picture"),
+        ("<b>notes.png", b"words", "it is not an image"),
         ("empty.jpg", b"", "the file is empty"),
         ("cut.jpg", Path("good.jpg").read_bytes()[:3000], "it is damaged"),
         ("scan.tif", b"II*\0 and so on", "this browser cannot open TIFF; save it as JPEG"),
         ("phone.jpg", b"\0\0\0\x18ftypheic and so on", "this browser cannot open HEIC; save it as JPEG"),
     ]:
         with page.expect_file_chooser() as chooser:
-            page.get_by_role("button", name="Choose a picture").press("Enter")
+            page.get_by_role("button", name="Choose images").press("Enter")
         chooser.value.set_files("good.jpg")
         expect(page.locator(".name")).to_have_count(3)
         assert answer(page) == model.predict_files("good.jpg")[0]["label"] and not page.text_content("#error")
@@ -226,7 +249,7 @@ def test_a_drop_a_paste_and_the_camera(visit, sorter):
     page.get_by_role("button", name="Use the camera").click()
     expect(page.locator(".name")).to_have_count(3)
     page.get_by_role("button", name="Stop the camera").click()
-    expect(page.get_by_alt_text("the camera's picture")).to_be_visible()
+    expect(page.get_by_alt_text("the camera's image")).to_be_visible()
     assert answer(page) in model.classes and page.evaluate("document.getElementById('video').srcObject") is None
 
 
@@ -260,6 +283,6 @@ def test_an_overlay_is_that_of_predict(channels, visit):
     for size in [(70, 45), (9, 30)]:
         write_picture("a.png", scene(*size))
         (record,) = model.predict_files("a.png")
-        assert choose(page, "a.png") == "Shares of the picture" and 0.1 < max(record["shares"].values()) < 1
+        assert choose(page, "a.png") == "Shares of the image" and 0.1 < max(record["shares"].values()) < 1
         shown = np.asarray(picture_of(page, "overlay").convert("RGB"), int)
         assert np.mean(np.abs(shown - np.asarray(Image.open(record["overlay"]))) > 1) < 0.001

@@ -1,5 +1,5 @@
-// Finds boxes in a picture of any size. It follows pictures.py and finding.py.
-import { asInput } from "./pictures.js";
+// Finds boxes in an image of any size. It follows images.py and finding.py.
+import { asInput } from "./images.js";
 import { placed, resized, round, tileStarts } from "./planes.js";
 
 const [SEAM, DOUBLE, GREY, UNUSUAL_SCALE, LEAST_SERIOUS] = [8, 0.4, 128, 2, 0.1];

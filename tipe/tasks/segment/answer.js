@@ -1,5 +1,5 @@
-// Segments a picture of any size, a tile at a time. It follows tiling.py and overlays.py.
-import { asInput, asPixels } from "./pictures.js";
+// Segments an image of any size, a tile at a time. It follows tiling.py and overlays.py.
+import { asInput, asPixels } from "./images.js";
 import { plane, resized, round, tileStarts } from "./planes.js";
 
 const OPACITY = 0.4;
@@ -13,7 +13,7 @@ function fades(size, tile) {
   return starts.map((start) => [start, ramp.map((weight, i) => weight / totals[start + i])]);
 }
 
-/** Past its far edges, a picture is mirrored. */
+/** Past its far edges, an image is mirrored. */
 function tileOf(source, left, top, width, height) {
   const mirrored = (i, size) => Math.min(i % (2 * size), 2 * size - 1 - (i % (2 * size)));
   const tile = plane(width, height);

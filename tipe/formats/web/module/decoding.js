@@ -5,7 +5,7 @@ const ORIENTATION = 0x0112; // EXIF's tag; for each of its values, where the fil
 const AXES = [[1, 0, 0, 1], [-1, 0, 0, 1], [-1, 0, 0, -1], [1, 0, 0, -1]];
 AXES.push([0, 1, 1, 0], [0, 1, -1, 0], [0, -1, -1, 0], [0, -1, 1, 0]);
 
-/** The picture is upright. As in tipe, colour profiles are ignored. */
+/** The image is upright. As in tipe, colour profiles are ignored. */
 export async function pixelsOf(source) {
   if (source?.data) {
     if (source.data.length === 4 * source.width * source.height && source.data.length) return source;
@@ -16,7 +16,7 @@ export async function pixelsOf(source) {
     throw new Error("this browser hides pixels from pages, against fingerprinting; allow it to read canvas data here");
   }
   const [bitmap, [a, b, c, d]] = await opened(source).catch(async (cause) => {
-    throw new TypeError(source instanceof Blob ? await whyNot(source) : "it is not a picture", { cause });
+    throw new TypeError(source instanceof Blob ? await whyNot(source) : "it is not an image", { cause });
   });
   const [width, height] = a ? [bitmap.width, bitmap.height] : [bitmap.height, bitmap.width];
   const [data, band] = [new Uint8ClampedArray(4 * width * height), Math.min(height, Math.ceil(CANVAS_PIXELS / width))];
@@ -44,7 +44,7 @@ async function whyNot(file) {
   const kind = /^(II[*+]|MM.[*+])/.test(start) ? "TIFF" : /ftyp(hei|hev|m[is]f1)/.test(start) && "HEIC";
   if (kind) return `this browser cannot open ${kind}; save it as JPEG or PNG`;
   if (/^(\xff\xd8|\x89PNG|GIF8|RIFF)/.test(start)) return "it is damaged, or was cut short";
-  return start ? "it is not a picture that this browser can open" : "the file is empty";
+  return start ? "it is not an image that this browser can open" : "the file is empty";
 }
 
 /** A browser keeps the high 8 of a PNG's 16 bits, which is of use only if the model's `scale` is the full one. */

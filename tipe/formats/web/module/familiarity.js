@@ -1,4 +1,4 @@
-// How unlike the training pictures one is; above 1, it is unfamiliar. It follows tipe/network/familiarity.py.
+// How unlike the training images one is; above 1, it is unfamiliar. It follows tipe/network/familiarity.py.
 import { bytesOf } from "./weights.js";
 
 /** A function of the head's features. */

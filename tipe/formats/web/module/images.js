@@ -1,4 +1,4 @@
-// From a picture to the model's input, as its preparation says. It follows tipe/readers/pictures.py.
+// From an image to the model's input, as its preparation says. It follows tipe/readers/images.py.
 import { asDigit, FIELD } from "./digits.js";
 import { extreme, mapped, placed, plane, resized, round } from "./planes.js";
 
@@ -14,7 +14,7 @@ export function prepared(record, pixels) {
   const ground = record.background ?? Array(3).fill(PAD_GREY);
   if (record.channels === 1) return [fitted(record, luma(coloursOn(pixels, 255)), grey(...ground))];
   if (record.channels === 3) return coloursOn(pixels, 255).map((colour, c) => fitted(record, colour, ground[c]));
-  if (record.channels !== 4) throw new RangeError(`pictures have 1, 3 or 4 channels, not ${record.channels}`);
+  if (record.channels !== 4) throw new RangeError(`images have 1, 3 or 4 channels, not ${record.channels}`);
   const alpha = fitted(record, mapped(plane(pixels.width, pixels.height), (_, i) => pixels.data[4 * i + 3]), 255);
   const unweighted = (colour, c) =>
     mapped(fitted(record, colour, ground[c]), (value, i) => (255 * value) / alpha.data[i]);

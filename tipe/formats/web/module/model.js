@@ -4,7 +4,7 @@ import { answer } from "./answer.js";
 import { FACTS, PACKED } from "./data.js";
 import { pixelsOf, refuseDeep } from "./decoding.js";
 import { judgeOf } from "./familiarity.js";
-import { asPixels, prepared } from "./pictures.js";
+import { asPixels, prepared } from "./images.js";
 import { instantiate } from "./weights.js";
 
 const LONGEST_STRETCH = 100; // milliseconds of tiles, after which the thread takes its messages
@@ -31,7 +31,7 @@ export async function load() {
   }
 
   async function predictImage(source, { top = 3, signal, onProgress } = {}) {
-    if (!preparation) throw new TypeError(`the model takes no pictures: its input is ${JSON.stringify(inputShape)}`);
+    if (!preparation) throw new TypeError(`the model takes no images: its input is ${JSON.stringify(inputShape)}`);
     await refuseDeep(source, preparation.scale);
     const pixels = await pixelsOf(source);
     const planes = prepared(preparation, pixels);
@@ -45,7 +45,7 @@ export async function load() {
       rested = performance.now();
     }
     const pending = answer(FACTS, planes, predict, top, pixels, beforeTile);
-    const unfamiliarity = unfamiliarityOf?.(features); // before another picture can take their place
+    const unfamiliarity = unfamiliarityOf?.(features); // before another image can take their place
     const flag = { ...(unfamiliarityOf && { unfamiliarity }), ...(unfamiliarity > 1 && { unfamiliar: true }) };
     const record = { ...(await pending), ...flag };
     return { ...record, milliseconds: performance.now() - start, seen: asPixels(planes) };

@@ -1,4 +1,4 @@
-// One channel of a picture: { width, height, data }, with bytes or floats row by row.
+// One channel of an image: { width, height, data }, with bytes or floats row by row.
 
 export function plane(width, height, Type = Uint8ClampedArray) {
   return { width, height, data: new Type(width * height) };

@@ -1,7 +1,7 @@
 // What the tasks' answers have in common. Each task's own answer.js makes its records of `tipe predict --json`.
-import { asInput } from "./pictures.js";
+import { asInput } from "./images.js";
 
-/** The answer for a whole picture: `recordOf` its first output, and all the outputs. */
+/** The answer for a whole image: `recordOf` its first output, and all the outputs. */
 export function wholeAnswer({ preparation, outputSizes }, planes, predict, recordOf) {
   const output = predict(asInput(planes, preparation.layout));
   return { ...recordOf(output.subarray(0, outputSizes[0])), output };

@@ -1,4 +1,9 @@
 // Shows a prediction. Names are only ever set as text.
+import { maskFile, maskName, overlayName, save } from "./saving.js";
+
+const MOST_LABELS = 100; // past which they would hide the image
+const SMALLEST_LABEL = 11; // pixels
+const LABELS_PER_SIDE = 36; // how many labels, one above another, would fill the image's longer side
 
 export const $ = (id) => document.getElementById(id);
 const percent = new Intl.NumberFormat("en", { style: "percent", minimumFractionDigits: 1 }).format;
@@ -23,23 +28,21 @@ function paint(canvas, { width, height, data }) {
   canvas.getContext("2d").putImageData(new ImageData(data, width, height), 0, 0);
 }
 
-export function save(blob, name) {
-  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
-}
-
-function savePicture(pixels, name) {
-  const canvas = document.createElement("canvas");
-  paint(canvas, pixels);
-  canvas.toBlob((blob) => save(blob, name));
-}
-
-/** Each class in its colour, on black. */
-function inColours({ width, height, data }, colours) {
-  const pixels = new Uint8ClampedArray(4 * data.length).fill(255);
-  data.forEach((number, i) => pixels.set(colours[number] ?? [0, 0, 0], 4 * i));
-  return { width, height, data: pixels };
+/** Writes each box's class and score at its top left corner. */
+function labelBoxes(canvas, boxes, legend) {
+  const pen = canvas.getContext("2d");
+  const size = Math.max(SMALLEST_LABEL, Math.round(Math.max(canvas.width, canvas.height) / LABELS_PER_SIDE));
+  Object.assign(pen, { font: `${size}px sans-serif`, textBaseline: "top" });
+  for (const { label, score, box } of [...boxes].reverse()) { // the best comes last, and so lies on top
+    const text = ` ${label} ${score.toFixed(2)} `;
+    const { width } = pen.measureText(text);
+    const left = Math.max(0, Math.min(box[0], canvas.width - width));
+    const top = Math.max(0, box[1] - size);
+    pen.fillStyle = `rgb(${legend[label]})`;
+    pen.fillRect(left, top, width, size);
+    pen.fillStyle = "black";
+    pen.fillText(text, left, top);
+  }
 }
 
 /** A line that says the answer, and its parts: each a name, a number, that as text, and any share for a bar. */
@@ -58,22 +61,24 @@ export function wordsOf({ label, labels, top, values, shares, counts, points }) 
     const rows = parts(points, say).map((part) => [...part, part[1]?.score ?? 0]);
     return [`${Object.values(points).filter(Boolean).length} of ${rows.length} points visible`, rows];
   }
-  if (shares) return ["Shares of the picture", parts(shares, percent).map((part) => [...part, part[1]])];
+  if (shares) return ["Shares of the image", parts(shares, percent).map((part) => [...part, part[1]])];
   const rows = top.map(({ label, probability }) => [label, probability, percent(probability), probability]);
   return [label ?? (labels.join(", ") || "None of the labels"), rows];
 }
 
-export function showAnswer(answer, name) {
-  const { overlay, mask, legend, palette, unfamiliar, doubt, seen, milliseconds } = answer;
-  const [[headline, rows], stem] = [wordsOf(answer), name.replace(/\.\w+$/, "")];
-  $("unfamiliar").hidden = !unfamiliar;
+/** Half a digit is always unfamiliar, so nothing is said of that while the pen `isDrawing`. */
+export function showAnswer(answer, name, isDrawing) {
+  const { overlay, mask, boxes, legend, palette, unfamiliar, doubt, seen, milliseconds } = answer;
+  const [headline, rows] = wordsOf(answer);
+  $("unfamiliar").hidden = !unfamiliar || isDrawing;
   $("doubt").hidden = !doubt;
   $("doubt").textContent = doubt ? `The counts may be wrong: ${doubt}.` : "";
   $("overlay").hidden = $("saving").hidden = !overlay;
   $("save-mask").hidden = !mask;
   if (overlay) paint($("overlay"), overlay);
-  $("save-overlay").onclick = () => savePicture(overlay, `${stem}_overlay.png`);
-  $("save-mask").onclick = () => savePicture(inColours(mask, palette), `${stem}_mask.png`);
+  if (boxes?.length <= MOST_LABELS) labelBoxes($("overlay"), boxes, legend);
+  $("save-overlay").onclick = () => $("overlay").toBlob((blob) => save(blob, overlayName(name)));
+  $("save-mask").onclick = async () => save(await maskFile(mask, palette), maskName(name));
   if ($("answer").textContent !== headline) $("answer").textContent = headline; // a screen reader says each change
   $("rows").replaceChildren(...rows.map(([name, , text, share]) => row(name, text, share, legend?.[name])));
   paint($("seen"), seen);
@@ -89,7 +94,7 @@ export function showMessage(text, isError = false) {
   $("answer").textContent = isError ? "" : text;
   $("error").textContent = isError ? text : "";
   $("rows").replaceChildren();
-  $("overlay").hidden = $("unfamiliar").hidden = $("doubt").hidden = $("working").hidden = true;
+  $("overlay").hidden = $("unfamiliar").hidden = $("doubt").hidden = $("working").hidden = $("saving").hidden = true;
   document.body.classList.remove("answered");
 }
 

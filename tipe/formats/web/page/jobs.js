@@ -1,16 +1,17 @@
-// Has the worker run one picture at a time, and shows only what belongs to the newest.
+// Has the worker run one image at a time. The image on the stage goes first; the list's files fill the time between.
 import { $, showAnswer, showMessage, showProgress } from "./answers.js";
 import { pixelsOf, refuseDeep } from "./decoding.js";
 
 const worker = new Worker(URL.createObjectURL(new Blob([$("worker").textContent], { type: "text/javascript" })));
-let newest = 0; // counts the pictures; those that a newer one overtakes are skipped
-let shownFrom = 0; // answers to earlier ones than this are out of date
+let newest = 0; // counts the stage's images; one that a newer one overtakes is skipped
+let interruptions = 0; // a job that was asked for before the last one is out of date
 
-function ask(message, number) {
+function ask(message, onProgress) {
   return new Promise((resolve, reject) => {
     worker.onmessage = ({ data }) => {
-      if (!("progress" in data)) return data.result ? resolve(data.result) : reject(new Error(data.error));
-      if (number >= shownFrom) showProgress(data.progress);
+      if ("progress" in data) onProgress(data.progress);
+      else if (data.result) resolve(data.result);
+      else reject(new Error(data.error));
     };
     worker.onerror = () => reject(new Error("its worker failed"));
     worker.postMessage(message);
@@ -28,32 +29,40 @@ async function load() {
 export const loading = load();
 let queue = loading.catch(() => new Promise(() => {}));
 
-/** Gives the answer or the error; or nothing, if it was overtaken. Screen readers wait for a `live` stream's end. */
-export function run(picture, name, live = false) {
-  const number = ++newest;
-  if (!live) $("verdict").setAttribute("aria-busy", "true");
+/** Gives an image's prediction or `{ error }` when its turn has come; or nothing, if it was interrupted or unwanted. */
+export function predict(image, isWanted = () => true, onProgress = () => {}) {
+  const before = interruptions;
+  const isCurrent = () => interruptions === before;
   queue = queue.then(async () => {
-    if (number !== newest) return;
+    if (!isCurrent() || !isWanted()) return;
     let outcome;
     try {
-      await refuseDeep(picture, (await loading).preparation.scale);
-      const pixels = await pixelsOf(picture);
-      if (number >= shownFrom) outcome = await ask(pixels, number);
+      await refuseDeep(image, (await loading).preparation.scale);
+      const pixels = await pixelsOf(image);
+      if (isCurrent()) outcome = await ask(pixels, (share) => isCurrent() && onProgress(share));
     } catch (error) {
       outcome = { error: error.message };
     }
-    if (number < shownFrom) return;
-    if (outcome.error) showMessage(`Cannot use ${name}: ${outcome.error}.`, true);
-    else showAnswer(outcome, name);
-    if (number === newest) $("verdict").setAttribute("aria-busy", String(live));
-    return outcome;
+    return isCurrent() ? outcome : undefined;
   });
   return queue;
 }
 
-/** Stops all work, and puts a hint or an error in the answer's place. */
-export function forget(message, isError) {
-  shownFrom = ++newest;
+/** Predicts for the stage's image, and shows the outcome. Screen readers wait for a `live` stream's end. */
+export async function predictAndShow(image, name, live = false) {
+  const number = ++newest;
+  if (!live) $("verdict").setAttribute("aria-busy", "true");
+  const outcome = await predict(image, () => number === newest, showProgress);
+  if (!outcome) return;
+  if (outcome.error) showMessage(`Cannot use ${name}: ${outcome.error}.`, true);
+  else showAnswer(outcome, name, live && !$("pad").hidden);
+  if (number === newest) $("verdict").setAttribute("aria-busy", String(live));
+  return outcome;
+}
+
+/** Interrupts the worker, and puts a hint or an error in the answer's place. The list tries its file again. */
+export function interrupt(message, isError) {
+  interruptions++;
   worker.postMessage(null);
   $("verdict").setAttribute("aria-busy", "false");
   showMessage(message, isError);
