@@ -10,6 +10,7 @@ Terms:
 
 import functools
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -47,6 +48,7 @@ TITLES = {
     "error": "mean error",
     "median_error": "median error",
     "pck": "PCK",
+    "calibration_error": "calibration error",
 }
 # The metrics that run from 0 to 1, where higher is better. They are shown as percentages.
 PERCENT_METRICS = (
@@ -66,7 +68,7 @@ PERCENT_METRICS = (
     "pck",
     "visibility",
 )
-HIGHER_IS_BETTER = (*PERCENT_METRICS, "psnr")  # any other main metric is an error
+HIGHER_IS_BETTER = (*PERCENT_METRICS, "psnr", "r2")  # any other main metric is an error
 RELATIVE_LOSS_ERROR = 0.01  # the share of a loss that is taken as its standard error when epochs are compared
 NO_CLASS_NUMBERS = "per-class metrics need a class number for each sample, but these labels are targets"
 
@@ -150,6 +152,13 @@ class Headline(NamedTuple):
     baseline: float
 
 
+class Confusion(NamedTuple):
+    """A confusion matrix for some `classes`: the `counts` by [true class, predicted class]."""
+
+    classes: list[str]
+    counts: np.ndarray
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """A model's predictions on a data set, and the metrics that follow from them.
@@ -188,6 +197,8 @@ class Evaluation:
     # The name of the metric that `score` returns. Outside HIGHER_IS_BETTER, it is an error.
     main_metric: ClassVar[str] = "accuracy"
     unit: ClassVar[str] = "images"  # what is counted for each class
+    row_noun: ClassVar[str] = "class"  # what each of `classes` is
+    class_metric: ClassVar[str] = "recall"  # the column of `per_class` that tells how weak a class is
 
     accuracy: float
     loss: float
@@ -446,17 +457,53 @@ class Evaluation:
         """Return a dict of metrics for each class, or an empty list in a task that has no such metrics."""
         return []
 
-    def rows_of(self, title: str, **columns: np.ndarray) -> list[TableRow]:
+    def _strengths(self, rows: list[TableRow]) -> np.ndarray:
+        """Return a number for each row of `per_class` that is lowest for the weakest, and NaN for an untested one."""
+        values = np.array([row[self.class_metric] for row in rows], float)
+        return values if self.class_metric in HIGHER_IS_BETTER else -values
+
+    @property
+    def weakest_class(self) -> TableRow | None:
+        """Return the row of `per_class` that scores worst, or None if no class scores worse than another."""
+        rows = self.per_class
+        strengths = self._strengths(rows)
+        return rows[np.nanargmin(strengths)] if len(set(strengths[~np.isnan(strengths)])) > 1 else None
+
+    def weakest_rows(self, most: int) -> list[TableRow]:
+        """Return the rows of `per_class` that score worst, in their usual order.
+
+        Args:
+            most: The greatest number of rows.
+        """
+        rows = self.per_class
+        return [rows[number] for number in np.sort(np.argsort(self._strengths(rows), kind="stable")[:most])]
+
+    def most_confused(self, most: int) -> Confusion | None:
+        """Return the confusion matrix of the classes that are in the most mistakes, or None if the task has none.
+
+        Args:
+            most: The greatest number of classes.
+        """
+        return None
+
+    def truth(self, row: int) -> object:
+        """Return one sample's label as plain values, which are equal in every run that has the same label.
+
+        Args:
+            row: The sample's row number.
+        """
+        return self.classes, zlib.crc32(self.labels[row].tobytes())
+
+    def rows_of(self, **columns: np.ndarray) -> list[TableRow]:
         """Turn columns of per-class values into the table that `per_class` returns.
 
         Args:
-            title: The heading of the first column, which holds the names in `classes`.
-            **columns: The other columns by their headings, each with a value for every class.
+            **columns: The columns after that of the names, by their headings, each with a value for every class.
 
         Returns:
             A dict for each class, from heading to value.
         """
-        headings = [title, *columns]
+        headings = [self.row_noun, *columns]
         values = [column.tolist() for column in columns.values()]
         return [dict(zip(headings, cells, strict=True)) for cells in zip(self.classes, *values, strict=True)]
 

@@ -8,11 +8,12 @@ import tipe
 from tipe.cli import options
 from tipe.data.options import READ_SETTINGS
 from tipe.errors import ArgumentError
-from tipe.evaluation import TableRow, metric_rows, show, show_metrics, title_of
-from tipe.run.inspect import compare_runs
+from tipe.evaluation import TableRow, metric_rows, show, show_metrics
+from tipe.run.comparing import compare_runs
 from tipe.support.files import as_path
 from tipe.support.memory import show_bytes
 from tipe.support.run_files import BEST, RESULTS
+from tipe.support.terminal import say
 from tipe.support.text import as_json, counted, listed, printable, show_number, show_shape, table
 
 EXAMPLES = """
@@ -40,6 +41,7 @@ FORMAT_DESCRIPTIONS = {
     "onnx": "ONNX, opset {}",
     "safetensors": "safetensors",
 }
+METRIC_COLUMNS = ("figure", "value", "interval", "baseline", "images")  # of a comparison of runs
 MAX_METADATA_LENGTH = 120  # characters shown of a metadata value
 MAX_FIELD_LENGTH = 60  # characters shown of a field of a setting, such as the optimizer
 MAX_UNUSED_FILES = 5  # how many of a data set's unused files are named
@@ -71,8 +73,10 @@ def run(args: argparse.Namespace) -> int:
     if len(args.files) > 1 or (as_path(path) / RESULTS).is_file():
         if args.dot or args.ascii or args.check_ops:
             raise ArgumentError(f"a graph is drawn or checked for one model file, such as {as_path(path) / BEST}")
-        runs = compare_runs(args.files)
-        print(as_json(runs) if args.json else comparison_table(runs))
+        rows, remark = compare_runs(args.files)
+        print(as_json(rows) if args.json else comparison_table(rows))
+        if remark:
+            say(remark)
         return 0
     if tipe.data.holds_data(path):
         inspect_data(path, args)
@@ -81,21 +85,19 @@ def run(args: argparse.Namespace) -> int:
 
 
 def comparison_table(runs: list[TableRow]) -> str:
-    """Return the rows from `compare_runs` as a text table, with each run's numbers formatted to suit its metric."""
+    """Return the rows from `compare_runs` as a text table. Runs that cannot be compared have no metrics in it."""
     rows = []
     for run_row in runs:
+        row = {"run": run_row["run"]}
         metric = run_row["figure"]
-        low, high = run_row["interval"]
-        formatted = run_row | {
-            "figure": title_of(metric),
-            "value": show(metric, run_row["value"]),
-            "interval": f"{show(metric, low)} to {show(metric, high)}",
-            "baseline": show(metric, run_row["baseline"]),
-        }
-        rows.append(formatted)
-    headings, *body = metric_rows(rows)
-    headings[headings.index("figure")] = "metric"  # "figure" is the column's key in the JSON output
-    return table([headings, *body])
+        if metric:
+            low, high = run_row["interval"]
+            row[metric] = show(metric, run_row["value"])
+            row["95% interval"] = f"{show(metric, low)} to {show(metric, high)}"
+            row["baseline"] = show(metric, run_row["baseline"])
+            row["tested on"] = run_row["images"]
+        rows.append(row | {name: value for name, value in run_row.items() if name not in METRIC_COLUMNS})
+    return table(metric_rows(rows))
 
 
 def inspect_model(path: str, args: argparse.Namespace) -> int:

@@ -49,7 +49,7 @@ PARSING: dict[object, dict[str, Any]] = {
     tuple[int, ...] | None: {"type": sizes, "metavar": "N,N"},
     tuple[float, ...] | None: {"type": numbers, "metavar": "X,X"},
     tuple[float, ...] | str | None: {"type": weights},
-    tuple[str, ...] | None: {"nargs": "+"},
+    tuple[str, ...] | None: {"nargs": "+", "action": "extend"},
 }
 
 
@@ -61,12 +61,15 @@ def add_settings(parser: Options, fields: Fields, **helps: str) -> None:
     for name, field in fields.items():
         declaration = field.metadata["setting"]
         # PARSING has argparse's keyword arguments for each type, keyed as `int | None` and so on. The declaration's
-        # `command_line` has keyword arguments that override them, or with an "action" replace them all.
-        by_type = {} if "action" in declaration.command_line else PARSING.get(field.type | None, {})  # type: ignore[operator]
+        # `command_line` has keyword arguments that override them.
+        by_type = PARSING.get(field.type | None, {})  # type: ignore[operator]
         choices = {"choices": declaration.choices} if declaration.choices else {}
         parser.add_argument(
             flag(name), help=helps.get(name, help_of(field)), **by_type | choices | declaration.command_line
         )
+        if declaration.is_negatable:
+            opposite = f"the opposite of {flag(name)}"
+            parser.add_argument(flag(f"no_{name}"), dest=name, action="store_const", const=False, help=opposite)
 
 
 def settings_in(args: argparse.Namespace, fields: Fields) -> dict[str, Any]:

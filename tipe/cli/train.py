@@ -4,7 +4,7 @@ import argparse
 
 import tipe
 from tipe.cli import options
-from tipe.evaluation import show_metrics
+from tipe.evaluation import Evaluation, metric_rows, show_metrics
 from tipe.run.config import FIELDS, GROUPS
 from tipe.support.settings import setting_fields
 from tipe.support.terminal import command
@@ -15,6 +15,8 @@ EXAMPLES = """
   tipe train --data images --pretrained fast --out runs/images
   tipe train --data images --model resnet18.onnx --freeze
   tipe train --out runs/images --resume --epochs 40"""
+
+MOST_CLASSES = 20  # in the table after the metrics
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -97,11 +99,24 @@ def print_metrics(result: tipe.Run) -> None:
     # Without a test split, the cross-validation is the evaluation that was printed above.
     if result.cross_validation and result.cross_validation is not evaluation:
         print(f"Cross-validation on the training split gave {show_metrics(result.cross_validation.shown)}.")
+    if evaluation and evaluation.per_class:
+        print_classes(evaluation)
+
+
+def print_classes(evaluation: Evaluation) -> None:
+    """Print a table of each class's metrics, or of the weakest classes' if there are many."""
+    rows = evaluation.weakest_rows(MOST_CLASSES)
+    headings, *body = metric_rows(rows)
+    weakest = evaluation.weakest_class
+    marked = [[*cells, "weakest" if row == weakest else ""] for cells, row in zip(body, rows, strict=True)]
+    print(f"\n{table([[*headings, ''], *marked])}")
+    if len(rows) < len(evaluation.classes):
+        print(f"These are the {len(rows)} weakest of {len(evaluation.classes):,}.")
 
 
 def print_files(result: tipe.Run) -> None:
     """Print what each file in a finished run's folder is for, and a command that tries the model on an image."""
-    print(f"In {printable(result.folder)}:")
+    print(f"\nIn {printable(result.folder)}:")
     indented_rows = [["", name, purpose] for name, purpose in result.files.items()]
     print(table(indented_rows, left=3))
     predict_command = command("predict", result.folder / "best.tipe", "image.png")

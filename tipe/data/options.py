@@ -43,7 +43,8 @@ class ReadSettings:
     """The settings that say how to read data. `tipe.data.load`, `train`, `evaluate` and the commands share them."""
 
     task: str | None = setting(
-        "what to predict: classify, multilabel, regress, segment, detect or keypoints (default: as the labels suggest)",
+        "what to predict: classify, multilabel, regress, restore, segment, detect or keypoints (default: as the labels "
+        "suggest)",
         command_line={"metavar": "TASK"},
     )
     images: tuple[str, ...] | None = setting(
@@ -52,7 +53,7 @@ class ReadSettings:
         command_line={"metavar": "NAME"},
     )
     labels: tuple[str, ...] | None = setting(
-        "likewise the masks, tables or annotations; `folders` takes the folders' names as the classes",
+        "the masks, tables or annotations inside the data; `folders` takes the folders' names as the classes",
         convert=patterns,
         command_line={"metavar": "NAME"},
     )

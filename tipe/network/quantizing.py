@@ -1,7 +1,7 @@
 """Post-training quantisation: turns a float graph into one whose convolutions and dense layers sum in integers.
 
-docs/deploy.md has the method. The result still holds floats, but those that enter an integer layer are whole numbers,
-and its weights are whole multiples of a scale. The runtime and the exporters recognise that, and store bytes.
+docs/quantization.md has the method. The result still holds floats, but those that enter an integer layer are whole
+numbers, and its weights are whole multiples of a scale. The runtime and the exporters recognise that, and store bytes.
 
 A *site* is an activation that is rounded to 256 levels. Its *grid* says how: a *gain* (1 / scale) for each channel, and
 one zero point. A layer's weights are divided by its input's gains, which undoes them.

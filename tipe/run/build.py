@@ -179,9 +179,6 @@ def build_setup(
     is_augmented_already = start.teacher and task.teaching.augments
     augment = augment_of(recipe)
     changes_nothing = augment == Augment(fill=augment.fill)
-    if not is_augmented_already:
-        for warning in task.objective.augmentation_warnings(task.bind(network), augment):
-            note(warning)
     frozen, rates = frozen_layers_and_rates(resolution, network, start, task)
     settings = Settings(
         optimizer=optimizer_of(recipe),

@@ -4,7 +4,6 @@ The checks, the options of `tipe train`, and the signature and docstring of `tip
 A default that depends on the data is None here, and is chosen in `resolve.py`.
 """
 
-import argparse
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,7 +35,6 @@ WITH_SGD = ("optimizer", ("sgd",))
 WITH_ADAM = ("optimizer", ("adam", "adamw"))
 WITH_STEP_SCHEDULE = ("schedule", ("step",))
 WITH_CROSS_ENTROPY = ("loss", ("cross-entropy",))
-NEGATABLE = {"action": argparse.BooleanOptionalAction}  # as --flip is by --no-flip
 
 
 def whole_number(name: str, value: object) -> int:
@@ -120,7 +118,7 @@ class DataSettings(ReadSettings):
         command_line={"metavar": "K"},
     )
     teacher: str | None = setting(
-        "a trained model, whose predictions are trained on beside the labels",
+        "a trained model to distil: its predictions are trained on beside the labels",
         is_path=True,
         command_line={"metavar": "MODEL"},
     )
@@ -151,28 +149,33 @@ class ModelSettings:
         "one sample's shape, if an ONNX file leaves it open", command_line={"metavar": "C,H,W"}
     )
     normalize: str | None = setting(
-        "put a layer in front with the data's or ImageNet's mean and deviation", choices=("data", "imagenet", "none")
+        "put a layer in front with the data's or ImageNet's mean and standard deviation",
+        choices=("data", "imagenet", "none"),
     )
-    dropout: float | None = setting("before a zoo model's last layer (default: 0.5 for alexnet and vgg16, else 0)")
+    dropout: float | None = setting(
+        "the dropout before a zoo model's last layer (default: 0.5 for alexnet and vgg16, else 0)"
+    )
     new_head: bool | None = setting("give a model file a new last layer even if it has as many classes as the data")
     stages: int | None = setting(
         "how many of the backbone's last stages a new head sees (default: chosen for a preset, else 1)",
         convert=whole_number,
     )
     peaks: bool | None = setting(
-        "whether the head sees the earlier stages through max pooling, beside average pooling", command_line=NEGATABLE
+        "whether the head sees the earlier stages through max pooling, beside average pooling", is_negatable=True
     )
     zoom: float | None = setting(
-        "what images are scaled by before they are cut into tiles, to segment or detect (default: by the labels)",
+        "the factor that images are scaled by before they are cut into tiles, to segment or detect (default: by "
+        "the labels)",
         convert=zoom_factor,
     )
     stride: int | None = setting(
-        "the pixels for each cell of a new detector's maps (default: 8, or 4 if objects lie close together)",
+        "the output stride of a new detector or keypoint model: 4, 8 or 16 (default: chosen from the labels)",
         convert=cell_side,
     )
     freeze: tuple[str, ...] | bool | None = setting(
-        "keep these layers fixed: names, prefixes or globs; alone or True, all but the head",
+        "freeze these layers: names, prefixes or globs; alone or True, the whole backbone",
         convert=frozen_layers,
+        is_negatable=True,
         command_line={"nargs": "*", "metavar": "LAYER"},
     )
 
@@ -182,12 +185,15 @@ class TrainingSettings:
     """How long to train, and what to minimise."""
 
     epochs: int | None = setting(
-        "in total (default: 8, or up to 30 for a small set)", convert=whole_number, may_change=True
+        "the number of epochs, in total (default: 8, or up to 30 for a small set; fine-tuning, detection and "
+        "keypoints go on while they improve)",
+        convert=whole_number,
+        may_change=True,
     )
     batch_size: int | None = setting(
-        "images in a step (default: 64, or 16 for under 1000 images)", convert=whole_number
+        "the number of images in each step (default: 64, or 16 for under 1000 images)", convert=whole_number
     )
-    seed: int = setting("of the first weights, shuffling, dropout and augmentation", 0)
+    seed: int = setting("the seed of the initial weights, shuffling, dropout and augmentation", 0)
     precision: str = setting(
         "mixed, or bf16, rounds the operands of large products to 16 bits, which is faster; tests and exports stay in "
         "float32 (default: mixed for a large pretrained network, alexnet and vgg16; else fp32)",
@@ -196,10 +202,10 @@ class TrainingSettings:
     )
     patience: int | None = setting("stop after this many epochs without a better validation result", may_change=True)
     loss: str | None = setting(
-        "what to minimise (default: cross-entropy to classify, bce for multilabel, mse to regress, dice to segment)",
+        "the loss function (default: cross-entropy to classify, bce for multilabel, mse to regress, dice to segment)",
         choices=LOSSES,
     )
-    label_smoothing: float = setting("for cross-entropy", 0.1, needs=WITH_CROSS_ENTROPY)
+    label_smoothing: float = setting("the label smoothing of cross-entropy", 0.1, needs=WITH_CROSS_ENTROPY)
     class_weights: tuple[float, ...] | str | None = setting(
         "for cross-entropy: how much each class's images count; `balanced`; `none`; or `corrected`, which shifts the "
         "logits after training (default: that, for uneven classes on a pretrained network)",
@@ -218,20 +224,23 @@ class TrainingSettings:
 class OptimizerSettings:
     """The update rule, and the schedule of its learning rate."""
 
-    optimizer: str = setting("the update rule", "adamw", choices=("adamw", "adam", "sgd"))
+    optimizer: str = setting("the optimiser", "adamw", choices=("adamw", "adam", "sgd"))
     lr: float | None = setting(
         "the peak learning rate (default: 0.004, or 0.05 with sgd; 0.0003 or 0.005 for alexnet, vgg16 and a large "
         "model file. Fine-tuning chooses one for each layer)"
     )
-    weight_decay: float | None = setting("how fast the weights shrink (default: 0.01 with adamw, else 0)")
+    weight_decay: float | None = setting("the weight decay (default: 0.01 with adamw, else 0)")
     betas: tuple[float, ...] = setting(
-        "for adam and adamw", (0.9, 0.999), needs=WITH_ADAM, command_line={"metavar": "B1,B2"}
+        "the decay rates of adam's and adamw's moments",
+        (0.9, 0.999),
+        needs=WITH_ADAM,
+        command_line={"metavar": "B1,B2"},
     )
-    eps: float = setting("for adam and adamw", 1e-8, needs=WITH_ADAM)
-    momentum: float = setting("for sgd", 0.9, needs=WITH_SGD)
+    eps: float = setting("the epsilon of adam and adamw", 1e-8, needs=WITH_ADAM)
+    momentum: float = setting("the momentum of sgd", 0.9, needs=WITH_SGD)
     nesterov: bool | None = setting("for sgd: Nesterov's momentum", needs=WITH_SGD)
     clip_norm: float | None = setting(
-        "the greatest length of the gradient (default: 1 for a new model with balanced class weights)"
+        "clip the gradient's norm to this (default: 1 for a new model with balanced class weights)"
     )
     schedule: str = setting(
         "how the learning rate falls after the warm-up. Fine-tuning and detection take `adaptive` unless --epochs is "
@@ -253,23 +262,27 @@ class AugmentationSettings:
     """The random changes to the training images."""
 
     shift: int | None = setting(
-        "by up to this many pixels (default: 1, or 0 to regress or if the model takes no images)"
+        "move each image by up to this many pixels (default: 1, or 0 to regress or if the model takes no images)"
     )
     flip: bool | None = setting(
-        "mirror half of the images (default: only when fine-tuning, segmenting or detecting)", command_line=NEGATABLE
+        "mirror half of the images (default: only when fine-tuning, segmenting or detecting)", is_negatable=True
     )
     crop: float | None = setting(
-        "keep a random part, of at least this share of the area (default: 0.5 when fine-tuning, else 1)"
+        "take a random crop, of at least this share of the area (default: 0.5 when fine-tuning, else 1)"
     )
-    views: int | None = setting("how many fixed versions of each image the frozen layers, or the teacher, are run on")
+    views: int | None = setting(
+        "how many augmented versions of each image the frozen layers, or the teacher, are run on"
+    )
     average_flips: bool | None = setting(
         "with --flip: the tested and exported model averages each image and its mirror image"
     )
-    rotate: float = setting("by up to this many degrees", 0.0)
+    rotate: float = setting("rotate by up to this many degrees", 0.0)
     scale: float = setting("zoom by up to this fraction", 0.0)
-    erase: float = setting("the chance of a blank rectangle", 0.0)
+    erase: float = setting("the probability of blanking a random rectangle", 0.0)
     fill: str = setting(
-        "what a shift or turn brings in: the border repeated, black, or black only on black", "auto", choices=FILLS
+        "what fills the gap that a shift or rotation leaves; auto is black for an image on black, and else its border",
+        "auto",
+        choices=FILLS,
     )
 
 

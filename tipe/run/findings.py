@@ -12,10 +12,13 @@ class Findings:
 
     Attributes:
         reasons: Why each setting has its value, by name.
-        cautions: The reasons for those choices that could spoil the result.
+        cautions: The notes that the run printed before it trained, without the user's folders.
         suspects: The training images whose labels look most wrong.
         calibration: What to apply to the finished model, if there is no validation split to fit that on.
         head_alone: Whether only the head of a pretrained backbone is trained, so that stored features stay valid.
+        given: The names of the settings that the user gave. None if a command could not give all that the run got.
+        without_effect: The names of the settings whose values make no difference to the run.
+        was_changed_on_resume: Whether it was resumed with another length, so that no one command repeats it.
     """
 
     reasons: dict[str, str] = field(default_factory=dict)
@@ -23,3 +26,6 @@ class Findings:
     suspects: tuple[Suspect, ...] = ()
     calibration: Calibration = field(default_factory=Calibration)
     head_alone: bool = False
+    given: tuple[str, ...] | None = None
+    without_effect: tuple[str, ...] = ()
+    was_changed_on_resume: bool = False

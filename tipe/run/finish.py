@@ -1,71 +1,42 @@
 """The last stage of a run: calibrate its model, test it, and write the remaining files."""
 
 import math
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
 from tipe import formats
-from tipe.data import Data, Dataset
 from tipe.data.splitting import shuffled
 from tipe.errors import ResultWarning
-from tipe.evaluation import Evaluation, show_metrics
+from tipe.evaluation import show_metrics
 from tipe.graph.card import Calibration
-from tipe.graph.ends import LINEAR
-from tipe.graph.preparation import SMALLEST_PHOTO_SIDE
 from tipe.model import Model
 from tipe.network import familiarity
 from tipe.ops.loss import LOSSES
-from tipe.run import audit, messages, report
+from tipe.run import audit, messages, outputs
 from tipe.run import folder as run_folder
-from tipe.run.findings import Findings
 from tipe.run.goal import goal_of
+from tipe.run.report import Tested
 from tipe.run.result import Run
 from tipe.run.setup import Setup
 from tipe.run.workspace import Workspace
-from tipe.support.files import discard
-from tipe.support.run_files import BEST, DUPLICATES, HISTORY, LAST, ONNX, OUT_OF_FOLD, REPORT, RESULTS, SUSPECTS
+from tipe.support.run_files import BEST, OUT_OF_FOLD
 from tipe.support.terminal import note
-from tipe.support.text import as_json
 from tipe.tasks.calibration import calibrate
 from tipe.training.loop import shared_evaluation, shared_measures
 
-NO_METRIC = (
-    "there is no test metric, because the model may have been trained on every image that could test it. "
-    "`tipe eval` measures it on new images"
-)
 # The training images from which a model learns what is familiar. Those whose features are not stored must be run, so
 # their pixels are limited too.
 FAMILIAR_IMAGES = 1000
 FAMILIAR_PIXELS = 2**23
 
 
-@dataclass(frozen=True)
-class Tested:
-    """An `evaluation` on some `images`. `twins` has each one's near-duplicate in the training split, or -1."""
-
-    evaluation: Evaluation | None
-    images: Dataset
-    twins: np.ndarray
-
-    @property
-    def notes(self) -> list[str]:
-        """The warnings to show beside the metric. `twins` is -1 for an image without a near-duplicate in training."""
-        if not self.evaluation:
-            return [NO_METRIC]
-        if (self.twins >= 0).all():
-            return [
-                *self.evaluation.notes,
-                "every test image has a near-duplicate in training, so the metric is too high",
-            ]
-        return self.evaluation.notes
-
-
-def finish(setup: Setup, seconds: float, draws_plots: bool, workspace: Workspace) -> Run:
+def finish(setup: Setup, seconds: float, notes: list[str], draws_plots: bool, workspace: Workspace) -> Run:
     """Calibrate and test a trained run's best model, write the remaining files, and return the finished run.
 
-    `setup` has the run's settings, data and training session, and `seconds` is how long training took. Every MPI rank
-    must call this, though only the first writes.
+    `setup` has the run's settings, data and training session, and `seconds` is how long training took. `notes` gains
+    those that are printed, for the report. Every MPI rank must call this, though only the first writes.
     """
     workspace.wait_for_all()  # until the first rank has written the best model
     best = formats.load(workspace.folder / BEST)
@@ -73,10 +44,15 @@ def finish(setup: Setup, seconds: float, draws_plots: bool, workspace: Workspace
     folds = folds_result(setup, best, workspace) if setup.recipe.folds else None
     complete_best(setup, best, folds, workspace)
     model = setup.as_deployed(best)
-    # Without a test split, the cross-validation gives the run's metric.
-    tested = folds if folds and not setup.splits.has_test_split else test_result(setup, model, workspace)
-
     progress = setup.session.progress
+    # The test's kernels release the GIL, so the plots that do not need its result are drawn meanwhile.
+    with ThreadPoolExecutor(1) as background:
+        early_plots = None
+        if draws_plots and workspace.is_writer:
+            early_plots = background.submit(outputs.draw_training_plots, setup, model, workspace.folder)
+        # Without a test split, the cross-validation gives the run's metric.
+        tested = folds if folds and not setup.splits.has_test_split else test_result(setup, model, workspace)
+
     best_epoch = progress.best_epoch()
     run = Run(
         folder=workspace.final_folder,
@@ -89,10 +65,14 @@ def finish(setup: Setup, seconds: float, draws_plots: bool, workspace: Workspace
         cross_validation=folds.evaluation if folds else None,
     )
     if workspace.is_writer:
-        run = replace(run, files=write_files(setup, run, tested, draws_plots, workspace))
+        files = outputs.write_files(setup, run, tested, notes, workspace)
+        if early_plots:
+            plots = early_plots.result() + outputs.draw_test_plots(setup, run, tested, workspace.folder)
+            files["*.png"] = ", ".join(name.removesuffix(".png") for name in plots)
+        run = replace(run, files=files)
     if sentence := messages.explain_threshold(model):
         workspace.say(sentence)
-    for text in tested.notes:
+    for text in tested.warnings:
         note(text, ResultWarning)
     return run
 
@@ -183,69 +163,3 @@ def learn_familiarity(setup: Setup, model: Model) -> None:
         features = feed.activations(features_name).astype(np.float64)
         fitted = familiarity.Familiarity.fitted(features, sample.group_keys)
         model.network.graph.card = replace(model.network.graph.card, familiarity=fitted.stored())
-
-
-def write_files(setup: Setup, run: Run, tested: Tested, draws_plots: bool, workspace: Workspace) -> dict[str, str]:
-    """Write the export, the tables, the report and the plots. Return what each file of the run is for, by name.
-
-    `tested` has the images that the metric was measured on, their near-duplicates in training, and any warnings.
-    """
-    folder = workspace.folder
-    data = setup.splits.data
-    formats.save(run.model, folder / ONNX)
-    workspace.write_table(HISTORY, run.history)
-    workspace.write_table(DUPLICATES, report.duplicate_rows(data, audit.twins(data.train, data.test)))
-    scored_data = replace(data, test=tested.images)
-    if run.evaluation:
-        facts = report.facts_of(
-            run, setup.recipe, scored_data, setup.findings or Findings(), tested.twins, tested.notes
-        )
-        run_folder.write_text(folder / RESULTS, as_json(facts))
-        run_folder.write_text(folder / REPORT, report.render_report(facts, run.evaluation, run.model, scored_data))
-    else:  # a resumed run may have an older model's results and report, which would be mistaken for this model's
-        discard(folder / RESULTS)
-        discard(folder / REPORT)
-
-    # Epoch 0 is the model before fine-tuning, whose head was trained on the frozen backbone.
-    if run.best_epoch == 0:
-        best_model = "the frozen head, which no epoch beat"
-    elif setup.session.progress.best_epoch() is None:
-        best_model = f"the model of epoch {run.best_epoch}, the last"
-    else:
-        best_model = f"the model of epoch {run.best_epoch}, chosen on validation data"
-    purposes = {
-        REPORT: "the result, its mistakes and the settings, to read and to send",
-        BEST: best_model,
-        ONNX: "the same, averaged over flips as in this test" if setup.recipe.average_flips else "the same, to deploy",
-        LAST: "the whole run, for --resume",
-        RESULTS: "the report's facts",
-        HISTORY: "each epoch's metrics",
-        SUSPECTS: "training images whose labels look wrong",
-        DUPLICATES: "test images with a near-duplicate in training",
-    }
-    files = {name: purpose for name, purpose in purposes.items() if (folder / name).exists()}
-    if draws_plots:
-        files["*.png"] = ", ".join(name.removesuffix(".png") for name in draw_plots(setup, run, scored_data, workspace))
-    return files
-
-
-def draw_plots(setup: Setup, run: Run, data: Data, workspace: Workspace) -> list[str]:
-    """Write all the plots that apply to a run, and return their files' names."""
-    from tipe import plots  # matplotlib takes time to import
-
-    folder = workspace.folder
-    plots.curves(run.history, folder / "curves.png")
-    plots.preview(data.train, folder / "preview.png", setup.session.settings.augment)
-    names = ["curves.png", "preview.png"]
-    if any(node.op in LINEAR for node in run.model.network.graph.nodes):
-        plots.filters(run.model, folder / "filters.png")
-        names.append("filters.png")
-    if run.evaluation:
-        # `explain` adds Grad-CAM maps to the mistakes. On a small image such a map is too coarse to help. And in a
-        # cross-validation the mistakes were made by the folds' models, so this model's maps would not explain them.
-        explain = min(data.test.shape[1:]) >= SMALLEST_PHOTO_SIDE and not run.evaluation.folds
-        presenter = setup.task.presenter
-        names += presenter.draw_chart(run.evaluation, folder)
-        predictor = setup.task.bind(run.model.network)
-        names.append(presenter.draw_mistakes(predictor, run.evaluation, data.test, folder, explain))
-    return names

@@ -1,16 +1,8 @@
-"""`tipe.inspect`, which looks inside a model file, and the table that compares finished runs."""
-
-from collections.abc import Sequence
+"""`tipe.inspect`, which looks inside a model file."""
 
 from tipe import formats
-from tipe.checkpoint import reporting_corruption
-from tipe.errors import FileError
-from tipe.evaluation import TableRow
 from tipe.formats.inspection import Inspection
-from tipe.run.config import SETTINGS
-from tipe.run.folder import read_json
-from tipe.support.files import PathLike, as_path
-from tipe.support.run_files import RESULTS
+from tipe.support.files import PathLike
 from tipe.training.state import read_run
 
 
@@ -50,49 +42,3 @@ def inspect(path: PathLike) -> Inspection:
             "settings": settings.to_json(),
         }
     return inspection
-
-
-def compare_runs(folders: Sequence[PathLike]) -> list[TableRow]:
-    """Return a table row for each finished run's folder, with its headline metric and the settings that differ.
-
-    A setting gets a column only if the runs do not all have the same value. A run without that setting shows "-".
-    """
-    rows = []
-    settings_by_run = []
-    for folder in folders:
-        row, settings = read_results(folder)
-        rows.append(row)
-        settings_by_run.append(settings)
-
-    for name in SETTINGS:
-        values = [settings.get(name) for settings in settings_by_run]
-        if any(value != values[0] for value in values):
-            for row, settings in zip(rows, settings_by_run, strict=True):
-                row[name] = str(settings.get(name, "-"))
-    return rows
-
-
-def read_results(folder: PathLike) -> tuple[TableRow, dict[str, object]]:
-    """Read the results.json in a finished run's folder.
-
-    Returns:
-        A table row with the run's headline metric (whose name is under "figure") and its numbers of test images and
-        parameters; and the value of each of the run's settings, by name.
-    """
-    path = as_path(folder) / RESULTS
-    if not path.is_file():
-        raise FileError(f"{folder} has no {RESULTS}; only the folders of finished runs can be compared")
-    with reporting_corruption(path):  # reports a missing key or a wrong type as a corrupt file
-        results = read_json(path)
-        headline = results["test"]["headline"]
-        row = {
-            "run": str(folder),
-            "figure": str(headline["name"]),
-            "value": headline["value"],
-            "interval": headline["interval"],
-            "baseline": headline["baseline"],
-            "images": results["test"]["images"],
-            "parameters": results["parameters"],
-        }
-        settings = {name: setting["value"] for name, setting in results["settings"].items()}
-    return row, settings

@@ -12,6 +12,7 @@ from tipe.engine import machine
 from tipe.graph.preparation import TILE
 from tipe.model import Model
 from tipe.run import audit
+from tipe.run.config import Recipe, augment_of
 from tipe.run.facts import Evidence
 from tipe.run.reading import LoadedData
 from tipe.run.resolve import Resolution
@@ -22,6 +23,7 @@ from tipe.run.workspace import Workspace
 from tipe.support.terminal import note
 from tipe.support.text import counted, listed, show_shape
 from tipe.support.threads import get_num_threads
+from tipe.tasks import task_of
 from tipe.training.length import ended_too_soon
 
 FEW_PHOTOS = 5000
@@ -36,7 +38,7 @@ def explain_data(given: Mapping[str, Any], start: Start, source: LoadedData, wor
     task = source.task
     data = source.data
     if "task" not in given and task.labels.has_classes and data.classes:
-        classes = f"{len(data.classes):,} classes: {listed(data.classes, 10)}"
+        classes = f"{counted(len(data.classes), task.metrics.row_noun)}: {listed(data.classes, 10)}"
         workspace.say(f"The task is {task.name}: the data has {classes}.")
         # `cells == CLASS` means that the task reads each value in a label table as a class. Someone who chose the loss
         # mse probably meant the values as numbers.
@@ -167,17 +169,24 @@ def announce_training(setup: Setup, workspace: Workspace) -> None:
         workspace.say(f"{processor}; writing to {workspace.folder}")
 
 
-def explain_ending(setup: Setup, workspace: Workspace) -> None:
-    """Say whether the run was still improving when its training ended."""
+def explain_augmentation(recipe: Recipe, model: Model, start: Start) -> None:
+    """Note any way in which the augmentation could spoil the labels. A teacher labels images after it."""
+    task = task_of(model.network)
+    if not (start.teacher and task.teaching.augments):
+        for warning in task.objective.augmentation_warnings(task.bind(model.network), augment_of(recipe)):
+            note(warning)
+
+
+def ending_sentence(setup: Setup) -> str:
+    """Return a sentence on whether the run was still improving when its training ended."""
     progress = setup.session.progress
     if progress.out_of_patience():
-        workspace.say(f"Stopped early: there was no better epoch in the last {progress.patience}.")
-    elif setup.store:
-        workspace.say("The head had learned what the frozen backbone's features allow.")
-    elif ended_too_soon(progress):
-        workspace.say(f"The run was still improving when it ended; --resume --epochs {2 * progress.epoch} trains on.")
-    else:
-        workspace.say(f"The run had stopped improving, after {counted(progress.epoch, 'epoch')}.")
+        return f"Stopped early: there was no better epoch in the last {progress.patience}."
+    if setup.store:
+        return "Only the head was trained, on the frozen backbone's features."
+    if ended_too_soon(progress):
+        return f"The run was still improving when it ended. To train on, add --resume --epochs {2 * progress.epoch}."
+    return f"The run had stopped improving, after {counted(progress.epoch, 'epoch')}."
 
 
 def explain_threshold(model: Model) -> str | None:

@@ -79,6 +79,12 @@ class Request:
             storable["data"] = data
         return cls(settings=checked_settings(storable), **arguments)
 
+    @property
+    def given_names(self) -> tuple[str, ...] | None:
+        """The names of the user's settings; or None if the request has an object that no command could give."""
+        objects = (self.data_object, self.model_object, self.teacher_object)
+        return tuple(sorted(self.settings)) if all(one is None for one in objects) else None
+
     def with_defaults(self, settings: Mapping[str, object]) -> "Request":
         """Return the request with those settings, wherever it has none of its own."""
         return replace(self, settings={**settings, **self.settings})

@@ -7,7 +7,7 @@ from typing import Any
 from tipe.engine.machine import FLOAT32, MIXED
 from tipe.errors import ArgumentError
 from tipe.run import fine_tuning
-from tipe.run.config import FIELDS, Recipe, augment_of, check_combination
+from tipe.run.config import FIELDS, SETTINGS, Recipe, augment_of, check_combination
 from tipe.run.facts import DataSummary, Evidence, StartSummary
 from tipe.support.chunks import ceil_div
 from tipe.support.settings import flag
@@ -37,6 +37,7 @@ class Resolution:
         recipe: The settings.
         reasons: Why each has its value, by name, where there is a reason.
         cautions: The reasons for those choices that could spoil the result, which the user is told at once.
+        without_effect: The names of the settings whose values make no difference to this run.
         has_layer_rates: Whether each trained layer gets a learning rate of its own.
         head_recipe: How a pretrained backbone's head is trained on frozen features. None in any other run.
     """
@@ -44,6 +45,7 @@ class Resolution:
     recipe: Recipe
     reasons: Mapping[str, str]
     cautions: tuple[str, ...]
+    without_effect: tuple[str, ...]
     has_layer_rates: bool
     head_recipe: Recipe | None
 
@@ -98,6 +100,7 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
         recipe=recipe,
         reasons={name: choice.reason for name, choice in choices.decided.items() if choice.reason},
         cautions=tuple(choice.reason for choice in choices.decided.values() if choice.is_risky),
+        without_effect=settings_without_effect(recipe, task, data),
         has_layer_rates=fine_tuning.has_layer_rates(choices),
         head_recipe=head_recipe,
     )
@@ -113,14 +116,35 @@ def precision_for(given: Mapping[str, Any], start: StartSummary) -> str:
     return given.get("precision") or (MIXED if is_large(given, start) else FLOAT32)
 
 
+def settings_not_for(task: Task) -> set[str]:
+    """Return the names of the settings that mean nothing for a task."""
+    of_other_tasks = {name for other in TASKS.values() for name in other.defaults.own} - set(task.defaults.own)
+    return {*task.defaults.unused, *of_other_tasks}
+
+
+def settings_without_effect(recipe: Recipe, task: Task, data: DataSummary) -> tuple[str, ...]:
+    """Return the names of the settings whose values make no difference to a run, or only turn something off."""
+    names = settings_not_for(task)
+    for name, declaration in SETTINGS.items():
+        if declaration.needs and getattr(recipe, declaration.needs[0]) not in declaration.needs[1]:
+            names.add(name)
+    names |= {name for name in ("shift", "rotate", "scale", "erase") if not getattr(recipe, name)}
+    if names >= {"shift", "rotate", "scale"}:
+        names.add("fill")
+    if recipe.crop == 1:
+        names.add("crop")
+    if recipe.folds or data.has_validation:
+        names.add("validation")
+    return tuple(sorted(names))
+
+
 def check_suits_task(given: Mapping[str, Any], task: Task, is_probed: bool) -> None:
     """Refuse those of the user's settings that mean nothing for the task or the model.
 
     `is_probed` is True if the run has a pretrained backbone whose head a linear probe can stand in for. Only then can
     `stages` and `peaks` (max pooling) choose the features that the head sees.
     """
-    of_other_tasks = {name for other in TASKS.values() for name in other.defaults.own} - set(task.defaults.own)
-    for name in sorted(given.keys() & {*task.defaults.unused, *of_other_tasks}):
+    for name in sorted(given.keys() & settings_not_for(task)):
         raise ArgumentError(f"{flag(name)} is not for the task {task.name}")
     if ("stages" in given or "peaks" in given) and not is_probed:
         raise ArgumentError("--stages and --peaks are for a head on a pretrained network")

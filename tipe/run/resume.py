@@ -64,6 +64,11 @@ def resumed(request: Request, workspace: Workspace) -> Setup:
         note(f"the run has finished its {counted(progress.epoch, 'epoch')}; a higher --epochs adds more")
     if recipe.folds and recipe.epochs != progress.epochs:
         note(f"the folds are not trained again, so their metric stays that of {counted(progress.epochs, 'epoch')}")
+    changed = {name for name in ("epochs", "patience") if getattr(recipe, name) != getattr(stored, name)}
+    if findings and changed:
+        given = findings.given and tuple(sorted({*findings.given, *changed}))
+        findings = replace(findings, given=given, was_changed_on_resume=True)
+        progress.findings = msgspec.to_builtins(findings)
     progress.notes = vars(recipe)
     workspace = workspace.in_precision(recipe.precision)
 

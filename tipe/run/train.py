@@ -1,6 +1,7 @@
 """`tipe.train`: from data to a folder of checkpoints, an ONNX file and a report."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from tipe.data.sources.finding import SAMPLE_NAME
@@ -9,6 +10,7 @@ from tipe.run.build import build_model, build_setup
 from tipe.run.config import FIELDS
 from tipe.run.evidence import gather_evidence
 from tipe.run.finish import finish
+from tipe.run.notes import without_folders
 from tipe.run.reading import decode_data, survey_data
 from tipe.run.request import Request
 from tipe.run.resolve import precision_for, resolve
@@ -22,7 +24,7 @@ from tipe.run.workspace import Workspace, opened_workspace
 from tipe.support.files import PathLike, as_path
 from tipe.support.run_files import BEST, HISTORY, LAST, SPLIT
 from tipe.support.settings import lists_settings
-from tipe.support.terminal import say
+from tipe.support.terminal import recording_notes, say
 from tipe.training.base_session import Execution
 from tipe.training.loop import Callback, FitOptions
 
@@ -33,8 +35,16 @@ def run_stages(request: Request, workspace: Workspace) -> Run:
         setup = resumed(request, workspace)
     else:
         request = as_it_began(request, workspace) if request.resume else with_data(request, workspace)
-        given = request.settings
+        setup = begun(request, workspace)
+    with recording_notes() as notes:
+        seconds = fit(setup, request, workspace)
+        return finish(setup, seconds, notes, request.plots, workspace)
 
+
+def begun(request: Request, workspace: Workspace) -> Setup:
+    """Return a new run, ready for its first step."""
+    given = request.settings
+    with recording_notes() as notes:
         # Read any model and teacher to start from, and then the data.
         start = load_start(request)
         workspace = workspace.in_precision(precision_for(given, start.summary))
@@ -51,15 +61,17 @@ def run_stages(request: Request, workspace: Workspace) -> Run:
         if evidence.probe and resolution.recipe.freeze is True:
             timing.announce_frozen_time(resolution.recipe, splits, workspace)
 
-        # Build the model, cross-validate if needed, and save which images are in which split.
+        # Build the model, and cross-validate if needed.
         built = build_model(resolution.recipe, start, splits, evidence, workspace)
+        messages.explain_augmentation(resolution.recipe, built.model, start)
         findings = validate(resolution, built, request, start, splits, workspace)
-        setup = build_setup(resolution, built, start, splits, findings, request.execution, workspace)
-        workspace.write_arrays(SPLIT, stored_split.as_arrays(source.data, splits.data))
 
-    # Train, and report.
-    seconds = fit(setup, request, workspace)
-    return finish(setup, seconds, request.plots, workspace)
+    # Keep what the report and a resumed run will need.
+    cautions = without_folders(notes, resolution.recipe, source.data)
+    findings = replace(findings, cautions=cautions, given=request.given_names)
+    setup = build_setup(resolution, built, start, splits, findings, request.execution, workspace)
+    workspace.write_arrays(SPLIT, stored_split.as_arrays(source.data, splits.data))
+    return setup
 
 
 @lists_settings(FIELDS)
@@ -151,7 +163,7 @@ def fit(setup: Setup, request: Request, workspace: Workspace) -> float:
     messages.announce_training(setup, workspace)
     started_at = time.perf_counter()
     setup.fit(options)
-    messages.explain_ending(setup, workspace)
+    workspace.say(messages.ending_sentence(setup))
     if session.profile and workspace.is_writer:
         say(f"\n{session.profile}")
     return time.perf_counter() - started_at

@@ -110,11 +110,11 @@ def validate(
 
 
 def findings_of(resolution: Resolution) -> Findings:
-    """Return what a run's checkpoints must keep of how its settings were chosen: the reasons and the warnings."""
+    """Return what a run's checkpoints must keep of how its settings were chosen."""
     # `head_alone` notes that only the head of a pretrained backbone is trained, so its cached features stay valid.
     # Only a run with such a backbone has a `head_recipe`, and a `freeze` of True fixes every layer but the head.
     head_alone = resolution.head_recipe is not None and resolution.recipe.freeze is True
-    return Findings(dict(resolution.reasons), resolution.cautions, head_alone=head_alone)
+    return Findings(dict(resolution.reasons), head_alone=head_alone, without_effect=resolution.without_effect)
 
 
 def is_calibrated(task: Task, recipe: Recipe) -> bool:

@@ -12,9 +12,11 @@ SPLIT = "tipe_split.npz"
 OUT_OF_FOLD = "folds.npz"
 SUSPECTS = "suspect_labels.csv"
 DUPLICATES = "duplicates.csv"
+MISTAKES = "mistakes.csv"
+PREDICTIONS = "test_predictions.npz"
 PLOTS = ("curves", "preview", "filters", "mistakes", "overlays", "confusion", "precision_recall", "scatter")
 FILES: tuple[str, ...] = (LAST, BEST, ONNX, HISTORY, REPORT, RESULTS, SPLIT, OUT_OF_FOLD, SUSPECTS, DUPLICATES)
-FILES += tuple(f"{plot}.png" for plot in PLOTS)
+FILES += (MISTAKES, PREDICTIONS, *(f"{plot}.png" for plot in PLOTS))
 
 MODEL_SUFFIXES = (".tipe", ".safetensors", ".bin", ".html", ".mjs", ".onnx", ".c")  # of the models that tipe writes
 

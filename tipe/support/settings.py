@@ -27,6 +27,7 @@ class Setting:
         needs: Another setting, and the values of it without which this one would have no effect.
         is_path: Whether the value may be a path.
         may_change: Whether it may be changed when a run is resumed.
+        is_negatable: Whether the command line can set it to False, as --no-flip does.
         command_line: Arguments for argparse's `add_argument`, where those that follow from the type do not fit.
     """
 
@@ -36,6 +37,7 @@ class Setting:
     needs: tuple[str, tuple[str, ...]] | None = None
     is_path: bool = False
     may_change: bool = False
+    is_negatable: bool = False
     command_line: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -92,6 +94,21 @@ def given_settings(arguments: Mapping[str, object], known: Collection[str]) -> d
 def flag(name: str) -> str:
     """Return a setting's name on the command line: --batch-size for batch_size."""
     return "--" + name.replace("_", "-")
+
+
+def option_words(name: str, value: object, declaration: Setting) -> list[str]:
+    """Return the words that give a setting this value on the command line. There are none for one that is off."""
+    if value is None or (value is False and not declaration.is_negatable):
+        return []
+    if isinstance(value, bool):
+        return [flag(name if value else f"no_{name}")]
+    parts = value if isinstance(value, tuple) else (value,)
+    words = [str(part).removesuffix(".0") if isinstance(part, float) else str(part) for part in parts]
+    if not all(isinstance(part, str) for part in parts):
+        words = [",".join(words)]
+    if any(word.startswith("-") for word in words):  # which would be taken for an option, if it stood alone
+        return [f"{flag(name)}={word}" for word in words]
+    return [flag(name), *words]
 
 
 def help_of(field: dataclasses.Field[Any]) -> str:

@@ -1,5 +1,6 @@
 """Shows messages, warnings and progress bars to the user, on standard error or in a notebook."""
 
+import contextlib
 import shutil
 import sys
 import sysconfig
@@ -7,6 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Sized
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 LOG_SECONDS = 10  # between two lines of progress, where no bar can be drawn
 
 Item = TypeVar("Item")
+
+_recorded_notes: ContextVar[list[str] | None] = ContextVar("recorded_notes", default=None)
 
 
 def unlock_bars() -> None:
@@ -53,6 +57,9 @@ def note(text: str, category: type[Warning] = UserWarning) -> None:
 
     The command line and notebooks show it as a plain line, without a file name or a line number.
     """
+    recorded = _recorded_notes.get()
+    if recorded is not None:
+        recorded.append(text)
     previous_handler = warnings.showwarning
     if in_notebook():
         warnings.showwarning = show_note
@@ -60,6 +67,17 @@ def note(text: str, category: type[Warning] = UserWarning) -> None:
         warnings.warn(text, category, stacklevel=3)  # point at the code that called this function's caller
     finally:
         warnings.showwarning = previous_handler
+
+
+@contextlib.contextmanager
+def recording_notes() -> Iterator[list[str]]:
+    """Yield a list that gains the text of each note that this thread gives in the block. They are still shown."""
+    notes: list[str] = []
+    token = _recorded_notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _recorded_notes.reset(token)
 
 
 def show_note(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:

@@ -90,7 +90,7 @@ def chunk_records(
         if scores and scores[row] > 1:
             record["unfamiliar"] = True
         if options.save_inputs or options.explain:
-            name = f"{next(file_numbers)}-{Path(sample.file or 'picture').stem[:50]}.png"
+            name = f"{next(file_numbers)}-{Path(sample.file or 'image').stem[:50]}.png"
         if options.save_inputs:
             write_image(sample.image, options.save_inputs / name)
         if options.explain:

@@ -35,20 +35,25 @@ class Preview(NamedTuple):
     captions: list[str]
 
 
+class Illustration(NamedTuple):
+    """The CHW images that show one mistake, as `panels` by their titles, and any `remark` on what they show."""
+
+    panels: dict[str, np.ndarray]
+    remark: str = ""
+
+
 class Presenter:
     """Shows a task that has a row of numbers for each image.
 
     Attributes:
         purpose: What a model does, in words that can follow "a model that".
-        legend: A sentence on what the marks in an `illustration` mean.
-        illustration_side: The pixels of an illustration in the report.
-        most_illustrations: How many of them the report shows, if fewer than usual.
+        card_style: How the report shows mistakes: as thumbnails, as "large" images, or in "rows" of panels.
+        most_illustrations: How many mistakes the report shows, if fewer than usual.
         web_script: The JavaScript that turns outputs into records in a web export. None if there can be none.
     """
 
     purpose = "estimates numbers from an image"
-    legend = ""
-    illustration_side = 160
+    card_style = ""
     most_illustrations: int | None = None
     web_script: Path | None = None
 
@@ -94,12 +99,17 @@ class Presenter:
         """Return one sample's label as a short caption: its first four numbers. Only subclasses use `data`."""
         return ", ".join(map(show_number, label.ravel()[:4].tolist()))
 
-    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
-        """Return the CHW image that shows the mistake on one sample in the report.
+    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> Illustration | None:
+        """Return the drawing of the mistake on one sample for the report, or None if the plain image will do."""
+        return None
 
-        By default it is the plain image at `row`. A subclass uses `predictor` or `evaluation` to draw on it.
-        """
-        return data.read(row)
+    def legend(self, evaluation: Any) -> str:
+        """Return a sentence on what the marks in an illustration mean."""
+        return ""
+
+    def colour_key(self, predictor: Predictor) -> dict[str, tuple[int, ...]]:
+        """Return the RGB colours in an illustration, by what they stand for."""
+        return {}
 
     def draw_chart(self, evaluation: Evaluation, folder: Path) -> list[str]:
         """Write the task's chart of an evaluation into a folder, if it has one. Return the files' names."""
@@ -141,7 +151,7 @@ class Presenter:
 class OverlayPresenter(Presenter):
     """Shows a task whose labels have places in the image, by drawing on the images."""
 
-    illustration_side = 384
+    card_style = "large"
     most_illustrations = 12
 
     def draw_mistakes(

@@ -41,7 +41,7 @@ def read_folder(folder: Path, options: ReadOptions) -> tuple[Contents, Recognise
     """
     if not (options.images or options.labels):
         if arrays := read_idx_or_cifar(folder):
-            return arrays, RecognisedLayout("IDX or CIFAR-10 files", "their names", [], folder)
+            return arrays, RecognisedLayout("IDX or CIFAR-10 files", "recognised by their names", [], folder)
         if inner := wrapped_folder(folder):
             return read_folder(inner, options)
     return read_tree(Tree(folder, options.images, options.labels), options)

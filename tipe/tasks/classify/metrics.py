@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import JACKKNIFE_FOLDS, Evaluation, Headline, TableRow, known_mean, student_t
+from tipe.evaluation import JACKKNIFE_FOLDS, Confusion, Evaluation, Headline, TableRow, known_mean, student_t
 
 Z_95 = 1.96  # standard errors on each side of a 95% interval
 IMBALANCE_RATIO = 2  # classes are imbalanced if one has more than this many times the images of another
 CALIBRATION_BINS = 10
+POOR_CALIBRATION = 0.1  # a higher calibration error gets a warning, unless chance could explain it
 
 
 def wilson_interval(proportion: float, trials: float) -> tuple[float, float]:
@@ -79,9 +80,38 @@ class ClassifyEvaluation(Evaluation):
         The samples are sorted into ten bins by their confidence. The result is the gap between a bin's mean confidence
         and its accuracy, averaged over the bins by their sizes.
         """
-        bins = np.nan_to_num(self.confidence * CALIBRATION_BINS).clip(0, CALIBRATION_BINS - 1).astype(int)
-        summed_gaps = np.bincount(bins, self.confidence - self._is_correct)
-        return float(np.abs(summed_gaps).sum() / len(bins))
+        summed_gaps = np.bincount(self._confidence_bins, self.confidence - self._is_correct)
+        return float(np.abs(summed_gaps).sum() / len(self.labels))
+
+    @property
+    def _confidence_bins(self) -> np.ndarray:
+        """Return the number of each sample's bin, by its confidence."""
+        return np.nan_to_num(self.confidence * CALIBRATION_BINS).clip(0, CALIBRATION_BINS - 1).astype(int)
+
+    @property
+    def _chance_calibration_error(self) -> float:
+        """Return about the calibration error that a perfectly calibrated model would show on so few samples."""
+        variances = np.bincount(self._confidence_bins, (self.confidence * (1 - self.confidence)).clip(0))
+        return float(np.sqrt(variances).sum() / len(self.labels))
+
+    @property
+    def summary(self) -> list[str]:
+        """Return the lines that every task has, and one with the calibration error."""
+        return [
+            *super().summary,
+            f"Calibration error (the gap between confidence and accuracy): {self.calibration_error:.3f}",
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        """Return the warnings that every task has, and one if the model's confidence is far from its accuracy."""
+        notes = super().notes
+        if self.calibration_error > max(POOR_CALIBRATION, 2 * self._chance_calibration_error):
+            notes.append(
+                f"the probabilities cannot be trusted: the calibration error is {self.calibration_error:.2f}. The "
+                f"mean confidence is {self.confidence.mean():.0%}, and the accuracy {self.accuracy:.0%}"
+            )
+        return notes
 
     @property
     def baseline(self) -> float:
@@ -117,7 +147,7 @@ class ClassifyEvaluation(Evaluation):
     def per_class(self) -> list[TableRow]:
         """Return a dict for each class, with its name, number of images, precision and recall."""
         class_sizes = np.bincount(self.labels, minlength=len(self.classes))
-        return self.rows_of("class", images=class_sizes, precision=self.precision, recall=self.recall)
+        return self.rows_of(images=class_sizes, precision=self.precision, recall=self.recall)
 
     @property
     def confusion(self) -> np.ndarray:
@@ -125,6 +155,20 @@ class ClassifyEvaluation(Evaluation):
         class_count = len(self.classes)
         cells = self.labels * class_count + self.predictions
         return np.bincount(cells, minlength=class_count * class_count).reshape(class_count, class_count)
+
+    def most_confused(self, most: int) -> Confusion:
+        """Return the confusion matrix of the `most` classes that are most often a mistake's label or prediction."""
+        class_count = len(self.classes)
+        is_wrong = ~self._is_correct
+        involved = np.concatenate([self.labels[is_wrong], self.predictions[is_wrong]])
+        numbers = np.sort(np.argsort(-np.bincount(involved, minlength=class_count), kind="stable")[:most])
+        # Only these rows are counted, since the whole matrix grows with the square of the classes.
+        rows = [np.bincount(self.predictions[self.labels == label], minlength=class_count) for label in numbers]
+        return Confusion([self.classes[number] for number in numbers], np.array(rows)[:, numbers])
+
+    def truth(self, row: int) -> object:
+        """Return the name of a sample's true class, which stays the same when other classes are added."""
+        return self.classes[self.labels[row]]
 
     @property
     def precision(self) -> np.ndarray:

@@ -32,31 +32,15 @@ def confusion(evaluation: Evaluation, path: PathLike | None = None) -> Figure:
     if not isinstance(evaluation, ClassifyEvaluation):
         raise ArgumentError(f"evaluation must be what a classifier's `evaluate` returns, not {evaluation!r:.80}")
     class_count = len(evaluation.classes)
-    shown_classes = most_confused_classes(evaluation)
-    names = [shorten(evaluation.classes[i], 20) for i in shown_classes]
-
-    # Only the rows that are shown are counted, since the whole matrix grows with the square of the classes.
-    rows = []
-    for label in shown_classes:
-        predictions = evaluation.predictions[evaluation.labels == label]
-        rows.append(np.bincount(predictions, minlength=class_count)[shown_classes])
-
+    shown_classes, counts = evaluation.most_confused(MOST_CLASSES)
     title = f"Confusion matrix, accuracy {evaluation.accuracy:.2%}"
     if class_count > len(shown_classes):
         title += f" ({len(shown_classes)} of {class_count} classes)"
     inches = 3 + 0.36 * len(shown_classes)
     with drawing(path, title, max(inches, 5), inches) as figure:
         figure.set_layout_engine("tight")
-        draw_matrix(figure.subplots(), np.array(rows), names)
+        draw_matrix(figure.subplots(), counts, [shorten(name, 20) for name in shown_classes])
     return figure
-
-
-def most_confused_classes(evaluation: ClassifyEvaluation) -> np.ndarray:
-    """Return, in class order, up to MOST_CLASSES classes that are most often the label or prediction of a mistake."""
-    is_wrong = evaluation.labels != evaluation.predictions
-    involved = np.concatenate([evaluation.labels[is_wrong], evaluation.predictions[is_wrong]])
-    mistake_counts = np.bincount(involved, minlength=len(evaluation.classes))
-    return np.sort(np.argsort(-mistake_counts, kind="stable")[:MOST_CLASSES])
 
 
 def draw_matrix(axes: Axes, counts: np.ndarray, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The defaults of `detect`. docs/detect.md has the measurements behind them."""
+"""The defaults of `detect`. docs/detection.md has the measurements behind them."""
 
 import math
 from dataclasses import dataclass, replace

@@ -137,6 +137,7 @@ class DetectEvaluation(Evaluation):
 
     main_metric = "map50"
     unit = "boxes"
+    class_metric = "ap50"
 
     @functools.cached_property
     def _matches(self) -> BoxMatches:
@@ -272,15 +273,34 @@ class DetectEvaluation(Evaluation):
         return "predicting no boxes"
 
     @property
-    def summary(self) -> list[str]:
-        """Return the base class's summary lines, and one more with a baseline for the count error.
+    def _baseline_count_error(self) -> float:
+        """Return the count error of predicting each class's median count for every image."""
+        return float(np.abs(self.objects - np.median(self.objects, axis=0)).sum(axis=1).mean())
 
-        The count error is the absolute error in an image's number of objects, summed over the classes and averaged over
-        the images. The baseline predicts each class's median count for every image.
-        """
-        median_counts = np.median(self.objects, axis=0)  # `objects` has the true counts by [image, class]
-        baseline_error = np.abs(self.objects - median_counts).sum(axis=1).mean()
-        return [*super().summary, f"Baseline count error (the same counts for every image): {baseline_error:.3g}"]
+    @property
+    def summary(self) -> list[str]:
+        """Return the lines that every task has, a baseline for the count error, and the score threshold."""
+        return [
+            *super().summary,
+            f"Baseline count error (the same counts for every image): {self._baseline_count_error:.3g}",
+            f"Counts, precision and recall are of the boxes with a score of at least {self.confidence[0]:.2f}.",
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        """Return the warnings that every task has, and one if the model counts worse than the baseline."""
+        notes = super().notes
+        if self.count_mae > self._baseline_count_error:
+            notes.append(
+                f"the model counts worse than the baseline: its count error is {self.count_mae:.3g}, and giving the "
+                f"same counts for every image has {self._baseline_count_error:.3g}"
+            )
+        return notes
+
+    def truth(self, row: int) -> object:
+        """Return the class and the corners of each object in an image, without the padding."""
+        objects = self.labels[row][self.is_object[row]]
+        return sorted((self.classes[int(one[OBJECT_CLASS])], one[:4].round().tolist()) for one in objects)
 
     @property
     def error(self) -> float:
@@ -316,7 +336,6 @@ class DetectEvaluation(Evaluation):
     def per_class(self) -> list[TableRow]:
         """Return a dict for each class: its name, true boxes, AP50, AP50-95, precision, recall and count error."""
         return self.rows_of(
-            "class",
             boxes=self.objects.sum(axis=0),
             ap50=self.average_precision[:, 0],  # column 0 is for an IoU of 0.5
             ap=self.average_precision.mean(axis=1),

@@ -14,9 +14,9 @@ from tipe.support.files import PathLike
 from tipe.tasks.choices import Choices
 from tipe.tasks.detect import windows
 from tipe.tasks.detect.defaults import DetectDefaults
-from tipe.tasks.detect.metrics import FALSE_POSITIVE, TRUE_POSITIVE, threshold_of
+from tipe.tasks.detect.metrics import FALSE_POSITIVE, OBJECT_CLASS, PREDICTED_CLASS, SCORE, TRUE_POSITIVE, threshold_of
 from tipe.tasks.predictor import Predictor
-from tipe.tasks.presenter import Augmentation, OverlayPresenter, Preview
+from tipe.tasks.presenter import Augmentation, Illustration, OverlayPresenter, Preview
 from tipe.tasks.records import Cells, PredictOptions, Record
 
 if TYPE_CHECKING:
@@ -25,9 +25,11 @@ if TYPE_CHECKING:
 PREVIEWED_WINDOWS = 16
 PREVIEWED_SIDE = 192
 OVERLAID_IMAGES = 8
-GREEN = (40, 200, 90)
-RED = (255, 40, 40)
-YELLOW = (255, 220, 0)
+ILLUSTRATED_SIDE = 800
+# Readers with any common colour blindness can tell these apart.
+FOUND = (86, 180, 233)
+FALSE_ALARM = (240, 228, 66)
+MISSED = (255, 110, 30)
 CSV_HEADINGS = ("label", "score", "left", "top", "right", "bottom")
 
 
@@ -35,7 +37,6 @@ class DetectPresenter(OverlayPresenter):
     """A record has the `boxes`, and the `counts` of each class."""
 
     purpose = "finds and counts objects in an image"
-    legend = "Red boxes were missed, yellow ones are false alarms, and green ones were found."
     web_script = Path(__file__).with_name("answer.js")
 
     def predict(self, predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
@@ -109,23 +110,31 @@ class DetectPresenter(OverlayPresenter):
             )
         return Preview("Training images, with their boxes", panels, [])
 
-    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
-        """Return, for the report, the image at `row` as CHW bytes, with the boxes from the `evaluation` drawn on it.
-
-        Correct boxes are green, false alarms yellow, and missed objects red.
-        """
+    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> Illustration:
+        """Return the image at `row` with its found, false and missed boxes. Each has a caption that says which."""
         from tipe.tasks.detect.drawing import draw_boxes
         from tipe.tasks.drawing import as_planes
 
+        names = evaluation.classes
+        marks = []
+        for outcome, colour, prefix in [(TRUE_POSITIVE, FOUND, ""), (FALSE_POSITIVE, FALSE_ALARM, "false: ")]:
+            for box in evaluation.predictions[row][evaluation.has_outcome(outcome)[row]]:
+                marks.append((box, colour, f"{prefix}{names[int(box[PREDICTED_CLASS])]} {box[SCORE]:.2f}"))
+        for box in evaluation.labels[row][evaluation.is_missed[row]]:
+            marks.append((box, MISSED, f"missed: {names[int(box[OBJECT_CLASS])]}"))
         item = as_boxed(data).items[row]
-        predicted = evaluation.predictions[row]
-        boxes_by_colour = {
-            GREEN: predicted[evaluation.has_outcome(TRUE_POSITIVE)[row]],
-            YELLOW: predicted[evaluation.has_outcome(FALSE_POSITIVE)[row]],
-            RED: evaluation.labels[row][evaluation.is_missed[row]],
-        }
-        marks = [(box, colour, "") for colour, boxes in boxes_by_colour.items() for box in boxes]
-        return as_planes(draw_boxes(item.pixels, item.size, marks, self.illustration_side))
+        return Illustration({"": as_planes(draw_boxes(item.pixels, item.size, marks, ILLUSTRATED_SIDE))})
+
+    def legend(self, evaluation: Any) -> str:
+        """Return a sentence on the boxes' captions and their threshold."""
+        return (
+            f"Predicted boxes are shown from a score of {evaluation.confidence[0]:.2f}, with their class and score. "
+            "A box that overlaps its object too little, or has the wrong class, is both a false alarm and a miss."
+        )
+
+    def colour_key(self, predictor: Predictor) -> dict[str, tuple[int, ...]]:
+        """Return the colour of each outcome."""
+        return {"found": FOUND, "false alarm": FALSE_ALARM, "missed": MISSED}
 
     def overlays(self, predictor: Predictor, evaluation: Any, data: Dataset, path: PathLike | None) -> "Figure":
         """Return a figure of the worst images with their found, false and missed boxes, and save it to any `path`."""
@@ -133,5 +142,15 @@ class DetectPresenter(OverlayPresenter):
 
         worst = evaluation.mistakes(OVERLAID_IMAGES)
         captions = [f"{mistake['missed']} missed, {mistake['false alarms']} false" for mistake in worst]
-        images = [self.illustration(predictor, evaluation, data, mistake["index"]) / 255 for mistake in worst]
-        return gallery(path, self.legend if worst else "No mistakes", images, captions, side=2.8)
+        images = [
+            self.illustration(predictor, evaluation, data, mistake["index"]).panels[""] / 255 for mistake in worst
+        ]
+        return gallery(
+            path,
+            "Blue boxes were found, yellow ones are false alarms, and orange ones were missed"
+            if worst
+            else "No mistakes",
+            images,
+            captions,
+            side=2.8,
+        )

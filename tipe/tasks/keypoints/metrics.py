@@ -46,6 +46,8 @@ class KeypointEvaluation(Evaluation):
 
     main_metric = "error"
     unit = "points"
+    row_noun = "point"
+    class_metric = "error"
 
     radius: int = LEAST_RADIUS
 
@@ -118,7 +120,7 @@ class KeypointEvaluation(Evaluation):
     def per_class(self) -> list[TableRow]:
         """Return each point's metrics, with its baseline and the number of images in which it is labelled."""
         return [
-            {"point": name, "images": int(self.is_visible[:, number].sum())}
+            {self.row_noun: name, "images": int(self.is_visible[:, number].sum())}
             | self.metrics_of(slice(number, number + 1))
             | {"baseline": known_mean(self.baseline_distances[:, number])}
             for number, name in enumerate(self.classes)

@@ -17,7 +17,7 @@ from tipe.tasks.keypoints.loss import as_points
 from tipe.tasks.keypoints.metrics import threshold_of
 from tipe.tasks.keypoints.symmetry import partners_of, warped_points
 from tipe.tasks.predictor import Predictor
-from tipe.tasks.presenter import Augmentation, OverlayPresenter, Preview
+from tipe.tasks.presenter import Augmentation, Illustration, OverlayPresenter, Preview
 from tipe.tasks.records import Cells, PredictOptions, Record
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 PREVIEWED_IMAGES = 16
 PREVIEWED_SIDE = 128
 OVERLAID_IMAGES = 8
+ILLUSTRATED_SIDE = 512
 DIGITS = {"x": 2, "y": 2, "score": 4}  # in CSV
 
 
@@ -33,7 +34,6 @@ class KeypointPresenter(OverlayPresenter):
     """A record has the `points` by name, each with its x, y and score, or None if it is not visible."""
 
     purpose = "finds keypoints in an image"
-    legend = "Each is a close-up. A ring is a label, and the dot of its colour is the prediction."
     web_script = Path(__file__).with_name("answer.js")
 
     def predict(self, predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
@@ -89,14 +89,24 @@ class KeypointPresenter(OverlayPresenter):
         ]
         return Preview("Training images, with their points", panels, [])
 
-    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
+    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> Illustration:
         """Return a close-up of the image at `row`, with its labels, and the predictions that count in the metrics."""
         from tipe.tasks.keypoints.drawing import close_up
 
         item = as_posed(data).items[row]
         is_drawn = evaluation.is_visible[row] | evaluation.is_shown[row]
         points = np.where(is_drawn[:, None], evaluation.predictions[row, :, :2], np.nan)
-        return close_up(item.pixels, item.size, self.illustration_side, points, evaluation.labels[row])
+        return Illustration({"": close_up(item.pixels, item.size, ILLUSTRATED_SIDE, points, evaluation.labels[row])})
+
+    def legend(self, evaluation: Any) -> str:
+        """Return a sentence on the rings and the dots."""
+        return "Each is a close-up. A ring is a label, and the dot of its colour is the prediction."
+
+    def colour_key(self, predictor: Predictor) -> dict[str, tuple[int, ...]]:
+        """Return each point's colour."""
+        from tipe.tasks.drawing import colours
+
+        return dict(zip(predictor.names, colours(predictor.count), strict=True))
 
     def overlays(self, predictor: Predictor, evaluation: Any, data: Dataset, path: PathLike | None) -> "Figure":
         """Return a figure of the worst images with their labels and predictions, and save it to any `path`."""
@@ -107,5 +117,7 @@ class KeypointPresenter(OverlayPresenter):
             f"{printable(mistake['point'])[:24]}: {mistake['distance']:.1f} pixels" if "point" in mistake else "empty"
             for mistake in worst
         ]
-        images = [self.illustration(predictor, evaluation, data, mistake["index"]) / 255 for mistake in worst]
-        return gallery(path, self.legend if worst else "No mistakes", images, captions, side=2.8)
+        images = [
+            self.illustration(predictor, evaluation, data, mistake["index"]).panels[""] / 255 for mistake in worst
+        ]
+        return gallery(path, self.legend(evaluation) if worst else "No mistakes", images, captions, side=2.8)

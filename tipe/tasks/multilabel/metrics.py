@@ -20,6 +20,7 @@ class MultilabelEvaluation(Evaluation):
     """
 
     main_metric = "f1"
+    class_metric = "f1"
 
     @functools.cached_property
     def _is_present(self) -> np.ndarray:
@@ -126,9 +127,7 @@ class MultilabelEvaluation(Evaluation):
     @property
     def per_class(self) -> list[TableRow]:
         """Return a dict for each label: its name, number of images, precision, recall, F1 and average precision."""
-        # `rows_of` puts each label's name under the key "class", and its entry of each array under that keyword.
         return self.rows_of(
-            "class",
             images=self._is_present.sum(axis=0),
             precision=self.precision,
             recall=self.recall,

@@ -16,6 +16,8 @@ class RegressionEvaluation(Evaluation):
     """
 
     main_metric = "mae"
+    row_noun = "target"
+    class_metric = "r2"
 
     @functools.cached_property
     def _residuals(self) -> np.ndarray:
@@ -66,7 +68,7 @@ class RegressionEvaluation(Evaluation):
             return []
         mae = np.abs(self._residuals).mean(axis=0)
         rmse = np.sqrt(np.square(self._residuals).mean(axis=0))
-        return self.rows_of("target", mae=mae, rmse=rmse, r2=self._r2_by_target)
+        return self.rows_of(mae=mae, rmse=rmse, r2=self._r2_by_target)
 
     @property
     def baseline(self) -> float:

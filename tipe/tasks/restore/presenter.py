@@ -12,7 +12,7 @@ from tipe.errors import ArgumentError
 from tipe.evaluation import Evaluation
 from tipe.support.files import PathLike
 from tipe.tasks.predictor import Predictor
-from tipe.tasks.presenter import OverlayPresenter
+from tipe.tasks.presenter import Illustration, OverlayPresenter
 from tipe.tasks.records import Cells, PredictOptions, Record
 from tipe.tasks.restore.predictor import RestorationPredictor
 
@@ -26,7 +26,7 @@ class RestorationPresenter(OverlayPresenter):
     """A record has the path of the `output` image. A mistake is shown as the input, the output and the target."""
 
     purpose = "restores or enlarges images"
-    legend = "Each shows the input, the model's output and the target."
+    card_style = "rows"
 
     def predict(self, predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
         """Return an iterator that writes NAME_output.png for each image, and gives its record."""
@@ -60,19 +60,20 @@ class RestorationPresenter(OverlayPresenter):
         """Return no caption, since the label is an image."""
         return ""
 
-    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
-        """Return the input, the output and the target of one sample side by side, as one RGB image."""
+    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> Illustration:
+        """Return the input, the output and the target of one sample, as RGB images of one size."""
         shape = cast(RestorationPredictor, predictor).image_shape
         output = evaluation.predictions[row].reshape(shape).clip(0, 1)
-        panels = [data.read(row), output, evaluation.labels[row].reshape(shape)]
-        return np.concatenate([as_rgb(panel, shape[1], shape[2]) for panel in panels], axis=2)
+        panels = {"input": data.read(row), "output": output, "target": evaluation.labels[row].reshape(shape)}
+        return Illustration({title: as_rgb(panel, shape[1], shape[2]) for title, panel in panels.items()})
 
     def overlays(self, predictor: Predictor, evaluation: Evaluation, data: Dataset, path: PathLike | None) -> "Figure":
         """Return a figure of the images with the lowest PSNR, each as its input, its output and its target."""
         from tipe.support.canvas import gallery
 
         worst = evaluation.mistakes(SHOWN)
-        images = [self.illustration(predictor, evaluation, data, mistake["index"]) for mistake in worst]
+        illustrations = [self.illustration(predictor, evaluation, data, mistake["index"]) for mistake in worst]
+        images = [np.concatenate(list(one.panels.values()), axis=2) for one in illustrations]
         captions = [f"PSNR {mistake['psnr']:.1f} dB" for mistake in worst]
         return gallery(path, "The worst images: input, output and target", images, captions)
 

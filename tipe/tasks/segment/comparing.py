@@ -1,14 +1,14 @@
 """Lays true and predicted masks over their images, as arrays of RGB bytes."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tipe.augment import Augment, Warp
 from tipe.data.dataset import Dataset
 from tipe.data.labels.masks.dataset import IGNORED, MaskedImages
 from tipe.support.memory import copy_and_release
+from tipe.support.text import show_shape
 from tipe.tasks.predictor import Predictor
+from tipe.tasks.presenter import Illustration
 from tipe.tasks.segment.feed import MaskFeed, move_masks
 from tipe.tasks.segment.loss import DiceCrossEntropy
 from tipe.tasks.segment.overlays import colours, tinted
@@ -18,31 +18,37 @@ from tipe.tasks.segment.zooming import resized, resized_mask, thicknesses_of, zo
 
 PREVIEWED_PATCHES = 16
 PREVIEWED_SIDE = 128
+LARGEST_COMPARED_SIDE = 1024  # in the pixels that the network sees
+SHOWN_SIDE = 768
 RED_WHERE_WRONG = np.array([(0, 0, 0), (255, 0, 0)], np.uint8)
 
 
-class Comparison(NamedTuple):
-    """The middle of a CHW `image`, with its `true_mask` and its `predicted_mask` in the network's class numbers."""
+def compared(predictor: Predictor, data: Dataset, row: int) -> Illustration:
+    """Run the network on one of the data's images, and return its truth, its prediction and their differences.
 
-    image: np.ndarray
-    true_mask: np.ndarray
-    predicted_mask: np.ndarray
+    Of a very large image only the middle is shown, since thin regions would vanish if it were scaled down.
+    """
+    feed = MaskFeed(predictor, data, DiceCrossEntropy())  # only to read the masks; the loss is not used
+    whole = feed.data.items[row]
+    middle = whole.middle(round(LARGEST_COMPARED_SIDE / zoom_of(predictor.network)))
+    pixels = copy_and_release(middle.pixels)
+    size = zoomed_size(middle.mask.shape, min(1, SHOWN_SIDE / max(middle.mask.shape)))
+    image = resized(pixels, size)
+    truth = resized_mask(feed.network_classes[middle.mask], size)  # in the network's class numbers
+    prediction = resized_mask(mask_of(predictor.network, pixels), size)
+    is_wrong = (prediction != truth) & (truth != IGNORED)
 
-    @classmethod
-    def of(cls, predictor: Predictor, data: Dataset, row: int, side: int) -> "Comparison":
-        """Run the network on the middle `side` x `side` pixels, as it sees them, of one of the data's images."""
-        feed = MaskFeed(predictor, data, DiceCrossEntropy())  # only to read the masks; the loss is not used
-        middle = feed.data.items[row].middle(round(side / zoom_of(predictor.network)))
-        image = copy_and_release(middle.pixels)
-        size = zoomed_size(middle.mask.shape, zoom_of(predictor.network))
-        # `network_classes` turns the data's class numbers into the network's.
-        masks = (feed.network_classes[middle.mask], mask_of(predictor.network, image))
-        return cls(resized(image, size), *(resized_mask(mask, size) for mask in masks))
-
-    def differences(self) -> np.ndarray:
-        """Return the image as HWC bytes, tinted red where the prediction is wrong."""
-        is_wrong = (self.predicted_mask != self.true_mask) & (self.true_mask != IGNORED)  # unlabelled pixels never are
-        return tinted(self.image, is_wrong.astype(np.uint8), RED_WHERE_WRONG)
+    palette = colours(predictor.names)
+    panels = {
+        "truth": tinted(image, truth, palette),
+        "prediction": tinted(image, prediction, palette),
+        "differences": tinted(image, is_wrong.astype(np.uint8), RED_WHERE_WRONG),
+    }
+    remark = ""
+    if middle.mask.shape != whole.mask.shape:
+        shown_size, whole_size = (show_shape(one.mask.shape[::-1]) for one in (middle, whole))
+        remark = f"the middle {shown_size} of {whole_size} pixels"
+    return Illustration({title: panel.transpose(2, 0, 1) for title, panel in panels.items()}, remark)
 
 
 def previewed_patches(data: MaskedImages, augment: object) -> list[np.ndarray]:

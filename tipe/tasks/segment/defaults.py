@@ -1,4 +1,4 @@
-"""The defaults of `segment`. docs/segment.md has the measurements behind them."""
+"""The defaults of `segment`. docs/segmentation.md has the measurements behind them."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tipe.evaluation import ALL_ROWS, Evaluation, RowSelection, TableRow, known_mean
+from tipe.evaluation import ALL_ROWS, Confusion, Evaluation, RowSelection, TableRow, known_mean
 
 # A few images cannot show how noisy a metric is. With these floors under the standard errors, two epochs that are
 # this close are taken as equal.
@@ -39,6 +39,7 @@ class SegmentEvaluation(Evaluation):
 
     main_metric = "miou"
     unit = "pixels"
+    class_metric = "iou"
 
     def score(self, rows: RowSelection = ALL_ROWS) -> float:
         """Return the mean IoU over the classes, with the pixels of the images at `rows` pooled.
@@ -51,6 +52,13 @@ class SegmentEvaluation(Evaluation):
     def confusion(self) -> np.ndarray:
         """Return the numbers of pixels in all the images, by [true class, predicted class]."""
         return self.predictions.sum(axis=0)  # `predictions` holds each image's confusion matrix
+
+    def most_confused(self, most: int) -> Confusion:
+        """Return the confusion matrix of the `most` classes that have the most wrong pixels."""
+        counts = self.confusion
+        wrong_pixels = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
+        numbers = np.sort(np.argsort(-wrong_pixels, kind="stable")[:most])
+        return Confusion([self.classes[number] for number in numbers], counts[np.ix_(numbers, numbers)])
 
     @property
     def iou(self) -> np.ndarray:
@@ -91,7 +99,7 @@ class SegmentEvaluation(Evaluation):
     def per_class(self) -> list[TableRow]:
         """Return a dict for each class, with its name, number of pixels, IoU, precision and recall."""
         class_pixels = self.labels.sum(axis=0)  # `labels` counts the true pixels by [image, class]
-        return self.rows_of("class", pixels=class_pixels, iou=self.iou, precision=self.precision, recall=self.recall)
+        return self.rows_of(pixels=class_pixels, iou=self.iou, precision=self.precision, recall=self.recall)
 
     def wrong_rows(self) -> np.ndarray:
         """Return the row numbers of all the images, the lowest mean IoU first."""

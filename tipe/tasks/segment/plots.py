@@ -11,11 +11,10 @@ from tipe.evaluation import Evaluation, show_metrics
 from tipe.support.canvas import drawing, shorten
 from tipe.support.files import PathLike
 from tipe.tasks.predictor import Predictor
-from tipe.tasks.segment.comparing import Comparison
-from tipe.tasks.segment.overlays import colours, tinted
+from tipe.tasks.segment.comparing import compared
+from tipe.tasks.segment.overlays import colours
 
 SHOWN_IMAGES = 4
-SHOWN_SIDE = 768  # pixels in the middle of each
 MOST_CLASSES_IN_LEGEND = 16
 
 
@@ -35,16 +34,12 @@ def overlays(predictor: Predictor, evaluation: Evaluation, data: Dataset, path: 
             left=0.01, bottom=0.45 / height, right=0.99, top=1 - 0.7 / height, wspace=0.02, hspace=0.1
         )
         for row_of_axes, mistake in zip(grid, worst, strict=True):
-            comparison = Comparison.of(predictor, data, mistake["index"], SHOWN_SIDE)
+            panels, remark = compared(predictor, data, mistake["index"])
             name = shorten(os.path.basename(str(mistake.get("file", mistake["index"]))), 30)
-            score = show_metrics({"miou": mistake["miou"]})
-            panels = {
-                f"{name}: its mask": tinted(comparison.image, comparison.true_mask, palette),
-                f"predicted: {score}": tinted(comparison.image, comparison.predicted_mask, palette),
-                "where they differ": comparison.differences(),
-            }
-            for axes, (title, pixels) in zip(row_of_axes, panels.items(), strict=True):
-                axes.imshow(pixels)
+            details = [name, show_metrics({"miou": mistake["miou"]}), remark]
+            for axes, (panel, pixels), detail in zip(row_of_axes, panels.items(), details, strict=True):
+                title = f"{panel}: {detail}" if detail else panel
+                axes.imshow(pixels.transpose(1, 2, 0))
                 axes.set_title(title, fontsize=9)
                 axes.set_axis_off()
         # Class 0 is the background, which is not tinted.

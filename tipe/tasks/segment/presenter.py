@@ -11,7 +11,7 @@ from tipe.data.labels.masks.dataset import as_masked
 from tipe.support.files import PathLike
 from tipe.support.text import percent
 from tipe.tasks.predictor import Predictor
-from tipe.tasks.presenter import Augmentation, OverlayPresenter, Preview
+from tipe.tasks.presenter import Augmentation, Illustration, OverlayPresenter, Preview
 from tipe.tasks.records import Cells, PredictOptions, Record
 from tipe.tasks.segment import tiling
 
@@ -23,7 +23,7 @@ class SegmentPresenter(OverlayPresenter):
     """A record has the paths of the `mask` and its `overlay`, and the `shares` of the image that each class covers."""
 
     purpose = "marks regions in an image"
-    legend = "Red is where the model differs from the mask."
+    card_style = "rows"
     web_script = Path(__file__).with_name("answer.js")
 
     def predict(self, predictor: Predictor, files: Any, options: PredictOptions) -> Iterator[Record]:
@@ -60,14 +60,26 @@ class SegmentPresenter(OverlayPresenter):
         title = "Training patches, and the same under their masks"
         return Preview(title, previewed_patches(as_masked(data), augment), [])
 
-    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> np.ndarray:
-        """Return, for the report, the middle of the image at `row` as CHW bytes, red where the network is wrong.
+    def illustration(self, predictor: Predictor, evaluation: Any, data: Dataset, row: int) -> Illustration:
+        """Return an image under its true mask, under the predicted one, and marked where the two differ.
 
         The network is run again, because the `evaluation` keeps no masks.
         """
-        from tipe.tasks.segment.comparing import Comparison
+        from tipe.tasks.segment.comparing import compared
 
-        return Comparison.of(predictor, data, row, self.illustration_side).differences().transpose(2, 0, 1)
+        return compared(predictor, data, row)
+
+    def legend(self, evaluation: Any) -> str:
+        """Return a sentence on the panels."""
+        return (
+            f'Each class has a colour, apart from "{evaluation.classes[0]}". The last panel is red where they differ.'
+        )
+
+    def colour_key(self, predictor: Predictor) -> dict[str, tuple[int, ...]]:
+        """Return the colour of each class after the first, which is the background."""
+        from tipe.tasks.segment.overlays import colours
+
+        return dict(zip(predictor.names[1:], map(tuple, colours(predictor.names)[1:].tolist()), strict=True))
 
     def overlays(self, predictor: Predictor, evaluation: Any, data: Dataset, path: PathLike | None) -> "Figure":
         """Return a figure of the worst images with their true and predicted masks, and save it to any `path`."""
