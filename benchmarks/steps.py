@@ -10,7 +10,6 @@ import tipe
 from benchmarks.nets import LARGE, NETS, sizes_of, tipe_trainer
 from benchmarks.race import Runner, race
 from benchmarks.report import heading, row
-from tipe.support.canvas import drawing
 
 PEERS = ("torch", "torch.compile", "jax")
 AVX2 = {
@@ -37,18 +36,6 @@ def step_flops(net: str) -> int:
     return sizes_of(net)[1] * sum(stepper.engine.draft(stepper.job, 1).flops.values())
 
 
-def chart(gains: dict[str, tuple[float, str]], path: str) -> None:
-    with drawing(path, "Training speed, against the fastest float32 peer", 8, 0.8 + 0.32 * len(gains)) as figure:
-        figure.set_layout_engine("tight")
-        axes = figure.subplots()
-        bars = axes.barh(list(gains), [gain for gain, _ in gains.values()])
-        axes.bar_label(bars, [f"{gain:.1f}x {peer}" for gain, peer in gains.values()], padding=3)
-        axes.axvline(1, color="black", linewidth=1)
-        axes.invert_yaxis()
-        axes.margins(x=0.3)
-        axes.set_xlabel("the peer's step time / tipe's")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nets", nargs="*", default=[*NETS, *LARGE], help=", ".join([*NETS, *LARGE]))
@@ -57,14 +44,13 @@ def main() -> None:
     )
     parser.add_argument("--avx2", action="store_true", help="race tuned torch alone, with both held to AVX2")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
-    parser.add_argument("--chart", metavar="PNG")
     args = parser.parse_args()
     peers = PEERS[:1] if args.avx2 else [name for name in args.peers if name in PEERS]
     extras = [name for name in args.peers if name not in PEERS]
     if peers == ["jax"] and not set(args.nets) <= set(NETS):
         parser.error(f"jax runs only {', '.join(NETS)}")
     os.environ.update(AVX2 if args.avx2 else {})
-    peak, gains = fma_peak(), {}
+    peak = fma_peak()
     print(f"FMA peak {peak:.0f} GFLOP/s; median ms for a step")
     heading(
         ["net", "tipe", *peers, "gain", "share of peak", *extras],
@@ -76,11 +62,9 @@ def main() -> None:
         runners = race([Runner(name, net, sizes_of(net)[1]) for name in names], args.rounds)
         ms = {runner.framework: runner.ms for runner in runners}
         fastest = min((name for name in peers if name in ms), key=ms.get)
-        gains[net] = ms[fastest] / ms["tipe"], fastest
-        gain, share = f"{gains[net][0]:.2f}x", f"{step_flops(net) / ms['tipe'] / 1e6 / peak:.0%}"
+        gain = f"{ms[fastest] / ms['tipe']:.2f}x"
+        share = f"{step_flops(net) / ms['tipe'] / 1e6 / peak:.0%}"
         row(net, ms["tipe"], *(ms.get(name, "not run") for name in peers), gain, share, *map(ms.get, extras))
-    if args.chart:
-        chart(gains, args.chart)
 
 
 if __name__ == "__main__":

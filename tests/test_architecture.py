@@ -66,7 +66,7 @@ def imports(tree):
 def test_imports_run_one_way():
     for module, tree in MODULES.items():
         for imported in imports(tree):
-            ours, theirs = module.split(".")[1], [*imported.split("."), "__main__"][1]
+            ours, theirs = ([*name.split("."), "__main__"][1] for name in (module, imported))
             is_facade = (ours, imported) == ("cli", "tipe")
             assert is_facade or ours == theirs or DEPTH[theirs] > DEPTH[ours], f"{module} imports {imported}"
 

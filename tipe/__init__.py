@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+from tipe.support.version import __version__ as __version__
 
 # __init__.pyi lists the public names. Each is imported on first use, which keeps start-up fast.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -384,7 +384,7 @@ class Evaluation:
         training images that move the main metric by more than its standard error.
         """
         notes = []
-        missed_classes = [row["class"] for row in self.per_class if row.get("recall") == 0]
+        missed_classes = [row[self.row_noun] for row in self.per_class if row.get("recall") == 0]
         if missed_classes:
             notes.append(f"the model never finds {listed(missed_classes)}: it got none of those {self.unit} right")
 
@@ -459,15 +459,17 @@ class Evaluation:
 
     def _strengths(self, rows: list[TableRow]) -> np.ndarray:
         """Return a number for each row of `per_class` that is lowest for the weakest, and NaN for an untested one."""
-        values = np.array([row[self.class_metric] for row in rows], float)
+        values = np.array([row.get(self.class_metric, math.nan) for row in rows], float)
         return values if self.class_metric in HIGHER_IS_BETTER else -values
 
-    @property
-    def weakest_class(self) -> TableRow | None:
-        """Return the row of `per_class` that scores worst, or None if no class scores worse than another."""
-        rows = self.per_class
+    def weakest_of(self, rows: list[TableRow]) -> int | None:
+        """Return the number of the row that scores worst, or None if none scores worse than another.
+
+        Args:
+            rows: Some or all of the rows of `per_class`.
+        """
         strengths = self._strengths(rows)
-        return rows[np.nanargmin(strengths)] if len(set(strengths[~np.isnan(strengths)])) > 1 else None
+        return int(np.nanargmin(strengths)) if len(set(strengths[~np.isnan(strengths)])) > 1 else None
 
     def weakest_rows(self, most: int) -> list[TableRow]:
         """Return the rows of `per_class` that score worst, in their usual order.

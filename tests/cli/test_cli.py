@@ -34,6 +34,8 @@ def test_train_py_trains_on_all_of_mnist():
             "history.csv",
             "report.html",
             "results.json",
+            "mistakes.csv",
+            "test_predictions.npz",
             "tipe_split.npz",
             *IMAGE_SUFFIXES,
         ]
@@ -75,8 +77,13 @@ def test_resume_restores_the_settings_and_adds_epochs(cli, digits):
     cli("train", "--no-plots", "--out", "run", "--resume", "--epochs", 2)
     cli("train", *settings, "--out", "run", "--resume", "--epochs", 3)
     cli("train", "--no-plots", "--out", "run", "--resume")
-    assert all(file.read_bytes() == Path("run", file.name).read_bytes() for file in Path("whole").iterdir())
-    assert len(Path("run/history.csv").read_text().splitlines()) == 4
+    for file in Path("whole").iterdir():
+        if file.name not in ("last.tipe", "results.json", "report.html"):  # which say that the run was changed
+            assert file.read_bytes() == Path("run", file.name).read_bytes()
+    for folder in ("whole", "run"):  # one more epoch shows that the optimiser's state is the same too
+        cli("train", "--no-plots", "--out", folder, "--resume", "--epochs", 4)
+    assert Path("whole/history.csv").read_bytes() == Path("run/history.csv").read_bytes()
+    assert len(Path("run/history.csv").read_text().splitlines()) == 5
     np.savez("other.npz", x=digits.test.images, y=digits.test.labels)
     for change, complaint in [
         (["--lr", 1], "--lr 0.002"),
@@ -216,7 +223,7 @@ def test_options_that_the_data_overrules_get_a_note(cli):
     train = ["train", "--data", "set.npz", "--model", "mlp", "--epochs", 1, "--no-plots"]
     assert "note:" not in cli(*train).err
     notes = cli(*train, "--validation", 0.5, "--loss", "mse").err
-    assert "--validation is not used" in notes and "takes them as 3 classes" in notes
+    assert "--validation is not used" in notes and "read as 3 classes" in notes
 
 
 @unix_only("there is no /dev/full")

@@ -318,7 +318,9 @@ def test_a_drop_during_loading_waits_and_a_page_that_was_cut_short_says_so(drive
     )
     assert found == [True, pages["digits"][0].predict_files("a.png")[0]["label"], True]
     Path("cut.html").write_text(text[: len(text) // 2], "utf-8")
-    assert "cut short" in Page(driver, "cut.html", wait=False).run("await settled(); return $('error').textContent")
+    assert "cut short" in Page(driver, "cut.html", wait=False).run(
+        "await settled(); drop('a.png'); return $('error').textContent", "a.png"
+    )
 
 
 def test_firefox_hiding_its_pixels_is_noticed(pages):

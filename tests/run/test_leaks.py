@@ -67,8 +67,10 @@ def test_shared_files_name_images_from_the_data_down():
     tipe.train(root, pretrained=write_backbone(root.with_name("backbone.tipe")), freeze=True, out="run", **QUIET)
     assert "test/red/copy.png,train/red/0-1.png" in Path("run/duplicates.csv").read_text()
     assert "\ntrain/blue/wrong.png," in Path("run/suspect_labels.csv").read_text()
+    results = json.loads(Path("run/results.json").read_text())
+    assert "secret" in results.pop("command") and "secret" not in str(results)
     for file in Path("run").iterdir():
-        assert file.name == "last.tipe" or b"secret" not in file.read_bytes(), file
+        assert file.name in ("last.tipe", "results.json") or b"secret" not in file.read_bytes(), file
 
 
 @pytest.mark.parametrize("way", ["../outside.png", "absolute"])

@@ -19,6 +19,8 @@ from tipe.cli.options import settings_in
 from tipe.errors import FileError
 from tipe.run.comparing import FinishedRun
 from tipe.run.config import FIELDS, check_combination
+from tipe.run.notes import without_folders
+from tipe.run.report.page import classes_section
 from tipe.run.resolve import check_suits_task
 from tipe.support.system import IS_WINDOWS
 from tipe.tasks import TASKS
@@ -183,6 +185,25 @@ def test_the_report_has_the_consoles_notes_and_unsqueezed_images(cli):
     assert len(facts["notes"]) == printed.count("note: ") and len(facts["warnings"]) == printed.count("warning: ")
     assert "broken.png" in page and "--pretrained fast" in page and str(Path.cwd()) not in page
     assert set(re.findall(r"--aspect:(\d+/\d+)", page)) == {"200/50"}
+
+
+def test_notes_lose_every_folder_outside_the_data():
+    root = Path("my set").absolute()
+    notes = [
+        f"2 rows of {root / 'a' / 'm.csv'} are left out: /mnt/a client/1.png, C:\\Users\\Jo Doe\\2.png; see a/b.txt",
+        f"the size is width / 2 in '{root}'",
+    ]
+    expected = [
+        f"2 rows of {Path('a/m.csv')} are left out: 1.png, 2.png; see a/b.txt",
+        "the size is width / 2 in 'my set'",
+    ]
+    assert list(without_folders(notes, root)) == expected
+
+
+def test_a_class_that_is_never_predicted_is_the_weakest():
+    labels, predictions = np.array([0, 0, 1, 1, 2, 2]), np.array([0, 0, 1, 1, 0, 1])
+    result = TASKS["classify"].metrics(4 / 6, 0, tuple("abc"), labels, predictions, np.ones(6))
+    assert "<bdi>c</bdi> <mark>" in classes_section(result)
 
 
 def classifier_result(confidence, is_right):

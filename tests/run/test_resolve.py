@@ -44,7 +44,7 @@ def test_a_new_model_suits_its_images_and_their_number():
     photos = resolve({}, FROM_SCRATCH, PHOTOS, Evidence(EVEN))
     assert values(photos, "model", "batch_size", "folds") == ("resnet20", 16, None)
     assert photos.recipe.epochs == 23  # 432 images are 27 steps, and 23 epochs of those reach 600
-    assert "600 steps" in photos.reasons["epochs"] and not photos.cautions
+    assert "600 steps" in photos.reasons["epochs"] and not photos.risky_reasons
 
 
 def test_what_the_user_gives_holds_and_later_choices_follow_it():
@@ -57,7 +57,7 @@ def test_a_head_that_does_well_enough_is_trained_alone_and_cross_validated():
     strong = fine_tuned({"pretrained": "best"}, correlation=0.8)
     assert values(strong, "freeze", "folds", "validation", "epochs", "views", "flip") == (True, 5, 0.0, 30, 1, False)
     assert values(strong, "lr", "weight_decay") == (0.005, 8.3)  # 4 / 800, and 1200 / 120 * 500 / 600
-    assert strong.head_recipe == strong.recipe and "--epochs N" in strong.cautions[0]
+    assert strong.head_recipe == strong.recipe and "--epochs N" in strong.risky_reasons[0]
 
     weak = fine_tuned({"pretrained": "best"})
     assert values(weak, "freeze", "folds", "lr", "flip", "crop") == (None, None, 0.001, True, 0.5)
@@ -69,7 +69,7 @@ def test_the_labels_and_the_probe_can_each_change_a_default():
     assert fine_tuned({"pretrained": "best"}, labels=ClassifyDefaults((9,) * 6)).recipe.freeze is True
     assert fine_tuned({"pretrained": "best"}, labels=ClassifyDefaults((440, 40))).recipe.class_weights == "corrected"
     harmed = fine_tuned({"pretrained": "best"}, flips_harm=True, crops_harm=True)
-    assert values(harmed, "flip", "crop") == (False, 1.0) and len(harmed.cautions) == 2
+    assert values(harmed, "flip", "crop") == (False, 1.0) and len(harmed.risky_reasons) == 2
     assert fine_tuned({"pretrained": "best", "flip": True}, flips_harm=True).recipe.flip
     regression = fine_tuned({"pretrained": "best"}, dataclasses.replace(PHOTOS, task="regress"), RegressionDefaults())
     assert values(regression, "flip", "crop", "loss") == (False, 1.0, "mse")
@@ -80,7 +80,7 @@ def test_a_framing_that_a_sample_chose_replaces_the_stretch():
     cropped = fine_tuned(
         {"pretrained": "fast"}, dataclasses.replace(PHOTOS, framing={"resize": Choice("crop", "why", True)})
     )
-    assert cropped.recipe.resize == "crop" and cropped.cautions == ("why",)
+    assert cropped.recipe.resize == "crop" and cropped.risky_reasons == ("why",)
 
 
 def test_fine_tuning_goes_on_while_it_improves_unless_its_length_is_given():

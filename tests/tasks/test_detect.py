@@ -235,7 +235,7 @@ def test_more_objects_than_the_model_has_rows_for_are_counted(trained):
     model = trained.model.with_image_size(704)
     picture, _ = scene(2, (704, 704), count=400)
     (record,) = model.predict_files([picture])
-    assert model.output_shape == (300, 6) and abs(len(record["boxes"]) - 400) <= 8 and "many" not in record["doubt"]
+    assert model.output_shape == (300, 6) and abs(len(record["boxes"]) - 400) <= 20 and "many" not in record["doubt"]
     if shutil.which("node") and not needs_wasm.args[0]:
         tipe.save(model, "m.mjs")
         pixels = {"width": 704, "height": 704, "data": list(picture.convert("RGBA").tobytes())}

@@ -67,6 +67,13 @@ def test_the_commands(cli, digits):
     assert np.abs(Image.open(record["output"]) - expected).max() < 0.51
 
 
+def test_target_images_of_the_inputs_size_are_not_taken_for_masks(cli, digits):
+    clean = digits.train.images[:100]
+    np.savez("noisy.npz", images=noisy(clean), labels=clean)
+    assert "--task restore" in cli("train", "--data", "noisy.npz", status=1).err
+    assert "PSNR" in cli("train", "--data", "noisy.npz", "--task", "restore", "--epochs", 1, "--no-plots").out
+
+
 def test_predict_files_takes_bytes_open_files_and_arrays(digits):
     model = tipe.zoo.lenet5()
     image = digits.test.images[0]
@@ -76,6 +83,8 @@ def test_predict_files_takes_bytes_open_files_and_arrays(digits):
         content = file.read()
         file.seek(0)
         records = model.predict_files([file, content, io.BytesIO(content), image, image[0], image[None].repeat(2, 0)])
-    assert [record["top"] for record in records] == [expected["top"]] * 7
+    assert [record["label"] for record in records] == [expected["label"]] * 7
+    # The last bits depend on the batch's size.
+    assert [record["probability"] for record in records] == pytest.approx([expected["probability"]] * 7, rel=1e-6)
     with pytest.raises(tipe.TipeError, match="bytes"):
         model.predict_files(b"not an image")

@@ -80,7 +80,10 @@ def test_an_adaptive_schedule_has_no_total_steps():
 
 def test_a_run_says_how_long_it_takes_and_whether_it_was_still_improving(cli):
     short = cli("train", "--data", "mnist-sample", "--model", "mlp", "--epochs", 3, "--no-plots").err
-    assert short.count("This will take about") == 1 and "still improving when it ended; --resume --epochs 6" in short
+    assert (
+        short.count("This will take about") == 1
+        and "still improving when it ended. To train on, add --resume --epochs 6" in short
+    )
     options = ["--data", write_colours("set", 60, noise=5), "--pretrained", write_backbone(), "--out", "run"]
     adaptive = cli("train", *options, "--no-plots").err
     assert adaptive.count("This will take") == 1 and "had stopped improving" in adaptive

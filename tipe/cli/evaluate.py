@@ -69,9 +69,20 @@ def print_text(evaluation: Evaluation, max_mistakes: int | None) -> None:
     print(f"{show_metrics(evaluation.shown)}, loss {evaluation.loss:.4f}, on {images}")
     print(*map(printable, evaluation.summary), sep="\n")
     if evaluation.per_class:
-        print(f"\n{table(metric_rows(evaluation.per_class))}")
+        print_classes(evaluation, len(evaluation.classes))
     if mistakes:
         print(f"\n{mistakes_table(mistakes)}")
+
+
+def print_classes(evaluation: Evaluation, most: int) -> None:
+    """Print a table of each class's metrics, with the weakest marked. Of over `most` classes, the weakest are shown."""
+    rows = evaluation.weakest_rows(most)
+    weakest = evaluation.weakest_of(rows)
+    headings, *body = metric_rows(rows)
+    marked = [[*cells, "weakest" if number == weakest else ""] for number, cells in enumerate(body)]
+    print(f"\n{table([[*headings, ''], *marked])}")
+    if len(rows) < len(evaluation.classes):
+        print(f"These are the {len(rows)} weakest of {len(evaluation.classes):,}.")
 
 
 def mistakes_table(mistakes: list[TableRow]) -> str:

@@ -4,7 +4,8 @@ import argparse
 
 import tipe
 from tipe.cli import options
-from tipe.evaluation import Evaluation, metric_rows, show_metrics
+from tipe.cli.evaluate import print_classes
+from tipe.evaluation import show_metrics
 from tipe.run.config import FIELDS, GROUPS
 from tipe.support.settings import setting_fields
 from tipe.support.terminal import command
@@ -100,18 +101,7 @@ def print_metrics(result: tipe.Run) -> None:
     if result.cross_validation and result.cross_validation is not evaluation:
         print(f"Cross-validation on the training split gave {show_metrics(result.cross_validation.shown)}.")
     if evaluation and evaluation.per_class:
-        print_classes(evaluation)
-
-
-def print_classes(evaluation: Evaluation) -> None:
-    """Print a table of each class's metrics, or of the weakest classes' if there are many."""
-    rows = evaluation.weakest_rows(MOST_CLASSES)
-    headings, *body = metric_rows(rows)
-    weakest = evaluation.weakest_class
-    marked = [[*cells, "weakest" if row == weakest else ""] for cells, row in zip(body, rows, strict=True)]
-    print(f"\n{table([[*headings, ''], *marked])}")
-    if len(rows) < len(evaluation.classes):
-        print(f"These are the {len(rows)} weakest of {len(evaluation.classes):,}.")
+        print_classes(evaluation, MOST_CLASSES)
 
 
 def print_files(result: tipe.Run) -> None:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from tipe.data.dataset import Dataset, as_dataset
 from tipe.data.labels.guess import task_of_dataset
 from tipe.errors import ShapeError, check_type
+from tipe.graph.ends import LINEAR
 from tipe.model import Model
 from tipe.support.canvas import gallery, shorten
 from tipe.support.files import PathLike
@@ -30,7 +31,7 @@ def filters(model: Model, path: PathLike | None = None) -> Figure:
     """
     check_type("model", model, Model, "a tipe.Model")
     graph = model.network.graph
-    layer = next((node for node in graph.nodes if node.op in ("Conv", "Dense")), None)
+    layer = next((node for node in graph.nodes if node.op in LINEAR), None)
     if layer is None:
         raise ShapeError("the model has no convolution or dense layer to show")
     # A layer's second input is its weight tensor, which has one filter for each output.

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tipe.data.dataset import Dataset, as_dataset
 from tipe.errors import ArgumentError, check_type
-from tipe.evaluation import PERCENT_METRICS, TITLES, Evaluation, curve_names
+from tipe.evaluation import PERCENT_METRICS, Evaluation, curve_names, title_of
 from tipe.model import Model
 from tipe.support.canvas import drawing
 from tipe.support.files import PathLike, as_path, make_folder
@@ -48,7 +48,7 @@ def curves(history: Sequence[Mapping[str, float]], path: PathLike | None = None)
 
 def plot_metric(axes: Axes, history: Sequence[Mapping[str, float]], metric: str) -> None:
     """Draw one metric's curves, for the training and the validation data. A share is shown in percent."""
-    title = TITLES.get(metric, metric)
+    title = title_of(metric)
     scale = 100 if metric in PERCENT_METRICS else 1
     epochs = [row["epoch"] for row in history]
     for label, key, colour in [("training", metric, "C0"), ("validation", f"val_{metric}", "C1")]:
@@ -120,8 +120,7 @@ def report(
     folder = as_path(folder)
     make_folder(folder)
     predictor = task.bind(model.network) if model else None
-    charts = task.presenter.draw_chart(evaluation, folder)
-    return [*charts, task.presenter.draw_mistakes(predictor, evaluation, dataset, folder, explain=True)]
+    return task.presenter.draw_results(predictor, evaluation, dataset, folder, explain=True)
 
 
 def task_of_evaluation(evaluation: Evaluation) -> Task:

@@ -12,6 +12,7 @@ from tipe.support.text import counted
 from tipe.tasks import TASKS
 from tipe.tasks.feed import Feed, Measures
 
+ONLY_TWINS = "every test image has a near-duplicate in training, so the metric is too high"
 ONLY_PREDICTIONS = (
     "the labels are tipe's own predictions, which nobody has corrected, so they cannot test a model. Check them in an "
     "annotation tool, and save each one there"

@@ -175,16 +175,12 @@ def build_setup(
     recipe = resolution.recipe
     task = TASKS[splits.data.task]
     network = built.model.network
-    # In distillation, the teacher labels images that are already augmented, so they are not augmented again.
-    is_augmented_already = start.teacher and task.teaching.augments
-    augment = augment_of(recipe)
-    changes_nothing = augment == Augment(fill=augment.fill)
     frozen, rates = frozen_layers_and_rates(resolution, network, start, task)
     settings = Settings(
         optimizer=optimizer_of(recipe),
         loss=loss_of(recipe),
         schedule=schedule_of(recipe),
-        augment=None if is_augmented_already or changes_nothing else augment,
+        augment=augmentation_of(recipe, task, start),
         clip_norm=recipe.clip_norm,
         frozen=frozen_tensors(network.graph, frozen),
         seed=recipe.seed,
@@ -208,6 +204,15 @@ def build_setup(
     progress = Progress(keeps_start=is_fine_tuned, notes=vars(recipe), findings=msgspec.to_builtins(findings))
     session = TrainingSession(network, settings, progress, execution)
     return Setup(recipe, splits, session, findings, workspace.store if findings.head_alone else None)
+
+
+def augmentation_of(recipe: Recipe, task: Task, start: Start) -> Augment | None:
+    """Return the augmentation of each batch, or None if there is none."""
+    # In distillation, the teacher labels images that are already augmented, so they are not augmented again.
+    if start.teacher and task.teaching.augments:
+        return None
+    augment = augment_of(recipe)
+    return None if augment == Augment(fill=augment.fill) else augment
 
 
 def frozen_layers_and_rates(

@@ -119,11 +119,16 @@ def compare_runs(folders: Sequence[PathLike]) -> Comparison:
         metrics = {"figure": name, "value": value, "interval": interval, "baseline": baseline, "images": image_count}
         rows.append({"run": str(run.folder), **metrics, "parameters": run.parameters})
     for setting in SETTINGS:
-        values = [str(run.settings.get(setting, "-")) for run in runs]
+        values = [show_setting(run.settings.get(setting, "-")) for run in runs]
         if len(set(values)) > 1:
             for row, text in zip(rows, values, strict=True):
                 row[f"--{setting}" if setting in metrics else setting] = text  # `images` is also a column
     return Comparison(rows, remark)
+
+
+def show_setting(value: object) -> str:
+    """Return a setting's value from results.json as text."""
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def comparable_headlines(runs: list[FinishedRun]) -> tuple[list[Headline] | None, int, str]:

@@ -356,7 +356,7 @@ def check_combination(recipe: Recipe, given: Mapping[str, object]) -> None:
     if recipe.unlabelled and not recipe.teacher:
         raise ArgumentError("--unlabelled needs --teacher, a model to label those images")
     if recipe.folds and recipe.teacher:
-        raise ArgumentError("--folds cannot judge a taught model, since its teacher may know every fold")
+        raise ArgumentError("--folds cannot be used with --teacher, which may have been trained on every fold")
     if recipe.folds and ("validation" in given or "patience" in given):
         raise ArgumentError("with --folds the model is trained on everything, so leave out --validation and --patience")
     if recipe.average_flips and not recipe.flip:

@@ -66,7 +66,7 @@ def evaluate(
     if split != "train":
         images, has_twin = without_training_images(images, data, model)
     if has_twin.all():
-        note("every one of these images has a near-duplicate in training, so the metric is too high", ResultWarning)
+        note(audit.ONLY_TWINS, ResultWarning)
 
     # A feed runs the network on the images, and `measure` gives each image's prediction and loss.
     feed = feed_for(

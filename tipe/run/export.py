@@ -18,7 +18,7 @@ from tipe.data.arrays import as_floats
 from tipe.data.options import ReadOptions
 from tipe.data.splitting import shuffled
 from tipe.errors import ArgumentError, DataError, FormatError, check_float
-from tipe.evaluation import HIGHER_IS_BETTER, JACKKNIFE_FOLDS, PERCENT_METRICS, TITLES, Evaluation, show
+from tipe.evaluation import HIGHER_IS_BETTER, JACKKNIFE_FOLDS, PERCENT_METRICS, Evaluation, show, title_of
 from tipe.formats.privacy import exported_card
 from tipe.graph import detection_maps
 from tipe.graph.preparation import TILE
@@ -296,7 +296,7 @@ def give_advice(request: ExportRequest, written: Export) -> None:
     elif request.test and written.difference is None:
         note(f"a {suffix} file is not tried on --data; `tipe eval` measures it")
     elif request.precision == "int8" and not request.data and not graph.is_quantized:
-        note("without --data only the weights are narrowed, and what that costs is not measured")
+        note("without --data, only the weights are stored in 8 bits, and any loss of accuracy is not measured")
     if suffix == ".bin" and (graph.classes or graph.task):
         note("the classic format keeps neither the task, class names nor how images are prepared")
     # Only C has `flash`, the bytes of its compiled constants, which count in place of the size of its source text.
@@ -400,4 +400,4 @@ def harm_between(before: Evaluation, after: Evaluation, max_drop: float) -> str 
         error = math.sqrt((fold_count - 1) * np.var(drops))
     if not drop > max(allowed, CLEAR * error):
         return None
-    return f"its {TITLES.get(name, name)} goes from {show(name, before.score())} to {show(name, after.score())}"
+    return f"its {title_of(name)} goes from {show(name, before.score())} to {show(name, after.score())}"

@@ -2,8 +2,25 @@
 
 from dataclasses import dataclass, field
 
+from tipe.engine import machine
 from tipe.graph.card import Calibration
+from tipe.support.version import __version__
 from tipe.tasks.probe import Suspect
+from tipe.training.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a run's exact result depends on, apart from its data and settings. `ranks` is the count of MPI ranks."""
+
+    version: str
+    instruction_set: str
+    ranks: int
+
+    @classmethod
+    def now(cls, ranks: Ranks) -> "Conditions":
+        """Return the conditions of this process."""
+        return cls(__version__, machine.instruction_set(), ranks.size)
 
 
 @dataclass(frozen=True)
@@ -18,7 +35,8 @@ class Findings:
         head_alone: Whether only the head of a pretrained backbone is trained, so that stored features stay valid.
         given: The names of the settings that the user gave. None if a command could not give all that the run got.
         without_effect: The names of the settings whose values make no difference to the run.
-        was_changed_on_resume: Whether it was resumed with another length, so that no one command repeats it.
+        conditions: Those under which it began.
+        was_changed_on_resume: Whether it was resumed with other settings or conditions, so that no command repeats it.
     """
 
     reasons: dict[str, str] = field(default_factory=dict)
@@ -28,4 +46,5 @@ class Findings:
     head_alone: bool = False
     given: tuple[str, ...] | None = None
     without_effect: tuple[str, ...] = ()
+    conditions: Conditions | None = None
     was_changed_on_resume: bool = False

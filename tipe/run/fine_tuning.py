@@ -89,7 +89,7 @@ def choose_training(choices: Choices, probe: ProbeResult, sample_count: int, has
         steps_an_epoch = ceil_div(sample_count, choices["batch_size"])
         choose_adaptive_length(choices, steps_an_epoch, min(MOST_STEPS, MOST_EPOCHS * steps_an_epoch), LEAST_EPOCHS)
         if has_layer_rates(choices):
-            choices.default("lr", GENTLE_LEARNING_RATE, "each layer gets a share of it, by the size of its weights")
+            choices.default("lr", GENTLE_LEARNING_RATE, "it is scaled for each layer by the size of its weights")
     choose_augmentation(choices, probe)
 
 
@@ -110,7 +110,7 @@ def choose_for_head_only(choices: Choices, probe: ProbeResult, sample_count: int
     )
     # A heuristic: a small set gets enough views of each image to make about WANTED_VIEWS in all.
     views = min(max(WANTED_VIEWS // sample_count, LEAST_ASKED_VIEWS if asks_for_augmentation else 1), MOST_VIEWS)
-    choices.default("views", views, f"the frozen layers are run on about {WANTED_VIEWS} images")
+    choices.default("views", views, f"augmented copies bring a small set up to about {WANTED_VIEWS} images")
 
 
 def choose_augmentation(choices: Choices, probe: ProbeResult) -> None:

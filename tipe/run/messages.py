@@ -12,7 +12,8 @@ from tipe.engine import machine
 from tipe.graph.preparation import TILE
 from tipe.model import Model
 from tipe.run import audit
-from tipe.run.config import Recipe, augment_of
+from tipe.run.build import augmentation_of
+from tipe.run.config import Recipe
 from tipe.run.facts import Evidence
 from tipe.run.reading import LoadedData
 from tipe.run.resolve import Resolution
@@ -44,7 +45,7 @@ def explain_data(given: Mapping[str, Any], start: Start, source: LoadedData, wor
         # mse probably meant the values as numbers.
         if given.get("loss") == "mse" and task.labels.cells == CLASS:
             count = len(data.classes)
-            note(f"mse takes names and whole numbers as classes, so it takes them as {count:,} classes; see --task")
+            note(f"the labels are read as {count:,} classes, despite --loss mse. For regression, add --task regress")
     elif "task" not in given:
         hints = "the data and the loss" if "loss" in given else "the data"
         note(f"the task is {task.name}, chosen from {hints}; --task overrides it")
@@ -108,8 +109,8 @@ def explain_choices(
             note(
                 f"all the images of {listed(alone)} are one group, so their fold cannot learn them and gets them wrong"
             )
-    for caution in resolution.cautions:
-        note(caution)
+    for reason in resolution.risky_reasons:
+        note(reason)
     if not evidence.probe:
         return
     chosen = probed_choices(resolution, evidence)
@@ -170,10 +171,11 @@ def announce_training(setup: Setup, workspace: Workspace) -> None:
 
 
 def explain_augmentation(recipe: Recipe, model: Model, start: Start) -> None:
-    """Note any way in which the augmentation could spoil the labels. A teacher labels images after it."""
+    """Note any way in which the augmentation could spoil the labels."""
     task = task_of(model.network)
-    if not (start.teacher and task.teaching.augments):
-        for warning in task.objective.augmentation_warnings(task.bind(model.network), augment_of(recipe)):
+    augment = augmentation_of(recipe, task, start)
+    if augment:
+        for warning in task.objective.augmentation_warnings(task.bind(model.network), augment):
             note(warning)
 
 
@@ -197,7 +199,7 @@ def explain_threshold(model: Model) -> str | None:
         return None
     name = model.classes[point.positive] if model.classes else point.positive
     sentence = (
-        f'To catch {100 * point.recall:g}% of "{name}", it wins from a probability of '
+        f'To catch {100 * point.recall:g}% of "{name}", it is predicted when its probability is at least '
         f"{calibration.thresholds[point.positive]:.3g}. That gave false alarms on {point.false_alarms:.1%} of the "
         "other held-out images."
     )

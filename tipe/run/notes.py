@@ -1,28 +1,15 @@
 """Prepares the notes that a run printed for its report, which people send to others."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from tipe.data import Data
-from tipe.run.config import SETTINGS, Recipe
+# An absolute path of any system, up to its last name. It may have spaces, but ends before the next item of a list.
+FOLDERS = re.compile(r"""(?<![^\s"'(`])(?:[A-Za-z]:|~)?[/\\](?!\s)(?:(?:(?![,;:] ).)*[/\\])?""")
 
 
-def without_folders(notes: Iterable[str], recipe: Recipe, data: Data) -> tuple[str, ...]:
-    """Return each note once, with its paths made relative to the data, or else cut to their last names."""
-    paths = [getattr(recipe, name) for name, setting in SETTINGS.items() if setting.is_path]
-    folders = {os.path.dirname(path) for path in paths if path and os.path.isabs(path)}
-    folders |= {str(Path.home()), os.getcwd()}
-    if data.root:
-        folders |= {os.path.abspath(data.root), os.path.dirname(os.path.abspath(data.root))}
-    else:
-        folders |= {os.path.dirname(file) for split in data.parts.values() for file in split.files or ()}
-    # The longest go first. The file system's root, which is its own parent, would match every slash.
-    prefixes = [folder + os.sep for folder in folders if os.path.isabs(folder) and folder != os.path.dirname(folder)]
-    prefixes.sort(key=len, reverse=True)
-    cleaned = []
-    for note in notes:
-        for prefix in prefixes:
-            note = note.replace(prefix, "")
-        cleaned.append(note)
-    return tuple(dict.fromkeys(cleaned))
+def without_folders(notes: Iterable[str], root: Path | None) -> tuple[str, ...]:
+    """Return each note once, with its paths made relative to the data's `root`, or else cut to their last names."""
+    inside_root = os.path.abspath(root) + os.sep if root else ""
+    return tuple(dict.fromkeys(FOLDERS.sub("", note.replace(inside_root, "")) for note in notes))

@@ -98,7 +98,5 @@ def draw_test_plots(setup: Setup, run: Run, tested: Tested, folder: Path) -> lis
     # `explain` adds Grad-CAM maps to the mistakes. On a small image such a map is too coarse to help. And in a
     # cross-validation the mistakes were made by the folds' models, so this model's maps would not explain them.
     explain = min(tested.images.shape[1:]) >= SMALLEST_PHOTO_SIDE and not run.evaluation.folds
-    presenter = setup.task.presenter
     predictor = setup.task.bind(run.model.network)
-    charts = presenter.draw_chart(run.evaluation, folder)
-    return [*charts, presenter.draw_mistakes(predictor, run.evaluation, tested.images, folder, explain)]
+    return setup.task.presenter.draw_results(predictor, run.evaluation, tested.images, folder, explain)

@@ -36,7 +36,7 @@ class Resolution:
     Attributes:
         recipe: The settings.
         reasons: Why each has its value, by name, where there is a reason.
-        cautions: The reasons for those choices that could spoil the result, which the user is told at once.
+        risky_reasons: The reasons for those choices that could spoil the result, which the user is told at once.
         without_effect: The names of the settings whose values make no difference to this run.
         has_layer_rates: Whether each trained layer gets a learning rate of its own.
         head_recipe: How a pretrained backbone's head is trained on frozen features. None in any other run.
@@ -44,7 +44,7 @@ class Resolution:
 
     recipe: Recipe
     reasons: Mapping[str, str]
-    cautions: tuple[str, ...]
+    risky_reasons: tuple[str, ...]
     without_effect: tuple[str, ...]
     has_layer_rates: bool
     head_recipe: Recipe | None
@@ -64,8 +64,8 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
     probe = evidence.probe
     choices = Choices(given, {name: field.default for name, field in FIELDS.items()})
     # `default` decides a setting only if it is still open, and records the reason for the report.
-    choices.default("loss", task.objective.losses[0], "it is the task's own")
-    choices.default("precision", precision_for(given, start), "16-bit products pay in a large network")
+    choices.default("loss", task.objective.losses[0], "the task's usual loss")
+    choices.default("precision", precision_for(given, start), "mixed precision is faster only for large networks")
     if choices["teacher"]:
         choices.default("folds", 0, "the teacher may know the images of every fold")
         task.teaching.choose(choices, data.shape)
@@ -99,7 +99,7 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
     return Resolution(
         recipe=recipe,
         reasons={name: choice.reason for name, choice in choices.decided.items() if choice.reason},
-        cautions=tuple(choice.reason for choice in choices.decided.values() if choice.is_risky),
+        risky_reasons=tuple(choice.reason for choice in choices.decided.values() if choice.is_risky),
         without_effect=settings_without_effect(recipe, task, data),
         has_layer_rates=fine_tuning.has_layer_rates(choices),
         head_recipe=head_recipe,
@@ -180,7 +180,7 @@ def choose_splits(choices: Choices, data: DataSummary, evidence: Evidence) -> No
         choices.default("validation", 0.0, "after its folds, the model is trained on everything")
     if evidence.probe and data.train_count < SMALL_SET and not choices.any_given("patience"):
         if choices["freeze"] is True:
-            choices.default("validation", 0.0, "a head is calibrated in folds, which hold nothing back from it")
+            choices.default("validation", 0.0, "cross-validation calibrates the head, so it needs no validation split")
         if data.train_count < TINY_SET and not choices["recall"]:
             choices.default("validation", 0.0, "so few images would choose an epoch by chance")
         choices.default("validation", SMALL_SET_VALIDATION, "it decides the run's length and its calibration")
@@ -237,7 +237,7 @@ def choose_general(choices: Choices, start: StartSummary, data: DataSummary, sam
     choose_usual_learning_rate(choices)
     choices.default("weight_decay", 0.01 if choices["optimizer"] == "adamw" else 0.0)
     if choices["class_weights"] == "balanced" and not start.has_model:
-        choices.default("clip_norm", 1.0, "a batch with a rare image has a far longer gradient")
+        choices.default("clip_norm", 1.0, "class weights cause gradient spikes on rare classes")
 
     if choices["freeze"]:
         choices.default("views", min(FROZEN_VIEWS, choices["epochs"]), "frozen layers run once for each view")

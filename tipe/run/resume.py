@@ -11,7 +11,7 @@ from tipe.model import Model
 from tipe.run import folder as run_folder
 from tipe.run import stored_split, teaching
 from tipe.run.config import SETTINGS, Recipe, checked_settings
-from tipe.run.findings import Findings
+from tipe.run.findings import Conditions, Findings
 from tipe.run.reading import LoadedData, survey_with
 from tipe.run.request import Request
 from tipe.run.setup import Setup
@@ -22,6 +22,7 @@ from tipe.support.run_files import GIVEN_SETTINGS, LAST, SPLIT
 from tipe.support.settings import flag
 from tipe.support.terminal import note
 from tipe.support.text import counted
+from tipe.tasks.choices import GIVEN
 from tipe.training.session import TrainingSession, take_over_split
 
 
@@ -64,10 +65,8 @@ def resumed(request: Request, workspace: Workspace) -> Setup:
         note(f"the run has finished its {counted(progress.epoch, 'epoch')}; a higher --epochs adds more")
     if recipe.folds and recipe.epochs != progress.epochs:
         note(f"the folds are not trained again, so their metric stays that of {counted(progress.epochs, 'epoch')}")
-    changed = {name for name in ("epochs", "patience") if getattr(recipe, name) != getattr(stored, name)}
-    if findings and changed:
-        given = findings.given and tuple(sorted({*findings.given, *changed}))
-        findings = replace(findings, given=given, was_changed_on_resume=True)
+    if findings:
+        findings = with_changes(findings, stored, recipe, Conditions.now(workspace.ranks))
         progress.findings = msgspec.to_builtins(findings)
     progress.notes = vars(recipe)
     workspace = workspace.in_precision(recipe.precision)
@@ -85,6 +84,20 @@ def resumed(request: Request, workspace: Workspace) -> Setup:
     # `findings` is what the run worked out before training, and `head_alone` says that only the head is trained.
     # Only then do the backbone's features, which are cached in `workspace.store`, stay valid.
     return Setup(recipe, splits, session, findings, workspace.store if findings and findings.head_alone else None)
+
+
+def with_changes(findings: Findings, stored: Recipe, recipe: Recipe, conditions: Conditions) -> Findings:
+    """Return the findings of a run that is resumed with this `recipe`, in place of the `stored` one."""
+    # The data may have moved, but is the same.
+    changed = {name for name in SETTINGS if getattr(recipe, name) != getattr(stored, name)} - {"data"}
+    if not changed and conditions == findings.conditions:
+        return findings
+    return replace(
+        findings,
+        reasons=findings.reasons | dict.fromkeys(sorted(changed), GIVEN),
+        given=findings.given and tuple(sorted({*findings.given, *changed})),
+        was_changed_on_resume=True,
+    )
 
 
 def rebuilt_splits(

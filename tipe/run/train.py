@@ -9,6 +9,7 @@ from tipe.run import messages, stored_split, timing
 from tipe.run.build import build_model, build_setup
 from tipe.run.config import FIELDS
 from tipe.run.evidence import gather_evidence
+from tipe.run.findings import Conditions
 from tipe.run.finish import finish
 from tipe.run.notes import without_folders
 from tipe.run.reading import decode_data, survey_data
@@ -67,8 +68,10 @@ def begun(request: Request, workspace: Workspace) -> Setup:
         findings = validate(resolution, built, request, start, splits, workspace)
 
     # Keep what the report and a resumed run will need.
-    cautions = without_folders(notes, resolution.recipe, source.data)
-    findings = replace(findings, cautions=cautions, given=request.given_names)
+    cautions = without_folders(notes, source.data.root)
+    findings = replace(
+        findings, cautions=cautions, given=request.given_names, conditions=Conditions.now(workspace.ranks)
+    )
     setup = build_setup(resolution, built, start, splits, findings, request.execution, workspace)
     workspace.write_arrays(SPLIT, stored_split.as_arrays(source.data, splits.data))
     return setup

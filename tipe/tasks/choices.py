@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+GIVEN = "it was given"  # the reason for a setting of the user's
+
 
 class Choice(NamedTuple):
     """A setting's `value`, and the `reason` for it. A run prints the reason of a choice that `is_risky` at once."""
@@ -25,7 +27,7 @@ class Choices:
     def __init__(self, given: Mapping[str, object], fixed_defaults: Mapping[str, object]) -> None:
         """Start with the user's `given` settings decided. `fixed_defaults` has the values of undecided ones."""
         self.given = given
-        self.decided = {name: Choice(value, "it was given") for name, value in given.items()}
+        self.decided = {name: Choice(value, GIVEN) for name, value in given.items()}
         self._fixed_defaults = fixed_defaults
 
     def __getitem__(self, name: str) -> Any:

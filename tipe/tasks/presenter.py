@@ -111,6 +111,12 @@ class Presenter:
         """Return the RGB colours in an illustration, by what they stand for."""
         return {}
 
+    def draw_results(
+        self, predictor: Predictor | None, evaluation: Evaluation, data: Dataset, folder: Path, explain: bool
+    ) -> list[str]:
+        """Write the task's chart and its worst mistakes into a folder, and return the files' names."""
+        return [*self.draw_chart(evaluation, folder), self.draw_mistakes(predictor, evaluation, data, folder, explain)]
+
     def draw_chart(self, evaluation: Evaluation, folder: Path) -> list[str]:
         """Write the task's chart of an evaluation into a folder, if it has one. Return the files' names."""
         return []

@@ -18,6 +18,7 @@ from tipe.errors import DataError
 TOLD_BY_LABELS = ("classify", "multilabel", "regress")
 LOOKED_AT = 256  # labels, to tell whether they are images
 NOISE_MARGIN = 0.5  # by which a noisy image's values may pass 0 and 1
+BRIGHT = 128  # a byte that most images reach, and few masks of numbered classes or objects
 FEW_VALUES = 20  # so few different whole numbers are classes, wherever they start
 # Words in the heading of a column that say what its whole numbers are.
 CLASS_WORDS = {"label", "class", "classid", "category", "id", "digit", "species", "type", "kind"}
@@ -127,6 +128,11 @@ def task_of_labels(raw: RawLabels, options: ReadOptions) -> Guess:
     """
     labels = raw.arrays[0]
     if options.allows_masks and look_like_masks(labels, raw.first.images):
+        if has_many_shades(labels) and not (options.model and options.model.task == "segment"):
+            raise DataError(
+                "the labels have a value for each pixel, in many shades of grey. If they are target images, as for "
+                "denoising, add --task restore. If they are masks, add --task segment"
+            )
         return Guess("segment")
     if options.model and suit_model(raw, options.model):
         return Guess(options.model.task)
@@ -140,6 +146,14 @@ def task_of_labels(raw: RawLabels, options: ReadOptions) -> Guess:
     if not all(map(are_whole, raw.arrays)):
         return Guess("regress" if labels.ndim == 1 else task_of_values(labels), is_certain=False)
     return task_of_whole_numbers(raw, options)
+
+
+def has_many_shades(labels: np.ndarray) -> bool:
+    """Return whether labels for each pixel are bytes with as many different values as an image has."""
+    sample = labels[:LOOKED_AT]
+    if labels.dtype != np.uint8 or sample.max() < BRIGHT:
+        return False
+    return bool(np.median([len(np.unique(label)) for label in sample]) > FEW_VALUES)
 
 
 def look_like_masks(labels: np.ndarray, images: np.ndarray) -> bool:

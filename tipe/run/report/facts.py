@@ -5,28 +5,27 @@ They hold no times. Apart from the `command`, they name none of the user's folde
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from tipe import __version__
 from tipe.data import Data, Dataset
 from tipe.data.splitting import members_of
-from tipe.engine.machine import instruction_set
 from tipe.evaluation import Evaluation
-from tipe.run import messages
-from tipe.run.findings import Findings
+from tipe.run import audit, messages
+from tipe.run.findings import Conditions, Findings
 from tipe.run.notes import without_folders
 from tipe.run.report.command import command_of, settings_facts
 from tipe.run.result import Run
 from tipe.run.setup import Setup
 from tipe.tasks.probe import Suspect
 
-MOST_LISTED = 48  # mistakes; and as many suspects, and test images with a near-duplicate in training
-MOST_GROUPS = 8  # of near-duplicates
+MOST_LISTED = 48  # mistakes, and as many suspects
+MOST_LEAKS = 12  # test images with a near-duplicate in training
+MOST_GROUPS = 4  # of near-duplicates
 MOST_MEMBERS = 6  # of each of those
 MOST_CONFUSED = 20  # classes in the confusion matrix
 NO_METRIC = (
@@ -50,10 +49,7 @@ class Tested:
         """The warnings to show beside the metric."""
         if not self.evaluation:
             return [NO_METRIC]
-        warnings = self.evaluation.notes
-        if (self.twins >= 0).all():
-            warnings.append("every test image has a near-duplicate in training, so the metric is too high")
-        return warnings
+        return self.evaluation.notes + ([audit.ONLY_TWINS] if (self.twins >= 0).all() else [])
 
 
 def name_of(data: Data, split: Dataset, row: int) -> str | int:
@@ -128,9 +124,7 @@ def facts_of(run: Run, setup: Setup, data: Data, tested: Tested, fingerprint: st
         "name": Path(recipe.data).name if recipe.data else "A model",
         "command": command_of(recipe, findings, with_folders=True),
         "was_changed_on_resume": findings.was_changed_on_resume,
-        "version": __version__,
-        "instruction_set": instruction_set(),
-        "ranks": setup.session.ranks.size,
+        **asdict(findings.conditions or Conditions.now(setup.session.ranks)),
         "parameters": sum(array.size for array in run.model.parameters().values()),
         "train_images": len(data.train),
         "best_epoch": run.best_epoch,
@@ -138,7 +132,7 @@ def facts_of(run: Run, setup: Setup, data: Data, tested: Tested, fingerprint: st
         "test": evaluation_facts(result) | {"fingerprint": fingerprint},
         "cross_validation": evaluation_facts(run.cross_validation) if run.cross_validation else None,
         "warnings": tested.warnings,
-        "notes": without_folders(all_notes, recipe, data),
+        "notes": without_folders(all_notes, data.root),
         "classes": result.per_class,
         "confusion": {"classes": confusion.classes, "counts": confusion.counts.tolist()} if confusion else None,
         "mistake_count": len(result.wrong_rows()),
@@ -165,7 +159,7 @@ def duplicate_facts(data: Data, twins: np.ndarray) -> Facts:
         "leak_count": len(leaked_rows),
         "leaks": [
             [image_facts(data, data.test, row, "test"), image_facts(data, train, int(twins[row]), "training")]
-            for row in leaked_rows[:MOST_LISTED]
+            for row in leaked_rows[:MOST_LEAKS]
         ],
         "group_count": len(groups),
         "groups": [

@@ -38,7 +38,7 @@ def render_report(facts: Facts, evaluation: Evaluation, predictor: Predictor, da
         "What the metrics mean": glossary(shown_metrics(evaluation)),
         "Mistakes": mistakes_section(facts, evaluation, predictor, data.test),
         "Labels that look wrong": suspects_section(facts, data.train),
-        "Test images with a near-duplicate in training": leaks_section(facts, data, presenter.most_illustrations),
+        "Test images with a near-duplicate in training": leaks_section(facts, data),
         "Near-duplicates": duplicates_section(facts, data.train),
         "Training curves": curves_section(facts),
         "Repeat this run": command_section(facts),
@@ -101,8 +101,7 @@ def classes_section(evaluation: Evaluation) -> str:
     rows = evaluation.weakest_rows(MOST_CLASSES)
     if not rows:
         return ""
-    weakest = evaluation.weakest_class
-    html = table(metric_rows(rows), "classes", rows.index(weakest) if weakest in rows else None)
+    html = table(metric_rows(rows), "classes", evaluation.weakest_of(rows))
     if len(rows) < len(evaluation.classes):
         html += paragraph(f"These are the {len(rows)} weakest. All {len(evaluation.classes):,} are in {RESULTS}.")
     return html
@@ -164,11 +163,11 @@ def suspects_section(facts: Facts, train: Dataset) -> str:
     return paragraph(introduction) + card_grid(plain_card(train, suspect) for suspect in facts["suspects"])
 
 
-def leaks_section(facts: Facts, data: Data, most_pairs: int | None) -> str:
+def leaks_section(facts: Facts, data: Data) -> str:
     """Return cards of test images, each beside its near-duplicate in the training split; or "" if none has one."""
     pairs = [
         card_grid([plain_card(data.test, test_image), plain_card(data.train, train_image)])
-        for test_image, train_image in facts["leaks"][:most_pairs]
+        for test_image, train_image in facts["leaks"]
     ]
     if not pairs:
         return ""
@@ -180,7 +179,7 @@ def leaks_section(facts: Facts, data: Data, most_pairs: int | None) -> str:
 
 def duplicates_section(facts: Facts, train: Dataset) -> str:
     """Return cards of the largest groups of near-duplicates in the training split, or "" if there are none."""
-    if not facts["groups"]:
+    if not facts["groups"] or train.origin.has_stretches:  # which are no near-duplicates
         return ""
     html = paragraph(
         f"The training images have {counted(facts['group_count'], 'group')} of related images. Below are some images "
@@ -207,7 +206,7 @@ def command_section(facts: Facts) -> str:
         reason = "it was given its data or a model as Python objects, or an earlier release began it"
         return paragraph(f"No command repeats this run: {reason}. It used {conditions}.")
     if facts["was_changed_on_resume"]:
-        promise = "The run was resumed with other settings, so this gives a similar model, but not the same one."
+        promise = "The run was changed when it was resumed, so this gives a similar model, but not the same one."
     else:
         promise = f"With {conditions}, this gives the same model, bit for bit."
     paths = f"Paths are cut to their last names here, and are whole in {RESULTS}."

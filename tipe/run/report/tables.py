@@ -7,6 +7,7 @@ from tipe.support.text import escaped
 # The confusion matrix's columns have fixed widths, in rem, so it is known when it no longer fits.
 NAME_WIDTH = 5.75
 CELL_WIDTH = 2.25
+LONGEST_UPRIGHT_NAME = 3  # characters. If any name is longer, those above the columns are turned
 STRONGEST_SHADE = 0.6  # the opacity of a cell's colour, under which its number stays legible
 
 
@@ -44,4 +45,5 @@ def confusion_matrix(classes: Sequence[str], counts: Sequence[Sequence[int]], as
     hint = f"<style>@container (width < {width:g}rem) {{ .hint {{ display: block; }} }}</style>"
     hint += '<p class="hint">Scroll sideways to see every column.</p>'
     matrix = f'<table style="width:{width:g}rem;--name-width:{NAME_WIDTH}rem">{html}</table>'
-    return f'<div class="matrix">{hint}<div class="scrolling" tabindex="0">{matrix}</div></div>'
+    turned = " turned" if max(map(len, classes)) > LONGEST_UPRIGHT_NAME else ""
+    return f'<div class="matrix{turned}">{hint}<div class="scrolling" tabindex="0">{matrix}</div></div>'

@@ -1,4 +1,4 @@
-// Finds boxes in an image of any size. It follows images.py and finding.py.
+// Finds boxes in an image of any size. It follows predicting.py and finding.py.
 import { asInput } from "./images.js";
 import { placed, resized, round, tileStarts } from "./planes.js";
 

@@ -96,7 +96,7 @@ class DetectDefaults(Defaults):
         choices.default("warmup", 0.1)
         choices.default("clip_norm", 10.0)
         if choices["optimizer"] == "adamw" and choices["freeze"] is True:
-            choices.default("weight_decay", 0.1, "a neck could learn a frozen backbone's features by heart")
+            choices.default("weight_decay", 0.1, "it limits overfitting while the backbone is frozen")
 
         choose_flip(choices, self.sided_class)  # no flips if a mirror would change that class
         choices.default("shift", 0, "crops are cut at random places already")

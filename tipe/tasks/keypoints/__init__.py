@@ -8,7 +8,7 @@ from tipe.tasks.keypoints.presenter import KeypointPresenter
 from tipe.tasks.keypoints.training import KeypointHead, KeypointObjective, PredictedPoints, VisibilityCalibrator
 from tipe.tasks.task import Task, register
 
-KEYPOINTS = register(
+register(
     Task(
         name="keypoints",
         metrics=KeypointEvaluation,

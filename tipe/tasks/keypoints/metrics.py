@@ -133,10 +133,10 @@ class KeypointEvaluation(Evaluation):
         return float(best[(len(best) - 1) // 2])
 
     def wrong_rows(self) -> np.ndarray:
-        """Return the images with a point beyond `radius` or wrongly told visible or hidden, by their worst error."""
-        worst = np.nan_to_num(self.distances).max(axis=1)
-        rows = np.flatnonzero((worst > self.radius) | (self.is_shown != self.is_visible).any(axis=1))
-        return rows[np.argsort(-worst[rows], kind="stable")]
+        """Return the images by their worst error. A point wrongly told visible or hidden counts as `radius` off."""
+        errors = np.maximum(np.nan_to_num(self.distances), self.radius * (self.is_shown != self.is_visible))
+        worst = errors.max(axis=1)
+        return np.argsort(-worst, kind="stable")[: np.count_nonzero(worst)]
 
     def mistake(self, row: int) -> TableRow:
         """Return one image's worst "point" with its "distance", and any points whose visibility is wrong."""

@@ -11,6 +11,7 @@ const CAMERA_TROUBLES = {
 };
 const SOURCES = ["pad", "invitation", "preview", "video"];
 let home = "invitation";
+let hasFailedToLoad = false;
 let shown = 0; // counts what the stage has shown
 
 /** Shows one of the SOURCES, and turns the camera off for the others. */
@@ -65,6 +66,7 @@ function stopFilming() {
 function receive(event, transfer) {
   event.preventDefault();
   document.body.classList.remove("dragging");
+  if (hasFailedToLoad) return; // whose message stays
   if (transfer.files.length) addToList([...transfer.files], open);
   else $("error").textContent = "That is not an image file. Save or copy the image itself, and try again.";
 }
@@ -109,4 +111,8 @@ document.ondragover = (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");
 };
-loading.then(start, (error) => interrupt(error.message, true));
+loading.then(start, (error) => {
+  hasFailedToLoad = true;
+  stopList();
+  interrupt(error.message, true);
+});
