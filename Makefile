@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard cython_kernels/* tipe/runtime/c/*)
 SANITIZE := -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 
-.PHONY: build train test lint benchmark sanitize exports cortex-m test-browsers test-windows test-arm test-timm families photos laptop clean
+.PHONY: build train test lint docs benchmark sanitize exports cortex-m test-browsers test-windows test-arm test-timm families photos laptop clean
 
 build: .venv/built
 
@@ -29,6 +29,14 @@ lint: .venv/with-lint node_modules
 	shellcheck .ci/run tests/wine/run tests/arm/run
 	npx eslint tipe benchmarks eslint.config.js
 	npx tsc --noEmit --strict tipe/formats/web/module/model.d.mts
+
+# The manual as a searchable site, in build/site.
+docs: .venv/with-docs
+	$(BIN)/python docs/generate_reference.py
+	rm -rf build/manual
+	mkdir -p build/manual
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/manual
+	$(BIN)/zensical build --clean --strict
 
 benchmark: .venv/with-peers
 	$(BIN)/python -m benchmarks.steps $(ARGS)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,15 +10,13 @@ from pathlib import Path
 
 import pytest
 
-import tipe
 from tests.helpers.common import ROOT
 from tests.helpers.onnx_exclusions import EXCLUDED
-from tipe.cli import COMMANDS
 from tipe.formats.onnx.importer import CONVERTERS
 from tipe.ops.base import OPS, attribute_names
 from tipe.support.system import IS_WINDOWS
 
-PAGES = {page.name: page for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.name: page for page in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 EXAMPLES = {
     name: re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL) for name, page in PAGES.items()
 }
@@ -40,26 +39,14 @@ def missing(page, names):
     return set(names) - set(re.findall(r"[\w-]+", code))
 
 
-def test_the_references_are_complete(cli):
-    public = [*tipe.__all__, *tipe.nn.__all__, *tipe.data.__all__, *tipe.plots.__all__, *tipe.zoo.NAMES]
-    public += [name for kind in (tipe.Model, tipe.Trainer, tipe.data.Dataset) for name in vars(kind) if name[0] != "_"]
-    # These few are for tipe's other modules.
-    internal = {"of", "expectations", "fingerprint", "is_uniform", "group_keys", "strata", "hashes", "reading"}
-    internal |= {
-        "divided",
-        "in_group_with",
-        "renumbered",
-        "with_task",
-        "with_origin",
-        "with_images",
-        "contents",
-        "take_over",
-    }
-    assert not missing("api.md", set(public) - internal)
-    assert not missing(
-        "cli.md",
-        [flag for name in COMMANDS for flag in re.findall(r"--\w[\w-]+\w", cli(name, "--help").out.split("\n\n")[0])],
-    )
+def test_the_reference_is_what_the_source_gives():
+    pytest.importorskip("griffe")
+    pages = runpy.run_path(str(ROOT / "docs/generate_reference.py"))["pages"]()
+    committed = {path.name: path.read_text("utf-8") for path in ROOT.glob("docs/reference/*.md")}
+    assert committed == pages, "run `make docs`"
+
+
+def test_the_specifications_are_complete():
     assert not missing("format-tipe.md", [*OPS, *(name for op in OPS for name in attribute_names(op))])
     assert not missing("onnx.md", CONVERTERS)
     assert all(reason in PAGES["onnx.md"].read_text("utf-8") for reason in EXCLUDED.values())

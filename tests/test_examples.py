@@ -42,7 +42,7 @@ def models_of(module):
 
 
 def test_every_example_is_run_and_listed():
-    guide = (ROOT / "docs/own-loop.md").read_text("utf-8")
+    guide = (ROOT / "docs/training-loop.md").read_text("utf-8")
     assert {path.stem for path in FOLDER.glob("*.py")} == set(BRIEFLY) == set(re.findall(r"examples/(\w+)\.py", guide))
 
 
@@ -59,8 +59,8 @@ def test_an_example_runs(name, capsys):
 
 @pytest.mark.parametrize("name", BRIEFLY)
 def test_an_example_uses_only_documented_names(name):
-    """Any attribute that a class of tipe's has, and an array or a dict does not, must be on the page of the API."""
-    documented = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
+    """Any attribute that a class of tipe's has, and an array or a dict does not, must be in the reference."""
+    documented = set(re.findall(r"\w+", "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))))
     ours = {*dir(tipe), *dir(nn), *dir(tipe.data), *dir(tipe.Model), *dir(tipe.Trainer), *dir(nn.Symbol)}
     ours |= {*dir(tipe.data.Dataset), "network", "session", "net", "graph"}
     tree = ast.parse((FOLDER / f"{name}.py").read_text("utf-8"))
