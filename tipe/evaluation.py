@@ -364,14 +364,14 @@ class Evaluation:
 
         method = "95% interval"
         if self.group_count < image_count:
-            method += f", counting {self.group_count:,} groups of near-duplicates"
+            method += f", from {self.group_count:,} independent groups of images"
         lines = [f"The true {title} is likely between {low} and {high} ({method})."]
         if not math.isnan(baseline):
             lines.append(f"Baseline {title} ({self.baseline_description}): {show(name, baseline)}")
         if self.without_copies:
             unseen_count = len(self.without_copies.labels)
             lines.append(
-                f"{image_count - unseen_count:,} of the {image_count:,} images have a near-duplicate in training. "
+                f"Training had near-duplicates of {image_count - unseen_count:,} of the {image_count:,} images. "
                 f"On the other {unseen_count:,}: {show_metrics(self.without_copies.shown)}."
             )
         return lines

@@ -65,7 +65,7 @@ def test_a_split_that_leaks_gets_both_figures(cli):
     for file in sorted(Path("set/train/a").iterdir())[:3]:
         shutil.move(file, "set/test/a")
     printed = cli("train", "--data", "set", "--model", "mlp", "--epochs", 2, "--validation", 0, "--out", "run")
-    assert "3 of the 23 images have a near-duplicate in training. On the other 20: accuracy" in printed.out
+    assert "Training had near-duplicates of 3 of the 23 images. On the other 20: accuracy" in printed.out
     assert len(Path("run/duplicates.csv").read_text().splitlines()) == 4
     assert json.loads(cli("eval", "run/model.onnx", "--data", "set", "--json").out)["without_copies"]["images"] == 20
 

@@ -82,7 +82,7 @@ def test_a_run_says_how_long_it_takes_and_whether_it_was_still_improving(cli):
     short = cli("train", "--data", "mnist-sample", "--model", "mlp", "--epochs", 3, "--no-plots").err
     assert (
         short.count("This will take about") == 1
-        and "still improving when it ended. To train on, add --resume --epochs 6" in short
+        and "still improving when it ended. To train longer, add --resume --epochs 6" in short
     )
     options = ["--data", write_colours("set", 60, noise=5), "--pretrained", write_backbone(), "--out", "run"]
     adaptive = cli("train", *options, "--no-plots").err

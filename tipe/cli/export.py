@@ -96,14 +96,14 @@ def print_comparison(export: tipe.Export, model: tipe.Model) -> None:
     the model's largest absolute output. `before` holds the model's metrics, and `after` the file's.
     """
     if export.difference is not None:
-        runtime = "onnxruntime" if export.path.suffix.lower() == ".onnx" else "its kernels"
+        runtime = "onnxruntime" if export.path.suffix.lower() == ".onnx" else "the exported model"
         # A model that cuts images into tiles was tested on patches of them.
         is_tiled = model.preparation is not None and model.preparation.resize == TILE
         unit = "patches" if is_tiled else "images"
         inputs = f"{export.images:,} {unit}" if export.images else "random input"
         print(
             f"{runtime}, on {inputs}: "
-            f"largest difference {export.difference:.2g}, in outputs of up to {export.largest:.3g}"
+            f"outputs change by at most {export.difference:.2g} (the largest output is {export.largest:.3g})"
         )
     if export.before and export.after:
         print(f"{show_metrics(export.after)}; {show_metrics(export.before)} before the export")

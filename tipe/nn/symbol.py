@@ -417,7 +417,10 @@ class Symbol:
         indices = [int(index) if isinstance(index, np.integer) else index for index in indices]
         refusal = f"index a batch of {self.shape} with slices or numbers that keep the batch whole, as in x[:, :8]"
         if not all(index is None or index is ... or isinstance(index, slice | int) for index in indices):
-            raise ShapeError(f"{refusal}; to choose by a condition, use nn.where")
+            raise ShapeError(
+                f"{refusal}. To choose by a condition, use nn.where. To look up a row for each class number, write "
+                "(labels == np.arange(rows)) @ table"
+            )
         unindexed = 1 + len(self.shape) - sum(isinstance(index, slice | int) for index in indices)
         place = indices.index(...) if ... in indices else len(indices)
         indices[place : place + 1] = [slice(None)] * unindexed

@@ -57,7 +57,7 @@ def scorable(test: Dataset, is_seen: np.ndarray | None = None) -> Dataset:
     if is_kept.all():
         return test
     if is_kept.any() and is_seen.any():
-        note(f"{counted(int(is_seen.sum()), 'image')} not scored, as the model or its teacher was trained on them")
+        note(f"{counted(int(is_seen.sum()), 'image')} not scored, to leave out copies of training images")
     if is_kept.any() and is_predicted.any():
         note(f"{counted(int(is_predicted.sum()), 'image')} left out of the metric, as tipe predicted their labels")
     return test.subset(is_kept)

@@ -155,7 +155,7 @@ def announce_training(setup: Setup, workspace: Workspace) -> None:
     if layout := setup.splits.data.layout:
         workspace.say(f"The data is read as {layout.name}: {layout.evidence}.")
     workspace.say(
-        f"The model {name} has {parameters:,} parameters, and takes {input_phrase(model, setup.splits.data)}."
+        f"The model `{name}` has {parameters:,} parameters, and takes {input_phrase(model, setup.splits.data)}."
     )
     workspace.say(splits_sentence(setup.splits, recipe.folds))
 
@@ -187,7 +187,9 @@ def ending_sentence(setup: Setup) -> str:
     if setup.store:
         return "Only the head was trained, on the frozen backbone's features."
     if ended_too_soon(progress):
-        return f"The run was still improving when it ended. To train on, add --resume --epochs {2 * progress.epoch}."
+        return (
+            f"The run was still improving when it ended. To train longer, add --resume --epochs {2 * progress.epoch}."
+        )
     return f"The run had stopped improving, after {counted(progress.epoch, 'epoch')}."
 
 

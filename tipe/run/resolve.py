@@ -65,7 +65,7 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
     choices = Choices(given, {name: field.default for name, field in FIELDS.items()})
     # `default` decides a setting only if it is still open, and records the reason for the report.
     choices.default("loss", task.objective.losses[0], "the task's usual loss")
-    choices.default("precision", precision_for(given, start), "mixed precision is faster only for large networks")
+    choices.default("precision", precision_for(given, start), "the default is mixed above a million parameters")
     if choices["teacher"]:
         choices.default("folds", 0, "the teacher may know the images of every fold")
         task.teaching.choose(choices, data.shape)

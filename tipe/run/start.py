@@ -139,7 +139,7 @@ def assumed_settings(model: Model, is_named: bool) -> dict[str, Choice]:
     preparation = model.expectations.image_preparation()
     assumed = {}
     if is_named:
-        reason = "the network was trained on such images"
+        reason = "the pretrained network expects it"
         assumed["image_size"] = Choice(preparation.shape[1:], reason)
         assumed["channels"] = Choice(preparation.channels, reason)
     first_layer = next(node for node in graph.nodes if node.op not in ("Transpose", "Pad"))

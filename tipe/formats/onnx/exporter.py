@@ -127,7 +127,9 @@ def usage_metadata(model: Model) -> dict[str, str]:
 
     "classes" and "input" are JSON, for programs. "input_convention" and "output_convention" are in words, for people.
     """
-    fields = {"task": model.task, "output_convention": predictor_of(model.network).convention}
+    fields = {}
+    if model.network.graph.task or model.classes:  # any other model, such as an encoder, has only a guess for a task
+        fields = {"task": model.task, "output_convention": predictor_of(model.network).convention}
     steps = "bytes are divided by 255, and any further normalisation is in the graph"
     if model.classes:
         fields["classes"] = json.dumps(model.classes)

@@ -171,9 +171,7 @@ def leaks_section(facts: Facts, data: Data) -> str:
     ]
     if not pairs:
         return ""
-    introduction = (
-        f"Such images make the model look better than it is. All {facts['leak_count']:,} are in {DUPLICATES}."
-    )
+    introduction = f"Such images make the model look better than it is. The whole list is in {DUPLICATES}."
     return f'{paragraph(introduction)}<div class="pairs">{"".join(pairs)}</div>'
 
 

@@ -81,7 +81,7 @@ class DetectDefaults(Defaults):
         choices.default("model", None)  # no architecture from the zoo: detection builds its own backbone
         self.choose_input(choices)
 
-        choices.default("batch_size", BATCH, "an image has many cells to train on")
+        choices.default("batch_size", BATCH, "the default for detection")
         preparation = self.preparation(choices["resize"], choices["image_size"], choices["zoom"])
         classes = np.arange(len(self.geometry.classes or ()))
         windows = Windows(training_views(self.geometry, preparation), preparation, max(2, self.geometry.most), classes)
@@ -120,13 +120,15 @@ class DetectDefaults(Defaults):
         if self.needed_side() > max(MOST_SIDE, *choices["image_size"] or [0]):
             reason = "the objects are too small for the images to be shrunk, so those are cut into tiles; see --resize"
             choices.default("resize", TILE, reason, is_risky=True)
-        choices.default("resize", "pad", "the whole image fits, in its own shape")
+        choices.default("resize", "pad", "it keeps the image's aspect ratio")
         if choices["resize"] == TILE:
             choices.default("zoom", self.tile_zoom(), f"small boxes get about {SMALL_BOX} pixels, or more")
             tile_size = self.tile_size(choices["zoom"])
             choices.default("image_size", tile_size, "the overlap of two tiles holds a large object")
         else:
-            choices.default("image_size", self.whole_size(), f"small boxes get about {SMALL_BOX} pixels, or more")
+            choices.default(
+                "image_size", self.whole_size(), "the smallest size at which the small boxes are large enough"
+            )
 
     def preparation(self, resize: str | None, image_size: tuple[int, int] | None, zoom: float | None) -> Preparation:
         """Return how images become the input, given the `resize` method and the input's height and width.

@@ -283,7 +283,7 @@ class DetectEvaluation(Evaluation):
         return [
             *super().summary,
             f"Baseline count error (the same counts for every image): {self._baseline_count_error:.3g}",
-            f"Counts, precision and recall are of the boxes with a score of at least {self.confidence[0]:.2f}.",
+            f"Counts, precision and recall use a score threshold of {self.confidence[0]:.2f}.",
         ]
 
     @property
@@ -292,8 +292,8 @@ class DetectEvaluation(Evaluation):
         notes = super().notes
         if self.count_mae > self._baseline_count_error:
             notes.append(
-                f"the model counts worse than the baseline: its count error is {self.count_mae:.3g}, and giving the "
-                f"same counts for every image has {self._baseline_count_error:.3g}"
+                f"the model counts worse than the baseline: its count error is {self.count_mae:.3g}, and guessing the "
+                f"same counts for every image has an error of {self._baseline_count_error:.3g}"
             )
         return notes
 

@@ -78,7 +78,7 @@ class KeypointDefaults(Defaults):
             choices.default("image_size", self.trained_preparation.shape[1:], "the model was trained so")
         else:
             choices.default("stride", STRIDE)
-        choices.default("resize", "pad", "the whole image fits, in its own shape")
+        choices.default("resize", "pad", "it keeps the image's aspect ratio")
         choices.default("image_size", self.input_size(), f"the subject gets up to about {SUBJECT_SIDE} pixels")
 
         choices.default("batch_size", BATCH)

@@ -111,8 +111,8 @@ class KeypointEvaluation(Evaluation):
     def summary(self) -> list[str]:
         """Return lines on how far to trust the mean error, and on what the metrics mean."""
         meaning = (
-            f"Errors are in pixels. PCK is the share of the points within {self.radius} pixels of their labels, and "
-            "visibility the share that the score rightly tells visible or hidden."
+            f"Errors are in pixels. PCK is the share of the points within {self.radius} pixels of their labels. "
+            "Visibility is the accuracy of predicting whether a point is visible."
         )
         return [*super().summary, meaning]
 

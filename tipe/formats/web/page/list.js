@@ -25,7 +25,7 @@ function updateControls() {
 
 function summaryOf(outcome) {
   const [line, parts] = wordsOf(outcome);
-  const said = outcome.shares ? parts.map(([name, , text]) => `${name} ${text}`).join(", ") : line;
+  const said = outcome.shares ? parts.map(([name, , text]) => `${name}: ${text}`).join(", ") : line;
   const remark = outcome.doubt ?? (outcome.unfamiliar ? "unfamiliar" : "");
   return remark ? `${said} (${remark})` : said;
 }
