@@ -196,7 +196,7 @@ class TrainingSettings:
     seed: int = setting("the seed of the initial weights, shuffling, dropout and augmentation", 0)
     precision: str = setting(
         "mixed, or bf16, rounds the operands of large products to 16 bits, which is faster; tests and exports stay in "
-        "float32 (default: mixed for a large pretrained network, alexnet and vgg16; else fp32)",
+        "float32 (default: mixed if only the last layer of a large pretrained network is trained; else fp32)",
         FLOAT32,
         choices=PRECISIONS,
     )

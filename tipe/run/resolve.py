@@ -65,7 +65,8 @@ def resolve(given: Mapping[str, Any], start: StartSummary, data: DataSummary, ev
     choices = Choices(given, {name: field.default for name, field in FIELDS.items()})
     # `default` decides a setting only if it is still open, and records the reason for the report.
     choices.default("loss", task.objective.losses[0], "the task's usual loss")
-    choices.default("precision", precision_for(given, start), "the default is mixed above a million parameters")
+    precision = precision_for(given, start, is_probed=probe is not None)
+    choices.default("precision", precision, "it speeds up the frozen backbone" if precision == MIXED else "")
     if choices["teacher"]:
         choices.default("folds", 0, "the teacher may know the images of every fold")
         task.teaching.choose(choices, data.shape)
@@ -111,9 +112,14 @@ def is_large(given: Mapping[str, Any], start: StartSummary) -> bool:
     return start.parameter_count > LARGE_MODEL or given.get("model") in LARGE_ZOO_MODELS
 
 
-def precision_for(given: Mapping[str, Any], start: StartSummary) -> str:
-    """Return the run's precision, which its frozen layers need before any other setting is decided."""
-    return given.get("precision") or (MIXED if is_large(given, start) else FLOAT32)
+def precision_for(given: Mapping[str, Any], start: StartSummary, is_probed: bool) -> str:
+    """Return the run's precision, which its frozen layers need before any other setting is decided.
+
+    A head on a large frozen backbone, which `is_probed`, scores the same in mixed precision on every real set. But
+    fine-tuning can lose by it: 3 points of mean IoU on the coffee leaves.
+    """
+    is_safe = is_probed and fine_tuning.trains_only_a_head(given)
+    return given.get("precision") or (MIXED if is_safe and is_large(given, start) else FLOAT32)
 
 
 def settings_not_for(task: Task) -> set[str]:

@@ -26,6 +26,7 @@ from tipe.support.files import PathLike, as_path
 from tipe.support.run_files import BEST, HISTORY, LAST, SPLIT
 from tipe.support.settings import lists_settings
 from tipe.support.terminal import recording_notes, say
+from tipe.tasks import TASKS
 from tipe.training.base_session import Execution
 from tipe.training.loop import Callback, FitOptions
 
@@ -48,8 +49,9 @@ def begun(request: Request, workspace: Workspace) -> Setup:
     with recording_notes() as notes:
         # Read any model and teacher to start from, and then the data.
         start = load_start(request)
-        workspace = workspace.in_precision(precision_for(given, start.summary))
         surveyed = survey_data(request, start, workspace)
+        is_probed = start.is_probed_for(TASKS[surveyed.data.task])
+        workspace = workspace.in_precision(precision_for(given, start.summary, is_probed))
         workspace.begin(request)
         source = decode_data(surveyed, request, start, workspace)
         messages.explain_data(given, start, source, workspace)
