@@ -13,7 +13,7 @@ from tipe.errors import ArgumentError
 from tipe.run.config import FIELDS, GROUPS
 from tipe.run.facts import DataSummary, Evidence, HeadForm, ProbeResult, StartSummary
 from tipe.run.framing import shaped_size
-from tipe.run.resolve import check_suits_task, resolve
+from tipe.run.resolve import check_suits_task, precision_for, resolve
 from tipe.support.settings import flag
 from tipe.tasks import TASKS
 from tipe.tasks.choices import Choice
@@ -51,6 +51,14 @@ def test_what_the_user_gives_holds_and_later_choices_follow_it():
     resolution = resolve({"optimizer": "sgd", "batch_size": 432}, FROM_SCRATCH, PHOTOS, Evidence(EVEN))
     assert values(resolution, "batch_size", "epochs", "lr", "weight_decay") == (432, 30, 0.05, 0.0)
     assert resolution.reasons["batch_size"] == "it was given"
+
+
+def test_mixed_precision_is_the_default_only_for_a_head_on_a_frozen_backbone():
+    assert fine_tuned({"pretrained": "fast"}).recipe.precision == "mixed"
+    assert fine_tuned({"pretrained": "best", "freeze": True}).recipe.precision == "mixed"
+    assert fine_tuned({"pretrained": "fast", "epochs": 3}).recipe.precision == "fp32"
+    assert fine_tuned({"pretrained": "best", "precision": "mixed"}).recipe.precision == "mixed"
+    assert precision_for({"pretrained": "fast"}, BACKBONE, is_probed=False) == "fp32"  # as for masks or boxes
 
 
 def test_a_head_that_does_well_enough_is_trained_alone_and_cross_validated():
