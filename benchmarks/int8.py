@@ -76,7 +76,7 @@ def measure(folder: Path, net: str, work: Path) -> None:
         else tipe.train(folder, pretrained=net, freeze=True, out=work, plots=False, progress=False).model
     )
     tipe.save(model, work / "floats.tipe")
-    words = [work / "floats.tipe", work / "q.tipe", "--precision", "int8", "--data", folder]
+    words = [work / "floats.tipe", work / "q.tipe", "--precision", "int8", "--data", folder, "--max-drop", 0.5]
     _, seconds, size = fresh("-m", "tipe", "export", *words)
     small, data = tipe.load(work / "q.tipe"), tipe.data.load(folder, model=model)
     tipe.save(model, work / "floats.onnx")

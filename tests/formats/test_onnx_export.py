@@ -56,3 +56,8 @@ def test_what_quantising_needs_is_named(trained, cli):
     tipe.save(trained, "model.tipe")
     export = ["export", "model.tipe", "small.onnx", "--precision", "int8"]
     assert "needs --data" in cli(*export, status=1).err
+
+
+def test_an_encoder_claims_no_task():
+    tipe.save(tipe.Model([tipe.nn.Dense(16)], (4,)), "encoder.onnx")
+    assert {entry.key for entry in onnx.load("encoder.onnx").metadata_props}.isdisjoint({"task", "output_convention"})

@@ -96,7 +96,9 @@ def test_broken_files_are_named():
     write("(float[N,2] x) => (float[N,2] y) { [one] a = Add(x, y)  [two] y = Relu(a) }")
     with pytest.raises(CorruptError, match=r"cycle.*one"):
         tipe.load("model.onnx")
-    tipe.save(tipe.Model([tipe.nn.Dense(2)], (2,)), "model.onnx")
+    model = tipe.Model([tipe.nn.Dense(2)], (2,))
+    model.task = "classify"
+    tipe.save(model, "model.onnx")
     content = Path("model.onnx").read_bytes()
     for size in range(content.index(b"\x04task") - 3):
         Path("model.onnx").write_bytes(content[:size])
