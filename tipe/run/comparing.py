@@ -36,12 +36,13 @@ def keys_of(evaluation: Evaluation, images: Dataset) -> np.ndarray:
     keys = np.empty(len(images), np.uint64)
     for row in range(len(images)):
         content = zlib_ng.crc32(images.read(row).tobytes()) if images.hashes is None else int(images.hashes[row])
-        keys[row] = (content % 2**32) << 32 | zlib_ng.crc32(ascii(evaluation.truth(row)).encode())
+        label = zlib_ng.crc32(ascii(evaluation.truth(row)).encode())
+        keys[row] = (content % 2**32) << 32 | label  # 32 bits of each
     return keys
 
 
 def fingerprint_of(keys: np.ndarray, twins: np.ndarray) -> str:
-    """Return a text that two runs share if their test images are equal, and so are those that have `twins`."""
+    """Return a checksum of the test images, and of which ones have a near-duplicate in training."""
     return hashlib.sha256(np.sort(keys).tobytes() + np.sort(keys[twins >= 0]).tobytes()).hexdigest()[:16]
 
 

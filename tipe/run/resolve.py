@@ -118,8 +118,10 @@ def precision_for(given: Mapping[str, Any], start: StartSummary, is_probed: bool
     A head on a large frozen backbone, which `is_probed`, scores the same in mixed precision on every real set. But
     fine-tuning can lose by it: 3 points of mean IoU on the coffee leaves.
     """
-    is_safe = is_probed and fine_tuning.trains_only_a_head(given)
-    return given.get("precision") or (MIXED if is_safe and is_large(given, start) else FLOAT32)
+    if "precision" in given:
+        return given["precision"]
+    is_head_only = is_probed and fine_tuning.trains_only_a_head(given)
+    return MIXED if is_head_only and is_large(given, start) else FLOAT32
 
 
 def settings_not_for(task: Task) -> set[str]:

@@ -41,8 +41,10 @@ def draw_boxes(
         pen.rectangle((left, top, right, bottom), outline=colour, width=line_width)
         if caption:
             captions.append((left, top, colour, f" {printable(caption)} "))
+    if len(captions) > MOST_CAPTIONS:
+        return canvas
     # The captions come last, so that no line crosses one. Each stands on its box, but stays inside the image.
-    for left, top, colour, text in captions if len(captions) <= MOST_CAPTIONS else ():
+    for left, top, colour, text in captions:
         _, _, width, height = pen.textbbox((0, 0), text, font)
         x = max(0, min(left, canvas.width - width))
         y = max(0, top - height)

@@ -145,12 +145,5 @@ class DetectPresenter(OverlayPresenter):
         images = [
             self.illustration(predictor, evaluation, data, mistake["index"]).panels[""] / 255 for mistake in worst
         ]
-        return gallery(
-            path,
-            "Blue boxes were found, yellow ones are false alarms, and orange ones were missed"
-            if worst
-            else "No mistakes",
-            images,
-            captions,
-            side=2.8,
-        )
+        title = "Blue boxes were found, yellow ones are false alarms, and orange ones were missed"
+        return gallery(path, title if worst else "No mistakes", images, captions, side=2.8)
